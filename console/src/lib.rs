@@ -1,0 +1,1 @@
+//! What both command lines share: arguments, output and logs.

@@ -1,0 +1,1 @@
+//! The master daemon and the operator's command line.

@@ -1,0 +1,1 @@
+//! The minion daemon, its job workers and its command line.

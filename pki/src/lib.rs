@@ -1,0 +1,1 @@
+//! Ed25519 identities, trust decisions and TLS configuration.

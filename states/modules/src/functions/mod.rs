@@ -1,0 +1,10 @@
+//! The built-in execution functions.
+
+mod data;
+mod system;
+
+use crate::function::Function;
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Function> {
+    data::MODULES.iter().chain(system::MODULES).copied().flatten()
+}

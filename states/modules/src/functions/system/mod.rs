@@ -1,0 +1,5 @@
+//! Functions that inspect or manage the host: commands, files, packages, services and users.
+
+use crate::function::Function;
+
+pub(super) const MODULES: &[&[Function]] = &[];

@@ -1,0 +1,16 @@
+//! State functions, execution functions and grains: the only code that touches the host.
+//!
+//! Everything here is handed a [`Context`]. A state knows only its own resource: requisites, guards, retries and
+//! dry runs belong to the lifecycle in `brine-run`, which sees states through [`state`].
+
+mod context;
+mod error;
+pub mod function;
+mod functions;
+pub mod process;
+pub mod state;
+mod states;
+
+pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, Unobserved};
+pub use error::{Error, Result};
+pub use states::{find_state, state_names};

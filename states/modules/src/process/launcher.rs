@@ -1,0 +1,1 @@
+pub fn serve_if_launcher() {}

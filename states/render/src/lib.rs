@@ -1,0 +1,1 @@
+//! Jinja, Tera and YAML, from text to located data.

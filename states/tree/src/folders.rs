@@ -1,0 +1,149 @@
+//! A tree read straight from its roots.
+
+use std::collections::HashMap;
+use std::fs::{self, Metadata};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+
+use crate::{Listing, Tree, TreeError, TreeFile, check_readable_size, normalize};
+
+/// Each environment's folders. Where two have the same path, the first wins.
+pub type Roots = IndexMap<String, Vec<PathBuf>>;
+
+/// Version control keeps history and credentials there, which no minion should get.
+const NEVER_SERVED: [&str; 3] = [".git", ".hg", ".svn"];
+
+/// Make one per run: it remembers listings.
+pub struct FolderTree {
+    roots: Roots,
+    listings: Mutex<HashMap<String, Arc<Listing>>>,
+}
+
+impl FolderTree {
+    pub fn new(roots: Roots) -> Self {
+        Self { roots, listings: Mutex::default() }
+    }
+
+    fn roots_of(&self, environment: &str) -> &[PathBuf] {
+        self.roots.get(environment).map_or(&[], Vec::as_slice)
+    }
+}
+
+impl Tree for FolderTree {
+    fn environments(&self) -> Result<Vec<String>, TreeError> {
+        Ok(self.roots.keys().cloned().collect())
+    }
+
+    fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
+        Ok(self.locate(environment, path)?.is_some())
+    }
+
+    fn read(&self, environment: &str, path: &str) -> Result<Option<Vec<u8>>, TreeError> {
+        let Some(file) = self.locate(environment, path)? else { return Ok(None) };
+        check_readable_size(path, file.size)?;
+        fs::read(&file.local_path).map(Some).map_err(|error| TreeError::io(&file.local_path, &error))
+    }
+
+    fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError> {
+        let Some(path) = normalize(path) else { return Ok(None) };
+        if path.split('/').any(|part| NEVER_SERVED.contains(&part)) {
+            return Ok(None);
+        }
+        for root in self.roots_of(environment) {
+            let local_path = root.join(&path);
+            if let Some(metadata) = followed(&local_path)?.filter(Metadata::is_file) {
+                return Ok(Some(TreeFile { local_path, size: metadata.len(), mode: metadata.mode() & 0o7777 }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn listing(&self, environment: &str) -> Result<Arc<Listing>, TreeError> {
+        let mut listings = self.listings.lock();
+        if let Some(listing) = listings.get(environment) {
+            return Ok(listing.clone());
+        }
+        let mut listing = Listing::default();
+        walk(self.roots_of(environment), &mut |path, found| match found {
+            Found::File(..) => drop(listing.files.insert(path.to_owned())),
+            Found::Folder => drop(listing.folders.insert(path.to_owned())),
+            Found::Link(target) => drop(listing.links.entry(path.to_owned()).or_insert(target)),
+        })?;
+        Ok(listings.entry(environment.to_owned()).or_insert(Arc::new(listing)).clone())
+    }
+}
+
+pub(crate) enum Found<'a> {
+    File(&'a Path, &'a Metadata),
+    Folder,
+    /// Reported before whatever it leads to.
+    Link(String),
+}
+
+/// Visits everything below `roots`, following links except into a folder that is already being walked.
+pub(crate) fn walk(roots: &[PathBuf], visit: &mut dyn FnMut(&str, Found<'_>)) -> Result<(), TreeError> {
+    for root in roots {
+        if let Some(metadata) = followed(root)? {
+            walk_folder(root, "", &mut vec![(metadata.dev(), metadata.ino())], visit)?;
+        }
+    }
+    Ok(())
+}
+
+fn walk_folder(
+    folder: &Path,
+    prefix: &str,
+    ancestors: &mut Vec<(u64, u64)>,
+    visit: &mut dyn FnMut(&str, Found<'_>),
+) -> Result<(), TreeError> {
+    let unreadable = |error: io::Error| TreeError::io(folder, &error);
+    let entries = match fs::read_dir(folder) {
+        Err(error) if is_absent(&error) => return Ok(()),
+        entries => entries.map_err(unreadable)?,
+    };
+    for entry in entries {
+        let entry = entry.map_err(unreadable)?;
+        let file_name = entry.file_name();
+        // A name that is not UTF-8 cannot be written in an SLS file.
+        let Some(name) = file_name.to_str().filter(|name| !NEVER_SERVED.contains(name)) else { continue };
+        let (path, local_path) = (format!("{prefix}{name}"), entry.path());
+        let metadata = match entry.metadata() {
+            Ok(metadata) if !metadata.is_symlink() => Some(metadata),
+            _ => {
+                if let Ok(target) = fs::read_link(&local_path) {
+                    visit(&path, Found::Link(target.to_string_lossy().into_owned()));
+                }
+                followed(&local_path)?
+            }
+        };
+        let Some(metadata) = metadata else { continue };
+        let identity = (metadata.dev(), metadata.ino());
+        if metadata.is_file() {
+            visit(&path, Found::File(&local_path, &metadata));
+        } else if metadata.is_dir() && !ancestors.contains(&identity) {
+            visit(&path, Found::Folder);
+            ancestors.push(identity);
+            walk_folder(&local_path, &format!("{path}/"), ancestors, visit)?;
+            ancestors.pop();
+        }
+    }
+    Ok(())
+}
+
+fn followed(path: &Path) -> Result<Option<Metadata>, TreeError> {
+    match fs::metadata(path) {
+        Ok(metadata) => Ok(Some(metadata)),
+        Err(error) if is_absent(&error) => Ok(None),
+        Err(error) => Err(TreeError::io(path, &error)),
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+        || error.raw_os_error() == Some(libc::ELOOP)
+}

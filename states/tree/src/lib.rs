@@ -1,0 +1,83 @@
+//! The files that `salt://` names. [`Tree`] is what renderers, the compiler and states read; whether folders or a
+//! master's snapshot stand behind it is the caller's choice. This crate knows no network and no SLS syntax.
+
+mod folders;
+mod memory;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use folders::{FolderTree, Roots};
+pub use memory::MemoryTree;
+
+/// The largest file that [`Tree::read`] loads into memory. Larger ones are streamed from [`Tree::locate`].
+pub const MAX_READ_BYTES: u64 = 64 << 20;
+
+/// Paths are relative to the root and use `/`. One that would leave the root is absent.
+pub trait Tree: Send + Sync {
+    /// The names of the environments, in configured order.
+    fn environments(&self) -> Result<Vec<String>, TreeError>;
+
+    /// Whether `path` is a file. Fetches no content.
+    fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError>;
+
+    /// A whole file; `None` if there is none.
+    fn read(&self, environment: &str, path: &str) -> Result<Option<Vec<u8>>, TreeError>;
+
+    /// A file as a local path to stream from; `None` if there is none.
+    fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError>;
+
+    /// Everything in an environment; empty for an unknown one.
+    fn listing(&self, environment: &str) -> Result<Arc<Listing>, TreeError>;
+}
+
+#[derive(Clone, Debug)]
+pub struct TreeFile {
+    /// For reading only.
+    pub local_path: PathBuf,
+    pub size: u64,
+    /// The permission bits of the original.
+    pub mode: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Listing {
+    /// Links are followed, so a link to a file is here too.
+    pub files: BTreeSet<String>,
+    pub folders: BTreeSet<String>,
+    /// Each symbolic link and its target as written.
+    pub links: BTreeMap<String, String>,
+}
+
+/// "Could not look", as opposed to "absent".
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TreeError(pub String);
+
+impl TreeError {
+    fn io(path: &std::path::Path, cause: &std::io::Error) -> Self {
+        Self(format!("cannot read {}: {cause}", path.display()))
+    }
+}
+
+/// `path` without empty, `.` and `..` parts; `None` if it would leave the root.
+pub fn normalize(path: &str) -> Option<String> {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()?),
+            name if name.contains('\0') => return None,
+            name => parts.push(name),
+        }
+    }
+    Some(parts.join("/"))
+}
+
+fn check_readable_size(path: &str, size: u64) -> Result<(), TreeError> {
+    if size > MAX_READ_BYTES {
+        return Err(TreeError(format!("{path} is larger than the {} MiB that can be rendered", MAX_READ_BYTES >> 20)));
+    }
+    Ok(())
+}

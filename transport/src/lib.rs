@@ -1,0 +1,1 @@
+//! QUIC endpoints, local sockets and framed streams.
