@@ -4,6 +4,7 @@
 mod arguments;
 mod diagnostic;
 mod digest;
+pub mod frame;
 pub mod glob;
 pub mod target;
 mod value;

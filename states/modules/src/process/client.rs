@@ -1,9 +1,157 @@
-use super::{Command, Output};
-use crate::{Context, Result, fail};
+//! The job's side: keeps a pool of launchers, and watches one command to its end.
 
-pub(super) fn run(command: &Command, _context: &Context) -> Result<Output> {
-    fail!("cannot start `{}`: there is no launcher", command.describe())
+use std::ffi::OsString;
+use std::io::{self, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+use std::time::Instant;
+
+use brine_proto::frame::{self, FrameError, MAX_LOCAL_FRAME_BYTES};
+use parking_lot::Mutex;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process_group};
+
+use super::capture::Capture;
+use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher};
+use super::{Command, Ending, Output, Stream};
+use crate::context::STOP_POLL;
+use crate::{Context, Error, Result};
+
+#[derive(Default)]
+struct JobProcesses {
+    idle_launchers: Mutex<Vec<Launcher>>,
+    variables: Mutex<Vec<(OsString, Option<OsString>)>>,
 }
 
 /// Sets or removes an environment variable for every later command of the job.
-pub fn set_job_variable(_context: &Context, _name: &str, _value: Option<&str>) {}
+pub fn set_job_variable(context: &Context, name: &str, value: Option<&str>) {
+    context.shared::<JobProcesses>().variables.lock().push((name.into(), value.map(Into::into)));
+}
+
+pub(super) fn run(command: &Command, context: &Context) -> Result<Output> {
+    context.check_running()?;
+    let processes = context.shared::<JobProcesses>();
+    let mut request = Box::new(command.clone());
+    request.umask = command.umask.or(context.umask);
+    if !command.clear_env {
+        request.env.splice(0..0, processes.variables.lock().iter().cloned());
+    }
+    let cannot_start = |cause: String| Error::new(format!("cannot start `{}`: {cause}", command.describe()));
+    let idle = processes.idle_launchers.lock().pop();
+    let mut launcher = idle.map_or_else(Launcher::spawn, Ok).map_err(|error| cannot_start(error.to_string()))?;
+    let pid = match launcher.send(&ToLauncher::Start(request)).and_then(|()| launcher.receive()) {
+        Ok(FromLauncher::Started { pid }) => pid,
+        Ok(FromLauncher::CannotStart(cause)) => {
+            processes.idle_launchers.lock().push(launcher);
+            return Err(cannot_start(cause));
+        }
+        _ => return Err(cannot_start("its launcher ended".to_owned())),
+    };
+
+    context.job.observer.command_started(context.task, &command.describe(), pid);
+    let watched = watch(&mut launcher, command, context, pid);
+    context.job.observer.command_ended(context.task);
+    let Ok((output, reusable)) = watched else {
+        if let Some(group) = Pid::from_raw(pid as i32) {
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+        drop(launcher);
+        super::end_abandoned_commands();
+        return Err(Error::new(format!("`{}` was ended because its launcher was killed", command.describe())));
+    };
+    if reusable {
+        processes.idle_launchers.lock().push(launcher);
+    }
+    Ok(output)
+}
+
+/// Returns the output, and whether the launcher can take another command.
+fn watch(
+    launcher: &mut Launcher,
+    command: &Command,
+    context: &Context,
+    pid: u32,
+) -> Result<(Output, bool), FrameError> {
+    let limit = command.max_output_bytes.unwrap_or(context.job.settings.max_output_bytes);
+    let (mut stdout, mut stderr) = (Capture::new(limit), Capture::new(limit));
+    let own_deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+    let deadline = own_deadline.into_iter().chain(context.deadline).min();
+    let mut cut_short = None;
+    loop {
+        if cut_short.is_none() {
+            let timed_out = deadline.is_some_and(|deadline| Instant::now() >= deadline).then_some(Ending::TimedOut);
+            cut_short = context.job.stop_reason().map(|_| Ending::Stopped).or(timed_out);
+            if cut_short.is_some() {
+                // A launcher that has just finished may be gone; its last messages are still there to read.
+                let _ = launcher.send(&ToLauncher::Terminate);
+            }
+        }
+        if !launcher.has_message() {
+            continue;
+        }
+        match launcher.receive()? {
+            FromLauncher::Output(stream, bytes) => {
+                if !command.hide_output {
+                    context.job.observer.command_output(context.task, stream, &bytes);
+                }
+                if stream == Stream::Stdout { &mut stdout } else { &mut stderr }.push(&bytes);
+            }
+            FromLauncher::Ended { ending, cpu, reusable } => {
+                context.add_cpu_time(cpu);
+                let ending = if ending == Ending::Stopped { cut_short.unwrap_or(ending) } else { ending };
+                let truncated = stdout.is_truncated() || stderr.is_truncated();
+                let output =
+                    Output { pid, ending, stdout: stdout.into_bytes(), stderr: stderr.into_bytes(), truncated };
+                return Ok((output, reusable));
+            }
+            FromLauncher::Started { .. } | FromLauncher::CannotStart(_) => return Err(FrameError::Closed),
+        }
+    }
+}
+
+struct Launcher {
+    socket: BufReader<UnixStream>,
+    process: Option<Child>,
+}
+
+impl Launcher {
+    fn spawn() -> io::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        // This path names the running binary even after an upgrade has replaced the file.
+        let process = std::process::Command::new("/proc/self/exe")
+            .arg0(LAUNCHER_NAME)
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        Ok(Self { socket: BufReader::new(ours), process: Some(process) })
+    }
+
+    fn send(&mut self, message: &ToLauncher) -> Result<(), FrameError> {
+        frame::write(self.socket.get_mut(), message)
+    }
+
+    fn receive(&mut self) -> Result<FromLauncher, FrameError> {
+        frame::read(&mut self.socket, MAX_LOCAL_FRAME_BYTES)
+    }
+
+    /// Waits briefly for something to read.
+    fn has_message(&self) -> bool {
+        let patience = Timespec::try_from(STOP_POLL).unwrap_or_default();
+        !self.socket.buffer().is_empty()
+            || poll(&mut [PollFd::new(self.socket.get_ref(), PollFlags::IN)], Some(&patience))
+                .is_ok_and(|ready| ready > 0)
+    }
+}
+
+impl Drop for Launcher {
+    fn drop(&mut self) {
+        let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Both);
+        // It may stay on to drain a daemon's output, so it is reaped in the background.
+        if let Some(mut process) = self.process.take() {
+            let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || process.wait());
+        }
+    }
+}

@@ -4,16 +4,21 @@
 //! the command leaves behind. So a timeout or a kill finds every descendant, even one that called `setsid`, a
 //! command dies with its job's worker, and the cost of a start does not grow with the worker's memory.
 
+mod capture;
+mod cgroup;
 mod client;
 mod launcher;
 mod messages;
+mod spawn;
 mod tree;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use launcher::serve_if_launcher;
+pub use cgroup::end_abandoned_commands;
+pub use client::set_job_variable;
+pub use launcher::{KILL_GRACE, serve_if_launcher};
 use serde::{Deserialize, Serialize};
 
 use crate::{Context, Result, fail};
@@ -158,5 +163,3 @@ impl Command {
         })
     }
 }
-
-pub use client::set_job_variable;
