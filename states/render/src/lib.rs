@@ -1,1 +1,22 @@
-//! Jinja, Tera and YAML, from text to located data.
+//! Jinja, Tera, YAML and JSON, from text to data that knows where it was written.
+//!
+//! A [`Renderer`] reads and caches the templates of one job. A [`RenderContext`] adds what templates can see: grains,
+//! pillar, options and [`Functions`]. What the data means is left to `brine-compile`; the host is reached only
+//! through [`Functions`].
+
+mod argument;
+mod document;
+mod jinja;
+pub mod json;
+pub mod limits;
+mod pipeline;
+pub mod python_regex;
+mod renderer;
+mod source;
+mod tera;
+pub mod yaml;
+
+pub use argument::{parse_argument, parse_arguments};
+pub use document::{Document, Mark};
+pub use renderer::{Engine, Functions, Origin, RenderContext, Renderer};
+pub use source::{closest, snippet};

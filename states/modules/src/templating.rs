@@ -1,0 +1,84 @@
+//! The bridge from a job's [`Context`] to the renderer.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use brine_proto::{Arguments, Map, Value};
+use brine_render::{Functions, Origin, RenderContext, Renderer};
+use brine_tree::Tree;
+
+use crate::{Context, Result, function};
+
+/// Where a file's template came from.
+#[derive(Clone, Copy, Debug)]
+pub struct TemplateOrigin<'a> {
+    /// A path in the tree, with or without `salt://`, or any label for text from elsewhere.
+    pub path: &'a str,
+    /// Where its imports are looked up.
+    pub saltenv: &'a str,
+}
+
+/// Renders the template of `file.managed` and the like with `jinja` or `tera`. Binary content comes back untouched.
+pub fn render_file_template(
+    context: &Context,
+    engine: &str,
+    source: &[u8],
+    origin: TemplateOrigin<'_>,
+    variables: &Map,
+) -> Result<Vec<u8>> {
+    let engine = engine.parse()?;
+    if source.contains(&0) && str::from_utf8(source).is_err() {
+        return Ok(source.to_vec());
+    }
+    let path = origin.path.strip_prefix("salt://").unwrap_or(origin.path);
+    let origin = Origin { saltenv: origin.saltenv, path, sls: "" };
+    Ok(render_context(context)?.render_text(engine, source, origin, variables)?.into_bytes())
+}
+
+/// What the templates of the job's state tree see. Renders the pillar, if that has not happened yet.
+pub fn render_context(context: &Context) -> Result<RenderContext> {
+    #[derive(Default)]
+    struct JobRenderer(OnceLock<Arc<Renderer>>);
+
+    let renderer = context.shared::<JobRenderer>().0.get_or_init(|| Renderer::new(context.job.tree.clone())).clone();
+    with_renderer(context, renderer)
+}
+
+/// What the templates of a pillar tree see. `context` is the one that [`crate::Services::pillar`] is handed.
+pub fn pillar_render_context(context: &Context, pillar_tree: Arc<dyn Tree>) -> Result<RenderContext> {
+    with_renderer(context, Renderer::new(pillar_tree))
+}
+
+fn with_renderer(context: &Context, renderer: Arc<Renderer>) -> Result<RenderContext> {
+    Ok(RenderContext {
+        renderer,
+        grains: context.grains(),
+        pillar: context.pillar()?,
+        opts: context.opts.clone(),
+        functions: Arc::new(TemplateFunctions(context.clone())),
+        default_pipeline: context.job.settings.renderer.clone(),
+    })
+}
+
+struct TemplateFunctions(Context);
+
+impl Functions for TemplateFunctions {
+    fn call(&self, name: &str, arguments: Arguments) -> Result<Value, String> {
+        // A command that fails in a template does not fail the state around it.
+        let mut context = self.0.with_fresh_tally();
+        context.called_directly = false;
+        let started = Instant::now();
+        let result = context.call(name, arguments.clone());
+        context.job.observer.template_call(context.task, name, &arguments, started.elapsed());
+        self.0.add_cpu_time(context.cpu_time());
+        result.map_err(|error| error.to_string())
+    }
+
+    fn exists(&self, name: &str) -> bool {
+        function::exists(&self.0, name)
+    }
+
+    fn check_running(&self) -> Result<(), String> {
+        self.0.check_running().map_err(|error| error.to_string())
+    }
+}

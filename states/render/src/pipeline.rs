@@ -1,0 +1,92 @@
+//! Renderer pipelines such as `jinja|yaml`: from a file's bytes to a [`Document`].
+
+use brine_proto::{Diagnostic, Location, Map};
+
+use crate::source::{self, snippet};
+use crate::{Document, Engine, Mark, Origin, RenderContext, json, yaml};
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Template(Engine),
+    Yaml,
+    Json,
+}
+
+impl RenderContext {
+    /// Runs a file through the pipeline on its `#!` line, or else the default one. A pipeline with no `yaml` or
+    /// `json` stage gives text.
+    pub fn render_data(&self, source: &[u8], origin: Origin<'_>, variables: &Map) -> Result<Document, Vec<Diagnostic>> {
+        let source = source::decode(source, origin.path).map_err(|error| vec![error])?;
+        let mut document = Document { file: origin.path.to_owned(), ..Document::default() };
+        let shebang = source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'));
+        let stages = parse_pipeline(shebang.unwrap_or(&self.default_pipeline)).map_err(|error| {
+            vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
+        })?;
+        // The line end stays, so that line numbers do.
+        let mut text = source[shebang.map_or(0, |line| line.len() + 2)..].to_owned();
+        for stage in stages {
+            let parsed = match stage {
+                Stage::Template(engine) if has_tags(&text) => {
+                    let (output, lines) = self.run_engine(engine, &text, origin, variables).map_err(|error| vec![error])?;
+                    text = output;
+                    document.line_maps.push(lines);
+                    continue;
+                }
+                Stage::Template(_) => continue,
+                Stage::Yaml => yaml::load_marked(&text),
+                Stage::Json if text.trim().is_empty() => Ok(Default::default()),
+                Stage::Json => json::load(&text).map(|value| (value, Mark::default())).map_err(|error| vec![error]),
+            };
+            return match parsed {
+                Ok((value, mark)) => Ok(Document { value, mark, ..document }),
+                Err(errors) => Err(errors.into_iter().map(|error| trace_back(error, &document, source, &text)).collect()),
+            };
+        }
+        document.value = if shebang.is_some() { text.strip_prefix('\n').unwrap_or(&text).into() } else { text.into() };
+        Ok(document)
+    }
+}
+
+fn has_tags(text: &str) -> bool {
+    text.contains("#jinja2:") || text.match_indices('{').any(|(at, _)| text[at + 1..].starts_with(['{', '%', '#']))
+}
+
+fn parse_pipeline(pipeline: &str) -> Result<Vec<Stage>, Diagnostic> {
+    let pipeline = match pipeline.trim() {
+        "yaml_jinja" => "jinja|yaml",
+        "json_jinja" => "jinja|json",
+        other => other,
+    };
+    let mut stages = Vec::new();
+    for name in pipeline.split('|').map(|stage| stage.split_whitespace().next().unwrap_or_default()) {
+        let stage = match name {
+            "jinja" => Stage::Template(Engine::Jinja),
+            "tera" => Stage::Template(Engine::Tera),
+            "yaml" => Stage::Yaml,
+            "json" => Stage::Json,
+            _ => {
+                return Err(Diagnostic::error(format!("the renderer `{name}` is not supported"))
+                    .with_hint("the renderers are `jinja`, `tera`, `yaml` and `json`"));
+            }
+        };
+        if matches!(stages.last(), Some(Stage::Yaml | Stage::Json)) {
+            return Err(Diagnostic::error(format!("in `{pipeline}`, `{name}` is handed data where it needs text"))
+                .with_hint("put the template engine first, as in `jinja|yaml`"));
+        }
+        stages.push(stage);
+    }
+    Ok(stages)
+}
+
+/// Moves an error in the rendered text to the source line that wrote it, and quotes both where they differ.
+fn trace_back(mut error: Diagnostic, document: &Document, source: &str, rendered: &str) -> Diagnostic {
+    let (line, column) = error.location.as_ref().map_or((0, 0), |location| (location.line, location.column));
+    let location = document.locate(&Mark { line, column, children: Vec::new() });
+    let written = (location.file == document.file).then(|| snippet(source, location.line)).flatten();
+    let produced = snippet(rendered, line).filter(|produced| Some(produced) != written.as_ref());
+    error.snippet = match (written, produced) {
+        (written, Some(produced)) => Some(format!("{}rendered as:\n{produced}", written.unwrap_or_default()).into()),
+        (written, None) => written,
+    };
+    error.at(location)
+}

@@ -1,0 +1,130 @@
+//! The entry points: a job's [`Renderer`], and the [`RenderContext`] in which templates run.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use brine_proto::{Arguments, Diagnostic, Map, Value, map};
+use brine_tree::Tree;
+
+use crate::document::LineMap;
+use crate::{jinja, source, tera};
+
+/// How templates reach execution functions.
+pub trait Functions: Send + Sync {
+    fn call(&self, name: &str, arguments: Arguments) -> Result<Value, String>;
+
+    fn exists(&self, name: &str) -> bool;
+
+    /// Asked now and then during a long render, which an error ends.
+    fn check_running(&self) -> Result<(), String> {
+        Ok(())
+    }
+}
+
+/// Reads a tree's templates and keeps them parsed. Make one per job, since it never reads a file twice.
+pub struct Renderer {
+    pub(crate) tree: Arc<dyn Tree>,
+    pub(crate) jinja: jinja::Cache,
+}
+
+impl Renderer {
+    pub fn new(tree: Arc<dyn Tree>) -> Arc<Self> {
+        Arc::new(Self { tree, jinja: jinja::Cache::default() })
+    }
+}
+
+/// All that a template can see. Cheap to clone.
+#[derive(Clone)]
+pub struct RenderContext {
+    pub renderer: Arc<Renderer>,
+    pub grains: Arc<Value>,
+    pub pillar: Arc<Value>,
+    pub opts: Arc<Value>,
+    pub functions: Arc<dyn Functions>,
+    /// For a file with no `#!` line: `jinja|yaml`.
+    pub default_pipeline: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Engine {
+    Jinja,
+    Tera,
+}
+
+impl FromStr for Engine {
+    type Err = Diagnostic;
+
+    fn from_str(name: &str) -> Result<Self, Diagnostic> {
+        match name {
+            "jinja" => Ok(Self::Jinja),
+            "tera" => Ok(Self::Tera),
+            _ => Err(Diagnostic::error(format!("the template engine `{name}` is not supported"))
+                .with_hint("the engines are `jinja` and `tera`")),
+        }
+    }
+}
+
+/// Where a template's text came from.
+#[derive(Clone, Copy, Debug)]
+pub struct Origin<'a> {
+    /// Where its imports are looked up.
+    pub saltenv: &'a str,
+    /// Its path in the tree, or any label for text from elsewhere.
+    pub path: &'a str,
+    /// The SLS name of a state or pillar file; empty for any other.
+    pub sls: &'a str,
+}
+
+impl RenderContext {
+    pub fn tree(&self) -> &dyn Tree {
+        &*self.renderer.tree
+    }
+
+    /// Renders a file's template. `variables` are laid over the standard ones.
+    pub fn render_text(
+        &self,
+        engine: Engine,
+        source: &[u8],
+        origin: Origin<'_>,
+        variables: &Map,
+    ) -> Result<String, Diagnostic> {
+        let text = source::decode(source, origin.path)?;
+        let (mut output, _) = self.run_engine(engine, text, origin, variables)?;
+        if source.starts_with("\u{feff}".as_bytes()) {
+            output.insert(0, '\u{feff}');
+        }
+        Ok(output)
+    }
+
+    pub(crate) fn run_engine(
+        &self,
+        engine: Engine,
+        text: &str,
+        origin: Origin<'_>,
+        variables: &Map,
+    ) -> Result<(String, LineMap), Diagnostic> {
+        let mut all = location_variables(origin);
+        all.extend(variables.clone());
+        match engine {
+            Engine::Jinja => jinja::render(self, text, origin, all),
+            Engine::Tera => tera::render(self, text, origin, &all),
+        }
+    }
+}
+
+fn location_variables(origin: Origin<'_>) -> Map {
+    let folder = origin.path.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let sls_folder = if origin.sls.is_empty() { "" } else { folder };
+    map! {
+        "saltenv" => origin.saltenv,
+        "sls" => origin.sls,
+        "tplpath" => origin.path,
+        "tplfile" => origin.path,
+        "tpldir" => if folder.is_empty() { "." } else { folder },
+        "tpldot" => folder.replace('/', "."),
+        "slspath" => sls_folder,
+        "slsdotpath" => sls_folder.replace('/', "."),
+        "slscolonpath" => sls_folder.replace('/', ":"),
+        "sls_path" => sls_folder.replace('/', "_"),
+    }
+}
