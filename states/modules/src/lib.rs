@@ -10,6 +10,7 @@ mod functions;
 pub mod process;
 pub mod state;
 mod states;
+pub mod templating;
 
 pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, Unobserved};
 pub use error::{Error, Result};

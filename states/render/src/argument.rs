@@ -52,7 +52,8 @@ mod tests {
 
     #[test]
     fn types_only_what_is_plainly_data() {
-        for text in ["a: b", "a: b #c", "- a", "1_000", "#x", "5 # five", "*", "{a", "echo a\tb", "", "|", "2024-01-31"] {
+        for text in ["a: b", "a: b #c", "- a", "1_000", "#x", "5 # five", "*", "{a", "echo a\tb", "", "|", "2024-01-31"]
+        {
             assert_eq!(parse_argument(text), text.into());
         }
         assert_eq!(parse_argument("007"), 7.into());

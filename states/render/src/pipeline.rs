@@ -18,7 +18,8 @@ impl RenderContext {
     pub fn render_data(&self, source: &[u8], origin: Origin<'_>, variables: &Map) -> Result<Document, Vec<Diagnostic>> {
         let source = source::decode(source, origin.path).map_err(|error| vec![error])?;
         let mut document = Document { file: origin.path.to_owned(), ..Document::default() };
-        let shebang = source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'));
+        let shebang =
+            source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'));
         let stages = parse_pipeline(shebang.unwrap_or(&self.default_pipeline)).map_err(|error| {
             vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
         })?;
@@ -27,7 +28,8 @@ impl RenderContext {
         for stage in stages {
             let parsed = match stage {
                 Stage::Template(engine) if has_tags(&text) => {
-                    let (output, lines) = self.run_engine(engine, &text, origin, variables).map_err(|error| vec![error])?;
+                    let (output, lines) =
+                        self.run_engine(engine, &text, origin, variables).map_err(|error| vec![error])?;
                     text = output;
                     document.line_maps.push(lines);
                     continue;
@@ -39,7 +41,9 @@ impl RenderContext {
             };
             return match parsed {
                 Ok((value, mark)) => Ok(Document { value, mark, ..document }),
-                Err(errors) => Err(errors.into_iter().map(|error| trace_back(error, &document, source, &text)).collect()),
+                Err(errors) => {
+                    Err(errors.into_iter().map(|error| trace_back(error, &document, source, &text)).collect())
+                }
             };
         }
         document.value = if shebang.is_some() { text.strip_prefix('\n').unwrap_or(&text).into() } else { text.into() };

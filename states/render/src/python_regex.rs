@@ -43,7 +43,12 @@ impl Flags {
                 _ => return Err(RegexError(format!("`{flag}` is not a flag of regular expressions"))),
             };
         }
-        Ok(Self { ignore_case: bits & 2 != 0, multiline: bits & 8 != 0, dot_all: bits & 16 != 0, verbose: bits & 64 != 0 })
+        Ok(Self {
+            ignore_case: bits & 2 != 0,
+            multiline: bits & 8 != 0,
+            dot_all: bits & 16 != 0,
+            verbose: bits & 64 != 0,
+        })
     }
 }
 
@@ -92,9 +97,14 @@ impl Regex {
     pub fn find_all<'t>(&self, text: &'t str) -> impl Iterator<Item = Result<Captures<'t>, RegexError>> {
         let mut position = Some(0);
         std::iter::from_fn(move || {
-            let found = self.0.captures_from_pos(text, position.take()?).map_err(|error| gave_up(&error)).transpose()?;
+            let found =
+                self.0.captures_from_pos(text, position.take()?).map_err(|error| gave_up(&error)).transpose()?;
             position = found.as_ref().ok().map(whole).and_then(|range| {
-                if range.is_empty() { text[range.end..].chars().next().map(|c| range.end + c.len_utf8()) } else { Some(range.end) }
+                if range.is_empty() {
+                    text[range.end..].chars().next().map(|c| range.end + c.len_utf8())
+                } else {
+                    Some(range.end)
+                }
             });
             Some(found)
         })
@@ -127,7 +137,9 @@ impl Regex {
             let group = |name: &str| {
                 let index = name.parse().ok().or_else(|| self.0.capture_names().position(|known| known == Some(name)));
                 let index = index.filter(|&index| index < self.0.captures_len());
-                index.map(Piece::Group).ok_or_else(|| invalid(format!("names the group `{name}`, which the pattern lacks")))
+                index
+                    .map(Piece::Group)
+                    .ok_or_else(|| invalid(format!("names the group `{name}`, which the pattern lacks")))
             };
             let (piece, length) = if let Some((character, length)) = octal_escape(escaped) {
                 (Piece::Text(character.into()), length)
@@ -250,7 +262,9 @@ fn translate(pattern: &str, mut flags: Flags) -> String {
                 }
                 rest = after;
             }
-            ('#', None) if flags.verbose && !out.ends_with("(?") => rest = rest.split_once('\n').map_or("", |(_, after)| after),
+            ('#', None) if flags.verbose && !out.ends_with("(?") => {
+                rest = rest.split_once('\n').map_or("", |(_, after)| after)
+            }
             (c, None) if flags.verbose && c.is_ascii_whitespace() => {}
             (c, _) => out.push(c),
         }

@@ -43,9 +43,10 @@ pub fn snippet(text: &str, line: u32) -> Option<Box<str>> {
 /// The candidate that `name` is most likely a misspelling of.
 pub fn closest<T: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
     let comparable = |known: &T| name.len() <= SNIPPET_WIDTH && known.as_ref().len().abs_diff(name.len()) <= 8;
-    let scored = candidates
-        .into_iter()
-        .filter(comparable)
-        .map(|known| (strsim::osa_distance(name, known.as_ref()), known));
-    scored.filter(|(distance, _)| (1..=name.len().div_ceil(3)).contains(distance)).min_by_key(|pair| pair.0).map(|pair| pair.1)
+    let scored =
+        candidates.into_iter().filter(comparable).map(|known| (strsim::osa_distance(name, known.as_ref()), known));
+    scored
+        .filter(|(distance, _)| (1..=name.len().div_ceil(3)).contains(distance))
+        .min_by_key(|pair| pair.0)
+        .map(|pair| pair.1)
 }

@@ -108,7 +108,7 @@ impl<'a> Composer<'a> {
             (Event::Scalar { value, .. }, Some(tag)) => {
                 scalar::tagged(tag, &value).map_err(|message| error_at(message, start))?
             }
-            (Event::Scalar { value, style: ScalarStyle::Plain, .. }, None) => {
+            (Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. }, None) => {
                 scalar::resolve(&value).unwrap_or_else(|| value.into_owned().into())
             }
             (Event::Scalar { value, .. }, None) => value.into_owned().into(),
@@ -124,10 +124,13 @@ impl<'a> Composer<'a> {
                 return Err(error_at(format!("the YAML alias `*{name}` has no anchor"), start)
                     .with_hint("put quotes around text that starts with `*`"));
             }
-            (_, tag) => return Err(error_at(format!("the YAML tag `!!{}` is not supported here", tag.unwrap_or("")), start)),
+            (_, tag) => {
+                return Err(error_at(format!("the YAML tag `!!{}` is not supported here", tag.unwrap_or("")), start));
+            }
         };
         if let Some(anchor) = anchor {
-            let size = Size { nodes: self.total.nodes - size_before.nodes, bytes: self.total.bytes - size_before.bytes };
+            let size =
+                Size { nodes: self.total.nodes - size_before.nodes, bytes: self.total.bytes - size_before.bytes };
             self.count_copy(size, start)?;
             self.anchors.insert(anchor, Anchored { value: value.clone(), size, height: self.deepest - depth });
         }
@@ -188,7 +191,7 @@ impl<'a> Composer<'a> {
             if matches!(event, Event::MappingEnd { .. }) {
                 break;
             }
-            let is_merge = event.scalar() == Some(("<<", ScalarStyle::Plain));
+            let is_merge = matches!(event.scalar(), Some(("<<", ScalarStyle::Plain { .. })));
             let (key, key_mark) = self.node(event, start, depth + 1)?;
             let (event, span) = self.next()?;
             let (value, value_mark) = self.node(event, span.start, depth + 1)?;

@@ -89,7 +89,11 @@ fn float(whole: &str, fraction: &str, is_signed: bool) -> Option<f64> {
     if !is_well_formed {
         return None;
     }
-    let whole = if is_digits(whole) { whole.to_owned() } else { sexagesimal(whole).filter(|_| exponent.is_none())?.to_string() };
+    let whole = if is_digits(whole) {
+        whole.to_owned()
+    } else {
+        sexagesimal(whole).filter(|_| exponent.is_none())?.to_string()
+    };
     format!("{whole}.{fraction}").replace('_', "").parse().ok()
 }
 

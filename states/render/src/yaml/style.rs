@@ -46,7 +46,8 @@ pub(super) fn escape(character: char, allow_unicode: bool) -> Option<String> {
     if is_printable(character, allow_unicode) && !is_break(character) && !matches!(character, '"' | '\\') {
         return None;
     }
-    let named = "\0\u{7}\u{8}\t\n\u{b}\u{c}\r\u{1b}\"\\\u{85}\u{a0}\u{2028}\u{2029}".chars().zip("0abtnvfre\"\\N_LP".chars());
+    let named =
+        "\0\u{7}\u{8}\t\n\u{b}\u{c}\r\u{1b}\"\\\u{85}\u{a0}\u{2028}\u{2029}".chars().zip("0abtnvfre\"\\N_LP".chars());
     Some(match (named.into_iter().find(|(known, _)| *known == character), u32::from(character)) {
         (Some((_, name)), _) => format!("\\{name}"),
         (None, code @ ..=0xff) => format!("\\x{code:02X}"),
