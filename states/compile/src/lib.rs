@@ -1,5 +1,24 @@
-//! Top files, includes and requisites, from SLS files to a [`Graph`].
+//! Top files, includes and requisites, from SLS files to a [`Graph`]; and a minion's [`pillar`].
+//!
+//! A [`Compiler`] picks SLS files through the top file and renders them into [`HighData`], which becomes a graph.
+//! Files come through the render context's tree, and nothing here runs a state or looks at the host.
 
+mod chunk;
+mod compiler;
+mod declaration;
+mod extend;
 mod graph;
+mod high;
+mod index;
+mod link;
+mod load;
+mod lower;
+mod order;
+pub mod pillar;
+mod reference;
+mod subset;
+mod top;
 
+pub use compiler::{Compiler, Matches, Progress, Unwatched};
 pub use graph::{Graph, Order, Requisite, RequisiteKind, State};
+pub use high::HighData;

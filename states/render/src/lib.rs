@@ -9,6 +9,7 @@ mod document;
 mod jinja;
 pub mod json;
 pub mod limits;
+pub mod merge;
 mod pipeline;
 pub mod python_regex;
 mod renderer;

@@ -215,7 +215,9 @@ fn translate(pattern: &str, mut flags: Flags) -> String {
     let mut rest = pattern;
     // Where the members of the open character class start in `out`.
     let mut class_start = None;
-    let literal = |out: &mut String, character: char| drop(write!(out, "\\x{{{:x}}}", u32::from(character)));
+    let literal = |out: &mut String, character: char| {
+        let _ = write!(out, "\\x{{{:x}}}", u32::from(character));
+    };
     while let Some(character) = rest.chars().next() {
         rest = &rest[character.len_utf8()..];
         match (character, class_start) {

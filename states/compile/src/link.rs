@@ -1,0 +1,133 @@
+//! Resolves requisites into links between chunks.
+
+use std::collections::HashSet;
+
+use brine_proto::{Diagnostic, Severity, glob};
+use brine_render::closest;
+
+use crate::chunk::Chunk;
+use crate::declaration::Argument;
+use crate::high::MAX_DIAGNOSTICS;
+use crate::index::Index;
+use crate::reference::{FORWARD, Reference, forward_kind, references, reverse_kind};
+use crate::{HighData, RequisiteKind};
+
+const MAX_LINKS: usize = 10_000_000;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Link {
+    pub(crate) kind: RequisiteKind,
+    pub(crate) target: usize,
+    /// From an `sls:` or a glob that takes in the state itself. Such a link gives way where it would close a circle.
+    pub(crate) yields: bool,
+}
+
+/// Each chunk's links, and each diagnostic with the file that it is about.
+pub(crate) fn link(high: &HighData, chunks: &[Chunk]) -> (Vec<Vec<Link>>, Vec<(usize, Diagnostic)>) {
+    let mut linker = Linker {
+        high,
+        chunks,
+        index: Index::new(high, chunks),
+        links: vec![Vec::new(); chunks.len()],
+        count: 0,
+        diagnostics: Vec::new(),
+    };
+    for (index, chunk) in chunks.iter().enumerate().filter(|(_, chunk)| !chunk.excluded) {
+        for requisite in &chunk.requisites {
+            linker.requisite(index, requisite);
+        }
+        if linker.count > MAX_LINKS {
+            let error = Diagnostic::error(format!(
+                "the requisites make more than the limit of {MAX_LINKS} links between states"
+            ));
+            return (
+                vec![Vec::new(); chunks.len()],
+                vec![(chunk.file, error.at(high.declaration(chunk.place).location.clone()))],
+            );
+        }
+    }
+    for links in &mut linker.links {
+        links.sort_by_key(|link| (FORWARD.iter().position(|(_, kind)| *kind == link.kind), link.yields));
+        let mut seen = HashSet::new();
+        links.retain(|link| seen.insert((link.kind, link.target)));
+    }
+    (linker.links, linker.diagnostics)
+}
+
+struct Linker<'a> {
+    high: &'a HighData,
+    chunks: &'a [Chunk],
+    index: Index<'a>,
+    links: Vec<Vec<Link>>,
+    count: usize,
+    diagnostics: Vec<(usize, Diagnostic)>,
+}
+
+impl Linker<'_> {
+    fn requisite(&mut self, holder: usize, requisite: &Argument) {
+        let forward = forward_kind(&requisite.name);
+        let Some(kind) = forward.or_else(|| reverse_kind(&requisite.name)) else { return };
+        let listed = references(requisite).map_err(|error| self.diagnostics.push((self.chunks[holder].file, error)));
+        for reference in listed.unwrap_or_default() {
+            let found =
+                if forward.is_some() { self.index.targets(&reference) } else { self.index.reverse_targets(&reference) };
+            let Some(mut others) = found else {
+                self.report_missing(holder, requisite, &reference);
+                continue;
+            };
+            let had_any = !others.is_empty();
+            others.retain(|&other| !self.chunks[other].excluded);
+            let is_group = reference.scope == "sls" || glob::is_pattern(&reference.name);
+            if had_any && others.is_empty() && forward.is_some() {
+                let error = self.about(holder, requisite, &format!("`{reference}`, which is excluded from this run"));
+                self.diagnostics.push((self.chunks[holder].file, error));
+            }
+            // A bare ID also matches the state that holds it when two modules share the ID.
+            let takes_itself = (is_group || others.len() > 1) && others.contains(&holder);
+            self.count += others.len();
+            for other in others.into_iter().filter(|&other| !takes_itself || other != holder) {
+                let is_named_file = |index: usize| self.high.files[self.chunks[index].file].sls == reference.name;
+                let yields = takes_itself && (is_named_file(holder) || !is_named_file(other));
+                let (from, target) = if forward.is_some() { (holder, other) } else { (other, holder) };
+                self.links[from].push(Link { kind, target, yields });
+            }
+        }
+    }
+
+    fn about(&self, holder: usize, requisite: &Argument, what: &str) -> Diagnostic {
+        let id = self.high.id(&self.chunks[holder]);
+        Diagnostic::error(format!("`{}` of the state `{id}` names {what}", requisite.name))
+            .at(requisite.location.clone())
+    }
+
+    fn report_missing(&mut self, holder: usize, requisite: &Argument, reference: &Reference) {
+        let has_room = self.diagnostics.len() < MAX_DIAGNOSTICS;
+        if has_room && self.high.may_have_lost(&reference.name) {
+            return;
+        }
+        let mut diagnostic = self.about(holder, requisite, &format!("`{reference}`, which does not exist"));
+        if has_room {
+            diagnostic = diagnostic.with_hint(self.hint(reference));
+        }
+        // Salt passes over these without a word, so working trees have them.
+        let is_reverse = forward_kind(&requisite.name).is_none();
+        if is_reverse && (matches!(&*reference.scope, "id" | "sls") || requisite.name == "listen_in") {
+            diagnostic.severity = Severity::Warning;
+        }
+        self.diagnostics.push((self.chunks[holder].file, diagnostic));
+    }
+
+    fn hint(&self, Reference { scope, name }: &Reference) -> String {
+        let under_any_module = self.index.targets(&Reference { scope: "id".to_owned(), name: name.clone() });
+        let near =
+            if scope == "sls" { closest(name, self.high.sls_names()) } else { closest(name, self.index.labels()) };
+        match (under_any_module.filter(|_| scope != "sls"), near) {
+            (Some(found), _) => {
+                format!("write `{}: {name}`", self.high.declaration(self.chunks[found[0]].place).module)
+            }
+            (_, Some(near)) => format!("the closest is `{near}`"),
+            _ if scope == "sls" => format!("add `{name}` to this file's `include`"),
+            _ => "include the SLS that declares it".to_owned(),
+        }
+    }
+}

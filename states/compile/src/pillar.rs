@@ -1,0 +1,223 @@
+//! A minion's pillar: the top file, includes and Salt's merge rules.
+//!
+//! The [`Compiler`] given here renders the pillar tree. As in Salt, its templates see the context's own pillar (a
+//! job's overrides), not what earlier files have set.
+
+use std::collections::{HashMap, HashSet};
+
+use brine_proto::{Diagnostic, Location, Map, Value, map};
+use brine_render::limits::MAX_DEPTH;
+use brine_render::merge::{Merge, Strategy};
+use indexmap::{IndexMap, IndexSet};
+
+use crate::Compiler;
+use crate::compiler::SlsFile;
+use crate::top::{self, Rule};
+
+const MAX_INCLUDE_DEPTH: usize = 100;
+const MAX_RENDERS: usize = 100_000;
+/// What `key:` may add to the depth of included data, over all levels of inclusion.
+const MAX_KEY_DEPTH: usize = MAX_DEPTH / 2;
+
+/// Renders the files that the top files give the minion, and lays `overrides` over the result. Errors quote pillar
+/// source in their snippets.
+pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map) -> Result<Map, Vec<Diagnostic>> {
+    let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
+    let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
+    let merge = Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() };
+    let mut pillar = Map::new();
+    let mut errors = IndexSet::new();
+    for rules in rules(compiler, pillarenv)? {
+        let saltenv = &rules[0].saltenv;
+        let optional = rules.iter().filter(|rule| rule.setting("ignore_missing").is_some_and(Value::is_truthy));
+        let mut builder = Builder {
+            compiler,
+            saltenv,
+            merge,
+            optional: optional.flat_map(Rule::names).collect(),
+            rendered: HashMap::new(),
+            renders: 0,
+            chain: Vec::new(),
+            errors: &mut errors,
+        };
+        let mut named = IndexMap::new();
+        for rule in rules.iter().filter(|rule| rule.matches(compiler)) {
+            rule.names().for_each(|name| _ = named.entry(name).or_insert(&rule.location));
+        }
+        for (pattern, location) in named {
+            for sls in builder.expand(&pattern) {
+                merge.apply(&mut pillar, builder.file(&sls, &Map::new(), location, 0));
+            }
+        }
+    }
+    merge.apply(&mut pillar, overrides.clone());
+    if errors.is_empty() { Ok(pillar) } else { Err(errors.into_iter().collect()) }
+}
+
+/// A warning for each target of the top files that selects by grain, which a minion can forge.
+pub fn grain_targets(compiler: &Compiler<'_>, pillarenv: Option<&str>) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
+    let by_grain = |rule: &Rule| rule.target(compiler).is_some_and(|target| target.reads_grains());
+    let warning = |rule: Rule| {
+        Diagnostic::warning(format!("the pillar target `{}` selects by grain", rule.expression))
+            .at(rule.location)
+            .with_hint("a minion sets its own grains, so any minion can get these files; select secrets by id")
+    };
+    Ok(rules(compiler, pillarenv)?.into_iter().flatten().filter(by_grain).map(warning).collect())
+}
+
+fn rules(compiler: &Compiler<'_>, pillarenv: Option<&str>) -> Result<Vec<Vec<Rule>>, Vec<Diagnostic>> {
+    let mut environments = compiler.environments().map_err(|error| vec![error])?;
+    environments.retain(|name| pillarenv.is_none_or(|wanted| wanted == name));
+    let mut rules = top::read_rules(compiler, &environments)?;
+    rules.retain(|rule| pillarenv.is_none_or(|wanted| wanted == rule.saltenv));
+    let mut grouped = top::group(rules, top::last_wins);
+    for rules in &mut grouped {
+        rules.sort_by_key(|rule| {
+            rule.setting("order").and_then(|order| order.to_string().parse().ok()).unwrap_or(0_i64)
+        });
+    }
+    if compiler.option("env_order").is_some() {
+        grouped.sort_by_key(|rules| environments.iter().position(|name| *name == rules[0].saltenv));
+    }
+    Ok(grouped)
+}
+
+struct Builder<'a> {
+    compiler: &'a Compiler<'a>,
+    saltenv: &'a str,
+    merge: Merge,
+    optional: HashSet<String>,
+    /// Each file's own data, and the variables that it was rendered with. As in Salt, a second include of a file
+    /// gets that and not what the file includes, which also ends circles.
+    rendered: HashMap<String, (Map, Map)>,
+    renders: usize,
+    chain: Vec<Location>,
+    errors: &'a mut IndexSet<Diagnostic>,
+}
+
+impl Builder<'_> {
+    fn report(&mut self, mut error: Diagnostic) {
+        error.chain.extend(self.chain.iter().rev().map(|place| format!("included from {place}")));
+        error.message.insert_str(0, "pillar: ");
+        self.errors.insert(error);
+    }
+
+    fn expand(&mut self, pattern: &str) -> Vec<String> {
+        self.compiler.expand(self.saltenv, pattern).map_err(|error| self.report(error)).unwrap_or_default()
+    }
+
+    fn file(&mut self, sls: &str, variables: &Map, named_at: &Location, key_depth: usize) -> Map {
+        self.try_file(sls, variables, named_at, key_depth).unwrap_or_else(|errors| {
+            errors.into_iter().for_each(|error| self.report(error));
+            Map::new()
+        })
+    }
+
+    fn try_file(
+        &mut self,
+        sls: &str,
+        variables: &Map,
+        named_at: &Location,
+        key_depth: usize,
+    ) -> Result<Map, Vec<Diagnostic>> {
+        self.renders += 1;
+        if self.chain.len() > MAX_INCLUDE_DEPTH || self.renders > MAX_RENDERS {
+            self.renders = MAX_RENDERS;
+            let message = format!("the includes exceed the limit of {MAX_INCLUDE_DEPTH} levels or {MAX_RENDERS} files");
+            return Err(vec![Diagnostic::error(message).at(named_at.clone())]);
+        }
+        let Some(file) = self.compiler.find_sls(self.saltenv, sls).map_err(|error| vec![error])? else {
+            let has_environment =
+                self.compiler.environments().is_ok_and(|all| all.iter().any(|name| name == self.saltenv));
+            if self.optional.contains(sls) || !has_environment {
+                return Ok(Map::new());
+            }
+            return Err(vec![self.compiler.missing_sls(self.saltenv, sls).at(named_at.clone())]);
+        };
+        self.rendered.insert(sls.to_owned(), (Map::new(), variables.clone()));
+        let mut document = self.compiler.render_file(&file, self.saltenv, sls, variables)?;
+        let mut own = match std::mem::take(&mut document.value) {
+            Value::Map(map) => map,
+            empty if !empty.is_truthy() => Map::new(),
+            other => {
+                let error = Diagnostic::error(format!("`{sls}` renders to {}, not a mapping", other.kind()));
+                return Err(vec![file.quote(error.at(document.locate(&document.mark)))]);
+            }
+        };
+        let position = own.keys().position(|key| key.as_str() == Some("include"));
+        let includes = own.remove("include").unwrap_or_default();
+        self.rendered.insert(sls.to_owned(), (own.clone(), variables.clone()));
+        let Some(mark) = position.map(|position| document.mark.child(position)) else { return Ok(own) };
+        if includes.is_truthy() && includes.as_list().is_none() {
+            let error = Diagnostic::error(format!("`include` must be a list, not {}", includes.kind()));
+            return Err(vec![file.quote(error.at(document.locate(mark)))]);
+        }
+
+        let mut layers = Vec::new();
+        for (index, item) in includes.as_list().unwrap_or_default().iter().enumerate() {
+            let location = document.locate(mark.child(index));
+            match self.include(&file, sls, item, variables, &location, key_depth) {
+                Ok(included) => layers.extend(included),
+                Err(error) => self.report(file.quote(error.at(location))),
+            }
+        }
+        layers
+            .insert(if self.compiler.option("pillar_includes_override_sls").is_some() { 0 } else { layers.len() }, own);
+        let merged = layers.into_iter().reduce(|mut below, above| {
+            self.merge.apply(&mut below, above);
+            below
+        });
+        Ok(merged.unwrap_or_default())
+    }
+
+    fn include(
+        &mut self,
+        file: &SlsFile,
+        sls: &str,
+        item: &Value,
+        inherited: &Map,
+        location: &Location,
+        key_depth: usize,
+    ) -> Result<Vec<Map>, Diagnostic> {
+        let (name, settings) = item.as_map().and_then(|map| map.iter().next()).unwrap_or((item, &Value::Null));
+        let name = name
+            .as_str()
+            .ok_or_else(|| Diagnostic::error(format!("an include must be an SLS name, not {}", name.kind())))?;
+        let defaults = settings.get("defaults").and_then(Value::as_map);
+        let key = settings.get("key").filter(|key| key.is_truthy()).map(Value::to_string);
+        let key: Vec<&str> = key.iter().flat_map(|key| key.split(':')).collect();
+        if key_depth + key.len() > MAX_KEY_DEPTH {
+            return Err(Diagnostic::error(format!(
+                "`key` nests the data deeper than the limit of {MAX_KEY_DEPTH} levels"
+            )));
+        }
+        let mut names = self.expand(&file.resolve_relative(sls, name)?);
+        // Salt also reads a relative name from the root, and trees have come to rely on that.
+        if name.starts_with('.') {
+            let exists = |name: &String| matches!(self.compiler.find_sls(self.saltenv, name), Ok(Some(_)));
+            let mut from_root = self.compiler.expand(self.saltenv, name.trim_start_matches('.'))?;
+            from_root.retain(exists);
+            if !from_root.is_empty() {
+                names.retain(exists);
+                names.splice(0..0, from_root);
+            }
+        }
+
+        let mut layers = Vec::new();
+        for name in names {
+            let data = match self.rendered.get(&name) {
+                Some((data, variables)) if defaults.is_none_or(|defaults| defaults == variables) => data.clone(),
+                _ => {
+                    self.chain.push(location.clone());
+                    let data = self.file(&name, defaults.unwrap_or(inherited), location, key_depth + key.len());
+                    self.chain.pop();
+                    data
+                }
+            };
+            if !data.is_empty() {
+                layers.push(key.iter().rev().fold(data, |data, part| map! {*part => data}));
+            }
+        }
+        Ok(layers)
+    }
+}

@@ -1,0 +1,31 @@
+//! The part of a graph that `state.sls_id` runs.
+
+use crate::{Graph, RequisiteKind};
+
+impl Graph {
+    /// The states with that ID, and all that their requisites lead to; `None` if no state has the ID.
+    pub fn only_id(self, id: &str) -> Option<Self> {
+        let mut pending: Vec<usize> = (0..self.states.len()).filter(|&index| self.states[index].id == id).collect();
+        pending.first()?;
+        let mut kept = vec![false; self.states.len()];
+        while let Some(index) = pending.pop() {
+            if !std::mem::replace(&mut kept[index], true) {
+                let state = &self.states[index];
+                let needed = state.requisites.iter().filter(|requisite| requisite.kind != RequisiteKind::Listen);
+                pending.extend(needed.map(|requisite| requisite.target).chain(state.after.iter().copied()));
+            }
+        }
+        let position: Vec<usize> = kept
+            .iter()
+            .scan(0, |count, &is_kept| Some(std::mem::replace(count, *count + usize::from(is_kept))))
+            .collect();
+        let mut states: Vec<_> =
+            self.states.into_iter().zip(&kept).filter_map(|(state, is_kept)| is_kept.then_some(state)).collect();
+        for state in &mut states {
+            state.requisites.retain(|requisite| kept[requisite.target]);
+            state.requisites.iter_mut().for_each(|requisite| requisite.target = position[requisite.target]);
+            state.after.iter_mut().for_each(|earlier| *earlier = position[*earlier]);
+        }
+        Some(Self { states, warnings: self.warnings })
+    }
+}
