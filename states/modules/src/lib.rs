@@ -7,6 +7,7 @@ mod context;
 mod error;
 pub mod function;
 mod functions;
+pub mod grains;
 pub mod process;
 pub mod state;
 mod states;

@@ -1,0 +1,43 @@
+//! The grains that `grains.setval` and its kin have stored.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::path::Path;
+
+use brine_proto::{Map, Value, map};
+use brine_render::yaml;
+
+use crate::{Error, Result};
+
+const FILE_NAME: &str = "grains.yaml";
+const VERSION: i64 = 1;
+
+/// Empty if none were ever stored.
+pub fn load(data_dir: &Path) -> Result<Map> {
+    let path = data_dir.join(FILE_NAME);
+    let text = match fs::read_to_string(&path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Map::new()),
+        text => text.map_err(|error| Error::cannot("read", &path, error))?,
+    };
+    let stored = yaml::load(&text).map_err(|error| Error::cannot("read", &path, error.message))?;
+    match (stored.get("version").and_then(Value::as_int), stored.get("grains")) {
+        (Some(VERSION), Some(Value::Map(grains))) => Ok(grains.clone()),
+        (Some(newer), _) if newer > VERSION => Err(Error::cannot("read", &path, "a newer release wrote it")),
+        _ => Err(Error::cannot("read", &path, "it is damaged")),
+    }
+}
+
+/// Replaces all that is stored.
+pub fn store(data_dir: &Path, grains: &Map) -> Result<()> {
+    let stored = map! {"version" => VERSION, "grains" => grains.clone()}.into();
+    let text = yaml::dump(&stored, &yaml::DumpOptions { sort_keys: false, ..yaml::DumpOptions::default() });
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(data_dir)?;
+        let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
+        file.write_all(text.as_bytes())?;
+        file.as_file().sync_all()?;
+        file.persist(data_dir.join(FILE_NAME))?;
+        Ok(())
+    };
+    write().map_err(|error| Error::cannot("write", data_dir.join(FILE_NAME), error))
+}
