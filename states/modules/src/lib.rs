@@ -8,10 +8,12 @@ mod error;
 pub mod function;
 mod functions;
 pub mod grains;
+mod host;
 pub mod process;
 pub mod state;
 mod states;
 pub mod templating;
+mod typed;
 
 pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, Unobserved};
 pub use error::{Error, Result};

@@ -1,0 +1,296 @@
+//! Where content comes from: the tree, a local file or a web server.
+
+use std::fmt;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use brine_proto::{Map, Value};
+
+use super::checksum::Checksum;
+use super::content::Content;
+use super::download::Answer;
+pub(crate) use super::download::shown;
+use super::signature::Signatures;
+use super::{Host, accounts};
+use crate::templating::{TemplateOrigin, render_file_template};
+use crate::typed::{Argument, Line, arguments};
+use crate::{Error, Result, fail};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Location {
+    Tree { path: String, environment: Option<String> },
+    Local(PathBuf),
+    Web,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Source {
+    pub url: String,
+    pub location: Location,
+    /// In a list of sources, each may come with its own `source_hash`.
+    pub hash: Option<String>,
+}
+
+impl Source {
+    pub(crate) fn new(url: &str) -> Result<Self> {
+        let location = match url.split_once("://") {
+            Some(("salt", rest)) => {
+                let (path, environment) =
+                    rest.split_once("?saltenv=").map_or((rest, None), |(path, name)| (path, Some(name)));
+                let Some(path) = brine_tree::normalize(path) else { fail!("{url} lies outside the tree") };
+                Location::Tree { path, environment: environment.map(str::to_owned) }
+            }
+            Some(("http" | "https", _)) => Location::Web,
+            Some(("file", path)) if path.starts_with('/') => Location::Local(path.into()),
+            None if url.starts_with(['/', '~']) => Location::Local(accounts::expand_home(url)),
+            _ => fail!("{} is not a salt://, http://, https:// or file:// address or an absolute path", shown(url)),
+        };
+        Ok(Self { url: url.to_owned(), location, hash: None })
+    }
+
+    pub(crate) fn file_name(&self) -> &str {
+        self.url.split(['?', '#']).next().and_then(|path| path.rsplit('/').next()).unwrap_or_default()
+    }
+
+    pub(crate) fn is_web(&self) -> bool {
+        matches!(self.location, Location::Web)
+    }
+
+    fn not_found(&self, host: &Host) -> Error {
+        match &self.location {
+            Location::Local(path) => super::path::not_found(path),
+            Location::Tree { environment, .. } => {
+                let environment = environment.as_ref().unwrap_or(&host.context.saltenv);
+                Error::new(format!("{self} was not found in the environment {environment}"))
+            }
+            Location::Web => Error::new(format!("{self} was not found (404)")),
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&shown(&self.url))
+    }
+}
+
+impl Argument for Source {
+    fn kind() -> String {
+        "source".into()
+    }
+
+    fn parse(value: &Value) -> Result<Self, String> {
+        let (url, hash) = match value.as_map().filter(|map| map.len() == 1).and_then(|map| map.iter().next()) {
+            Some((url, hash)) => (url, Some(hash).filter(|hash| !hash.is_null()).map(Value::to_string)),
+            None => (value, None),
+        };
+        let source = Self::new(String::parse(url)?.trim()).map_err(|cause| format!("is wrong: {cause}"))?;
+        Ok(Self { hash, ..source })
+    }
+}
+
+arguments! {
+    pub(crate) struct Verification {
+        /// The digest that the source must have: bare, as `sha256=...`, or the address of a file that lists it.
+        /// A source on the web needs this, `skip_verify` or `use_etag`.
+        pub source_hash: Option<String>,
+        /// The name under which that file lists the source, if not its own.
+        source_hash_name: Option<Line>,
+        /// Take the source without checking a digest.
+        pub skip_verify: bool,
+        /// Download again only when the server's ETag has changed.
+        pub use_etag: bool,
+        /// Check the server's TLS certificate.
+        verify_ssl: bool = true,
+        /// Keep a download in Brine's cache.
+        keep_source: bool = true,
+        signatures: Signatures,
+    }
+}
+
+pub(crate) struct Fetched {
+    pub source: Source,
+    pub content: Content,
+    /// The permission bits of the original, unless it came from the web.
+    pub mode: Option<u32>,
+}
+
+/// What the caller knows that can spare a download.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hints<'a> {
+    /// The file that is to get the content. If it has the right digest, it is the content.
+    pub destination: Option<&'a super::path::Place>,
+    /// Without a digest to go by, any cached copy will do.
+    pub trust_cache: bool,
+}
+
+impl Verification {
+    /// For functions that have no arguments for this. `source_hash` is checked if there is one.
+    pub(crate) fn by_hash(source_hash: Option<&str>, required: bool) -> Result<Self> {
+        let skip_verify = source_hash.is_none() && !required;
+        crate::typed::Fields::from_named(
+            "",
+            &brine_proto::map! {"source_hash" => source_hash, "skip_verify" => skip_verify},
+        )
+    }
+
+    pub(crate) fn checksum(&self, host: &Host, source: &Source, destination: Option<&str>) -> Result<Option<Checksum>> {
+        let stated = source.hash.as_deref().or(self.source_hash.as_deref()).map(str::trim);
+        let Some(stated) = stated.filter(|stated| !stated.is_empty() && !self.skip_verify) else {
+            if source.is_web() && !self.skip_verify && !self.use_etag {
+                fail!("{source} needs a `source_hash`, or `skip_verify: True`");
+            }
+            return Ok(None);
+        };
+        if let Some(checksum) = Checksum::parse(stated) {
+            return Ok(Some(checksum));
+        }
+        let Ok(list) = Source::new(stated) else {
+            fail!("the `source_hash` {:?} is neither a digest nor the address of a file", shown(stated));
+        };
+        let content = host.fetch_plain(&list, self.verify_ssl)?.ok_or_else(|| list.not_found(host))?.0;
+        let text = match self.signatures.verify(host, self.signatures.source_hash_sig.as_ref(), &content, true)? {
+            Some(signed) => signed,
+            None => String::from_utf8_lossy(&content.load()?).into_owned(),
+        };
+        let names: Vec<_> =
+            [self.source_hash_name.as_deref(), Some(source.file_name()), destination].into_iter().flatten().collect();
+        match Checksum::find_in(&text, &names) {
+            Some(checksum) => Ok(Some(checksum)),
+            None => fail!("{list} has no digest for {}", names[0]),
+        }
+    }
+
+    /// The first of `sources` that exists.
+    pub(crate) fn fetch(&self, host: &Host, sources: &[Source], hints: Hints) -> Result<Fetched> {
+        for source in sources {
+            if let Some((content, mode)) = self.fetch_one(host, source, hints)? {
+                self.signatures.verify(host, self.signatures.signature.as_ref(), &content, false)?;
+                return Ok(Fetched { source: source.clone(), content, mode });
+            }
+        }
+        match sources {
+            [only] => Err(only.not_found(host)),
+            _ => fail!(
+                "none of the sources exists: {}",
+                sources.iter().map(Source::to_string).collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+
+    fn fetch_one(&self, host: &Host, source: &Source, hints: Hints) -> Result<Option<(Content, Option<u32>)>> {
+        let destination = hints.destination.and_then(|place| place.path.file_name()?.to_str());
+        let require = |content: &Content, wanted: Option<&Checksum>| {
+            let Some(wanted) = wanted else { return Ok(()) };
+            let found = Checksum::of(host.context, content, wanted.algorithm)?;
+            if found == *wanted {
+                Ok(())
+            } else {
+                fail!("{source} has the digest {found}, but `source_hash` asks for {wanted}")
+            }
+        };
+        if !source.is_web() {
+            let Some(found) = host.fetch_plain(source, true)? else { return Ok(None) };
+            require(&found.0, self.checksum(host, source, destination)?.as_ref())?;
+            return Ok(Some(found));
+        }
+        let checksum = self.checksum(host, source, destination)?;
+        let cached = Some(host.cache_path(&source.url)).filter(|path| path.is_file()).map(Content::Stored);
+        if let Some(checksum) = &checksum {
+            let installed =
+                hints.destination.filter(|place| place.is_file()).map(|place| Content::Local(place.path.clone()));
+            for candidate in installed.into_iter().chain(cached.clone()) {
+                if checksum.matches(host.context, &candidate)? {
+                    return Ok(Some((candidate, None)));
+                }
+            }
+        } else if hints.trust_cache && !self.use_etag && cached.is_some() {
+            return Ok(cached.map(|content| (content, None)));
+        }
+        let etag = host.cached_etag(&source.url).filter(|_| checksum.is_none());
+        let content = match host.download(&source.url, self.verify_ssl, etag.as_deref())? {
+            Answer::NotFound => None,
+            Answer::NotModified => cached,
+            Answer::Body { file, etag } => {
+                require(&Content::Stored(file.to_path_buf()), checksum.as_ref())?;
+                Some(if self.keep_source {
+                    Content::Stored(host.keep_in_cache(&source.url, file, etag)?)
+                } else {
+                    Content::Temporary(Arc::new(file))
+                })
+            }
+        };
+        Ok(content.map(|content| (content, None)))
+    }
+}
+
+impl Host<'_> {
+    fn fetch_plain(&self, source: &Source, verify_tls: bool) -> Result<Option<(Content, Option<u32>)>> {
+        Ok(match &source.location {
+            Location::Tree { path, environment } => {
+                let file = self.context.job.tree.locate(environment.as_ref().unwrap_or(&self.context.saltenv), path)?;
+                file.map(|file| (Content::Stored(file.local_path), Some(file.mode)))
+            }
+            Location::Local(path) => {
+                let place = self.place(path)?;
+                place.entry.map(|entry| (Content::Local(place.path), Some(entry.mode() & 0o7777)))
+            }
+            Location::Web => match self.download(&source.url, verify_tls, None)? {
+                Answer::Body { file, .. } => Some((Content::Temporary(Arc::new(file)), None)),
+                Answer::NotModified | Answer::NotFound => None,
+            },
+        })
+    }
+
+    /// For a source that comes with no digest, such as a script or a key.
+    pub(crate) fn fetch_unverified(&self, source: &Source) -> Result<Content> {
+        Ok(self.fetch_plain(source, true)?.ok_or_else(|| source.not_found(self))?.0)
+    }
+}
+
+arguments! {
+    pub(crate) struct Variables {
+        /// Variables for the template.
+        defaults: Map,
+        /// Variables that are laid over `defaults`.
+        context: Map,
+    }
+}
+
+impl Variables {
+    /// Renders `text`. `given` are the variables that the state itself supplies, such as `name`.
+    pub(crate) fn render(
+        &self,
+        host: &Host,
+        engine: &str,
+        text: &[u8],
+        source: Option<&Source>,
+        mut given: Map,
+    ) -> Result<Vec<u8>> {
+        given.insert("source", source.map(|source| &source.url));
+        let mut own = self.defaults.clone();
+        own.merge(self.context.clone());
+        given.extend(own);
+        let label = source.map_or_else(|| "contents".to_owned(), Source::to_string);
+        let (path, saltenv) = match source.map(|source| &source.location) {
+            Some(Location::Tree { path, environment }) => (path, environment.as_ref()),
+            _ => (&label, None),
+        };
+        let origin = TemplateOrigin { path, saltenv: saltenv.unwrap_or(&host.context.saltenv) };
+        render_file_template(host.context, engine, text, origin, &given)
+    }
+
+    /// `content`, rendered if there is an `engine`.
+    pub(crate) fn render_file(
+        &self,
+        host: &Host,
+        engine: Option<&str>,
+        content: Content,
+        source: &Source,
+        given: Map,
+    ) -> Result<Content> {
+        let Some(engine) = engine else { return Ok(content) };
+        Ok(self.render(host, engine, &content.load()?, Some(source), given)?.into())
+    }
+}

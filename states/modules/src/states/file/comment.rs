@@ -1,0 +1,119 @@
+//! Turning lines into comments, and back.
+
+use brine_render::python_regex::{Flags, Regex};
+
+use super::BackupSuffix;
+use crate::host::Host;
+use crate::host::text::TextFile;
+use crate::state::Resource;
+use crate::typed::{AbsolutePath, Plan, State, arguments};
+use crate::{Result, fail};
+
+arguments! {
+    struct Subject {
+        /// The file.
+        name: AbsolutePath,
+        /// What the lines start with, leaving out the comment character.
+        regex: String,
+        /// The comment character.
+        char: String = "#",
+        /// Keep the old file under its name plus this.
+        backup: BackupSuffix = ".bak",
+    }
+}
+
+impl Subject {
+    fn compile(&self) -> Result<Regex> {
+        if self.char.trim().is_empty() {
+            fail!("`char` cannot be empty");
+        }
+        Ok(Regex::new(&self.regex, Flags::default())?)
+    }
+
+    /// Rewrites the matching lines that are not comments, or those that are. It is an error if neither kind is there.
+    fn plan(&self, file: &TextFile, commenting: bool, may_lack: bool) -> Result<Plan> {
+        file.place.existing()?;
+        let (regex, mark) = (self.compile()?, self.char.trim());
+        let starts = |text: &str| Ok::<_, crate::Error>(regex.match_start(text)?.is_some());
+        let (old, mut lines, mut found) = (file.lines(), file.lines(), false);
+        for (index, line) in old.iter().enumerate() {
+            let body = line.trim_start();
+            if body.starts_with(mark) {
+                let bare = body.trim_start_matches(mark);
+                if starts(bare)? || starts(bare.trim_start())? {
+                    found = true;
+                    if !commenting {
+                        let bare = bare.strip_prefix(&self.char[self.char.trim_end().len()..]).unwrap_or(bare);
+                        lines.set(index, format!("{}{bare}", &line[..line.len() - body.len()]));
+                    }
+                }
+            } else if starts(line)? || (starts(body)? && !(commenting && self.regex.starts_with('^'))) {
+                found = true;
+                if commenting {
+                    lines.set(index, format!("{}{line}", self.char));
+                }
+            }
+        }
+        if !found && !may_lack {
+            fail!("no line of {} starts with `{}`", self.name, self.regex);
+        }
+        let text = lines.text();
+        file.plan_edit(&text, || file.diff(&text, true), self.backup.0.as_deref())
+    }
+}
+
+arguments! {
+    /// Comments out the lines that match. It fails if no line does, commented or not.
+    pub(super) struct Comment {
+        subject: Subject,
+        /// Succeed if no line matches.
+        ignore_missing: bool,
+    }
+}
+
+impl State for Comment {
+    type Facts = TextFile;
+
+    fn validate(&self, _: &[String]) -> Result<()> {
+        self.subject.compile().map(drop)
+    }
+
+    fn resources(&self) -> Vec<Resource> {
+        self.subject.name.resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<TextFile> {
+        host.text_file(&*self.subject.name)
+    }
+
+    fn plan(&self, file: TextFile) -> Result<Plan> {
+        self.subject.plan(&file, true, self.ignore_missing)
+    }
+}
+
+arguments! {
+    /// Uncomments the lines that match. It fails if no line does, commented or not.
+    pub(super) struct Uncomment {
+        subject: Subject,
+    }
+}
+
+impl State for Uncomment {
+    type Facts = TextFile;
+
+    fn validate(&self, _: &[String]) -> Result<()> {
+        self.subject.compile().map(drop)
+    }
+
+    fn resources(&self) -> Vec<Resource> {
+        self.subject.name.resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<TextFile> {
+        host.text_file(&*self.subject.name)
+    }
+
+    fn plan(&self, file: TextFile) -> Result<Plan> {
+        self.subject.plan(&file, false, false)
+    }
+}

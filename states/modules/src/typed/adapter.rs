@@ -1,0 +1,215 @@
+//! Presents a [`State`] to the lifecycle.
+
+use std::collections::HashSet;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use brine_proto::Map;
+use parking_lot::Mutex;
+
+use super::{Effect, Field, Parameter, Plan, Reader, State};
+use crate::error::Lack;
+use crate::function::closest_hint;
+use crate::host::{Host, Writer};
+use crate::state::{self, Neighbour, Outcome, Prepared, PreparedState, Resource, StateCall, StateFunction};
+use crate::{Context, Result, fail};
+
+/// A state function with what the reference says of it.
+pub(crate) trait Documented: StateFunction {
+    fn doc(&self) -> &'static str;
+    /// Arguments, as the inside of a YAML flow mapping.
+    fn example(&self) -> &'static str;
+    fn parameters(&self) -> Vec<Parameter>;
+    fn lacks(&self) -> &'static [&'static str];
+    fn inert(&self) -> &'static [&'static str];
+}
+
+pub(crate) struct Declared<S> {
+    name: &'static str,
+    example: &'static str,
+    state: PhantomData<fn() -> S>,
+}
+
+impl<S> Declared<S> {
+    pub(crate) const fn new(name: &'static str, example: &'static str) -> Self {
+        Self { name, example, state: PhantomData }
+    }
+}
+
+impl<S: State> Documented for Declared<S> {
+    fn doc(&self) -> &'static str {
+        S::DOC
+    }
+
+    fn example(&self) -> &'static str {
+        self.example
+    }
+
+    fn parameters(&self) -> Vec<Parameter> {
+        S::parameters()
+    }
+
+    fn lacks(&self) -> &'static [&'static str] {
+        S::LACKS
+    }
+
+    fn inert(&self) -> &'static [&'static str] {
+        S::INERT
+    }
+}
+
+impl<S: State> StateFunction for Declared<S> {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    fn owns(&self, argument: &str) -> bool {
+        S::OWNS.contains(&argument)
+    }
+
+    fn prepare(&self, call: &StateCall, strict: bool) -> Result<Prepared> {
+        let function = self.name;
+        let mut reader = Reader::new(function, &call.arguments);
+        let state = <S as Field>::take(&mut reader, "", None)?;
+        let (mut unknown, mut warnings) = (Vec::new(), Vec::new());
+        for (key, value) in reader.left_over() {
+            let key = key.to_string();
+            if S::LACKS.contains(&key.as_str()) {
+                if value.is_null() {
+                    continue;
+                }
+                fail!("Brine does not support the argument `{key}` of `{function}`");
+            }
+            if key == "name" || key.starts_with("__") || key.starts_with("win_") || S::INERT.contains(&key.as_str()) {
+                continue;
+            }
+            let hint = closest_hint("argument", &key, S::parameters().iter().map(|parameter| parameter.name));
+            if strict {
+                fail!("`{function}` has no argument `{key}`{hint}");
+            }
+            warnings.push(format!("`{function}` has no argument `{key}`, so it is ignored{hint}"));
+            unknown.push(key);
+        }
+        state.validate(&unknown)?;
+        let call = StateCall {
+            id: call.id.clone(),
+            sls: call.sls.clone(),
+            arguments: Map::new(),
+            dependants: call.dependants.clone(),
+            dependencies: call.dependencies.clone(),
+            earlier_changes_pending: call.earlier_changes_pending,
+        };
+        Ok(Prepared { state: Box::new(Bound { state, call }), warnings })
+    }
+}
+
+struct Bound<S> {
+    state: S,
+    call: StateCall,
+}
+
+impl<S: State> PreparedState for Bound<S> {
+    fn resources(&self) -> Vec<Resource> {
+        self.state.resources()
+    }
+
+    fn plan(&self, context: &Context) -> Result<Box<dyn state::Plan + '_>> {
+        let facts = self.state.check(&Host::of_state(context, &self.call));
+        self.planned(facts.and_then(|facts| self.state.plan(facts)))
+    }
+
+    fn reacts(&self) -> bool {
+        S::REACTS
+    }
+
+    fn plan_reaction(&self, context: &Context, triggers: &[Neighbour]) -> Result<Box<dyn state::Plan + '_>> {
+        self.planned(self.state.react(&Host::of_state(context, &self.call), triggers))
+    }
+}
+
+impl<S: State> Bound<S> {
+    /// A lack is kept as a plan, because a dry run may yet excuse it.
+    fn planned(&self, plan: Result<Plan>) -> Result<Box<dyn state::Plan + '_>> {
+        match plan {
+            Err(error) if error.lack().is_none() => Err(error),
+            plan => Ok(Box::new(Planned { bound: self, plan })),
+        }
+    }
+}
+
+struct Planned<'a, S> {
+    bound: &'a Bound<S>,
+    plan: Result<Plan>,
+}
+
+impl<S: State> state::Plan for Planned<'_, S> {
+    fn predict(self: Box<Self>, context: &Context) -> Outcome {
+        let call = &self.bound.call;
+        let shared = context.shared::<Mutex<Foreseen>>();
+        let mut foreseen = shared.lock();
+        let resources = self.bound.state.resources();
+        let paths = || {
+            resources.iter().filter_map(|resource| if let Resource::Path(path) = resource { Some(path) } else { None })
+        };
+        let plan = match self.plan {
+            Ok(plan) => plan,
+            Err(error) => {
+                let excused = match error.lack() {
+                    Some(Lack::Folder) => true,
+                    _ if !call.earlier_changes_pending => false,
+                    Some(Lack::Path(path)) => foreseen.anything || foreseen.touches(path),
+                    _ => foreseen.anything || !call.dependencies.is_empty(),
+                };
+                if !excused {
+                    return Outcome::failed(error.to_string());
+                }
+                foreseen.anything |= paths().next().is_none();
+                foreseen.trees.extend(paths().cloned());
+                return Outcome::pending(format!("Depends on an earlier change: {error}"), Map::new());
+            }
+        };
+        let overtaken = paths().find(|path| call.earlier_changes_pending && foreseen.paths.contains(*path));
+        for effect in plan.effects() {
+            foreseen.record(&effect);
+        }
+        drop(foreseen);
+        let mut outcome = plan.predict(&Writer::new(context));
+        if let Some(path) = overtaken {
+            outcome.comment = format!("{}\nDepends on an earlier change to {}", outcome.comment, path.display());
+        }
+        outcome
+    }
+
+    fn apply(self: Box<Self>, context: &Context) -> Outcome {
+        match self.plan {
+            Ok(plan) => plan.apply(&Writer::new(context)),
+            Err(error) => Outcome::failed(error.to_string()),
+        }
+    }
+}
+
+/// What the earlier states of a dry run would have changed.
+#[derive(Default)]
+struct Foreseen {
+    paths: HashSet<PathBuf>,
+    trees: HashSet<PathBuf>,
+    anything: bool,
+}
+
+impl Foreseen {
+    fn record(&mut self, effect: &Effect) {
+        match *effect {
+            Effect::None => {}
+            Effect::Path(path) => drop(self.paths.insert(path.to_owned())),
+            Effect::Tree(path) => {
+                self.paths.insert(path.to_owned());
+                self.trees.insert(path.to_owned());
+            }
+            Effect::Unknown => self.anything = true,
+        }
+    }
+
+    fn touches(&self, path: &Path) -> bool {
+        self.paths.contains(path) || path.ancestors().any(|ancestor| self.trees.contains(ancestor))
+    }
+}

@@ -1,0 +1,165 @@
+//! A plan is a list of changes. A dry run reads it, and a real run carries it out.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use brine_proto::{Map, Value};
+
+use crate::Result;
+use crate::host::Writer;
+use crate::state::Outcome;
+
+/// One thing to do to the host. It decides nothing that the plan has not.
+pub(crate) trait Change {
+    /// `report` is for what is only known afterwards, such as a command's output.
+    fn apply(&self, host: &Writer, report: &mut Report) -> Result<()>;
+
+    fn effect(&self) -> Effect<'_> {
+        Effect::Unknown
+    }
+
+    /// For an opaque change, whose dry run is not simply "would change".
+    fn rehearse(&self, _host: &Writer) -> Option<Outcome> {
+        None
+    }
+}
+
+/// What later states of a dry run may expect of a change that was only predicted.
+pub(crate) enum Effect<'a> {
+    /// Nothing that another state checks.
+    None,
+    /// The path, and anything below it.
+    Tree(&'a Path),
+    Path(&'a Path),
+    /// A package or a command may do anything.
+    Unknown,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub changes: Map,
+    /// Replaces the plan's own.
+    pub comment: Option<String>,
+}
+
+struct Step {
+    change: Box<dyn Change>,
+    predicted: Map,
+    /// Absent: as predicted.
+    reported: Option<Map>,
+}
+
+/// Adds a step's changes to those of the earlier steps. Lists under one key, such as `removed`, are joined.
+fn gather(all: &mut Map, changes: Map) {
+    for (key, value) in changes {
+        match (all.entries_mut().get_mut(&key), value) {
+            (Some(Value::List(earlier)), Value::List(more)) => earlier.extend(more),
+            (Some(Value::Map(earlier)), Value::Map(more)) => earlier.merge(more),
+            (_, value) => drop(all.insert(key, value)),
+        }
+    }
+}
+
+pub(crate) struct Plan {
+    subject: String,
+    participle: String,
+    settled: Option<String>,
+    steps: Vec<Step>,
+    still_reacts: bool,
+}
+
+impl Plan {
+    /// Its comments read "`subject` `participle`" and "`subject` would be `participle`".
+    pub(crate) fn new(subject: impl Display, participle: impl Into<String>) -> Self {
+        let (subject, participle) = (subject.to_string(), participle.into());
+        Self { subject, participle, settled: None, steps: Vec::new(), still_reacts: false }
+    }
+
+    pub(crate) fn nothing(comment: impl Into<String>) -> Self {
+        Self { settled: Some(comment.into()), ..Self::new("", "") }
+    }
+
+    pub(crate) fn add(&mut self, change: impl Change + 'static, changes: Map) {
+        self.steps.push(Step { change: Box::new(change), predicted: changes, reported: None });
+    }
+
+    /// Adds a change that a real run reports in other words than a dry run.
+    pub(crate) fn add_as(&mut self, change: impl Change + 'static, predicted: Map, reported: Map) {
+        self.steps.push(Step { change: Box::new(change), predicted, reported: Some(reported) });
+    }
+
+    pub(crate) fn with(mut self, change: impl Change + 'static, changes: Map) -> Self {
+        self.add(change, changes);
+        self
+    }
+
+    /// Adds a change that writes its own report.
+    pub(crate) fn with_self_reporting(mut self, change: impl Change + 'static, predicted: Map) -> Self {
+        self.add_as(change, predicted, Map::new());
+        self
+    }
+
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.steps.extend(other.steps);
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    /// See [`Outcome::still_reacts`].
+    pub(crate) fn still_reacting(self, still_reacts: bool) -> Self {
+        Self { still_reacts, ..self }
+    }
+
+    pub(crate) fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
+        self.steps.iter().map(|step| step.change.effect())
+    }
+
+    fn unchanged(self) -> Outcome {
+        Outcome::unchanged(self.settled.unwrap_or_else(|| format!("{} is in the correct state", self.subject)))
+    }
+
+    pub(super) fn predict(self, host: &Writer) -> Outcome {
+        if self.is_empty() {
+            return self.unchanged();
+        }
+        let mut changes = Map::new();
+        for step in self.steps {
+            if let Some(outcome) = step.change.rehearse(host) {
+                return outcome;
+            }
+            gather(&mut changes, step.predicted);
+        }
+        let comment = format!("{} would be {}", self.subject, self.participle);
+        Outcome { still_reacts: self.still_reacts, ..Outcome::pending(comment, changes) }
+    }
+
+    pub(crate) fn apply(self, host: &Writer) -> Outcome {
+        if self.is_empty() {
+            return self.unchanged();
+        }
+        let mut report = Report::default();
+        // Steps such as making a parent folder are only worth a mention if the state then fails.
+        let mut unmentioned = Map::new();
+        for step in self.steps {
+            if let Err(error) = host.context.check_running().and_then(|()| step.change.apply(host, &mut report)) {
+                report.changes.extend(unmentioned);
+                return Outcome { changes: report.changes, ..Outcome::failed(error.to_string()) };
+            }
+            let changes = step.reported.unwrap_or(step.predicted);
+            if let (true, Effect::Path(path) | Effect::Tree(path)) = (changes.is_empty(), step.change.effect()) {
+                unmentioned.insert(path.display().to_string(), "changed");
+            }
+            gather(&mut report.changes, changes);
+        }
+        let comment = report.comment.unwrap_or_else(|| format!("{} {}", self.subject, self.participle));
+        Outcome { still_reacts: self.still_reacts, ..Outcome::changed(comment, report.changes) }
+    }
+
+    /// Applies the plan for an execution function, and returns its changes.
+    pub(crate) fn carry_out(self, host: &Writer) -> Result<Map> {
+        let outcome = self.apply(host);
+        if outcome.result == Some(true) { Ok(outcome.changes) } else { Err(crate::Error::new(outcome.comment)) }
+    }
+}
