@@ -10,8 +10,19 @@ use crate::typed::{Argument, Change, Effect, Report};
 use crate::{Error, Result};
 
 const LETTERS: [(char, u32); 13] = [
-    ('s', 0x1), ('u', 0x2), ('c', 0x4), ('S', 0x8), ('i', 0x10), ('a', 0x20), ('d', 0x40), ('A', 0x80),
-    ('j', 0x4000), ('t', 0x8000), ('D', 0x1_0000), ('T', 0x2_0000), ('C', 0x80_0000),
+    ('s', 0x1),
+    ('u', 0x2),
+    ('c', 0x4),
+    ('S', 0x8),
+    ('i', 0x10),
+    ('a', 0x20),
+    ('d', 0x40),
+    ('A', 0x80),
+    ('j', 0x4000),
+    ('t', 0x8000),
+    ('D', 0x1_0000),
+    ('T', 0x2_0000),
+    ('C', 0x80_0000),
 ];
 const SELINUX: &str = "security.selinux";
 const LABEL_PARTS: [&str; 4] = ["seuser", "serole", "setype", "serange"];
@@ -38,7 +49,9 @@ impl Argument for Flags {
 
     fn parse(value: &Value) -> Result<Self, String> {
         // `e` only says how the file system stores the file, and cannot be set.
-        let flag = |letter| LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, bit)| *bit).or((letter == 'e').then_some(0));
+        let flag = |letter| {
+            LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, bit)| *bit).or((letter == 'e').then_some(0))
+        };
         let bits = String::parse(value)?.chars().try_fold(0, |bits, letter| Some(bits | flag(letter)?));
         bits.map(Self).ok_or_else(|| format!("must be letters out of {}", Self(Self::all()).letters()))
     }
@@ -65,7 +78,10 @@ impl Host<'_> {
 /// `label` with the `seuser`, `serole`, `setype` and `serange` that `parts` gives.
 pub(crate) fn relabelled(label: &str, parts: &Map) -> String {
     let old = if label.is_empty() { "system_u:object_r:default_t:s0" } else { label };
-    let new = old.splitn(4, ':').zip(LABEL_PARTS).map(|(old, key)| parts.get(key).map_or_else(|| old.to_owned(), Value::to_string));
+    let new = old
+        .splitn(4, ':')
+        .zip(LABEL_PARTS)
+        .map(|(old, key)| parts.get(key).map_or_else(|| old.to_owned(), Value::to_string));
     new.collect::<Vec<_>>().join(":")
 }
 
@@ -86,7 +102,9 @@ impl Change for Label {
             }
             Self::Selinux(path, parts) => {
                 let label = relabelled(&host.selinux_label(path)?, parts) + "\0";
-                let set = path.open_file().and_then(|file| Ok(rustix::fs::fsetxattr(file, SELINUX, label.as_bytes(), XattrFlags::empty())?));
+                let set = path
+                    .open_file()
+                    .and_then(|file| Ok(rustix::fs::fsetxattr(file, SELINUX, label.as_bytes(), XattrFlags::empty())?));
                 set.map_err(|cause| Error::cannot("set the SELinux label of", path, cause))
             }
         }

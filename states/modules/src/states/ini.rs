@@ -59,16 +59,27 @@ impl<'a> Ini<'a> {
         for (index, line) in self.lines.iter().enumerate() {
             let body = line.trim();
             let heading = body.strip_prefix('[').and_then(|rest| rest.rsplit_once(']'));
-            let depth_of = |setting: &Setting| self.lines.get(setting.lines.start).map_or(0, |first| indent(first).len());
+            let depth_of =
+                |setting: &Setting| self.lines.get(setting.lines.start).map_or(0, |first| indent(first).len());
             if body.is_empty() || body.starts_with(['#', ';']) {
-            } else if let Some((name, _)) = heading.filter(|(_, rest)| rest.is_empty() || rest.trim_start().starts_with(['#', ';'])) {
+            } else if let Some((name, _)) =
+                heading.filter(|(_, rest)| rest.is_empty() || rest.trim_start().starts_with(['#', ';']))
+            {
                 let next = Section { name: Some(name.to_owned()), lines: index..index, settings: Vec::new() };
                 sections.push(std::mem::replace(&mut current, next));
-            } else if let Some(last) = current.settings.last_mut().filter(|last| last.lines.end == index && indent(line).len() > depth_of(last)) {
+            } else if let Some(last) = current
+                .settings
+                .last_mut()
+                .filter(|last| last.lines.end == index && indent(line).len() > depth_of(last))
+            {
                 last.value = format!("{}\n{body}", last.value);
                 last.lines.end += 1;
             } else if let Some((key, value)) = self.split(line) {
-                current.settings.push(Setting { key: key.to_owned(), value: value.to_owned(), lines: index..index + 1 });
+                current.settings.push(Setting {
+                    key: key.to_owned(),
+                    value: value.to_owned(),
+                    lines: index..index + 1,
+                });
             }
             current.lines.end = index + 1;
         }
@@ -85,7 +96,11 @@ impl<'a> Ini<'a> {
     }
 
     pub(super) fn to_map(&self) -> Map {
-        self.sections().into_iter().filter_map(|section| section.name).map(|name| (name.clone(), self.settings(Some(&name)))).collect()
+        self.sections()
+            .into_iter()
+            .filter_map(|section| section.name)
+            .map(|name| (name.clone(), self.settings(Some(&name))))
+            .collect()
     }
 
     /// Whether the section had to be added.
@@ -102,13 +117,23 @@ impl<'a> Ini<'a> {
 
     fn set(&mut self, section: Option<&str>, key: &str, value: &str, spaced: bool) {
         let Some(last) = self.named(section).next_back() else { return };
-        let between = if spaced && !self.separator.contains([' ', '\t']) { format!(" {} ", self.separator) } else { self.separator.to_owned() };
+        let between = if spaced && !self.separator.contains([' ', '\t']) {
+            format!(" {} ", self.separator)
+        } else {
+            self.separator.to_owned()
+        };
         let line_end = self.lines.line_end;
-        let continued = |margin: &str| value.lines().map(str::trim).collect::<Vec<_>>().join(&format!("{line_end}{margin}    "));
-        if let Some(old) = self.named(section).flat_map(|section| section.settings).rfind(|setting| setting.key == key) {
+        let continued =
+            |margin: &str| value.lines().map(str::trim).collect::<Vec<_>>().join(&format!("{line_end}{margin}    "));
+        let old = self.named(section).flat_map(|section| section.settings).rfind(|setting| setting.key == key);
+        if let Some(old) = old {
             let line = self.lines.get(old.lines.start).unwrap_or_default().trim_end();
             let written = self.split(line).map_or(0, |(_, value)| value.len());
-            let head = if written > 0 && spaced { line[..line.len() - written].to_owned() } else { format!("{}{key}{between}", indent(line)) };
+            let head = if written > 0 && spaced {
+                line[..line.len() - written].to_owned()
+            } else {
+                format!("{}{key}{between}", indent(line))
+            };
             self.lines.set(old.lines.start, head.clone() + &continued(indent(&head)));
             self.lines.remove(old.lines.start + 1..old.lines.end);
             return;
@@ -120,7 +145,11 @@ impl<'a> Ini<'a> {
         });
         let margin = last.settings.last().map_or("", |setting| indent(line_at(setting.lines.start)));
         let line = format!("{margin}{key}{between}{}", continued(margin));
-        let end = last.lines.clone().rfind(|index| !line_at(*index).trim().is_empty()).map_or(last.lines.start, |index| index + 1);
+        let end = last
+            .lines
+            .clone()
+            .rfind(|index| !line_at(*index).trim().is_empty())
+            .map_or(last.lines.start, |index| index + 1);
         match commented {
             Some(index) => self.lines.set(index, line),
             None => self.lines.insert(end, line),
@@ -129,7 +158,8 @@ impl<'a> Ini<'a> {
 
     /// The value that it had.
     fn remove(&mut self, section: Option<&str>, key: &str) -> Option<String> {
-        let found: Vec<_> = self.named(section).flat_map(|section| section.settings).filter(|setting| setting.key == key).collect();
+        let found: Vec<_> =
+            self.named(section).flat_map(|section| section.settings).filter(|setting| setting.key == key).collect();
         found.iter().rev().for_each(|setting| self.lines.remove(setting.lines.clone()));
         found.into_iter().next_back().map(|setting| setting.value)
     }
@@ -179,7 +209,11 @@ ini_state!(OptionsPresent, OptionsAbsent, SectionsPresent, SectionsAbsent);
 /// Files a change under its section, or at the top for an option outside any.
 fn record(changes: &mut Map, section: Option<&str>, key: &str, change: impl Into<Value>) {
     let change = map! {key => change.into()};
-    changes.merge(if let Some(section) = section { map! {section => change} } else { change });
+    changes.merge(if let Some(section) = section {
+        map! {section => change}
+    } else {
+        change
+    });
 }
 
 arguments! {
@@ -202,7 +236,8 @@ impl Edit for OptionsPresent {
 
     fn edit(&self, ini: &mut Ini) -> Result<Map> {
         let loose: Map = self.sections.clone().into_iter().filter(|(_, value)| value.as_map().is_none()).collect();
-        let sections = self.sections.iter().filter_map(|(name, options)| Some((Some(name.to_string()), options.as_map()?)));
+        let sections =
+            self.sections.iter().filter_map(|(name, options)| Some((Some(name.to_string()), options.as_map()?)));
         let mut changes = Map::new();
         for (section, options) in Some((None, &loose)).filter(|_| !loose.is_empty()).into_iter().chain(sections) {
             let section = section.as_deref();
@@ -215,10 +250,18 @@ impl Edit for OptionsPresent {
             let mut old = ini.settings(section);
             for (key, value) in options {
                 let (key, value) = (key.to_string(), value.to_string());
-                if key.contains(['\n', '\r']) || key.starts_with(['#', ';', '[']) || ini.split(&format!("{key}{}", ini.separator)).is_none_or(|(read, _)| read != key) {
+                if key.contains(['\n', '\r'])
+                    || key.starts_with(['#', ';', '['])
+                    || ini.split(&format!("{key}{}", ini.separator)).is_none_or(|(read, _)| read != key)
+                {
                     fail!("{key:?} cannot be the name of an option");
                 }
-                let value = value.trim_end().lines().map(str::trim).enumerate().filter(|(index, line)| *index == 0 || !line.is_empty());
+                let value = value
+                    .trim_end()
+                    .lines()
+                    .map(str::trim)
+                    .enumerate()
+                    .filter(|(index, line)| *index == 0 || !line.is_empty());
                 let value = value.map(|(_, line)| line).collect::<Vec<_>>().join("\n");
                 let before = old.remove(&key);
                 if before.as_ref().and_then(Value::as_str) != Some(&value) {

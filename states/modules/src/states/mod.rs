@@ -1,8 +1,12 @@
 //! The built-in state functions.
 
+mod archive;
 pub(crate) mod cmd;
+mod environ;
 pub(crate) mod file;
+pub(crate) mod grains;
 mod ini;
+mod module;
 mod test;
 
 use brine_proto::Value;
@@ -12,7 +16,16 @@ use crate::host::Host;
 use crate::state::{Neighbour, Resource, StateFunction};
 use crate::typed::{Documented, Field, Fields, Parameter, Plan, Reader, State};
 
-const MODULES: &[&[&dyn Documented]] = &[cmd::STATES, file::STATES, ini::STATES, test::STATES];
+const MODULES: &[&[&dyn Documented]] = &[
+    archive::STATES,
+    cmd::STATES,
+    environ::STATES,
+    grains::STATES,
+    module::STATES,
+    file::STATES,
+    ini::STATES,
+    test::STATES,
+];
 
 pub(crate) fn all() -> impl Iterator<Item = &'static dyn Documented> {
     MODULES.iter().copied().flatten().copied()

@@ -75,7 +75,7 @@ impl<S: State> StateFunction for Declared<S> {
         for (key, value) in reader.left_over() {
             let key = key.to_string();
             if S::LACKS.contains(&key.as_str()) {
-                if value.is_null() {
+                if !value.is_truthy() {
                     continue;
                 }
                 fail!("Brine does not support the argument `{key}` of `{function}`");

@@ -19,7 +19,7 @@ pub(crate) trait State: Fields + Send + Sync + 'static {
     /// What [`State::check`] saw.
     type Facts;
 
-    /// Arguments that Salt has and Brine lacks. Giving one is an error.
+    /// Arguments that Salt has and Brine lacks. All are off by default, and turning one on is an error.
     const LACKS: &[&str] = &[];
     /// Arguments that are accepted because they change no result on Linux.
     const INERT: &[&str] = &[];

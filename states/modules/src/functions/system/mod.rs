@@ -1,13 +1,18 @@
 //! Functions that inspect or manage the host: commands, files, packages, services and users.
 
 mod cmd;
+mod file;
+mod find;
+mod grains;
 
-use brine_proto::Value;
+use brine_proto::{Map, Value};
 
-use crate::function::{Call, Function, Reach};
-use crate::{Context, Result};
+use crate::function::{Call, Function, Reach, closest_hint};
+use crate::host::Writer;
+use crate::typed::{Fields, Reader, State};
+use crate::{Context, Result, fail};
 
-pub(super) const MODULES: &[&[Function]] = &[cmd::FUNCTIONS];
+pub(super) const MODULES: &[&[Function]] = &[cmd::FUNCTIONS, file::FUNCTIONS, grains::FUNCTIONS];
 
 type Run = fn(&Context, &Call) -> Result<Value>;
 
@@ -30,4 +35,23 @@ fn in_environment(context: &Context, call: &Call) -> Result<Context> {
         context.saltenv = saltenv;
     }
     Ok(context)
+}
+
+/// Does what the state `S` does with `arguments`, and returns its changes.
+fn apply_state<S: State>(context: &Context, call: &Call, arguments: &Map) -> Result<Map> {
+    let state = parse_strictly::<S>(call, arguments)?;
+    state.validate(&[])?;
+    let host = Writer::new(context);
+    state.plan(state.check(&host)?)?.carry_out(&host)
+}
+
+/// Parses `arguments`, of which none may be unknown.
+fn parse_strictly<T: Fields>(call: &Call, arguments: &Map) -> Result<T> {
+    let mut reader = Reader::new(call.function, arguments);
+    let parsed = T::take(&mut reader, "", None)?;
+    if let Some(key) = reader.left_over().map(|(key, _)| key.to_string()).find(|key| !key.starts_with("__")) {
+        let hint = closest_hint("argument", &key, T::parameters().iter().map(|parameter| parameter.name));
+        fail!("`{}` has no argument `{key}`{hint}", call.function);
+    }
+    Ok(parsed)
 }

@@ -34,7 +34,12 @@ impl Accumulators {
         let gathered = all.get(file).map_or(&[][..], Vec::as_slice);
         let feeds = |accumulator: &Accumulator| accumulator.readers.iter().any(|id| id == host.state_id());
         let selective = gathered.iter().any(feeds);
-        gathered.iter().filter(|one| !selective || feeds(one)).flat_map(|one| &one.items).map(Value::to_string).collect()
+        gathered
+            .iter()
+            .filter(|one| !selective || feeds(one))
+            .flat_map(|one| &one.items)
+            .map(Value::to_string)
+            .collect()
     }
 }
 

@@ -64,10 +64,14 @@ impl BlockReplace {
         let mut block = content.replace("\r\n", "\n");
         block.extend(self.append_newline.unwrap_or(!content.ends_with('\n')).then_some('\n'));
         let block = block.replace('\n', lines.line_end);
-        let find = |lines: &Lines, from: usize, marker: &str| lines.iter().skip(from).position(|line| line.contains(marker)).map(|offset| from + offset);
+        let find = |lines: &Lines, from: usize, marker: &str| {
+            lines.iter().skip(from).position(|line| line.contains(marker)).map(|offset| from + offset)
+        };
         let mut next = 0;
         while let Some(start) = find(&lines, next, start_marker) {
-            let Some(end) = find(&lines, start + 1, end_marker) else { fail!("a block in {} has no `{end_marker}`", self.name) };
+            let Some(end) = find(&lines, start + 1, end_marker) else {
+                fail!("a block in {} has no `{end_marker}`", self.name)
+            };
             let last = lines.get(end).unwrap_or_default();
             lines.set(end, format!("{block}{}", &last[last.find(end_marker).unwrap_or(0)..]));
             lines.remove(start + 1..end);
@@ -84,7 +88,12 @@ impl State for BlockReplace {
     type Facts = (TextFile, String);
 
     fn validate(&self, _: &[String]) -> Result<()> {
-        let places = [self.append_if_not_found, self.prepend_if_not_found, self.insert_before_match.is_some(), self.insert_after_match.is_some()];
+        let places = [
+            self.append_if_not_found,
+            self.prepend_if_not_found,
+            self.insert_before_match.is_some(),
+            self.insert_after_match.is_some(),
+        ];
         if places.into_iter().filter(|given| *given).count() > 1 {
             fail!("only one place for a new block may be given");
         }

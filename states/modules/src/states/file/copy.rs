@@ -55,9 +55,16 @@ fn same_entry(host: &Host, ours: &Place, theirs: &Place) -> Result<bool> {
 fn same_tree(host: &Host, source: &Place, copy: &Place) -> Result<bool> {
     let mut same = same_entry(host, source, copy)?;
     if same && source.is_folder() {
-        let counterpart = |path: &RealPath, from: &Place, to: &Place| host.place_below(to.path.below(path.strip_prefix(&from.path).unwrap_or(path)));
+        let counterpart = |path: &RealPath, from: &Place, to: &Place| {
+            host.place_below(to.path.below(path.strip_prefix(&from.path).unwrap_or(path)))
+        };
         host.walk(&source.path, |visited| {
-            same = same && same_entry(host, &host.place_below(visited.path.clone())?, &counterpart(visited.path, source, copy)?)?;
+            same = same
+                && same_entry(
+                    host,
+                    &host.place_below(visited.path.clone())?,
+                    &counterpart(visited.path, source, copy)?,
+                )?;
             Ok(same)
         })?;
         host.walk(&copy.path, |visited| {
@@ -90,7 +97,9 @@ impl State for Copy {
             _ => host.link_place(&self.name),
         }?;
         let wanted = if self.preserve {
-            Wanted::default().or_owner(Some(original.uid()), original.gid()).with_mode(Some(Mode(original.mode() & 0o7777)))
+            Wanted::default()
+                .or_owner(Some(original.uid()), original.gid())
+                .with_mode(Some(Mode(original.mode() & 0o7777)))
         } else {
             let user = self.ownership.user.as_deref().map(accounts::find_user).transpose()?.flatten();
             let gid = user.map_or(rustix::process::getegid().as_raw(), |user| user.gid.as_raw());
@@ -116,7 +125,10 @@ impl State for Copy {
         refuse_nesting(&source.path, &copy.path)?;
         plan.make_parents(&copy, self.makedirs, wanted.attributes.for_parents(self.dir_mode))?;
         let attributes = if self.preserve { Attributes::default() } else { wanted.attributes };
-        Ok(plan.with(copy.path.change(Action::CopyFrom(source.path, attributes)), map! {copy.path.text() => self.source.to_string()}))
+        Ok(plan.with(
+            copy.path.change(Action::CopyFrom(source.path, attributes)),
+            map! {copy.path.text() => self.source.to_string()},
+        ))
     }
 }
 

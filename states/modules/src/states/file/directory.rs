@@ -66,7 +66,13 @@ impl Directory {
         self.recurse.contains(&how)
     }
 
-    fn fixes(&self, host: &Host, root: &RealPath, wanted: &Wanted, strays: &[RealPath]) -> Result<Vec<(RealPath, Attributes, Map)>> {
+    fn fixes(
+        &self,
+        host: &Host,
+        root: &RealPath,
+        wanted: &Wanted,
+        strays: &[RealPath],
+    ) -> Result<Vec<(RealPath, Attributes, Map)>> {
         let owner = wanted.clone().only(self.recurses(Recursion::User), self.recurses(Recursion::Group));
         let dir_mode = self.dir_mode.or(self.mode).filter(|_| self.recurses(Recursion::Mode));
         let file_mode = self.file_mode.filter(|_| self.recurses(Recursion::Mode)).or(dir_mode);
@@ -74,15 +80,22 @@ impl Directory {
         let strays: std::collections::HashSet<_> = strays.iter().collect();
         let mut fixes = Vec::new();
         host.walk(root, |visited| {
-            if strays.contains(visited.path) || (visited.entry.is_dir() && self.max_depth.is_some_and(|limit| visited.depth >= limit)) {
+            if strays.contains(visited.path)
+                || (visited.entry.is_dir() && self.max_depth.is_some_and(|limit| visited.depth >= limit))
+            {
                 return Ok(false);
             }
-            let target = (self.follow_symlinks && visited.entry.is_symlink()).then(|| host.place(visited.path)).transpose()?;
+            let target =
+                (self.follow_symlinks && visited.entry.is_symlink()).then(|| host.place(visited.path)).transpose()?;
             let (path, entry) = match &target {
                 Some(Place { path, entry: Some(entry), .. }) => (path, entry),
                 _ => (visited.path, visited.entry),
             };
-            let (wanted, skip) = if entry.is_dir() { (&for_folders, Recursion::IgnoreDirs) } else { (&for_files, Recursion::IgnoreFiles) };
+            let (wanted, skip) = if entry.is_dir() {
+                (&for_folders, Recursion::IgnoreDirs)
+            } else {
+                (&for_files, Recursion::IgnoreFiles)
+            };
             let differences = wanted.differences(Some(entry));
             if !differences.is_empty() && !self.recurses(skip) {
                 refuse_foreign_hard_link(host, &visited)?;
@@ -101,7 +114,9 @@ impl State for Directory {
         if self.recurses(Recursion::IgnoreFiles) && self.recurses(Recursion::IgnoreDirs) {
             fail!("`recurse` cannot have both `ignore_files` and `ignore_dirs`");
         }
-        if (self.recurses(Recursion::User) && self.ownership.user.is_none()) || (self.recurses(Recursion::Group) && self.ownership.group.is_none()) {
+        if (self.recurses(Recursion::User) && self.ownership.user.is_none())
+            || (self.recurses(Recursion::Group) && self.ownership.group.is_none())
+        {
             fail!("`recurse` names `user` or `group`, but that argument is not given");
         }
         if self.clean && self.max_depth.is_some() {
@@ -120,7 +135,11 @@ impl State for Directory {
             place = Some(host.place(&self.name)?).filter(Place::is_folder).unwrap_or(place);
         }
         let wanted = self.ownership.look_up(host)?.with_mode(self.dir_mode.or(self.mode));
-        let strays = if self.clean && place.is_folder() { strays(host, &place.path, Vec::new(), &self.exclude_pat)? } else { Vec::new() };
+        let strays = if self.clean && place.is_folder() {
+            strays(host, &place.path, Vec::new(), &self.exclude_pat)?
+        } else {
+            Vec::new()
+        };
         let recurses = place.is_folder() && !self.recurse.is_empty();
         let fixes = if recurses { self.fixes(host, &place.path, &wanted, &strays)? } else { Vec::new() };
         Ok(Facts { backup: self.obstacle.backup_place(host, &place)?, place, wanted, fixes, strays })
@@ -134,7 +153,10 @@ impl State for Directory {
             }
             plan.make_parents(&place, self.makedirs, wanted.attributes)?;
             let attributes = if self.children_only { Attributes::default() } else { wanted.attributes };
-            plan.add(place.path.change(Action::MakeFolder(attributes)), map! {self.name.to_string() => map! {"directory" => "new"}});
+            plan.add(
+                place.path.change(Action::MakeFolder(attributes)),
+                map! {self.name.to_string() => map! {"directory" => "new"}},
+            );
             return Ok(plan);
         }
         let mut changes = wanted.differences(place.entry.as_ref());
@@ -144,7 +166,11 @@ impl State for Directory {
         }
         plan_cleaning(&mut plan, strays);
         for (path, attributes, differences) in fixes {
-            let changes = if self.recurses(Recursion::Silent) { map! {"recursion" => "Changes silenced"} } else { map! {path.text() => differences} };
+            let changes = if self.recurses(Recursion::Silent) {
+                map! {"recursion" => "Changes silenced"}
+            } else {
+                map! {path.text() => differences}
+            };
             plan.add(path.change(Action::SetAttributes(attributes)), changes);
         }
         Ok(plan)

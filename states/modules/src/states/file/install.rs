@@ -32,7 +32,11 @@ impl Argument for FileMode {
     }
 
     fn parse(value: &Value) -> Result<Self, String> {
-        if value.as_str().is_some_and(|word| word.eq_ignore_ascii_case("keep")) { Ok(Self::Keep) } else { Mode::parse(value).map(Self::Exactly) }
+        if value.as_str().is_some_and(|word| word.eq_ignore_ascii_case("keep")) {
+            Ok(Self::Keep)
+        } else {
+            Mode::parse(value).map(Self::Exactly)
+        }
     }
 }
 
@@ -72,7 +76,13 @@ pub(super) struct Installation {
 
 impl Reporting {
     /// Without `content`, an existing file keeps its own.
-    pub(super) fn compare(&self, host: &Host, place: Place, content: Option<Content>, wanted: Wanted) -> Result<Installation> {
+    pub(super) fn compare(
+        &self,
+        host: &Host,
+        place: Place,
+        content: Option<Content>,
+        wanted: Wanted,
+    ) -> Result<Installation> {
         if place.entry.is_some() && !place.is_file() && !place.is_link() {
             fail!("{} is {}", place.path.display(), if place.is_folder() { "a folder" } else { "not a regular file" });
         }
@@ -87,7 +97,9 @@ impl Reporting {
                 let diff = if shows { old.diff(&new)? } else { HIDDEN_DIFF.into() };
                 Some((new, diff))
             }
-            None if !place.is_file() => Some(("".into(), if self.new_file_diff { unified_diff("", "") } else { "New file".into() })),
+            None if !place.is_file() => {
+                Some(("".into(), if self.new_file_diff { unified_diff("", "") } else { "New file".into() }))
+            }
             _ => None,
         };
         Ok(Installation { place, wanted, update, keeps_backup: self.backup.is_truthy() })
@@ -177,8 +189,9 @@ struct Backup(RealPath);
 
 impl Change for Backup {
     fn apply(&self, host: &Writer, _: &mut Report) -> Result<()> {
-        let stamp = jiff::Zoned::now().strftime("_%Y-%m-%d_%H%M%S_%6f").to_string();
-        let place = host.place(&host.place(&host.data_folder("file_backup")?)?.path.below(&self.0).with_suffix(&stamp))?;
+        let stamp = jiff::ZonedDateTime::now().strftime("_%Y-%m-%d_%H%M%S_%6f").to_string();
+        let place =
+            host.place(&host.place(&host.data_folder("file_backup")?)?.path.below(&self.0).with_suffix(&stamp))?;
         for folder in &place.missing_parents {
             host.make_folder(folder, Attributes::default())?;
         }

@@ -58,7 +58,10 @@ impl KeyValue {
         let (pairs, separator) = (self.pairs(), &*self.separator);
         let mut seen = vec![0; pairs.len()];
         lines.retain(|line| {
-            let bare = self.uncomment.as_ref().map_or(line.trim_start(), |marks| line.trim_start_matches(|c| marks.contains(c)));
+            let bare = self
+                .uncomment
+                .as_ref()
+                .map_or(line.trim_start(), |marks| line.trim_start_matches(|c| marks.contains(c)));
             let setting = bare.split_once(separator).and_then(|(key, value)| {
                 Some((pairs.iter().position(|(wanted, _)| same(key, wanted, self.key_ignore_case))?, key, value))
             });
@@ -91,7 +94,8 @@ impl State for KeyValue {
         if (self.key.is_some() && self.value.is_some()) != self.key_values.is_empty() {
             fail!("either `key` and `value`, or `key_values`, must be given");
         }
-        if self.key_values.iter().any(|(key, value)| [key, value].map(Value::to_string).concat().contains(['\n', '\r'])) {
+        if self.key_values.iter().any(|(key, value)| [key, value].map(Value::to_string).concat().contains(['\n', '\r']))
+        {
             fail!("keys and values must be single lines");
         }
         if self.separator.is_empty() {

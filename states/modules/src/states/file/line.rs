@@ -86,7 +86,9 @@ impl EditLine {
 
     fn is_at(&self, lines: &Lines, start: usize) -> bool {
         let same = |(offset, wanted): (usize, &str)| {
-            lines.get(start + offset).is_some_and(|line| line == wanted || (self.indent && line.trim_start() == wanted.trim_start()))
+            lines
+                .get(start + offset)
+                .is_some_and(|line| line == wanted || (self.indent && line.trim_start() == wanted.trim_start()))
         };
         self.content().split('\n').enumerate().all(same)
     }
@@ -127,9 +129,12 @@ impl EditLine {
             return Ok(());
         }
         let ensures = self.mode == Operation::Ensure;
-        let (after, before) = (self.anchor("after", self.after.as_ref(), lines)?, self.anchor("before", self.before.as_ref(), lines)?);
+        let (after, before) =
+            (self.anchor("after", self.after.as_ref(), lines)?, self.anchor("before", self.before.as_ref(), lines)?);
         match (after, before) {
-            (Some(after), Some(before)) if before <= after => fail!("the line for `before` does not follow the one for `after`"),
+            (Some(after), Some(before)) if before <= after => {
+                fail!("the line for `before` does not follow the one for `after`")
+            }
             (Some(after), Some(before)) if ensures => match before - after {
                 _ if anywhere => {}
                 1 => lines.insert(before, self.shaped(lines, Some(after))),
@@ -139,7 +144,9 @@ impl EditLine {
             (_, Some(before)) if !self.ends_at(lines, before) => {
                 lines.insert(before, self.shaped(lines, if ensures { before.checked_sub(1) } else { Some(before) }));
             }
-            (Some(after), None) if !self.is_at(lines, after + 1) => lines.insert(after + 1, self.shaped(lines, Some(after))),
+            (Some(after), None) if !self.is_at(lines, after + 1) => {
+                lines.insert(after + 1, self.shaped(lines, Some(after)))
+            }
             _ => {}
         }
         Ok(())
@@ -153,12 +160,15 @@ impl EditLine {
             let lacked_line_end = !text.is_empty() && !text.ends_with('\n');
             return Ok(if lacked_line_end { new.strip_suffix(lines.line_end).unwrap_or(&new).to_owned() } else { new });
         }
-        let by_content = Needle::parse(&self.content().into()).ok().filter(|_| self.before.is_none() && self.after.is_none());
+        let by_content =
+            Needle::parse(&self.content().into()).ok().filter(|_| self.before.is_none() && self.after.is_none());
         let needle = self.r#match.as_ref().or(by_content.as_ref()).filter(|needle| !needle.0.is_empty());
         let found = needle.map(|needle| needle.find(&lines)).transpose()?.unwrap_or_default();
         if self.mode == Operation::Delete {
             found.iter().rev().for_each(|index| lines.remove(*index..index + 1));
-        } else if let Some(&first) = found.first().filter(|first| self.content_length() == 1 || !self.is_at(&lines, **first)) {
+        } else if let Some(&first) =
+            found.first().filter(|first| self.content_length() == 1 || !self.is_at(&lines, **first))
+        {
             lines.set(first, self.shaped(&lines, Some(first)));
         }
         Ok(lines.text())
@@ -171,11 +181,15 @@ impl State for EditLine {
     fn validate(&self, _: &[String]) -> Result<()> {
         let anchored = self.before.is_some() || self.after.is_some();
         match self.mode {
-            Operation::Delete if self.content.is_none() && self.r#match.is_none() => fail!("`mode: delete` needs `match` or `content`"),
+            Operation::Delete if self.content.is_none() && self.r#match.is_none() => {
+                fail!("`mode: delete` needs `match` or `content`")
+            }
             Operation::Delete => Ok(()),
             _ if self.content.is_none() => fail!("`file.line` needs the argument `content`"),
             Operation::Ensure if !anchored => fail!("`mode: ensure` needs `before` or `after`"),
-            Operation::Insert if !anchored && self.location.is_none() => fail!("`mode: insert` needs `location`, `before` or `after`"),
+            Operation::Insert if !anchored && self.location.is_none() => {
+                fail!("`mode: insert` needs `location`, `before` or `after`")
+            }
             _ => Ok(()),
         }
     }
@@ -185,13 +199,17 @@ impl State for EditLine {
     }
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {
-        let backup = self.backup.then(|| jiff::Zoned::now().strftime(".%Y-%m-%d-%H-%M-%S").to_string());
+        let backup = self.backup.then(|| jiff::ZonedDateTime::now().strftime(".%Y-%m-%d-%H-%M-%S").to_string());
         Ok((host.text_file(&*self.name)?, self.ownership.look_up(host)?.with_mode(self.file_mode), backup))
     }
 
     fn plan(&self, (file, wanted, backup): Self::Facts) -> Result<Plan> {
         if !file.exists() && !self.create {
-            return if self.quiet { Ok(Plan::nothing(format!("File {} is missing", self.name))) } else { Err(crate::host::path::not_found(&self.name)) };
+            return if self.quiet {
+                Ok(Plan::nothing(format!("File {} is missing", self.name)))
+            } else {
+                Err(crate::host::path::not_found(&self.name))
+            };
         }
         let text = self.edit(&file.text)?;
         let mut plan = Plan::new(format_args!("File {}", self.name), "updated");

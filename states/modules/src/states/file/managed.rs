@@ -78,7 +78,12 @@ pub(crate) struct Facts {
 
 impl Managed {
     fn content_arguments(&self) -> usize {
-        let given = [!self.source.is_empty(), !self.contents.is_null(), !self.contents_pillar.is_empty(), !self.contents_grains.is_empty()];
+        let given = [
+            !self.source.is_empty(),
+            !self.contents.is_null(),
+            !self.contents_pillar.is_empty(),
+            !self.contents_grains.is_empty(),
+        ];
         given.into_iter().filter(|given| *given).count()
     }
 
@@ -94,7 +99,9 @@ impl Managed {
         };
         match keys {
             [key] => look_up(key),
-            _ => Ok(keys.iter().map(|key| Ok(look_up(key)?.to_string())).collect::<Result<Vec<_>>>()?.join("\n").into()),
+            _ => {
+                Ok(keys.iter().map(|key| Ok(look_up(key)?.to_string())).collect::<Result<Vec<_>>>()?.join("\n").into())
+            }
         }
     }
 
@@ -115,7 +122,8 @@ impl Managed {
     fn content(&self, host: &Host, place: &Place) -> Result<(Option<Content>, Option<u32>)> {
         let engine = self.template.as_deref();
         if !self.source.is_empty() {
-            let fetched = self.verification.fetch(host, &self.source, Hints { destination: Some(place), trust_cache: false })?;
+            let fetched =
+                self.verification.fetch(host, &self.source, Hints { destination: Some(place), trust_cache: false })?;
             if engine.is_none() {
                 return Ok((Some(fetched.content), fetched.mode));
             }
@@ -139,7 +147,9 @@ impl Managed {
             text.truncate(text.trim_end_matches('\n').len());
         }
         let content = match engine {
-            Some(engine) => self.variables.render(host, engine, text.as_bytes(), None, self.template_variables(host))?,
+            Some(engine) => {
+                self.variables.render(host, engine, text.as_bytes(), None, self.template_variables(host))?
+            }
             None => text.into(),
         };
         Ok((Some(self.encoded(content.into())?), None))
@@ -172,7 +182,9 @@ impl State for Managed {
         let sources = ["source", "contents", "contents_pillar", "contents_grains"];
         match self.content_arguments() {
             0 if let Some((key, meant)) = unknown.iter().find_map(|key| Some((key, closest(key, sources)?))) => {
-                fail!("`file.managed` has no argument `{key}`, and would leave the file without content\nhint: the closest argument is `{meant}`")
+                fail!(
+                    "`file.managed` has no argument `{key}`, and would leave the file without content\nhint: the closest argument is `{meant}`"
+                )
             }
             2.. => fail!("only one of `source`, `contents`, `contents_pillar` and `contents_grains` may be given"),
             _ if self.mode == Some(FileMode::Keep) && self.source.is_empty() => fail!("`mode: keep` needs a `source`"),
@@ -195,7 +207,8 @@ impl State for Managed {
         let (mut content, source_mode) = if needs_source { self.content(host, &place)? } else { (None, None) };
         let lenient = self.ignore_ordering || self.ignore_whitespace || !self.ignore_comment_characters.is_empty();
         if let Some(new) = content.as_ref().filter(|_| place.is_file())
-            && (keeps_content || (lenient && self.essence(new)? == self.essence(&Content::Local(place.path.clone()))?))
+            && (keeps_content
+                || (lenient && self.essence(new)? == self.essence(&Content::Local(place.path.clone()))?))
         {
             content = None;
         }
@@ -211,21 +224,32 @@ impl State for Managed {
         };
         let mut plan = Plan::new(format_args!("File {}", self.name), "updated");
         let path = installation.place.path.clone();
-        let new_label = (!self.selinux.is_empty()).then(|| relabelled(&label, &self.selinux)).filter(|new| *new != label);
+        let new_label =
+            (!self.selinux.is_empty()).then(|| relabelled(&label, &self.selinux)).filter(|new| *new != label);
         let touched = installation.writes() || !installation.differences().is_empty() || new_label.is_some();
         self.validation.plan(&mut plan, &installation);
-        plan.make_parents(&installation.place, self.makedirs, installation.wanted.attributes.for_parents(self.dir_mode))?;
+        plan.make_parents(
+            &installation.place,
+            self.makedirs,
+            installation.wanted.attributes.for_parents(self.dir_mode),
+        )?;
         if touched && flags != Flags::default() {
             // An immutable file can be neither replaced nor given away.
             plan.add(Label::Flags(path.clone(), Flags::default()), Map::new());
         }
         installation.plan(&mut plan, |changes| changes);
         if let Some(new) = new_label {
-            plan.add(Label::Selinux(path.clone(), self.selinux.clone()), map! {"selinux" => map! {"Old" => label, "New" => new}});
+            plan.add(
+                Label::Selinux(path.clone(), self.selinux.clone()),
+                map! {"selinux" => map! {"Old" => label, "New" => new}},
+            );
         }
         match self.attrs {
             Some(new) if new != flags => {
-                plan.add(Label::Flags(path, new), map! {"attrs" => map! {"old" => flags.letters(), "new" => new.letters()}});
+                plan.add(
+                    Label::Flags(path, new),
+                    map! {"attrs" => map! {"old" => flags.letters(), "new" => new.letters()}},
+                );
             }
             Some(new) if touched && new != Flags::default() => plan.add(Label::Flags(path, new), Map::new()),
             _ => {}

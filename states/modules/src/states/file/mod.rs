@@ -45,17 +45,32 @@ pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<presence::Missing>::new("file.missing", "name: /etc/nologin"),
     &Declared::<text::Append>::new("file.append", "name: /etc/motd, text: Managed by Brine"),
     &Declared::<text::Prepend>::new("file.prepend", "name: /etc/app.conf, text: '# Do not edit', header: True"),
-    &Declared::<Replace>::new("file.replace", "name: /etc/app.conf, pattern: '^port=.*', repl: port=8080, append_if_not_found: True"),
-    &Declared::<line::EditLine>::new("file.line", "name: /etc/app.conf, mode: ensure, after: ^listen, content: backlog 512"),
-    &Declared::<block::BlockReplace>::new("file.blockreplace", "name: /etc/hosts, content: 10.0.0.5 db, append_if_not_found: True"),
+    &Declared::<Replace>::new(
+        "file.replace",
+        "name: /etc/app.conf, pattern: '^port=.*', repl: port=8080, append_if_not_found: True",
+    ),
+    &Declared::<line::EditLine>::new(
+        "file.line",
+        "name: /etc/app.conf, mode: ensure, after: ^listen, content: backlog 512",
+    ),
+    &Declared::<block::BlockReplace>::new(
+        "file.blockreplace",
+        "name: /etc/hosts, content: 10.0.0.5 db, append_if_not_found: True",
+    ),
     &Declared::<comment::Comment>::new("file.comment", "name: /etc/fstab, regex: ^/swapfile"),
     &Declared::<comment::Uncomment>::new("file.uncomment", "name: /etc/locale.gen, regex: en_GB.UTF-8"),
     &Declared::<keyvalue::KeyValue>::new(
         "file.keyvalue",
         "name: /etc/ssh/sshd_config, key: PermitRootLogin, value: 'no', separator: ' ', uncomment: '# '",
     ),
-    &Declared::<serialize::Serialize>::new("file.serialize", "name: /etc/app.json, serializer: json, dataset: {port: 8080}"),
-    &Declared::<accumulated::Accumulated>::new("file.accumulated", "name: backends, filename: /etc/pool.conf, text: web1"),
+    &Declared::<serialize::Serialize>::new(
+        "file.serialize",
+        "name: /etc/app.json, serializer: json, dataset: {port: 8080}",
+    ),
+    &Declared::<accumulated::Accumulated>::new(
+        "file.accumulated",
+        "name: backends, filename: /etc/pool.conf, text: web1",
+    ),
 ];
 
 impl From<RegexError> for Error {

@@ -37,7 +37,8 @@ impl State for Absent {
         if place.entry.is_none() {
             return Ok(Plan::nothing(format!("{} is not present", self.name)));
         }
-        Ok(Plan::new(&self.name, "removed").with(place.path.change(Action::Remove), map! {"removed" => self.name.to_string()}))
+        Ok(Plan::new(&self.name, "removed")
+            .with(place.path.change(Action::Remove), map! {"removed" => self.name.to_string()}))
     }
 }
 
@@ -123,7 +124,9 @@ impl State for Touch {
         let Some(entry) = &place.entry else {
             plan.make_parents(&place, self.makedirs, Attributes::default())?;
             let changes = map! {"new" => self.name.to_string()};
-            return Ok(plan.with(place.path.change(Action::Write("".into(), Attributes::default())), changes.clone()).with(stamp, changes));
+            return Ok(plan
+                .with(place.path.change(Action::Write("".into(), Attributes::default())), changes.clone())
+                .with(stamp, changes));
         };
         // Any reader moves the time of access, so it only counts where no time of modification is given.
         let settled = self.mtime.map_or(self.atime == Some(entry.atime()), |mtime| mtime == entry.mtime());

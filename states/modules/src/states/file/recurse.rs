@@ -82,7 +82,9 @@ impl Recurse {
     fn members(&self, host: &Host) -> Result<BTreeMap<PathBuf, Member>> {
         let (mut members, mut found) = (BTreeMap::new(), false);
         for source in &self.source {
-            let Location::Tree { path, environment } = &source.location else { fail!("{source} is not a salt:// address") };
+            let Location::Tree { path, environment } = &source.location else {
+                fail!("{source} is not a salt:// address")
+            };
             let environment = environment.as_ref().unwrap_or(&host.context.saltenv);
             let listing = host.context.job.tree.listing(environment)?;
             if (found && !self.merge) || !(path.is_empty() || listing.folders.contains(path)) {
@@ -93,7 +95,9 @@ impl Recurse {
             let mut add = |full: &str, member: Member| -> Result<()> {
                 let relative = &full[prefix.len()..];
                 let folders = || Path::new(relative).ancestors().skip(1).filter(|folder| *folder != Path::new(""));
-                if self.selects(relative)? && folders().all(|folder| matches!(members.get(folder), None | Some(Member::Folder))) {
+                if self.selects(relative)?
+                    && folders().all(|folder| matches!(members.get(folder), None | Some(Member::Folder)))
+                {
                     members.extend(folders().map(|folder| (folder.to_owned(), Member::Folder)));
                     members.entry(relative.into()).or_insert(member);
                 }
@@ -118,10 +122,25 @@ impl Recurse {
         Ok(members)
     }
 
-    fn compare_file(&self, host: &Host, place: Place, source: Source, owner: &Wanted, verification: &Verification) -> Result<Installation> {
+    fn compare_file(
+        &self,
+        host: &Host,
+        place: Place,
+        source: Source,
+        owner: &Wanted,
+        verification: &Verification,
+    ) -> Result<Installation> {
         let fetched = verification.fetch(host, &[source], Hints::default())?;
         let wanted = owner.with_mode(self.file_mode.and_then(|mode| mode.given(fetched.mode)));
-        let render = || self.variables.render_file(host, self.template.as_deref(), fetched.content, &fetched.source, map! {"name" => place.path.text()});
+        let render = || {
+            self.variables.render_file(
+                host,
+                self.template.as_deref(),
+                fetched.content,
+                &fetched.source,
+                map! {"name" => place.path.text()},
+            )
+        };
         let content = (self.replace || !place.is_file()).then(render).transpose()?;
         self.reporting.compare(host, place, content, wanted)
     }
@@ -153,7 +172,11 @@ impl State for Recurse {
         }
         let managed: Vec<_> = listed.keys().map(|relative| root.path.below(relative)).collect();
         host.context.shared::<Recursed>().0.lock().insert(root.path.clone(), managed.clone());
-        let mut strays = if self.clean && root.is_folder() { strays(host, &root.path, managed, &self.exclude_pat)? } else { Vec::new() };
+        let mut strays = if self.clean && root.is_folder() {
+            strays(host, &root.path, managed, &self.exclude_pat)?
+        } else {
+            Vec::new()
+        };
         let verification = Verification::by_hash(None, false)?;
         // Whatever seems to lie in a folder that is yet to be made is only seen through a link.
         let mut new_folders = HashSet::new();
@@ -196,12 +219,18 @@ impl State for Recurse {
         for member in [Seen::Folder(root)].into_iter().chain(members) {
             match member {
                 Seen::Folder(Place { path, entry: None, .. }) => {
-                    plan.add(path.change(Action::MakeFolder(for_folders.attributes)), map! {path.text() => map! {"directory" => "new"}});
+                    plan.add(
+                        path.change(Action::MakeFolder(for_folders.attributes)),
+                        map! {path.text() => map! {"directory" => "new"}},
+                    );
                 }
                 Seen::Folder(Place { path, entry, .. }) => {
                     let differences = for_folders.differences(entry.as_ref());
                     if !differences.is_empty() {
-                        plan.add(path.change(Action::SetAttributes(for_folders.attributes)), map! {path.text() => differences});
+                        plan.add(
+                            path.change(Action::SetAttributes(for_folders.attributes)),
+                            map! {path.text() => differences},
+                        );
                     }
                 }
                 Seen::File(installation) => {
@@ -209,7 +238,10 @@ impl State for Recurse {
                     installation.plan(&mut plan, |changes: Map| map! {&path => changes});
                 }
                 Seen::Link(Place { path, .. }, target) => {
-                    plan.add(path.change(Action::Link(target, owner.attributes)), map! {path.text() => map! {"new" => path.text()}});
+                    plan.add(
+                        path.change(Action::Link(target, owner.attributes)),
+                        map! {path.text() => map! {"new" => path.text()}},
+                    );
                 }
             }
         }

@@ -53,7 +53,8 @@ arguments! {
 impl Replace {
     fn compile(&self) -> Result<(Regex, Replacement)> {
         let regex = Regex::new(&self.pattern, self.flags)?;
-        let replacement = if self.backslash_literal { Replacement::literal(&self.repl) } else { regex.replacement(&self.repl)? };
+        let replacement =
+            if self.backslash_literal { Replacement::literal(&self.repl) } else { regex.replacement(&self.repl)? };
         Ok((regex, replacement))
     }
 
@@ -61,7 +62,8 @@ impl Replace {
     fn substitute(&self, text: &str, crlf: bool) -> Result<Option<String>> {
         let (regex, replacement) = self.compile()?;
         // `.*` takes the CR of a CRLF along. Unless the state speaks of CRs, the line must get it back.
-        let speaks_of_cr = |text: &str| text.contains('\r') || text.contains(r"\r") || text.to_lowercase().contains(r"\x0d");
+        let speaks_of_cr =
+            |text: &str| text.contains('\r') || text.contains(r"\r") || text.to_lowercase().contains(r"\x0d");
         if !crlf || speaks_of_cr(&self.pattern) || speaks_of_cr(&self.repl) {
             let (text, replaced) = regex.replace(text, &replacement, self.count as usize)?;
             return Ok((replaced > 0).then_some(text));
@@ -112,7 +114,12 @@ impl State for Replace {
         let mut lines = file.lines();
         let substituted = self.substitute(&file.text, lines.line_end == "\r\n")?;
         if substituted.is_none() && (self.append_if_not_found || self.prepend_if_not_found) {
-            let addition = self.not_found_content.as_ref().unwrap_or(&self.repl).replace("\r\n", "\n").replace('\n', lines.line_end);
+            let addition = self
+                .not_found_content
+                .as_ref()
+                .unwrap_or(&self.repl)
+                .replace("\r\n", "\n")
+                .replace('\n', lines.line_end);
             let flags = Flags { multiline: true, ignore_case: self.flags.ignore_case, ..Flags::default() };
             if !Regex::new(&format!(r"^{}\r?$", escape(&addition)), flags)?.is_match(&file.text)? {
                 lines.insert(if self.prepend_if_not_found { 0 } else { lines.len() }, addition);

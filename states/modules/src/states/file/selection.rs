@@ -53,7 +53,12 @@ pub(super) struct Recursed(pub Mutex<HashMap<RealPath, Vec<RealPath>>>);
 
 /// What `clean` removes below `root`: all but `managed`, what `exclude` matches, what the required file states
 /// manage, and the folders that lead to any of those.
-pub(super) fn strays(host: &Host, root: &RealPath, mut managed: Vec<RealPath>, exclude: &[Pattern]) -> Result<Vec<RealPath>> {
+pub(super) fn strays(
+    host: &Host,
+    root: &RealPath,
+    mut managed: Vec<RealPath>,
+    exclude: &[Pattern],
+) -> Result<Vec<RealPath>> {
     if root.parent().is_none() {
         fail!("refusing to clean /");
     }
@@ -61,7 +66,8 @@ pub(super) fn strays(host: &Host, root: &RealPath, mut managed: Vec<RealPath>, e
     for state in host.dependencies().iter().filter(|state| state.module == "file") {
         let Ok(path) = AbsolutePath::parse(&state.name.as_str().into()) else { continue };
         let path = host.link_place(&path)?.path;
-        let recursed = host.context.shared::<Recursed>().0.lock().get(&path).filter(|_| state.function == "recurse").cloned();
+        let recursed =
+            host.context.shared::<Recursed>().0.lock().get(&path).filter(|_| state.function == "recurse").cloned();
         match recursed {
             Some(paths) => managed.extend(paths),
             None => drop(whole.insert(path.clone())),
@@ -79,7 +85,8 @@ pub(super) fn strays(host: &Host, root: &RealPath, mut managed: Vec<RealPath>, e
         found.push(path.clone());
         Ok(!whole.contains(path))
     })?;
-    let kept: HashSet<PathBuf> = managed.iter().chain([root]).flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
+    let kept: HashSet<PathBuf> =
+        managed.iter().chain([root]).flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
     found.retain(|path| !kept.contains(&**path) && kept.contains(&*path.folder()));
     Ok(found)
 }
@@ -107,7 +114,9 @@ pub(crate) fn refuse_foreign_hard_link(host: &Host, visited: &Visited) -> Result
 /// Going on without the exclusion would remove what it was meant to spare.
 pub(super) fn refuse_misspelt_exclusion(clean: bool, unknown: &[String]) -> Result<()> {
     match unknown.iter().find(|key| clean && crate::function::closest(key, ["exclude_pat"]).is_some()) {
-        Some(key) => fail!("there is no argument `{key}`, so `clean` would spare nothing\nhint: the closest argument is `exclude_pat`"),
+        Some(key) => fail!(
+            "there is no argument `{key}`, so `clean` would spare nothing\nhint: the closest argument is `exclude_pat`"
+        ),
         None => Ok(()),
     }
 }

@@ -9,7 +9,7 @@ use crate::host::files::Ownership;
 use crate::host::text::{Encoding, Unencodable};
 use crate::state::Resource;
 use crate::states::ini::Ini;
-use crate::typed::{AbsolutePath, Fields, Mode, Plan, Reader, State, Field, arguments, choice};
+use crate::typed::{AbsolutePath, Field, Fields, Mode, Plan, Reader, State, arguments, choice};
 use crate::{Error, Result, fail};
 
 choice! {
@@ -96,7 +96,10 @@ impl Serialize {
             Format::KeyValue => {
                 let separator = options("deserializer_opts", &self.deserializer_opts)?.separator;
                 let pairs = text.lines().filter_map(|line| line.split_once(&separator));
-                pairs.map(|(key, value)| (key.trim(), yaml::load(value).unwrap_or_else(|_| value.into()))).collect::<Map>().into()
+                pairs
+                    .map(|(key, value)| (key.trim(), yaml::load(value).unwrap_or_else(|_| value.into())))
+                    .collect::<Map>()
+                    .into()
             }
         })
     }
@@ -104,29 +107,53 @@ impl Serialize {
     fn dump(&self, data: &Value) -> Result<String> {
         let options = options("serializer_opts", &self.serializer_opts)?;
         let (sort_keys, indent) = (options.sort_keys, options.indent.map(|indent| indent.min(64) as usize));
-        let mapping = |data: &Value| data.as_map().cloned().ok_or_else(|| Error::new(format!("this format needs a mapping, not {}", data.kind())));
+        let mapping = |data: &Value| {
+            data.as_map()
+                .cloned()
+                .ok_or_else(|| Error::new(format!("this format needs a mapping, not {}", data.kind())))
+        };
         let mut text = String::new();
         match self.format() {
             Format::Yaml => {
-                let style = options.default_flow_style.map_or(yaml::Style::Mixed, |flow| if flow { yaml::Style::Flow } else { yaml::Style::Block });
+                let style = options
+                    .default_flow_style
+                    .map_or(yaml::Style::Mixed, |flow| if flow { yaml::Style::Flow } else { yaml::Style::Block });
                 let Options { explicit_start, explicit_end, .. } = options;
                 let (indent, width) = (indent.unwrap_or(2), options.width as usize);
                 let allow_unicode = options.allow_unicode.unwrap_or(self.encoding.is_some());
-                text = yaml::dump(data, &yaml::DumpOptions { style, sort_keys, indent, width, allow_unicode, explicit_start, explicit_end });
+                text = yaml::dump(
+                    data,
+                    &yaml::DumpOptions { style, sort_keys, indent, width, allow_unicode, explicit_start, explicit_end },
+                );
                 if let Some(scalar) = text.strip_suffix("...\n").filter(|rest| !explicit_end && rest.ends_with('\n')) {
                     text.truncate(scalar.len());
                 }
             }
             Format::Json => {
-                let separators = Some(if let [item, key] = &options.separators[..] { (item.clone(), key.clone()) } else { (",".into(), ": ".into()) });
-                text = json::dump(data, &json::DumpOptions { indent, sort_keys, ensure_ascii: options.ensure_ascii, separators }) + "\n";
+                let separators = Some(if let [item, key] = &options.separators[..] {
+                    (item.clone(), key.clone())
+                } else {
+                    (",".into(), ": ".into())
+                });
+                text = json::dump(
+                    data,
+                    &json::DumpOptions { indent, sort_keys, ensure_ascii: options.ensure_ascii, separators },
+                ) + "\n";
             }
-            Format::Toml => text = toml::to_string(data).map_err(|cause| Error::new(format!("cannot write the data as TOML: {cause}")))?,
+            Format::Toml => {
+                text = toml::to_string(data)
+                    .map_err(|cause| Error::new(format!("cannot write the data as TOML: {cause}")))?
+            }
             Format::Ini => {
                 for (section, settings) in mapping(data)? {
                     let _ = writeln!(text, "[{section}]");
                     for (key, value) in mapping(&settings)? {
-                        let _ = writeln!(text, "{} = {}", key.to_string().to_lowercase(), value.to_string().replace('\n', "\n\t"));
+                        let _ = writeln!(
+                            text,
+                            "{} = {}",
+                            key.to_string().to_lowercase(),
+                            value.to_string().replace('\n', "\n\t")
+                        );
                     }
                     text.push('\n');
                 }
@@ -166,15 +193,23 @@ impl State for Serialize {
         if place.entry.is_none() && !self.create {
             return Ok(None);
         }
-        let pillar = self.dataset_pillar.as_ref().map(|key| Ok::<_, Error>((key, host.context.pillar()?))).transpose()?;
+        let pillar =
+            self.dataset_pillar.as_ref().map(|key| Ok::<_, Error>((key, host.context.pillar()?))).transpose()?;
         let mut data = match pillar {
-            Some((key, pillar)) => pillar.traverse(key, ":").cloned().ok_or_else(|| Error::new(format!("the pillar key {key} does not exist")))?,
+            Some((key, pillar)) => pillar
+                .traverse(key, ":")
+                .cloned()
+                .ok_or_else(|| Error::new(format!("the pillar key {key} does not exist")))?,
             None => self.dataset.clone(),
         };
         let mut settled = false;
         if self.merge_if_exists && place.is_file() {
             let text = host.encoded_file(&self.name, self.encoding)?.text;
-            let old = if text.trim().is_empty() { Value::Null } else { self.parse(&text).map_err(|cause| Error::cannot("merge into", &*self.name, cause))? };
+            let old = if text.trim().is_empty() {
+                Value::Null
+            } else {
+                self.parse(&text).map_err(|cause| Error::cannot("merge into", &*self.name, cause))?
+            };
             if let (Value::Map(old), Value::Map(new)) = (&old, &mut data) {
                 let given = std::mem::replace(new, old.clone());
                 new.merge(given);

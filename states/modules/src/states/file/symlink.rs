@@ -29,12 +29,22 @@ impl Obstacle {
     pub(super) fn clear(&self, plan: &mut Plan, place: &Place, backup: Option<Place>, overwritten: bool) -> Result<()> {
         match backup {
             Some(backup) if backup.entry.is_some() && !self.force => {
-                fail!("{} is in the way, and its backup {} exists\nhint: `force` replaces the backup", place.path.display(), backup.path.display())
+                fail!(
+                    "{} is in the way, and its backup {} exists\nhint: `force` replaces the backup",
+                    place.path.display(),
+                    backup.path.display()
+                )
             }
-            Some(backup) => plan.add(backup.path.change(Action::MoveFrom(place.path.clone())), map! {"backup" => backup.path.text()}),
-            None if !self.force => fail!("{} is in the way\nhint: `force` removes it, and `backupname` moves it", place.path.display()),
+            Some(backup) => plan
+                .add(backup.path.change(Action::MoveFrom(place.path.clone())), map! {"backup" => backup.path.text()}),
+            None if !self.force => {
+                fail!("{} is in the way\nhint: `force` removes it, and `backupname` moves it", place.path.display())
+            }
             None if overwritten => {}
-            None => plan.add(place.path.change(Action::Remove), map! {"forced" => format!("{} was replaced", place.path.display())}),
+            None => plan.add(
+                place.path.change(Action::Remove),
+                map! {"forced" => format!("{} was replaced", place.path.display())},
+            ),
         }
         Ok(())
     }
@@ -94,7 +104,10 @@ impl State for Symlink {
             let differences: Map = wanted.differences(place.entry.as_ref());
             if !differences.is_empty() {
                 let owner: Vec<_> = differences.values().map(ToString::to_string).collect();
-                plan.add(place.path.change(Action::SetAttributes(wanted.attributes)), map! {"ownership" => owner.join(":")});
+                plan.add(
+                    place.path.change(Action::SetAttributes(wanted.attributes)),
+                    map! {"ownership" => owner.join(":")},
+                );
             }
             return Ok(plan);
         }

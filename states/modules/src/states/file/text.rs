@@ -35,12 +35,15 @@ impl TextSources {
             fail!("only one of `source` and `sources` may be given");
         }
         let hashes = self.source_hashes.iter().map(Option::as_ref).chain(std::iter::repeat(None));
-        let sources = self.source.iter().map(|source| (source, self.source_hash.as_ref())).chain(self.sources.iter().zip(hashes));
+        let sources =
+            self.source.iter().map(|source| (source, self.source_hash.as_ref())).chain(self.sources.iter().zip(hashes));
         let engine = self.template.as_deref().filter(|engine| !["None", "False"].contains(engine));
         let text_of = |(source, hash): (&Source, Option<&Word>)| {
             let verification = Verification::by_hash(hash.map(|hash| &**hash), true)?;
             let content = verification.fetch(host, std::slice::from_ref(source), Hints::default())?.content;
-            self.variables.render_file(host, engine, content, source, map! {"name" => file.display().to_string()})?.load_text()
+            self.variables
+                .render_file(host, engine, content, source, map! {"name" => file.display().to_string()})?
+                .load_text()
         };
         sources.map(text_of).collect()
     }
@@ -114,7 +117,8 @@ impl State for Append {
         let mut lines = file.lines();
         let plain = |text: &str| text.replace("\r\n", "\n");
         for text in &texts {
-            let present = if self.ignore_whitespace { has_lines(&file, text)? } else { plain(&file.text).contains(&plain(text)) };
+            let present =
+                if self.ignore_whitespace { has_lines(&file, text)? } else { plain(&file.text).contains(&plain(text)) };
             if !present {
                 text.lines().for_each(|line| lines.push(line));
             }
