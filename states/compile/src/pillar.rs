@@ -1,9 +1,10 @@
 //! A minion's pillar: the top file, includes and Salt's merge rules.
 //!
-//! The [`Compiler`] given here renders the pillar tree. As in Salt, its templates see the context's own pillar (a
-//! job's overrides), not what earlier files have set.
+//! The [`Compiler`] given here renders the pillar tree. Each file that the top file names sees, as its `pillar`, a
+//! job's overrides and what the files before it have set.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use brine_proto::{Diagnostic, Location, Map, Value, map};
 use brine_render::limits::MAX_DEPTH;
@@ -25,7 +26,7 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
     let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
     let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
     let merge = Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() };
-    let mut pillar = Map::new();
+    let mut pillar = Arc::new(Value::Map(overrides.clone()));
     let mut errors = IndexSet::new();
     for rules in rules(compiler, pillarenv)? {
         let saltenv = &rules[0].saltenv;
@@ -36,6 +37,7 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
             merge,
             optional: optional.flat_map(Rule::names).collect(),
             rendered: HashMap::new(),
+            so_far: None,
             renders: 0,
             chain: Vec::new(),
             errors: &mut errors,
@@ -46,10 +48,17 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
         }
         for (pattern, location) in named {
             for sls in builder.expand(&pattern) {
-                merge.apply(&mut pillar, builder.file(&sls, &Map::new(), location, 0));
+                builder.so_far = Some(pillar.clone());
+                let data = builder.file(&sls, &Map::new(), location, 0);
+                // With no other reference left, the pillar grows in place.
+                builder.so_far = None;
+                if let Value::Map(pillar) = Arc::make_mut(&mut pillar) {
+                    merge.apply(pillar, data);
+                }
             }
         }
     }
+    let mut pillar = if let Value::Map(pillar) = Arc::unwrap_or_clone(pillar) { pillar } else { Map::new() };
     merge.apply(&mut pillar, overrides.clone());
     if errors.is_empty() { Ok(pillar) } else { Err(errors.into_iter().collect()) }
 }
@@ -90,6 +99,7 @@ struct Builder<'a> {
     /// Each file's own data, and the variables that it was rendered with. As in Salt, a second include of a file
     /// gets that and not what the file includes, which also ends circles.
     rendered: HashMap<String, (Map, Map)>,
+    so_far: Option<Arc<Value>>,
     renders: usize,
     chain: Vec<Location>,
     errors: &'a mut IndexSet<Diagnostic>,
@@ -135,7 +145,9 @@ impl Builder<'_> {
             return Err(vec![self.compiler.missing_sls(self.saltenv, sls).at(named_at.clone())]);
         };
         self.rendered.insert(sls.to_owned(), (Map::new(), variables.clone()));
-        let mut document = self.compiler.render_file(&file, self.saltenv, sls, variables)?;
+        let render = self.compiler.render.with_pillar(self.so_far.as_ref().unwrap_or(&self.compiler.render.pillar));
+        let mut document =
+            Compiler { render: &render, ..*self.compiler }.render_file(&file, self.saltenv, sls, variables)?;
         let mut own = match std::mem::take(&mut document.value) {
             Value::Map(map) => map,
             empty if !empty.is_truthy() => Map::new(),

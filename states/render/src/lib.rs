@@ -4,7 +4,9 @@
 //! pillar, options and [`Functions`]. What the data means is left to `brine-compile`; the host is reached only
 //! through [`Functions`].
 
+pub mod address;
 mod argument;
+pub mod digest;
 mod document;
 mod jinja;
 pub mod json;
@@ -15,6 +17,7 @@ pub mod python_regex;
 mod renderer;
 mod source;
 mod tera;
+pub mod text;
 pub mod yaml;
 
 pub use argument::{parse_argument, parse_arguments};

@@ -29,3 +29,14 @@ pub const MAX_CALL_DEPTH: usize = 200;
 
 /// The items of one `range()`, as in Salt.
 pub const MAX_RANGE: usize = 100_000;
+
+/// Roughly the memory that `value` takes.
+pub(crate) fn footprint(value: &brine_proto::Value) -> usize {
+    use brine_proto::Value;
+    size_of::<Value>()
+        + match value {
+            Value::List(items) => items.iter().map(footprint).sum(),
+            Value::Map(map) => map.iter().map(|(key, value)| footprint(key) + footprint(value)).sum(),
+            scalar => scalar.as_bytes().map_or(0, <[u8]>::len),
+        }
+}

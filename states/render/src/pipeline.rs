@@ -1,6 +1,6 @@
 //! Renderer pipelines such as `jinja|yaml`: from a file's bytes to a [`Document`].
 
-use brine_proto::{Diagnostic, Location, Map};
+use brine_proto::{Diagnostic, Location, Map, Value};
 
 use crate::source::{self, snippet};
 use crate::{Document, Engine, Mark, Origin, RenderContext, json, yaml};
@@ -27,7 +27,9 @@ impl RenderContext {
         let mut text = source[shebang.map_or(0, |line| line.len() + 2)..].to_owned();
         for stage in stages {
             let parsed = match stage {
-                Stage::Template(engine) if has_tags(&text) => {
+                Stage::Template(engine)
+                    if has_tags(&text) || self.opts.get("jinja_sls_env").is_some_and(Value::is_truthy) =>
+                {
                     let (output, lines) =
                         self.run_engine(engine, &text, origin, variables).map_err(|error| vec![error])?;
                     text = output;

@@ -1,14 +1,44 @@
 //! Jinja as Salt runs it.
+//!
+//! minijinja parses; its tree is lowered into [`syntax`]'s own and run by [`eval`], whose [`value`]s behave as
+//! Python's do. Most real trees change lists and dicts in place, which minijinja's own machine cannot.
+
+mod budget;
+mod builtins;
+mod cache;
+mod eval;
+mod fault;
+mod syntax;
+mod value;
 
 use brine_proto::{Diagnostic, Map};
+pub(crate) use cache::Cache;
 
 use crate::document::LineMap;
 use crate::{Origin, RenderContext};
 
-#[derive(Default)]
-pub(crate) struct Cache;
+pub(crate) fn render(
+    context: &RenderContext,
+    text: &str,
+    origin: Origin<'_>,
+    variables: Map,
+) -> Result<(String, LineMap), Diagnostic> {
+    let run = || {
+        let _allowance = budget::Allowance::start()?;
+        let (settings, text, skipped_lines) = syntax::Settings::for_template(&context.opts, origin, text)?;
+        let template = context.renderer.jinja.parse(origin.path, &text, skipped_lines, &settings)?;
+        let newline = settings.newline.clone();
+        let (mut output, lines) = eval::Evaluator::new(context, origin, variables, settings, template).run()?;
+        // Jinja drops a template's last line end, and Salt puts one back.
+        if text.ends_with('\n') {
+            output.push('\n');
+        }
+        Ok((if newline == "\n" { output } else { output.replace('\n', &newline) }, lines))
+    };
+    run().map_err(fault::Fault::into_diagnostic)
+}
 
-pub(crate) fn render(context: &RenderContext, _: &str, _: Origin<'_>, _: Map) -> Result<(String, LineMap), Diagnostic> {
-    let _ = &context.renderer.jinja;
-    Err(Diagnostic::error("Jinja templates cannot be evaluated yet"))
+/// Counts a render by another engine against the depth to which renders may start each other.
+pub(crate) fn nested_render() -> Result<impl Drop, Diagnostic> {
+    budget::Allowance::start().map_err(fault::Fault::into_diagnostic)
 }

@@ -23,6 +23,16 @@ pub enum Style {
     Mixed,
 }
 
+impl Style {
+    pub fn from_flow_style(setting: &Value) -> Self {
+        match setting {
+            Value::Null => Self::Mixed,
+            flag if flag.is_truthy() => Self::Flow,
+            _ => Self::Block,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct DumpOptions {
     pub style: Style,

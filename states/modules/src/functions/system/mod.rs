@@ -16,15 +16,15 @@ pub(super) const MODULES: &[&[Function]] = &[cmd::FUNCTIONS, file::FUNCTIONS, gr
 
 type Run = fn(&Context, &Call) -> Result<Value>;
 
-const fn acts(name: &'static str, parameters: &'static str, doc: &'static str, run: Run) -> Function {
+pub(super) const fn acts(name: &'static str, parameters: &'static str, doc: &'static str, run: Run) -> Function {
     Function { name, parameters, doc, reach: Reach::Acts, run }
 }
 
-const fn reads(name: &'static str, parameters: &'static str, doc: &'static str, run: Run) -> Function {
+pub(super) const fn reads(name: &'static str, parameters: &'static str, doc: &'static str, run: Run) -> Function {
     Function { reach: Reach::ReadsHost, ..acts(name, parameters, doc, run) }
 }
 
-const fn computes(name: &'static str, parameters: &'static str, doc: &'static str, run: Run) -> Function {
+pub(super) const fn computes(name: &'static str, parameters: &'static str, doc: &'static str, run: Run) -> Function {
     Function { reach: Reach::Data, ..acts(name, parameters, doc, run) }
 }
 

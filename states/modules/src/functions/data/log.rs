@@ -1,0 +1,23 @@
+//! Writing to the log from a template.
+
+use super::computes;
+use crate::function::Function;
+
+macro_rules! logger {
+    ($name:literal, $level:ident) => {
+        computes($name, "message, *args", "Writes the message to the log at that level.", |_, call| {
+            tracing::$level!("{}", call.value("message"));
+            Ok(true.into())
+        })
+    };
+}
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    logger!("log.trace", trace),
+    logger!("log.debug", debug),
+    logger!("log.info", info),
+    logger!("log.warning", warn),
+    logger!("log.error", error),
+    logger!("log.critical", error),
+    logger!("log.exception", error),
+];

@@ -1,0 +1,67 @@
+//! Salt's housekeeping. Every job renders its pillar and reads the tree afresh, so little is left to do.
+
+use brine_proto::{Map, Value};
+
+use super::{computes, reads};
+use crate::function::{Call, Function};
+use crate::{Context, Result, fail};
+
+const SYNC: &str = "saltenv=None, refresh=True, extmod_whitelist=None, extmod_blacklist=None, **kwargs";
+const SYNC_DOC: &str = "Succeeds with nothing to report, since nothing is copied to a minion ahead of a job.";
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    computes(
+        "saltutil.refresh_pillar",
+        "wait=False, timeout=30, clean_cache=True",
+        "Makes the rest of the job render the pillar afresh.",
+        |context, _| {
+            context.forget_pillar();
+            Ok(true.into())
+        },
+    ),
+    reads(
+        "saltutil.refresh_grains",
+        "refresh_pillar=True, clean_pillar_cache=False",
+        "Collects the grains afresh.",
+        |context, call| {
+            context.set_grains(context.job.services.grains()?);
+            if call.flag("refresh_pillar", true) {
+                context.forget_pillar();
+            }
+            Ok(true.into())
+        },
+    ),
+    computes("saltutil.refresh_modules", "**kwargs", "Succeeds, since there are no modules to load again.", |_, _| {
+        Ok(true.into())
+    }),
+    computes("saltutil.sync_all", SYNC, SYNC_DOC, |_, _| {
+        Ok(Value::Map(
+            ["grains", "modules", "renderers", "states", "utils"]
+                .into_iter()
+                .map(|kind| (kind, Value::List(Vec::new())))
+                .collect(),
+        ))
+    }),
+    computes("saltutil.sync_grains", SYNC, SYNC_DOC, nothing_synced),
+    computes("saltutil.sync_modules", SYNC, SYNC_DOC, nothing_synced),
+    computes("saltutil.sync_states", SYNC, SYNC_DOC, nothing_synced),
+    computes("saltutil.sync_renderers", SYNC, SYNC_DOC, nothing_synced),
+    computes("saltutil.sync_utils", SYNC, SYNC_DOC, nothing_synced),
+    computes(
+        "mine.get",
+        "tgt, fun, tgt_type='glob', exclude_minion=False, **kwargs",
+        "Empty without a master, as in Salt. With one it fails: there is no mine.",
+        |context, _| {
+            // An empty answer would quietly write, say, a load balancer's configuration with no servers.
+            if context.opts.get("file_client").and_then(Value::as_str) != Some("local") {
+                fail!("Brine has no mine\nhint: put what minions need to know of each other in the pillar");
+            }
+            Ok(Map::new().into())
+        },
+    ),
+];
+
+#[expect(clippy::unnecessary_wraps, reason = "every function has the same signature")]
+fn nothing_synced(_: &Context, _: &Call) -> Result<Value> {
+    Ok(Value::List(Vec::new()))
+}
