@@ -1,1 +1,24 @@
-//! The configuration files of master and minion.
+//! The configuration files of master and minion, read into typed settings. Nothing here acts on them.
+
+mod load;
+mod master;
+mod minion;
+mod types;
+
+pub use load::{ConfigError, DEFAULT_DIR};
+pub use master::MasterConfig;
+pub use minion::MinionConfig;
+pub use types::{Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span};
+
+use brine_tree::Roots;
+
+fn base_root(path: &str) -> Roots {
+    Roots::from([("base".to_owned(), vec![path.into()])])
+}
+
+/// Relative paths are taken from the configuration's folder, so that they mean the same to a daemon and a command.
+fn anchor_paths(folder: &std::path::Path, data_dir: &mut std::path::PathBuf, roots: [&mut Roots; 2]) {
+    for path in roots.into_iter().flat_map(Roots::values_mut).flatten().chain([data_dir]) {
+        *path = folder.join(&*path);
+    }
+}

@@ -1,1 +1,40 @@
-//! Ed25519 identities, trust decisions and TLS configuration.
+//! Ed25519 identities, the trust decisions made about them, and the TLS configuration that proves them.
+//!
+//! Both sides present a raw public key (RFC 7250), so there are no certificates and no authority. This crate knows
+//! nothing of QUIC, jobs or where a master keeps its list of keys.
+
+mod files;
+mod identity;
+mod pin;
+mod secret;
+pub mod tls;
+mod trust;
+
+pub use identity::{Fingerprint, Identity, PublicKey};
+pub use pin::MasterPin;
+pub use secret::MasterSecret;
+pub use trust::{KeyState, judge_new_key};
+
+#[derive(Debug, thiserror::Error)]
+pub enum PkiError {
+    #[error("cannot use {path}: {cause}")]
+    File { path: std::path::PathBuf, cause: String },
+    #[error("`{0}` is not a key fingerprint: it has 64 hexadecimal digits, as `master key fingerprint` prints it")]
+    Fingerprint(String),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] rustls::Error),
+    #[error("a stored secret cannot be decrypted with this master's keys")]
+    Sealed,
+}
+
+impl PkiError {
+    fn file(path: &std::path::Path, cause: impl std::fmt::Display) -> Self {
+        Self::File { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).expect("the kernel supplies randomness");
+    bytes
+}

@@ -1,15 +1,20 @@
 //! What every part of Brine agrees on: the shared [`Value`], target expressions, the job record and the wire
-//! messages with their limits. This crate does no I/O and reads no clock.
+//! messages with their limits. This crate opens no file or socket and reads no clock.
 
 mod arguments;
 mod diagnostic;
 mod digest;
+pub mod duration;
 pub mod frame;
 pub mod glob;
+mod ids;
+pub mod job;
 pub mod target;
 mod value;
+pub mod wire;
 
 pub use arguments::Arguments;
 pub use diagnostic::{Diagnostic, Location, Severity};
 pub use digest::Digest;
+pub use ids::{InvalidId, JobId, MinionId};
 pub use value::{Map, Value};

@@ -15,8 +15,8 @@ use crate::{Listing, Tree, TreeError, TreeFile, check_readable_size, normalize};
 /// Each environment's folders. Where two have the same path, the first wins.
 pub type Roots = IndexMap<String, Vec<PathBuf>>;
 
-/// Version control keeps history and credentials there, which no minion should get.
-const NEVER_SERVED: [&str; 3] = [".git", ".hg", ".svn"];
+/// Version control keeps history and credentials there, which no minion should get; `lost+found` is root's.
+const NEVER_SERVED: [&str; 4] = [".git", ".hg", ".svn", "lost+found"];
 
 /// Make one per run: it remembers listings.
 pub struct FolderTree {
@@ -69,7 +69,7 @@ impl Tree for FolderTree {
             return Ok(listing.clone());
         }
         let mut listing = Listing::default();
-        walk(self.roots_of(environment), &mut |path, found| match found {
+        walk(self.roots_of(environment), &[], &mut |path, found| match found {
             Found::File(..) => drop(listing.files.insert(path.to_owned())),
             Found::Folder => drop(listing.folders.insert(path.to_owned())),
             Found::Link(target) => drop(listing.links.entry(path.to_owned()).or_insert(target)),
@@ -85,54 +85,74 @@ pub(crate) enum Found<'a> {
     Link(String),
 }
 
-/// Visits everything below `roots`, following links except into a folder that is already being walked.
-pub(crate) fn walk(roots: &[PathBuf], visit: &mut dyn FnMut(&str, Found<'_>)) -> Result<(), TreeError> {
+/// Visits everything below `roots` but what lies in a `hidden` folder. It follows links, except into a folder that
+/// is already being walked.
+pub(crate) fn walk(
+    roots: &[PathBuf],
+    hidden: &[PathBuf],
+    visit: &mut dyn FnMut(&str, Found<'_>),
+) -> Result<(), TreeError> {
     for root in roots {
-        if let Some(metadata) = followed(root)? {
-            walk_folder(root, "", &mut vec![(metadata.dev(), metadata.ino())], visit)?;
-        }
+        let Some(metadata) = followed(root)? else { continue };
+        let real_root = root.canonicalize().map_err(|error| TreeError::io(root, &error))?;
+        // A root may itself lie inside a hidden folder, and is then meant to be served.
+        let hidden = hidden.iter().filter_map(|folder| folder.canonicalize().ok());
+        let hidden: Vec<PathBuf> = hidden.filter(|folder| !real_root.starts_with(folder)).collect();
+        let hidden_folders = hidden.iter().filter_map(|folder| folder.metadata().ok());
+        let closed = hidden_folders.chain([metadata]).map(|folder| (folder.dev(), folder.ino())).collect();
+        Walk { hidden, closed, visit }.folder(root, "")?;
     }
     Ok(())
 }
 
-fn walk_folder(
-    folder: &Path,
-    prefix: &str,
-    ancestors: &mut Vec<(u64, u64)>,
-    visit: &mut dyn FnMut(&str, Found<'_>),
-) -> Result<(), TreeError> {
-    let unreadable = |error: io::Error| TreeError::io(folder, &error);
-    let entries = match fs::read_dir(folder) {
-        Err(error) if is_absent(&error) => return Ok(()),
-        entries => entries.map_err(unreadable)?,
-    };
-    for entry in entries {
-        let entry = entry.map_err(unreadable)?;
-        let file_name = entry.file_name();
-        // A name that is not UTF-8 cannot be written in an SLS file.
-        let Some(name) = file_name.to_str().filter(|name| !NEVER_SERVED.contains(name)) else { continue };
-        let (path, local_path) = (format!("{prefix}{name}"), entry.path());
-        let metadata = match entry.metadata() {
-            Ok(metadata) if !metadata.is_symlink() => Some(metadata),
-            _ => {
-                if let Ok(target) = fs::read_link(&local_path) {
-                    visit(&path, Found::Link(target.to_string_lossy().into_owned()));
-                }
-                followed(&local_path)?
-            }
+struct Walk<'a> {
+    hidden: Vec<PathBuf>,
+    /// The device and inode of each folder not to enter: the hidden ones, and those being walked.
+    closed: Vec<(u64, u64)>,
+    visit: &'a mut dyn FnMut(&str, Found<'_>),
+}
+
+impl Walk<'_> {
+    fn folder(&mut self, folder: &Path, prefix: &str) -> Result<(), TreeError> {
+        let unreadable = |error: io::Error| TreeError::io(folder, &error);
+        let entries = match fs::read_dir(folder) {
+            Err(error) if is_absent(&error) => return Ok(()),
+            entries => entries.map_err(unreadable)?,
         };
-        let Some(metadata) = metadata else { continue };
-        let identity = (metadata.dev(), metadata.ino());
-        if metadata.is_file() {
-            visit(&path, Found::File(&local_path, &metadata));
-        } else if metadata.is_dir() && !ancestors.contains(&identity) {
-            visit(&path, Found::Folder);
-            ancestors.push(identity);
-            walk_folder(&local_path, &format!("{path}/"), ancestors, visit)?;
-            ancestors.pop();
+        for entry in entries {
+            let entry = entry.map_err(unreadable)?;
+            let file_name = entry.file_name();
+            // A name that is not UTF-8 cannot be written in an SLS file.
+            let Some(name) = file_name.to_str().filter(|name| !NEVER_SERVED.contains(name)) else { continue };
+            let (path, local_path) = (format!("{prefix}{name}"), entry.path());
+            let metadata = match entry.metadata() {
+                Ok(metadata) if !metadata.is_symlink() => Some(metadata),
+                _ => self.link(&path, &local_path)?,
+            };
+            let Some(metadata) = metadata else { continue };
+            let identity = (metadata.dev(), metadata.ino());
+            if metadata.is_file() {
+                (self.visit)(&path, Found::File(&local_path, &metadata));
+            } else if metadata.is_dir() && !self.closed.contains(&identity) {
+                (self.visit)(&path, Found::Folder);
+                self.closed.push(identity);
+                self.folder(&local_path, &format!("{path}/"))?;
+                self.closed.pop();
+            }
+        }
+        Ok(())
+    }
+
+    /// Reports a link, and returns what it leads to if that may be served.
+    fn link(&mut self, path: &str, local_path: &Path) -> Result<Option<Metadata>, TreeError> {
+        if let Ok(target) = fs::read_link(local_path) {
+            (self.visit)(path, Found::Link(target.to_string_lossy().into_owned()));
+        }
+        match local_path.canonicalize() {
+            Ok(real) if self.hidden.iter().any(|folder| real.starts_with(folder)) => Ok(None),
+            _ => followed(local_path),
         }
     }
-    Ok(())
 }
 
 fn followed(path: &Path) -> Result<Option<Metadata>, TreeError> {

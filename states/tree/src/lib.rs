@@ -1,15 +1,23 @@
 //! The files that `salt://` names. [`Tree`] is what renderers, the compiler and states read; whether folders or a
 //! master's snapshot stand behind it is the caller's choice. This crate knows no network and no SLS syntax.
 
+mod blobs;
 mod folders;
+mod manifest;
 mod memory;
+mod scan;
+mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use blobs::{BlobStore, PartialBlob};
 pub use folders::{FolderTree, Roots};
+pub use manifest::{Manifest, ManifestFile};
 pub use memory::MemoryTree;
+pub use scan::Scanner;
+pub use snapshot::{ContentSource, SnapshotTree};
 
 /// The largest file that [`Tree::read`] loads into memory. Larger ones are streamed from [`Tree::locate`].
 pub const MAX_READ_BYTES: u64 = 64 << 20;

@@ -1,0 +1,66 @@
+use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use brine_proto::Map;
+use brine_proto::target::{Nodegroups, Target, TargetKind};
+use brine_proto::wire::DEFAULT_PORT;
+use brine_tree::Roots;
+
+use crate::load::{load, settings, template_opts};
+use crate::{ConfigError, Flag, LogLevel, Parsed, Size, Span, anchor_paths, base_root};
+
+settings! {
+    /// `master.yaml`. docs/configuration.md describes each setting.
+    MasterConfig {
+        interface: Parsed<IpAddr> = Parsed(Ipv4Addr::UNSPECIFIED.into()),
+        port: u16 = DEFAULT_PORT,
+        data_dir: PathBuf = "/var/lib/brine/master".into(),
+        file_roots: Roots = base_root("/srv/salt") => merged,
+        pillar_roots: Roots = base_root("/srv/pillar") => merged,
+        auto_accept: Flag = Flag(false),
+        nodegroups: Nodegroups = Nodegroups::new() => merged,
+        renderer: String = "jinja|yaml".to_owned(),
+        pillar_commands: Flag = Flag(false),
+        pillar_timeout: Span = Span(Duration::from_secs(60)),
+        time_limit: Option<Span> = None,
+        lost_after: Span = Span(Duration::from_secs(30)),
+        keep_jobs: Span = Span(Duration::from_secs(30 * 86_400)),
+        max_store_size: Size = Size(4 << 30),
+        log_level: Option<LogLevel> = None,
+        options: Map = Map::new(),
+    }
+}
+
+impl MasterConfig {
+    pub fn load(folder: Option<&Path>) -> Result<Self, ConfigError> {
+        let (mut config, folder) = load::<Self>(folder, "master")?;
+        anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
+        config.folder = folder;
+        Ok(config)
+    }
+
+    /// Finds what is wrong between settings, which only matters to a master that serves.
+    pub fn validate(&self) -> Result<(), ConfigError> {
+        for name in self.nodegroups.keys() {
+            Target::parse(TargetKind::Nodegroup, name, &self.nodegroups)
+                .map_err(|error| ConfigError(format!("the nodegroup `{name}` is invalid: {error}")))?;
+        }
+        let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+        let pillar_roots: Vec<PathBuf> = self.pillar_roots.values().flatten().map(real).collect();
+        match self.file_roots.values().flatten().find(|root| pillar_roots.contains(&real(root))) {
+            Some(root) => Err(ConfigError(format!(
+                "{} is in both `file_roots` and `pillar_roots`, so every minion could read all pillar",
+                root.display()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    /// What pillar templates see as `opts`.
+    pub fn opts(&self) -> Map {
+        let mut opts = template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
+        opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
+        opts
+    }
+}

@@ -1,0 +1,86 @@
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use brine_pki::{Fingerprint, MasterPin};
+use brine_proto::target::Nodegroups;
+use brine_proto::wire::MAX_EVENT_BYTES;
+use brine_proto::{Map, MinionId};
+use brine_tree::Roots;
+
+use crate::load::{load, settings, template_opts, written_map};
+use crate::{ConfigError, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span, anchor_paths, base_root};
+
+settings! {
+    /// `minion.yaml`. docs/configuration.md describes each setting.
+    MinionConfig {
+        id: Option<Parsed<MinionId>> = None,
+        master: OneOrMany<MasterAddress> = OneOrMany(Vec::new()),
+        master_finger: Option<Parsed<Fingerprint>> = None,
+        data_dir: PathBuf = "/var/lib/brine/minion".into(),
+        grains: Map = Map::new(),
+        renderer: String = "jinja|yaml".to_owned(),
+        file_roots: Roots = base_root("/srv/salt") => merged,
+        pillar_roots: Roots = base_root("/srv/pillar") => merged,
+        nodegroups: Nodegroups = Nodegroups::new() => merged,
+        saltenv: Option<String> = None,
+        pillarenv: Option<String> = None,
+        failhard: Flag = Flag(false),
+        strict: Flag = Flag(false),
+        max_parallel: std::num::NonZeroUsize = const { std::num::NonZeroUsize::new(256).unwrap() },
+        time_limit: Option<Span> = None,
+        state_timeout: Option<Span> = None,
+        max_output_size: Size = Size(4 << 20),
+        keep_jobs: Span = Span(Duration::from_secs(7 * 86_400)),
+        max_journal_size: Size = Size(64 << 20),
+        log_level: Option<LogLevel> = None,
+        options: Map = Map::new(),
+    }
+}
+
+/// Both of a command's streams, and some room, must fit in one event.
+const LARGEST_OUTPUT: u64 = (MAX_EVENT_BYTES as u64 - (4 << 20)) / 2;
+
+impl MinionConfig {
+    pub fn load(folder: Option<&Path>) -> Result<Self, ConfigError> {
+        let (mut config, folder) = load::<Self>(folder, "minion")?;
+        anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
+        config.folder = folder;
+        config.grains = written_map(&config.written, "grains");
+        if config.max_output_size.0 > LARGEST_OUTPUT {
+            return Err(ConfigError(format!("`max_output_size` can be at most {} MiB", LARGEST_OUTPUT >> 20)));
+        }
+        Ok(config)
+    }
+
+    /// The configured id, else the host's name.
+    pub fn minion_id(&self) -> Result<MinionId, ConfigError> {
+        if let Some(Parsed(id)) = &self.id {
+            return Ok(id.clone());
+        }
+        let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        host_name.parse().map_err(|error| ConfigError(format!("{error}\nhint: set `id` in minion.yaml")))
+    }
+
+    pub fn masters(&self) -> Result<&[MasterAddress], ConfigError> {
+        if self.master.0.is_empty() {
+            let file = self.folder.join("minion.yaml");
+            return Err(ConfigError(format!(
+                "no master is configured\nhint: put `master: HOST` in {}, or use `minion call --local`",
+                file.display()
+            )));
+        }
+        Ok(&self.master.0)
+    }
+
+    pub fn master_pin(&self) -> MasterPin {
+        MasterPin { configured: self.master_finger.map(|Parsed(pin)| pin), path: self.data_dir.join("pki/master.pin") }
+    }
+
+    /// What templates see as `opts`.
+    pub fn opts(&self, id: &MinionId) -> Map {
+        let mut opts = template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
+        opts.extend([("__role", "minion"), ("id", id.as_str()), ("renderer", self.renderer.as_str())]);
+        opts.extend([("saltenv", self.saltenv.clone()), ("pillarenv", self.pillarenv.clone())]);
+        opts
+    }
+}

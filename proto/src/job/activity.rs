@@ -1,0 +1,44 @@
+use serde::{Deserialize, Serialize};
+
+/// What a job is doing now. It is shown, but neither journalled nor stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Activity {
+    pub phase: String,
+    /// The SLS being rendered, or what the phase is waiting for.
+    pub detail: Option<String>,
+    pub phase_ms: u64,
+    /// Since the minion received the job.
+    pub elapsed_ms: u64,
+    /// Longest-running first.
+    pub running: Vec<Running>,
+    pub states_done: u32,
+    pub states_total: u32,
+}
+
+/// A state in progress, or a command that belongs to no state.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Running {
+    pub id: String,
+    pub function: String,
+    pub elapsed_ms: u64,
+    /// Since it last wrote anything or moved on to another command.
+    pub quiet_ms: u64,
+    pub command: Option<String>,
+    pub pid: Option<u32>,
+    pub waiting_for: Option<String>,
+    /// The end of the command's output.
+    pub output: String,
+}
+
+impl Activity {
+    /// The same activity, `ms` later.
+    pub fn aged(mut self, ms: u64) -> Self {
+        let clocks = self.running.iter_mut().flat_map(|running| [&mut running.elapsed_ms, &mut running.quiet_ms]);
+        for clock in clocks.chain([&mut self.phase_ms, &mut self.elapsed_ms]) {
+            *clock = clock.saturating_add(ms);
+        }
+        self
+    }
+}

@@ -1,0 +1,212 @@
+//! What a minion journals and the master stores. Times are monotonic microseconds since the minion received the job.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Status, is_default};
+use crate::duration::milliseconds;
+use crate::{Map, Value, map};
+
+/// The names of the phases that a minion's time is split into.
+pub mod phase {
+    pub const DELIVERY: &str = "delivery";
+    pub const QUEUE: &str = "queue";
+    pub const GRAINS: &str = "grains";
+    pub const PILLAR: &str = "pillar";
+    pub const FILE_TRANSFER: &str = "file_transfer";
+    pub const RENDER: &str = "render";
+    pub const COMPILE: &str = "compile";
+    pub const STATES: &str = "states";
+    /// The work of a job that is not a state run.
+    pub const FUNCTION: &str = "function";
+    pub const RETURN: &str = "return";
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Event {
+    /// The job has left the queue.
+    Started,
+    /// Time spent since the last such event.
+    Phases(Vec<PhaseTime>),
+    /// The tree compiled to this many states.
+    Planned { states: u32 },
+    State(Box<StateResult>),
+    Warning(String),
+}
+
+/// Time spent in one phase, less any phase within it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PhaseTime {
+    pub phase: String,
+    /// The SLS being rendered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sls: Option<String>,
+    /// A slow function call in that SLS's template. Its time is not also counted for the SLS itself.
+    #[serde(skip_serializing_if = "is_default")]
+    pub call: Option<String>,
+    pub us: u64,
+}
+
+/// How a job ended on a minion. It follows the last event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ending {
+    pub status: Status,
+    /// A function's return, or a state run's compile errors.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "present")]
+    pub value: Option<Value>,
+    /// Why the job did not run to its end.
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<String>,
+    pub elapsed_us: u64,
+}
+
+impl Ending {
+    pub fn aborted(status: Status, error: impl Into<String>) -> Self {
+        Self { status, error: Some(error.into()), ..Self::default() }
+    }
+
+    pub fn returned(succeeded: bool, value: Value) -> Self {
+        let status = if succeeded { Status::Succeeded } else { Status::Failed };
+        Self { status, value: Some(value), ..Self::default() }
+    }
+}
+
+/// Tells a returned null from no return.
+pub(super) fn present<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StateResult {
+    pub id: String,
+    pub sls: String,
+    pub module: String,
+    pub function: String,
+    pub name: String,
+    /// `None` is "would change".
+    pub result: Option<bool>,
+    pub comment: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Map>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+    pub file: String,
+    pub line: u32,
+    /// Its place among the states in the order in which they started.
+    pub run_number: u32,
+    /// The minion's local time of day.
+    pub start_time: String,
+    pub timing: Timing,
+    pub schedule: Schedule,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timing {
+    pub started_us: u64,
+    /// From its start to its end: guards, work, retries and `lock_us`.
+    pub duration_us: u64,
+    /// Before its start: from when its turn came until its requisites and locks let it go.
+    #[serde(skip_serializing_if = "is_default")]
+    pub waited_us: u64,
+    /// After its start: waiting for a resource that another run held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lock_us: u64,
+    /// `onlyif`, `unless`, `creates` and `check_cmd` of the last attempt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub guards_us: u64,
+    /// Earlier attempts and the pauses after them.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retries_us: u64,
+    /// Of the processes that it started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cpu_us: u64,
+    /// Such as "unless: test -e /srv/ready".
+    #[serde(skip_serializing_if = "is_default")]
+    pub slowest_guard: Option<String>,
+}
+
+impl Timing {
+    pub fn ended_us(&self) -> u64 {
+        self.started_us.saturating_add(self.duration_us)
+    }
+
+    pub fn work_us(&self) -> u64 {
+        [self.lock_us, self.guards_us, self.retries_us].into_iter().fold(self.duration_us, u64::saturating_sub)
+    }
+}
+
+/// A state's place in the graph, from which the run can be replayed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Schedule {
+    /// Its place in the compiled order, by which other states refer to it.
+    pub index: u32,
+    #[serde(skip_serializing_if = "is_default")]
+    pub parallel: bool,
+    /// Its requisites.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<u32>,
+    /// The resources that it shares with other states of the run, numbered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<u32>,
+    /// Its written `order` differs from that of the state before it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub begins_order: bool,
+    /// The state whose end let this one start, and why it had to wait for that.
+    #[serde(skip_serializing_if = "is_default")]
+    pub released_by: Option<(u32, Blocker)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Blocker {
+    Order,
+    Requisite,
+    /// With the resource's name.
+    Lock(String),
+    /// Too many states were running.
+    Limit,
+}
+
+impl StateResult {
+    pub fn has_changes(&self) -> bool {
+        self.changes.as_ref().is_some_and(|changes| !changes.is_empty())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.result == Some(false)
+    }
+
+    /// `file.managed`
+    pub fn full_function(&self) -> String {
+        format!("{}.{}", self.module, self.function)
+    }
+
+    /// Its key in a state run's return.
+    pub fn key(&self) -> String {
+        format!("{}_|-{}_|-{}_|-{}", self.module, self.id, self.name, self.function)
+    }
+
+    /// Its entry in a state run's return.
+    pub fn to_value(&self) -> Value {
+        let mut entry = map! {
+            "name" => &self.name,
+            "changes" => self.changes.clone().unwrap_or_default(),
+            "result" => self.result,
+            "comment" => &self.comment,
+            "__sls__" => &self.sls,
+            "__run_num__" => self.run_number,
+            "start_time" => &self.start_time,
+            "duration" => milliseconds(self.timing.duration_us),
+            "__id__" => &self.id,
+        };
+        if !self.warnings.is_empty() {
+            entry.insert("warnings", self.warnings.clone());
+        }
+        entry.into()
+    }
+}

@@ -1,0 +1,134 @@
+//! The messages between a minion and a master.
+//!
+//! A minion opens one stream, sends [`Hello`] and reads [`Admission`]s; once it is accepted, [`Order`]s follow on
+//! that stream. Everything else that it says is a [`Request`] on a stream of its own, answered by a [`Reply`], so a
+//! large result or a download never holds up a ping or a kill.
+//!
+//! Within a protocol version, fields may be added with defaults. A new variant needs a new version.
+
+use std::ops::RangeInclusive;
+
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+use crate::job::{Activity, Ending};
+use crate::{Arguments, Digest, JobId, Map, MinionId};
+
+pub const ALPN: &[u8] = b"brine";
+pub const DEFAULT_PORT: u16 = 4507;
+pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=1;
+
+/// The largest encoded event or ending. It leaves room in a frame for the rest of a batch.
+pub const MAX_EVENT_BYTES: usize = 28 << 20;
+/// A report stops growing once it is this large.
+pub const REPORT_BATCH_BYTES: usize = 1 << 20;
+/// All the events of one job on one minion.
+pub const MAX_JOB_BYTES: u64 = 256 << 20;
+/// A job's encoded arguments.
+pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
+pub const MAX_GRAINS_BYTES: usize = 1 << 20;
+
+/// The newest version that both sides speak.
+pub fn negotiate(theirs: &RangeInclusive<u32>) -> Option<u32> {
+    let version = *PROTOCOL_VERSIONS.end().min(theirs.end());
+    (PROTOCOL_VERSIONS.contains(&version) && theirs.contains(&version)).then_some(version)
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hello {
+    pub protocol: RangeInclusive<u32>,
+    /// Only a claim, until the master has found the session's key accepted for it.
+    pub id: MinionId,
+    pub release: String,
+    /// False for `minion call`, which wants files and pillar but no jobs.
+    pub takes_jobs: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Admission {
+    /// The key awaits an operator. Another admission follows on the same stream.
+    Pending,
+    /// `grains` is the hash of those that the master has stored. A minion that takes jobs sends newer ones if it has
+    /// them, then answers with [`Ready`].
+    Accepted { protocol: u32, grains: Option<Digest> },
+    Refused { reason: String },
+}
+
+/// The minion's grains are stored, so it can be targeted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ready {}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Order {
+    /// Run this, unless the journal shows that it was received before.
+    Run(Box<JobOrder>),
+    /// Report on this job, but do not start it: it has started before, or it is too late.
+    Collect { jid: JobId },
+    Kill { jid: JobId },
+    /// Send this job's command output as it comes.
+    Follow { jid: JobId },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobOrder {
+    pub jid: JobId,
+    pub function: String,
+    pub arguments: Arguments,
+    pub snapshot: Option<Digest>,
+    pub time_limit_us: Option<u64>,
+    /// For top files and `match.*`.
+    pub nodegroups: crate::target::Nodegroups,
+    pub follow: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// An encoded [`Map`]. Answered by [`Reply::Done`] once it is stored.
+    Grains(ByteBuf),
+    /// Answered by [`Reply::Stored`].
+    Report(Report),
+    /// Answered by [`Reply::Done`].
+    Live { jid: JobId, activity: Option<Activity>, output: Vec<OutputLines> },
+    /// Answered by [`Reply::Pillar`].
+    Pillar { jid: Option<JobId>, grains: Map, pillarenv: Option<String>, overrides: Map },
+    /// Answered by [`Reply::Snapshot`] of the tree as it is now.
+    Snapshot,
+    /// Each content with the offset to start from. Answered by a [`Reply::Content`] and its bytes for each in turn.
+    Fetch(Vec<(Digest, u64)>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub jid: JobId,
+    /// How many of the job's events come before these.
+    pub first: u64,
+    /// Each an encoded [`Event`](crate::job::Event).
+    pub events: Vec<ByteBuf>,
+    pub ending: Option<Ending>,
+    /// The time since the minion received the job, unless it has rebooted since.
+    pub age_us: Option<u64>,
+}
+
+/// Output of a running command, for `--follow`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputLines {
+    /// The state's id, or the function's name.
+    pub source: String,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    /// `events` are durable, and so is an ending if `ended`. The master wants no more of a job that has ended.
+    Stored { events: u64, ended: bool },
+    Pillar(Map),
+    Snapshot { snapshot: Digest, nodegroups: crate::target::Nodegroups },
+    /// This many bytes follow the frame.
+    Content { length: u64 },
+    Failed(String),
+}

@@ -1,0 +1,135 @@
+//! A tree that is pinned to one snapshot and fetches what its cache lacks.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use brine_proto::Digest;
+use parking_lot::Mutex;
+
+use crate::manifest::{Environment, Manifest, ManifestFile};
+use crate::{BlobStore, Listing, Tree, TreeError, TreeFile, check_readable_size, normalize};
+
+/// A larger file is fetched only when it is needed.
+const PREFETCH_FILE_BYTES: u64 = 256 << 10;
+/// How much comes along with a missing file from its own top-level folder.
+const FOLDER_BUDGET_BYTES: u64 = 16 << 20;
+/// And how much from the rest of the tree, which makes a small tree one round trip.
+const ELSEWHERE_BUDGET_BYTES: u64 = 1 << 20;
+/// Charged to the budgets for each file, so that tiny files are bounded in number too.
+const FILE_OVERHEAD_BYTES: u64 = 256;
+
+pub trait ContentSource: Send + Sync {
+    /// The snapshot that the run is pinned to. It is asked for once, at first use.
+    fn snapshot(&self) -> Result<Digest, TreeError>;
+
+    /// Puts the contents into `cache`, in one round trip. Only the first is needed; the rest are worth having.
+    fn fetch(&self, wanted: &[Digest], cache: &BlobStore) -> Result<(), TreeError>;
+}
+
+pub struct SnapshotTree<S> {
+    source: S,
+    cache: BlobStore,
+    manifest: Mutex<Option<Arc<Manifest>>>,
+    listings: Mutex<HashMap<String, Arc<Listing>>>,
+    /// Content that has been seen in the cache or asked for, so that no miss looks at it again.
+    considered: Mutex<HashSet<Digest>>,
+}
+
+impl<S: ContentSource> SnapshotTree<S> {
+    pub fn new(source: S, cache: BlobStore) -> Self {
+        Self { source, cache, manifest: Mutex::default(), listings: Mutex::default(), considered: Mutex::default() }
+    }
+
+    fn manifest(&self) -> Result<Arc<Manifest>, TreeError> {
+        let mut manifest = self.manifest.lock();
+        if let Some(manifest) = &*manifest {
+            return Ok(manifest.clone());
+        }
+        let snapshot = self.source.snapshot()?;
+        let encoded = self.obtain(|| vec![snapshot], || self.cache.read(snapshot))?;
+        Ok(manifest.insert(Arc::new(Manifest::decode(&encoded)?)).clone())
+    }
+
+    fn obtain<T>(&self, wanted: impl FnOnce() -> Vec<Digest>, cached: impl Fn() -> Option<T>) -> Result<T, TreeError> {
+        if let Some(found) = cached() {
+            return Ok(found);
+        }
+        self.source.fetch(&wanted(), &self.cache)?;
+        cached().ok_or_else(|| TreeError(format!("cannot read back from {}", self.cache.folder().display())))
+    }
+
+    /// Calls `use_file` with the file's entry and the list of what to fetch if it is not cached.
+    fn with_file<T>(
+        &self,
+        environment: &str,
+        path: &str,
+        use_file: impl FnOnce(ManifestFile, &dyn Fn() -> Vec<Digest>) -> Result<T, TreeError>,
+    ) -> Result<Option<T>, TreeError> {
+        let manifest = self.manifest()?;
+        let Some((environment, path)) = manifest.environment(environment).zip(normalize(path)) else { return Ok(None) };
+        if let Some(cause) = environment.unreadable.get(&path) {
+            return Err(TreeError(format!("the master cannot read {path}: {cause}")));
+        }
+        let file = environment.files.get(&path);
+        file.map(|&file| use_file(file, &|| self.with_neighbours(environment, &path, file.digest))).transpose()
+    }
+
+    fn with_neighbours(&self, environment: &Environment, path: &str, needed: Digest) -> Vec<Digest> {
+        let top_folder = |path: &'_ str| path.find('/').map_or(0, |slash| slash + 1);
+        let own_folder = &path[..top_folder(path)];
+        let mut considered = self.considered.lock();
+        considered.insert(needed);
+        let mut wanted = vec![needed];
+        let (mut near_budget, mut far_budget) = (FOLDER_BUDGET_BYTES, ELSEWHERE_BUDGET_BYTES);
+        // From the file onwards first, since runs tend to go through a folder in order.
+        let earlier = environment.files.iter().take_while(|(other, _)| other.as_str() < path);
+        for (other, file) in environment.files.range(path.to_owned()..).chain(earlier) {
+            let budget = if &other[..top_folder(other)] == own_folder { &mut near_budget } else { &mut far_budget };
+            let cost = file.size.saturating_add(FILE_OVERHEAD_BYTES);
+            if file.size <= PREFETCH_FILE_BYTES
+                && cost <= *budget
+                && considered.insert(file.digest)
+                && !self.cache.contains(file.digest)
+            {
+                *budget -= cost;
+                wanted.push(file.digest);
+            }
+        }
+        wanted
+    }
+}
+
+impl<S: ContentSource> Tree for SnapshotTree<S> {
+    fn environments(&self) -> Result<Vec<String>, TreeError> {
+        Ok(self.manifest()?.environments.iter().map(|(name, _)| name.clone()).collect())
+    }
+
+    fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
+        Ok(self.with_file(environment, path, |_, _| Ok(()))?.is_some())
+    }
+
+    fn read(&self, environment: &str, path: &str) -> Result<Option<Vec<u8>>, TreeError> {
+        self.with_file(environment, path, |file, wanted| {
+            check_readable_size(path, file.size)?;
+            self.obtain(wanted, || self.cache.read(file.digest))
+        })
+    }
+
+    fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError> {
+        self.with_file(environment, path, |file, wanted| {
+            self.obtain(wanted, || self.cache.verify(file.digest).then_some(()))?;
+            Ok(TreeFile { local_path: self.cache.path(file.digest), size: file.size, mode: file.mode })
+        })
+    }
+
+    fn listing(&self, name: &str) -> Result<Arc<Listing>, TreeError> {
+        let manifest = self.manifest()?;
+        let Some(environment) = manifest.environment(name) else { return Ok(Arc::default()) };
+        let list = || Listing {
+            files: environment.files.keys().chain(environment.unreadable.keys()).cloned().collect(),
+            folders: environment.folders.clone(),
+            links: environment.links.clone(),
+        };
+        Ok(self.listings.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(list())).clone())
+    }
+}

@@ -1,0 +1,74 @@
+//! A daemon's claim on its data folder, and the socket in it.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags};
+
+/// Held for as long as a daemon serves, so that two never share a folder.
+pub struct DataDir {
+    _lock: File,
+}
+
+impl DataDir {
+    /// Makes a folder that only its owner can enter, if there is none.
+    pub fn create(path: &Path) -> io::Result<()> {
+        let failed = |error: io::Error| io::Error::new(error.kind(), format!("cannot make {}: {error}", path.display()));
+        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
+        DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)
+    }
+
+    pub fn claim(path: &Path, daemon: &str) -> io::Result<Self> {
+        Self::create(path)?;
+        let unusable = |error| io::Error::other(format!("cannot use the data_dir {}: {error}", path.display()));
+        let lock = File::create(path.join("lock")).map_err(unusable)?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self { _lock: lock }),
+            Err(TryLockError::WouldBlock) => {
+                Err(io::Error::other(format!("another {daemon} is already running with the data_dir {}", path.display())))
+            }
+            Err(TryLockError::Error(error)) => Err(unusable(error)),
+        }
+    }
+}
+
+/// A Unix socket that only its owner and root can use.
+#[derive(Clone, Debug)]
+pub struct LocalSocket {
+    pub folder: PathBuf,
+    pub name: &'static str,
+}
+
+impl LocalSocket {
+    pub fn path(&self) -> PathBuf {
+        self.folder.join(self.name)
+    }
+
+    /// Replaces the socket of a daemon that has ended, which the claim proves.
+    pub fn listen(&self, _claim: &DataDir) -> io::Result<tokio::net::UnixListener> {
+        let _ = fs::remove_file(self.path());
+        let listener = self.with_short_path(|path| tokio::net::UnixListener::bind(path))?;
+        fs::set_permissions(self.path(), Permissions::from_mode(0o600))?;
+        Ok(listener)
+    }
+
+    pub fn connect(&self) -> io::Result<UnixStream> {
+        self.with_short_path(|path| UnixStream::connect(path))
+    }
+
+    /// The peer's user id, if the kernel says that it is root or this process's own user.
+    pub fn trusted_peer(stream: &tokio::net::UnixStream) -> Option<u32> {
+        let uid = stream.peer_cred().ok()?.uid();
+        (uid == 0 || uid == rustix::process::geteuid().as_raw()).then_some(uid)
+    }
+
+    /// A socket's address holds only 107 bytes, so the folder is named by a descriptor.
+    fn with_short_path<T>(&self, action: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let folder = rustix::fs::open(&self.folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+        action(Path::new(&format!("/proc/self/fd/{}/{}", folder.as_raw_fd(), self.name)))
+    }
+}

@@ -1,0 +1,116 @@
+//! QUIC endpoints, tuned for many mostly idle connections.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aws_lc_rs::hmac;
+use brine_pki::{Fingerprint, Identity, MasterSecret, PublicKey, tls};
+use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
+use quinn::rustls::pki_types::CertificateDer;
+use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TokioRuntime, TransportConfig};
+use quinn_proto::HashedConnectionIdGenerator;
+use socket2::{Domain, Socket, Type};
+
+/// A peer that has been silent for this long is gone.
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
+/// Also how soon an idle minion learns that its master has restarted.
+const KEEP_ALIVE: Duration = Duration::from_secs(3);
+const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
+/// How many requests one minion may have open.
+const STREAMS_PER_MINION: u32 = 32;
+/// Until a round trip is measured. The protocol's default of 333 ms makes one lost handshake packet cost a second.
+const INITIAL_RTT: Duration = Duration::from_millis(100);
+/// What a peer may have in flight before its key is accepted.
+const GREETING_WINDOW_BYTES: u32 = 16 << 10;
+const WINDOW_BYTES: u32 = 8 << 20;
+
+pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -> io::Result<Endpoint> {
+    let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    enlarge_receive_buffer(&socket)?;
+
+    let crypto = QuicServerConfig::try_from(tls::server_config(identity).map_err(io::Error::other)?);
+    let mut server = quinn::ServerConfig::with_crypto(Arc::new(crypto.map_err(io::Error::other)?));
+    let mut transport = common_transport();
+    transport.max_concurrent_bidi_streams(1_u8.into()).receive_window(GREETING_WINDOW_BYTES.into());
+    server.transport_config(Arc::new(transport));
+
+    // With both keys kept across restarts, a new master can tell the old one's minions at once to reconnect.
+    let reset_key = hmac::Key::new(hmac::HMAC_SHA256, &secret.derive("brine stateless reset 1"));
+    let id_key = secret.derive("brine connection ids 1").first_chunk().copied().map_or(0, u64::from_le_bytes);
+    let mut config = EndpointConfig::new(Arc::new(reset_key));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
+    config.min_reset_interval(Duration::ZERO);
+    Endpoint::new(config, Some(server), socket.into(), Arc::new(TokioRuntime))
+}
+
+fn enlarge_receive_buffer(socket: &Socket) -> io::Result<()> {
+    socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES)?;
+    // Linux reports twice what it grants.
+    let granted = socket.recv_buffer_size()? / 2;
+    if granted < RECEIVE_BUFFER_BYTES {
+        tracing::warn!(
+            "the UDP receive buffer is limited to {granted} bytes, which is too small for more than a few hundred \
+             minions; raise it with `sysctl net.core.rmem_max={RECEIVE_BUFFER_BYTES}`"
+        );
+    }
+    Ok(())
+}
+
+/// Lifts the limits that hold a peer to its greeting.
+pub fn open_up(connection: &Connection) {
+    connection.set_max_concurrent_bi_streams(STREAMS_PER_MINION.into());
+    connection.set_receive_window(WINDOW_BYTES.into());
+}
+
+fn common_transport() -> TransportConfig {
+    let mut transport = TransportConfig::default();
+    transport
+        .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
+        .initial_rtt(INITIAL_RTT)
+        .max_concurrent_uni_streams(0_u8.into())
+        .datagram_receive_buffer_size(None);
+    transport
+}
+
+/// An endpoint on a fresh port, from which `master` can be reached.
+pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
+    let any: std::net::IpAddr = if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    Endpoint::new(EndpointConfig::default(), None, UdpSocket::bind((any, 0))?, Arc::new(TokioRuntime))
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectError {
+    #[error("its key has the fingerprint {0}, which is not the pinned one")]
+    WrongKey(Fingerprint),
+    #[error(transparent)]
+    Connection(#[from] ConnectionError),
+    #[error("{0}")]
+    Setup(String),
+}
+
+pub async fn connect(
+    endpoint: &Endpoint,
+    master: SocketAddr,
+    identity: &Identity,
+    expected: Option<Fingerprint>,
+) -> Result<Connection, ConnectError> {
+    let setup = |error: &dyn std::error::Error| ConnectError::Setup(error.to_string());
+    let (tls, check) = tls::client_config(identity, expected).map_err(|error| setup(&error))?;
+    let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(|error| setup(&error))?));
+    let mut transport = common_transport();
+    transport.keep_alive_interval(Some(KEEP_ALIVE)).max_concurrent_bidi_streams(0_u8.into());
+    config.transport_config(Arc::new(transport));
+    let connecting = endpoint.connect_with(config, master, "master").map_err(|error| setup(&error))?;
+    connecting.await.map_err(|error| check.refused().map_or(error.into(), ConnectError::WrongKey))
+}
+
+/// The key that the peer proved in the handshake.
+pub fn peer_key(connection: &Connection) -> Option<PublicKey> {
+    PublicKey::from_der(connection.peer_identity()?.downcast_ref::<Vec<CertificateDer<'_>>>()?.first()?)
+}
