@@ -12,6 +12,11 @@ impl Digest {
     pub fn of(content: &[u8]) -> Self {
         blake3::hash(content).into()
     }
+
+    /// Enough of it to tell a modest number of things apart.
+    pub fn prefix(self) -> u64 {
+        self.0.first_chunk().copied().map_or(0, u64::from_be_bytes)
+    }
 }
 
 impl From<blake3::Hash> for Digest {

@@ -1,0 +1,202 @@
+//! Runs a graph: starts what the scheduler releases, and reports each state as it ends.
+
+use std::collections::HashMap;
+use std::sync::{Arc, mpsc};
+
+use brine_compile::Graph;
+use brine_modules::Context;
+use brine_modules::state::Outcome;
+use brine_proto::duration::micros;
+use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
+use brine_proto::map;
+
+use crate::lifecycle::{self, Occasion, Report, switch};
+use crate::reporter::Reporter;
+use crate::run::{Run, RunSettings};
+use crate::scheduler::{Scheduler, Start, Task, Wait};
+use crate::{locks, spawn_with_stack};
+
+/// Returns whether no state failed.
+pub(crate) fn run_graph(graph: Graph, context: Context, settings: RunSettings, reporter: &dyn Reporter) -> bool {
+    reporter.planned(graph.states.len());
+    let run = Run::new(graph, context, settings);
+    let (tasks, lock_names) = plan_tasks(&run);
+    let mut driver = Driver { run, reporter, tasks, lock_names, started: 0, failed: false, halted: false };
+    let last = driver.run_in_order();
+    driver.run_listeners(last);
+    !driver.failed
+}
+
+/// Each state's task, and the name of each lock.
+fn plan_tasks(run: &Run) -> (Vec<Task>, Vec<String>) {
+    let states = &run.graph.states;
+    let mut users: HashMap<String, Vec<usize>> = HashMap::new();
+    let mut tasks = Vec::with_capacity(states.len());
+    for (index, state) in states.iter().enumerate() {
+        let prepared = lifecycle::rehearse(state, false).ok().flatten();
+        for resource in prepared.map(|prepared| prepared.state.resources()).unwrap_or_default() {
+            users.entry(locks::describe(&resource)).or_default().push(index);
+        }
+        tasks.push(Task {
+            after: state.after.clone(),
+            serial: !switch(state.arguments.get("parallel")).unwrap_or(run.settings.auto_parallel),
+            fence: run.settings.auto_parallel && begins_order(&run.graph, index),
+            locks: Vec::new(),
+        });
+    }
+    let mut shared: Vec<_> = users.into_iter().filter(|(_, users)| users.first() != users.last()).collect();
+    shared.sort();
+    for (lock, (_, users)) in shared.iter().enumerate() {
+        for &user in users {
+            tasks[user].locks.push(lock);
+        }
+    }
+    (tasks, shared.into_iter().map(|(name, _)| name).collect())
+}
+
+fn begins_order(graph: &Graph, index: usize) -> bool {
+    index > 0 && graph.states[index - 1].order != graph.states[index].order
+}
+
+struct Driver<'a> {
+    run: Arc<Run>,
+    reporter: &'a dyn Reporter,
+    tasks: Vec<Task>,
+    lock_names: Vec<String>,
+    started: u32,
+    failed: bool,
+    halted: bool,
+}
+
+impl Driver<'_> {
+    /// Returns the state that ended last.
+    fn run_in_order(&mut self) -> Option<usize> {
+        let mut scheduler = Scheduler::new(self.tasks.clone(), self.run.settings.max_parallel);
+        let (sender, endings) = mpsc::channel::<(usize, Report)>();
+        let mut in_progress = HashMap::new();
+        let mut turn_came_us = Vec::with_capacity(self.tasks.len());
+        let mut last = None;
+        loop {
+            if self.must_halt() {
+                scheduler.halt();
+            }
+            let starts = scheduler.start();
+            let now_us = micros(self.reporter.now());
+            turn_came_us.resize(scheduler.reached(), now_us);
+            let alone = scheduler.running() == 1;
+            for start in starts {
+                let index = start.task;
+                in_progress.insert(index, self.begin(start, now_us - turn_came_us[index], Occasion::InOrder));
+                let (run, ending) = (self.run.clone(), sender.clone());
+                let live = move || drop(ending.send((index, lifecycle::live(&run, index, Occasion::InOrder))));
+                // With nothing else running, nothing can need this thread before the state ends.
+                if alone {
+                    live();
+                } else if let Err(error) = spawn_with_stack(live) {
+                    drop(sender.send((index, Outcome::failed(error.to_string()).into())));
+                }
+            }
+            if scheduler.running() == 0 {
+                return last;
+            }
+            let (index, report) = endings.recv().expect("this function holds a sender");
+            self.run.settle(index, report.settled());
+            self.end(index, in_progress.remove(&index).expect("each state ends once"), report);
+            scheduler.finish(index);
+            last = Some(index);
+        }
+    }
+
+    fn run_listeners(&mut self, mut last: Option<usize>) {
+        let run = self.run.clone();
+        let is_owed = |index| !run.owed.inherited(&run.neighbour(index)).is_empty();
+        let due = (0..self.tasks.len()).filter(|&index| run.listens(index) && (!run.heard_by(index).is_empty() || is_owed(index)));
+        for (number, index) in (self.tasks.len()..).zip(due) {
+            if self.must_halt() {
+                break;
+            }
+            let start = Start { task: index, released_by: last.map(|last| (last, Wait::Order)) };
+            let mut result = self.begin(start, 0, Occasion::Listener);
+            let released_by = result.schedule.released_by.take();
+            result.schedule = Schedule { index: number as u32, begins_order: true, released_by, ..Schedule::default() };
+            self.reporter.state_started(&result, index, self.is_secret(index));
+            self.end(index, result, lifecycle::live(&run, index, Occasion::Listener));
+            last = Some(number);
+        }
+    }
+
+    fn must_halt(&self) -> bool {
+        self.halted || self.run.context.check_running().is_err()
+    }
+
+    fn is_secret(&self, index: usize) -> bool {
+        switch(self.run.graph.states[index].arguments.get("no_log")).unwrap_or(false)
+    }
+
+    /// A state's result, all but its outcome.
+    fn begin(&mut self, start: Start, waited_us: u64, occasion: Occasion) -> StateResult {
+        let index = start.task;
+        let (state, task) = (&self.run.graph.states[index], &self.tasks[index]);
+        let numbers = |indexes: &[usize]| indexes.iter().map(|&index| index as u32).collect();
+        let blocker = |wait| match wait {
+            Wait::Order => Blocker::Order,
+            Wait::Requisite => Blocker::Requisite,
+            Wait::Limit => Blocker::Limit,
+            Wait::Lock(lock) => Blocker::Lock(String::clone(&self.lock_names[lock])),
+        };
+        let identity = self.run.neighbour(index);
+        let listener = occasion == Occasion::Listener;
+        let result = StateResult {
+            id: if listener { format!("listener_{}", identity.id) } else { identity.id },
+            function: if listener { "mod_watch".to_owned() } else { identity.function },
+            name: if self.is_secret(index) { HIDDEN.to_owned() } else { identity.name },
+            module: identity.module,
+            sls: state.sls.clone(),
+            file: state.location.file.clone(),
+            line: state.location.line,
+            run_number: self.started,
+            start_time: format!("{:.6}", jiff::Zoned::now().time()),
+            timing: Timing { started_us: micros(self.reporter.now()), waited_us, ..Timing::default() },
+            schedule: Schedule {
+                index: index as u32,
+                parallel: !task.serial,
+                after: numbers(&task.after),
+                locks: numbers(&task.locks),
+                begins_order: begins_order(&self.run.graph, index),
+                released_by: start.released_by.map(|(other, wait)| (other as u32, blocker(wait))),
+            },
+            ..StateResult::default()
+        };
+        self.started += 1;
+        if !listener {
+            self.reporter.state_started(&result, index, self.is_secret(index));
+        }
+        result
+    }
+
+    fn end(&mut self, index: usize, mut result: StateResult, report: Report) {
+        let Timing { started_us, waited_us, .. } = result.timing;
+        let duration_us = micros(self.reporter.now()) - started_us;
+        result.timing = Timing { started_us, duration_us, waited_us, ..report.timing };
+        result.result = report.outcome.result;
+        result.changes = Some(report.outcome.changes).filter(|changes| !changes.is_empty());
+        if self.is_secret(index) {
+            result.comment = "Hidden by no_log".to_owned();
+            result.changes = result.changes.map(|_| map! {"no_log" => HIDDEN});
+            result.timing.slowest_guard = None;
+        } else {
+            (result.comment, result.warnings) = (report.outcome.comment, report.warnings);
+            result.name = report.name.unwrap_or(result.name);
+        }
+        if result.has_failed() {
+            if let Some(reason) = self.run.context.job.stop_reason().filter(|reason| !result.comment.contains(reason)) {
+                result.comment = format!("{}\nCut short: {reason}", result.comment);
+            }
+            let settings = &self.run.settings;
+            let failhard = switch(self.run.graph.states[index].arguments.get("failhard")).unwrap_or(settings.failhard);
+            self.failed = true;
+            self.halted |= failhard && !settings.test;
+        }
+        self.reporter.state_ended(result, index);
+    }
+}

@@ -1,0 +1,189 @@
+//! One attempt at a state: guards, plan, apply, reaction, `check_cmd`.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_compile::RequisiteKind;
+use brine_modules::state::{Neighbour, Outcome, Plan, PreparedState, StateCall, StateFunction};
+use brine_modules::{Context, Result, fail};
+use brine_proto::duration::micros;
+use brine_proto::{Map, Value};
+
+use super::guards::Guards;
+use super::options::Options;
+use super::{Occasion, Report, list_ids, slots};
+use crate::locks;
+use crate::owed::Owed;
+use crate::run::Run;
+
+/// A quicker guard is not worth naming in every stored result.
+const NOTABLE_GUARD: Duration = Duration::from_millis(20);
+
+pub(super) struct Attempt {
+    pub(super) run: Arc<Run>,
+    pub(super) index: usize,
+    pub(super) occasion: Occasion,
+    pub(super) function: &'static dyn StateFunction,
+    pub(super) options: Options,
+    pub(super) arguments: Map,
+    /// The watched states that changed in this run.
+    pub(super) triggers: Vec<Neighbour>,
+}
+
+pub(super) struct Attempted {
+    pub(super) report: Report,
+    /// A guard found the state unnecessary.
+    pub(super) skipped: bool,
+}
+
+impl Attempt {
+    pub(super) fn is_dry(&self) -> bool {
+        self.run.settings.test || self.occasion == Occasion::Probe
+    }
+
+    pub(super) fn make(&self, context: &Context) -> Attempted {
+        let mut attempted = Attempted { report: Report::default(), skipped: false };
+        let mut guards = Guards::default();
+        let outcome = self.guarded(context, &mut guards, &mut attempted);
+        let report = &mut attempted.report;
+        report.outcome = outcome.unwrap_or_else(|error| Outcome::failed(error.to_string()));
+        if self.is_dry() && guards.ran_commands {
+            report.outcome.comment += "\n(This dry run really ran the state's guard commands.)";
+        }
+        report.warnings.extend(self.options.warnings.iter().cloned().chain(guards.warnings));
+        report.timing.guards_us = micros(guards.spent);
+        report.timing.slowest_guard = guards.slowest.filter(|(took, _)| *took >= NOTABLE_GUARD).map(|(_, label)| label);
+        attempted
+    }
+
+    fn guarded(&self, context: &Context, guards: &mut Guards, attempted: &mut Attempted) -> Result<Outcome> {
+        let mut outcome = if let Some(reason) = guards.reason_to_skip(context, &self.options)? {
+            attempted.skipped = true;
+            self.settle_debts();
+            Outcome::unchanged(reason)
+        } else {
+            self.converge(context, &mut attempted.report).unwrap_or_else(|error| Outcome::failed(error.to_string()))
+        };
+        // It cannot judge a change that has not been made, nor rescue a state that was cut short.
+        if !self.options.check_cmd.is_empty() && outcome.result.is_some() && context.check_running().is_ok() {
+            let (passed, verdict) = match guards.failing_check(context, &self.options) {
+                Ok(None) => (true, "check_cmd determined the state succeeded".to_owned()),
+                Ok(Some(command)) => (false, format!("check_cmd determined the state failed: `{command}`")),
+                Err(error) => (false, format!("check_cmd could not run: {error}")),
+            };
+            outcome.result = Some(passed);
+            outcome.comment = format!("{}\n{verdict}", outcome.comment).trim_start().to_owned();
+        }
+        Ok(outcome)
+    }
+
+    fn converge(&self, context: &Context, report: &mut Report) -> Result<Outcome> {
+        let mut call = self.call();
+        if slots::has_slots(&call.arguments) {
+            slots::resolve(context, &mut call.arguments)?;
+            report.name = call.arguments.get("name").map(Value::to_string);
+        }
+        let prepared = self.function.prepare(&call, context.job.settings.strict)?;
+        report.warnings = prepared.warnings;
+        let state = &*prepared.state;
+
+        let asked = Instant::now();
+        let _held = locks::acquire(context, &state.resources())?;
+        report.timing.lock_us = Some(micros(asked.elapsed())).filter(|&waited| waited >= 1000).unwrap_or(0);
+
+        let inherited = self.inherited_debts();
+        let mut outcome = Outcome::unchanged("");
+        if self.occasion != Occasion::Listener {
+            outcome = self.carry_out(context, state.plan(context)?, report);
+        } else if !state.reacts() {
+            fail!("`{}` has no reaction for `listen` to trigger", self.function.name());
+        }
+        if outcome.result == Some(false) {
+            return Ok(outcome);
+        }
+        let triggered = self.occasion != Occasion::Probe && !(self.triggers.is_empty() && inherited.is_empty());
+        if triggered && state.reacts() && (!outcome.has_changes() || outcome.still_reacts) {
+            return self.react(context, state, outcome, &inherited, report);
+        }
+        self.settle_debts();
+        Ok(outcome)
+    }
+
+    fn react(
+        &self,
+        context: &Context,
+        state: &dyn PreparedState,
+        before: Outcome,
+        inherited: &[Neighbour],
+        report: &mut Report,
+    ) -> Result<Outcome> {
+        let triggers = if self.triggers.is_empty() { inherited } else { &self.triggers };
+        let mut reaction = self.carry_out(context, state.plan_reaction(context, triggers)?, report);
+        // A restart is safe to try again. An arbitrary command that has failed once may not be.
+        let still_owed = self.run.graph.states[self.index].module == "service" || context.job.stop_reason().is_some();
+        if reaction.result != Some(false) || !still_owed {
+            self.settle_debts();
+        }
+        if before.has_changes() {
+            reaction.comment = format!("{}\n{}", before.comment, reaction.comment);
+            reaction.changes.merge(before.changes);
+        }
+        if self.triggers.is_empty() {
+            let changed = list_ids(inherited);
+            reaction.comment += &format!("\nThis was owed: {changed} changed in an earlier run that did not get this far.");
+        }
+        Ok(reaction)
+    }
+
+    fn carry_out(&self, context: &Context, plan: Box<dyn Plan + '_>, report: &mut Report) -> Outcome {
+        if self.is_dry() {
+            return plan.predict(context);
+        }
+        let watchers = if plan.is_empty() { Vec::new() } else { self.run.reacting_watchers(self.index) };
+        if watchers.is_empty() {
+            return plan.apply(context);
+        }
+        let debts = self.run.owed.record(&watchers, &self.run.neighbour(self.index)).unwrap_or_else(|error| {
+            report.warnings.push(format!("cannot note the reaction that {} will owe: {error}", list_ids(&watchers)));
+            Vec::new()
+        });
+        let outcome = plan.apply(context);
+        if !outcome.has_changes() || (outcome.result == Some(false) && context.job.stop_reason().is_none()) {
+            Owed::cancel(&debts);
+        }
+        outcome
+    }
+
+    /// A state that listens pays its debts at the end of the run, and any other in its turn.
+    fn pays_debts(&self) -> bool {
+        let due = if self.run.listens(self.index) { Occasion::Listener } else { Occasion::InOrder };
+        self.occasion == due && !self.run.owed.is_empty()
+    }
+
+    fn inherited_debts(&self) -> Vec<Neighbour> {
+        if self.pays_debts() { self.run.owed.inherited(&self.run.neighbour(self.index)) } else { Vec::new() }
+    }
+
+    fn settle_debts(&self) {
+        if self.pays_debts() && !self.is_dry() {
+            self.run.owed.settle(&self.run.neighbour(self.index));
+        }
+    }
+
+    fn call(&self) -> StateCall {
+        use RequisiteKind::{Require, RequireAny, Watch, WatchAny};
+        let state = &self.run.graph.states[self.index];
+        let neighbours = |edges: &[brine_compile::Requisite]| {
+            let binding = edges.iter().filter(|edge| matches!(edge.kind, Require | RequireAny | Watch | WatchAny));
+            binding.map(|edge| self.run.neighbour(edge.target)).collect()
+        };
+        StateCall {
+            id: state.id.clone(),
+            sls: state.sls.clone(),
+            arguments: self.arguments.clone(),
+            dependants: neighbours(&self.run.dependants[self.index]),
+            dependencies: neighbours(&state.requisites),
+            earlier_changes_pending: self.occasion == Occasion::Probe || self.run.has_pending_changes(),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The one lifecycle of every state: requisites, guards, check, plan, apply, watch, `check_cmd`, retry.
+//!
+//! Nothing here knows whether a state is parallel.
+
+mod attempt;
+mod guards;
+mod options;
+mod requisites;
+mod slots;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use brine_compile::RequisiteKind;
+use brine_modules::function::closest_hint;
+use brine_modules::process::KILL_GRACE;
+use brine_modules::state::{Neighbour, Outcome, Prepared, StateCall, StateFunction};
+use brine_modules::{Context, Error, Result, find_state, state_names};
+use brine_proto::duration::{describe, micros};
+use brine_proto::job::Timing;
+use brine_proto::{Map, Value};
+
+use self::attempt::{Attempt, Attempted};
+use self::options::Options;
+pub(crate) use self::options::switch;
+pub(crate) use self::requisites::Settled;
+use self::requisites::{Verdict, judge};
+use crate::run::Run;
+use crate::spawn_with_stack;
+
+/// Why a state's turn has come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Occasion {
+    InOrder,
+    /// At the end of the run, to react to what it listens to.
+    Listener,
+    /// Tried dry, for a state that has it as a `prereq`.
+    Probe,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub(crate) outcome: Outcome,
+    pub(crate) warnings: Vec<String>,
+    /// Only the parts that the lifecycle can know.
+    pub(crate) timing: Timing,
+    /// The state's name, if a slot supplied it.
+    pub(crate) name: Option<String>,
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, ..Self::default() }
+    }
+}
+
+impl Report {
+    pub(crate) fn settled(&self) -> Settled {
+        Settled { result: self.outcome.result, changed: self.outcome.has_changes() }
+    }
+}
+
+/// Takes a state through its life. Whatever goes wrong, a panic included, fails only that state.
+pub(crate) fn live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Report {
+    let lived = catch_unwind(AssertUnwindSafe(|| try_live(run, index, occasion)));
+    let lived = lived.unwrap_or_else(|panic| Err(crate::panic_error(&*panic)));
+    lived.unwrap_or_else(|error| Outcome::failed(error.to_string()).into())
+}
+
+fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> {
+    let state = &run.graph.states[index];
+    let outcome_of = |requisite: &brine_compile::Requisite| match requisite.kind {
+        RequisiteKind::Listen => None,
+        RequisiteKind::Prereq => Some(run.probe(requisite.target)),
+        _ => run.settled(requisite.target),
+    };
+    let verdict = match occasion {
+        Occasion::Listener => Verdict::Run { triggers: run.heard_by(index) },
+        _ => judge(&state.requisites, outcome_of),
+    };
+    let triggers = match verdict {
+        Verdict::Run { triggers } => triggers.into_iter().map(|trigger| run.neighbour(trigger)).collect(),
+        Verdict::NotNeeded(comment) => return Ok(Outcome::unchanged(comment).into()),
+        Verdict::Blocked(failed) => {
+            let named = failed.iter().map(|&failed| &run.graph.states[failed]);
+            let mut names: Vec<_> = named.map(|state| format!("{}.{}", state.sls, state.id)).collect();
+            names.dedup();
+            return Ok(Outcome::failed(format!("One or more requisite failed: {}", names.join(", "))).into());
+        }
+    };
+
+    let function = state_function(&state.module, &state.function)?;
+    let (options, arguments) = Options::split(&state.arguments, function, run.settings.state_timeout)?;
+    let mut context = run.context.with_fresh_tally();
+    context.task = context.task.or(Some(index));
+    context.saltenv.clone_from(options.saltenv.as_ref().unwrap_or(&state.saltenv));
+    (context.umask, context.runas) = (options.umask, options.runas.clone());
+
+    let attempt = Arc::new(Attempt { run: run.clone(), index, occasion, function, options, arguments, triggers });
+    let mut report = with_retries(&attempt, &context);
+    report.timing.cpu_us = micros(context.cpu_time());
+    if attempt.options.reload_grains && !attempt.is_dry() {
+        match context.job.services.grains() {
+            Ok(grains) => context.set_grains(grains),
+            Err(error) => report.warnings.push(format!("the grains could not be reloaded: {error}")),
+        }
+    }
+    if attempt.options.reload_pillar && !attempt.is_dry() {
+        context.forget_pillar();
+    }
+    Ok(report)
+}
+
+fn state_function(module: &str, function: &str) -> Result<&'static dyn StateFunction> {
+    let name = format!("{module}.{function}");
+    find_state(&name).ok_or_else(|| {
+        Error::new(format!("the state function `{name}` is not available{}", closest_hint("function", &name, state_names())))
+    })
+}
+
+/// Prepares a state ahead of its turn, to learn about it. Its slots are not resolved; `None` if it needs them.
+pub(crate) fn rehearse(state: &brine_compile::State, strict: bool) -> Result<Option<Prepared>> {
+    let function = state_function(&state.module, &state.function)?;
+    let (options, arguments) = Options::split(&state.arguments, function, None)?;
+    let has_slots = slots::has_slots(&arguments);
+    let call = StateCall { id: state.id.clone(), sls: state.sls.clone(), arguments, ..StateCall::default() };
+    match function.prepare(&call, strict) {
+        Ok(mut prepared) => {
+            prepared.warnings.extend(options.warnings);
+            Ok(Some(prepared))
+        }
+        Err(_) if has_slots => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+fn with_retries(attempt: &Arc<Attempt>, context: &Context) -> Report {
+    let started = Instant::now();
+    let mut history = String::new();
+    let mut earlier_changes = Map::new();
+    let mut number = 1;
+    loop {
+        let retries_us = if number == 1 { 0 } else { micros(started.elapsed()) };
+        let Attempted { mut report, skipped } = within_timeout(attempt, context);
+        let outcome = &mut report.outcome;
+        let retry = attempt.options.retry.as_ref().filter(|_| !attempt.is_dry());
+        let again = retry.filter(|retry| number < retry.attempts && outcome.result != Some(retry.until) && !skipped);
+        if let Some(retry) = again {
+            let pause = retry.interval + retry.splay.mul_f64(fastrand::f64());
+            let reason = format!("attempt {} of {}, after a pause of {}", number + 1, retry.attempts, describe(pause));
+            if context.waiting_for(&reason, || context.sleep(pause)).is_ok() {
+                let result = Value::from(outcome.result);
+                history += &format!("Attempt {number} gave {result}: {}\n", outcome.comment);
+                if !outcome.changes.is_empty() {
+                    earlier_changes = std::mem::take(&mut outcome.changes);
+                }
+                number += 1;
+                continue;
+            }
+        }
+        outcome.comment.insert_str(0, &history);
+        // A last attempt that finds the work done must not hide it from the states that watch this one.
+        if outcome.changes.is_empty() {
+            outcome.changes = earlier_changes;
+        }
+        report.timing.retries_us = retries_us;
+        return report;
+    }
+}
+
+/// Commands and waits end by themselves at the deadline. An attempt that is stuck in a system call cannot, so it
+/// runs on a thread that can be left behind.
+fn within_timeout(attempt: &Arc<Attempt>, context: &Context) -> Attempted {
+    let Some(timeout) = attempt.options.timeout else { return attempt.make(context) };
+    let mut context = context.clone();
+    let deadline = Instant::now() + timeout;
+    context.deadline = Some(context.deadline.map_or(deadline, |outer| outer.min(deadline)));
+    let (sender, receiver) = mpsc::channel();
+    let on_thread = attempt.clone();
+    let failed = |comment: String| Attempted { report: Outcome::failed(comment).into(), skipped: false };
+    if let Err(error) = spawn_with_stack(move || drop(sender.send(on_thread.make(&context)))) {
+        return failed(error.to_string());
+    }
+    let timed_out = format!("The state timed out after {}", describe(timeout));
+    match receiver.recv_timeout(timeout + KILL_GRACE + Duration::from_secs(1)) {
+        Ok(mut attempted) => {
+            let outcome = &mut attempted.report.outcome;
+            if outcome.result == Some(false) && Instant::now() >= deadline {
+                outcome.comment = format!("{timed_out}: {}", outcome.comment);
+            }
+            attempted
+        }
+        Err(mpsc::RecvTimeoutError::Timeout) => failed(format!("{timed_out}, and was abandoned while blocked on the host")),
+        Err(mpsc::RecvTimeoutError::Disconnected) => failed("The state crashed; this is a bug in Brine".to_owned()),
+    }
+}
+
+/// "`a`, `b`"
+fn list_ids(states: &[Neighbour]) -> String {
+    states.iter().map(|state| format!("`{}`", state.id)).collect::<Vec<_>>().join(", ")
+}

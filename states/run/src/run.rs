@@ -1,0 +1,128 @@
+//! What the states of one run share.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use brine_compile::{Graph, Requisite, RequisiteKind};
+use brine_modules::Context;
+use brine_modules::state::Neighbour;
+use brine_proto::Value;
+
+use crate::lifecycle::{self, Occasion, Settled};
+use crate::owed::Owed;
+
+#[derive(Clone, Debug)]
+pub struct RunSettings {
+    /// A dry run.
+    pub test: bool,
+    /// The default for each state's `failhard`.
+    pub failhard: bool,
+    /// The default for each state's `timeout`.
+    pub state_timeout: Option<Duration>,
+    pub max_parallel: usize,
+    /// Schedule every state by its requisites, its written `order` and its locks alone.
+    pub auto_parallel: bool,
+    pub saltenv: Option<String>,
+    pub pillarenv: Option<String>,
+}
+
+impl Default for RunSettings {
+    fn default() -> Self {
+        Self {
+            test: false,
+            failhard: false,
+            state_timeout: None,
+            max_parallel: 256,
+            auto_parallel: false,
+            saltenv: None,
+            pillarenv: None,
+        }
+    }
+}
+
+pub(crate) struct Run {
+    pub(crate) graph: Graph,
+    pub(crate) context: Context,
+    pub(crate) settings: RunSettings,
+    pub(crate) owed: Owed,
+    /// Each state's requisites turned round: `target` is the state that has it as a requisite.
+    pub(crate) dependants: Vec<Vec<Requisite>>,
+    settled: Vec<OnceLock<Settled>>,
+    probed: Vec<OnceLock<Settled>>,
+    reacts: Vec<OnceLock<bool>>,
+    changes_pending: AtomicBool,
+}
+
+impl Run {
+    pub(crate) fn new(graph: Graph, context: Context, settings: RunSettings) -> Arc<Self> {
+        let count = graph.states.len();
+        let mut dependants = vec![Vec::new(); count];
+        for (index, state) in graph.states.iter().enumerate() {
+            for requisite in &state.requisites {
+                dependants[requisite.target].push(Requisite { kind: requisite.kind, target: index });
+            }
+        }
+        Arc::new(Self {
+            owed: Owed::load(&context.job.settings.data_dir),
+            graph,
+            context,
+            settings,
+            dependants,
+            settled: vec![OnceLock::new(); count],
+            probed: vec![OnceLock::new(); count],
+            reacts: vec![OnceLock::new(); count],
+            changes_pending: AtomicBool::new(false),
+        })
+    }
+
+    pub(crate) fn settled(&self, index: usize) -> Option<Settled> {
+        self.settled[index].get().copied()
+    }
+
+    pub(crate) fn settle(&self, index: usize, settled: Settled) {
+        self.changes_pending.fetch_or(settled.result.is_none(), Ordering::Relaxed);
+        let _ = self.settled[index].set(settled);
+    }
+
+    pub(crate) fn has_pending_changes(&self) -> bool {
+        self.changes_pending.load(Ordering::Relaxed)
+    }
+
+    /// What the state would do now. It is tried once, so that all that prepare for it agree.
+    pub(crate) fn probe(self: &Arc<Self>, index: usize) -> Settled {
+        *self.probed[index].get_or_init(|| lifecycle::live(self, index, Occasion::Probe).settled())
+    }
+
+    pub(crate) fn listens(&self, index: usize) -> bool {
+        self.graph.states[index].requisites.iter().any(|requisite| requisite.kind == RequisiteKind::Listen)
+    }
+
+    /// The states that this one listens to and that changed.
+    pub(crate) fn heard_by(&self, index: usize) -> Vec<usize> {
+        let requisites = self.graph.states[index].requisites.iter();
+        let heard = requisites.filter(|requisite| requisite.kind == RequisiteKind::Listen).map(|listen| listen.target);
+        heard.filter(|&target| self.settled(target).is_some_and(|settled| settled.changed)).collect()
+    }
+
+    /// The states that will owe a reaction if this one changes.
+    pub(crate) fn reacting_watchers(&self, index: usize) -> Vec<Neighbour> {
+        use RequisiteKind::{Listen, Watch, WatchAny};
+        let reacts = |watcher: usize| {
+            let prepared = || lifecycle::rehearse(&self.graph.states[watcher], false).ok().flatten();
+            *self.reacts[watcher].get_or_init(|| prepared().is_some_and(|prepared| prepared.state.reacts()))
+        };
+        let watchers = self.dependants[index].iter().filter(|edge| matches!(edge.kind, Watch | WatchAny | Listen));
+        watchers.filter(|edge| reacts(edge.target)).map(|edge| self.neighbour(edge.target)).collect()
+    }
+
+    pub(crate) fn neighbour(&self, index: usize) -> Neighbour {
+        let state = &self.graph.states[index];
+        Neighbour {
+            id: state.id.clone(),
+            module: state.module.clone(),
+            function: state.function.clone(),
+            name: state.arguments.get("name").map(Value::to_string).unwrap_or_default(),
+        }
+    }
+}
