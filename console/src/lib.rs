@@ -1,1 +1,17 @@
-//! What both command lines share: arguments, output and logs.
+//! The one voice of both command lines: shared flags, results on standard output, and everything else on standard
+//! error. It renders job records and knows nothing of where they come from.
+
+mod highstate;
+mod nested;
+mod options;
+mod returns;
+mod streams;
+mod table;
+mod text;
+
+pub use nested::nested;
+pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};
+pub use returns::ReturnPrinter;
+pub use streams::{Failure, finish, note, print, print_bytes, print_data, start_logging, warn};
+pub use table::Table;
+pub use text::{Color, Paint, count, local_time, one_line, printable, utc_time};

@@ -1,1 +1,16 @@
-//! The master daemon and the operator's command line.
+//! The master: a daemon that holds the minions' sessions and owns every job, and the operator's command line.
+//!
+//! The command line knows the daemon only through the messages in `control`, and the daemon knows its database only
+//! through [`store::Store`].
+
+mod check;
+pub mod cli;
+mod control;
+mod daemon;
+mod pillar;
+pub mod store;
+
+/// Microseconds since the Unix epoch.
+fn now_us() -> i64 {
+    jiff::Timestamp::now().as_microsecond()
+}

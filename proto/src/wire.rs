@@ -27,6 +27,8 @@ pub const MAX_JOB_BYTES: u64 = 256 << 20;
 /// A job's encoded arguments.
 pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
 pub const MAX_GRAINS_BYTES: usize = 1 << 20;
+/// The activity and output in one [`Request::Live`].
+pub const MAX_LIVE_BYTES: usize = 1 << 20;
 
 /// The newest version that both sides speak.
 pub fn negotiate(theirs: &RangeInclusive<u32>) -> Option<u32> {

@@ -56,6 +56,9 @@ pub struct Ending {
     /// A function's return, or a state run's compile errors.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "present")]
     pub value: Option<Value>,
+    /// The white space that was trimmed from the end of a command's output, which `--out raw` puts back.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trimmed: String,
     /// Why the job did not run to its end.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,

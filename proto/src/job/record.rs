@@ -28,6 +28,8 @@ pub struct MinionRecord {
     pub error: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "present")]
     pub value: Option<Value>,
+    /// See [`Ending::trimmed`].
+    pub trimmed: String,
     /// How many states the tree compiled to; `None` where no state run began.
     pub planned: Option<u32>,
     /// In the order in which they ended.
@@ -62,7 +64,7 @@ impl MinionRecord {
     }
 
     pub fn end(&mut self, ending: Ending) {
-        (self.status, self.value, self.error) = (ending.status, ending.value, ending.error);
+        (self.status, self.value, self.trimmed, self.error) = (ending.status, ending.value, ending.trimmed, ending.error);
         let last_state_us = self.states.iter().map(|state| state.timing.ended_us()).max();
         self.elapsed_us = ending.elapsed_us.max(last_state_us.unwrap_or_default());
     }

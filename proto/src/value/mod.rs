@@ -24,6 +24,21 @@ pub enum Value {
 }
 
 impl Value {
+    /// How deep a value may nest and still fit in a frame.
+    pub const MAX_DEPTH: usize = 220;
+
+    pub fn is_too_deep(&self) -> bool {
+        fn deeper_than(value: &Value, depth: usize) -> bool {
+            let check = |child| depth == 0 || deeper_than(child, depth - 1);
+            match value {
+                Value::List(items) => items.iter().any(check),
+                Value::Map(map) => map.keys().chain(map.values()).any(check),
+                _ => false,
+            }
+        }
+        deeper_than(self, Self::MAX_DEPTH)
+    }
+
     /// Text where `bytes` is UTF-8, else the bytes untouched.
     pub fn from_bytes(bytes: Vec<u8>) -> Self {
         String::from_utf8(bytes).map_or_else(|error| Self::Bytes(error.into_bytes()), Self::Str)

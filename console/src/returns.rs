@@ -1,0 +1,107 @@
+//! Prints each minion's record in the chosen format.
+
+use std::collections::BTreeMap;
+
+use brine_proto::job::{Exit, MinionRecord, Status};
+use brine_proto::{JobId, Map, Value, map};
+
+use crate::streams::write_stderr;
+use crate::{Color, Format, OutputOptions, Paint, highstate, nested, note, print, print_bytes, print_data, printable, warn};
+
+pub struct ReturnPrinter {
+    options: OutputOptions,
+    paint: Paint,
+    jid: JobId,
+    only_one: bool,
+    statuses: BTreeMap<String, Status>,
+    /// For the formats that are one document.
+    returns: BTreeMap<String, Value>,
+}
+
+impl ReturnPrinter {
+    pub fn new(options: &OutputOptions, jid: JobId, minions: usize) -> Self {
+        let (statuses, returns) = Default::default();
+        Self { options: options.clone(), paint: options.paint(), jid, only_one: minions == 1, statuses, returns }
+    }
+
+    /// The last status that was printed for each minion.
+    pub fn statuses(&self) -> &BTreeMap<String, Status> {
+        &self.statuses
+    }
+
+    /// A minion may come again with a new status, as when a lost one returns.
+    pub fn minion(&mut self, minion: &str, record: &MinionRecord) {
+        if self.statuses.insert(minion.to_owned(), record.status) == Some(record.status) {
+            return;
+        }
+        for warning in &record.warnings {
+            warn(&format!("{minion}: {warning}"));
+        }
+        match self.options.format {
+            Format::Highstate => print(&self.text(minion, record)),
+            Format::Json | Format::Yaml => drop(self.returns.insert(minion.to_owned(), record.return_or_status())),
+            Format::Jsonl => {
+                let mut line = map! {"jid" => self.jid.as_str(), "minion" => minion, "status" => record.status.name()};
+                line.insert("return", record.returned());
+                line.extend(record.error.as_ref().map(|error| ("error", error)));
+                print_data(Format::Jsonl, &line.into());
+            }
+            Format::Raw => self.raw(minion, record),
+        }
+    }
+
+    pub fn finish(self) -> Exit {
+        if matches!(self.options.format, Format::Json | Format::Yaml) {
+            print_data(self.options.format, &self.returns.into_iter().collect::<Map>().into());
+        }
+        Exit::of(self.statuses.into_values())
+    }
+
+    fn text(&self, minion: &str, record: &MinionRecord) -> String {
+        let color = match record.status {
+            Status::Succeeded => Color::Green,
+            status if status.is_failure() => Color::Red,
+            _ => Color::Yellow,
+        };
+        let mut text = self.paint.apply(color, format!("{minion}:")) + "\n";
+        if let Some(value) = &record.value {
+            text += &nested(value, 4);
+        } else if record.planned.is_some() {
+            text += &highstate::states(minion, record, &self.options, self.paint);
+        }
+        if let Some(verdict) = verdict(record) {
+            text += &self.paint.apply(color, format!("    {}\n", printable(&verdict).replace('\n', "\n    ")));
+        }
+        text
+    }
+
+    fn raw(&self, minion: &str, record: &MinionRecord) {
+        if let Some(value) = record.returned() {
+            let mut bytes = match value.get("stdout").unwrap_or(&value).as_bytes() {
+                Some(output) => [output, record.trimmed.as_bytes()].concat(),
+                None => nested(&value, 0).into_bytes(),
+            };
+            if !self.only_one {
+                print(&format!("==> {minion} <==\n"));
+                bytes.extend(bytes.last().filter(|&&last| last != b'\n').map(|_| b'\n'));
+            }
+            print_bytes(&bytes);
+            if let Some(errors) = value.get("stderr").and_then(Value::as_bytes).filter(|errors| !errors.is_empty()) {
+                write_stderr(&[errors, b"\n"].concat());
+            }
+        }
+        if let Some(verdict) = verdict(record) {
+            note(&format!("{minion}: {verdict}"));
+        }
+    }
+}
+
+/// What the return itself does not say.
+fn verdict(record: &MinionRecord) -> Option<String> {
+    match (record.status, &record.error) {
+        (status, Some(error)) => Some(format!("{status}: {error}")),
+        (Status::Succeeded, None) => None,
+        (Status::Failed, None) if record.planned.is_some() => None,
+        (status, None) => Some(format!("[{status}]")),
+    }
+}

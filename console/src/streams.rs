@@ -1,0 +1,89 @@
+//! The only code that writes to standard output and standard error.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use brine_config::{ConfigError, LogLevel};
+use brine_proto::Value;
+use brine_proto::job::Exit;
+use tracing::level_filters::LevelFilter;
+
+use crate::{Format, printable};
+
+/// Why a command could not do its work.
+#[derive(Debug)]
+pub struct Failure {
+    pub exit: Exit,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::usage(error)
+    }
+}
+
+pub fn finish(result: Result<Exit, Failure>) -> ExitCode {
+    let exit = result.unwrap_or_else(|failure| {
+        note(&format!("error: {}", failure.message));
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+pub fn print(text: &str) {
+    print_bytes(text.as_bytes());
+}
+
+/// A reader that has had enough, as `head` does, changes nothing: the command still ends with the job's exit code.
+pub fn print_bytes(bytes: &[u8]) {
+    let mut stdout = io::stdout().lock();
+    if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())
+        && error.kind() != ErrorKind::BrokenPipe
+    {
+        note(&format!("error: cannot write the output: {error}"));
+        std::process::exit(Exit::Failure as i32);
+    }
+}
+
+/// Writes one document as YAML, as a line of JSON, or else as indented JSON.
+pub fn print_data(format: Format, value: &Value) {
+    let text = match format {
+        Format::Yaml => brine_render::yaml::dump(value, &brine_render::yaml::DumpOptions::block()),
+        Format::Jsonl => serde_json::to_string(value).expect("values have text keys in JSON") + "\n",
+        _ => serde_json::to_string_pretty(value).expect("values have text keys in JSON") + "\n",
+    };
+    print(&text);
+}
+
+/// A line on standard error.
+pub fn note(text: &str) {
+    write_stderr(format!("{}\n", printable(text)).as_bytes());
+}
+
+pub fn warn(text: &str) {
+    note(&format!("warning: {text}"));
+}
+
+pub(crate) fn write_stderr(bytes: &[u8]) {
+    let _ = io::stderr().write_all(bytes);
+}
+
+/// Sends logs to standard error. A daemon says more than a command does.
+pub fn start_logging(level: Option<LogLevel>, daemon: bool) {
+    let level = level.map_or(if daemon { LevelFilter::INFO } else { LevelFilter::WARN }, |level| level.0);
+    let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(level).log_internal_errors(false);
+    // The journal stamps each line itself.
+    let _ = if daemon && std::env::var_os("JOURNAL_STREAM").is_none() { logs.try_init() } else { logs.without_time().try_init() };
+}

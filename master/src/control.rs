@@ -1,0 +1,139 @@
+//! What the command line asks of the daemon over the local socket: one request per connection.
+
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_pki::KeyState;
+use brine_proto::job::{Activity, Exit, JobSpec, MinionRecord, Status};
+use brine_proto::target::TargetKind;
+use brine_proto::wire::OutputLines;
+use brine_proto::{Arguments, JobId, Map, MinionId};
+use brine_transport::LocalSocket;
+use serde::{Deserialize, Serialize};
+
+use crate::store::{JobFilter, JobSummary, Sighting, StoreError};
+
+pub(crate) fn socket(config: &MasterConfig) -> LocalSocket {
+    LocalSocket { folder: config.data_dir.clone(), name: "master.sock" }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Request {
+    /// Answered by `Submitted`, then as `Watch` is if `watch` is given.
+    Submit { job: Submission, watch: Option<WatchOptions> },
+    /// Answered by `Job`, then `Ended`, `Progress` and `Output` until `Done`. When the command line closes its side,
+    /// the minions that are left come as they stand.
+    Watch { job: JobRef, options: WatchOptions },
+    /// Answered by `Killed`.
+    Kill { job: JobRef, minions: Option<TargetExpression> },
+    Jobs(JobFilter),
+    Minions,
+    /// The accepted minions that match, with their stored grains.
+    Grains(TargetExpression),
+    Keys,
+    /// Changes exactly these keys; `None` deletes them.
+    SetKeys { keys: Vec<KeyInfo>, state: Option<KeyState> },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Response {
+    Submitted { jid: JobId, minions: Vec<MinionId>, warnings: Vec<String> },
+    Job { spec: Box<JobSpec>, minions: usize },
+    Ended(Vec<(MinionId, MinionRecord)>),
+    Progress(Progress),
+    Output(MinionId, OutputLines),
+    /// The watcher fell behind by this many pieces of output.
+    OutputSkipped(u64),
+    Killed { jid: JobId, minions: Vec<MinionId> },
+    Jobs(Vec<JobSummary>),
+    Minions(Vec<MinionInfo>),
+    Grains(Vec<(MinionId, Option<Map>)>),
+    Keys(Vec<KeyInfo>),
+    Done,
+    Refused(Refusal),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Refusal {
+    pub(crate) exit: Exit,
+    pub(crate) message: String,
+}
+
+impl Refusal {
+    pub(crate) fn usage(message: impl std::fmt::Display) -> Self {
+        Self { exit: Exit::Usage, message: message.to_string() }
+    }
+
+    pub(crate) fn unable(message: impl std::fmt::Display) -> Self {
+        Self { exit: Exit::Unreachable, message: message.to_string() }
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        Self::unable(error)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TargetExpression {
+    pub(crate) kind: TargetKind,
+    pub(crate) text: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Submission {
+    pub(crate) target: TargetExpression,
+    pub(crate) function: String,
+    pub(crate) arguments: Arguments,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) offline_ttl: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum JobRef {
+    Id(JobId),
+    Last,
+}
+
+impl std::str::FromStr for JobRef {
+    type Err = brine_proto::InvalidId;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if text == "last" { Ok(Self::Last) } else { text.parse().map(Self::Id) }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct WatchOptions {
+    pub(crate) follow: bool,
+    /// Also wait for offline minions that may yet get the job.
+    pub(crate) await_offline: bool,
+    /// How long to wait; zero shows the job as it stands.
+    pub(crate) patience: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) awaited: usize,
+    /// Of the awaited minions.
+    pub(crate) states_done: u64,
+    pub(crate) states_total: u64,
+    /// The awaited minions that have been on one thing for longest.
+    pub(crate) stragglers: Vec<(MinionId, Status, Option<Activity>)>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct MinionInfo {
+    pub(crate) id: MinionId,
+    pub(crate) connected: bool,
+    pub(crate) sighting: Option<Sighting>,
+    pub(crate) active_jobs: Vec<JobId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KeyInfo {
+    pub(crate) id: MinionId,
+    pub(crate) key: [u8; 32],
+    pub(crate) state: KeyState,
+}

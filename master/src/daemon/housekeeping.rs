@@ -1,0 +1,57 @@
+//! Keeps the store and the snapshots within their limits.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_proto::duration::micros;
+
+use super::{Master, blocking};
+use crate::now_us;
+use crate::store::{self, Store, Write};
+
+const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
+const SIGHTING_INTERVAL: Duration = Duration::from_secs(60);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+const JOBS_PER_ROUND: usize = 64;
+/// A job that has only just been submitted may still be on its way to an operator, however small the limits are.
+const YOUNGEST_PRUNED: Duration = Duration::from_secs(2);
+
+pub(super) async fn run(master: Arc<Master>) {
+    let (mut last_sightings, mut last_sweep) = (Instant::now(), Instant::now());
+    loop {
+        tokio::time::sleep(PRUNE_INTERVAL).await;
+        if let Err(error) = prune(&master).await {
+            tracing::warn!("cannot remove old jobs: {error}");
+        }
+        if last_sightings.elapsed() >= SIGHTING_INTERVAL {
+            last_sightings = Instant::now();
+            let _ = master.writer.write(master.dispatch.sightings_now()).await;
+        }
+        if last_sweep.elapsed() >= SWEEP_INTERVAL
+            && let Ok(on_record) = master.read(Store::snapshots).await
+        {
+            last_sweep = Instant::now();
+            let in_use: Vec<_> = master.dispatch.open_jobs().iter().filter_map(|job| job.spec.snapshot).collect();
+            let master = master.clone();
+            blocking(move || master.files.sweep(&in_use, on_record)).await;
+        }
+    }
+}
+
+/// Removes the oldest jobs that nobody is running or watching.
+async fn prune(master: &Master) -> store::Result<()> {
+    loop {
+        let (mut oldest, size) = master.read(|store| Ok((store.oldest_idle_jobs(JOBS_PER_ROUND)?, store.size()?))).await?;
+        let is_older = |created_us: i64, age: Duration| now_us().saturating_sub(created_us) > micros(age).cast_signed();
+        oldest.retain(|(jid, created_us)| is_older(*created_us, YOUNGEST_PRUNED) && !master.watched.lock().contains(jid));
+        let expired = oldest.iter().take_while(|(_, created_us)| is_older(*created_us, master.config.keep_jobs.0)).count();
+        oldest.truncate(expired.max(usize::from(size > master.config.max_store_size.0)));
+        if oldest.is_empty() {
+            return Ok(());
+        }
+        master.writer.write(oldest.iter().map(|(jid, _)| Write::DeleteJob { jid: jid.clone() }).collect()).await?;
+        for (jid, _) in oldest {
+            master.dispatch.forget(&jid);
+        }
+    }
+}

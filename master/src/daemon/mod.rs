@@ -1,0 +1,137 @@
+//! `master serve`.
+
+mod dispatch;
+mod files;
+mod housekeeping;
+mod keys;
+mod live;
+mod operator;
+mod requests;
+mod session;
+mod submit;
+mod targeting;
+mod watch;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_console::Failure;
+use brine_pki::{Identity, MasterSecret};
+use brine_transport::{DataDir, quic};
+use tokio::sync::Semaphore;
+
+use self::dispatch::Dispatch;
+use self::files::Files;
+use self::keys::Keys;
+use crate::control;
+use crate::store::{self, JobFilter, SqliteStore, Store, Writer};
+
+/// Handshakes beyond this wait their turn, so that a fleet that reconnects at once cannot starve those under way.
+const HANDSHAKES_IN_FLIGHT: usize = 512;
+const READS_IN_FLIGHT: usize = 4;
+
+struct Master {
+    config: MasterConfig,
+    secret: MasterSecret,
+    store: Arc<dyn Store>,
+    writer: Arc<Writer>,
+    keys: Keys,
+    dispatch: Dispatch,
+    files: Files,
+    pillar_slots: Arc<Semaphore>,
+    read_slots: Semaphore,
+    /// A job for each operator who is waiting for one.
+    watched: parking_lot::Mutex<Vec<brine_proto::JobId>>,
+}
+
+pub(crate) fn identity(config: &MasterConfig) -> Result<Identity, Failure> {
+    DataDir::create(&config.data_dir).map_err(Failure::usage)?;
+    Identity::load_or_create(&config.data_dir.join("pki/master.key")).map_err(Failure::usage)
+}
+
+pub(crate) fn serve(config: MasterConfig) -> Result<(), Failure> {
+    config.validate()?;
+    // Pillar renders on the blocking pool. Stack that is not used costs nothing.
+    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(brine_run::STACK_BYTES).enable_all().build();
+    let runtime = runtime.map_err(Failure::usage)?;
+    let result = runtime.block_on(run(config));
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(config: MasterConfig) -> Result<(), Failure> {
+    let claim = DataDir::claim(&config.data_dir, "master").map_err(Failure::usage)?;
+    let identity = identity(&config)?;
+    let master = Arc::new(Master::open(config).map_err(Failure::usage)?);
+    let address = SocketAddr::new(master.config.interface.0, master.config.port);
+    let endpoint = quic::listen(address, &identity, &master.secret).map_err(|error| {
+        let hint = if error.kind() == std::io::ErrorKind::AddrInUse { "stop what uses it, or set `port`" } else { "check `interface` and `port`" };
+        Failure::usage(format!("cannot listen on UDP {address}: {error}\nhint: {hint} in master.yaml"))
+    })?;
+    let socket = control::socket(&master.config);
+    let operators = socket
+        .listen(&claim)
+        .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
+    let address = endpoint.local_addr().unwrap_or(address);
+    tracing::info!("listening on UDP {address} with the key {}", identity.public_key().fingerprint());
+
+    tokio::spawn(housekeeping::run(master.clone()));
+    tokio::spawn(dispatch::watch_absences(master.clone()));
+    tokio::spawn(operator::accept(master.clone(), operators));
+    tokio::spawn(session::accept(master.clone(), endpoint.clone(), HANDSHAKES_IN_FLIGHT));
+    brine_transport::shutdown_signal().await.map_err(Failure::usage)?;
+
+    tracing::info!("stopping; running jobs go on, and report when the master is back");
+    let _ = std::fs::remove_file(socket.path());
+    let last_writes = master.writer.write(master.dispatch.sightings_now());
+    endpoint.close(0_u8.into(), b"the master is stopping");
+    let _ = tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(endpoint.wait_idle(), last_writes) }).await;
+    Ok(())
+}
+
+impl Master {
+    fn open(config: MasterConfig) -> Result<Self, Box<dyn std::error::Error>> {
+        let secret = MasterSecret::load_or_create(&config.data_dir.join("pki/master.secret"))?;
+        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&config.data_dir.join("store.sqlite"))?);
+        let writer = Arc::new(Writer::start(store.clone())?);
+        let latest = store.jobs(&JobFilter { limit: 1, ..JobFilter::default() })?.pop().map(|job| job.spec.jid);
+        let dispatch = Dispatch::new(writer.clone(), config.lost_after.0, store.sightings()?, latest);
+        for job in store.open_jobs()? {
+            dispatch.open(submit::reopen(&config, &secret, job));
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Ok(Self {
+            keys: Keys::new(store.keys()?, writer.clone()),
+            files: Files::new(&config),
+            pillar_slots: Arc::new(Semaphore::new(2 * cores)),
+            read_slots: Semaphore::new(READS_IN_FLIGHT),
+            watched: parking_lot::Mutex::default(),
+            config,
+            secret,
+            store,
+            writer,
+            dispatch,
+        })
+    }
+
+    async fn read<T: Send + 'static>(
+        &self,
+        read: impl FnOnce(&dyn Store) -> store::Result<T> + Send + 'static,
+    ) -> store::Result<T> {
+        let _slot = self.read_slots.acquire().await;
+        let store = self.store.clone();
+        blocking(move || read(&*store)).await
+    }
+}
+
+/// Runs `work` off the runtime's threads. A panic in it goes on in the calling task.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels blocking work.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

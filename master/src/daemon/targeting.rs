@@ -1,0 +1,75 @@
+//! Finds the accepted minions that an expression matches.
+
+use std::sync::Arc;
+
+use brine_proto::target::{Candidate, Target};
+use brine_proto::{Map, MinionId, Value};
+use tokio::task::JoinSet;
+
+use super::Master;
+use crate::control::{Refusal, TargetExpression};
+
+/// The matches by id, of which there is at least one, and what the operator should know about the others.
+pub(super) async fn resolve(master: &Arc<Master>, expression: &TargetExpression) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
+    let accepted = master.keys.accepted();
+    let hint = if accepted.is_empty() { "no key is accepted yet; see `master key list`" } else { "`master minions` lists them" };
+    let (matched, warnings) = filter(master, expression, accepted).await?;
+    if matched.is_empty() {
+        let text = brine_console::one_line(&expression.text, 200);
+        let lines = [format!("no minion matches `{text}`")].into_iter().chain(warnings).chain([format!("hint: {hint}")]);
+        return Err(Refusal::usage(lines.collect::<Vec<_>>().join("\n")));
+    }
+    Ok((matched, warnings))
+}
+
+/// A minion whose grains or pillar are needed but unknown never matches, not even under `not`.
+pub(super) async fn filter(
+    master: &Arc<Master>,
+    expression: &TargetExpression,
+    mut minions: Vec<MinionId>,
+) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
+    let target = Arc::new(Target::parse(expression.kind, &expression.text, &master.config.nodegroups).map_err(Refusal::usage)?);
+    minions.sort();
+    let unknown = target.listed_ids().filter(|id| minions.binary_search_by(|known| known.as_str().cmp(id)).is_err());
+    let mut warnings: Vec<_> = unknown.map(|id| format!("{id} is not among the minions that can be targeted")).collect();
+    let matches = |target: &Target, id: &MinionId, grains: &Value, pillar: &Value| target.matches(Candidate { id: id.as_str(), grains, pillar });
+    if !target.reads_grains() && !target.reads_pillar() {
+        minions.retain(|id| matches(&target, id, &Value::Null, &Value::Null));
+        return Ok((minions, warnings));
+    }
+
+    let mut checks = JoinSet::new();
+    for id in minions {
+        let (master, target) = (master.clone(), target.clone());
+        checks.spawn(async move {
+            let Some(grains) = master.stored_grains(&id).await? else { return Ok(Ok(None)) };
+            let mut pillar = Map::new();
+            if target.reads_pillar() {
+                match master.render_pillar(&id, grains.clone(), None, Map::new()).await {
+                    Ok(rendered) => pillar = rendered,
+                    Err(errors) => return Ok(Err(format!("{id} was left out, since its pillar does not render: {}", errors.detail))),
+                }
+            }
+            Ok::<_, Refusal>(Ok(matches(&target, &id, &grains.into(), &pillar.into()).then_some(id)))
+        });
+    }
+    let mut matched = Vec::new();
+    for check in checks.join_all().await {
+        match check? {
+            Ok(id) => matched.extend(id),
+            Err(warning) => warnings.push(warning),
+        }
+    }
+    matched.sort();
+    Ok((matched, warnings))
+}
+
+impl Master {
+    /// The `id` grain is the session's, whatever the minion said.
+    pub(super) async fn stored_grains(&self, id: &MinionId) -> crate::store::Result<Option<Map>> {
+        let minion = id.clone();
+        let mut grains = self.read(move |store| store.grains(&minion)).await?;
+        grains.iter_mut().for_each(|grains| drop(grains.insert("id", id.as_str())));
+        Ok(grains)
+    }
+}

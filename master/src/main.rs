@@ -1,0 +1,4 @@
+fn main() -> std::process::ExitCode {
+    brine_modules::process::serve_if_launcher();
+    brine_master::cli::main()
+}

@@ -1,0 +1,143 @@
+//! Everything that a master remembers, behind one interface. Calls block, so the daemon makes them off its runtime.
+
+mod sqlite;
+mod writer;
+
+use brine_pki::{KeyState, PublicKey};
+use brine_proto::job::{Ending, Event, JobSpec, MinionRecord, Status, Transit};
+use brine_proto::{Digest, JobId, Map, MinionId};
+use serde::{Deserialize, Serialize};
+
+pub use self::sqlite::SqliteStore;
+pub(crate) use self::writer::Writer;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the job store failed: {0}")]
+pub struct StoreError(pub String);
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+pub trait Store: Send + Sync {
+    /// Makes all the writes durable, or none. There is a receipt for each.
+    fn commit(&self, writes: &[Write]) -> Result<Vec<Receipt>>;
+
+    fn keys(&self) -> Result<Vec<(MinionId, PublicKey, KeyState)>>;
+
+    /// Of every minion that has ever connected.
+    fn sightings(&self) -> Result<Vec<(MinionId, Sighting)>>;
+
+    /// The hash of a minion's encoded grains.
+    fn grains_digest(&self, minion: &MinionId) -> Result<Option<Digest>>;
+
+    fn grains(&self, minion: &MinionId) -> Result<Option<Map>>;
+
+    fn job(&self, jid: &JobId) -> Result<Option<JobSpec>>;
+
+    /// Newest first.
+    fn jobs(&self, filter: &JobFilter) -> Result<Vec<JobSummary>>;
+
+    /// The job's minions, by id.
+    fn targets(&self, jid: &JobId) -> Result<Vec<MinionId>>;
+
+    fn records(&self, jid: &JobId, minions: &[MinionId]) -> Result<Vec<(MinionId, StoredRecord)>>;
+
+    /// The jobs that some minion may still run or report on, oldest first.
+    fn open_jobs(&self) -> Result<Vec<OpenJob>>;
+
+    /// The oldest jobs that no minion is running or is still to be sent, with when each was created.
+    fn oldest_idle_jobs(&self, limit: usize) -> Result<Vec<(JobId, i64)>>;
+
+    /// The snapshots of all jobs.
+    fn snapshots(&self) -> Result<Vec<Digest>>;
+
+    /// The bytes in use.
+    fn size(&self) -> Result<u64>;
+}
+
+#[derive(Debug)]
+pub enum Write {
+    /// `None` deletes the key.
+    Key { minion: MinionId, key: PublicKey, state: Option<KeyState> },
+    Seen { minion: MinionId, sighting: Sighting },
+    Grains { minion: MinionId, encoded: Vec<u8> },
+    /// Drops a minion's grains and sighting.
+    Forget { minion: MinionId },
+    /// `sealed` is its `pillar=` argument, encrypted. It is dropped once no minion can need it.
+    Job { spec: Box<JobSpec>, sealed: Option<Vec<u8>>, targets: Vec<(MinionId, Standing)> },
+    /// Has no effect once the minion's own ending is stored.
+    Standing { jid: JobId, minion: MinionId, standing: Standing },
+    KillRequested { jid: JobId, minion: MinionId },
+    /// What the master knows about a failure and does not tell the minion.
+    Note { jid: JobId, minion: MinionId, note: String },
+    /// Events that are stored already are skipped, and nothing is stored after a gap or an ending.
+    Report { jid: JobId, minion: MinionId, first: u64, events: Vec<Event>, ending: Option<Box<(Ending, Transit)>> },
+    DeleteJob { jid: JobId },
+}
+
+/// What is stored of a job on a minion after a [`Write::Report`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    pub events: u64,
+    /// Also true for a job that the minion has no part in.
+    pub ended: bool,
+}
+
+/// The master's own word on a minion that has not ended a job.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub status: Status,
+    pub reason: Option<String>,
+    /// Whether the minion may still be sent the job, or asked about it.
+    pub open: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub at_us: i64,
+    pub address: String,
+    pub release: String,
+}
+
+#[derive(Debug)]
+pub struct StoredRecord {
+    pub record: MinionRecord,
+    /// Whether the minion's own ending is in it.
+    pub ended: bool,
+}
+
+#[derive(Debug)]
+pub struct OpenJob {
+    pub spec: JobSpec,
+    pub sealed: Option<Vec<u8>>,
+    pub targets: Vec<OpenTarget>,
+}
+
+#[derive(Debug)]
+pub struct OpenTarget {
+    pub minion: MinionId,
+    pub status: Status,
+    pub reason: Option<String>,
+    pub has_events: bool,
+    pub kill_requested: bool,
+}
+
+/// `function` and `minion` are globs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct JobFilter {
+    pub function: Option<String>,
+    pub minion: Option<String>,
+    /// Of some minion; of that minion, if one is named.
+    pub status: Option<Status>,
+    pub user: Option<String>,
+    pub since_us: Option<i64>,
+    pub before: Option<JobId>,
+    pub limit: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JobSummary {
+    pub spec: JobSpec,
+    pub counts: Vec<(Status, usize)>,
+    /// From submission to the last result so far.
+    pub wall_us: Option<u64>,
+}

@@ -1,0 +1,238 @@
+//! The default store: one SQLite file in write-ahead mode, with one writer and a pool of readers.
+
+mod schema;
+mod writes;
+
+use std::fmt::Display;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use brine_pki::{KeyState, PublicKey};
+use brine_proto::job::{Ending, Event, JobSpec, MinionRecord, Transit};
+use brine_proto::{Digest, JobId, Map, MinionId, Value, frame};
+use parking_lot::Mutex;
+use rusqlite::{Connection, Params, Row, TransactionBehavior, named_params};
+use serde::de::DeserializeOwned;
+
+use super::{JobFilter, JobSummary, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError, StoredRecord, Write};
+
+const IDLE_READERS: usize = 4;
+
+pub struct SqliteStore {
+    path: PathBuf,
+    writer: Mutex<Connection>,
+    readers: Mutex<Vec<Connection>>,
+}
+
+impl From<rusqlite::Error> for StoreError {
+    fn from(error: rusqlite::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl SqliteStore {
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || {
+            // SQLite gives its other files the mode of this one.
+            let private = std::fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+            private.map(drop).map_err(|error| StoreError(error.to_string()))?;
+            let mut writer = connect(path)?;
+            schema::check_version(&writer)?;
+            writer.execute_batch(
+                "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
+                 PRAGMA journal_size_limit = 16777216; PRAGMA secure_delete = FAST;",
+            )?;
+            schema::migrate(&mut writer)?;
+            Ok(Self { path: path.to_owned(), writer: Mutex::new(writer), readers: Mutex::default() })
+        };
+        open().map_err(|StoreError(cause)| StoreError(format!("{}: {cause}", path.display())))
+    }
+
+    /// Runs `read` on one consistent view.
+    fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T>) -> Result<T> {
+        let idle = self.readers.lock().pop();
+        let mut connection = idle.map_or_else(|| connect(&self.path), Ok)?;
+        let result = read(&*connection.transaction()?);
+        let mut readers = self.readers.lock();
+        if readers.len() < IDLE_READERS {
+            readers.push(connection);
+        }
+        result
+    }
+
+    fn query<T>(&self, sql: &str, parameters: impl Params, each: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+        self.read(|db| rows(db, sql, parameters, each))
+    }
+}
+
+fn connect(path: &Path) -> Result<Connection> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(Duration::from_secs(10))?;
+    connection.set_prepared_statement_cache_capacity(32);
+    Ok(connection)
+}
+
+fn rows<T>(db: &Connection, sql: &str, parameters: impl Params, each: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+    db.prepare_cached(sql)?.query_and_then(parameters, each)?.collect()
+}
+
+fn damaged(cause: impl Display) -> StoreError {
+    StoreError(format!("a stored row is damaged: {cause}"))
+}
+
+fn parsed<T: FromStr<Err: Display>>(row: &Row<'_>, column: usize) -> Result<T> {
+    row.get_ref(column)?.as_str().map_err(damaged)?.parse().map_err(damaged)
+}
+
+fn decoded<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<Option<T>> {
+    let bytes = row.get_ref(column)?.as_blob_or_null().map_err(damaged)?;
+    bytes.map(frame::from_bytes).transpose().map_err(damaged)
+}
+
+fn spec(row: &Row<'_>) -> Result<JobSpec> {
+    decoded(row, 0)?.ok_or_else(|| damaged("a job is empty"))
+}
+
+impl Store for SqliteStore {
+    fn commit(&self, writes: &[Write]) -> Result<Vec<Receipt>> {
+        let mut writer = self.writer.lock();
+        let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let receipts = writes.iter().map(|write| writes::apply(&transaction, write)).collect::<Result<_>>()?;
+        if writes.iter().any(|write| matches!(write, Write::DeleteJob { .. })) {
+            rows(&transaction, "PRAGMA incremental_vacuum", [], |_| Ok(()))?;
+        }
+        transaction.commit()?;
+        Ok(receipts)
+    }
+
+    fn keys(&self) -> Result<Vec<(MinionId, PublicKey, KeyState)>> {
+        self.query("SELECT minion, public_key, state FROM keys", [], |row| {
+            let name: String = row.get(2)?;
+            let state = KeyState::ALL.into_iter().find(|state| state.name() == name).ok_or_else(|| damaged(&name))?;
+            Ok((parsed(row, 0)?, PublicKey(row.get(1)?), state))
+        })
+    }
+
+    fn sightings(&self) -> Result<Vec<(MinionId, Sighting)>> {
+        self.query("SELECT minion, at_us, address, release FROM sightings", [], |row| {
+            Ok((parsed(row, 0)?, Sighting { at_us: row.get(1)?, address: row.get(2)?, release: row.get(3)? }))
+        })
+    }
+
+    fn grains_digest(&self, minion: &MinionId) -> Result<Option<Digest>> {
+        Ok(self.query("SELECT digest FROM grains WHERE minion = ?", [minion.as_str()], |row| parsed(row, 0))?.pop())
+    }
+
+    fn grains(&self, minion: &MinionId) -> Result<Option<Map>> {
+        let sql = "SELECT grains FROM grains WHERE minion = ?";
+        Ok(self.query(sql, [minion.as_str()], |row| decoded(row, 0))?.pop().flatten())
+    }
+
+    fn job(&self, jid: &JobId) -> Result<Option<JobSpec>> {
+        Ok(self.query("SELECT spec FROM jobs WHERE jid = ?", [jid.as_str()], spec)?.pop())
+    }
+
+    fn jobs(&self, filter: &JobFilter) -> Result<Vec<JobSummary>> {
+        let sql = "SELECT spec FROM jobs
+            WHERE jid < coalesce(:before, 'z')
+              AND (:function IS NULL OR function GLOB :function)
+              AND (:user IS NULL OR user = :user)
+              AND (:since IS NULL OR created_us >= :since)
+              AND (coalesce(:minion, :status) IS NULL OR EXISTS (
+                  SELECT 1 FROM targets WHERE targets.jid = jobs.jid
+                     AND (:minion IS NULL OR minion GLOB :minion) AND (:status IS NULL OR status = :status)))
+            ORDER BY jid DESC LIMIT :limit";
+        let sqlite_glob = |glob: &Option<String>| glob.as_ref().map(|glob| glob.replace("[!", "[^"));
+        let parameters = named_params! {
+            ":before": filter.before.as_ref().map(JobId::as_str),
+            ":function": sqlite_glob(&filter.function),
+            ":user": filter.user,
+            ":since": filter.since_us,
+            ":minion": sqlite_glob(&filter.minion),
+            ":status": filter.status.map(brine_proto::job::Status::name),
+            ":limit": filter.limit,
+        };
+        self.read(|db| {
+            rows(db, sql, parameters, |row| {
+                let (spec, mut wall_us) = (spec(row)?, None);
+                let sql = "SELECT status, count(*), max(wall_us) FROM targets WHERE jid = ? GROUP BY status";
+                let counts = rows(db, sql, [spec.jid.as_str()], |row| {
+                    wall_us = wall_us.max(row.get::<_, Option<i64>>(2)?.map(i64::cast_unsigned));
+                    Ok((parsed(row, 0)?, row.get::<_, u32>(1)? as usize))
+                })?;
+                Ok(JobSummary { spec, counts, wall_us })
+            })
+        })
+    }
+
+    fn targets(&self, jid: &JobId) -> Result<Vec<MinionId>> {
+        self.query("SELECT minion FROM targets WHERE jid = ? ORDER BY minion", [jid.as_str()], |row| parsed(row, 0))
+    }
+
+    fn records(&self, jid: &JobId, minions: &[MinionId]) -> Result<Vec<(MinionId, StoredRecord)>> {
+        let sql = "SELECT id, status, reason, note, ending FROM targets WHERE jid = ? AND minion = ?";
+        self.read(|db| {
+            let mut records = Vec::with_capacity(minions.len());
+            for minion in minions {
+                let found = rows(db, sql, (jid.as_str(), minion.as_str()), |row| read_record(db, row))?;
+                records.extend(found.into_iter().map(|record| (minion.clone(), record)));
+            }
+            Ok(records)
+        })
+    }
+
+    fn open_jobs(&self) -> Result<Vec<OpenJob>> {
+        let jobs = "SELECT spec, sealed FROM jobs LEFT JOIN sealed_arguments USING (jid)
+                    WHERE jid IN (SELECT jid FROM targets WHERE open) ORDER BY jid";
+        let targets = "SELECT minion, status, reason, event_count > 0, kill_requested FROM targets WHERE jid = ? AND open";
+        self.read(|db| {
+            rows(db, jobs, [], |row| {
+                let spec = spec(row)?;
+                let targets = rows(db, targets, [spec.jid.as_str()], |row| {
+                    let (reason, has_events, kill_requested) = (row.get(2)?, row.get(3)?, row.get(4)?);
+                    Ok(OpenTarget { minion: parsed(row, 0)?, status: parsed(row, 1)?, reason, has_events, kill_requested })
+                })?;
+                Ok(OpenJob { spec, sealed: row.get(1)?, targets })
+            })
+        })
+    }
+
+    fn oldest_idle_jobs(&self, limit: usize) -> Result<Vec<(JobId, i64)>> {
+        let sql = "SELECT jid, created_us FROM jobs
+                   WHERE jid NOT IN (SELECT jid FROM targets WHERE open AND status != 'lost') ORDER BY jid LIMIT ?";
+        self.query(sql, [limit as i64], |row| Ok((parsed(row, 0)?, row.get(1)?)))
+    }
+
+    fn snapshots(&self) -> Result<Vec<Digest>> {
+        self.query("SELECT DISTINCT snapshot FROM jobs WHERE snapshot IS NOT NULL", [], |row| parsed(row, 0))
+    }
+
+    fn size(&self) -> Result<u64> {
+        let sql = "SELECT (page_count - freelist_count) * page_size
+                   FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        Ok(self.query(sql, [], |row| Ok(row.get::<_, i64>(0)?))?.pop().unwrap_or(0).cast_unsigned())
+    }
+}
+
+fn read_record(db: &Connection, row: &Row<'_>) -> Result<StoredRecord> {
+    let mut record = MinionRecord { status: parsed(row, 1)?, error: row.get(2)?, ..MinionRecord::default() };
+    rows(db, "SELECT events FROM events WHERE target = ? ORDER BY first", [row.get::<_, i64>(0)?], |row| {
+        // One unreadable row must not hide the rest of a job.
+        let events = decoded(row, 0).unwrap_or_else(|error| Some(vec![Event::Warning(error.to_string())]));
+        events.into_iter().flatten().for_each(|event| record.apply(event));
+        Ok(())
+    })?;
+    let ending: Option<(Ending, Transit)> = decoded(row, 4)?;
+    let ended = ending.is_some();
+    if let Some((ending, transit)) = ending {
+        record.end(ending);
+        record.transit = transit;
+    }
+    match (row.get::<_, Option<String>>(3)?, &mut record.value) {
+        (Some(note), Some(Value::List(errors))) if record.status.is_failure() => errors.push(note.into()),
+        (note, _) => record.warnings.extend(note),
+    }
+    Ok(StoredRecord { record, ended })
+}

@@ -1,0 +1,85 @@
+//! The tables, and the migrations that lead to them. A released migration is never edited.
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::store::{Result, StoreError};
+
+/// Blobs named `spec`, `ending`, `grains` and `events` are MessagePack of the types in `brine_proto`.
+const MIGRATIONS: &[&str] = &["
+    CREATE TABLE keys (
+        minion TEXT NOT NULL,
+        public_key BLOB NOT NULL,
+        state TEXT NOT NULL,
+        PRIMARY KEY (minion, public_key)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE sightings (
+        minion TEXT PRIMARY KEY,
+        at_us INTEGER NOT NULL,
+        address TEXT NOT NULL,
+        release TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+    CREATE TABLE grains (
+        minion TEXT PRIMARY KEY,
+        digest TEXT NOT NULL,
+        grains BLOB NOT NULL
+    );
+
+    CREATE TABLE jobs (
+        jid TEXT PRIMARY KEY,
+        created_us INTEGER NOT NULL,
+        function TEXT NOT NULL,
+        user TEXT NOT NULL,
+        snapshot TEXT,
+        spec BLOB NOT NULL
+    );
+
+    CREATE TABLE sealed_arguments (
+        jid TEXT PRIMARY KEY,
+        sealed BLOB NOT NULL
+    );
+
+    CREATE TABLE targets (
+        id INTEGER PRIMARY KEY,
+        jid TEXT NOT NULL,
+        minion TEXT NOT NULL,
+        status TEXT NOT NULL,
+        open INTEGER NOT NULL,
+        reason TEXT,
+        note TEXT,
+        kill_requested INTEGER NOT NULL DEFAULT 0,
+        event_count INTEGER NOT NULL DEFAULT 0,
+        event_bytes INTEGER NOT NULL DEFAULT 0,
+        wall_us INTEGER,
+        ending BLOB,
+        UNIQUE (jid, minion)
+    );
+    CREATE INDEX open_targets ON targets (jid) WHERE open;
+
+    CREATE TABLE events (
+        target INTEGER NOT NULL,
+        first INTEGER NOT NULL,
+        events BLOB NOT NULL,
+        PRIMARY KEY (target, first)
+    );
+"];
+
+/// Refuses a store from a newer release before anything is written to it.
+pub(super) fn check_version(connection: &Connection) -> Result<usize> {
+    let version = connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize;
+    if version > MIGRATIONS.len() {
+        let known = MIGRATIONS.len();
+        return Err(StoreError(format!("it has format {version}, from a newer release; this one knows {known}")));
+    }
+    Ok(version)
+}
+
+pub(super) fn migrate(connection: &mut Connection) -> Result<()> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for (version, migration) in (1_u32..).zip(MIGRATIONS).skip(check_version(&transaction)?) {
+        transaction.execute_batch(migration)?;
+        transaction.pragma_update(None, "user_version", version)?;
+    }
+    Ok(transaction.commit()?)
+}

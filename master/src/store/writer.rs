@@ -1,0 +1,58 @@
+//! Group commit: whatever is written while one transaction syncs goes into the next.
+
+use std::sync::{Arc, mpsc};
+
+use tokio::sync::oneshot;
+
+use super::{Receipt, Result, Store, StoreError, Write};
+
+const LARGEST_GROUP: usize = 4096;
+
+struct Submission {
+    writes: Vec<Write>,
+    done: oneshot::Sender<Result<Receipt>>,
+}
+
+/// The queue is bounded by its senders: each waits for its receipt, and a minion has few requests open.
+pub(crate) struct Writer(mpsc::Sender<Submission>);
+
+impl Writer {
+    pub(crate) fn start(store: Arc<dyn Store>) -> std::io::Result<Self> {
+        let (sender, submissions) = mpsc::channel::<Submission>();
+        std::thread::Builder::new().name("store".to_owned()).spawn(move || {
+            while let Ok(first) = submissions.recv() {
+                commit_group(&*store, [first].into_iter().chain(submissions.try_iter().take(LARGEST_GROUP)));
+            }
+        })?;
+        Ok(Self(sender))
+    }
+
+    /// Queues the writes at once, in call order. The future, which may be dropped, gives the last one's receipt.
+    pub(crate) fn write(&self, writes: Vec<Write>) -> impl Future<Output = Result<Receipt>> + use<> {
+        let (done, receipt) = oneshot::channel();
+        let _ = self.0.send(Submission { writes, done });
+        async { receipt.await.unwrap_or_else(|_| Err(StoreError("its writer has stopped".to_owned()))) }
+    }
+}
+
+fn commit_group(store: &dyn Store, group: impl Iterator<Item = Submission>) {
+    let (mut writes, mut waiting) = (Vec::new(), Vec::new());
+    for submission in group {
+        let start = writes.len();
+        writes.extend(submission.writes);
+        waiting.push((start..writes.len(), submission.done));
+    }
+    let together = store.commit(&writes);
+    if let Err(error) = &together {
+        tracing::error!("{error}");
+    }
+    let alone = waiting.len() == 1;
+    for (range, done) in waiting {
+        let _ = done.send(match &together {
+            Ok(receipts) => Ok(receipts[range].last().copied().unwrap_or_default()),
+            Err(error) if alone => Err(error.clone()),
+            // One write that cannot be stored must not take the others with it.
+            Err(_) => store.commit(&writes[range]).map(|receipts| receipts.last().copied().unwrap_or_default()),
+        });
+    }
+}
