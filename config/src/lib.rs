@@ -22,3 +22,15 @@ fn anchor_paths(folder: &std::path::Path, data_dir: &mut std::path::PathBuf, roo
         *path = folder.join(&*path);
     }
 }
+
+/// Makes the folders of a `--file-root` or `--pillar-root` flag the only environment, if any were given.
+pub fn replace_base_root(roots: &mut Roots, folders: Vec<std::path::PathBuf>) -> Result<(), ConfigError> {
+    if let Some(missing) = folders.iter().find(|folder| !folder.is_dir()) {
+        return Err(ConfigError(format!("the folder {} does not exist", missing.display())));
+    }
+    if !folders.is_empty() {
+        let absolute = folders.into_iter().map(|folder| std::path::absolute(&folder).unwrap_or(folder));
+        *roots = Roots::from([("base".to_owned(), absolute.collect())]);
+    }
+    Ok(())
+}

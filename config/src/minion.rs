@@ -61,6 +61,15 @@ impl MinionConfig {
         host_name.parse().map_err(|error| ConfigError(format!("{error}\nhint: set `id` in minion.yaml")))
     }
 
+    /// Lets an ordinary user make local calls without any configuration, since the default folder is root's.
+    pub fn use_own_data_dir_unless_root(&mut self) {
+        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let state_home = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
+        if let Some(home) = state_home.filter(|_| !self.written.contains_key("data_dir") && !rustix::process::geteuid().is_root()) {
+            self.data_dir = home.join("brine/minion");
+        }
+    }
+
     pub fn masters(&self) -> Result<&[MasterAddress], ConfigError> {
         if self.master.0.is_empty() {
             let file = self.folder.join("minion.yaml");

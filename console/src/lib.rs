@@ -1,6 +1,7 @@
 //! The one voice of both command lines: shared flags, results on standard output, and everything else on standard
 //! error. It renders job records and knows nothing of where they come from.
 
+mod activity;
 mod highstate;
 mod nested;
 mod options;
@@ -9,6 +10,7 @@ mod streams;
 mod table;
 mod text;
 
+pub use activity::{activity_data, describe_activity};
 pub use nested::nested;
 pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};
 pub use returns::ReturnPrinter;

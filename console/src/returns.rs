@@ -72,7 +72,7 @@ impl ReturnPrinter {
         if let Some(verdict) = verdict(record) {
             text += &self.paint.apply(color, format!("    {}\n", printable(&verdict).replace('\n', "\n    ")));
         }
-        text
+        text + &record.activity.as_ref().map(crate::activity::in_full).unwrap_or_default()
     }
 
     fn raw(&self, minion: &str, record: &MinionRecord) {

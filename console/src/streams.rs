@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use brine_config::{ConfigError, LogLevel};
 use brine_proto::Value;
 use brine_proto::job::Exit;
+use brine_render::yaml::DumpOptions;
 use tracing::level_filters::LevelFilter;
 
 use crate::{Format, printable};
@@ -60,7 +61,7 @@ pub fn print_bytes(bytes: &[u8]) {
 /// Writes one document as YAML, as a line of JSON, or else as indented JSON.
 pub fn print_data(format: Format, value: &Value) {
     let text = match format {
-        Format::Yaml => brine_render::yaml::dump(value, &brine_render::yaml::DumpOptions::block()),
+        Format::Yaml => brine_render::yaml::dump(value, &DumpOptions { sort_keys: false, ..DumpOptions::default() }),
         Format::Jsonl => serde_json::to_string(value).expect("values have text keys in JSON") + "\n",
         _ => serde_json::to_string_pretty(value).expect("values have text keys in JSON") + "\n",
     };

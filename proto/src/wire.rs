@@ -69,8 +69,6 @@ pub enum Order {
     /// Report on this job, but do not start it: it has started before, or it is too late.
     Collect { jid: JobId },
     Kill { jid: JobId },
-    /// Send this job's command output as it comes.
-    Follow { jid: JobId },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +90,7 @@ pub enum Request {
     Grains(ByteBuf),
     /// Answered by [`Reply::Stored`].
     Report(Report),
-    /// Answered by [`Reply::Done`].
+    /// Answered by [`Reply::Live`].
     Live { jid: JobId, activity: Option<Activity>, output: Vec<OutputLines> },
     /// Answered by [`Reply::Pillar`].
     Pillar { jid: Option<JobId>, grains: Map, pillarenv: Option<String>, overrides: Map },
@@ -128,6 +126,8 @@ pub enum Reply {
     Done,
     /// `events` are durable, and so is an ending if `ended`. The master wants no more of a job that has ended.
     Stored { events: u64, ended: bool },
+    /// Whether someone is following the job's command output.
+    Live { follow: bool },
     Pillar(Map),
     Snapshot { snapshot: Digest, nodegroups: crate::target::Nodegroups },
     /// This many bytes follow the frame.

@@ -18,3 +18,13 @@ pub async fn shutdown_signal() -> std::io::Result<()> {
         _ = interrupt.recv() => Ok(()),
     }
 }
+
+/// Runs `work` off the runtime's threads. A panic in it goes on in the calling task.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(value) => value,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // Only a runtime that is shutting down cancels blocking work.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}

@@ -135,9 +135,6 @@ impl Dispatch {
             if let Some(target) = state.targets.get_mut(minion) {
                 target.away_since.get_or_insert_with(Instant::now);
                 self.deliver(job, minion, target, &session);
-                if state.output.is_some() {
-                    session.send(&Order::Follow { jid: job.spec.jid.clone() });
-                }
             }
         }
         self.note_sighting(&mut table, minion, session.sighting(now_us()));
@@ -210,14 +207,6 @@ impl Dispatch {
 
     pub(super) fn forget(&self, jid: &JobId) {
         self.table.lock().jobs.remove(jid);
-    }
-
-    /// Asks the job's minions for their command output.
-    pub(super) fn follow(&self, job: &LiveJob) {
-        let table = self.table.lock();
-        for session in job.state.lock().targets.keys().filter_map(|minion| table.sessions.get(minion)) {
-            session.send(&Order::Follow { jid: job.spec.jid.clone() });
-        }
     }
 
     /// Ends the job on these minions. One that is away is told when it returns, even after a restart of the master.

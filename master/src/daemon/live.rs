@@ -89,6 +89,10 @@ impl LiveJob {
         self.state.lock().output.get_or_insert_with(|| broadcast::Sender::new(OUTPUT_BACKLOG)).subscribe()
     }
 
+    pub(super) fn is_followed(&self) -> bool {
+        self.state.lock().output.as_ref().is_some_and(|watchers| watchers.receiver_count() > 0)
+    }
+
     pub(super) fn progress(&self, await_offline: bool) -> Progress {
         let state = self.state.lock();
         let mut awaited: Vec<_> = state.targets.iter().filter(|(_, target)| target.is_awaited(await_offline)).collect();

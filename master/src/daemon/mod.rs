@@ -19,7 +19,7 @@ use std::time::Duration;
 use brine_config::MasterConfig;
 use brine_console::Failure;
 use brine_pki::{Identity, MasterSecret};
-use brine_transport::{DataDir, quic};
+use brine_transport::{DataDir, blocking, quic};
 use tokio::sync::Semaphore;
 
 use self::dispatch::Dispatch;
@@ -126,12 +126,3 @@ impl Master {
     }
 }
 
-/// Runs `work` off the runtime's threads. A panic in it goes on in the calling task.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // Only a runtime that is shutting down cancels blocking work.
-        Err(Err(_)) => std::future::pending().await,
-    }
-}

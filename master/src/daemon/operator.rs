@@ -122,11 +122,7 @@ async fn run(master: &Arc<Master>, operator: &mut Operator, job: Submission, use
 async fn watch(master: &Master, operator: &mut Operator, job: JobRef, options: WatchOptions) -> Outcome {
     let spec = master.find_job(job).await?;
     let live = master.dispatch.job(&spec.jid);
-    let output = live.as_ref().filter(|_| options.follow).map(|job| {
-        let feed = job.subscribe_to_output();
-        master.dispatch.follow(job);
-        feed
-    });
+    let output = live.as_ref().filter(|_| options.follow).map(|job| job.subscribe_to_output());
     let jid = spec.jid.clone();
     let minions = master.read(move |store| store.targets(&jid)).await?;
     Watch { spec, minions, live, output, options }.stream(master, operator).await

@@ -28,11 +28,12 @@ pub(super) async fn answer(master: Arc<Master>, minion: MinionId, rtt: Duration,
             Err(format!("progress is limited to {MAX_LIVE_BYTES} bytes"))
         }
         Ok(Request::Live { jid, activity, output }) => {
-            if let Some(job) = master.dispatch.job(&jid) {
-                let started = activity.as_ref().is_some_and(|activity| activity.phase != phase::QUEUE);
-                master.dispatch.heard(&job, &minion, started, activity, output);
+            let job = master.dispatch.job(&jid);
+            if let Some(job) = &job {
+                let has_begun = |activity: &Activity| ![phase::DELIVERY, phase::QUEUE].contains(&activity.phase.as_str());
+                master.dispatch.heard(job, &minion, activity.as_ref().is_some_and(has_begun), activity, output);
             }
-            Ok(Reply::Done)
+            Ok(Reply::Live { follow: job.is_some_and(|job| job.is_followed()) })
         }
         Ok(Request::Pillar { jid, grains, pillarenv, overrides }) => {
             match master.render_pillar(&minion, grains, pillarenv, overrides).await {

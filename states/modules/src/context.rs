@@ -124,12 +124,6 @@ struct LazyPillar {
     rendered: Mutex<Option<Arc<Value>>>,
 }
 
-#[derive(Default)]
-struct Tally {
-    failed: AtomicBool,
-    cpu_micros: AtomicU64,
-}
-
 /// A job as one state or call sees it. Cheap to clone.
 #[derive(Clone)]
 pub struct Context {
@@ -148,8 +142,11 @@ pub struct Context {
     pub task: Option<usize>,
     /// Whether the operator called this function by name, rather than a template, a guard, a slot or a state.
     pub called_directly: bool,
+    /// How many `state.*` calls from within the job enclose this one.
+    pub nesting: usize,
     pillar: Arc<LazyPillar>,
-    tally: Arc<Tally>,
+    failed: Arc<AtomicBool>,
+    cpu_micros: Arc<AtomicU64>,
 }
 
 /// How often a wait looks whether it should end.
@@ -166,8 +163,10 @@ impl Context {
             deadline: None,
             task: None,
             called_directly: false,
+            nesting: 0,
             pillar: Arc::default(),
-            tally: Arc::default(),
+            failed: Arc::default(),
+            cpu_micros: Arc::default(),
         }
     }
 
@@ -184,7 +183,12 @@ impl Context {
 
     /// The same context with a failure mark and a CPU count of its own.
     pub fn with_fresh_tally(&self) -> Self {
-        Self { tally: Arc::default(), ..self.clone() }
+        Self { cpu_micros: Arc::default(), ..self.with_own_failure_mark() }
+    }
+
+    /// The same context for a call that must not mark this one as failed.
+    pub fn with_own_failure_mark(&self) -> Self {
+        Self { failed: Arc::default(), ..self.clone() }
     }
 
     /// Always a mapping.
@@ -226,20 +230,20 @@ impl Context {
 
     /// Marks a call as failed although it returns a value, as `cmd.run` does for a non-zero exit.
     pub fn mark_failed(&self) {
-        self.tally.failed.store(true, Ordering::Relaxed);
+        self.failed.store(true, Ordering::Relaxed);
     }
 
     pub fn has_failed(&self) -> bool {
-        self.tally.failed.load(Ordering::Relaxed)
+        self.failed.load(Ordering::Relaxed)
     }
 
     /// The CPU time of the commands that ran under this context.
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_micros(self.tally.cpu_micros.load(Ordering::Relaxed))
+        Duration::from_micros(self.cpu_micros.load(Ordering::Relaxed))
     }
 
     pub(crate) fn add_cpu_time(&self, time: Duration) {
-        self.tally.cpu_micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
+        self.cpu_micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
     }
 
     pub fn warn(&self, message: &str) {

@@ -74,6 +74,11 @@ pub trait PreparedState: Send + Sync {
 }
 
 pub trait Plan {
+    /// Whether it is certain that applying the plan would change nothing.
+    fn is_empty(&self) -> bool {
+        false
+    }
+
     /// What a dry run reports. Only an opaque state, such as a `stateful` command, does any work here.
     fn predict(self: Box<Self>, context: &Context) -> Outcome;
 

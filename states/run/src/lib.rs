@@ -1,1 +1,37 @@
-//! The scheduler and the one state lifecycle.
+//! From a compiled graph to a finished run: the [`scheduler`], the one lifecycle of every state, and the `state.*`
+//! functions that tie them to the compiler.
+//!
+//! Results leave through a [`Reporter`]. This crate knows no network, journal or queue.
+
+pub mod check;
+mod driver;
+mod functions;
+mod lifecycle;
+mod locks;
+mod owed;
+mod reporter;
+mod run;
+pub mod scheduler;
+mod sources;
+
+use brine_modules::{Error, Result};
+
+pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
+pub use reporter::{Reporter, in_phase};
+pub use run::RunSettings;
+pub use sources::compile_pillar;
+
+/// The stack of a thread that may render templates.
+pub const STACK_BYTES: usize = 64 << 20;
+
+/// Starts a thread that may render templates.
+pub fn spawn_with_stack(work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let spawned = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
+    spawned.map(drop).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+}
+
+/// Words a caught panic.
+pub fn panic_error(panic: &(dyn std::any::Any + Send)) -> Error {
+    let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+    Error::new(format!("Brine has a bug: {}", message.unwrap_or("it panicked")))
+}

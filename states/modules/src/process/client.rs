@@ -30,6 +30,14 @@ pub fn set_job_variable(context: &Context, name: &str, value: Option<&str>) {
     context.shared::<JobProcesses>().variables.lock().push((name.into(), value.map(Into::into)));
 }
 
+/// Another copy of the running program, which is told its role as `argv[0]`.
+pub fn own_program(role: &str) -> std::process::Command {
+    // This path names the running binary even after an upgrade has replaced the file.
+    let mut command = std::process::Command::new("/proc/self/exe");
+    command.arg0(role);
+    command
+}
+
 pub(super) fn run(command: &Command, context: &Context) -> Result<Output> {
     context.check_running()?;
     let processes = context.shared::<JobProcesses>();
@@ -119,9 +127,7 @@ struct Launcher {
 impl Launcher {
     fn spawn() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        // This path names the running binary even after an upgrade has replaced the file.
-        let process = std::process::Command::new("/proc/self/exe")
-            .arg0(LAUNCHER_NAME)
+        let process = own_program(LAUNCHER_NAME)
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

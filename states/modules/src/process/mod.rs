@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 pub use cgroup::end_abandoned_commands;
-pub use client::set_job_variable;
+pub use client::{own_program, set_job_variable};
 pub use launcher::{KILL_GRACE, serve_if_launcher};
 use serde::{Deserialize, Serialize};
 

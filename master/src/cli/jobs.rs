@@ -1,0 +1,200 @@
+//! `master jobs`.
+
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_console::{
+    Failure, Format, OutputOptions, ReturnPrinter, Table, activity_data, count, local_time, one_line, print, print_data, utc_time,
+};
+use brine_proto::duration::{self, describe_micros, micros, milliseconds};
+use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Status};
+use brine_proto::{JobId, Map, MinionId, Value, map};
+use clap::{Args, Subcommand};
+
+use super::client::{Client, unexpected};
+use super::target::TargetFlags;
+use super::wait::{WaitFlags, Waiter};
+use crate::control::{JobRef, Request, Response, WatchOptions};
+use crate::now_us;
+use crate::store::{JobFilter, JobSummary};
+
+#[derive(Subcommand)]
+pub(super) enum JobsCommand {
+    /// List jobs, newest first
+    #[command(after_help = "Example:\n  master jobs list --function 'state.*' --status failed --since 1h")]
+    List(ListArguments),
+    /// Show a job's results, and what each minion that has not finished is doing
+    Show {
+        /// A job's id, or `last`
+        jid: JobRef,
+    },
+    /// Wait for a job, print its results and exit as `master run` would
+    Wait {
+        /// A job's id, or `last`
+        jid: JobRef,
+        #[command(flatten)]
+        flags: WaitFlags,
+    },
+    /// End a job and every process that it is running; results so far are kept
+    #[command(after_help = "Examples:\n  master jobs kill last\n  master jobs kill 20260131140509123456 'db*'")]
+    Kill {
+        /// A job's id, or `last`
+        jid: JobRef,
+        /// Only on the minions that this matches
+        target: Option<String>,
+        #[command(flatten)]
+        kind: TargetFlags,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct ListArguments {
+    /// Only jobs whose function matches this glob
+    #[arg(long, value_name = "GLOB")]
+    function: Option<String>,
+    /// Only jobs for a minion whose id matches this glob
+    #[arg(long, value_name = "GLOB")]
+    minion: Option<String>,
+    /// Only jobs in which some minion has this status, such as running or failed
+    #[arg(long)]
+    status: Option<Status>,
+    /// Only jobs that this user submitted
+    #[arg(long)]
+    user: Option<String>,
+    /// Only jobs at most this old
+    #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
+    since: Option<Duration>,
+    /// Only jobs older than this one
+    #[arg(long, value_name = "JID")]
+    before: Option<JobId>,
+    /// At most this many
+    #[arg(long, default_value_t = 100)]
+    limit: u32,
+}
+
+pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: JobsCommand) -> Result<Exit, Failure> {
+    match command {
+        JobsCommand::List(arguments) => list(config, output, arguments)?,
+        JobsCommand::Show { jid } => show(output, &fetch(config, jid)?),
+        JobsCommand::Wait { jid, flags } => {
+            let waiter = Waiter::new(config, output, &flags, true);
+            return waiter.wait(Client::send(config, &Request::Watch { job: jid, options: waiter.options() })?);
+        }
+        JobsCommand::Kill { jid, target, kind } => {
+            let request = Request::Kill { job: jid, minions: target.map(|target| kind.expression(target)) };
+            let Response::Killed { jid, minions } = Client::ask(config, &request)? else { return Err(unexpected()) };
+            if output.format.is_data() {
+                let minions: Value = minions.iter().map(MinionId::as_str).collect();
+                print_data(output.format, &map! {"jid" => jid.as_str(), "minions" => minions}.into());
+            } else if minions.is_empty() {
+                print(&format!("Job {jid} has already ended.\n"));
+            } else {
+                print(&format!("Job {jid} is being ended on {}. See: master jobs wait {jid}\n", count(minions.len(), "minion")));
+            }
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// A job as it stands now.
+pub(super) fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
+    let options = WatchOptions { patience: Some(Duration::ZERO), ..WatchOptions::default() };
+    let mut client = Client::send(config, &Request::Watch { job, options })?;
+    let Response::Job { spec, .. } = client.receive()? else { return Err(unexpected()) };
+    let mut job = JobRecord { spec: *spec, minions: Vec::new() };
+    while let Response::Ended(records) = client.receive()? {
+        job.minions.extend(records);
+    }
+    Ok(job)
+}
+
+fn show(output: &OutputOptions, job: &JobRecord) {
+    let spec = &job.spec;
+    if matches!(output.format, Format::Json | Format::Yaml) {
+        let mut data = spec_data(spec);
+        data.insert("minions", job.minions.iter().map(|(id, record)| (id.as_str(), minion_data(record))).collect::<Map>());
+        return print_data(output.format, &data.into());
+    }
+    if output.format == Format::Highstate {
+        let counts = Status::ALL.map(|status| (status, job.minions.iter().filter(|(_, record)| record.status == status).count()));
+        print(&format!(
+            "Job:       {}\nFunction:  {}\nTarget:    {} ({})\nSubmitted: {} by {}\nMinions:   {}\n\n",
+            spec.jid,
+            describe_call(spec, 400),
+            one_line(&spec.target, 200),
+            spec.target_kind,
+            local_time(spec.created_us),
+            one_line(&spec.user, 60),
+            describe_counts(&counts),
+        ));
+    }
+    let mut printer = ReturnPrinter::new(output, spec.jid.clone(), job.minions.len());
+    job.minions.iter().for_each(|(minion, record)| printer.minion(minion.as_str(), record));
+}
+
+fn spec_data(spec: &JobSpec) -> Map {
+    map! {
+        "jid" => spec.jid.as_str(),
+        "function" => &spec.function,
+        "args" => spec.arguments.positional.clone(),
+        "kwargs" => spec.arguments.named.clone(),
+        "target" => &spec.target,
+        "target_type" => spec.target_kind.to_string(),
+        "user" => &spec.user,
+        "created" => utc_time(spec.created_us),
+        "snapshot" => spec.snapshot.map(|snapshot| snapshot.to_string()),
+    }
+}
+
+fn minion_data(record: &MinionRecord) -> Map {
+    let mut data = map! {
+        "status" => record.status.name(),
+        "return" => record.returned(),
+        "error" => record.error.clone(),
+        "warnings" => record.warnings.clone(),
+        "elapsed_ms" => milliseconds(record.elapsed_us),
+    };
+    data.extend(activity_data(record.activity.as_ref()));
+    data
+}
+
+fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments) -> Result<(), Failure> {
+    let ListArguments { function, minion, status, user, since, before, limit } = arguments;
+    let since_us = since.map(|since| now_us() - micros(since).cast_signed());
+    let request = Request::Jobs(JobFilter { function, minion, status, user, since_us, before, limit });
+    let Response::Jobs(jobs) = Client::ask(config, &request)? else { return Err(unexpected()) };
+    match output.format {
+        Format::Jsonl => jobs.iter().for_each(|job| print_data(Format::Jsonl, &summary_data(job).into())),
+        format if format.is_data() => print_data(format, &jobs.iter().map(summary_data).collect()),
+        _ => {
+            let mut table = Table::new(&["JOB", "SUBMITTED", "USER", "TARGET", "FUNCTION", ">TOOK", "MINIONS"]);
+            for JobSummary { spec, counts, wall_us } in &jobs {
+                let unfinished = counts.iter().any(|(status, _)| status.is_active());
+                let took = wall_us.filter(|_| !unfinished).map_or("-".to_owned(), describe_micros);
+                let (user, target) = (one_line(&spec.user, 16), one_line(&spec.target, 24));
+                table.row([spec.jid.to_string(), local_time(spec.created_us), user, target, describe_call(spec, 40), took, describe_counts(counts)]);
+            }
+            print(&table.to_string());
+        }
+    }
+    Ok(())
+}
+
+fn summary_data(job: &JobSummary) -> Map {
+    let mut data = spec_data(&job.spec);
+    data.insert("statuses", job.counts.iter().map(|(status, count)| (status.name(), *count)).collect::<Map>());
+    data.insert("wall_ms", job.wall_us.map(milliseconds));
+    data
+}
+
+pub(super) fn describe_call(spec: &JobSpec, width: usize) -> String {
+    let positional = spec.arguments.positional.iter().map(Value::to_string);
+    let named = spec.arguments.named.iter().map(|(name, value)| format!("{name}={value}"));
+    one_line(&[spec.function.clone()].into_iter().chain(positional).chain(named).collect::<Vec<_>>().join(" "), width)
+}
+
+/// "8 succeeded, 1 failed"
+pub(super) fn describe_counts(counts: &[(Status, usize)]) -> String {
+    let ordered = Status::ALL.iter().filter_map(|wanted| counts.iter().find(|(status, count)| status == wanted && *count > 0));
+    ordered.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
+}

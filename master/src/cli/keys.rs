@@ -1,0 +1,145 @@
+//! `master key`.
+
+use std::fmt::Write;
+
+use brine_config::MasterConfig;
+use brine_console::{Failure, OutputOptions, count, note, print, print_data};
+use brine_pki::{KeyState, PublicKey};
+use brine_proto::job::Exit;
+use brine_proto::{Map, Value, glob, map};
+use clap::{Args, Subcommand};
+
+use super::client::{Client, unexpected};
+use crate::control::{KeyInfo, Request, Response};
+
+#[derive(Subcommand)]
+pub(super) enum KeyCommand {
+    /// List the minions' keys by state
+    List,
+    /// Let minions with pending keys in
+    #[command(after_help = "Example:\n  master key accept 'web*'")]
+    Accept {
+        #[command(flatten)]
+        selection: Selection,
+        /// Also accept keys that were rejected
+        #[arg(long)]
+        include_rejected: bool,
+    },
+    /// Refuse pending or accepted keys, and cut their connections
+    Reject(Selection),
+    /// Forget keys, and cut their connections; a minion that still runs will offer its key again
+    Delete {
+        #[command(flatten)]
+        selection: Selection,
+        /// Only the denied keys, which were offered for an id that already had one
+        #[arg(long)]
+        denied: bool,
+    },
+    /// Print the master's fingerprint, for `master_finger`; or those of minions' keys
+    Fingerprint {
+        /// A glob on minion ids
+        glob: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub(super) struct Selection {
+    /// A glob on minion ids
+    glob: String,
+    /// Do not ask
+    #[arg(short, long)]
+    yes: bool,
+}
+
+pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: KeyCommand) -> Result<Exit, Failure> {
+    use KeyState::{Accepted, Denied, Pending, Rejected};
+    match command {
+        KeyCommand::List => list(output, &matching(config, "*")?),
+        KeyCommand::Accept { selection, include_rejected } => {
+            let from: &[KeyState] = if include_rejected { &[Pending, Rejected] } else { &[Pending] };
+            change(config, output, &selection, from, Some(Accepted))?;
+        }
+        KeyCommand::Reject(selection) => change(config, output, &selection, &[Pending, Accepted], Some(Rejected))?,
+        KeyCommand::Delete { selection, denied } => {
+            change(config, output, &selection, if denied { &[Denied] } else { &KeyState::ALL }, None)?;
+        }
+        KeyCommand::Fingerprint { glob: None } => {
+            let fingerprint = crate::daemon::identity(config)?.public_key().fingerprint().to_string();
+            if output.format.is_data() {
+                print_data(output.format, &map! {"fingerprint" => fingerprint}.into());
+            } else {
+                print(&format!("{fingerprint}\n"));
+            }
+        }
+        KeyCommand::Fingerprint { glob: Some(glob) } => fingerprints(output, &glob, &matching(config, &glob)?)?,
+    }
+    Ok(Exit::Success)
+}
+
+fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failure> {
+    let Response::Keys(mut keys) = Client::ask(config, &Request::Keys)? else { return Err(unexpected()) };
+    keys.retain(|key| glob::matches(pattern, key.id.as_str()));
+    Ok(keys)
+}
+
+fn list(output: &OutputOptions, keys: &[KeyInfo]) {
+    let ids = |state| keys.iter().filter(move |key| key.state == state).map(|key| key.id.as_str());
+    if output.format.is_data() {
+        let by_state: Map = KeyState::ALL.into_iter().map(|state| (state.name(), ids(state).collect::<Value>())).collect();
+        return print_data(output.format, &by_state.into());
+    }
+    let mut text = String::new();
+    for state in KeyState::ALL {
+        let (initial, rest) = state.name().split_at(1);
+        let _ = writeln!(text, "{}{rest} keys:", initial.to_uppercase());
+        text.extend(ids(state).flat_map(|id| ["  ", id, "\n"]));
+    }
+    print(&text);
+}
+
+fn describe(keys: &[KeyInfo]) -> String {
+    let line = |key: &KeyInfo| format!("{}  {:8}  {}", PublicKey(key.key).fingerprint(), key.state.name(), key.id);
+    keys.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+fn fingerprints(output: &OutputOptions, glob: &str, keys: &[KeyInfo]) -> Result<(), Failure> {
+    if keys.is_empty() {
+        return Err(Failure::usage(format!("no key matches `{glob}`")));
+    }
+    if output.format.is_data() {
+        let fingerprint = |key: &KeyInfo| PublicKey(key.key).fingerprint().to_string();
+        let data = keys.iter().map(|key| map! {"id" => key.id.as_str(), "state" => key.state.name(), "fingerprint" => fingerprint(key)});
+        print_data(output.format, &data.collect());
+    } else {
+        print(&(describe(keys) + "\n"));
+    }
+    Ok(())
+}
+
+fn change(config: &MasterConfig, output: &OutputOptions, selection: &Selection, from: &[KeyState], to: Option<KeyState>) -> Result<(), Failure> {
+    let done = to.map_or("deleted", KeyState::name);
+    let (keys, others): (Vec<_>, Vec<_>) = matching(config, &selection.glob)?.into_iter().partition(|key| from.contains(&key.state));
+    // Asking again for what is already so is no mistake.
+    if keys.is_empty() && !others.iter().any(|key| Some(key.state) == to) {
+        let found = if others.is_empty() { String::new() } else { format!("; it matches only these:\n{}", describe(&others)) };
+        return Err(Failure::usage(format!("`{}` matches no key that can be {done}{found}", selection.glob)));
+    }
+    if !keys.is_empty() && !selection.yes {
+        note(&format!("{}\n{} will be {done}. Go on? [y/N]", describe(&keys), count(keys.len(), "key")));
+        let mut answer = String::new();
+        let _ = std::io::stdin().read_line(&mut answer);
+        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
+            return Err(Failure::usage("nothing was changed\nhint: -y skips the question"));
+        }
+    }
+    let ids: Vec<String> = keys.iter().map(|key| key.id.to_string()).collect();
+    Client::ask(config, &Request::SetKeys { keys, state: to })?;
+    if output.format.is_data() {
+        print_data(output.format, &map! {done => ids}.into());
+    } else if ids.is_empty() {
+        print(&format!("The matching keys are {done} already.\n"));
+    } else {
+        ids.iter().for_each(|id| print(&format!("The key of {id} is {done}.\n")));
+    }
+    Ok(())
+}

@@ -1,0 +1,81 @@
+//! The `master` command.
+
+mod check;
+mod client;
+mod jobs;
+mod keys;
+mod minions;
+mod progress;
+mod run;
+mod target;
+mod wait;
+
+use std::process::ExitCode;
+
+use brine_config::MasterConfig;
+use brine_console::{CommonOptions, Failure, finish, start_logging};
+use brine_proto::job::Exit;
+use clap::{Parser, Subcommand};
+
+const EXAMPLES: &str = "\
+Examples:
+  master serve                             start the daemon
+  master key accept 'web*'                 let new minions in
+  master run '*' state.apply               apply the top file everywhere
+  master run 'web*' state.sls nginx        apply one SLS file
+  master jobs show last                    see what the latest job did, or is doing
+
+Exit codes:
+  0  every targeted minion succeeded
+  1  something failed, or a job was killed, timed out or interrupted
+  2  wrong usage or configuration, no minion matched, or no such job
+  3  nothing failed, but some minion was offline, lost, expired or had not finished
+  4  the master could not be reached, or refused";
+
+/// Brine's master: broadcasts jobs to minions and keeps their results.
+#[derive(Parser)]
+#[command(name = "master", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    common: CommonOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon in the foreground
+    Serve,
+    /// Run a function on the minions that a target matches
+    Run(run::RunArguments),
+    /// List the accepted minions and whether they are connected
+    Minions,
+    /// List, accept, reject and delete minions' keys
+    #[command(subcommand)]
+    Key(keys::KeyCommand),
+    /// List, inspect, wait for and kill jobs
+    #[command(subcommand)]
+    Jobs(jobs::JobsCommand),
+    /// Compile the tree for each minion and list what is wrong, changing nothing
+    Check(check::CheckArguments),
+}
+
+pub fn main() -> ExitCode {
+    finish(execute(Cli::parse()))
+}
+
+fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
+    let config = MasterConfig::load(common.config_dir.as_deref())?;
+    let serving = matches!(command, Command::Serve);
+    start_logging(common.log_level.or(config.log_level.filter(|_| serving)), serving);
+    let output = &common.output;
+    match command {
+        Command::Serve => crate::daemon::serve(config).map(|()| Exit::Success),
+        Command::Run(arguments) => run::run(&config, output, arguments),
+        Command::Minions => minions::list(&config, output),
+        Command::Key(command) => keys::execute(&config, output, command),
+        Command::Jobs(command) => jobs::execute(&config, output, command),
+        Command::Check(arguments) => check::run(config, output, arguments),
+    }
+}

@@ -1,0 +1,155 @@
+//! Waits for a job and prints each minion as it ends. The job is the master's: nothing here can affect it.
+
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use brine_config::MasterConfig;
+use brine_console::{Failure, OutputOptions, ReturnPrinter, count, note, warn};
+use brine_proto::job::{Exit, Status};
+use brine_proto::{JobId, duration};
+use clap::Args;
+use parking_lot::Mutex;
+use signal_hook::consts::SIGINT;
+
+use super::client::{Client, Trouble, unexpected};
+use super::progress::LiveView;
+use crate::control::{JobRef, Request, Response, WatchOptions};
+
+/// How long a master that has gone away is waited for.
+const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+/// How long after Ctrl-C the master may take to say where the minions stand.
+const INTERRUPT_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub(super) struct WaitFlags {
+    /// Stop waiting after this long; the job goes on
+    #[arg(short, long, value_parser = duration::parse, value_name = "DURATION")]
+    timeout: Option<Duration>,
+
+    /// Show command output as it comes, on standard error
+    #[arg(long)]
+    follow: bool,
+
+    /// Call out a state that has been silent for this long
+    #[arg(long, value_parser = duration::parse, value_name = "DURATION", default_value = "10s")]
+    quiet_after: Duration,
+}
+
+pub(super) struct Waiter<'a> {
+    config: &'a MasterConfig,
+    output: &'a OutputOptions,
+    flags: &'a WaitFlags,
+    await_offline: bool,
+    started: Instant,
+}
+
+/// Ctrl-C closes this side of the connection, upon which the daemon sends what it has and ends.
+#[derive(Default)]
+struct Interrupt {
+    pressed: AtomicBool,
+    connection: Mutex<Option<UnixStream>>,
+}
+
+impl<'a> Waiter<'a> {
+    pub(super) fn new(config: &'a MasterConfig, output: &'a OutputOptions, flags: &'a WaitFlags, await_offline: bool) -> Self {
+        Self { config, output, flags, await_offline, started: Instant::now() }
+    }
+
+    pub(super) fn options(&self) -> WatchOptions {
+        let patience = self.flags.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()));
+        WatchOptions { follow: self.flags.follow, await_offline: self.await_offline, patience }
+    }
+
+    /// `client` has asked to watch a job.
+    pub(super) fn wait(&self, mut client: Client) -> Result<Exit, Failure> {
+        let Response::Job { spec, minions } = client.receive()? else { return Err(unexpected()) };
+        let jid = spec.jid;
+        let interrupt = Interrupt::install(&jid);
+        let mut printer = ReturnPrinter::new(self.output, jid.clone(), minions);
+        let mut view = LiveView::new(jid.clone(), minions, self.flags.quiet_after);
+        let streamed = loop {
+            *interrupt.connection.lock() = client.stream().try_clone().ok();
+            match stream(&mut client, &mut printer, &mut view) {
+                Err(Trouble::Disconnected) => match self.reattach(&jid, &mut view) {
+                    Ok(reattached) => client = reattached,
+                    Err(failure) => break Err(failure),
+                },
+                streamed => break streamed.map_err(Failure::from),
+            }
+        };
+        view.clear();
+        let statuses: Vec<Status> = printer.statuses().values().copied().collect();
+        let exit = printer.finish();
+        streamed?;
+        let unfinished = statuses.iter().filter(|status| status.is_active()).count();
+        if unfinished > 0 && !interrupt.pressed.load(Ordering::Relaxed) {
+            note(&format!("Stopped waiting for {}. {}", count(unfinished, "minion"), how_to_reattach(&jid)));
+        } else if minions > 1 && !self.output.format.is_data() && self.output.format != brine_console::Format::Raw {
+            let tally = Status::ALL.map(|wanted| (wanted, statuses.iter().filter(|&&status| status == wanted).count()));
+            note(&format!("Job {jid}: {}", super::jobs::describe_counts(&tally)));
+        }
+        Ok(exit)
+    }
+
+    fn reattach(&self, jid: &JobId, view: &mut LiveView) -> Result<Client, Failure> {
+        view.clear();
+        warn("the master has gone away; the job goes on, and this command waits for the master to return");
+        let patience = self.options().patience.map_or(RESTART_PATIENCE, |left| left.min(RESTART_PATIENCE));
+        let gone_since = Instant::now();
+        while gone_since.elapsed() < patience {
+            std::thread::sleep(Duration::from_millis(100));
+            let request = Request::Watch { job: JobRef::Id(jid.clone()), options: self.options() };
+            if let Ok(client) = Client::send(self.config, &request) {
+                return Ok(client);
+            }
+        }
+        Err(Failure::new(Exit::Unreachable, format!("the master has not come back. {}", how_to_reattach(jid))))
+    }
+}
+
+fn stream(client: &mut Client, printer: &mut ReturnPrinter, view: &mut LiveView) -> Result<(), Trouble> {
+    loop {
+        match client.receive()? {
+            Response::Job { .. } => {}
+            Response::Progress(progress) => view.show(&progress),
+            Response::Ended(records) => {
+                view.clear();
+                records.iter().for_each(|(minion, record)| printer.minion(minion.as_str(), record));
+            }
+            Response::Output(minion, output) => {
+                view.clear();
+                let source = brine_console::one_line(&output.source, 40);
+                output.text.lines().for_each(|line| note(&format!("{minion} [{source}] {line}")));
+            }
+            Response::OutputSkipped(pieces) => warn(&format!("{pieces} pieces of output came too fast to show")),
+            Response::Done => return Ok(()),
+            _ => return Err(Trouble::Failed(unexpected())),
+        }
+    }
+}
+
+fn how_to_reattach(jid: &JobId) -> String {
+    format!("The job goes on.\n  Wait for it:  master jobs wait {jid}\n  End it:       master jobs kill {jid}")
+}
+
+impl Interrupt {
+    fn install(jid: &JobId) -> Arc<Self> {
+        let interrupt = Arc::new(Self::default());
+        if let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT]) {
+            let (interrupt, jid) = (interrupt.clone(), jid.clone());
+            std::thread::spawn(move || {
+                signals.forever().next();
+                interrupt.pressed.store(true, Ordering::Relaxed);
+                LiveView::silence();
+                note(&format!("\nStopped waiting. {}", how_to_reattach(&jid)));
+                interrupt.connection.lock().as_ref().map(|connection| connection.shutdown(Shutdown::Write));
+                std::thread::sleep(INTERRUPT_PATIENCE);
+                std::process::exit(Exit::Incomplete as i32);
+            });
+        }
+        interrupt
+    }
+}

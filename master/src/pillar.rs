@@ -1,0 +1,119 @@
+//! Renders a minion's pillar on the master, straight from the pillar roots.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use brine_config::MasterConfig;
+use brine_modules::function::{Function, Reach};
+use brine_modules::{Context, Job, JobSettings, Observer, PillarRequest, Result, Services, Unobserved, fail};
+use brine_proto::{Arguments, Diagnostic, Map, MinionId, Value};
+use brine_tree::FolderTree;
+
+const MAX_COMMAND_OUTPUT_BYTES: usize = 4 << 20;
+
+pub(crate) struct PillarErrors {
+    /// Where it failed. A minion may see this.
+    pub(crate) summary: String,
+    /// Why. It can quote pillar source, so only operators see it.
+    pub(crate) detail: String,
+    pub(crate) diagnostics: Vec<Diagnostic>,
+}
+
+impl PillarErrors {
+    pub(crate) fn plain(cause: &str) -> Self {
+        vec![Diagnostic::error(cause)].into()
+    }
+}
+
+impl From<Vec<Diagnostic>> for PillarErrors {
+    fn from(diagnostics: Vec<Diagnostic>) -> Self {
+        let places: Vec<String> = diagnostics.iter().filter_map(|error| error.location.as_ref()).map(ToString::to_string).collect();
+        let at = if places.is_empty() { String::new() } else { format!(" at {}", places.join(", ")) };
+        let detail = diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
+        Self { summary: format!("Pillar failed to render{at}"), detail, diagnostics }
+    }
+}
+
+pub(crate) fn render(
+    config: &MasterConfig,
+    minion: &MinionId,
+    grains: Map,
+    pillarenv: Option<&str>,
+    overrides: Map,
+) -> Result<Map, PillarErrors> {
+    let mut context = context(config, minion, grains).with_pillar(Arc::new(overrides.clone().into()));
+    let deadline = Instant::now() + config.pillar_timeout.0;
+    context.deadline = Some(deadline);
+    let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides };
+    let rendered = brine_run::compile_pillar(&context, context.job.tree.clone(), &request);
+    // A command that was cut short gives a template partial output rather than an error.
+    if Instant::now() >= deadline {
+        let mut errors = rendered.err().unwrap_or_default();
+        errors.insert(0, Diagnostic::error("the pillar took longer to render than `pillar_timeout` allows"));
+        return Err(errors.into());
+    }
+    Ok(rendered?)
+}
+
+/// What a minion's pillar templates run in. Its tree is the pillar's.
+pub(crate) fn context(config: &MasterConfig, minion: &MinionId, grains: Map) -> Context {
+    let reach = if config.pillar_commands.0 { Reach::Acts } else { Reach::ReadsHost };
+    let job = StandIn { config, minion, grains, reach, opts: config.opts() };
+    job.into_context(config.pillar_roots.clone(), Arc::new(PillarServices), Arc::new(Unobserved))
+}
+
+/// A minion as the master imagines it, in order to render templates for it.
+pub(crate) struct StandIn<'a> {
+    pub(crate) config: &'a MasterConfig,
+    pub(crate) minion: &'a MinionId,
+    pub(crate) grains: Map,
+    pub(crate) reach: Reach,
+    pub(crate) opts: Map,
+}
+
+impl StandIn<'_> {
+    pub(crate) fn into_context(mut self, roots: brine_tree::Roots, services: Arc<dyn Services>, observer: Arc<dyn Observer>) -> Context {
+        // Pillar is keyed by id, so that grain is the session's, whatever the minion sent.
+        self.grains.insert("id", self.minion.as_str());
+        self.opts.insert("id", self.minion.as_str());
+        let settings = JobSettings {
+            minion_id: self.minion.to_string(),
+            opts: self.opts,
+            data_dir: self.config.data_dir.clone(),
+            renderer: self.config.renderer.clone(),
+            nodegroups: self.config.nodegroups.clone(),
+            reach: self.reach,
+            strict: false,
+            max_output_bytes: MAX_COMMAND_OUTPUT_BYTES,
+        };
+        Context::new(Job::new(settings, self.grains, Arc::new(FolderTree::new(roots)), services, observer))
+    }
+}
+
+struct PillarServices;
+
+impl Services for PillarServices {
+    fn pillar(&self, _: &Context, request: &PillarRequest) -> Result<Map> {
+        Ok(request.overrides.clone())
+    }
+
+    fn grains(&self) -> Result<Map> {
+        fail!("a minion's grains cannot be collected on the master")
+    }
+
+    fn call(&self, _: &Context, _: &str, _: Arguments) -> Option<Result<Value>> {
+        None
+    }
+
+    fn functions(&self) -> Vec<(&'static str, &'static str)> {
+        Vec::new()
+    }
+
+    fn out_of_reach(&self, function: &Function) -> Result<Value> {
+        fail!(
+            "`{}` would act on the master, in a template that minions' grains can steer; \
+             set `pillar_commands: true` in master.yaml to allow that",
+            function.name
+        )
+    }
+}

@@ -1,0 +1,57 @@
+//! The `minion` command.
+
+use std::process::ExitCode;
+
+use brine_config::MinionConfig;
+use brine_console::{CommonOptions, Failure, finish, print, start_logging};
+use brine_proto::job::Exit;
+use clap::{Parser, Subcommand};
+
+use crate::{call, daemon};
+
+const EXAMPLES: &str = "\
+Examples:
+  minion serve                           connect to the master in minion.yaml and run its jobs
+  minion call state.apply                apply the top file to this host now
+  minion call --local state.sls nginx    the same without a master";
+
+/// Brine's minion: runs the states and functions that a master, or you, ask for.
+#[derive(Parser)]
+#[command(name = "minion", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    #[command(flatten)]
+    common: CommonOptions,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the daemon in the foreground
+    Serve,
+    /// Run a function on this host
+    Call(call::CallArguments),
+    /// Print the fingerprint of this minion's key, to compare with what the master shows
+    Fingerprint,
+}
+
+pub fn main() -> ExitCode {
+    finish(execute(Cli::parse()))
+}
+
+fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
+    let mut config = MinionConfig::load(common.config_dir.as_deref())?;
+    let serving = matches!(command, Command::Serve);
+    config.log_level = common.log_level.or(config.log_level.filter(|_| serving));
+    start_logging(config.log_level, serving);
+    match command {
+        Command::Serve => daemon::serve(config)?,
+        Command::Call(arguments) => return call::call(config, &common.output, arguments),
+        Command::Fingerprint => {
+            let credentials = daemon::credentials(&config, config.minion_id()?)?;
+            print(&format!("{}\n", credentials.identity.public_key().fingerprint()));
+        }
+    }
+    Ok(Exit::Success)
+}

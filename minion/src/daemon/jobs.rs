@@ -1,0 +1,112 @@
+//! Obeys the master's orders. Each job has one task, from its order until the master has confirmed its ending.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use brine_proto::JobId;
+use brine_proto::duration::micros;
+use brine_proto::job::{Ending, Status};
+use brine_proto::wire::{JobOrder, Order, Report, Request};
+use brine_transport::blocking;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::launch::launch;
+use super::{Daemon, report};
+use crate::clock::Moment;
+
+/// Running, queued, or waiting for the master to confirm them.
+const MAX_JOBS: usize = 256;
+const REFUSALS_REMEMBERED: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Jobs {
+    /// Whether each job is to be killed.
+    tracked: Mutex<HashMap<JobId, watch::Sender<bool>>>,
+    /// Jobs that were reported as not started, and so must not start on a repeated order.
+    refused: Mutex<VecDeque<(JobId, Ending)>>,
+    /// Fair, so that jobs join the queue in the order in which they came.
+    intake: tokio::sync::Mutex<()>,
+}
+
+/// Takes up the jobs that an earlier daemon left, whether their workers still run or not.
+pub(super) fn resume(daemon: &Arc<Daemon>) {
+    for jid in daemon.journals.active() {
+        obey(daemon, Order::Collect { jid });
+    }
+}
+
+pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
+    let received = Moment::now();
+    let (jid, kill, order) = match order {
+        Order::Run(order) => (order.jid.clone(), false, Some(order)),
+        Order::Collect { jid } => (jid, false, None),
+        Order::Kill { jid } => (jid, true, None),
+    };
+    let mut tracked = daemon.jobs.tracked.lock();
+    if let Some(killed) = tracked.get(&jid) {
+        killed.send_if_modified(|killed| kill && !std::mem::replace(killed, true));
+        return;
+    }
+    let (sender, killed) = watch::channel(kill);
+    tracked.insert(jid.clone(), sender);
+    let (daemon, crowded) = (daemon.clone(), tracked.len() > MAX_JOBS);
+    tokio::spawn(async move {
+        let unjournalled = match order {
+            // It changes nothing, so it needs neither a journal nor a worker, and works when little else does.
+            Some(order) if order.function == "test.ping" && order.arguments == brine_proto::Arguments::default() => {
+                Some(Ending::returned(true, true.into()))
+            }
+            order => Box::pin(see_through(&daemon, &jid, order, received, killed, crowded)).await,
+        };
+        if let Some(ending) = unjournalled {
+            let report = |age_us| Report { jid: jid.clone(), first: 0, events: Vec::new(), ending: Some(ending.clone()), age_us };
+            daemon.uplink.insist(|| Request::Report(report(Some(micros(received.elapsed()))))).await;
+        }
+        daemon.jobs.tracked.lock().remove(&jid);
+    });
+}
+
+/// Starts the job if it is new and reports from its journal, or returns why it was not started.
+async fn see_through(
+    daemon: &Arc<Daemon>,
+    jid: &JobId,
+    order: Option<Box<JobOrder>>,
+    received: Moment,
+    killed: watch::Receiver<bool>,
+    crowded: bool,
+) -> Option<Ending> {
+    let turn = daemon.jobs.intake.lock().await;
+    if let Some((_, ending)) = daemon.jobs.refused.lock().iter().find(|(refused, _)| refused == jid) {
+        return Some(ending.clone());
+    }
+    let is_killed = *killed.borrow();
+    let (started, own, own_jid) = (daemon.clone(), order.filter(|_| !is_killed), jid.clone());
+    let found = blocking(move || match (started.journals.find(&own_jid), own) {
+        (Some(journal), _) => Ok((journal, None)),
+        (None, None) if is_killed => Err(Ending::aborted(Status::Killed, "killed before it started")),
+        (None, None) => Err(Ending::aborted(Status::Expired, "the job did not reach this minion in time, and has not run")),
+        (None, Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
+        (None, Some(order)) => match launch(&started, &order, received) {
+            Ok(worker) => Ok((started.journals.path(&own_jid), Some(worker))),
+            Err(error) => Err(not_started(&format!("cannot journal it in {}: {error}", started.settings.data_dir.display()))),
+        },
+    });
+    match found.await {
+        Ok((journal, worker)) => {
+            drop(turn);
+            report::forward(daemon, jid, &journal, worker, killed).await
+        }
+        Err(ending) => {
+            tracing::warn!("job {jid}: {}", ending.error.as_deref().unwrap_or_default());
+            let mut refused = daemon.jobs.refused.lock();
+            refused.truncate(REFUSALS_REMEMBERED - 1);
+            refused.push_front((jid.clone(), ending.clone()));
+            Some(ending)
+        }
+    }
+}
+
+fn not_started(cause: &str) -> Ending {
+    Ending::aborted(Status::Failed, format!("the job was not started: {cause}"))
+}

@@ -1,0 +1,160 @@
+//! `minion serve`.
+
+mod grains;
+mod jobs;
+mod launch;
+mod report;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_config::{MasterAddress, MinionConfig};
+use brine_console::Failure;
+use brine_pki::Identity;
+use brine_proto::MinionId;
+use brine_transport::{DataDir, LocalSocket, blocking};
+use tokio::net::UnixListener;
+
+use self::grains::Grains;
+use self::jobs::Jobs;
+use crate::journal::Journals;
+use crate::relay::{self, Relay};
+use crate::settings::Settings;
+use crate::uplink::{Backoff, Credentials, Session, Uplink, UplinkError};
+
+/// A session that lasted this long was a good one, so the next attempt need not wait long.
+const STABLE_SESSION: Duration = Duration::from_secs(5);
+const LONGEST_TIDY_INTERVAL: Duration = Duration::from_secs(300);
+const UNUSED_CACHE_LIFE: Duration = Duration::from_secs(30 * 86_400);
+
+struct Daemon {
+    config: MinionConfig,
+    settings: Settings,
+    journals: Journals,
+    uplink: Uplink,
+    grains: Grains,
+    jobs: Jobs,
+    /// Woken when a journal has been confirmed.
+    untidy: tokio::sync::Notify,
+}
+
+pub(crate) fn credentials(config: &MinionConfig, id: MinionId) -> Result<Arc<Credentials>, Failure> {
+    DataDir::create(&config.data_dir).map_err(Failure::usage)?;
+    let identity = Identity::load_or_create(&config.data_dir.join("pki/minion.key")).map_err(Failure::usage)?;
+    Ok(Arc::new(Credentials { id, identity, pin: config.master_pin() }))
+}
+
+pub(crate) fn serve(config: MinionConfig) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::usage)?;
+    let result = runtime.block_on(run(config));
+    runtime.shutdown_background();
+    result
+}
+
+async fn run(config: MinionConfig) -> Result<(), Failure> {
+    let masters = config.masters()?.to_vec();
+    let settings = Settings::new(&config, "salt-minion")?;
+    let claim = DataDir::claim(&config.data_dir, "minion").map_err(Failure::usage)?;
+    let credentials = credentials(&config, settings.id.clone())?;
+    let socket = relay::socket(&config.data_dir);
+    let workers = socket.listen(&claim).map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
+    tracing::info!("{} has the key {}", settings.id, credentials.identity.public_key().fingerprint());
+
+    let daemon = Arc::new(Daemon {
+        journals: Journals::new(&config.data_dir),
+        grains: Grains::detect(settings.grain_sources()).await,
+        uplink: Uplink::default(),
+        jobs: Jobs::default(),
+        untidy: tokio::sync::Notify::new(),
+        config,
+        settings,
+    });
+    jobs::resume(&daemon);
+    tokio::spawn(relay_workers(workers, Relay::new(daemon.uplink.clone())));
+    tokio::spawn(keep_tidy(daemon.clone()));
+    tokio::spawn(grains::keep_fresh(daemon.clone()));
+    tokio::select! {
+        () = stay_connected(&daemon, &masters, &credentials) => {}
+        signal = brine_transport::shutdown_signal() => signal.map_err(Failure::usage)?,
+    }
+    tracing::info!("stopping; running jobs go on, and report when the minion is back");
+    // Time for the goodbye to leave, so that the master need not wait for a timeout.
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    Ok(())
+}
+
+async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddress], credentials: &Arc<Credentials>) {
+    let mut backoff = Backoff::default();
+    let mut complaints = vec![String::new(); masters.len()];
+    for turn in (0..masters.len()).cycle() {
+        let mut ready_since = None;
+        let Err(error) = converse(daemon, &masters[turn], credentials, &mut ready_since).await;
+        daemon.uplink.set(None);
+        let complaint = format!("no session with the master {}: {error}", masters[turn]);
+        if ready_since.is_some() || complaint != complaints[turn] {
+            tracing::warn!("{}", brine_console::printable(&complaint));
+            complaints[turn] = complaint;
+        }
+        if ready_since.is_some_and(|since: Instant| since.elapsed() >= STABLE_SESSION) {
+            backoff = Backoff::default();
+        }
+        backoff.pause(&error).await;
+    }
+}
+
+async fn converse(
+    daemon: &Arc<Daemon>,
+    master: &MasterAddress,
+    credentials: &Arc<Credentials>,
+    ready_since: &mut Option<Instant>,
+) -> Result<std::convert::Infallible, UplinkError> {
+    let mut session = Session::open(master, credentials, true).await?;
+    let pending = || {
+        tracing::info!("waiting for an operator to run `master key accept {}`", credentials.id);
+        Ok(())
+    };
+    let stored = session.admission(pending).await?;
+    session.get_ready(stored, daemon.grains.encoded()).await?;
+    tracing::info!("connected to the master {master}");
+    *ready_since = Some(Instant::now());
+    daemon.uplink.set(Some(session.connection.clone()));
+    loop {
+        jobs::obey(daemon, session.next_order().await?);
+    }
+}
+
+async fn relay_workers(listener: UnixListener, relay: Relay) {
+    loop {
+        match listener.accept().await {
+            Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => drop(tokio::spawn(relay.clone().carry(stream))),
+            Ok(_) => {}
+            Err(error) => {
+                tracing::error!("cannot accept a worker's connection: {error}");
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        }
+    }
+}
+
+async fn keep_tidy(daemon: Arc<Daemon>) {
+    let (keep, max_bytes) = (daemon.config.keep_jobs.0, daemon.config.max_journal_size.0);
+    let mut last_sweep = Instant::now();
+    loop {
+        let (journals, cache) = (daemon.journals.clone(), crate::job::cache(&daemon.settings.data_dir));
+        let sweep = last_sweep.elapsed() >= Duration::from_secs(3600);
+        if sweep {
+            last_sweep = Instant::now();
+        }
+        let started = Instant::now();
+        blocking(move || {
+            journals.tidy(keep, max_bytes);
+            if sweep {
+                cache.sweep(&std::collections::HashSet::new(), UNUSED_CACHE_LIFE);
+            }
+        })
+        .await;
+        // However many journals there are, tidying takes at most a hundredth of the time.
+        tokio::time::sleep((started.elapsed() * 100).clamp(Duration::from_secs(1), LONGEST_TIDY_INTERVAL)).await;
+        let _ = tokio::time::timeout(keep.min(LONGEST_TIDY_INTERVAL), daemon.untidy.notified()).await;
+    }
+}

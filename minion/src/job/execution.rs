@@ -1,0 +1,108 @@
+//! A job's own thread: its turn in the queue, its grains, then its function.
+
+use std::time::Duration;
+
+use brine_modules::{Context, Result, fail, grains, process};
+use brine_proto::job::{Ending, Event, Status, phase};
+use brine_proto::{Arguments, Value};
+use brine_run::Queueing;
+
+use super::{Assignment, Monitor};
+use crate::queue::Ticket;
+
+/// Tells a job's commands which job they belong to.
+const JOB_VARIABLE: &str = "BRINE_JOB";
+
+/// The functions that return a command's output without its final white space.
+const TRIMMING_FUNCTIONS: [&str; 6] = ["cmd.run", "cmd.shell", "cmd.run_stdout", "cmd.run_stderr", "cmd.run_all", "cmd.script"];
+
+pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
+    let ticket = assignment.ticket.take();
+    let turn = ticket.as_ref().map_or(Ok(()), |ticket| await_turn(&assignment, ticket, context, monitor));
+    let ending = match turn {
+        Ok(()) => perform(assignment, context, monitor),
+        Err(error) => Ending::returned(false, vec![error.to_string()].into()),
+    };
+    ticket.map(Ticket::leave);
+    ending
+}
+
+fn await_turn(assignment: &Assignment, ticket: &Ticket, context: &Context, monitor: &Monitor) -> Result<()> {
+    monitor.switch_phase(phase::QUEUE);
+    let refuses = brine_run::queueing(&assignment.function, &assignment.arguments) == Queueing::Refuse;
+    loop {
+        let ahead = ticket.ahead();
+        let Some(running) = ahead.first() else { return Ok(()) };
+        if refuses {
+            fail!("the state run {running} is in progress on this minion, and `queue=False` was given");
+        }
+        if assignment.parent_job.as_ref() == Some(running) {
+            fail!("this was started by the state run {running}, and would wait for it for ever\nhint: pass concurrent=True");
+        }
+        let others = if ahead.len() > 1 { format!(" and {} more", ahead.len() - 1) } else { String::new() };
+        monitor.set_detail(Some(format!("behind job {running}{others}")));
+        // Those far back need not look often.
+        context.sleep(Duration::from_millis(10) * ahead.len().min(100) as u32)?;
+    }
+}
+
+/// The job whose command started this process.
+pub(crate) fn parent_job() -> Option<String> {
+    std::env::var(JOB_VARIABLE).ok()
+}
+
+fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
+    let Assignment { jid, function, arguments, settings, detected, .. } = assignment;
+    if let Err(error) = context.check_running() {
+        return Ending::aborted(Status::Failed, error.to_string());
+    }
+    monitor.emit(Event::Started);
+    process::set_job_variable(context, JOB_VARIABLE, Some(jid.as_str()));
+
+    monitor.switch_phase(phase::GRAINS);
+    let sources = settings.grain_sources();
+    let (detected, warnings) = detected.unwrap_or_else(|| {
+        let collected = grains::detect(&sources);
+        (collected.grains, collected.warnings)
+    });
+    let layered = grains::layer(detected, &sources);
+    warnings.iter().chain(&layered.warnings).for_each(|warning| context.warn(warning));
+    context.set_grains(layered.grains);
+
+    if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
+        monitor.switch_phase(phase::COMPILE);
+        let returned = brine_run::call(context, &settings.for_runs(), monitor, &function, arguments);
+        let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
+        return Ending { value, ..Ending::returned(succeeded, Value::Null) };
+    }
+    monitor.function_started(&function);
+    call_function(context, &function, arguments)
+}
+
+fn call_function(context: &Context, function: &str, mut arguments: Arguments) -> Ending {
+    let mut context = context.clone();
+    context.called_directly = true;
+    let trims = TRIMMING_FUNCTIONS.contains(&function) && !arguments.named.contains_key("rstrip");
+    if trims {
+        arguments.named.insert("rstrip", false);
+    }
+    let mut value = match context.call(function, arguments) {
+        Ok(value) => value,
+        Err(error) => return Ending::returned(false, error.to_string().into()),
+    };
+    let trimmed = if trims { trim_output(&mut value) } else { String::new() };
+    Ending { trimmed, ..Ending::returned(!context.has_failed(), value) }
+}
+
+/// Trims as the function would have, and returns what went from the main output.
+fn trim_output(value: &mut Value) -> String {
+    match value {
+        Value::Str(text) => text.split_off(text.trim_ascii_end().len()),
+        Value::Bytes(bytes) => String::from_utf8_lossy(&bytes.split_off(bytes.trim_ascii_end().len())).into_owned(),
+        Value::Map(streams) => {
+            streams.get_mut("stderr").map(trim_output);
+            streams.get_mut("stdout").map(trim_output).unwrap_or_default()
+        }
+        _ => String::new(),
+    }
+}

@@ -1,0 +1,200 @@
+//! The master, as a job sees it: a blocking request at a time, made again until it gets through.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::{Duration, Instant};
+
+use brine_modules::{Context, Error, Job, PillarRequest, Result, fail};
+use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
+use brine_proto::job::phase;
+use brine_proto::wire::{Reply, Request};
+use brine_proto::{Digest, JobId, Map};
+use brine_run::in_phase;
+use brine_tree::{BlobStore, ContentSource, PartialBlob, TreeError};
+
+use super::Monitor;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const STOP_POLL: Duration = Duration::from_millis(100);
+
+/// Opens a stream to the master.
+pub(crate) type Dial = Arc<dyn Fn() -> io::Result<UnixStream> + Send + Sync>;
+
+/// A stream on which a wait ends, with an error, once `give_up` says so.
+struct Patient<'a> {
+    stream: UnixStream,
+    give_up: &'a dyn Fn() -> bool,
+}
+
+impl Patient<'_> {
+    fn retry<T>(&mut self, mut action: impl FnMut(&mut UnixStream) -> io::Result<T>) -> io::Result<T> {
+        while !(self.give_up)() {
+            match action(&mut self.stream) {
+                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {}
+                done => return done,
+            }
+        }
+        Err(ErrorKind::TimedOut.into())
+    }
+}
+
+impl Read for Patient<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.retry(|stream| stream.read(buffer))
+    }
+}
+
+impl Write for Patient<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.retry(|stream| stream.write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn send<'a>(dial: &Dial, request: &Request, give_up: &'a dyn Fn() -> bool) -> Result<BufReader<Patient<'a>>, FrameError> {
+    let encoded = frame::encode(request, MAX_FRAME_BYTES)?;
+    let stream = dial().map_err(FrameError::Io)?;
+    stream.set_read_timeout(Some(STOP_POLL))?;
+    stream.set_write_timeout(Some(STOP_POLL))?;
+    let mut stream = Patient { stream, give_up };
+    stream.write_all(&encoded)?;
+    Ok(BufReader::with_capacity(64 << 10, stream))
+}
+
+/// One try, for what is not worth waiting for.
+pub(crate) fn ask_once(dial: &Dial, request: &Request, patience: Duration) -> Result<Reply, FrameError> {
+    let started = Instant::now();
+    frame::read(&mut send(dial, request, &|| started.elapsed() > patience)?, MAX_FRAME_BYTES)
+}
+
+/// Why an exchange did not complete.
+enum Setback {
+    Connection(FrameError),
+    Final(Error),
+}
+
+impl From<FrameError> for Setback {
+    fn from(error: FrameError) -> Self {
+        match error {
+            FrameError::Closed | FrameError::Io(_) => Self::Connection(error),
+            _ => Self::Final(Error::new(format!("cannot talk to the master: {error}"))),
+        }
+    }
+}
+
+fn receive(replies: &mut impl Read) -> Result<Reply, Setback> {
+    match frame::read(replies, MAX_FRAME_BYTES)? {
+        Reply::Failed(cause) => Err(Setback::Final(Error::new(cause))),
+        reply => Ok(reply),
+    }
+}
+
+pub(super) struct MasterLink {
+    pub(super) dial: Dial,
+    /// `None` for `minion call`, which the master has no record of.
+    pub(super) jid: Option<JobId>,
+    pub(super) snapshot: Option<Digest>,
+    pub(super) monitor: Arc<Monitor>,
+    /// Set once the job exists, which needs this link first.
+    pub(super) job: OnceLock<Weak<Job>>,
+}
+
+impl MasterLink {
+    fn stop_reason(&self) -> Option<String> {
+        self.job.get()?.upgrade()?.stop_reason()
+    }
+
+    /// Repeats `exchange` until it completes, fails for good, or the job is stopped.
+    fn persist<T>(&self, mut exchange: impl FnMut(&dyn Fn() -> bool) -> Result<T, Setback>) -> Result<T> {
+        let result = loop {
+            let cause = match exchange(&|| self.stop_reason().is_some()) {
+                Ok(done) => break Ok(done),
+                Err(Setback::Final(error)) => break Err(error),
+                Err(Setback::Connection(FrameError::Closed)) => "the master",
+                Err(Setback::Connection(_)) => "the minion's daemon",
+            };
+            if let Some(reason) = self.stop_reason() {
+                break Err(Error::new(reason));
+            }
+            self.monitor.set_detail(Some(format!("waiting for {cause} to return")));
+            std::thread::sleep(RETRY_PAUSE);
+        };
+        self.monitor.set_detail(None);
+        result
+    }
+
+    fn ask(&self, request: &Request) -> Result<Reply> {
+        self.persist(|give_up| receive(&mut send(&self.dial, request, give_up)?))
+    }
+
+    pub(super) fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
+        let grains = context.grains().as_map().cloned().unwrap_or_default();
+        let PillarRequest { pillarenv, overrides } = request.clone();
+        match self.ask(&Request::Pillar { jid: self.jid.clone(), grains, pillarenv, overrides })? {
+            Reply::Pillar(pillar) => Ok(pillar),
+            _ => fail!("the master did not answer with a pillar"),
+        }
+    }
+
+    /// Takes up where an earlier try left off.
+    fn download(&self, download: &mut Download<'_>, give_up: &dyn Fn() -> bool) -> Result<(), Setback> {
+        let Download { wanted, arrived, partial, cache } = download;
+        let offset = partial.as_ref().map_or(0, PartialBlob::length);
+        let request = wanted[*arrived..].iter().zip([offset].into_iter().chain(std::iter::repeat(0)));
+        let mut replies = send(&self.dial, &Request::Fetch(request.map(|(&digest, from)| (digest, from)).collect()), give_up)?;
+        let unwritable = |error| Setback::Final(Error::cannot("write to", cache.folder(), error));
+        let mut buffer = vec![0; 64 << 10];
+        while let Some(&digest) = wanted.get(*arrived) {
+            let Reply::Content { length: mut left } = receive(&mut replies)? else { return Err(FrameError::Closed.into()) };
+            let blob = match partial {
+                Some(blob) => blob,
+                None => partial.insert(cache.begin().map_err(unwritable)?),
+            };
+            while left > 0 {
+                let piece = &mut buffer[..left.min(64 << 10) as usize];
+                replies.read_exact(piece).map_err(FrameError::from)?;
+                blob.write_all(piece).map_err(unwritable)?;
+                left -= piece.len() as u64;
+            }
+            let intact = partial.take().filter(|blob| blob.digest() == digest);
+            let intact = intact.ok_or_else(|| Setback::Final(Error::new("a file from the master does not match its hash")))?;
+            cache.finish(intact).map_err(unwritable)?;
+            *arrived += 1;
+        }
+        Ok(())
+    }
+}
+
+struct Download<'a> {
+    wanted: &'a [Digest],
+    arrived: usize,
+    partial: Option<PartialBlob>,
+    cache: &'a BlobStore,
+}
+
+/// Lets the tree share the link with the job.
+pub(super) struct MasterFiles(pub(super) Arc<MasterLink>);
+
+impl ContentSource for MasterFiles {
+    fn snapshot(&self) -> Result<Digest, TreeError> {
+        let current = || match self.0.ask(&Request::Snapshot) {
+            Ok(Reply::Snapshot { snapshot, .. }) => Ok(snapshot),
+            Ok(_) => Err(TreeError("the master did not answer with a snapshot".to_owned())),
+            Err(error) => Err(TreeError(error.to_string())),
+        };
+        self.0.snapshot.map_or_else(current, Ok)
+    }
+
+    fn fetch(&self, wanted: &[Digest], cache: &BlobStore) -> Result<(), TreeError> {
+        let link = &self.0;
+        let mut download = Download { wanted, arrived: 0, partial: None, cache };
+        match in_phase(&*link.monitor, phase::FILE_TRANSFER, || link.persist(|give_up| link.download(&mut download, give_up))) {
+            Err(error) if download.arrived == 0 => Err(TreeError(error.to_string())),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Runs one job in this process, for a worker or for `minion call`, and sees that it ends.
+
+mod execution;
+mod master;
+mod monitor;
+mod phases;
+mod services;
+mod tasks;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use brine_modules::process::KILL_GRACE;
+use brine_proto::duration::describe;
+use brine_proto::job::{Ending, Status};
+use brine_proto::target::Nodegroups;
+use brine_proto::{Arguments, JobId, Map};
+use brine_run::Reporter;
+use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
+
+pub(crate) use self::execution::parent_job;
+pub(crate) use self::master::{Dial, ask_once};
+pub(crate) use self::monitor::Monitor;
+pub(crate) use self::services::{Source, cache};
+use crate::queue::Ticket;
+use crate::settings::Settings;
+
+/// How the daemon tells a worker that an operator has killed its job.
+pub(crate) const KILL_SIGNAL: rustix::process::Signal = rustix::process::Signal::USR1;
+/// How long a stopped job may take to wind up before what it is doing is abandoned.
+pub(crate) const WIND_UP: Duration = KILL_GRACE.saturating_add(Duration::from_secs(3));
+const TICK: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    pub(crate) jid: JobId,
+    pub(crate) function: String,
+    pub(crate) arguments: Arguments,
+    pub(crate) settings: Settings,
+    pub(crate) nodegroups: Nodegroups,
+    /// The detected grains and the warnings about them, where they are known already.
+    pub(crate) detected: Option<(Map, Vec<String>)>,
+    pub(crate) time_limit: Option<Duration>,
+    /// A state run's place in the queue.
+    pub(crate) ticket: Option<Ticket>,
+    /// The job whose command started this one.
+    pub(crate) parent_job: Option<String>,
+}
+
+/// The last signal that asked this process to end, or 0.
+pub(crate) struct Signals(Arc<AtomicUsize>);
+
+impl Signals {
+    pub(crate) fn catch() -> Self {
+        let caught = Arc::new(AtomicUsize::new(0));
+        for signal in [SIGUSR1, SIGTERM, SIGINT, SIGHUP] {
+            // Without a handler the signal ends the process, and the launchers end its commands.
+            let _ = signal_hook::flag::register_usize(signal, caught.clone(), signal as usize);
+        }
+        Self(caught)
+    }
+
+    pub(crate) fn cause(&self) -> Option<(Status, String)> {
+        match self.0.load(Ordering::Relaxed) as i32 {
+            0 => None,
+            SIGUSR1 => Some((Status::Killed, "an operator killed the job".to_owned())),
+            signal => {
+                let name = signal_hook::low_level::signal_name(signal).unwrap_or("a signal");
+                Some((Status::Interrupted, format!("the job's process received {name}")))
+            }
+        }
+    }
+}
+
+/// Runs the job on a thread of its own, while this one watches for signals and the time limit, and calls `tick`.
+/// A thread that is blocked on the host may be left behind, so the process should end soon after.
+pub(crate) fn run(assignment: Assignment, source: Source, monitor: &Arc<Monitor>, signals: &Signals, mut tick: impl FnMut()) -> Ending {
+    let context = services::context(&assignment.settings, source, assignment.nodegroups.clone(), monitor);
+    let job = context.job.clone();
+    let time_limit = assignment.time_limit.or(assignment.settings.time_limit).filter(|limit| !limit.is_zero());
+    let (sender, outcome) = mpsc::channel();
+    let (on_failure, observed) = (sender.clone(), monitor.clone());
+    let failed = |error: brine_modules::Error| Ending::aborted(Status::Failed, error.to_string());
+    let spawned = brine_run::spawn_with_stack(move || {
+        let executed = catch_unwind(AssertUnwindSafe(|| execution::execute(assignment, &context, &observed)));
+        let _ = sender.send(executed.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
+    });
+    let _ = spawned.map_err(|error| on_failure.send(failed(error)));
+
+    let mut stopped: Option<(Status, String, Instant)> = None;
+    let mut ending = loop {
+        if let Ok(ending) = outcome.recv_timeout(TICK) {
+            break ending;
+        }
+        tick();
+        let overdue = time_limit.filter(|&limit| monitor.now() >= limit);
+        let overdue = overdue.map(|limit| (Status::TimedOut, format!("the job reached its time limit of {}", describe(limit))));
+        match (&stopped, signals.cause().or(overdue)) {
+            (Some((.., since)), _) if since.elapsed() >= WIND_UP => break Ending::default(),
+            (None, Some((status, reason))) => {
+                job.stop(&reason);
+                stopped = Some((status, reason, Instant::now()));
+            }
+            _ => {}
+        }
+    };
+    if let Some((status, reason, _)) = stopped {
+        let only_the_reason = |value: &brine_proto::Value| matches!(value.one_or_many(), [only] if only.as_str() == Some(&reason));
+        ending = Ending { status, value: ending.value.filter(|value| !only_the_reason(value)), error: Some(reason), ..ending };
+    }
+    ending.elapsed_us = monitor.close(ending.error.as_deref().unwrap_or("the job ended"));
+    ending
+}

@@ -1,0 +1,244 @@
+//! Hears everything that a job does. It is the one point through which events and progress leave the job.
+
+use std::sync::OnceLock;
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use brine_modules::Observer;
+use brine_modules::process::Stream;
+use brine_proto::Arguments;
+use brine_proto::duration::micros;
+use brine_proto::job::{Activity, Event, StateResult, phase};
+use brine_proto::wire::OutputLines;
+use brine_run::Reporter;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::phases::Phases;
+use super::tasks::Tasks;
+use crate::clock::Moment;
+
+/// A quicker call in a template is not worth naming.
+const NOTABLE_CALL: Duration = Duration::from_millis(10);
+const CALL_CHARACTERS: usize = 100;
+const MAX_WARNINGS: usize = 200;
+
+struct State {
+    phases: Phases,
+    tasks: Tasks,
+    /// What the current phase is waiting for.
+    detail: Option<String>,
+    /// What keeps results from being stored.
+    trouble: Option<String>,
+    states_done: u32,
+    states_total: u32,
+    warnings: Vec<String>,
+    changed: bool,
+}
+
+pub(crate) struct Monitor {
+    received: Moment,
+    sink: Box<dyn Fn(Event) + Send + Sync>,
+    /// The thread whose doings are the job's phases. Parallel states run on others, within the `states` phase.
+    timed_thread: OnceLock<ThreadId>,
+    state: Mutex<State>,
+}
+
+impl Monitor {
+    pub(crate) fn new(received: Moment, follow: bool, sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
+        let mut tasks = Tasks::default();
+        tasks.follow = follow;
+        let state = State {
+            phases: Phases::new(),
+            tasks,
+            detail: None,
+            trouble: None,
+            states_done: 0,
+            states_total: 0,
+            warnings: Vec::new(),
+            changed: true,
+        };
+        Self { received, sink: Box::new(sink), timed_thread: OnceLock::new(), state: Mutex::new(state) }
+    }
+
+    fn change(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        state.changed = true;
+        state
+    }
+
+    fn is_timed(&self) -> bool {
+        self.timed_thread.get() == Some(&thread::current().id())
+    }
+
+    pub(super) fn emit(&self, event: Event) {
+        (self.sink)(event);
+    }
+
+    /// Moves on to another outermost phase, on the thread that is timed from now on.
+    pub(super) fn switch_phase(&self, phase: &'static str) {
+        self.timed_thread.get_or_init(|| thread::current().id());
+        let mut state = self.change();
+        state.phases.switch(self.now(), phase);
+        state.detail = None;
+    }
+
+    /// Shows a function that is not a state run as the one thing that is running.
+    pub(super) fn function_started(&self, function: &str) {
+        self.switch_phase(phase::FUNCTION);
+        let tasks = &mut self.change().tasks;
+        function.clone_into(&mut tasks.label);
+        tasks.task(None, self.now());
+    }
+
+    /// Says what the job's own thread is waiting for.
+    pub(super) fn set_detail(&self, detail: Option<String>) {
+        let mut state = self.state.lock();
+        state.changed |= state.detail != detail;
+        state.detail = detail;
+    }
+
+    pub(crate) fn set_trouble(&self, trouble: Option<String>) {
+        let mut state = self.state.lock();
+        state.changed |= state.trouble != trouble;
+        state.trouble = trouble;
+    }
+
+    pub(crate) fn set_follow(&self, follow: bool) {
+        self.state.lock().tasks.follow = follow;
+    }
+
+    pub(crate) fn has_news(&self) -> bool {
+        self.state.lock().changed
+    }
+
+    pub(crate) fn has_output(&self) -> bool {
+        self.state.lock().tasks.has_output()
+    }
+
+    /// What is going on, and the output since the last call.
+    pub(crate) fn progress(&self) -> (Activity, Vec<OutputLines>) {
+        let (now, state) = (self.now(), &mut *self.state.lock());
+        state.changed = false;
+        let current = state.phases.current();
+        let activity = Activity {
+            phase: current.phase.to_owned(),
+            detail: state.trouble.clone().or_else(|| state.detail.clone()).or_else(|| current.sls.clone()),
+            phase_ms: now.saturating_sub(current.entered).as_millis() as u64,
+            elapsed_ms: now.as_millis() as u64,
+            running: state.tasks.describe(now),
+            states_done: state.states_done,
+            states_total: state.states_total,
+        };
+        (activity, state.tasks.take_output(now))
+    }
+
+    /// Fails the states that are still running, accounts for the remaining time, and returns the job's length.
+    pub(super) fn close(&self, reason: &str) -> u64 {
+        let (now, mut state) = (self.now(), self.change());
+        for mut stuck in std::mem::take(&mut state.tasks.running).into_values().filter_map(|task| task.state) {
+            stuck.result = Some(false);
+            stuck.comment = format!("Cut short: {reason}. It was blocked on the host, and was abandoned.");
+            stuck.timing.duration_us = micros(now).saturating_sub(stuck.timing.started_us);
+            self.emit(Event::State(Box::new(stuck)));
+        }
+        self.emit(Event::Phases(state.phases.drain(now)));
+        state.phases = Phases::new();
+        state.phases.switch(now, phase::RETURN);
+        micros(now)
+    }
+
+    /// A state run has work of its own only for the length of a template's command or wait.
+    fn drop_passing_task(state: &mut State, task: Option<usize>) {
+        if task.is_none() && state.phases.outermost() != phase::FUNCTION {
+            state.tasks.running.remove(&None);
+        }
+    }
+
+    fn label_passing_task(state: &mut State, task: Option<usize>) {
+        if task.is_none() && state.phases.outermost() != phase::FUNCTION {
+            let current = state.phases.current();
+            state.tasks.label = current.sls.as_ref().map_or_else(|| current.phase.to_owned(), |sls| format!("template of {sls}"));
+        }
+    }
+}
+
+impl Reporter for Monitor {
+    fn now(&self) -> Duration {
+        self.received.elapsed()
+    }
+
+    fn enter_phase(&self, phase: &'static str, sls: Option<&str>) {
+        if self.is_timed() {
+            self.change().phases.enter(self.now(), phase, sls);
+        }
+    }
+
+    fn leave_phase(&self) {
+        if self.is_timed() {
+            self.change().phases.leave(self.now());
+        }
+    }
+
+    fn planned(&self, states: usize) {
+        let mut state = self.change();
+        state.states_total = states as u32;
+        self.emit(Event::Phases(state.phases.drain(self.now())));
+        self.emit(Event::Planned { states: state.states_total });
+    }
+
+    fn state_started(&self, result: &StateResult, task: usize, secret: bool) {
+        let mut state = self.change();
+        let task = state.tasks.task(Some(task), self.now());
+        (task.state, task.secret) = (Some(result.clone()), secret);
+    }
+
+    fn state_ended(&self, result: StateResult, task: usize) {
+        let mut state = self.change();
+        state.tasks.running.remove(&Some(task));
+        state.states_done += 1;
+        self.emit(Event::State(Box::new(result)));
+    }
+}
+
+impl Observer for Monitor {
+    fn command_started(&self, task: Option<usize>, command: &str, pid: u32) {
+        let mut state = self.change();
+        Self::label_passing_task(&mut state, task);
+        state.tasks.command_started(task, self.now(), command, pid);
+    }
+
+    fn command_output(&self, task: Option<usize>, stream: Stream, bytes: &[u8]) {
+        self.change().tasks.output(task, self.now(), stream, bytes);
+    }
+
+    fn command_ended(&self, task: Option<usize>) {
+        let mut state = self.change();
+        state.tasks.command_ended(task, self.now());
+        Self::drop_passing_task(&mut state, task);
+    }
+
+    fn waiting(&self, task: Option<usize>, reason: Option<&str>) {
+        let mut state = self.change();
+        Self::label_passing_task(&mut state, task);
+        state.tasks.task(task, self.now()).waiting_for = reason.map(str::to_owned);
+        if reason.is_none() {
+            Self::drop_passing_task(&mut state, task);
+        }
+    }
+
+    fn warning(&self, message: &str) {
+        let mut state = self.state.lock();
+        if state.warnings.len() < MAX_WARNINGS && !state.warnings.iter().any(|known| known == message) {
+            state.warnings.push(message.to_owned());
+            self.emit(Event::Warning(message.to_owned()));
+        }
+    }
+
+    fn template_call(&self, task: Option<usize>, function: &str, arguments: &Arguments, took: Duration) {
+        if took >= NOTABLE_CALL && task.is_none() && self.is_timed() {
+            let first = arguments.positional.first().or(arguments.named.values().next());
+            let first: String = first.map(ToString::to_string).unwrap_or_default().chars().take(CALL_CHARACTERS).collect();
+            self.change().phases.name_call(self.now(), format!("{function}({first})"), took);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What a minion gives a job: its tree, its pillar and the `state.*` functions.
+
+use std::sync::{Arc, OnceLock};
+
+use brine_modules::grains::{self, GrainSources};
+use brine_modules::{Context, Error, Job, Observer, PillarRequest, Result, Services};
+use brine_proto::target::Nodegroups;
+use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
+use brine_run::RunSettings;
+use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
+
+use super::Monitor;
+use super::master::{Dial, MasterFiles, MasterLink};
+use crate::settings::Settings;
+
+/// Where a job's files and pillar come from.
+pub(crate) enum Source {
+    Master { dial: Dial, jid: Option<JobId>, snapshot: Option<Digest> },
+    Local { file_roots: Roots, pillar_roots: Roots },
+}
+
+enum Pillar {
+    Master(Arc<MasterLink>),
+    Local(Roots),
+}
+
+struct MinionServices {
+    pillar: Pillar,
+    grain_sources: GrainSources,
+    runs: RunSettings,
+    monitor: Arc<Monitor>,
+}
+
+pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
+    BlobStore::new(data_dir.join("cache"))
+}
+
+/// Its grains are still to be set.
+pub(super) fn context(settings: &Settings, source: Source, nodegroups: Nodegroups, monitor: &Arc<Monitor>) -> Context {
+    let (tree, pillar, link): (Arc<dyn Tree>, _, _) = match source {
+        Source::Local { file_roots, pillar_roots } => (Arc::new(FolderTree::new(file_roots)), Pillar::Local(pillar_roots), None),
+        Source::Master { dial, jid, snapshot } => {
+            let link = Arc::new(MasterLink { dial, jid, snapshot, monitor: monitor.clone(), job: OnceLock::new() });
+            let tree = SnapshotTree::new(MasterFiles(link.clone()), cache(&settings.data_dir));
+            (Arc::new(tree), Pillar::Master(link.clone()), Some(link))
+        }
+    };
+    let services = MinionServices { pillar, grain_sources: settings.grain_sources(), runs: settings.for_runs(), monitor: monitor.clone() };
+    let job = Job::new(settings.for_job(nodegroups, link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
+    if let Some(link) = link {
+        link.job.get_or_init(|| Arc::downgrade(&job));
+    }
+    let mut context = Context::new(job).with_pillar_request(PillarRequest { pillarenv: settings.pillarenv.clone(), overrides: Map::new() });
+    context.saltenv = settings.saltenv.clone().unwrap_or(context.saltenv);
+    context
+}
+
+impl Services for MinionServices {
+    fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
+        match &self.pillar {
+            Pillar::Master(link) => link.pillar(context, request),
+            Pillar::Local(roots) => brine_run::compile_pillar(context, Arc::new(FolderTree::new(roots.clone())), request).map_err(|errors| {
+                let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
+                Error::new(format!("Pillar failed to render: {}", errors.join("\n")))
+            }),
+        }
+    }
+
+    fn grains(&self) -> Result<Map> {
+        let collected = grains::collect(&self.grain_sources);
+        collected.warnings.iter().for_each(|warning| self.monitor.warning(warning));
+        Ok(collected.grains)
+    }
+
+    fn call(&self, context: &Context, function: &str, arguments: Arguments) -> Option<Result<Value>> {
+        brine_run::call_nested(context, &self.runs, function, arguments)
+    }
+
+    fn functions(&self) -> Vec<(&'static str, &'static str)> {
+        brine_run::documented_functions()
+    }
+}

@@ -1,0 +1,42 @@
+//! Carries a worker's requests to the master: each local connection becomes one stream, byte for byte.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use brine_transport::LocalSocket;
+use tokio::net::UnixStream;
+use tokio::sync::Semaphore;
+
+use crate::uplink::Uplink;
+
+/// Half of what the master allows, so that downloads can never hold up a result or a ping.
+const STREAMS: usize = 16;
+
+pub(crate) fn socket(data_dir: &Path) -> LocalSocket {
+    LocalSocket { folder: data_dir.to_owned(), name: "minion.sock" }
+}
+
+#[derive(Clone)]
+pub(crate) struct Relay {
+    uplink: Uplink,
+    slots: Arc<Semaphore>,
+}
+
+impl Relay {
+    pub(crate) fn new(uplink: Uplink) -> Self {
+        Self { uplink, slots: Arc::new(Semaphore::new(STREAMS)) }
+    }
+
+    /// Closes `local` if there is no master, upon which the worker waits and asks again.
+    pub(crate) async fn carry(self, mut local: UnixStream) {
+        let _slot = self.slots.acquire().await;
+        let Some(connection) = self.uplink.current() else { return };
+        let Ok((mut requests, mut replies)) = connection.open_bi().await else { return };
+        let (mut from_worker, mut to_worker) = local.split();
+        // The worker closes its side only when it has lost interest, so either end of either copy ends both.
+        tokio::select! {
+            _ = tokio::io::copy(&mut from_worker, &mut requests) => {}
+            _ = tokio::io::copy(&mut replies, &mut to_worker) => {}
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! The part of the configuration that a job needs. A worker gets it from its daemon, so that a half-edited file
+//! cannot change or break a job.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use brine_config::{ConfigError, MinionConfig};
+use brine_modules::JobSettings;
+use brine_modules::function::Reach;
+use brine_modules::grains::GrainSources;
+use brine_proto::target::Nodegroups;
+use brine_proto::{Map, MinionId, Value};
+use brine_run::RunSettings;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) id: MinionId,
+    pub(crate) data_dir: PathBuf,
+    config_dir: PathBuf,
+    opts: Map,
+    master: Value,
+    grains: Map,
+    renderer: String,
+    strict: bool,
+    failhard: bool,
+    max_parallel: usize,
+    max_output_bytes: usize,
+    state_timeout: Option<Duration>,
+    pub(crate) time_limit: Option<Duration>,
+    pub(crate) saltenv: Option<String>,
+    pub(crate) pillarenv: Option<String>,
+}
+
+impl Settings {
+    /// `program` is Salt's name for the caller, which formulas read as `opts.__cli`.
+    pub(crate) fn new(config: &MinionConfig, program: &str) -> Result<Self, ConfigError> {
+        let id = config.minion_id()?;
+        let mut opts = config.opts(&id);
+        opts.insert("__cli", program);
+        Ok(Self {
+            id,
+            data_dir: config.data_dir.clone(),
+            config_dir: config.folder.clone(),
+            opts,
+            master: config.master.0.first().map(|master| &master.host).into(),
+            grains: config.grains.clone(),
+            renderer: config.renderer.clone(),
+            strict: config.strict.0,
+            failhard: config.failhard.0,
+            max_parallel: config.max_parallel.get(),
+            max_output_bytes: config.max_output_size.0 as usize,
+            state_timeout: config.state_timeout.map(|timeout| timeout.0).filter(|timeout| !timeout.is_zero()),
+            time_limit: config.time_limit.map(|limit| limit.0),
+            saltenv: config.saltenv.clone(),
+            pillarenv: config.pillarenv.clone(),
+        })
+    }
+
+    pub(crate) fn grain_sources(&self) -> GrainSources {
+        GrainSources {
+            minion_id: self.id.to_string(),
+            master: self.master.clone(),
+            config_dir: self.config_dir.clone(),
+            data_dir: self.data_dir.clone(),
+            configured: self.grains.clone(),
+        }
+    }
+
+    pub(crate) fn for_job(&self, nodegroups: Nodegroups, local: bool) -> JobSettings {
+        let mut opts = self.opts.clone();
+        opts.insert("file_client", if local { "local" } else { "remote" });
+        JobSettings {
+            minion_id: self.id.to_string(),
+            opts,
+            data_dir: self.data_dir.clone(),
+            renderer: self.renderer.clone(),
+            nodegroups,
+            reach: Reach::Acts,
+            strict: self.strict,
+            max_output_bytes: self.max_output_bytes,
+        }
+    }
+
+    pub(crate) fn for_runs(&self) -> RunSettings {
+        RunSettings {
+            failhard: self.failhard,
+            state_timeout: self.state_timeout,
+            max_parallel: self.max_parallel,
+            saltenv: self.saltenv.clone(),
+            pillarenv: self.pillarenv.clone(),
+            ..RunSettings::default()
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The process that runs one job for the daemon. Its standard input is a socket on which the work arrives, and its
+//! standard output is the job's journal. It needs the daemon only to reach the master, and outlives it.
+
+use std::fs::File;
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_config::LogLevel;
+use brine_proto::frame::{self, FrameError, MAX_LOCAL_FRAME_BYTES};
+use brine_proto::wire::{Reply, Request};
+use brine_proto::{Digest, JobId};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::clock::Moment;
+use crate::job::{self, Assignment, Dial, Monitor, Signals, Source, ask_once};
+use crate::journal::{JournalWriter, Journals};
+use crate::relay;
+
+/// The `argv[0]` that makes the minion's binary a worker.
+pub(crate) const WORKER_NAME: &str = "brine-worker";
+
+const SYNC_INTERVAL: Duration = Duration::from_secs(1);
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+/// Progress is repeated this often, for a master that has restarted or an operator who has begun to follow.
+const HEARTBEAT: Duration = Duration::from_secs(2);
+const PROGRESS_PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Work {
+    pub(crate) assignment: Assignment,
+    pub(crate) snapshot: Option<Digest>,
+    pub(crate) received: Moment,
+    pub(crate) follow: bool,
+    pub(crate) log_level: String,
+}
+
+/// Call this early in `main`. It does not return in a process that was started as a worker.
+pub fn work_if_worker() {
+    if std::env::args_os().next().is_some_and(|name| name == WORKER_NAME) {
+        std::process::exit(i32::from(work().is_err()));
+    }
+}
+
+fn work() -> Result<(), FrameError> {
+    let signals = Signals::catch();
+    // Out of the daemon's session, a Ctrl-C or a hang-up that is meant for the daemon does not reach the job.
+    let _ = rustix::process::setsid();
+    let _ = rustix::thread::set_name(c"brine-worker");
+    let mut daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let journal = Arc::new(Mutex::new(JournalWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?))));
+    let Work { assignment, snapshot, received, follow, log_level } = frame::read(&mut daemon, MAX_LOCAL_FRAME_BYTES)?;
+    brine_console::start_logging(log_level.parse::<LogLevel>().ok(), true);
+
+    let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
+    let socket = relay::socket(&data_dir);
+    let dial: Dial = Arc::new(move || socket.connect());
+    let monitor = Arc::new(Monitor::new(received, follow, {
+        let journal = journal.clone();
+        move |event| journal.lock().event(event)
+    }));
+    let progress = Arc::new(ProgressSender { jid: jid.clone(), dial: dial.clone(), monitor: monitor.clone(), turn: Mutex::new(()) });
+    let keeper = Arc::new(JournalKeeper { journal, journals: Journals::new(&data_dir), monitor: monitor.clone() });
+    // Each on a thread of its own: neither a silent master nor a slow disk may delay a kill or a time limit.
+    std::thread::Builder::new().spawn({
+        let progress = progress.clone();
+        move || progress.keep_sending()
+    })?;
+    std::thread::Builder::new().spawn({
+        let keeper = keeper.clone();
+        move || keeper.keep_syncing()
+    })?;
+
+    let ending = job::run(assignment, Source::Master { dial, jid: Some(jid), snapshot }, &monitor, &signals, || {});
+    progress.send_last_output();
+    keeper.journal.lock().end(&ending);
+    while !keeper.flush() {
+        std::thread::sleep(PROGRESS_INTERVAL);
+    }
+    // The daemon can report the result while it is being synced.
+    let _ = daemon.shutdown(Shutdown::Both);
+    keeper.sync();
+    Ok(())
+}
+
+struct JournalKeeper {
+    journal: Arc<Mutex<JournalWriter>>,
+    journals: Journals,
+    monitor: Arc<Monitor>,
+}
+
+impl JournalKeeper {
+    /// Returns whether everything is written. If not, the operator is shown why.
+    fn flush(&self) -> bool {
+        let flushed = self.journal.lock().flush();
+        let trouble = flushed.err().map(|error| format!("its results wait in memory, since the journal cannot be written: {error}"));
+        let written = trouble.is_none();
+        if !written {
+            self.journals.release_reserve();
+        }
+        self.monitor.set_trouble(trouble);
+        written
+    }
+
+    fn sync(&self) {
+        let unsynced = self.journal.lock().take_unsynced();
+        if let Some(Err(error)) = unsynced.map(|file| file.sync_data()) {
+            tracing::warn!("cannot sync a journal: {error}");
+        }
+    }
+
+    fn keep_syncing(&self) {
+        loop {
+            std::thread::sleep(SYNC_INTERVAL);
+            self.flush();
+            self.sync();
+        }
+    }
+}
+
+struct ProgressSender {
+    jid: JobId,
+    dial: Dial,
+    monitor: Arc<Monitor>,
+    /// Keeps output in order.
+    turn: Mutex<()>,
+}
+
+impl ProgressSender {
+    fn keep_sending(&self) {
+        let mut last_sent = Instant::now();
+        loop {
+            std::thread::sleep(PROGRESS_INTERVAL);
+            if self.monitor.has_news() || last_sent.elapsed() >= HEARTBEAT {
+                last_sent = Instant::now();
+                self.send();
+            }
+        }
+    }
+
+    fn send(&self) {
+        let _turn = self.turn.lock();
+        let (activity, output) = self.monitor.progress();
+        let request = Request::Live { jid: self.jid.clone(), activity: Some(activity), output };
+        if let Ok(Reply::Live { follow }) = ask_once(&self.dial, &request, PROGRESS_PATIENCE) {
+            self.monitor.set_follow(follow);
+        }
+    }
+
+    fn send_last_output(&self) {
+        if self.monitor.has_output() {
+            self.send();
+        }
+    }
+}
