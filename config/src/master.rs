@@ -59,7 +59,8 @@ impl MasterConfig {
 
     /// What pillar templates see as `opts`.
     pub fn opts(&self) -> Map {
-        let mut opts = template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
+        let mut opts =
+            template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
         opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
         opts
     }

@@ -65,7 +65,9 @@ impl MinionConfig {
     pub fn use_own_data_dir_unless_root(&mut self) {
         let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let state_home = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-        if let Some(home) = state_home.filter(|_| !self.written.contains_key("data_dir") && !rustix::process::geteuid().is_root()) {
+        if let Some(home) =
+            state_home.filter(|_| !self.written.contains_key("data_dir") && !rustix::process::geteuid().is_root())
+        {
             self.data_dir = home.join("brine/minion");
         }
     }
@@ -87,7 +89,8 @@ impl MinionConfig {
 
     /// What templates see as `opts`.
     pub fn opts(&self, id: &MinionId) -> Map {
-        let mut opts = template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
+        let mut opts =
+            template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
         opts.extend([("__role", "minion"), ("id", id.as_str()), ("renderer", self.renderer.as_str())]);
         opts.extend([("saltenv", self.saltenv.clone()), ("pillarenv", self.pillarenv.clone())]);
         opts

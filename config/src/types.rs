@@ -128,7 +128,8 @@ impl FromStr for MasterAddress {
         if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
             return Ok(Self { host: address.to_string(), port: DEFAULT_PORT });
         }
-        let (host, port) = text.split_once(':').map_or((text, Some(DEFAULT_PORT)), |(host, port)| (host, port.parse().ok()));
+        let (host, port) =
+            text.split_once(':').map_or((text, Some(DEFAULT_PORT)), |(host, port)| (host, port.parse().ok()));
         let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
         match port {
             Some(port) if is_name => Ok(Self { host: host.to_owned(), port }),
@@ -178,9 +179,12 @@ mod tests {
 
     #[test]
     fn a_master_may_be_named_in_each_way() {
-        for (text, expected) in
-            [("salt", "salt:4507"), ("m.example.com:1", "m.example.com:1"), ("::1", "[::1]:4507"), ("[::1]:9", "[::1]:9")]
-        {
+        for (text, expected) in [
+            ("salt", "salt:4507"),
+            ("m.example.com:1", "m.example.com:1"),
+            ("::1", "[::1]:4507"),
+            ("[::1]:9", "[::1]:9"),
+        ] {
             assert_eq!(text.parse::<MasterAddress>().unwrap().to_string(), expected);
         }
         for text in ["", "host:", "host:99999", "http://host"] {

@@ -39,7 +39,8 @@ fn describe_phase(activity: &Activity) -> String {
 }
 
 fn describe_running(running: &Running) -> String {
-    let function = if running.function == running.id { String::new() } else { format!(" ({})", one_line(&running.function, 40)) };
+    let function =
+        if running.function == running.id { String::new() } else { format!(" ({})", one_line(&running.function, 40)) };
     format!("{}{function} for {}", one_line(&running.id, 50), millis(running.elapsed_ms))
 }
 

@@ -6,7 +6,9 @@ use brine_proto::job::{Exit, MinionRecord, Status};
 use brine_proto::{JobId, Map, Value, map};
 
 use crate::streams::write_stderr;
-use crate::{Color, Format, OutputOptions, Paint, highstate, nested, note, print, print_bytes, print_data, printable, warn};
+use crate::{
+    Color, Format, OutputOptions, Paint, highstate, nested, note, print, print_bytes, print_data, printable, warn,
+};
 
 pub struct ReturnPrinter {
     options: OutputOptions,

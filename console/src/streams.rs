@@ -84,7 +84,15 @@ pub(crate) fn write_stderr(bytes: &[u8]) {
 /// Sends logs to standard error. A daemon says more than a command does.
 pub fn start_logging(level: Option<LogLevel>, daemon: bool) {
     let level = level.map_or(if daemon { LevelFilter::INFO } else { LevelFilter::WARN }, |level| level.0);
-    let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false).with_max_level(level).log_internal_errors(false);
+    let logs = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .with_max_level(level)
+        .log_internal_errors(false);
     // The journal stamps each line itself.
-    let _ = if daemon && std::env::var_os("JOURNAL_STREAM").is_none() { logs.try_init() } else { logs.without_time().try_init() };
+    let _ = if daemon && std::env::var_os("JOURNAL_STREAM").is_none() {
+        logs.try_init()
+    } else {
+        logs.without_time().try_init()
+    };
 }

@@ -22,11 +22,15 @@ impl Table {
 impl fmt::Display for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = |column: usize| self.rows.iter().filter_map(|row| Some(row.get(column)?.chars().count())).max();
-        let columns: Vec<_> = self.right_aligned.iter().enumerate().map(|(at, right)| (width(at).unwrap_or(0), right)).collect();
+        let columns: Vec<_> =
+            self.right_aligned.iter().enumerate().map(|(at, right)| (width(at).unwrap_or(0), right)).collect();
         for row in self.rows.iter().filter(|row| row.iter().any(|cell| !cell.is_empty())) {
-            let padded = row.iter().zip(&columns).map(|(cell, &(width, &right))| {
-                if right { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
-            });
+            let padded =
+                row.iter().zip(&columns).map(
+                    |(cell, &(width, &right))| {
+                        if right { format!("{cell:>width$}") } else { format!("{cell:<width$}") }
+                    },
+                );
             writeln!(f, "{}", padded.collect::<Vec<_>>().join("  ").trim_end())?;
         }
         Ok(())

@@ -32,13 +32,21 @@ impl Kind {
 pub(crate) type Finding = (Kind, Diagnostic);
 
 pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only: &[String]) -> Vec<Finding> {
-    let in_pillar = |diagnostic: Diagnostic| Diagnostic { message: format!("pillar: {}", diagnostic.message), ..diagnostic };
+    let in_pillar =
+        |diagnostic: Diagnostic| Diagnostic { message: format!("pillar: {}", diagnostic.message), ..diagnostic };
     let pillar_context = pillar::context(config, minion, grains.clone());
     let by_grain = brine_run::check::check_pillar_targets(&pillar_context, pillar_context.job.tree.clone());
     let mut findings: Vec<Finding> = by_grain.into_iter().map(|warning| (Kind::Warning, in_pillar(warning))).collect();
     let pillar = match pillar::render(config, minion, grains.clone(), None, Map::new()) {
         Ok(pillar) => pillar,
-        Err(errors) => return errors.diagnostics.into_iter().map(|error| (Kind::Error, in_pillar(error))).chain(findings).collect(),
+        Err(errors) => {
+            return errors
+                .diagnostics
+                .into_iter()
+                .map(|error| (Kind::Error, in_pillar(error)))
+                .chain(findings)
+                .collect();
+        }
     };
 
     let host = Arc::new(AbsentHost { pillar, notes: Mutex::default() });
@@ -54,7 +62,11 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only:
         let text = diagnostic.to_string();
         let kind = match diagnostic.severity {
             Severity::Warning => Kind::Warning,
-            Severity::Error if notes.questions.iter().any(|(file, _)| mentions(&text, file)) && !is_missing_feature(&text) => Kind::Unknown,
+            Severity::Error
+                if notes.questions.iter().any(|(file, _)| mentions(&text, file)) && !is_missing_feature(&text) =>
+            {
+                Kind::Unknown
+            }
             Severity::Error => Kind::Error,
         };
         findings.push((kind, diagnostic));
@@ -99,7 +111,10 @@ impl Services for AbsentHost {
     }
 
     fn call(&self, _: &Context, function: &str, _: Arguments) -> Option<Result<Value>> {
-        self.functions().into_iter().find(|(known, _)| *known == function).map(|(known, _)| Ok(self.made_up_answer(known)))
+        self.functions()
+            .into_iter()
+            .find(|(known, _)| *known == function)
+            .map(|(known, _)| Ok(self.made_up_answer(known)))
     }
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {

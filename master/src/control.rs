@@ -20,31 +20,53 @@ pub(crate) fn socket(config: &MasterConfig) -> LocalSocket {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered by `Submitted`, then as `Watch` is if `watch` is given.
-    Submit { job: Submission, watch: Option<WatchOptions> },
+    Submit {
+        job: Submission,
+        watch: Option<WatchOptions>,
+    },
     /// Answered by `Job`, then `Ended`, `Progress` and `Output` until `Done`. When the command line closes its side,
     /// the minions that are left come as they stand.
-    Watch { job: JobRef, options: WatchOptions },
+    Watch {
+        job: JobRef,
+        options: WatchOptions,
+    },
     /// Answered by `Killed`.
-    Kill { job: JobRef, minions: Option<TargetExpression> },
+    Kill {
+        job: JobRef,
+        minions: Option<TargetExpression>,
+    },
     Jobs(JobFilter),
     Minions,
     /// The accepted minions that match, with their stored grains.
     Grains(TargetExpression),
     Keys,
     /// Changes exactly these keys; `None` deletes them.
-    SetKeys { keys: Vec<KeyInfo>, state: Option<KeyState> },
+    SetKeys {
+        keys: Vec<KeyInfo>,
+        state: Option<KeyState>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Response {
-    Submitted { jid: JobId, minions: Vec<MinionId>, warnings: Vec<String> },
-    Job { spec: Box<JobSpec>, minions: usize },
+    Submitted {
+        jid: JobId,
+        minions: Vec<MinionId>,
+        warnings: Vec<String>,
+    },
+    Job {
+        spec: Box<JobSpec>,
+        minions: usize,
+    },
     Ended(Vec<(MinionId, MinionRecord)>),
     Progress(Progress),
     Output(MinionId, OutputLines),
     /// The watcher fell behind by this many pieces of output.
     OutputSkipped(u64),
-    Killed { jid: JobId, minions: Vec<MinionId> },
+    Killed {
+        jid: JobId,
+        minions: Vec<MinionId>,
+    },
     Jobs(Vec<JobSummary>),
     Minions(Vec<MinionInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),

@@ -27,7 +27,8 @@ impl PillarErrors {
 
 impl From<Vec<Diagnostic>> for PillarErrors {
     fn from(diagnostics: Vec<Diagnostic>) -> Self {
-        let places: Vec<String> = diagnostics.iter().filter_map(|error| error.location.as_ref()).map(ToString::to_string).collect();
+        let places: Vec<String> =
+            diagnostics.iter().filter_map(|error| error.location.as_ref()).map(ToString::to_string).collect();
         let at = if places.is_empty() { String::new() } else { format!(" at {}", places.join(", ")) };
         let detail = diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
         Self { summary: format!("Pillar failed to render{at}"), detail, diagnostics }
@@ -72,7 +73,12 @@ pub(crate) struct StandIn<'a> {
 }
 
 impl StandIn<'_> {
-    pub(crate) fn into_context(mut self, roots: brine_tree::Roots, services: Arc<dyn Services>, observer: Arc<dyn Observer>) -> Context {
+    pub(crate) fn into_context(
+        mut self,
+        roots: brine_tree::Roots,
+        services: Arc<dyn Services>,
+        observer: Arc<dyn Observer>,
+    ) -> Context {
         // Pillar is keyed by id, so that grain is the session's, whatever the minion sent.
         self.grains.insert("id", self.minion.as_str());
         self.opts.insert("id", self.minion.as_str());

@@ -97,7 +97,9 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     let made = DataDir::create(&settings.data_dir);
     let queued = brine_run::queueing(&call.function, &arguments) != Queueing::Bypass;
     let place = queued.then(|| made.and_then(|()| Ticket::for_this_process(&settings.data_dir, &jid))).transpose();
-    let (ticket, _held) = place.map_err(|error| Failure::usage(format!("cannot join the queue in {}: {error}", settings.data_dir.display())))?.unzip();
+    let (ticket, _held) = place
+        .map_err(|error| Failure::usage(format!("cannot join the queue in {}: {error}", settings.data_dir.display())))?
+        .unzip();
     let assignment = Assignment {
         jid: jid.clone(),
         function: call.function,
@@ -138,14 +140,18 @@ impl Narrator<'_> {
     fn tick(&mut self) {
         let (activity, output) = self.monitor.progress();
         for lines in output {
-            lines.text.lines().for_each(|line| note(&format!("[{}] {line}", brine_console::one_line(&lines.source, 40))));
+            lines
+                .text
+                .lines()
+                .for_each(|line| note(&format!("[{}] {line}", brine_console::one_line(&lines.source, 40))));
         }
         let (subject, elapsed_ms) = match activity.running.first() {
             Some(running) => (running.id.clone(), running.elapsed_ms),
             None => (format!("{} {:?}", activity.phase, activity.detail), activity.phase_ms),
         };
         let patience = if self.on_terminal { NOTABLE_WAIT / 5 } else { NOTABLE_WAIT };
-        let notable = (activity.phase == phase::QUEUE && activity.detail.is_some()) || Duration::from_millis(elapsed_ms) >= patience;
+        let notable = (activity.phase == phase::QUEUE && activity.detail.is_some())
+            || Duration::from_millis(elapsed_ms) >= patience;
         if notable && self.last_subject.as_ref() != Some(&subject) {
             note(&describe_activity(&activity, NOTABLE_WAIT));
             self.last_subject = Some(subject);
@@ -163,9 +169,15 @@ impl OwnLink {
     fn open(config: &MinionConfig, id: MinionId) -> Result<(Self, Source, Nodegroups), Failure> {
         let masters = config.masters()?.to_vec();
         let credentials = crate::daemon::credentials(config, id)?;
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().map_err(Failure::usage)?;
-        let unreachable = |cause: String| Failure::new(Exit::Unreachable, format!("{cause}\nhint: --local needs no master"));
-        let session = runtime.block_on(first_to_admit(&masters, &credentials)).map_err(|error| unreachable(error.to_string()))?;
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .map_err(Failure::usage)?;
+        let unreachable =
+            |cause: String| Failure::new(Exit::Unreachable, format!("{cause}\nhint: --local needs no master"));
+        let session =
+            runtime.block_on(first_to_admit(&masters, &credentials)).map_err(|error| unreachable(error.to_string()))?;
         let (snapshot, nodegroups) = match runtime.block_on(ask(&session.connection, &Request::Snapshot)) {
             Ok(Reply::Snapshot { snapshot, nodegroups }) => (snapshot, nodegroups),
             Ok(Reply::Failed(cause)) => return Err(unreachable(cause)),
@@ -193,7 +205,9 @@ impl OwnLink {
 }
 
 async fn first_to_admit(masters: &[MasterAddress], credentials: &Arc<Credentials>) -> Result<Session, UplinkError> {
-    let pending = || Err(UplinkError::Refused(format!("this minion's key is pending; run `master key accept {}`", credentials.id)));
+    let pending = || {
+        Err(UplinkError::Refused(format!("this minion's key is pending; run `master key accept {}`", credentials.id)))
+    };
     let mut failures = Vec::new();
     for master in masters {
         let admitted = async {
@@ -208,7 +222,12 @@ async fn first_to_admit(masters: &[MasterAddress], credentials: &Arc<Credentials
     Err(UplinkError::Unreachable(failures.join("\n")))
 }
 
-async fn stay_connected(mut session: Session, masters: Vec<MasterAddress>, credentials: Arc<Credentials>, uplink: Uplink) {
+async fn stay_connected(
+    mut session: Session,
+    masters: Vec<MasterAddress>,
+    credentials: Arc<Credentials>,
+    uplink: Uplink,
+) {
     loop {
         session.connection.closed().await;
         uplink.set(None);

@@ -43,7 +43,8 @@ impl Ticket {
         let (Some(folder), Some(own)) = (self.0.parent(), self.0.file_name().and_then(|name| name.to_str())) else {
             return Vec::new();
         };
-        let mut ahead: std::collections::VecDeque<_> = places(folder).into_iter().filter(|name| name.as_str() < own).collect();
+        let mut ahead: std::collections::VecDeque<_> =
+            places(folder).into_iter().filter(|name| name.as_str() < own).collect();
         let has_left = |name: &mut String| {
             let path = folder.join(name);
             let left = !File::open(&path).is_ok_and(|file| is_locked(&file));

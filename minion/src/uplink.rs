@@ -49,11 +49,18 @@ pub struct Session {
 
 impl Session {
     /// Connects and says who this is. The name is resolved afresh, and all its addresses are tried at once.
-    pub async fn open(master: &MasterAddress, credentials: &Arc<Credentials>, takes_jobs: bool) -> Result<Self, UplinkError> {
-        let unreachable = |cause: &dyn std::fmt::Display| UplinkError::Unreachable(format!("cannot resolve {}: {cause}", master.host));
+    pub async fn open(
+        master: &MasterAddress,
+        credentials: &Arc<Credentials>,
+        takes_jobs: bool,
+    ) -> Result<Self, UplinkError> {
+        let unreachable = |cause: &dyn std::fmt::Display| {
+            UplinkError::Unreachable(format!("cannot resolve {}: {cause}", master.host))
+        };
         let resolved = timeout(RESOLVE_PATIENCE, tokio::net::lookup_host((master.host.as_str(), master.port))).await;
         let addresses = resolved.map_err(|late| unreachable(&late))?.map_err(|error| unreachable(&error))?;
-        let mut attempts: JoinSet<_> = addresses.take(ADDRESSES_TRIED).map(|address| handshake(address, credentials.clone())).collect();
+        let mut attempts: JoinSet<_> =
+            addresses.take(ADDRESSES_TRIED).map(|address| handshake(address, credentials.clone())).collect();
         let mut failure = unreachable(&"it has no address");
         while let Some(Ok(attempt)) = attempts.join_next().await {
             match attempt {
@@ -66,15 +73,20 @@ impl Session {
     }
 
     pub async fn greet(connection: Connection, id: MinionId, takes_jobs: bool) -> Result<Self, UplinkError> {
-        let (mut answers, orders) = connection.open_bi().await.map_err(|error| UplinkError::Unreachable(error.to_string()))?;
-        let hello = Hello { protocol: PROTOCOL_VERSIONS, id, release: env!("CARGO_PKG_VERSION").to_owned(), takes_jobs };
+        let (mut answers, orders) =
+            connection.open_bi().await.map_err(|error| UplinkError::Unreachable(error.to_string()))?;
+        let hello =
+            Hello { protocol: PROTOCOL_VERSIONS, id, release: env!("CARGO_PKG_VERSION").to_owned(), takes_jobs };
         write_frame(&mut answers, &hello, MAX_GREETING_BYTES).await?;
         Ok(Self { connection, answers, orders })
     }
 
     /// Waits until the key is accepted, and returns the hash of the grains that the master has. `pending` is called
     /// if that takes an operator, and may give up.
-    pub async fn admission(&mut self, pending: impl Fn() -> Result<(), UplinkError>) -> Result<Option<Digest>, UplinkError> {
+    pub async fn admission(
+        &mut self,
+        pending: impl Fn() -> Result<(), UplinkError>,
+    ) -> Result<Option<Digest>, UplinkError> {
         loop {
             match read_frame(&mut self.orders, MAX_GREETING_BYTES).await? {
                 Admission::Pending => pending()?,
@@ -96,7 +108,9 @@ impl Session {
 
     pub async fn next_order(&mut self) -> Result<Order, UplinkError> {
         let order = read_frame(&mut self.orders, MAX_FRAME_BYTES).await;
-        order.map_err(|error| self.connection.close_reason().map_or(error.into(), |reason| UplinkError::Unreachable(reason.to_string())))
+        order.map_err(|error| {
+            self.connection.close_reason().map_or(error.into(), |reason| UplinkError::Unreachable(reason.to_string()))
+        })
     }
 }
 
@@ -117,7 +131,11 @@ async fn handshake(address: SocketAddr, credentials: Arc<Credentials>) -> Result
         Ok(Ok(connection)) => connection,
         Ok(Err(ConnectError::WrongKey(seen))) => return Err(wrong_key(pin, seen)),
         Ok(Err(error)) => return Err(unreachable(&error)),
-        Err(_) => return Err(unreachable(&format_args!("no answer from UDP {address}; is the master running, and the port open?"))),
+        Err(_) => {
+            return Err(unreachable(&format_args!(
+                "no answer from UDP {address}; is the master running, and the port open?"
+            )));
+        }
     };
     let seen = quic::peer_key(&connection).ok_or_else(|| unreachable(&"the master showed no key"))?.fingerprint();
     if pin.settle(seen).map_err(|error| local(&error))? != seen {
@@ -130,8 +148,14 @@ async fn handshake(address: SocketAddr, credentials: Arc<Credentials>) -> Result
 }
 
 fn wrong_key(pin: &MasterPin, seen: Fingerprint) -> UplinkError {
-    let remedy = if pin.configured.is_some() { "correct `master_finger`".to_owned() } else { format!("delete {}", pin.path.display()) };
-    UplinkError::Refused(format!("its key has the fingerprint {seen}, which is not the pinned one; if that change is intended, {remedy}"))
+    let remedy = if pin.configured.is_some() {
+        "correct `master_finger`".to_owned()
+    } else {
+        format!("delete {}", pin.path.display())
+    };
+    UplinkError::Refused(format!(
+        "its key has the fingerprint {seen}, which is not the pinned one; if that change is intended, {remedy}"
+    ))
 }
 
 pub async fn ask(connection: &Connection, request: &Request) -> Result<Reply, FrameError> {
@@ -162,7 +186,9 @@ impl Uplink {
             let connection = connections.borrow_and_update().clone();
             if let Some(connection) = connection {
                 match ask(&connection, &request()).await {
-                    Ok(Reply::Failed(cause)) => tracing::warn!("the master could not take a result, which is kept: {cause}"),
+                    Ok(Reply::Failed(cause)) => {
+                        tracing::warn!("the master could not take a result, which is kept: {cause}")
+                    }
                     Ok(reply) => return reply,
                     Err(error) => tracing::debug!("a request will be made again: {error}"),
                 }

@@ -63,7 +63,12 @@ fn work() -> Result<(), FrameError> {
         let journal = journal.clone();
         move |event| journal.lock().event(event)
     }));
-    let progress = Arc::new(ProgressSender { jid: jid.clone(), dial: dial.clone(), monitor: monitor.clone(), turn: Mutex::new(()) });
+    let progress = Arc::new(ProgressSender {
+        jid: jid.clone(),
+        dial: dial.clone(),
+        monitor: monitor.clone(),
+        turn: Mutex::new(()),
+    });
     let keeper = Arc::new(JournalKeeper { journal, journals: Journals::new(&data_dir), monitor: monitor.clone() });
     // Each on a thread of its own: neither a silent master nor a slow disk may delay a kill or a time limit.
     std::thread::Builder::new().spawn({
@@ -97,7 +102,9 @@ impl JournalKeeper {
     /// Returns whether everything is written. If not, the operator is shown why.
     fn flush(&self) -> bool {
         let flushed = self.journal.lock().flush();
-        let trouble = flushed.err().map(|error| format!("its results wait in memory, since the journal cannot be written: {error}"));
+        let trouble = flushed
+            .err()
+            .map(|error| format!("its results wait in memory, since the journal cannot be written: {error}"));
         let written = trouble.is_none();
         if !written {
             self.journals.release_reserve();

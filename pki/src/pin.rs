@@ -31,6 +31,7 @@ impl MasterPin {
 
     fn parse(&self, text: &str) -> Result<Fingerprint, PkiError> {
         let fingerprint = text.strip_prefix(FORMAT).and_then(|digits| digits.parse().ok());
-        fingerprint.ok_or_else(|| PkiError::file(&self.path, "it holds no fingerprint; set `master_finger` or delete it"))
+        fingerprint
+            .ok_or_else(|| PkiError::file(&self.path, "it holds no fingerprint; set `master_finger` or delete it"))
     }
 }

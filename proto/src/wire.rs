@@ -53,8 +53,13 @@ pub enum Admission {
     Pending,
     /// `grains` is the hash of those that the master has stored. A minion that takes jobs sends newer ones if it has
     /// them, then answers with [`Ready`].
-    Accepted { protocol: u32, grains: Option<Digest> },
-    Refused { reason: String },
+    Accepted {
+        protocol: u32,
+        grains: Option<Digest>,
+    },
+    Refused {
+        reason: String,
+    },
 }
 
 /// The minion's grains are stored, so it can be targeted.
@@ -67,8 +72,12 @@ pub enum Order {
     /// Run this, unless the journal shows that it was received before.
     Run(Box<JobOrder>),
     /// Report on this job, but do not start it: it has started before, or it is too late.
-    Collect { jid: JobId },
-    Kill { jid: JobId },
+    Collect {
+        jid: JobId,
+    },
+    Kill {
+        jid: JobId,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -125,12 +134,22 @@ pub struct OutputLines {
 pub enum Reply {
     Done,
     /// `events` are durable, and so is an ending if `ended`. The master wants no more of a job that has ended.
-    Stored { events: u64, ended: bool },
+    Stored {
+        events: u64,
+        ended: bool,
+    },
     /// Whether someone is following the job's command output.
-    Live { follow: bool },
+    Live {
+        follow: bool,
+    },
     Pillar(Map),
-    Snapshot { snapshot: Digest, nodegroups: crate::target::Nodegroups },
+    Snapshot {
+        snapshot: Digest,
+        nodegroups: crate::target::Nodegroups,
+    },
     /// This many bytes follow the frame.
-    Content { length: u64 },
+    Content {
+        length: u64,
+    },
     Failed(String),
 }

@@ -1,1 +1,41 @@
-//! End-to-end tests, conformance cases and load tools.
+//! The harness of the end-to-end tests: real binaries, in a scratch folder, on loopback.
+//!
+//! [`Local`] is one masterless minion. [`Fleet`] is a master with minions. [`cases`] replays recorded cases.
+
+mod binaries;
+pub mod cases;
+mod fleet;
+mod local;
+mod processes;
+mod reply;
+mod scratch;
+
+use std::time::{Duration, Instant};
+
+pub use binaries::binary;
+pub use fleet::{Fleet, MASTER};
+pub use local::Local;
+pub use processes::{Background, Process, signal};
+pub use reply::Reply;
+pub use scratch::Scratch;
+
+/// Far longer than anything takes. It turns a hang into a failure, and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits for `probe` to find something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let started = Instant::now();
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200)));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}

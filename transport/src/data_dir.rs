@@ -17,7 +17,8 @@ pub struct DataDir {
 impl DataDir {
     /// Makes a folder that only its owner can enter, if there is none.
     pub fn create(path: &Path) -> io::Result<()> {
-        let failed = |error: io::Error| io::Error::new(error.kind(), format!("cannot make {}: {error}", path.display()));
+        let failed =
+            |error: io::Error| io::Error::new(error.kind(), format!("cannot make {}: {error}", path.display()));
         path.parent().map_or(Ok(()), fs::create_dir_all).map_err(failed)?;
         DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(failed)
     }
@@ -28,9 +29,10 @@ impl DataDir {
         let lock = File::create(path.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { _lock: lock }),
-            Err(TryLockError::WouldBlock) => {
-                Err(io::Error::other(format!("another {daemon} is already running with the data_dir {}", path.display())))
-            }
+            Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
+                "another {daemon} is already running with the data_dir {}",
+                path.display()
+            ))),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
         }
     }

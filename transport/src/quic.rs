@@ -80,7 +80,8 @@ fn common_transport() -> TransportConfig {
 
 /// An endpoint on a fresh port, from which `master` can be reached.
 pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
-    let any: std::net::IpAddr = if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+    let any: std::net::IpAddr =
+        if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     Endpoint::new(EndpointConfig::default(), None, UdpSocket::bind((any, 0))?, Arc::new(TokioRuntime))
 }
 
@@ -102,7 +103,8 @@ pub async fn connect(
 ) -> Result<Connection, ConnectError> {
     let setup = |error: &dyn std::error::Error| ConnectError::Setup(error.to_string());
     let (tls, check) = tls::client_config(identity, expected).map_err(|error| setup(&error))?;
-    let mut config = quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(|error| setup(&error))?));
+    let mut config =
+        quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(|error| setup(&error))?));
     let mut transport = common_transport();
     transport.keep_alive_interval(Some(KEEP_ALIVE)).max_concurrent_bidi_streams(0_u8.into());
     config.transport_config(Arc::new(transport));

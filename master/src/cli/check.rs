@@ -58,16 +58,24 @@ pub(super) struct CheckArguments {
 
 type Minions = Vec<(MinionId, Option<Map>)>;
 
-pub(super) fn run(mut config: MasterConfig, output: &OutputOptions, arguments: CheckArguments) -> Result<Exit, Failure> {
+pub(super) fn run(
+    mut config: MasterConfig,
+    output: &OutputOptions,
+    arguments: CheckArguments,
+) -> Result<Exit, Failure> {
     brine_config::replace_base_root(&mut config.file_roots, arguments.file_root)?;
     brine_config::replace_base_root(&mut config.pillar_roots, arguments.pillar_root)?;
     let minions: Minions = if arguments.grains.is_empty() {
         let request = Request::Grains(arguments.kind.expression(arguments.target.unwrap_or_else(|| "*".to_owned())));
         let with_hint = |failure: Failure| match failure.exit {
-            Exit::Unreachable => Failure { message: failure.message + "\nhint: with --grains FILE no master is needed", ..failure },
+            Exit::Unreachable => {
+                Failure { message: failure.message + "\nhint: with --grains FILE no master is needed", ..failure }
+            }
             _ => failure,
         };
-        let Response::Grains(minions) = Client::ask(&config, &request).map_err(with_hint)? else { return Err(unexpected()) };
+        let Response::Grains(minions) = Client::ask(&config, &request).map_err(with_hint)? else {
+            return Err(unexpected());
+        };
         minions
     } else {
         arguments.grains.iter().map(|path| read_grains(path, arguments.target.as_deref())).collect::<Result<_, _>>()?
@@ -76,18 +84,27 @@ pub(super) fn run(mut config: MasterConfig, output: &OutputOptions, arguments: C
     let findings = check_all(config, minions, arguments.sls)?;
     let total = |wanted| findings.iter().filter(|((kind, _), _)| *kind == wanted).count();
     if output.format.is_data() {
-        print_data(output.format, &map! {"minions" => checked, "findings" => findings.iter().map(data).collect::<Value>()}.into());
+        print_data(
+            output.format,
+            &map! {"minions" => checked, "findings" => findings.iter().map(data).collect::<Value>()}.into(),
+        );
     } else {
         findings.iter().for_each(|finding| print(&text(finding, output)));
         let (errors, warnings) = (count(total(Kind::Error), "error"), count(total(Kind::Warning), "warning"));
-        print(&format!("Checked {}: {errors}, {warnings}, {} unknown.\n", count(checked, "minion"), total(Kind::Unknown)));
+        print(&format!(
+            "Checked {}: {errors}, {warnings}, {} unknown.\n",
+            count(checked, "minion"),
+            total(Kind::Unknown)
+        ));
     }
     let failed = total(Kind::Error) > 0 || (arguments.strict && total(Kind::Warning) > 0);
     Ok(if failed { Exit::Failure } else { Exit::Success })
 }
 
 fn read_grains(path: &Path, id: Option<&str>) -> Result<(MinionId, Option<Map>), Failure> {
-    let unusable = |cause: &dyn std::fmt::Display| Failure::usage(format!("cannot use the grains file {}: {cause}", path.display()));
+    let unusable = |cause: &dyn std::fmt::Display| {
+        Failure::usage(format!("cannot use the grains file {}: {cause}", path.display()))
+    };
     let text = std::fs::read_to_string(path).map_err(|error| unusable(&error))?;
     let value = brine_render::yaml::load(&text).map_err(|error| unusable(&error))?;
     let grains = value.get("local").unwrap_or(&value).as_map().ok_or_else(|| unusable(&"it holds no mapping"))?;
@@ -97,7 +114,11 @@ fn read_grains(path: &Path, id: Option<&str>) -> Result<(MinionId, Option<Map>),
 }
 
 /// Each distinct finding once, with the minions that have it.
-fn check_all(config: MasterConfig, minions: Minions, only: Vec<String>) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
+fn check_all(
+    config: MasterConfig,
+    minions: Minions,
+    only: Vec<String>,
+) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
     let expected = minions.len();
     let work = Arc::new((config, only, Mutex::new(minions)));
     let (sender, results) = mpsc::channel();
@@ -127,7 +148,9 @@ fn check_all(config: MasterConfig, minions: Minions, only: Vec<String>) -> Resul
         minions.sort();
         minions.dedup();
     }
-    findings.sort_by_cached_key(|((kind, found), _)| (*kind, found.location.as_ref().map(|at| (at.file.clone(), at.line)), found.message.clone()));
+    findings.sort_by_cached_key(|((kind, found), _)| {
+        (*kind, found.location.as_ref().map(|at| (at.file.clone(), at.line)), found.message.clone())
+    });
     Ok(findings)
 }
 
@@ -146,6 +169,7 @@ fn data(((kind, diagnostic), minions): &(Finding, Vec<MinionId>)) -> Map {
 fn text(((kind, diagnostic), minions): &(Finding, Vec<MinionId>), output: &OutputOptions) -> String {
     let label = output.paint().apply(if *kind == Kind::Error { Color::Red } else { Color::Yellow }, kind.name());
     let named: Vec<&str> = minions.iter().take(MINIONS_NAMED).map(MinionId::as_str).collect();
-    let others = if minions.len() > named.len() { format!(" and {} more", minions.len() - named.len()) } else { String::new() };
+    let others =
+        if minions.len() > named.len() { format!(" and {} more", minions.len() - named.len()) } else { String::new() };
     format!("{label}: {}\n  for {}{others}\n\n", printable(&diagnostic.to_string()), named.join(", "))
 }

@@ -80,7 +80,9 @@ impl Client {
     fn await_bytes(&self) -> Result<(), Trouble> {
         let patience = Timespec::try_from(NOTABLE_SILENCE).unwrap_or_default();
         for silence in 0..SILENCES_TOLERATED {
-            if !self.0.buffer().is_empty() || poll(&mut [PollFd::new(self.stream(), PollFlags::IN)], Some(&patience)) != Ok(0) {
+            if !self.0.buffer().is_empty()
+                || poll(&mut [PollFd::new(self.stream(), PollFlags::IN)], Some(&patience)) != Ok(0)
+            {
                 return Ok(());
             }
             if silence == 0 {

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{
-    Failure, Format, OutputOptions, ReturnPrinter, Table, activity_data, count, local_time, one_line, print, print_data, utc_time,
+    Failure, Format, OutputOptions, ReturnPrinter, Table, activity_data, count, local_time, one_line, print,
+    print_data, utc_time,
 };
 use brine_proto::duration::{self, describe_micros, micros, milliseconds};
 use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Status};
@@ -89,7 +90,10 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
             } else if minions.is_empty() {
                 print(&format!("Job {jid} has already ended.\n"));
             } else {
-                print(&format!("Job {jid} is being ended on {}. See: master jobs wait {jid}\n", count(minions.len(), "minion")));
+                print(&format!(
+                    "Job {jid} is being ended on {}. See: master jobs wait {jid}\n",
+                    count(minions.len(), "minion")
+                ));
             }
         }
     }
@@ -112,11 +116,15 @@ fn show(output: &OutputOptions, job: &JobRecord) {
     let spec = &job.spec;
     if matches!(output.format, Format::Json | Format::Yaml) {
         let mut data = spec_data(spec);
-        data.insert("minions", job.minions.iter().map(|(id, record)| (id.as_str(), minion_data(record))).collect::<Map>());
+        data.insert(
+            "minions",
+            job.minions.iter().map(|(id, record)| (id.as_str(), minion_data(record))).collect::<Map>(),
+        );
         return print_data(output.format, &data.into());
     }
     if output.format == Format::Highstate {
-        let counts = Status::ALL.map(|status| (status, job.minions.iter().filter(|(_, record)| record.status == status).count()));
+        let counts = Status::ALL
+            .map(|status| (status, job.minions.iter().filter(|(_, record)| record.status == status).count()));
         print(&format!(
             "Job:       {}\nFunction:  {}\nTarget:    {} ({})\nSubmitted: {} by {}\nMinions:   {}\n\n",
             spec.jid,
@@ -172,7 +180,15 @@ fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments)
                 let unfinished = counts.iter().any(|(status, _)| status.is_active());
                 let took = wall_us.filter(|_| !unfinished).map_or("-".to_owned(), describe_micros);
                 let (user, target) = (one_line(&spec.user, 16), one_line(&spec.target, 24));
-                table.row([spec.jid.to_string(), local_time(spec.created_us), user, target, describe_call(spec, 40), took, describe_counts(counts)]);
+                table.row([
+                    spec.jid.to_string(),
+                    local_time(spec.created_us),
+                    user,
+                    target,
+                    describe_call(spec, 40),
+                    took,
+                    describe_counts(counts),
+                ]);
             }
             print(&table.to_string());
         }
@@ -195,6 +211,7 @@ pub(super) fn describe_call(spec: &JobSpec, width: usize) -> String {
 
 /// "8 succeeded, 1 failed"
 pub(super) fn describe_counts(counts: &[(Status, usize)]) -> String {
-    let ordered = Status::ALL.iter().filter_map(|wanted| counts.iter().find(|(status, count)| status == wanted && *count > 0));
+    let ordered =
+        Status::ALL.iter().filter_map(|wanted| counts.iter().find(|(status, count)| status == wanted && *count > 0));
     ordered.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
 }

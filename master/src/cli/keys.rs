@@ -85,7 +85,8 @@ fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failur
 fn list(output: &OutputOptions, keys: &[KeyInfo]) {
     let ids = |state| keys.iter().filter(move |key| key.state == state).map(|key| key.id.as_str());
     if output.format.is_data() {
-        let by_state: Map = KeyState::ALL.into_iter().map(|state| (state.name(), ids(state).collect::<Value>())).collect();
+        let by_state: Map =
+            KeyState::ALL.into_iter().map(|state| (state.name(), ids(state).collect::<Value>())).collect();
         return print_data(output.format, &by_state.into());
     }
     let mut text = String::new();
@@ -108,7 +109,9 @@ fn fingerprints(output: &OutputOptions, glob: &str, keys: &[KeyInfo]) -> Result<
     }
     if output.format.is_data() {
         let fingerprint = |key: &KeyInfo| PublicKey(key.key).fingerprint().to_string();
-        let data = keys.iter().map(|key| map! {"id" => key.id.as_str(), "state" => key.state.name(), "fingerprint" => fingerprint(key)});
+        let data = keys
+            .iter()
+            .map(|key| map! {"id" => key.id.as_str(), "state" => key.state.name(), "fingerprint" => fingerprint(key)});
         print_data(output.format, &data.collect());
     } else {
         print(&(describe(keys) + "\n"));
@@ -116,12 +119,20 @@ fn fingerprints(output: &OutputOptions, glob: &str, keys: &[KeyInfo]) -> Result<
     Ok(())
 }
 
-fn change(config: &MasterConfig, output: &OutputOptions, selection: &Selection, from: &[KeyState], to: Option<KeyState>) -> Result<(), Failure> {
+fn change(
+    config: &MasterConfig,
+    output: &OutputOptions,
+    selection: &Selection,
+    from: &[KeyState],
+    to: Option<KeyState>,
+) -> Result<(), Failure> {
     let done = to.map_or("deleted", KeyState::name);
-    let (keys, others): (Vec<_>, Vec<_>) = matching(config, &selection.glob)?.into_iter().partition(|key| from.contains(&key.state));
+    let (keys, others): (Vec<_>, Vec<_>) =
+        matching(config, &selection.glob)?.into_iter().partition(|key| from.contains(&key.state));
     // Asking again for what is already so is no mistake.
     if keys.is_empty() && !others.iter().any(|key| Some(key.state) == to) {
-        let found = if others.is_empty() { String::new() } else { format!("; it matches only these:\n{}", describe(&others)) };
+        let found =
+            if others.is_empty() { String::new() } else { format!("; it matches only these:\n{}", describe(&others)) };
         return Err(Failure::usage(format!("`{}` matches no key that can be {done}{found}", selection.glob)));
     }
     if !keys.is_empty() && !selection.yes {

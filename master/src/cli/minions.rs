@@ -11,7 +11,10 @@ use crate::control::{MinionInfo, Request, Response};
 pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit, Failure> {
     let Response::Minions(minions) = Client::ask(config, &Request::Minions)? else { return Err(unexpected()) };
     if output.format.is_data() {
-        print_data(output.format, &minions.iter().map(|minion| (minion.id.as_str(), data(minion))).collect::<Map>().into());
+        print_data(
+            output.format,
+            &minions.iter().map(|minion| (minion.id.as_str(), data(minion))).collect::<Map>().into(),
+        );
         return Ok(Exit::Success);
     }
     let mut table = Table::new(&["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS"]);
@@ -22,7 +25,14 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
             None => ("offline", "never".to_owned()),
         };
         let sighting = sighting.unwrap_or_default();
-        table.row([id.to_string(), status.to_owned(), seen, sighting.address, sighting.release, active_jobs.len().to_string()]);
+        table.row([
+            id.to_string(),
+            status.to_owned(),
+            seen,
+            sighting.address,
+            sighting.release,
+            active_jobs.len().to_string(),
+        ]);
     }
     print(&table.to_string());
     Ok(Exit::Success)

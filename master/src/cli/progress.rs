@@ -51,8 +51,14 @@ impl LiveView {
             note(&self.lines(progress).join("\n"));
         }
         for (minion, _, activity) in &progress.stragglers {
-            let Some((activity, running)) = activity.as_ref().and_then(|activity| Some((activity, activity.running.first()?))) else { continue };
-            if Duration::from_millis(running.quiet_ms) >= self.quiet_after && self.called_out.insert((minion.clone(), running.id.clone())) {
+            let Some((activity, running)) =
+                activity.as_ref().and_then(|activity| Some((activity, activity.running.first()?)))
+            else {
+                continue;
+            };
+            if Duration::from_millis(running.quiet_ms) >= self.quiet_after
+                && self.called_out.insert((minion.clone(), running.id.clone()))
+            {
                 note(&format!("{minion}: {}", describe_activity(activity, self.quiet_after)));
             }
         }

@@ -68,7 +68,8 @@ pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunA
         Ok(_) => return Err(unexpected()),
         Err(Trouble::Failed(failure)) => return Err(failure),
         Err(Trouble::Disconnected) => {
-            let message = "the master stopped before it confirmed the job\nhint: `master jobs list` shows whether it was taken";
+            let message =
+                "the master stopped before it confirmed the job\nhint: `master jobs list` shows whether it was taken";
             return Err(Failure::new(Exit::Unreachable, message));
         }
     };
@@ -80,7 +81,10 @@ pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunA
         let minions: Value = minions.iter().map(brine_proto::MinionId::as_str).collect();
         print_data(output.format, &map! {"jid" => jid.as_str(), "minions" => minions}.into());
     } else {
-        print(&format!("Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n", count(minions.len(), "minion")));
+        print(&format!(
+            "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",
+            count(minions.len(), "minion")
+        ));
     }
     Ok(Exit::Success)
 }

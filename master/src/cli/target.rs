@@ -50,6 +50,9 @@ impl TargetFlags {
             (self.compound, TargetKind::Compound),
             (self.nodegroup, TargetKind::Nodegroup),
         ];
-        TargetExpression { kind: kinds.into_iter().find(|(chosen, _)| *chosen).map_or(TargetKind::Glob, |(_, kind)| kind), text }
+        TargetExpression {
+            kind: kinds.into_iter().find(|(chosen, _)| *chosen).map_or(TargetKind::Glob, |(_, kind)| kind),
+            text,
+        }
     }
 }

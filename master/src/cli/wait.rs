@@ -54,7 +54,12 @@ struct Interrupt {
 }
 
 impl<'a> Waiter<'a> {
-    pub(super) fn new(config: &'a MasterConfig, output: &'a OutputOptions, flags: &'a WaitFlags, await_offline: bool) -> Self {
+    pub(super) fn new(
+        config: &'a MasterConfig,
+        output: &'a OutputOptions,
+        flags: &'a WaitFlags,
+        await_offline: bool,
+    ) -> Self {
         Self { config, output, flags, await_offline, started: Instant::now() }
     }
 

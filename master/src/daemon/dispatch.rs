@@ -59,7 +59,12 @@ pub(super) struct Dispatch {
 }
 
 impl Dispatch {
-    pub(super) fn new(writer: Arc<Writer>, lost_after: Duration, seen: Vec<(MinionId, Sighting)>, latest: Option<JobId>) -> Self {
+    pub(super) fn new(
+        writer: Arc<Writer>,
+        lost_after: Duration,
+        seen: Vec<(MinionId, Sighting)>,
+        latest: Option<JobId>,
+    ) -> Self {
         let table = Table { last_seen: seen.into_iter().collect(), latest, ..Table::default() };
         Self { table: Mutex::new(table), writer, lost_after }
     }
@@ -78,7 +83,11 @@ impl Dispatch {
             }
             let seen = table.last_seen.get(minion).map_or("it has never connected".to_owned(), last_seen);
             let plan = if awaits_offline { "; it gets the job if it returns in time" } else { "" };
-            Standing { status: Status::Offline, reason: Some(format!("not connected; {seen}{plan}")), open: awaits_offline }
+            Standing {
+                status: Status::Offline,
+                reason: Some(format!("not connected; {seen}{plan}")),
+                open: awaits_offline,
+            }
         };
         minions.iter().map(|minion| (minion.clone(), standing(minion))).collect()
     }
@@ -118,11 +127,22 @@ impl Dispatch {
     }
 
     /// The store follows in its own time. Until it has, views take the status from here.
-    fn set_status(&self, job: &LiveJob, minion: &MinionId, target: &mut LiveTarget, status: Status, reason: Option<String>) {
+    fn set_status(
+        &self,
+        job: &LiveJob,
+        minion: &MinionId,
+        target: &mut LiveTarget,
+        status: Status,
+        reason: Option<String>,
+    ) {
         if target.status != status {
             (target.status, target.reason) = (status, reason.clone());
             let standing = Standing { status, reason, open: true };
-            drop(self.writer.write(vec![Write::Standing { jid: job.spec.jid.clone(), minion: minion.clone(), standing }]));
+            drop(self.writer.write(vec![Write::Standing {
+                jid: job.spec.jid.clone(),
+                minion: minion.clone(),
+                standing,
+            }]));
         }
     }
 
@@ -144,7 +164,8 @@ impl Dispatch {
     /// `silence` is how long before now the minion was last heard.
     pub(super) fn disconnect(&self, minion: &MinionId, connection: usize, silence: Duration) {
         let mut table = self.table.lock();
-        let Some(session) = table.sessions.get(minion).filter(|session| session.connection.stable_id() == connection) else {
+        let Some(session) = table.sessions.get(minion).filter(|session| session.connection.stable_id() == connection)
+        else {
             return;
         };
         tracing::info!("{minion} disconnected");
@@ -166,7 +187,11 @@ impl Dispatch {
     /// So that "last seen" is close even after the master has crashed.
     pub(super) fn sightings_now(&self) -> Vec<Write> {
         let (table, now) = (self.table.lock(), now_us());
-        table.sessions.iter().map(|(minion, session)| Write::Seen { minion: minion.clone(), sighting: session.sighting(now) }).collect()
+        table
+            .sessions
+            .iter()
+            .map(|(minion, session)| Write::Seen { minion: minion.clone(), sighting: session.sighting(now) })
+            .collect()
     }
 
     pub(super) fn job(&self, jid: &JobId) -> Option<Arc<LiveJob>> {
@@ -178,7 +203,14 @@ impl Dispatch {
     }
 
     /// A minion has shown that it is at work on a job, which also brings back one that was lost.
-    pub(super) fn heard(&self, job: &LiveJob, minion: &MinionId, started: bool, activity: Option<Activity>, output: Vec<OutputLines>) {
+    pub(super) fn heard(
+        &self,
+        job: &LiveJob,
+        minion: &MinionId,
+        started: bool,
+        activity: Option<Activity>,
+        output: Vec<OutputLines>,
+    ) {
         let state = &mut *job.state.lock();
         let Some(target) = state.targets.get_mut(minion) else { return };
         target.received = true;
@@ -229,14 +261,19 @@ impl Dispatch {
             }
         }
         stored.await?;
-        let standing = Standing { status: Status::Killed, reason: Some("killed before it was delivered".to_owned()), open: false };
+        let standing =
+            Standing { status: Status::Killed, reason: Some("killed before it was delivered".to_owned()), open: false };
         self.settle(job, never_sent, &standing).await
     }
 
     /// Closes the job for minions that will never run it.
     async fn settle(&self, job: &LiveJob, minions: Vec<MinionId>, standing: &Standing) -> store::Result<()> {
         if !minions.is_empty() {
-            let write = |minion: &MinionId| Write::Standing { jid: job.spec.jid.clone(), minion: minion.clone(), standing: standing.clone() };
+            let write = |minion: &MinionId| Write::Standing {
+                jid: job.spec.jid.clone(),
+                minion: minion.clone(),
+                standing: standing.clone(),
+            };
             self.writer.write(minions.iter().map(write).collect()).await?;
             minions.iter().for_each(|minion| self.close(job, minion));
         }
@@ -274,7 +311,12 @@ impl Dispatch {
         let describe = |id: MinionId| {
             let session = table.sessions.get(&id);
             let sighting = session.map(|session| session.sighting(now)).or_else(|| table.last_seen.get(&id).cloned());
-            MinionInfo { connected: session.is_some(), sighting, active_jobs: active.remove(&id).unwrap_or_default(), id }
+            MinionInfo {
+                connected: session.is_some(),
+                sighting,
+                active_jobs: active.remove(&id).unwrap_or_default(),
+                id,
+            }
         };
         accepted.into_iter().map(describe).collect()
     }
@@ -291,9 +333,14 @@ pub(super) async fn watch_absences(master: Arc<Master>) {
         tokio::time::sleep(ABSENCE_CHECK).await;
         for job in dispatch.open_jobs() {
             let expired = dispatch.check_absences(&job);
-            let reason = format!("did not connect within {}, so it will not get the job", describe(dispatch.delivery_window(&job)));
+            let reason = format!(
+                "did not connect within {}, so it will not get the job",
+                describe(dispatch.delivery_window(&job))
+            );
             // After a failure they are still open, and the next round tries again.
-            let _ = dispatch.settle(&job, expired, &Standing { status: Status::Expired, reason: Some(reason), open: false }).await;
+            let _ = dispatch
+                .settle(&job, expired, &Standing { status: Status::Expired, reason: Some(reason), open: false })
+                .await;
         }
     }
 }

@@ -38,7 +38,8 @@ pub(super) struct Files {
 impl Files {
     pub(super) fn new(config: &MasterConfig) -> Self {
         let blobs = BlobStore::new(config.data_dir.join("content"));
-        let secret = config.pillar_roots.values().flatten().chain([&config.data_dir, &config.folder]).cloned().collect();
+        let secret =
+            config.pillar_roots.values().flatten().chain([&config.data_dir, &config.folder]).cloned().collect();
         let scanner = Scanner::new(config.file_roots.clone(), secret, blobs.clone());
         let scanning = Scanning { scanner, recent: VecDeque::new(), latest: None, last_repair: None };
         Self { blobs, scanning: Mutex::new(scanning), verified: Mutex::default() }

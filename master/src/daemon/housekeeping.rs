@@ -7,7 +7,7 @@ use brine_proto::duration::micros;
 
 use super::{Master, blocking};
 use crate::now_us;
-use crate::store::{self, Store, Write};
+use crate::store::{self, Write};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
 const SIGHTING_INTERVAL: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ pub(super) async fn run(master: Arc<Master>) {
             let _ = master.writer.write(master.dispatch.sightings_now()).await;
         }
         if last_sweep.elapsed() >= SWEEP_INTERVAL
-            && let Ok(on_record) = master.read(Store::snapshots).await
+            && let Ok(on_record) = master.read(|store| store.snapshots()).await
         {
             last_sweep = Instant::now();
             let in_use: Vec<_> = master.dispatch.open_jobs().iter().filter_map(|job| job.spec.snapshot).collect();
@@ -41,10 +41,13 @@ pub(super) async fn run(master: Arc<Master>) {
 /// Removes the oldest jobs that nobody is running or watching.
 async fn prune(master: &Master) -> store::Result<()> {
     loop {
-        let (mut oldest, size) = master.read(|store| Ok((store.oldest_idle_jobs(JOBS_PER_ROUND)?, store.size()?))).await?;
+        let (mut oldest, size) =
+            master.read(|store| Ok((store.oldest_idle_jobs(JOBS_PER_ROUND)?, store.size()?))).await?;
         let is_older = |created_us: i64, age: Duration| now_us().saturating_sub(created_us) > micros(age).cast_signed();
-        oldest.retain(|(jid, created_us)| is_older(*created_us, YOUNGEST_PRUNED) && !master.watched.lock().contains(jid));
-        let expired = oldest.iter().take_while(|(_, created_us)| is_older(*created_us, master.config.keep_jobs.0)).count();
+        oldest
+            .retain(|(jid, created_us)| is_older(*created_us, YOUNGEST_PRUNED) && !master.watched.lock().contains(jid));
+        let expired =
+            oldest.iter().take_while(|(_, created_us)| is_older(*created_us, master.config.keep_jobs.0)).count();
         oldest.truncate(expired.max(usize::from(size > master.config.max_store_size.0)));
         if oldest.is_empty() {
             return Ok(());

@@ -68,7 +68,12 @@ impl Keys {
     }
 
     /// The state of a key, which is recorded if it is new. The receiver closes when the key is deleted.
-    pub(super) async fn offer(&self, id: &MinionId, key: PublicKey, auto_accept: bool) -> Result<watch::Receiver<KeyState>, String> {
+    pub(super) async fn offer(
+        &self,
+        id: &MinionId,
+        key: PublicKey,
+        auto_accept: bool,
+    ) -> Result<watch::Receiver<KeyState>, String> {
         let (state, stored) = {
             let mut table = self.table.lock();
             if let Some(known) = table.find(id, key) {
@@ -86,7 +91,11 @@ impl Keys {
         } else {
             tracing::info!("{id} offered the key {}, which is {}", key.fingerprint(), state.name());
         }
-        self.table.lock().find(id, key).map(watch::Sender::subscribe).ok_or_else(|| "the master could not store the key".to_owned())
+        self.table
+            .lock()
+            .find(id, key)
+            .map(watch::Sender::subscribe)
+            .ok_or_else(|| "the master could not store the key".to_owned())
     }
 
     pub(super) fn list(&self) -> Vec<KeyInfo> {
@@ -106,7 +115,9 @@ impl Keys {
         for shown in keys {
             let (minion, key) = (shown.id.clone(), PublicKey(shown.key));
             if self.table.lock().find(&minion, key).map(|known| *known.borrow()) != Some(shown.state) {
-                return Err(Refusal::usage(format!("the key of {minion} has just changed, so nothing was done; try again")));
+                return Err(Refusal::usage(format!(
+                    "the key of {minion} has just changed, so nothing was done; try again"
+                )));
             }
             if shown.state == KeyState::Denied && state.is_some() {
                 return Err(Refusal::usage(format!("a denied key of {minion} can only be deleted")));

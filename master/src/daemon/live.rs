@@ -70,7 +70,10 @@ impl LiveJob {
         let age = Duration::from_micros((now_us() - spec.created_us).max(0).cast_unsigned());
         let targets = targets.into_iter().map(|open| {
             let OpenTarget { minion, status, reason, has_events, kill_requested } = open;
-            (minion, LiveTarget { status, reason, received: has_events, kill_requested, away_since: None, activity: None })
+            (
+                minion,
+                LiveTarget { status, reason, received: has_events, kill_requested, away_since: None, activity: None },
+            )
         });
         let state = Mutex::new(LiveState { targets: targets.collect(), ..LiveState::default() });
         Arc::new(Self { spec, order, age_at: (age, Instant::now()), state, changed: watch::Sender::new(()) })

@@ -54,7 +54,8 @@ pub(crate) fn identity(config: &MasterConfig) -> Result<Identity, Failure> {
 pub(crate) fn serve(config: MasterConfig) -> Result<(), Failure> {
     config.validate()?;
     // Pillar renders on the blocking pool. Stack that is not used costs nothing.
-    let runtime = tokio::runtime::Builder::new_multi_thread().thread_stack_size(brine_run::STACK_BYTES).enable_all().build();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().thread_stack_size(brine_run::STACK_BYTES).enable_all().build();
     let runtime = runtime.map_err(Failure::usage)?;
     let result = runtime.block_on(run(config));
     runtime.shutdown_background();
@@ -67,7 +68,11 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     let master = Arc::new(Master::open(config).map_err(Failure::usage)?);
     let address = SocketAddr::new(master.config.interface.0, master.config.port);
     let endpoint = quic::listen(address, &identity, &master.secret).map_err(|error| {
-        let hint = if error.kind() == std::io::ErrorKind::AddrInUse { "stop what uses it, or set `port`" } else { "check `interface` and `port`" };
+        let hint = if error.kind() == std::io::ErrorKind::AddrInUse {
+            "stop what uses it, or set `port`"
+        } else {
+            "check `interface` and `port`"
+        };
         Failure::usage(format!("cannot listen on UDP {address}: {error}\nhint: {hint} in master.yaml"))
     })?;
     let socket = control::socket(&master.config);
@@ -87,7 +92,8 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     let _ = std::fs::remove_file(socket.path());
     let last_writes = master.writer.write(master.dispatch.sightings_now());
     endpoint.close(0_u8.into(), b"the master is stopping");
-    let _ = tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(endpoint.wait_idle(), last_writes) }).await;
+    let _ =
+        tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(endpoint.wait_idle(), last_writes) }).await;
     Ok(())
 }
 
@@ -125,4 +131,3 @@ impl Master {
         blocking(move || read(&*store)).await
     }
 }
-

@@ -109,7 +109,13 @@ fn user_name(uid: u32) -> String {
     entry.and_then(|line| line.split(':').next()).map_or_else(|| uid.to_string(), str::to_owned)
 }
 
-async fn run(master: &Arc<Master>, operator: &mut Operator, job: Submission, user: String, watch: Option<WatchOptions>) -> Outcome {
+async fn run(
+    master: &Arc<Master>,
+    operator: &mut Operator,
+    job: Submission,
+    user: String,
+    watch: Option<WatchOptions>,
+) -> Outcome {
     let follow = watch.is_some_and(|options| options.follow);
     let Submitted { job, minions, warnings } = submit(master, job, user, follow).await?;
     let output = follow.then(|| job.subscribe_to_output());
@@ -128,9 +134,19 @@ async fn watch(master: &Master, operator: &mut Operator, job: JobRef, options: W
     Watch { spec, minions, live, output, options }.stream(master, operator).await
 }
 
-async fn kill(master: &Arc<Master>, job: JobRef, only: Option<TargetExpression>, user: &str) -> Result<Response, Refusal> {
+async fn kill(
+    master: &Arc<Master>,
+    job: JobRef,
+    only: Option<TargetExpression>,
+    user: &str,
+) -> Result<Response, Refusal> {
     let jid = master.find_job(job).await?.jid;
-    let mut chosen = master.read({ let jid = jid.clone(); move |store| store.targets(&jid) }).await?;
+    let mut chosen = master
+        .read({
+            let jid = jid.clone();
+            move |store| store.targets(&jid)
+        })
+        .await?;
     if let Some(target) = only {
         (chosen, _) = targeting::filter(master, &target, chosen).await?;
         if chosen.is_empty() {

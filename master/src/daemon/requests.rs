@@ -19,7 +19,13 @@ use crate::store::Write;
 /// A larger report is decoded off the runtime's threads.
 const INLINE_REPORT_BYTES: usize = 64 << 10;
 
-pub(super) async fn answer(master: Arc<Master>, minion: MinionId, rtt: Duration, mut request: RecvStream, mut replies: SendStream) {
+pub(super) async fn answer(
+    master: Arc<Master>,
+    minion: MinionId,
+    rtt: Duration,
+    mut request: RecvStream,
+    mut replies: SendStream,
+) {
     let reply = match read_frame(&mut request, MAX_FRAME_BYTES).await {
         Ok(Request::Fetch(wanted)) => return send_content(master, Download::new(wanted), replies).await,
         Ok(Request::Grains(encoded)) => store_grains(&master, minion, encoded.into_vec()).await,
@@ -30,7 +36,8 @@ pub(super) async fn answer(master: Arc<Master>, minion: MinionId, rtt: Duration,
         Ok(Request::Live { jid, activity, output }) => {
             let job = master.dispatch.job(&jid);
             if let Some(job) = &job {
-                let has_begun = |activity: &Activity| ![phase::DELIVERY, phase::QUEUE].contains(&activity.phase.as_str());
+                let has_begun =
+                    |activity: &Activity| ![phase::DELIVERY, phase::QUEUE].contains(&activity.phase.as_str());
                 master.dispatch.heard(job, &minion, activity.as_ref().is_some_and(has_begun), activity, output);
             }
             Ok(Reply::Live { follow: job.is_some_and(|job| job.is_followed()) })
@@ -86,7 +93,8 @@ async fn store_report(master: &Master, minion: MinionId, report: Report, rtt: Du
     let started = events.contains(&Event::Started);
 
     let job = master.dispatch.job(&jid);
-    let received = job.as_ref().is_some_and(|job| job.state.lock().targets.get(&minion).is_some_and(|target| target.received));
+    let received =
+        job.as_ref().is_some_and(|job| job.state.lock().targets.get(&minion).is_some_and(|target| target.received));
     let ending = ending.map(|ending| {
         let transit = job.as_ref().map(|job| transit(job.age(), &ending, age_us, rtt)).unwrap_or_default();
         Box::new((final_form(ending, received), transit))
@@ -102,13 +110,17 @@ async fn store_report(master: &Master, minion: MinionId, report: Report, rtt: Du
             master.dispatch.heard(job, &minion, true, Some(activity), Vec::new());
         }
     }
-    stored.map(|receipt| Reply::Stored { events: receipt.events, ended: receipt.ended }).map_err(|error| error.to_string())
+    stored
+        .map(|receipt| Reply::Stored { events: receipt.events, ended: receipt.ended })
+        .map_err(|error| error.to_string())
 }
 
 /// A minion may end a job only with a status that is final.
 fn final_form(ending: Ending, received: bool) -> Ending {
     match ending.status {
-        Status::Expired if received => Ending::aborted(Status::Interrupted, "the minion has lost its journal of this job"),
+        Status::Expired if received => {
+            Ending::aborted(Status::Interrupted, "the minion has lost its journal of this job")
+        }
         status if status.is_failure() || matches!(status, Status::Succeeded | Status::Expired) => ending,
         _ => Ending { status: Status::Failed, ..ending },
     }
@@ -123,7 +135,12 @@ fn transit(job_age: Duration, ending: &Ending, minion_age_us: Option<u64>, rtt: 
 }
 
 /// A render error can quote another minion's secrets, so it goes to the job's record and the log instead.
-async fn keep_detail_from_minion(master: &Master, minion: MinionId, jid: Option<JobId>, errors: PillarErrors) -> String {
+async fn keep_detail_from_minion(
+    master: &Master,
+    minion: MinionId,
+    jid: Option<JobId>,
+    errors: PillarErrors,
+) -> String {
     tracing::warn!("the pillar of {minion} does not render: {}", brine_console::printable(&errors.detail));
     let Some(jid) = jid else { return format!("{}; the master's log has the cause", errors.summary) };
     let _ = master.writer.write(vec![Write::Note { jid, minion, note: errors.detail }]).await;
@@ -146,6 +163,8 @@ impl Master {
         });
         // The render ends itself at the limit, unless it is blocked in a system call.
         let limit = self.config.pillar_timeout.0 + 2 * brine_modules::process::KILL_GRACE;
-        tokio::time::timeout(limit, render).await.unwrap_or_else(|_| Err(PillarErrors::plain("it is blocked past `pillar_timeout`")))
+        tokio::time::timeout(limit, render)
+            .await
+            .unwrap_or_else(|_| Err(PillarErrors::plain("it is blocked past `pillar_timeout`")))
     }
 }

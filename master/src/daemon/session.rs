@@ -74,7 +74,11 @@ impl Peer {
             reason = self.give_orders(master) => reason,
             _ = key.wait_for(|state| *state != KeyState::Accepted) => "the minion's key is no longer accepted",
         };
-        let silence = if connection.close_reason() == Some(ConnectionError::TimedOut) { quic::IDLE_TIMEOUT } else { Duration::ZERO };
+        let silence = if connection.close_reason() == Some(ConnectionError::TimedOut) {
+            quic::IDLE_TIMEOUT
+        } else {
+            Duration::ZERO
+        };
         connection.close(0_u8.into(), reason.as_bytes());
         master.dispatch.disconnect(&id, connection.stable_id(), silence);
     }
@@ -82,8 +86,9 @@ impl Peer {
     /// Waits until the key is accepted. Until then the peer has no stream on which to ask for anything.
     async fn admit(&mut self, master: &Master) -> Result<watch::Receiver<KeyState>, String> {
         let Hello { protocol: theirs, id, .. } = self.hello.clone();
-        let protocol = negotiate(&theirs)
-            .ok_or_else(|| format!("the master speaks protocol versions {PROTOCOL_VERSIONS:?}, the minion {theirs:?}"))?;
+        let protocol = negotiate(&theirs).ok_or_else(|| {
+            format!("the master speaks protocol versions {PROTOCOL_VERSIONS:?}, the minion {theirs:?}")
+        })?;
         let key = quic::peer_key(&self.connection).ok_or("the minion showed no key")?;
         let mut state = master.keys.offer(&id, key, master.config.auto_accept.0).await?;
         loop {
@@ -92,7 +97,11 @@ impl Peer {
                 KeyState::Accepted => break,
                 KeyState::Pending => self.tell(&Admission::Pending).await.map_err(|error| error.to_string())?,
                 KeyState::Rejected => return Err("an operator rejected this minion's key".to_owned()),
-                KeyState::Denied => return Err(format!("the id {id} has another key; if that is obsolete, run `master key delete {id}`")),
+                KeyState::Denied => {
+                    return Err(format!(
+                        "the id {id} has another key; if that is obsolete, run `master key delete {id}`"
+                    ));
+                }
             }
             state.changed().await.map_err(|_| "an operator deleted this minion's key")?;
         }
@@ -120,7 +129,8 @@ impl Peer {
         if !self.hello.takes_jobs {
             return std::future::pending().await;
         }
-        if !matches!(timeout(ORDER_PATIENCE, read_frame(&mut self.answers, MAX_GREETING_BYTES)).await, Ok(Ok(Ready {}))) {
+        if !matches!(timeout(ORDER_PATIENCE, read_frame(&mut self.answers, MAX_GREETING_BYTES)).await, Ok(Ok(Ready {})))
+        {
             return "the minion did not get ready";
         }
         let (orders, mut queue) = mpsc::unbounded_channel::<Arc<[u8]>>();

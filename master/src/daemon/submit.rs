@@ -22,7 +22,12 @@ pub(super) struct Submitted {
     pub(super) warnings: Vec<String>,
 }
 
-pub(super) async fn submit(master: &Arc<Master>, request: Submission, user: String, follow: bool) -> Result<Submitted, Refusal> {
+pub(super) async fn submit(
+    master: &Arc<Master>,
+    request: Submission,
+    user: String,
+    follow: bool,
+) -> Result<Submitted, Refusal> {
     let created_us = now_us();
     let Submission { target, function, arguments, time_limit, offline_ttl } = request;
     check_call(&function, &arguments)?;
@@ -62,12 +67,19 @@ pub(super) async fn submit(master: &Arc<Master>, request: Submission, user: Stri
     let job = LiveJob::new(spec.clone(), encode_order(&master.config, &spec, arguments, follow), open.collect());
     let stored = master.writer.write(vec![Write::Job { spec: Box::new(spec), sealed, targets }]).await;
     stored.map_err(|error| Refusal::unable(format!("{error}; the job was not started")))?;
-    tracing::info!("{} submitted job {}: {} on {} minions", job.spec.user, job.spec.jid, job.spec.function, minions.len());
+    tracing::info!(
+        "{} submitted job {}: {} on {} minions",
+        job.spec.user,
+        job.spec.jid,
+        job.spec.function,
+        minions.len()
+    );
     Ok(Submitted { job, minions, warnings })
 }
 
 fn check_call(function: &str, arguments: &Arguments) -> Result<(), Refusal> {
-    let is_name = |part: &str| (1..128).contains(&part.len()) && part.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    let is_name =
+        |part: &str| (1..128).contains(&part.len()) && part.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
     if !function.split_once('.').is_some_and(|(module, name)| is_name(module) && is_name(name)) {
         let shown = brine_console::one_line(function, 60);
         return Err(Refusal::usage(format!(

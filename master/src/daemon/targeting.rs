@@ -10,13 +10,21 @@ use super::Master;
 use crate::control::{Refusal, TargetExpression};
 
 /// The matches by id, of which there is at least one, and what the operator should know about the others.
-pub(super) async fn resolve(master: &Arc<Master>, expression: &TargetExpression) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
+pub(super) async fn resolve(
+    master: &Arc<Master>,
+    expression: &TargetExpression,
+) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
     let accepted = master.keys.accepted();
-    let hint = if accepted.is_empty() { "no key is accepted yet; see `master key list`" } else { "`master minions` lists them" };
+    let hint = if accepted.is_empty() {
+        "no key is accepted yet; see `master key list`"
+    } else {
+        "`master minions` lists them"
+    };
     let (matched, warnings) = filter(master, expression, accepted).await?;
     if matched.is_empty() {
         let text = brine_console::one_line(&expression.text, 200);
-        let lines = [format!("no minion matches `{text}`")].into_iter().chain(warnings).chain([format!("hint: {hint}")]);
+        let lines =
+            [format!("no minion matches `{text}`")].into_iter().chain(warnings).chain([format!("hint: {hint}")]);
         return Err(Refusal::usage(lines.collect::<Vec<_>>().join("\n")));
     }
     Ok((matched, warnings))
@@ -28,11 +36,15 @@ pub(super) async fn filter(
     expression: &TargetExpression,
     mut minions: Vec<MinionId>,
 ) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
-    let target = Arc::new(Target::parse(expression.kind, &expression.text, &master.config.nodegroups).map_err(Refusal::usage)?);
+    let target =
+        Arc::new(Target::parse(expression.kind, &expression.text, &master.config.nodegroups).map_err(Refusal::usage)?);
     minions.sort();
     let unknown = target.listed_ids().filter(|id| minions.binary_search_by(|known| known.as_str().cmp(id)).is_err());
-    let mut warnings: Vec<_> = unknown.map(|id| format!("{id} is not among the minions that can be targeted")).collect();
-    let matches = |target: &Target, id: &MinionId, grains: &Value, pillar: &Value| target.matches(Candidate { id: id.as_str(), grains, pillar });
+    let mut warnings: Vec<_> =
+        unknown.map(|id| format!("{id} is not among the minions that can be targeted")).collect();
+    let matches = |target: &Target, id: &MinionId, grains: &Value, pillar: &Value| {
+        target.matches(Candidate { id: id.as_str(), grains, pillar })
+    };
     if !target.reads_grains() && !target.reads_pillar() {
         minions.retain(|id| matches(&target, id, &Value::Null, &Value::Null));
         return Ok((minions, warnings));
@@ -47,7 +59,12 @@ pub(super) async fn filter(
             if target.reads_pillar() {
                 match master.render_pillar(&id, grains.clone(), None, Map::new()).await {
                     Ok(rendered) => pillar = rendered,
-                    Err(errors) => return Ok(Err(format!("{id} was left out, since its pillar does not render: {}", errors.detail))),
+                    Err(errors) => {
+                        return Ok(Err(format!(
+                            "{id} was left out, since its pillar does not render: {}",
+                            errors.detail
+                        )));
+                    }
                 }
             }
             Ok::<_, Refusal>(Ok(matches(&target, &id, &grains.into(), &pillar.into()).then_some(id)))

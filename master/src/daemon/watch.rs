@@ -53,7 +53,13 @@ impl Watch {
         operator.send(&Response::Done).await
     }
 
-    async fn wait(&mut self, master: &Master, operator: &mut Operator, job: &LiveJob, unsent: &mut BTreeSet<MinionId>) -> Outcome {
+    async fn wait(
+        &mut self,
+        master: &Master,
+        operator: &mut Operator,
+        job: &LiveJob,
+        unsent: &mut BTreeSet<MinionId>,
+    ) -> Outcome {
         let mut changed = job.changed.subscribe();
         let mut progress = interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -65,7 +71,9 @@ impl Watch {
                 let state = job.state.lock();
                 candidates.extend_from_slice(&state.news[read_up_to..]);
                 read_up_to = state.news.len();
-                candidates.retain(|minion| !state.targets.get(minion).is_some_and(|target| target.is_awaited(self.options.await_offline)));
+                candidates.retain(|minion| {
+                    !state.targets.get(minion).is_some_and(|target| target.is_awaited(self.options.await_offline))
+                });
             }
             if !candidates.is_empty() {
                 // A minion sends its last output before its ending, and it should be shown in that order.
@@ -90,11 +98,18 @@ impl Watch {
     }
 
     /// Returns those of them that are no longer at work.
-    async fn send_records(&self, master: &Master, operator: &mut Operator, minions: &[MinionId]) -> Outcome<Vec<MinionId>> {
+    async fn send_records(
+        &self,
+        master: &Master,
+        operator: &mut Operator,
+        minions: &[MinionId],
+    ) -> Outcome<Vec<MinionId>> {
         let mut settled = Vec::new();
         for batch in minions.chunks(RECORDS_PER_MESSAGE) {
             let records = master.records(&self.spec.jid, batch.to_vec()).await?;
-            settled.extend(records.iter().filter(|(_, record)| !record.status.is_active()).map(|(minion, _)| minion.clone()));
+            settled.extend(
+                records.iter().filter(|(_, record)| !record.status.is_active()).map(|(minion, _)| minion.clone()),
+            );
             operator.send(&Response::Ended(records)).await?;
         }
         Ok(settled)
@@ -114,7 +129,11 @@ async fn next_output(feed: Option<&mut OutputFeed>) -> Response {
 
 impl Master {
     /// What is stored, with what is known only in memory laid over it.
-    pub(super) async fn records(&self, jid: &JobId, minions: Vec<MinionId>) -> store::Result<Vec<(MinionId, MinionRecord)>> {
+    pub(super) async fn records(
+        &self,
+        jid: &JobId,
+        minions: Vec<MinionId>,
+    ) -> store::Result<Vec<(MinionId, MinionRecord)>> {
         let (live, jid) = (self.dispatch.job(jid), jid.clone());
         let stored = self.read(move |store| store.records(&jid, &minions)).await?;
         let complete = |(minion, StoredRecord { mut record, ended }): (MinionId, StoredRecord)| {
@@ -123,7 +142,8 @@ impl Master {
             {
                 (record.status, record.error) = (target.status, target.reason.clone());
                 record.activity = target.current_activity();
-                record.elapsed_us = record.activity.as_ref().map_or(0, |activity| activity.elapsed_ms.saturating_mul(1000));
+                record.elapsed_us =
+                    record.activity.as_ref().map_or(0, |activity| activity.elapsed_ms.saturating_mul(1000));
                 record.transit.delivery_us = micros(job.age()).saturating_sub(record.elapsed_us);
                 if target.status.is_active() && target.away_since.is_some() {
                     record.error = Some("the minion is not connected at the moment".to_owned());

@@ -57,21 +57,56 @@ pub trait Store: Send + Sync {
 #[derive(Debug)]
 pub enum Write {
     /// `None` deletes the key.
-    Key { minion: MinionId, key: PublicKey, state: Option<KeyState> },
-    Seen { minion: MinionId, sighting: Sighting },
-    Grains { minion: MinionId, encoded: Vec<u8> },
+    Key {
+        minion: MinionId,
+        key: PublicKey,
+        state: Option<KeyState>,
+    },
+    Seen {
+        minion: MinionId,
+        sighting: Sighting,
+    },
+    Grains {
+        minion: MinionId,
+        encoded: Vec<u8>,
+    },
     /// Drops a minion's grains and sighting.
-    Forget { minion: MinionId },
+    Forget {
+        minion: MinionId,
+    },
     /// `sealed` is its `pillar=` argument, encrypted. It is dropped once no minion can need it.
-    Job { spec: Box<JobSpec>, sealed: Option<Vec<u8>>, targets: Vec<(MinionId, Standing)> },
+    Job {
+        spec: Box<JobSpec>,
+        sealed: Option<Vec<u8>>,
+        targets: Vec<(MinionId, Standing)>,
+    },
     /// Has no effect once the minion's own ending is stored.
-    Standing { jid: JobId, minion: MinionId, standing: Standing },
-    KillRequested { jid: JobId, minion: MinionId },
+    Standing {
+        jid: JobId,
+        minion: MinionId,
+        standing: Standing,
+    },
+    KillRequested {
+        jid: JobId,
+        minion: MinionId,
+    },
     /// What the master knows about a failure and does not tell the minion.
-    Note { jid: JobId, minion: MinionId, note: String },
+    Note {
+        jid: JobId,
+        minion: MinionId,
+        note: String,
+    },
     /// Events that are stored already are skipped, and nothing is stored after a gap or an ending.
-    Report { jid: JobId, minion: MinionId, first: u64, events: Vec<Event>, ending: Option<Box<(Ending, Transit)>> },
-    DeleteJob { jid: JobId },
+    Report {
+        jid: JobId,
+        minion: MinionId,
+        first: u64,
+        events: Vec<Event>,
+        ending: Option<Box<(Ending, Transit)>>,
+    },
+    DeleteJob {
+        jid: JobId,
+    },
 }
 
 /// What is stored of a job on a minion after a [`Write::Report`].

@@ -25,7 +25,12 @@ pub(super) struct Grains {
 
 impl Grains {
     pub(super) async fn detect(sources: GrainSources) -> Self {
-        let grains = Self { sources, detected: Mutex::default(), encoded: Mutex::default(), updating: tokio::sync::Mutex::default() };
+        let grains = Self {
+            sources,
+            detected: Mutex::default(),
+            encoded: Mutex::default(),
+            updating: tokio::sync::Mutex::default(),
+        };
         grains.update(true, &Uplink::default()).await;
         grains
     }

@@ -60,7 +60,13 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
             order => Box::pin(see_through(&daemon, &jid, order, received, killed, crowded)).await,
         };
         if let Some(ending) = unjournalled {
-            let report = |age_us| Report { jid: jid.clone(), first: 0, events: Vec::new(), ending: Some(ending.clone()), age_us };
+            let report = |age_us| Report {
+                jid: jid.clone(),
+                first: 0,
+                events: Vec::new(),
+                ending: Some(ending.clone()),
+                age_us,
+            };
             daemon.uplink.insist(|| Request::Report(report(Some(micros(received.elapsed()))))).await;
         }
         daemon.jobs.tracked.lock().remove(&jid);
@@ -85,11 +91,15 @@ async fn see_through(
     let found = blocking(move || match (started.journals.find(&own_jid), own) {
         (Some(journal), _) => Ok((journal, None)),
         (None, None) if is_killed => Err(Ending::aborted(Status::Killed, "killed before it started")),
-        (None, None) => Err(Ending::aborted(Status::Expired, "the job did not reach this minion in time, and has not run")),
+        (None, None) => {
+            Err(Ending::aborted(Status::Expired, "the job did not reach this minion in time, and has not run"))
+        }
         (None, Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
         (None, Some(order)) => match launch(&started, &order, received) {
             Ok(worker) => Ok((started.journals.path(&own_jid), Some(worker))),
-            Err(error) => Err(not_started(&format!("cannot journal it in {}: {error}", started.settings.data_dir.display()))),
+            Err(error) => {
+                Err(not_started(&format!("cannot journal it in {}: {error}", started.settings.data_dir.display())))
+            }
         },
     });
     match found.await {

@@ -50,10 +50,12 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
         .stdout(journal.try_clone()?)
         .spawn()?;
     let hand_over = || {
-        let header = Header { function: function.clone(), worker: process.id(), received, boot_id: boot_id().to_owned() };
+        let header =
+            Header { function: function.clone(), worker: process.id(), received, boot_id: boot_id().to_owned() };
         daemon.journals.commit(&journal, &header)?;
         let queued = brine_run::queueing(&function, &arguments) != Queueing::Bypass;
-        let ticket = queued.then(|| Ticket::for_locked_file(&daemon.settings.data_dir, &jid, &daemon.journals.path(&jid)));
+        let ticket =
+            queued.then(|| Ticket::for_locked_file(&daemon.settings.data_dir, &jid, &daemon.journals.path(&jid)));
         let assignment = Assignment {
             ticket: ticket.transpose()?,
             jid,

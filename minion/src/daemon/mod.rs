@@ -57,7 +57,9 @@ async fn run(config: MinionConfig) -> Result<(), Failure> {
     let claim = DataDir::claim(&config.data_dir, "minion").map_err(Failure::usage)?;
     let credentials = credentials(&config, settings.id.clone())?;
     let socket = relay::socket(&config.data_dir);
-    let workers = socket.listen(&claim).map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
+    let workers = socket
+        .listen(&claim)
+        .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
     tracing::info!("{} has the key {}", settings.id, credentials.identity.public_key().fingerprint());
 
     let daemon = Arc::new(Daemon {
@@ -126,7 +128,9 @@ async fn converse(
 async fn relay_workers(listener: UnixListener, relay: Relay) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => drop(tokio::spawn(relay.clone().carry(stream))),
+            Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => {
+                drop(tokio::spawn(relay.clone().carry(stream)))
+            }
             Ok(_) => {}
             Err(error) => {
                 tracing::error!("cannot accept a worker's connection: {error}");

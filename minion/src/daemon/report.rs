@@ -27,9 +27,17 @@ use crate::journal::{End, Header, JournalReader};
 const POLL: Duration = Duration::from_millis(100);
 
 /// Returns an ending only if the journal cannot be read at all.
-pub(super) async fn forward(daemon: &Arc<Daemon>, jid: &JobId, journal: &Path, worker: Option<Worker>, killed: watch::Receiver<bool>) -> Option<Ending> {
+pub(super) async fn forward(
+    daemon: &Arc<Daemon>,
+    jid: &JobId,
+    journal: &Path,
+    worker: Option<Worker>,
+    killed: watch::Receiver<bool>,
+) -> Option<Ending> {
     let (process, socket) = worker.map(|worker| (worker.process, worker.socket)).unzip();
-    let socket = socket.filter(|socket| socket.set_nonblocking(true).is_ok()).and_then(|socket| UnixStream::from_std(socket).ok());
+    let socket = socket
+        .filter(|socket| socket.set_nonblocking(true).is_ok())
+        .and_then(|socket| UnixStream::from_std(socket).ok());
     let forwarded = async {
         let mut reader = JournalReader::open(journal)?;
         let killer = tokio::spawn(kill_when_told(journal.to_owned(), killed.clone()));
@@ -42,7 +50,10 @@ pub(super) async fn forward(daemon: &Arc<Daemon>, jid: &JobId, journal: &Path, w
         tokio::spawn(reap(process));
     }
     if let Err(error) = forwarded {
-        return Some(Ending::aborted(Status::Interrupted, format!("cannot read the journal {}: {error}", journal.display())));
+        return Some(Ending::aborted(
+            Status::Interrupted,
+            format!("cannot read the journal {}: {error}", journal.display()),
+        ));
     }
     daemon.journals.retire(jid);
     daemon.untidy.notify_one();
@@ -57,7 +68,8 @@ async fn forward_events(
     killed: &watch::Receiver<bool>,
 ) -> std::io::Result<()> {
     let header = reader.header.clone();
-    let age_us = || header.as_ref().filter(|header| header.boot_id == boot_id()).map(|header| micros(header.received.elapsed()));
+    let age_us =
+        || header.as_ref().filter(|header| header.boot_id == boot_id()).map(|header| micros(header.received.elapsed()));
     let mut is_behind = socket.is_none();
     loop {
         if !is_behind {
@@ -120,10 +132,13 @@ async fn kill_when_told(journal: std::path::PathBuf, mut killed: watch::Receiver
         return;
     }
     let Ok(reader) = JournalReader::open(&journal) else { return };
-    let Some(worker) = reader.header.as_ref().and_then(|header| Pid::from_raw(header.worker.try_into().ok()?)) else { return };
+    let Some(worker) = reader.header.as_ref().and_then(|header| Pid::from_raw(header.worker.try_into().ok()?)) else {
+        return;
+    };
     let last_resort = Instant::now() + WIND_UP + Duration::from_secs(2);
     while reader.worker_is_alive() {
-        let signals = if Instant::now() < last_resort { [KILL_SIGNAL, Signal::CONT].as_slice() } else { &[Signal::KILL] };
+        let signals =
+            if Instant::now() < last_resort { [KILL_SIGNAL, Signal::CONT].as_slice() } else { &[Signal::KILL] };
         for &signal in signals {
             let _ = kill_process(worker, signal);
         }

@@ -14,7 +14,8 @@ use crate::queue::Ticket;
 const JOB_VARIABLE: &str = "BRINE_JOB";
 
 /// The functions that return a command's output without its final white space.
-const TRIMMING_FUNCTIONS: [&str; 6] = ["cmd.run", "cmd.shell", "cmd.run_stdout", "cmd.run_stderr", "cmd.run_all", "cmd.script"];
+const TRIMMING_FUNCTIONS: [&str; 6] =
+    ["cmd.run", "cmd.shell", "cmd.run_stdout", "cmd.run_stderr", "cmd.run_all", "cmd.script"];
 
 pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
     let ticket = assignment.ticket.take();
@@ -37,7 +38,9 @@ fn await_turn(assignment: &Assignment, ticket: &Ticket, context: &Context, monit
             fail!("the state run {running} is in progress on this minion, and `queue=False` was given");
         }
         if assignment.parent_job.as_ref() == Some(running) {
-            fail!("this was started by the state run {running}, and would wait for it for ever\nhint: pass concurrent=True");
+            fail!(
+                "this was started by the state run {running}, and would wait for it for ever\nhint: pass concurrent=True"
+            );
         }
         let others = if ahead.len() > 1 { format!(" and {} more", ahead.len() - 1) } else { String::new() };
         monitor.set_detail(Some(format!("behind job {running}{others}")));

@@ -31,7 +31,9 @@ impl Patient<'_> {
     fn retry<T>(&mut self, mut action: impl FnMut(&mut UnixStream) -> io::Result<T>) -> io::Result<T> {
         while !(self.give_up)() {
             match action(&mut self.stream) {
-                Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {}
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {
+                }
                 done => return done,
             }
         }
@@ -55,7 +57,11 @@ impl Write for Patient<'_> {
     }
 }
 
-fn send<'a>(dial: &Dial, request: &Request, give_up: &'a dyn Fn() -> bool) -> Result<BufReader<Patient<'a>>, FrameError> {
+fn send<'a>(
+    dial: &Dial,
+    request: &Request,
+    give_up: &'a dyn Fn() -> bool,
+) -> Result<BufReader<Patient<'a>>, FrameError> {
     let encoded = frame::encode(request, MAX_FRAME_BYTES)?;
     let stream = dial().map_err(FrameError::Io)?;
     stream.set_read_timeout(Some(STOP_POLL))?;
@@ -145,11 +151,14 @@ impl MasterLink {
         let Download { wanted, arrived, partial, cache } = download;
         let offset = partial.as_ref().map_or(0, PartialBlob::length);
         let request = wanted[*arrived..].iter().zip([offset].into_iter().chain(std::iter::repeat(0)));
-        let mut replies = send(&self.dial, &Request::Fetch(request.map(|(&digest, from)| (digest, from)).collect()), give_up)?;
+        let mut replies =
+            send(&self.dial, &Request::Fetch(request.map(|(&digest, from)| (digest, from)).collect()), give_up)?;
         let unwritable = |error| Setback::Final(Error::cannot("write to", cache.folder(), error));
         let mut buffer = vec![0; 64 << 10];
         while let Some(&digest) = wanted.get(*arrived) {
-            let Reply::Content { length: mut left } = receive(&mut replies)? else { return Err(FrameError::Closed.into()) };
+            let Reply::Content { length: mut left } = receive(&mut replies)? else {
+                return Err(FrameError::Closed.into());
+            };
             let blob = match partial {
                 Some(blob) => blob,
                 None => partial.insert(cache.begin().map_err(unwritable)?),
@@ -161,7 +170,8 @@ impl MasterLink {
                 left -= piece.len() as u64;
             }
             let intact = partial.take().filter(|blob| blob.digest() == digest);
-            let intact = intact.ok_or_else(|| Setback::Final(Error::new("a file from the master does not match its hash")))?;
+            let intact =
+                intact.ok_or_else(|| Setback::Final(Error::new("a file from the master does not match its hash")))?;
             cache.finish(intact).map_err(unwritable)?;
             *arrived += 1;
         }
@@ -192,7 +202,9 @@ impl ContentSource for MasterFiles {
     fn fetch(&self, wanted: &[Digest], cache: &BlobStore) -> Result<(), TreeError> {
         let link = &self.0;
         let mut download = Download { wanted, arrived: 0, partial: None, cache };
-        match in_phase(&*link.monitor, phase::FILE_TRANSFER, || link.persist(|give_up| link.download(&mut download, give_up))) {
+        match in_phase(&*link.monitor, phase::FILE_TRANSFER, || {
+            link.persist(|give_up| link.download(&mut download, give_up))
+        }) {
             Err(error) if download.arrived == 0 => Err(TreeError(error.to_string())),
             _ => Ok(()),
         }

@@ -77,7 +77,13 @@ impl Signals {
 
 /// Runs the job on a thread of its own, while this one watches for signals and the time limit, and calls `tick`.
 /// A thread that is blocked on the host may be left behind, so the process should end soon after.
-pub(crate) fn run(assignment: Assignment, source: Source, monitor: &Arc<Monitor>, signals: &Signals, mut tick: impl FnMut()) -> Ending {
+pub(crate) fn run(
+    assignment: Assignment,
+    source: Source,
+    monitor: &Arc<Monitor>,
+    signals: &Signals,
+    mut tick: impl FnMut(),
+) -> Ending {
     let context = services::context(&assignment.settings, source, assignment.nodegroups.clone(), monitor);
     let job = context.job.clone();
     let time_limit = assignment.time_limit.or(assignment.settings.time_limit).filter(|limit| !limit.is_zero());
@@ -97,7 +103,8 @@ pub(crate) fn run(assignment: Assignment, source: Source, monitor: &Arc<Monitor>
         }
         tick();
         let overdue = time_limit.filter(|&limit| monitor.now() >= limit);
-        let overdue = overdue.map(|limit| (Status::TimedOut, format!("the job reached its time limit of {}", describe(limit))));
+        let overdue =
+            overdue.map(|limit| (Status::TimedOut, format!("the job reached its time limit of {}", describe(limit))));
         match (&stopped, signals.cause().or(overdue)) {
             (Some((.., since)), _) if since.elapsed() >= WIND_UP => break Ending::default(),
             (None, Some((status, reason))) => {
@@ -108,8 +115,14 @@ pub(crate) fn run(assignment: Assignment, source: Source, monitor: &Arc<Monitor>
         }
     };
     if let Some((status, reason, _)) = stopped {
-        let only_the_reason = |value: &brine_proto::Value| matches!(value.one_or_many(), [only] if only.as_str() == Some(&reason));
-        ending = Ending { status, value: ending.value.filter(|value| !only_the_reason(value)), error: Some(reason), ..ending };
+        let only_the_reason =
+            |value: &brine_proto::Value| matches!(value.one_or_many(), [only] if only.as_str() == Some(&reason));
+        ending = Ending {
+            status,
+            value: ending.value.filter(|value| !only_the_reason(value)),
+            error: Some(reason),
+            ..ending
+        };
     }
     ending.elapsed_us = monitor.close(ending.error.as_deref().unwrap_or("the job ended"));
     ending

@@ -157,7 +157,8 @@ impl Monitor {
     fn label_passing_task(state: &mut State, task: Option<usize>) {
         if task.is_none() && state.phases.outermost() != phase::FUNCTION {
             let current = state.phases.current();
-            state.tasks.label = current.sls.as_ref().map_or_else(|| current.phase.to_owned(), |sls| format!("template of {sls}"));
+            state.tasks.label =
+                current.sls.as_ref().map_or_else(|| current.phase.to_owned(), |sls| format!("template of {sls}"));
         }
     }
 }
@@ -237,7 +238,8 @@ impl Observer for Monitor {
     fn template_call(&self, task: Option<usize>, function: &str, arguments: &Arguments, took: Duration) {
         if took >= NOTABLE_CALL && task.is_none() && self.is_timed() {
             let first = arguments.positional.first().or(arguments.named.values().next());
-            let first: String = first.map(ToString::to_string).unwrap_or_default().chars().take(CALL_CHARACTERS).collect();
+            let first: String =
+                first.map(ToString::to_string).unwrap_or_default().chars().take(CALL_CHARACTERS).collect();
             self.change().phases.name_call(self.now(), format!("{function}({first})"), took);
         }
     }

@@ -61,7 +61,9 @@ impl Phases {
     pub(super) fn drain(&mut self, now: Duration) -> Vec<PhaseTime> {
         self.charge(now, None);
         let totals = self.totals.drain(..);
-        totals.map(|((phase, sls, call), time)| PhaseTime { phase: phase.to_owned(), sls, call, us: micros(time) }).collect()
+        totals
+            .map(|((phase, sls, call), time)| PhaseTime { phase: phase.to_owned(), sls, call, us: micros(time) })
+            .collect()
     }
 
     fn charge(&mut self, until: Duration, call: Option<String>) {
@@ -85,8 +87,10 @@ mod tests {
         phases.leave(at(30));
         phases.name_call(at(70), "cp.get_file_str".to_owned(), at(62));
         phases.leave(at(100));
-        let totals: Vec<_> = phases.drain(at(101)).into_iter().map(|time| (time.phase, time.call.is_some(), time.us)).collect();
-        let expected = [("delivery", false, 6), ("render", false, 35), ("file_transfer", false, 20), ("render", true, 40)];
+        let totals: Vec<_> =
+            phases.drain(at(101)).into_iter().map(|time| (time.phase, time.call.is_some(), time.us)).collect();
+        let expected =
+            [("delivery", false, 6), ("render", false, 35), ("file_transfer", false, 20), ("render", true, 40)];
         assert_eq!(totals, expected.map(|(phase, call, us)| (phase.to_owned(), call, us)));
     }
 }

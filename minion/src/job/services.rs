@@ -38,19 +38,28 @@ pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
 /// Its grains are still to be set.
 pub(super) fn context(settings: &Settings, source: Source, nodegroups: Nodegroups, monitor: &Arc<Monitor>) -> Context {
     let (tree, pillar, link): (Arc<dyn Tree>, _, _) = match source {
-        Source::Local { file_roots, pillar_roots } => (Arc::new(FolderTree::new(file_roots)), Pillar::Local(pillar_roots), None),
+        Source::Local { file_roots, pillar_roots } => {
+            (Arc::new(FolderTree::new(file_roots)), Pillar::Local(pillar_roots), None)
+        }
         Source::Master { dial, jid, snapshot } => {
             let link = Arc::new(MasterLink { dial, jid, snapshot, monitor: monitor.clone(), job: OnceLock::new() });
             let tree = SnapshotTree::new(MasterFiles(link.clone()), cache(&settings.data_dir));
             (Arc::new(tree), Pillar::Master(link.clone()), Some(link))
         }
     };
-    let services = MinionServices { pillar, grain_sources: settings.grain_sources(), runs: settings.for_runs(), monitor: monitor.clone() };
-    let job = Job::new(settings.for_job(nodegroups, link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
+    let services = MinionServices {
+        pillar,
+        grain_sources: settings.grain_sources(),
+        runs: settings.for_runs(),
+        monitor: monitor.clone(),
+    };
+    let job =
+        Job::new(settings.for_job(nodegroups, link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
     if let Some(link) = link {
         link.job.get_or_init(|| Arc::downgrade(&job));
     }
-    let mut context = Context::new(job).with_pillar_request(PillarRequest { pillarenv: settings.pillarenv.clone(), overrides: Map::new() });
+    let mut context = Context::new(job)
+        .with_pillar_request(PillarRequest { pillarenv: settings.pillarenv.clone(), overrides: Map::new() });
     context.saltenv = settings.saltenv.clone().unwrap_or(context.saltenv);
     context
 }
@@ -59,10 +68,14 @@ impl Services for MinionServices {
     fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
         match &self.pillar {
             Pillar::Master(link) => link.pillar(context, request),
-            Pillar::Local(roots) => brine_run::compile_pillar(context, Arc::new(FolderTree::new(roots.clone())), request).map_err(|errors| {
-                let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
-                Error::new(format!("Pillar failed to render: {}", errors.join("\n")))
-            }),
+            Pillar::Local(roots) => {
+                brine_run::compile_pillar(context, Arc::new(FolderTree::new(roots.clone())), request).map_err(
+                    |errors| {
+                        let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
+                        Error::new(format!("Pillar failed to render: {}", errors.join("\n")))
+                    },
+                )
+            }
         }
     }
 

@@ -88,7 +88,9 @@ impl Tasks {
         if lines.is_empty() || self.backlog_bytes > BACKLOG_BYTES {
             return;
         }
-        let source = shortened(self.running.get(&key).and_then(|task| task.state.as_ref()).map_or(&self.label, |state| &state.id));
+        let source = shortened(
+            self.running.get(&key).and_then(|task| task.state.as_ref()).map_or(&self.label, |state| &state.id),
+        );
         let mut text = String::from_utf8_lossy(lines).into_owned();
         self.backlog_bytes += source.len() + text.len() + size_of::<OutputLines>();
         if self.backlog_bytes > BACKLOG_BYTES {
@@ -105,7 +107,8 @@ impl Tasks {
     }
 
     pub(super) fn take_output(&mut self, now: Duration) -> Vec<OutputLines> {
-        let stale = self.running.iter().filter(|(_, task)| now.saturating_sub(task.last_sign) >= UNFINISHED_LINE_PATIENCE);
+        let stale =
+            self.running.iter().filter(|(_, task)| now.saturating_sub(task.last_sign) >= UNFINISHED_LINE_PATIENCE);
         stale.map(|(key, _)| *key).collect::<Vec<_>>().into_iter().for_each(|key| self.pass_on_unfinished(key));
         self.backlog_bytes = 0;
         std::mem::take(&mut self.backlog)

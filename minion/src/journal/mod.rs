@@ -100,7 +100,9 @@ impl Journals {
         let mut kept_bytes = 0;
         for (path, metadata) in done {
             kept_bytes += metadata.len().max(metadata.blocks() * 512);
-            if kept_bytes > max_bytes || metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep)) {
+            if kept_bytes > max_bytes
+                || metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep))
+            {
                 let _ = fs::remove_file(path);
             }
         }

@@ -33,7 +33,9 @@ pub(crate) struct Batch {
 pub(crate) enum End {
     Written(Ending),
     /// The worker is gone, and left no ending. `torn` if bytes follow the last intact record.
-    Abandoned { torn: bool },
+    Abandoned {
+        torn: bool,
+    },
 }
 
 impl JournalReader {
@@ -42,7 +44,8 @@ impl JournalReader {
         let mut magic = Vec::new();
         (&mut file).take(MAGIC.len() as u64).read_to_end(&mut magic)?;
         let record = if magic == MAGIC { read_record(&mut file)? } else { None };
-        let header = record.filter(|(kind, ..)| *kind == Kind::Header).and_then(|(_, body, _)| frame::from_bytes(&body).ok());
+        let header =
+            record.filter(|(kind, ..)| *kind == Kind::Header).and_then(|(_, body, _)| frame::from_bytes(&body).ok());
         let first_event = if header.is_some() { file.stream_position()? } else { 0 };
         Ok(Self { file, header, first_event, position: first_event, events_read: 0 })
     }

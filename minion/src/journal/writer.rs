@@ -32,7 +32,8 @@ impl JournalWriter {
         if too_deep || body.len() > MAX_EVENT_BYTES || self.size + body.len() as u64 > MAX_JOB_BYTES {
             match &mut event {
                 Event::State(state) => {
-                    state.changes = state.changes.take().map(|_| map! {"truncated" => "the changes are over a size limit"});
+                    state.changes =
+                        state.changes.take().map(|_| map! {"truncated" => "the changes are over a size limit"});
                     [&mut state.id, &mut state.name, &mut state.comment].into_iter().for_each(abridge);
                     state.warnings.clear();
                 }

@@ -29,7 +29,9 @@ pub enum Event {
     /// Time spent since the last such event.
     Phases(Vec<PhaseTime>),
     /// The tree compiled to this many states.
-    Planned { states: u32 },
+    Planned {
+        states: u32,
+    },
     State(Box<StateResult>),
     Warning(String),
 }

@@ -64,7 +64,8 @@ impl MinionRecord {
     }
 
     pub fn end(&mut self, ending: Ending) {
-        (self.status, self.value, self.trimmed, self.error) = (ending.status, ending.value, ending.trimmed, ending.error);
+        (self.status, self.value, self.trimmed, self.error) =
+            (ending.status, ending.value, ending.trimmed, ending.error);
         let last_state_us = self.states.iter().map(|state| state.timing.ended_us()).max();
         self.elapsed_us = ending.elapsed_us.max(last_state_us.unwrap_or_default());
     }
@@ -128,7 +129,11 @@ mod tests {
         let mut record = MinionRecord::default();
         record.apply(Event::Planned { states: 3 });
         for (run_number, &result) in (0..).zip(results) {
-            record.apply(Event::State(Box::new(StateResult { result: Some(result), run_number, ..Default::default() })));
+            record.apply(Event::State(Box::new(StateResult {
+                result: Some(result),
+                run_number,
+                ..Default::default()
+            })));
         }
         record.end(Ending { status, ..Ending::default() });
         record

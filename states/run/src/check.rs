@@ -25,7 +25,12 @@ pub fn check_states(context: &Context, only: &[String], progress: &dyn Progress)
         compiler.graph(&matches, &Value::Null)
     });
     match compiled {
-        Ok(graph) => graph.warnings.iter().cloned().chain(graph.states.iter().flat_map(|state| check_state(context, state, progress))).collect(),
+        Ok(graph) => graph
+            .warnings
+            .iter()
+            .cloned()
+            .chain(graph.states.iter().flat_map(|state| check_state(context, state, progress)))
+            .collect(),
         Err(errors) => errors,
     }
 }
@@ -38,7 +43,8 @@ pub fn check_pillar_targets(context: &Context, tree: Arc<dyn Tree>) -> Vec<Diagn
 
 fn check_state(context: &Context, state: &State, progress: &dyn Progress) -> Vec<Diagnostic> {
     let locate = |kind: fn(String) -> Diagnostic, message: String| {
-        let (message, hint) = message.split_once("\nhint: ").map_or((&*message, None), |(message, hint)| (message, Some(hint)));
+        let (message, hint) =
+            message.split_once("\nhint: ").map_or((&*message, None), |(message, hint)| (message, Some(hint)));
         let diagnostic = kind(format!("state `{}`: {message}", state.id)).at(state.location.clone());
         Diagnostic { hint: hint.map(Into::into), ..diagnostic }
     };
@@ -56,7 +62,8 @@ fn check_state(context: &Context, state: &State, progress: &dyn Progress) -> Vec
 
 /// The execution functions that the state's guards name, or that `module.run` does, and Brine lacks.
 fn missing_functions(context: &Context, state: &State) -> Vec<Error> {
-    let guards = ["onlyif", "unless"].iter().filter_map(|guard| state.arguments.get(guard)).flat_map(Value::one_or_many);
+    let guards =
+        ["onlyif", "unless"].iter().filter_map(|guard| state.arguments.get(guard)).flat_map(Value::one_or_many);
     let mut named: Vec<&Value> = guards.filter_map(|entry| entry.get("fun")).collect();
     if state.module == "module" {
         let keyed = state.arguments.keys().filter(|key| key.as_str().is_some_and(|key| key.contains('.')));

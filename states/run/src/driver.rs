@@ -110,7 +110,8 @@ impl Driver<'_> {
     fn run_listeners(&mut self, mut last: Option<usize>) {
         let run = self.run.clone();
         let is_owed = |index| !run.owed.inherited(&run.neighbour(index)).is_empty();
-        let due = (0..self.tasks.len()).filter(|&index| run.listens(index) && (!run.heard_by(index).is_empty() || is_owed(index)));
+        let due = (0..self.tasks.len())
+            .filter(|&index| run.listens(index) && (!run.heard_by(index).is_empty() || is_owed(index)));
         for (number, index) in (self.tasks.len()..).zip(due) {
             if self.must_halt() {
                 break;
@@ -155,7 +156,7 @@ impl Driver<'_> {
             file: state.location.file.clone(),
             line: state.location.line,
             run_number: self.started,
-            start_time: format!("{:.6}", jiff::Zoned::now().time()),
+            start_time: format!("{:.6}", jiff::ZonedDateTime::now().time()),
             timing: Timing { started_us: micros(self.reporter.now()), waited_us, ..Timing::default() },
             schedule: Schedule {
                 index: index as u32,

@@ -76,7 +76,9 @@ const FUNCTIONS: &[StateFunction] = &[
         doc: "Runs one state function, such as `pkg.installed`, with the given arguments.",
         compile: |request| {
             let mut arguments = request.call.named.clone();
-            arguments.entries_mut().retain(|name, _| name.as_str().is_none_or(|name| name != "fun" && !is_common(name)));
+            arguments
+                .entries_mut()
+                .retain(|name, _| name.as_str().is_none_or(|name| name != "fun" && !is_common(name)));
             let high = HighData::single(&request.call.value("fun").to_string(), arguments, request.saltenv());
             high.map_err(|error| vec![error])?.into_graph().map(Product::Graph)
         },
@@ -152,7 +154,11 @@ pub fn queueing(function: &str, arguments: &Arguments) -> Queueing {
     let flag = |name| crate::lifecycle::switch(arguments.named.get(name));
     match find(function) {
         Some(function) if function.applies && flag("concurrent") != Some(true) => {
-            if flag("queue") == Some(false) { Queueing::Refuse } else { Queueing::Wait }
+            if flag("queue") == Some(false) {
+                Queueing::Refuse
+            } else {
+                Queueing::Wait
+            }
         }
         _ => Queueing::Bypass,
     }
@@ -180,12 +186,19 @@ pub fn call(
 }
 
 /// A call from within a job, such as by `module.run`. It shares the job's place in the queue.
-pub fn call_nested(context: &Context, defaults: &RunSettings, function: &str, arguments: Arguments) -> Option<Result<Value>> {
+pub fn call_nested(
+    context: &Context,
+    defaults: &RunSettings,
+    function: &str,
+    arguments: Arguments,
+) -> Option<Result<Value>> {
     find(function)?;
     let mut inner = context.clone();
     inner.nesting += 1;
     if inner.nesting > MAX_NESTING {
-        return Some(Err(brine_modules::Error::new(format!("`state.*` calls are nested more than {MAX_NESTING} deep"))));
+        return Some(Err(brine_modules::Error::new(format!(
+            "`state.*` calls are nested more than {MAX_NESTING} deep"
+        ))));
     }
     let defaults = RunSettings { test: context.opts.get("test").is_some_and(Value::is_truthy), ..defaults.clone() };
     let collector = Collector::new();
@@ -225,7 +238,11 @@ impl Request<'_> {
         let names = listed.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
         let names: Vec<String> = names.map(str::to_owned).collect();
         // An empty shell variable must not turn `state.apply "$x"` into a highstate.
-        if names.is_empty() { Err(one_error("no SLS is named")) } else { Ok([(self.saltenv().to_owned(), names)].into()) }
+        if names.is_empty() {
+            Err(one_error("no SLS is named"))
+        } else {
+            Ok([(self.saltenv().to_owned(), names)].into())
+        }
     }
 
     fn high_data(&self) -> Compiled<HighData> {
@@ -255,7 +272,11 @@ fn try_call(
     let product = in_phase(reporter, phase::COMPILE, || {
         let render = templating::render_context(&context).map_err(one_error)?;
         let progress = Reported { context: &context, reporter };
-        (function.compile)(&Request { call: &call, settings: &settings, compiler: compiler(&context, &render, &progress) })
+        (function.compile)(&Request {
+            call: &call,
+            settings: &settings,
+            compiler: compiler(&context, &render, &progress),
+        })
     })?;
     Ok(match product {
         Product::Value(value) => Returned { succeeded: true, value: Some(value) },
@@ -266,7 +287,10 @@ fn try_call(
         }
         Product::Graph(graph) => {
             graph.warnings.iter().for_each(|warning| context.warn(&warning.to_string()));
-            Returned { succeeded: in_phase(reporter, phase::STATES, || run_graph(graph, context, settings, reporter)), value: None }
+            Returned {
+                succeeded: in_phase(reporter, phase::STATES, || run_graph(graph, context, settings, reporter)),
+                value: None,
+            }
         }
     })
 }

@@ -32,7 +32,8 @@ impl Owed {
         let folder = data_dir.join(FOLDER);
         let mut debts: HashMap<String, Vec<_>> = HashMap::new();
         for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
+            let age =
+                entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
             if age.is_some_and(|age| age > EXPIRY) {
                 let _ = fs::remove_file(entry.path());
             } else if let Some((watcher, _)) = entry.file_name().to_string_lossy().split_once('-') {

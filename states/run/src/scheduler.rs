@@ -187,7 +187,8 @@ mod tests {
 
     fn graphs() -> impl Strategy<Value = Vec<Task>> {
         let locks = prop::collection::btree_set(0..4_usize, 0..3);
-        let task = (prop::collection::vec(any::<Index>(), 0..3), prop::bool::weighted(0.3), prop::bool::weighted(0.05), locks);
+        let task =
+            (prop::collection::vec(any::<Index>(), 0..3), prop::bool::weighted(0.3), prop::bool::weighted(0.05), locks);
         prop::collection::vec(task, 0..40).prop_map(|tasks| {
             let tasks = tasks.into_iter().enumerate();
             tasks
@@ -242,7 +243,8 @@ mod tests {
 
     #[test]
     fn a_halt_lets_running_tasks_finish_and_starts_no_more() {
-        let mut scheduler = Scheduler::new(vec![Task::default(), Task::default(), Task { after: vec![0], ..Task::default() }], 8);
+        let mut scheduler =
+            Scheduler::new(vec![Task::default(), Task::default(), Task { after: vec![0], ..Task::default() }], 8);
         assert_eq!(scheduler.start().len(), 2);
         scheduler.finish(0);
         scheduler.halt();

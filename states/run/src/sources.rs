@@ -17,7 +17,11 @@ pub(crate) fn one_error(error: impl std::fmt::Display) -> Vec<Diagnostic> {
     vec![Diagnostic::error(error.to_string())]
 }
 
-pub(crate) fn compiler<'a>(context: &'a Context, render: &'a RenderContext, progress: &'a dyn Progress) -> Compiler<'a> {
+pub(crate) fn compiler<'a>(
+    context: &'a Context,
+    render: &'a RenderContext,
+    progress: &'a dyn Progress,
+) -> Compiler<'a> {
     let settings = &context.job.settings;
     Compiler { render, minion_id: &settings.minion_id, nodegroups: &settings.nodegroups, progress }
 }

@@ -65,7 +65,8 @@ impl Scanner {
             walk(roots, &self.hidden, &mut |path, found| match found {
                 Found::Folder => drop(environment.folders.insert(path.to_owned())),
                 Found::Link(target) => drop(environment.links.entry(path.to_owned()).or_insert(target)),
-                Found::File(..) if environment.files.contains_key(path) || environment.unreadable.contains_key(path) => {}
+                Found::File(..)
+                    if environment.files.contains_key(path) || environment.unreadable.contains_key(path) => {}
                 Found::File(local_path, metadata) => {
                     let stamp = Stamp::of(metadata);
                     match self.known.get(&stamp).copied().map_or_else(|| self.ingest(local_path, metadata), Ok) {

@@ -16,7 +16,9 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, Params, Row, TransactionBehavior, named_params};
 use serde::de::DeserializeOwned;
 
-use super::{JobFilter, JobSummary, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError, StoredRecord, Write};
+use super::{
+    JobFilter, JobSummary, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError, StoredRecord, Write,
+};
 
 const IDLE_READERS: usize = 4;
 
@@ -74,7 +76,12 @@ fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
-fn rows<T>(db: &Connection, sql: &str, parameters: impl Params, each: impl FnMut(&Row<'_>) -> Result<T>) -> Result<Vec<T>> {
+fn rows<T>(
+    db: &Connection,
+    sql: &str,
+    parameters: impl Params,
+    each: impl FnMut(&Row<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
     db.prepare_cached(sql)?.query_and_then(parameters, each)?.collect()
 }
 
@@ -186,13 +193,20 @@ impl Store for SqliteStore {
     fn open_jobs(&self) -> Result<Vec<OpenJob>> {
         let jobs = "SELECT spec, sealed FROM jobs LEFT JOIN sealed_arguments USING (jid)
                     WHERE jid IN (SELECT jid FROM targets WHERE open) ORDER BY jid";
-        let targets = "SELECT minion, status, reason, event_count > 0, kill_requested FROM targets WHERE jid = ? AND open";
+        let targets =
+            "SELECT minion, status, reason, event_count > 0, kill_requested FROM targets WHERE jid = ? AND open";
         self.read(|db| {
             rows(db, jobs, [], |row| {
                 let spec = spec(row)?;
                 let targets = rows(db, targets, [spec.jid.as_str()], |row| {
                     let (reason, has_events, kill_requested) = (row.get(2)?, row.get(3)?, row.get(4)?);
-                    Ok(OpenTarget { minion: parsed(row, 0)?, status: parsed(row, 1)?, reason, has_events, kill_requested })
+                    Ok(OpenTarget {
+                        minion: parsed(row, 0)?,
+                        status: parsed(row, 1)?,
+                        reason,
+                        has_events,
+                        kill_requested,
+                    })
                 })?;
                 Ok(OpenJob { spec, sealed: row.get(1)?, targets })
             })

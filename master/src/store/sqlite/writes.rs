@@ -23,7 +23,11 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
             execute(db, "REPLACE INTO sightings VALUES (?, ?, ?, ?)", row)?;
         }
         Write::Grains { minion, encoded } => {
-            execute(db, "REPLACE INTO grains VALUES (?, ?, ?)", (minion.as_str(), Digest::of(encoded).to_string(), encoded))?;
+            execute(
+                db,
+                "REPLACE INTO grains VALUES (?, ?, ?)",
+                (minion.as_str(), Digest::of(encoded).to_string(), encoded),
+            )?;
         }
         Write::Forget { minion } => {
             execute(db, "DELETE FROM grains WHERE minion = ?", [minion.as_str()])?;
@@ -42,7 +46,8 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
             }
         }
         Write::Standing { jid, minion, standing } => {
-            let sql = "UPDATE targets SET status = ?, open = ?, reason = ? WHERE jid = ? AND minion = ? AND ending IS NULL";
+            let sql =
+                "UPDATE targets SET status = ?, open = ?, reason = ? WHERE jid = ? AND minion = ? AND ending IS NULL";
             execute(db, sql, (standing.status.name(), standing.open, &standing.reason, jid.as_str(), minion.as_str()))?;
             drop_unneeded_secret(db, jid)?;
         }

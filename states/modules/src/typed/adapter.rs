@@ -143,6 +143,10 @@ struct Planned<'a, S> {
 }
 
 impl<S: State> state::Plan for Planned<'_, S> {
+    fn is_empty(&self) -> bool {
+        self.plan.as_ref().map_or(true, Plan::is_empty)
+    }
+
     fn predict(self: Box<Self>, context: &Context) -> Outcome {
         let call = &self.bound.call;
         let shared = context.shared::<Mutex<Foreseen>>();

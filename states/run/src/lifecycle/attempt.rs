@@ -130,7 +130,8 @@ impl Attempt {
         }
         if self.triggers.is_empty() {
             let changed = list_ids(inherited);
-            reaction.comment += &format!("\nThis was owed: {changed} changed in an earlier run that did not get this far.");
+            reaction.comment +=
+                &format!("\nThis was owed: {changed} changed in an earlier run that did not get this far.");
         }
         Ok(reaction)
     }

@@ -51,12 +51,15 @@ impl Guards {
         let mut verdict = None;
         for entry in entries {
             let holds = match entry {
-                Value::Str(command) => self.command_succeeds(context, guard, command, settings.clone()).or_else(|error| {
-                    // Salt skips the state too, but says nothing.
-                    context.check_running()?;
-                    self.warnings.push(format!("the `{guard}` command could not run, so the state was skipped: {error}"));
-                    Result::<bool>::Ok(skips_on)
-                })?,
+                Value::Str(command) => {
+                    self.command_succeeds(context, guard, command, settings.clone()).or_else(|error| {
+                        // Salt skips the state too, but says nothing.
+                        context.check_running()?;
+                        self.warnings
+                            .push(format!("the `{guard}` command could not run, so the state was skipped: {error}"));
+                        Result::<bool>::Ok(skips_on)
+                    })?
+                }
                 Value::Map(call) => self.function_holds(context, guard, call.clone())?,
                 other => {
                     if other.as_bool() != Some(!skips_on) {
@@ -96,7 +99,8 @@ impl Guards {
         let path = named.remove("get_return");
         let positional = named.remove("args").map_or_else(Vec::new, |args| args.one_or_many().to_vec());
         let call = context.with_own_failure_mark();
-        let value = self.timed(|| format!("{guard}: {function}"), || call.call(&function, Arguments { positional, named }))?;
+        let value =
+            self.timed(|| format!("{guard}: {function}"), || call.call(&function, Arguments { positional, named }))?;
         let picked = path.map_or(Some(&value), |path| value.traverse(&path.to_string(), ":"));
         Ok(!call.has_failed() && picked.is_some_and(Value::is_truthy))
     }

@@ -115,7 +115,10 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
 fn state_function(module: &str, function: &str) -> Result<&'static dyn StateFunction> {
     let name = format!("{module}.{function}");
     find_state(&name).ok_or_else(|| {
-        Error::new(format!("the state function `{name}` is not available{}", closest_hint("function", &name, state_names())))
+        Error::new(format!(
+            "the state function `{name}` is not available{}",
+            closest_hint("function", &name, state_names())
+        ))
     })
 }
 
@@ -191,7 +194,9 @@ fn within_timeout(attempt: &Arc<Attempt>, context: &Context) -> Attempted {
             }
             attempted
         }
-        Err(mpsc::RecvTimeoutError::Timeout) => failed(format!("{timed_out}, and was abandoned while blocked on the host")),
+        Err(mpsc::RecvTimeoutError::Timeout) => {
+            failed(format!("{timed_out}, and was abandoned while blocked on the host"))
+        }
         Err(mpsc::RecvTimeoutError::Disconnected) => failed("The state crashed; this is a bug in Brine".to_owned()),
     }
 }

@@ -110,7 +110,8 @@ impl Options {
             reload_pillar: switch(ours("reload_pillar")).unwrap_or(false),
             warnings,
         };
-        let is_theirs = |name: &Value| !name.as_str().is_some_and(|name| is_ours(name) || UNSUPPORTED_ARGUMENTS.contains(&name));
+        let is_theirs =
+            |name: &Value| !name.as_str().is_some_and(|name| is_ours(name) || UNSUPPORTED_ARGUMENTS.contains(&name));
         let theirs = arguments.iter().filter(|(name, _)| is_theirs(name));
         Ok((options, theirs.map(|(name, value)| (name.clone(), value.clone())).collect()))
     }
@@ -144,7 +145,9 @@ fn retry(value: &Value, warnings: &mut Vec<String>) -> Result<Option<Retry>> {
                 Ok(attempts) => retry.attempts = attempts,
                 Err(_) => fail!("`retry: attempts` must be a whole number, not `{value}`"),
             },
-            other => warnings.push(format!("`retry` has no setting `{other}`; it has attempts, interval, splay and until")),
+            other => {
+                warnings.push(format!("`retry` has no setting `{other}`; it has attempts, interval, splay and until"))
+            }
         }
     }
     Ok(Some(retry))

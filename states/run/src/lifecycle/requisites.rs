@@ -23,7 +23,9 @@ impl Settled {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
     /// With the watched states that changed.
-    Run { triggers: Vec<usize> },
+    Run {
+        triggers: Vec<usize>,
+    },
     /// With the states that failed.
     Blocked(Vec<usize>),
     NotNeeded(&'static str),

@@ -24,7 +24,8 @@ pub(super) fn resolve(context: &Context, arguments: &mut Map) -> Result<()> {
 fn resolve_value(context: &Context, value: &mut Value) -> Result<()> {
     match value {
         Value::Str(text) if text.starts_with(MARKER) => {
-            *value = evaluate(context, text).map_err(|error| Error::new(format!("the slot `{text}` failed: {error}")))?;
+            *value =
+                evaluate(context, text).map_err(|error| Error::new(format!("the slot `{text}` failed: {error}")))?;
             Ok(())
         }
         Value::List(items) => items.iter_mut().try_for_each(|item| resolve_value(context, item)),
