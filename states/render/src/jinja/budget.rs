@@ -7,7 +7,7 @@ use super::fault::{Fault, Outcome, bail};
 use crate::limits::{MAX_CALL_DEPTH, MAX_DEPTH, MAX_MEMORY_BYTES, MAX_STEPS};
 
 /// Making or scanning this many bytes counts as a step.
-const BYTES_PER_STEP: usize = 1024;
+const BYTES_PER_STEP: usize = 2048;
 /// A whole render nested in another counts as this many calls.
 const CALLS_PER_RENDER: usize = 10;
 

@@ -80,6 +80,11 @@ impl List {
     }
 
     pub(crate) fn position(&self, wanted: &Val) -> Outcome<Option<usize>> {
+        // Looking for a name among thousands is common, and far cheaper than a step for each.
+        if let Some(name) = wanted.as_str().filter(|name| name.len() < 256) {
+            let found = self.items.borrow().iter().position(|item| item.as_str() == Some(name));
+            return budget::spend(found.unwrap_or(self.len()) / 16).map(|()| found);
+        }
         for (index, item) in self.iter().enumerate() {
             if item.equals(wanted)? {
                 return Ok(Some(index));

@@ -288,11 +288,15 @@ impl Val {
             let all: Vec<char> = text.chars().collect();
             positions.clone().map(|at| all[at]).collect::<String>().as_str().into()
         };
+        let items = |list: &List| {
+            let items: Vec<Val> = positions.clone().filter_map(|at| list.get(at)).collect();
+            budget::spend(items.len() / 8).map(|()| items)
+        };
         Ok(match self {
             Self::Str(text) => budget::spend(text.len() / 64).map(|()| Self::Str(characters(text)))?,
             Self::Bytes(bytes) => Self::Bytes(characters(bytes)),
-            Self::List(list) => positions.filter_map(|at| list.get(at)).collect(),
-            Self::Tuple(list) => Self::tuple(positions.filter_map(|at| list.get(at)).collect()),
+            Self::List(list) => items(list)?.into(),
+            Self::Tuple(list) => Self::tuple(items(list)?),
             other => bail!("cannot slice {}", other.kind()),
         })
     }
