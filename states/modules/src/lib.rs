@@ -10,6 +10,7 @@ mod functions;
 pub mod grains;
 mod host;
 pub mod process;
+pub mod reference;
 pub mod state;
 mod states;
 pub mod templating;

@@ -22,6 +22,9 @@ pub(crate) struct Attributes {
 }
 
 impl Attributes {
+    /// Of the system's own configuration files.
+    pub(crate) const PUBLIC: Self = Self { uid: None, gid: None, mode: Some(0o644) };
+
     pub(crate) fn of(entry: &Metadata) -> Self {
         Self { uid: Some(entry.uid()), gid: Some(entry.gid()), mode: Some(entry.mode() & 0o7777) }
     }

@@ -225,6 +225,16 @@ impl TextFile {
         map! {"diff" => if show { unified_diff(&self.text, text) } else { HIDDEN_DIFF.into() }}
     }
 
+    /// A plan that gives the file `text`, making it and its folders if needed. `fresh` is for a new file.
+    pub(crate) fn plan_write(&self, text: &str, fresh: Attributes, changes: Map) -> Result<Plan> {
+        let mut plan = Plan::new(format_args!("File {}", self.place.path.display()), "updated");
+        if text != self.text {
+            plan.make_parents(&self.place, true, fresh.for_parents(None))?;
+            plan.add(self.write(text, fresh)?, changes);
+        }
+        Ok(plan)
+    }
+
     /// A plan that gives the file `text`, first copying it to its name plus `backup`.
     pub(crate) fn plan_edit(&self, text: &str, changes: impl FnOnce() -> Map, backup: Option<&str>) -> Result<Plan> {
         let path = &self.place.path;

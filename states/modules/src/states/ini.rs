@@ -32,7 +32,7 @@ struct Section {
 }
 
 pub(super) struct Ini<'a> {
-    lines: Lines,
+    pub lines: Lines,
     separator: &'a str,
 }
 
@@ -91,7 +91,7 @@ impl<'a> Ini<'a> {
         self.sections().into_iter().filter(move |section| section.name.as_deref() == name)
     }
 
-    fn settings(&self, section: Option<&str>) -> Map {
+    pub(super) fn settings(&self, section: Option<&str>) -> Map {
         self.named(section).flat_map(|section| section.settings).map(|setting| (setting.key, setting.value)).collect()
     }
 
@@ -104,7 +104,7 @@ impl<'a> Ini<'a> {
     }
 
     /// Whether the section had to be added.
-    fn add_section(&mut self, name: &str) -> bool {
+    pub(super) fn add_section(&mut self, name: &str) -> bool {
         let missing = self.named(Some(name)).next().is_none();
         if missing {
             if self.lines.iter().next_back().is_some_and(|last| !last.trim().is_empty()) {
@@ -115,7 +115,7 @@ impl<'a> Ini<'a> {
         missing
     }
 
-    fn set(&mut self, section: Option<&str>, key: &str, value: &str, spaced: bool) {
+    pub(super) fn set(&mut self, section: Option<&str>, key: &str, value: &str, spaced: bool) {
         let Some(last) = self.named(section).next_back() else { return };
         let between = if spaced && !self.separator.contains([' ', '\t']) {
             format!(" {} ", self.separator)
@@ -156,8 +156,21 @@ impl<'a> Ini<'a> {
         }
     }
 
+    /// The options that it had.
+    pub(super) fn remove_section(&mut self, name: &str) -> Option<Map> {
+        let (settings, found): (_, Vec<_>) = (self.settings(Some(name)), self.named(Some(name)).rev().collect());
+        let was_last = found.first()?.lines.end == self.lines.len();
+        for section in found {
+            self.lines.remove(section.lines);
+        }
+        if was_last && self.lines.iter().next_back() == Some("") {
+            self.lines.remove(self.lines.len() - 1..self.lines.len());
+        }
+        Some(settings)
+    }
+
     /// The value that it had.
-    fn remove(&mut self, section: Option<&str>, key: &str) -> Option<String> {
+    pub(super) fn remove(&mut self, section: Option<&str>, key: &str) -> Option<String> {
         let found: Vec<_> =
             self.named(section).flat_map(|section| section.settings).filter(|setting| setting.key == key).collect();
         found.iter().rev().for_each(|setting| self.lines.remove(setting.lines.clone()));
@@ -347,19 +360,6 @@ impl Edit for SectionsAbsent {
     }
 
     fn edit(&self, ini: &mut Ini) -> Result<Map> {
-        let mut changes = Map::new();
-        for name in &self.sections {
-            let (settings, found): (_, Vec<_>) = (ini.settings(Some(name)), ini.named(Some(name)).rev().collect());
-            if !found.is_empty() {
-                changes.insert(&**name, settings);
-            }
-            for section in found {
-                ini.lines.remove(section.lines);
-            }
-        }
-        if !changes.is_empty() && ini.lines.iter().next_back() == Some("") {
-            ini.lines.remove(ini.lines.len() - 1..ini.lines.len());
-        }
-        Ok(changes)
+        Ok(self.sections.iter().filter_map(|name| Some((&**name, ini.remove_section(name)?))).collect())
     }
 }

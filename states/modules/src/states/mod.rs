@@ -1,13 +1,31 @@
 //! The built-in state functions.
 
+mod alias;
+pub(crate) mod alternatives;
 mod archive;
 pub(crate) mod cmd;
+mod cron;
+mod debconf;
 mod environ;
 pub(crate) mod file;
+mod git;
 pub(crate) mod grains;
+pub(crate) mod group;
+mod hosts;
 mod ini;
+mod kmod;
+mod locale;
 mod module;
+mod mount;
+pub(crate) mod pkg;
+mod pkgrepo;
+mod python;
+mod service;
+mod ssh;
+mod sysctl;
 mod test;
+mod timezone;
+pub(crate) mod user;
 
 use brine_proto::Value;
 
@@ -22,6 +40,24 @@ const MODULES: &[&[&dyn Documented]] = &[
     environ::STATES,
     grains::STATES,
     module::STATES,
+    alias::STATES,
+    alternatives::STATES,
+    cron::STATES,
+    debconf::STATES,
+    git::STATES,
+    group::STATES,
+    hosts::STATES,
+    kmod::STATES,
+    locale::STATES,
+    mount::STATES,
+    python::STATES,
+    ssh::STATES,
+    sysctl::STATES,
+    timezone::STATES,
+    user::STATES,
+    pkg::STATES,
+    pkgrepo::STATES,
+    service::STATES,
     file::STATES,
     ini::STATES,
     test::STATES,

@@ -5,9 +5,7 @@ use brine_proto::{Arguments, Map, Value, map};
 use crate::function::{self, Reach};
 use crate::host::{Host, Writer};
 use crate::state::Resource;
-use crate::typed::{
-    Argument, Change, Declared, Documented, Effect, Field, Parameter, Plan, Reader, Report, State, arguments,
-};
+use crate::typed::{Argument, Change, Declared, Documented, Effect, Others, Plan, Report, State, arguments};
 use crate::{Error, Result, fail};
 
 pub(super) const STATES: &[&dyn Documented] = &[
@@ -15,19 +13,6 @@ pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<super::OnWatch<Run>>::new("module.wait", "name: service.restart, m_name: nginx"),
     &Declared::<super::OnWatch<Run>>::new("module.watch", "name: service.restart, m_name: nginx"),
 ];
-
-/// Every argument but `name`.
-struct Others(Map);
-
-impl Field for Others {
-    fn take(reader: &mut Reader, _: &'static str, _: Option<Value>) -> Result<Self> {
-        Ok(Self(reader.take_rest()))
-    }
-
-    fn describe(_: &'static str, doc: &'static str, _: Option<Value>, into: &mut Vec<Parameter>) {
-        into.push(Parameter { name: "...", kind: "any".into(), doc, default: None, required: false });
-    }
-}
 
 arguments! {
     /// Calls execution functions, on every run. It fails if one returns `False`, or a mapping with `result: False`

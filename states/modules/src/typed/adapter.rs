@@ -114,8 +114,7 @@ impl<S: State> PreparedState for Bound<S> {
     }
 
     fn plan(&self, context: &Context) -> Result<Box<dyn state::Plan + '_>> {
-        let facts = self.state.check(&Host::of_state(context, &self.call));
-        self.planned(facts.and_then(|facts| self.state.plan(facts)))
+        self.planned(context, None)
     }
 
     fn reacts(&self) -> bool {
@@ -123,22 +122,32 @@ impl<S: State> PreparedState for Bound<S> {
     }
 
     fn plan_reaction(&self, context: &Context, triggers: &[Neighbour]) -> Result<Box<dyn state::Plan + '_>> {
-        self.planned(self.state.react(&Host::of_state(context, &self.call), triggers))
+        self.planned(context, Some(triggers.to_vec()))
     }
 }
 
 impl<S: State> Bound<S> {
+    fn check_and_plan(&self, context: &Context, triggers: Option<&[Neighbour]>) -> Result<Plan> {
+        let host = Host::of_state(context, &self.call);
+        match triggers {
+            Some(triggers) => self.state.react(&host, triggers),
+            None => self.state.plan(self.state.check(&host)?),
+        }
+    }
+
     /// A lack is kept as a plan, because a dry run may yet excuse it.
-    fn planned(&self, plan: Result<Plan>) -> Result<Box<dyn state::Plan + '_>> {
-        match plan {
+    fn planned(&self, context: &Context, triggers: Option<Vec<Neighbour>>) -> Result<Box<dyn state::Plan + '_>> {
+        match self.check_and_plan(context, triggers.as_deref()) {
             Err(error) if error.lack().is_none() => Err(error),
-            plan => Ok(Box::new(Planned { bound: self, plan })),
+            plan => Ok(Box::new(Planned { bound: self, triggers, plan })),
         }
     }
 }
 
 struct Planned<'a, S> {
     bound: &'a Bound<S>,
+    /// Present for a reaction.
+    triggers: Option<Vec<Neighbour>>,
     plan: Result<Plan>,
 }
 
@@ -155,7 +164,7 @@ impl<S: State> state::Plan for Planned<'_, S> {
         let paths = || {
             resources.iter().filter_map(|resource| if let Resource::Path(path) = resource { Some(path) } else { None })
         };
-        let plan = match self.plan {
+        let mut plan = match self.plan {
             Ok(plan) => plan,
             Err(error) => {
                 let excused = match error.lack() {
@@ -177,7 +186,9 @@ impl<S: State> state::Plan for Planned<'_, S> {
             foreseen.record(&effect);
         }
         drop(foreseen);
+        let caveat = plan.take_preparation().map(|preparation| preparation.caveat).filter(|caveat| !caveat.is_empty());
         let mut outcome = plan.predict(&Writer::new(context));
+        outcome.comment.extend(caveat.into_iter().flat_map(|caveat| ["\n", caveat]));
         if let Some(path) = overtaken {
             outcome.comment = format!("{}\nDepends on an earlier change to {}", outcome.comment, path.display());
         }
@@ -185,8 +196,10 @@ impl<S: State> state::Plan for Planned<'_, S> {
     }
 
     fn apply(self: Box<Self>, context: &Context) -> Outcome {
-        match self.plan {
-            Ok(plan) => plan.apply(&Writer::new(context)),
+        let host = Writer::new(context);
+        let replan = || self.bound.check_and_plan(context, self.triggers.as_deref());
+        match self.plan.and_then(|plan| plan.prepared(&host, replan)) {
+            Ok(plan) => plan.apply(&host),
             Err(error) => Outcome::failed(error.to_string()),
         }
     }

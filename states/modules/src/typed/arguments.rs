@@ -70,7 +70,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Takes every argument that no earlier field took.
-    pub(crate) fn take_rest(&mut self) -> Map {
+    fn take_rest(&mut self) -> Map {
         let rest = self.left_over().map(|(key, value)| (key.clone(), value.clone())).collect();
         self.took_all = true;
         rest
@@ -102,15 +102,30 @@ impl<T: Argument> Field for T {
     }
 }
 
+/// Every argument that no earlier field took.
+pub(crate) struct Others(pub Map);
+
+impl Field for Others {
+    fn take(reader: &mut Reader, _: &'static str, _: Option<Value>) -> Result<Self> {
+        Ok(Self(reader.take_rest()))
+    }
+
+    fn describe(_: &'static str, doc: &'static str, _: Option<Value>, into: &mut Vec<Parameter>) {
+        into.push(Parameter { name: "...", kind: "any".into(), doc, default: None, required: false });
+    }
+}
+
 /// Declares a struct of arguments. Its doc comments are the reference, and `= literal` gives a default.
 macro_rules! arguments {
     (
         $(#[doc = $summary:literal])*
+        $(#[derive($derived:ident)])?
         $visibility:vis struct $name:ident {
             $($(#[doc = $doc:literal])* $field_visibility:vis $field:ident: $type:ty $(= $default:literal)?,)*
         }
     ) => {
         $(#[doc = $summary])*
+        $(#[derive($derived)])?
         $visibility struct $name {
             $($(#[doc = $doc])* $field_visibility $field: $type,)*
         }

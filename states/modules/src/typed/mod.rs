@@ -7,7 +7,7 @@ mod plan;
 mod types;
 
 pub(crate) use adapter::{Declared, Documented};
-pub(crate) use arguments::{Argument, Field, Fields, Parameter, Reader, arguments, choice};
+pub(crate) use arguments::{Argument, Field, Fields, Others, Parameter, Reader, arguments, choice};
 pub(crate) use plan::{Change, Effect, Plan, Report};
 pub(crate) use types::{AbsolutePath, Line, Mode, Word};
 

@@ -49,6 +49,13 @@ struct Step {
     reported: Option<Map>,
 }
 
+/// Work that is no change in itself, but after which a check sees more: fetching package lists, or commits.
+pub(super) struct Preparation {
+    pub change: Box<dyn Change>,
+    /// What a dry run, which skips it, says of its prediction.
+    pub caveat: &'static str,
+}
+
 /// Adds a step's changes to those of the earlier steps. Lists under one key, such as `removed`, are joined.
 fn gather(all: &mut Map, changes: Map) {
     for (key, value) in changes {
@@ -65,6 +72,7 @@ pub(crate) struct Plan {
     participle: String,
     settled: Option<String>,
     steps: Vec<Step>,
+    preparation: Option<Preparation>,
     still_reacts: bool,
 }
 
@@ -72,7 +80,7 @@ impl Plan {
     /// Its comments read "`subject` `participle`" and "`subject` would be `participle`".
     pub(crate) fn new(subject: impl Display, participle: impl Into<String>) -> Self {
         let (subject, participle) = (subject.to_string(), participle.into());
-        Self { subject, participle, settled: None, steps: Vec::new(), still_reacts: false }
+        Self { subject, participle, settled: None, steps: Vec::new(), preparation: None, still_reacts: false }
     }
 
     pub(crate) fn nothing(comment: impl Into<String>) -> Self {
@@ -99,8 +107,30 @@ impl Plan {
         self
     }
 
+    /// The steps of `other`, under this plan's wording.
+    pub(crate) fn then(mut self, other: Self) -> Self {
+        self.extend(other);
+        self
+    }
+
     pub(crate) fn extend(&mut self, other: Self) {
         self.steps.extend(other.steps);
+    }
+
+    /// Has a real run make `change` first, and then check and plan again.
+    pub(crate) fn after(self, change: Option<impl Change + 'static>, caveat: &'static str) -> Self {
+        Self { preparation: change.map(|change| Preparation { change: Box::new(change), caveat }), ..self }
+    }
+
+    pub(super) fn take_preparation(&mut self) -> Option<Preparation> {
+        self.preparation.take()
+    }
+
+    /// The plan to apply: this one, or what `replan` gives after this one's preparation.
+    pub(crate) fn prepared(mut self, host: &Writer, replan: impl FnOnce() -> Result<Self>) -> Result<Self> {
+        let Some(preparation) = self.take_preparation() else { return Ok(self) };
+        preparation.change.apply(host, &mut Report::default())?;
+        replan()
     }
 
     pub(crate) fn is_empty(&self) -> bool {

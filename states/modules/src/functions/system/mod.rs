@@ -1,9 +1,14 @@
 //! Functions that inspect or manage the host: commands, files, packages, services and users.
 
+mod accounts;
 mod cmd;
 mod file;
 mod find;
 mod grains;
+mod pkg;
+mod service;
+mod status;
+mod sys;
 
 use brine_proto::{Map, Value};
 
@@ -12,7 +17,16 @@ use crate::host::Writer;
 use crate::typed::{Fields, Reader, State};
 use crate::{Context, Result, fail};
 
-pub(super) const MODULES: &[&[Function]] = &[cmd::FUNCTIONS, file::FUNCTIONS, grains::FUNCTIONS];
+pub(super) const MODULES: &[&[Function]] = &[
+    cmd::FUNCTIONS,
+    file::FUNCTIONS,
+    grains::FUNCTIONS,
+    accounts::FUNCTIONS,
+    status::FUNCTIONS,
+    sys::FUNCTIONS,
+    pkg::FUNCTIONS,
+    service::FUNCTIONS,
+];
 
 type Run = fn(&Context, &Call) -> Result<Value>;
 
@@ -42,7 +56,8 @@ fn apply_state<S: State>(context: &Context, call: &Call, arguments: &Map) -> Res
     let state = parse_strictly::<S>(call, arguments)?;
     state.validate(&[])?;
     let host = Writer::new(context);
-    state.plan(state.check(&host)?)?.carry_out(&host)
+    let plan = || state.plan(state.check(&host)?);
+    plan()?.prepared(&host, plan)?.carry_out(&host)
 }
 
 /// Parses `arguments`, of which none may be unknown.

@@ -1,0 +1,114 @@
+//! Users, groups and alternatives.
+
+use brine_proto::{Map, Value};
+
+use super::{acts, apply_state, reads};
+use crate::function::{Call, Function};
+use crate::host::Host;
+use crate::host::accounts::{find_group, find_user, group_name};
+use crate::states::alternatives::{self, Alternatives};
+use crate::states::{group, user};
+use crate::typed::State;
+use crate::{Context, Result, fail};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    reads(
+        "user.info",
+        "name",
+        "A user's numbers, groups, home and shell; empty if there is no such user.",
+        |_, call| Ok(user_info(call)?.into()),
+    ),
+    reads("user.list_groups", "name", "The groups that a user is in.", |_, call| {
+        Ok(user_info(call)?.remove("groups").unwrap_or(Value::List(Vec::new())))
+    }),
+    reads("user.primary_group", "name", "The name of a user's primary group.", |context, call| {
+        Ok(group_name(Host::new(context).user(&call.text("name")?)?.gid.as_raw()).into())
+    }),
+    reads("user.list_users", "", "The name of every user.", |context, _| {
+        let host = Host::new(context);
+        let listing = host.query(host.tool("getent")?.with(["passwd"]))?;
+        Ok(listing
+            .lines()
+            .filter_map(|line| line.split(':').next())
+            .collect::<std::collections::BTreeSet<_>>()
+            .into_iter()
+            .collect())
+    }),
+    acts(
+        "user.add",
+        "name, uid=None, gid=None, groups=None, home=None, shell=None, **kwargs",
+        "Makes a user. It takes the arguments of `user.present`.",
+        |context, call| {
+            if find_user(&call.text("name")?)?.is_some() {
+                fail!("the user {} exists", call.value("name"));
+            }
+            change::<user::Present>(context, call)
+        },
+    ),
+    acts(
+        "user.delete",
+        "name, remove=False, force=False",
+        "Removes a user, and with `remove` the home folder.",
+        |context, call| {
+            let mut arguments = call.named.clone();
+            let purge = arguments.remove("remove");
+            arguments.insert("purge", purge);
+            apply_state::<user::Absent>(context, call, &arguments).map(|_| true.into())
+        },
+    ),
+    reads("group.info", "name", "A group's number and members; empty if there is no such group.", |_, call| {
+        Ok(find_group(&call.text("name")?)?.as_ref().map(group::describe).unwrap_or_default().into())
+    }),
+    acts("group.add", "name, gid=None, system=False, non_unique=False", "Makes a group.", |context, call| {
+        if find_group(&call.text("name")?)?.is_some() {
+            fail!("the group {} exists", call.value("name"));
+        }
+        change::<group::Present>(context, call)
+    }),
+    acts("group.delete", "name", "Removes a group.", change::<group::Absent>),
+    acts("group.adduser", "name, username", "Adds a user to a group.", |context, call| {
+        membership(context, call, "addusers")
+    }),
+    acts("group.deluser", "name, username", "Takes a user out of a group.", |context, call| {
+        membership(context, call, "delusers")
+    }),
+    reads("alternatives.show_current", "name", "The program that is chosen, or `False`.", |context, call| {
+        Ok(alternatives(context, call)?.current.map_or(false.into(), Into::into))
+    }),
+    reads("alternatives.check_exists", "name, path", "Whether a program is among the choices.", |context, call| {
+        Ok(alternatives(context, call)?.priority(call.text("path")?.as_ref()).is_some().into())
+    }),
+    reads(
+        "alternatives.check_installed",
+        "name, path",
+        "Whether a program is the one that is chosen.",
+        |context, call| Ok((alternatives(context, call)?.current == Some(call.text("path")?)).into()),
+    ),
+    acts(
+        "alternatives.install",
+        "name, link, path, priority",
+        "Registers a program as a choice.",
+        change::<alternatives::Install>,
+    ),
+    acts("alternatives.remove", "name, path", "Takes a program out of the choices.", change::<alternatives::Remove>),
+    acts("alternatives.set", "name, path", "Chooses a program.", change::<alternatives::Set>),
+    acts("alternatives.auto", "name", "Lets priority decide.", change::<alternatives::Auto>),
+];
+
+fn user_info(call: &Call) -> Result<Map> {
+    Ok(find_user(&call.text("name")?)?.as_ref().map(user::describe).transpose()?.unwrap_or_default())
+}
+
+fn alternatives(context: &Context, call: &Call) -> Result<Alternatives> {
+    Alternatives::read(&Host::new(context), &call.text("name")?)
+}
+
+fn change<S: State>(context: &Context, call: &Call) -> Result<Value> {
+    apply_state::<S>(context, call, &call.named).map(|_| true.into())
+}
+
+fn membership(context: &Context, call: &Call, argument: &str) -> Result<Value> {
+    Host::new(context).gid(&call.text("name")?)?;
+    let arguments = brine_proto::map! {"name" => call.text("name")?, argument => call.text("username")?};
+    apply_state::<group::Present>(context, call, &arguments).map(|_| true.into())
+}

@@ -1,0 +1,92 @@
+//! Services under systemd.
+
+use brine_proto::{Map, Value, glob};
+
+use super::{acts, reads};
+use crate::function::{Call, Function};
+use crate::host::systemd::{Control, DaemonReload};
+use crate::host::{Host, Writer};
+use crate::typed::{Change, Report};
+use crate::{Context, Result};
+
+const CONTROL: &str = "name, no_block=False";
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    reads(
+        "service.status",
+        "name, sig=None",
+        "Whether a service is running. For a glob, a mapping of the services that match.",
+        |context, call| {
+            let (host, name) = (Host::new(context), call.text("name")?);
+            if !glob::is_pattern(&name) {
+                return Ok(host.unit(&name)?.is_running().into());
+            }
+            let matching = all(&host)?.into_iter().filter(|unit| glob::matches(&name, unit) && !unit.ends_with('@'));
+            Ok(matching.map(|unit| Ok((unit.clone(), host.unit(&unit)?.is_running()))).collect::<Result<Map>>()?.into())
+        },
+    ),
+    reads("service.available", "name", "Whether a service exists.", |context, call| {
+        Ok(Host::new(context).unit(&call.text("name")?)?.exists().into())
+    }),
+    reads("service.missing", "name", "Whether a service does not exist.", |context, call| {
+        Ok((!Host::new(context).unit(&call.text("name")?)?.exists()).into())
+    }),
+    reads("service.enabled", "name", "Whether a service starts at boot.", |context, call| {
+        Ok(is_enabled(context, call)?.into())
+    }),
+    reads("service.disabled", "name", "Whether a service does not start at boot.", |context, call| {
+        Ok((!is_enabled(context, call)?).into())
+    }),
+    reads("service.masked", "name, runtime=False", "Whether a unit is masked.", |context, call| {
+        Ok(Host::new(context).is_masked(&call.text("name")?, call.flag("runtime", false))?.into())
+    }),
+    reads("service.get_all", "", "Every service that has a unit file.", |context, _| {
+        Ok(all(&Host::new(context))?.into())
+    }),
+    acts("service.start", CONTROL, "Starts a service.", |context, call| control(context, call, "start")),
+    acts("service.stop", CONTROL, "Stops a service.", |context, call| control(context, call, "stop")),
+    acts("service.restart", CONTROL, "Restarts a service.", |context, call| control(context, call, "restart")),
+    acts("service.reload", CONTROL, "Has a service reread its configuration.", |context, call| {
+        control(context, call, "reload")
+    }),
+    acts("service.force_reload", CONTROL, "Reloads a service, or restarts one that cannot.", |context, call| {
+        control(context, call, "force-reload")
+    }),
+    acts("service.enable", CONTROL, "Makes a service start at boot.", |context, call| control(context, call, "enable")),
+    acts("service.disable", CONTROL, "Keeps a service from starting at boot.", |context, call| {
+        control(context, call, "disable")
+    }),
+    acts("service.mask", "name, runtime=False", "Masks a unit.", |context, call| control(context, call, "mask")),
+    acts("service.unmask", "name, runtime=False", "Lifts a unit's mask.", |context, call| {
+        control(context, call, "unmask")
+    }),
+    acts("service.systemctl_reload", "", "Has systemd reread its unit files.", |context, _| {
+        DaemonReload.apply(&Writer::new(context), &mut Report::default()).map(|()| true.into())
+    }),
+];
+
+fn all(host: &Host) -> Result<Vec<String>> {
+    let listing =
+        host.query(host.tool("systemctl")?.with(["list-unit-files", "--type=service", "--no-legend", "--no-pager"]))?;
+    let mut names: Vec<_> =
+        listing.lines().filter_map(|line| Some(line.split_once(".service ")?.0.to_owned())).collect();
+    names.sort();
+    Ok(names)
+}
+
+fn is_enabled(context: &Context, call: &Call) -> Result<bool> {
+    Ok(Host::new(context).real_enablement(&call.text("name")?)?.1.is_enabled())
+}
+
+fn control(context: &Context, call: &Call, verb: &'static str) -> Result<Value> {
+    let (host, name, mut report) = (Writer::new(context), call.text("name")?, Report::default());
+    if host.systemd_is_running() && host.unit(&name)?.is_stale() {
+        DaemonReload.apply(&host, &mut report)?;
+    }
+    let control = Control {
+        runtime: call.flag("runtime", false),
+        no_block: call.flag("no_block", false),
+        ..Control::new(verb, &name)
+    };
+    control.apply(&host, &mut report).map(|()| true.into())
+}

@@ -1,0 +1,65 @@
+//! What this minion can do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use brine_proto::{Map, Value, glob};
+
+use super::computes;
+use crate::function::{self, Call, Function};
+use crate::{Context, reference, states};
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    computes(
+        "sys.doc",
+        "*args",
+        "The reference of execution functions, by name, module or glob. For a name that is only a state's, that of the state.",
+        |context, call| {
+            let found = select(call, functions(context));
+            Ok(if found.is_empty() { select(call, state_functions()) } else { found }.into())
+        },
+    ),
+    computes("sys.state_doc", "*args", "The reference of state functions, by name, module or glob.", |_, call| {
+        Ok(select(call, state_functions()).into())
+    }),
+    computes(
+        "sys.list_functions",
+        "*args, **kwargs",
+        "The names of execution functions, by module or glob.",
+        |context, call| Ok(select(call, functions(context)).keys().cloned().collect()),
+    ),
+    computes(
+        "sys.list_state_functions",
+        "*args, **kwargs",
+        "The names of state functions, by module or glob.",
+        |_, call| Ok(select(call, state_functions()).keys().cloned().collect()),
+    ),
+    computes("sys.list_modules", "*args", "The modules of execution functions.", |context, call| {
+        Ok(modules(&select(call, functions(context))))
+    }),
+    computes("sys.list_state_modules", "*args", "The modules of state functions.", |_, call| {
+        Ok(modules(&select(call, state_functions())))
+    }),
+];
+
+fn functions(context: &Context) -> BTreeMap<&'static str, String> {
+    let above = context.job.services.functions().into_iter().map(|(name, doc)| (name, doc.to_owned()));
+    function::all().map(|function| (function.name, reference::of_function(function))).chain(above).collect()
+}
+
+fn state_functions() -> BTreeMap<&'static str, String> {
+    states::all().map(|state| (state.name(), reference::of_state(state))).collect()
+}
+
+fn select(call: &Call, all: BTreeMap<&str, String>) -> Map {
+    let patterns: Vec<_> = call.rest.iter().map(Value::to_string).collect();
+    let fits = |name: &str, pattern: &String| {
+        glob::matches(pattern, name) || name.split('.').next() == Some(pattern.trim_end_matches('.'))
+    };
+    all.into_iter()
+        .filter(|(name, _)| patterns.is_empty() || patterns.iter().any(|pattern| fits(name, pattern)))
+        .collect()
+}
+
+fn modules(selected: &Map) -> Value {
+    selected.keys().filter_map(|name| name.as_str()?.split('.').next()).collect::<BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,49 @@
+//! Waits, visibly and for a bounded time, while another program holds the package manager's lock.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+use crate::host::Host;
+use crate::{Result, fail};
+
+const POLL: Duration = Duration::from_millis(200);
+
+pub(crate) enum Lock {
+    /// Held with `fcntl`.
+    Record(&'static str),
+    /// Held by the live process that it names.
+    PidFile(&'static str),
+}
+
+impl Lock {
+    /// The lock's path and its holder.
+    fn holder(&self) -> Option<String> {
+        let (path, pid) = match self {
+            Self::Record(path) => {
+                let held = fcntl_getlk(std::fs::File::open(path).ok()?, &Flock::from(FlockType::WriteLock)).ok()??;
+                (path, held.pid.map(|pid| pid.as_raw_pid()))
+            }
+            Self::PidFile(path) => (path, Some(std::fs::read_to_string(path).ok()?.trim().parse().ok()?)),
+        };
+        let program = pid.and_then(|pid| {
+            Some(format!("{} (pid {pid})", std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim()))
+        });
+        let program = program.or(matches!(self, Self::Record(_)).then(|| "another program".into()))?;
+        Some(format!("the lock {path}, which {program} holds"))
+    }
+}
+
+pub(super) fn wait(host: &Host, locks: &[Lock], limit: Duration) -> Result<()> {
+    let (started, holder) = (Instant::now(), || locks.iter().find_map(Lock::holder));
+    let Some(first) = holder() else { return Ok(()) };
+    host.context.waiting_for(&first, || {
+        while let Some(current) = holder() {
+            if started.elapsed() >= limit {
+                fail!("gave up after {} seconds on {current}", limit.as_secs());
+            }
+            host.context.sleep(POLL)?;
+        }
+        Ok(())
+    })
+}

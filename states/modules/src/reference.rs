@@ -1,0 +1,147 @@
+//! The reference of every function, made from its declaration. `docs/reference` and `sys.doc` both come from here.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use brine_proto::{Map, Value, map};
+use brine_render::yaml;
+
+use crate::function::{self, Function, Reach};
+use crate::states;
+use crate::typed::Documented;
+
+const NOTICE: &str = "<!-- Generated from the declarations in states/modules. See README.md in docs/reference. -->\n";
+
+pub(crate) fn of_function(function: &Function) -> String {
+    let reach = match function.reach {
+        Reach::Data => "",
+        Reach::ReadsHost => " It reads the host.",
+        Reach::Acts => " It can change the host.",
+    };
+    format!("`{}({})`\n\n{}{reach}\n", function.name, function.parameters, function.doc.trim())
+}
+
+fn example_arguments(state: &dyn Documented) -> Map {
+    yaml::load(&format!("{{{}}}", state.example()))
+        .ok()
+        .and_then(|example| example.as_map().cloned())
+        .unwrap_or_default()
+}
+
+/// The example as an SLS file holds it.
+fn example(state: &dyn Documented) -> String {
+    let mut arguments = example_arguments(state);
+    let name = arguments.remove("name").unwrap_or_default();
+    let arguments: Value = arguments.into_iter().map(|(key, value)| map! {key => value}).collect();
+    let declaration =
+        if arguments.is_truthy() { map! {state.name() => arguments}.into() } else { Value::from(state.name()) };
+    yaml::dump(
+        &map! {name => declaration}.into(),
+        &yaml::DumpOptions { sort_keys: false, width: 200, ..yaml::DumpOptions::default() },
+    )
+}
+
+pub(crate) fn of_state(state: &dyn Documented) -> String {
+    let mut text: String = state.doc().lines().flat_map(|line| [line.trim(), "\n"]).collect();
+    let _ = write!(
+        text,
+        "\n```yaml\n{}```\n\n| Argument | Type | Default | Meaning |\n|---|---|---|---|\n",
+        example(state)
+    );
+    for parameter in state.parameters() {
+        let default = match parameter.default {
+            _ if parameter.required => "required".to_owned(),
+            Some(default) if default.as_str() != Some("") => format!("`{default}`"),
+            _ => String::new(),
+        };
+        let _ = writeln!(text, "| `{}` | {} | {default} | {} |", parameter.name, parameter.kind, parameter.doc.trim());
+    }
+    for (heading, names) in [("Accepted, with no effect", state.inert()), ("Not supported", state.lacks())] {
+        if !names.is_empty() {
+            let _ = writeln!(text, "\n{heading}: `{}`.", names.join("`, `"));
+        }
+    }
+    text
+}
+
+/// Each page of `docs/reference` by its path there.
+pub fn pages() -> BTreeMap<String, String> {
+    let states = states::all().map(|state| ("states", state.name(), of_state(state)));
+    let functions = function::all().map(|function| ("functions", function.name, of_function(function)));
+    let mut modules: BTreeMap<(&str, &str), Vec<(&str, String)>> = BTreeMap::new();
+    for (kind, name, text) in states.chain(functions) {
+        modules.entry((kind, name.split('.').next().unwrap_or(name))).or_default().push((name, text));
+    }
+    let mut pages = BTreeMap::new();
+    let mut index = String::from(
+        "# Reference\n\nThese pages are generated from the declarations in `states/modules`, and a test fails when they are out of \
+         date. To write them again:\n\n```sh\nUPDATE_REFERENCE=1 cargo test -p brine-modules reference\n```\n\nOn a minion, `sys.state_doc \
+         file.managed` and `sys.doc cmd.run` print the same text. A boolean without a default is off.\n[States](../states.md) says \
+         what all states have in common.\n",
+    );
+    for (kind, title) in [("states", "State functions"), ("functions", "Execution functions")] {
+        let _ = write!(index, "\n## {title}\n\n| Module | Functions |\n|---|---|\n");
+        for ((_, module), entries) in modules.iter().filter(|((own, _), _)| *own == kind) {
+            let names: Vec<_> = entries.iter().map(|(name, _)| &name[module.len() + 1..]).collect();
+            let _ = writeln!(index, "| [{module}]({kind}/{module}.md) | {} |", names.join(", "));
+            let page = pages.entry(format!("{kind}/{module}.md")).or_insert(format!("{NOTICE}\n# {title}: {module}\n"));
+            for (name, text) in entries {
+                let _ = write!(page, "\n## {name}\n\n{text}");
+            }
+        }
+    }
+    pages.insert("README.md".into(), index);
+    pages
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    use super::*;
+    use crate::state::StateCall;
+
+    #[test]
+    fn the_reference_is_current() {
+        let (folder, pages) = (Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/reference"), pages());
+        if std::env::var_os("UPDATE_REFERENCE").is_some() {
+            for kind in ["states", "functions"] {
+                let _ = fs::remove_dir_all(folder.join(kind));
+                fs::create_dir_all(folder.join(kind)).unwrap();
+            }
+            pages.iter().for_each(|(path, text)| fs::write(folder.join(path), text).unwrap());
+        }
+        let advice = "run `UPDATE_REFERENCE=1 cargo test -p brine-modules reference`";
+        for (path, text) in &pages {
+            assert!(
+                fs::read_to_string(folder.join(path)).is_ok_and(|written| written == *text),
+                "{path} is out of date: {advice}"
+            );
+        }
+        let written: usize =
+            ["states", "functions"].iter().map(|kind| fs::read_dir(folder.join(kind)).unwrap().count()).sum();
+        assert_eq!(written + 1, pages.len(), "a page has no module: {advice}");
+    }
+
+    #[test]
+    fn every_state_accepts_its_example_and_documents_its_arguments() {
+        for state in states::all() {
+            let call = StateCall { arguments: example_arguments(state), ..StateCall::default() };
+            assert!(call.arguments.contains_key("name"), "the example of {} is not YAML with a name", state.name());
+            if let Err(error) = state.prepare(&call, true) {
+                panic!("{} refuses its example: {error}", state.name());
+            }
+            let parameters = state.parameters();
+            for parameter in &parameters {
+                assert!(!parameter.doc.is_empty(), "`{}` of {} is not documented", parameter.name, state.name());
+                assert_eq!(
+                    parameters.iter().filter(|other| other.name == parameter.name).count(),
+                    1,
+                    "{}",
+                    parameter.name
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,342 @@
+use std::collections::BTreeMap;
+
+use brine_proto::{Map, Value, map};
+
+use super::{Origin, is_occupied, is_repository, within};
+use crate::error::Lack;
+use crate::host::Host;
+use crate::host::files::Action;
+use crate::host::path::Place;
+use crate::host::program::Tool;
+use crate::host::source::shown;
+use crate::process::Command;
+use crate::state::Resource;
+use crate::typed::{Plan, State, Word, arguments, choice};
+use crate::{Error, Result, fail};
+
+choice! {
+    enum Reset { Never = "false", Always = "true", WithRemoteChanges = "remote-changes" }
+}
+
+arguments! {
+    /// Clones a repository and keeps it at a branch, a tag or a commit. Without the `force_` arguments it never
+    /// discards local work.
+    ///
+    /// A dry run asks the remote, but does not fetch, so it cannot always tell whether an update is a fast-forward.
+    pub(super) struct Latest {
+        origin: Origin,
+        /// The remote's branch, tag or commit.
+        rev: Word = "HEAD",
+        /// The local branch. Absent: the one that is checked out.
+        branch: Option<Word>,
+        /// The name of the remote.
+        remote: Word = "origin",
+        /// Move the work tree. `False` only fetches.
+        update_head: bool = true,
+        /// Replace a folder that is not a repository.
+        force_clone: bool,
+        /// Discard local changes in order to switch to `branch`.
+        force_checkout: bool,
+        /// Accept tags that have moved.
+        force_fetch: bool,
+        /// Discard local changes and commits. With `remote-changes`, only when the remote has moved.
+        force_reset: Reset = false,
+        /// Check out submodules too.
+        submodules: bool,
+        /// Keep no work tree.
+        bare: bool,
+        /// Keep no work tree, and every reference of the remote.
+        mirror: bool,
+        /// Fetch tags.
+        fetch_tags: bool = true,
+        /// When fetching, delete the tags that the remote lacks.
+        sync_tags: bool = true,
+        /// Clone only this many commits.
+        depth: Option<u32>,
+        /// The branches to fetch.
+        refspec_branch: Word = "*",
+        /// The tags to fetch.
+        refspec_tag: Word = "*",
+    }
+}
+
+type References = BTreeMap<String, String>;
+
+/// What `rev` names at the remote.
+struct Revision {
+    /// A hash, which may be short if the state gave it.
+    commit: String,
+    branch: Option<String>,
+    is_tag: bool,
+}
+
+#[derive(Default)]
+struct Checkout {
+    url: Option<String>,
+    branch: String,
+    /// Of `branch` if the state names one that exists, and otherwise of HEAD.
+    commit: Option<String>,
+    has_branch: bool,
+    is_dirty: bool,
+    /// Whether the wanted commit is here, and whether it descends from `commit`.
+    has_wanted: bool,
+    fast_forwards: bool,
+    lacks_submodules: bool,
+    references: References,
+}
+
+pub(super) struct Facts {
+    git: Tool,
+    target: Place,
+    is_occupied: bool,
+    remote: References,
+    /// Absent while the remote is empty.
+    wanted: Option<Revision>,
+    local: Option<Checkout>,
+}
+
+fn references(listing: &str) -> References {
+    listing
+        .lines()
+        .filter(|line| !line.starts_with("ref:"))
+        .filter_map(|line| line.split_once(['\t', ' ']))
+        .map(|(hash, name)| (name.into(), hash.into()))
+        .collect()
+}
+
+impl Latest {
+    fn is_bare(&self) -> bool {
+        self.bare || self.mirror
+    }
+
+    fn resolve(&self, listing: &str, remote: &References) -> Result<Option<Revision>> {
+        let rev = &*self.rev;
+        let default = listing.lines().find_map(|line| line.strip_prefix("ref: refs/heads/")?.strip_suffix("\tHEAD"));
+        let tag = remote.get(&format!("refs/tags/{rev}^{{}}")).or(remote.get(&format!("refs/tags/{rev}")));
+        let revision = |commit: &str, branch: Option<&str>, is_tag| {
+            Some(Revision { commit: commit.into(), branch: branch.map(str::to_owned), is_tag })
+        };
+        Ok(match (remote.get(&format!("refs/heads/{rev}")), tag) {
+            _ if rev == "HEAD" => remote.get("HEAD").and_then(|commit| revision(commit, default, false)),
+            (Some(commit), _) => revision(commit, Some(rev), false),
+            (_, Some(commit)) => revision(commit, None, true),
+            _ if rev.len() >= 4 && rev.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+                revision(&rev.to_lowercase(), None, false)
+            }
+            _ => fail!("{} has no branch or tag {rev}", shown(&self.origin.name)),
+        })
+    }
+
+    fn inspect(&self, host: &Host, git: &Tool, wanted: Option<&Revision>) -> Result<Checkout> {
+        let ask = |arguments: &[&str]| {
+            host.probe(git.with(arguments))
+                .map(|output| output.succeeded().then(|| output.stdout_text().trim().to_owned()))
+        };
+        let commit_of = |name: &str| ask(&["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")]);
+        // This first question also brings out a complaint such as that about a repository's owner.
+        let branch = host.query(git.with(["branch", "--show-current"]))?.trim().to_owned();
+        let url = ask(&["config", "--get", &format!("remote.{}.url", self.remote)])?;
+        let references = references(&ask(&["show-ref"])?.unwrap_or_default());
+        if self.is_bare() {
+            return Ok(Checkout { url, references, ..Checkout::default() });
+        }
+        let own = self.branch.as_ref().and_then(|branch| references.get(&format!("refs/heads/{branch}"))).cloned();
+        let commit = if own.is_some() { own.clone() } else { commit_of("HEAD")? };
+        let (mut has_wanted, mut fast_forwards) = (true, true);
+        if let Some(wanted) =
+            wanted.filter(|wanted| commit.as_ref().is_none_or(|commit| !commit.starts_with(&wanted.commit)))
+        {
+            has_wanted = commit_of(&wanted.commit)?.is_some();
+            if let Some(commit) = commit.as_ref().filter(|_| has_wanted) {
+                fast_forwards = ask(&["merge-base", "--is-ancestor", commit, &wanted.commit])?.is_some();
+            }
+        }
+        let is_dirty =
+            !host.query(git.with(["status", "--porcelain", "--untracked-files=no", "--ignore-submodules"]))?.is_empty();
+        let lacks_submodules = self.submodules
+            && host
+                .query(git.with(["submodule", "status", "--recursive"]))?
+                .lines()
+                .any(|line| line.starts_with(['-', '+']));
+        Ok(Checkout {
+            url,
+            branch,
+            commit,
+            has_branch: own.is_some(),
+            is_dirty,
+            has_wanted,
+            fast_forwards,
+            lacks_submodules,
+            references,
+        })
+    }
+
+    fn fetch(&self, git: &Tool) -> Command {
+        let (branches, tags, remote) = (&self.refspec_branch, &self.refspec_tag, &self.remote);
+        let mut refspecs = vec![match (self.mirror, self.bare) {
+            (true, _) => "+refs/*:refs/*".to_owned(),
+            (_, true) => format!("+refs/heads/{branches}:refs/heads/{branches}"),
+            _ => format!("+refs/heads/{branches}:refs/remotes/{remote}/{branches}"),
+        }];
+        refspecs.extend(
+            (self.fetch_tags && !self.mirror)
+                .then(|| format!("{}refs/tags/{tags}:refs/tags/{tags}", if self.force_fetch { "+" } else { "" })),
+        );
+        // Without a depth, a shallow repository gets just the new commits, and so can show that they descend.
+        let command = git.with(["fetch", "--no-tags"]).arg_if(self.sync_tags || self.mirror, "--prune");
+        self.origin.address(command, "fetch").args(refspecs)
+    }
+
+    fn update_submodules(git: &Tool) -> Command {
+        git.with(["submodule", "update", "--init", "--recursive"])
+    }
+
+    fn plan_clone(&self, Facts { git, mut target, is_occupied, wanted, .. }: Facts) -> Result<Plan> {
+        let (mut plan, inside) = (self.origin.plan("cloned"), within(&git, &target));
+        if is_occupied {
+            if !self.force_clone {
+                fail!("{} is neither empty nor a repository\nhint: `force_clone` replaces it", self.origin.target);
+            }
+            plan.add(target.path.change(Action::Remove), map! {"forced clone" => true});
+            target.entry = None;
+        }
+        let wanted = wanted.filter(|_| !self.is_bare());
+        let is_named = |wanted: &Revision| wanted.branch.is_some() || (wanted.is_tag && self.depth.is_some());
+        let start = wanted
+            .as_ref()
+            .filter(|wanted| is_named(wanted))
+            .map(|wanted| wanted.branch.as_deref().unwrap_or(&self.rev));
+        let clone = git
+            .with(["clone"])
+            .option("--origin", Some(&self.remote).filter(|_| !self.is_bare()))
+            .option("--branch", start);
+        let clone = clone
+            .option("--depth", self.depth.filter(|_| start.is_some() || self.is_bare()))
+            .arg_if(self.mirror, "--mirror")
+            .arg_if(self.bare && !self.mirror, "--bare");
+        self.origin.plan_clone(&mut plan, &target, clone.arg_if(!self.fetch_tags, "--no-tags"))?;
+        let Some(wanted) = wanted else { return Ok(plan) };
+        let changes = map! {"revision" => map! {"old" => Value::Null, "new" => &wanted.commit}};
+        match &self.branch {
+            Some(branch) => plan.add(inside.with(["checkout", "-B", branch, &wanted.commit, "--"]), changes),
+            None => plan.add(inside.with(["reset", "--hard", &wanted.commit, "--"]), changes),
+        }
+        if let (Some(_), Some(upstream)) = (&self.branch, &wanted.branch) {
+            plan.add(inside.with(["branch", &format!("--set-upstream-to={}/{upstream}", self.remote)]), Map::new());
+        }
+        Ok(if self.submodules { plan.with(Self::update_submodules(&inside), Map::new()) } else { plan })
+    }
+
+    /// The references of the remote that are not the same here.
+    fn outdated(&self, remote: &References, local: &References) -> Vec<String> {
+        let here = |name: &str| match name.strip_prefix("refs/heads/") {
+            Some(branch) if !self.is_bare() => brine_proto::glob::matches(&self.refspec_branch, branch)
+                .then(|| format!("refs/remotes/{}/{branch}", self.remote)),
+            Some(_) => Some(name.to_owned()),
+            None => (name.starts_with("refs/")
+                && !name.ends_with("^{}")
+                && (self.mirror || (self.fetch_tags && name.starts_with("refs/tags/"))))
+            .then(|| name.to_owned()),
+        };
+        remote
+            .iter()
+            .filter(|(name, hash)| here(name).is_some_and(|name| local.get(&name) != Some(hash)))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    fn plan_update(&self, git: &Tool, local: &Checkout, wanted: &Revision, plan: &mut Plan) -> Result<bool> {
+        let moves = local.commit.as_ref().is_none_or(|commit| !commit.starts_with(&wanted.commit));
+        let resets = self.force_reset == Reset::Always || (moves && self.force_reset == Reset::WithRemoteChanges);
+        if let Some(branch) = self.branch.as_deref().filter(|branch| *branch != local.branch) {
+            if local.is_dirty && !self.force_checkout {
+                fail!(
+                    "{} has local changes\nhint: `force_checkout` discards them to switch to {branch}",
+                    self.origin.target
+                );
+            }
+            let command = git
+                .with(["checkout"])
+                .arg_if(self.force_checkout, "--force")
+                .arg_if(!local.has_branch, "-b")
+                .args([branch, "--"]);
+            plan.add(command, map! {"local branch" => map! {"old" => &local.branch, "new" => branch}});
+        } else if local.is_dirty && moves && !resets {
+            fail!("{} has local changes\nhint: `force_reset` discards them", self.origin.target);
+        }
+        let is_fresh_branch = self.branch.is_some() && !local.has_branch;
+        if moves && !local.fast_forwards && !resets && !is_fresh_branch {
+            fail!(
+                "{} is not a fast-forward of {}\nhint: `force_reset` goes there anyway",
+                self.rev,
+                self.origin.target
+            );
+        }
+        let mut changes = Map::new();
+        changes.extend(moves.then(|| ("revision", map! {"old" => local.commit.clone(), "new" => &wanted.commit})));
+        changes.extend((resets && (local.is_dirty || !local.fast_forwards)).then_some(("forced update", true)));
+        if !changes.is_empty() {
+            let how = if resets {
+                ["reset", "--hard"]
+            } else if is_fresh_branch {
+                ["reset", "--keep"]
+            } else {
+                ["merge", "--ff-only"]
+            };
+            plan.add(git.with(how).arg(&wanted.commit), changes);
+        }
+        if self.submodules && (moves || local.lacks_submodules) {
+            plan.add(Self::update_submodules(git), map! {"submodules" => "updated"});
+        }
+        Ok(moves)
+    }
+}
+
+impl State for Latest {
+    type Facts = Facts;
+    const INERT: &[&str] = super::INERT;
+
+    fn resources(&self) -> Vec<Resource> {
+        self.origin.target.resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<Facts> {
+        let (git, target) = (self.origin.git(host)?, host.place(&self.origin.target)?);
+        // An earlier state may yet supply the key, the host's key or the repository itself.
+        let listing = host
+            .query(self.origin.address(git.with(["ls-remote", "--symref"]), "ls-remote"))
+            .map_err(|error| Error::lacking(Lack::Other, error.to_string()))?;
+        let remote = references(&listing);
+        let wanted = self.resolve(&listing, &remote)?;
+        let local = is_repository(host, &target)
+            .then(|| self.inspect(host, &within(&git, &target), wanted.as_ref()))
+            .transpose()?;
+        Ok(Facts { is_occupied: local.is_none() && is_occupied(host, &target)?, git, target, remote, wanted, local })
+    }
+
+    fn plan(&self, mut facts: Facts) -> Result<Plan> {
+        let Some(local) = facts.local.take() else { return self.plan_clone(facts) };
+        let (git, mut plan) = (within(&facts.git, &facts.target), self.origin.plan("updated"));
+        if local.url.as_deref() != Some(&self.origin.name) {
+            let command = git.with(["remote", if local.url.is_some() { "set-url" } else { "add" }]);
+            let command =
+                Command { label: Some("git remote".into()), ..command.args(["--", &self.remote, &self.origin.name]) };
+            plan.add(command, map! {format!("remotes/{}", self.remote) => map! {"old" => local.url.as_deref().map(shown), "new" => shown(&self.origin.name)}});
+        }
+        let outdated = self.outdated(&facts.remote, &local.references);
+        let Some(wanted) = facts.wanted.filter(|_| self.update_head && !self.is_bare()) else {
+            return Ok(if outdated.is_empty() {
+                plan
+            } else {
+                plan.with(self.fetch(&git), map! {"fetched" => outdated})
+            });
+        };
+        let moves = self.plan_update(&git, &local, &wanted, &mut plan)?;
+        let caveat = if local.has_wanted {
+            ""
+        } else {
+            "The dry run did not fetch, so it cannot tell whether this is a fast-forward"
+        };
+        Ok(plan.after(moves.then(|| self.fetch(&git)), caveat))
+    }
+}

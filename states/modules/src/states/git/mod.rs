@@ -1,0 +1,230 @@
+//! Git repositories and their configuration.
+
+mod config;
+mod latest;
+
+use base64::Engine;
+use brine_proto::map;
+
+use crate::host::Host;
+use crate::host::files::{Action, Attributes};
+use crate::host::path::Place;
+use crate::host::program::Tool;
+use crate::host::shell::quote;
+use crate::host::source::shown;
+use crate::process::Command;
+use crate::state::Resource;
+use crate::typed::{AbsolutePath, Declared, Documented, Line, Plan, State, Word, arguments};
+use crate::{Result, fail};
+
+pub(super) const STATES: &[&dyn Documented] = &[
+    &Declared::<latest::Latest>::new(
+        "git.latest",
+        "name: 'https://example.com/app.git', target: /srv/app, rev: v2.1, user: app",
+    ),
+    &Declared::<Cloned>::new("git.cloned", "name: 'https://example.com/app.git', target: /srv/app"),
+    &Declared::<Present>::new("git.present", "name: /srv/git/app.git, user: git"),
+    &Declared::<config::Set>::new(
+        "git.config_set",
+        "name: user.email, value: app@example.com, user: app, global: True",
+    ),
+    &Declared::<config::Unset>::new("git.config_unset", "name: http.proxy, repo: /srv/app"),
+];
+
+const INERT: &[&str] = &["password", "output_encoding"];
+
+/// Git as `user`. It never prompts, and a check leaves the index alone.
+fn git(host: &Host, user: Option<&Word>) -> Result<Tool> {
+    Ok(host.tool("git")?.run_as(host, user.map(|user| &**user))?.map(|mut command| {
+        command.env.extend(["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].map(|name| (name.into(), None)));
+        command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0")
+    }))
+}
+
+fn within(git: &Tool, folder: &Place) -> Tool {
+    git.clone().map(|command| command.arg("-C").arg(folder.path.as_os_str()))
+}
+
+/// Asked of the folder itself, since git would take an enclosing repository for it.
+fn is_repository(host: &Host, folder: &Place) -> bool {
+    host.exists(folder.path.join(".git"))
+        || ["HEAD", "objects", "refs"].iter().all(|part| host.exists(folder.path.join(part)))
+}
+
+fn is_occupied(host: &Host, place: &Place) -> Result<bool> {
+    Ok(place.entry.is_some() && (!place.is_folder() || !host.list(&place.path)?.is_empty()))
+}
+
+arguments! {
+    struct Origin {
+        /// The address of the repository.
+        name: Line,
+        /// The folder on the host.
+        target: AbsolutePath,
+        /// Who runs git, and so owns the files.
+        user: Option<Word>,
+        /// Private SSH keys on the host.
+        identity: Vec<AbsolutePath>,
+        /// The user for an `https://` address.
+        https_user: Option<Line>,
+        /// That user's password. It is neither stored in the repository nor passed on a command line.
+        https_pass: Option<Line>,
+    }
+}
+
+impl Origin {
+    fn git(&self, host: &Host) -> Result<Tool> {
+        if self.name.is_empty() || self.name.starts_with('-') {
+            fail!("{:?} cannot be the address of a repository", &*self.name);
+        }
+        if self.https_user.is_some() && !self.name.starts_with("https://") {
+            fail!("`https_user` needs an https:// address");
+        }
+        Ok(git(host, self.user.as_ref())?.map(|mut command| {
+            if !self.identity.is_empty() {
+                let keys: Vec<_> = self.identity.iter().map(|key| format!("-i {}", quote(&key.to_string()))).collect();
+                command = command
+                    .env("GIT_SSH_COMMAND", format!("ssh -o BatchMode=yes -o IdentitiesOnly=yes {}", keys.join(" ")));
+            }
+            if let Some(user) = &self.https_user {
+                let secret = base64::engine::general_purpose::STANDARD
+                    .encode(format!("{user}:{}", self.https_pass.as_deref().unwrap_or_default()));
+                command = command
+                    .env("GIT_CONFIG_COUNT", "1")
+                    .env("GIT_CONFIG_KEY_0", format!("http.{}.extraHeader", self.name));
+                command = command.env("GIT_CONFIG_VALUE_0", format!("Authorization: Basic {secret}"));
+            }
+            command
+        }))
+    }
+
+    /// Names the repository on `command`, and keeps a password in its address out of messages.
+    fn address(&self, command: Command, verb: &str) -> Command {
+        Command { label: Some(format!("git {verb} {}", shown(&self.name))), ..command }.args(["--", &self.name])
+    }
+
+    fn plan(&self, participle: &str) -> Plan {
+        Plan::new(format_args!("Repository {} in {}", shown(&self.name), self.target), participle)
+    }
+
+    /// Adds `clone`, which is `git clone` with its options.
+    fn plan_clone(&self, plan: &mut Plan, target: &Place, clone: Command) -> Result<()> {
+        make_room(plan, target, &clone)?;
+        plan.add(
+            self.address(clone, "clone").arg(target.path.as_os_str()),
+            map! {"new" => format!("{} => {}", shown(&self.name), self.target)},
+        );
+        Ok(())
+    }
+}
+
+/// Makes a missing `target` for the user of `command`, who may not be allowed to.
+fn make_room(plan: &mut Plan, target: &Place, command: &Command) -> Result<()> {
+    if target.entry.is_none() {
+        let (uid, gid) = command.credentials.as_ref().map(|user| (user.uid, user.gid)).unzip();
+        let owner = Attributes { uid, gid, mode: None };
+        plan.make_parents(target, true, owner)?;
+        plan.add(target.path.change(Action::MakeFolder(owner)), brine_proto::Map::new());
+    }
+    Ok(())
+}
+
+arguments! {
+    /// Clones a repository once, and after that only keeps it on `branch`.
+    struct Cloned {
+        origin: Origin,
+        /// The branch to have checked out.
+        branch: Option<Word>,
+    }
+}
+
+impl State for Cloned {
+    /// With the current branch, if there is a repository.
+    type Facts = (Tool, Place, Option<String>);
+    const INERT: &[&str] = INERT;
+
+    fn resources(&self) -> Vec<Resource> {
+        self.origin.target.resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<Self::Facts> {
+        let (git, target) = (self.origin.git(host)?, host.place(&self.origin.target)?);
+        let branch = is_repository(host, &target)
+            .then(|| host.query(within(&git, &target).with(["branch", "--show-current"])))
+            .transpose()?;
+        if branch.is_none() && is_occupied(host, &target)? {
+            fail!("{} is neither empty nor a repository", self.origin.target);
+        }
+        Ok((git, target, branch))
+    }
+
+    fn plan(&self, (git, target, current): Self::Facts) -> Result<Plan> {
+        let mut plan = self.origin.plan(if current.is_some() { "switched" } else { "cloned" });
+        match (current.as_deref().map(str::trim), self.branch.as_deref()) {
+            (None, branch) => {
+                self.origin.plan_clone(&mut plan, &target, git.with(["clone"]).option("--branch", branch))?
+            }
+            (Some(current), Some(branch)) if current != branch => {
+                plan.add(
+                    within(&git, &target).with(["checkout", branch, "--"]),
+                    map! {"branch" => map! {"old" => current, "new" => branch}},
+                );
+            }
+            _ => {}
+        }
+        Ok(plan)
+    }
+}
+
+arguments! {
+    /// Makes an empty repository. What the folder already holds is kept.
+    struct Present {
+        /// The folder.
+        name: AbsolutePath,
+        /// Make it without a work tree.
+        bare: bool = true,
+        /// Accept a folder that is not empty for a bare repository.
+        force: bool,
+        /// A folder of templates.
+        template: Option<AbsolutePath>,
+        /// Where git keeps its own files.
+        separate_git_dir: Option<AbsolutePath>,
+        /// Who else may write to it, as for `git init --shared`.
+        shared: Option<Word>,
+        /// Who runs git, and so owns the files.
+        user: Option<Word>,
+    }
+}
+
+impl State for Present {
+    type Facts = Option<(Tool, Place)>;
+    const INERT: &[&str] = INERT;
+
+    fn resources(&self) -> Vec<Resource> {
+        self.name.resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<Self::Facts> {
+        let place = host.place(&self.name)?;
+        if is_repository(host, &place) {
+            return Ok(None);
+        }
+        if self.bare && !self.force && is_occupied(host, &place)? {
+            fail!("{} is neither empty nor a repository\nhint: `force` makes one there anyway", self.name);
+        }
+        Ok(Some((git(host, self.user.as_ref())?, place)))
+    }
+
+    fn plan(&self, facts: Self::Facts) -> Result<Plan> {
+        let mut plan = Plan::new(format_args!("Repository {}", self.name), "made");
+        if let Some((git, place)) = facts {
+            let command = git.with(["init"]).arg_if(self.bare, "--bare").option("--template", self.template.as_ref());
+            let command = command
+                .option("--separate-git-dir", self.separate_git_dir.as_ref())
+                .args(self.shared.as_ref().map(|who| format!("--shared={}", who.to_lowercase())));
+            make_room(&mut plan, &place, &command)?;
+            plan.add(command.arg(place.path.as_os_str()), map! {"new" => self.name.to_string()});
+        }
+        Ok(plan)
+    }
+}

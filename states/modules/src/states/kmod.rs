@@ -1,0 +1,145 @@
+//! Kernel modules.
+
+use brine_proto::map;
+
+use crate::Result;
+use crate::host::Host;
+use crate::host::files::Attributes;
+use crate::host::program::Tool;
+use crate::host::text::TextFile;
+use crate::state::Resource;
+use crate::typed::{Declared, Documented, Plan, State, Word, arguments};
+
+pub(super) const STATES: &[&dyn Documented] = &[
+    &Declared::<Present>::new("kmod.present", "name: br_netfilter, persist: True"),
+    &Declared::<Absent>::new("kmod.absent", "name: pcspkr, persist: True"),
+];
+
+/// Salt's name, so that a host which Salt managed keeps one list.
+const LIST: &str = "/etc/modules-load.d/salt_managed.conf";
+
+/// The kernel takes `-` and `_` for the same.
+fn same(ours: &str, theirs: &str) -> bool {
+    ours.trim().replace('-', "_") == theirs.trim().replace('-', "_")
+}
+
+arguments! {
+    struct Modules {
+        /// The module, unless `mods` is given.
+        name: String,
+        /// Several modules.
+        mods: Vec<Word>,
+        /// Also change whether they are loaded at boot.
+        persist: bool,
+    }
+}
+
+struct Facts {
+    names: Vec<Word>,
+    /// Those that are not as they should be, each with the tool that changes that.
+    wrong: Vec<(Word, Tool)>,
+    list: TextFile,
+}
+
+impl Modules {
+    fn check(&self, host: &Host, loaded: bool) -> Result<Facts> {
+        let own = || {
+            crate::typed::Argument::parse(&self.name.as_str().into())
+                .map_err(|complaint| crate::Error::new(format!("`name` {complaint}")))
+        };
+        let names: Vec<Word> = if self.mods.is_empty() { own()? } else { self.mods.clone() };
+        let running = host.read_system_file("/proc/modules")?.unwrap_or_default();
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let built_in = host.read_system_file(format!("/lib/modules/{release}/modules.builtin"))?.unwrap_or_default();
+        let is_loaded = |name: &str| {
+            running.lines().any(|line| same(line.split(' ').next().unwrap_or_default(), name))
+                || (loaded
+                    && built_in
+                        .lines()
+                        .any(|path| same(path.rsplit('/').next().unwrap_or_default().trim_end_matches(".ko"), name)))
+        };
+        let wrong = names
+            .iter()
+            .filter(|name| is_loaded(name) != loaded)
+            .map(|name| Ok((name.clone(), host.tool("modprobe")?)))
+            .collect::<Result<_>>()?;
+        Ok(Facts { names, wrong, list: host.text_file(LIST)? })
+    }
+}
+
+fn resources() -> Vec<Resource> {
+    vec![Resource::Path(LIST.into())]
+}
+
+arguments! {
+    /// Loads kernel modules. One that is built into the kernel counts as loaded.
+    struct Present {
+        modules: Modules,
+    }
+}
+
+impl State for Present {
+    type Facts = Facts;
+
+    fn resources(&self) -> Vec<Resource> {
+        resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<Facts> {
+        self.modules.check(host, true)
+    }
+
+    fn plan(&self, Facts { names, wrong, list }: Facts) -> Result<Plan> {
+        let mut plan = Plan::new(format_args!("Kernel module {}", self.modules.name), "loaded");
+        for (name, modprobe) in wrong {
+            plan.add(modprobe.with(["--", &name]), map! {&*name => "loaded"});
+        }
+        let unlisted: Vec<_> = names
+            .iter()
+            .filter(|name| self.modules.persist && !list.text.lines().any(|line| same(line, name)))
+            .collect();
+        let mut lines = list.lines();
+        unlisted.iter().for_each(|name| lines.push(name.to_string()));
+        Ok(plan.then(list.plan_write(
+            &lines.text(),
+            Attributes::PUBLIC,
+            unlisted.iter().map(|name| (name.to_string(), "loaded")).collect(),
+        )?))
+    }
+}
+
+arguments! {
+    /// Unloads kernel modules.
+    struct Absent {
+        modules: Modules,
+        /// With `persist`, comment their lines out instead of removing them.
+        comment: bool = true,
+    }
+}
+
+impl State for Absent {
+    type Facts = Facts;
+
+    fn resources(&self) -> Vec<Resource> {
+        resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<Facts> {
+        self.modules.check(host, false)
+    }
+
+    fn plan(&self, Facts { names, wrong, list }: Facts) -> Result<Plan> {
+        let mut plan = Plan::new(format_args!("Kernel module {}", self.modules.name), "removed");
+        for (name, modprobe) in wrong {
+            plan.add(modprobe.with(["--remove", "--", &name]), map! {&*name => "removed"});
+        }
+        let (mut lines, mut changes) = (list.lines(), brine_proto::Map::new());
+        lines.retain(|line| {
+            let Some(name) = names.iter().find(|name| self.modules.persist && same(line, name)) else { return true };
+            changes.insert(&**name, "removed");
+            line.insert(0, '#');
+            self.comment
+        });
+        Ok(plan.then(list.plan_write(&lines.text(), Attributes::PUBLIC, changes)?))
+    }
+}

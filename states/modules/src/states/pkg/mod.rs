@@ -1,0 +1,105 @@
+//! Packages, through apt or dnf.
+
+mod install;
+mod others;
+
+use brine_proto::{Map, Value, map};
+pub(crate) use install::{Installed, Latest};
+pub(crate) use others::{Held, Purged, Removed, Unheld, UpToDate};
+
+use crate::host::packages::{Operation, Settings, Transaction};
+use crate::typed::{Argument, Declared, Documented, Line, Plan, Word, arguments};
+use crate::{Error, Result};
+
+pub(super) const STATES: &[&dyn Documented] = &[
+    &Declared::<Installed>::new("pkg.installed", "name: web, pkgs: [nginx, curl: '>=7.88']"),
+    &Declared::<Latest>::new("pkg.latest", "name: openssl"),
+    &Declared::<Removed>::new("pkg.removed", "name: telnetd"),
+    &Declared::<Purged>::new("pkg.purged", "name: exim4"),
+    &Declared::<UpToDate>::new("pkg.uptodate", "name: upgrades, refresh: True"),
+    &Declared::<Held>::new("pkg.held", "name: postgresql-15"),
+    &Declared::<Unheld>::new("pkg.unheld", "name: postgresql-15"),
+];
+
+const STALE_LISTS: &str = "The dry run did not refresh the package lists";
+
+/// A package, and perhaps a condition on its version.
+#[derive(Clone)]
+struct Request {
+    name: String,
+    version: Option<String>,
+}
+
+impl Argument for Request {
+    fn kind() -> String {
+        "name, or `name: version`".into()
+    }
+
+    fn parse(value: &Value) -> Result<Self, String> {
+        let (name, version) = match value.as_map().map(|map| map.iter().collect::<Vec<_>>()).as_deref() {
+            Some([(name, version)]) => (*name, *version),
+            Some(_) => return Err("must list one package in each item".into()),
+            None => (value, &Value::Null),
+        };
+        let name = Word::parse(name)?.to_string();
+        // To a package manager, these would be patterns, files or groups.
+        if name.contains(['*', '?', '[', '=', '/', '<', '>']) || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        {
+            return Err(format!("must name a package, not {name:?}"));
+        }
+        let version = Some(version).filter(|version| !version.is_null()).map(Line::parse).transpose()?;
+        Ok(Self { name, version: version.map(|version| version.to_string()).filter(|version| !version.is_empty()) })
+    }
+}
+
+arguments! {
+    struct Selection {
+        /// The package, unless `pkgs` is given.
+        name: Option<String>,
+        /// Its version: exact, with `*`, or conditions such as `>=1.2, <2`.
+        version: Option<Line>,
+        /// Several packages, handled in one transaction.
+        pkgs: Option<Vec<Request>>,
+        /// Compare versions without their epoch. Absent: only where the wanted one has none.
+        ignore_epoch: Option<bool>,
+    }
+}
+
+impl Selection {
+    fn requests(&self) -> Result<Vec<Request>> {
+        if let Some(requests) = &self.pkgs {
+            return Ok(requests.clone());
+        }
+        let only = map! {self.name.as_deref().unwrap_or_default() => self.version.as_deref()};
+        Request::parse(&only.into())
+            .map(|request| vec![request])
+            .map_err(|complaint| Error::new(format!("`name` {complaint}")))
+    }
+}
+
+fn plan_for<'a>(names: impl IntoIterator<Item = &'a str>, participle: &str) -> Plan {
+    let names: Vec<_> = names.into_iter().collect();
+    if names.is_empty() {
+        Plan::nothing("No package was named")
+    } else {
+        Plan::new(format_args!("Package {}", names.join(", ")), participle)
+    }
+}
+
+impl Plan {
+    /// Adds a transaction, which reports what it really changed.
+    fn transact(&mut self, settings: &Settings, operation: Operation, predicted: Map) {
+        self.add_as(Transaction { settings: settings.clone(), operation }, predicted, Map::new());
+    }
+
+    /// Holds or releases `packages`. `news` are those of which to report it.
+    fn set_holds(&mut self, settings: &Settings, packages: Vec<String>, hold: bool, news: impl Fn(&str) -> bool) {
+        let (old, new) = if hold { ("install", "hold") } else { ("hold", "install") };
+        let changes =
+            packages.iter().filter(|name| news(name)).map(|name| (name, map! {"old" => old, "new" => new})).collect();
+        if !packages.is_empty() {
+            let operation = if hold { Operation::Hold(packages) } else { Operation::Release(packages) };
+            self.add(Transaction { settings: settings.clone(), operation }, changes);
+        }
+    }
+}

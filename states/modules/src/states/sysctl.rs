@@ -1,0 +1,106 @@
+//! Kernel parameters.
+
+use std::path::{Path, PathBuf};
+
+use brine_proto::map;
+
+use crate::host::files::Attributes;
+use crate::host::text::TextFile;
+use crate::host::{Host, Writer, accounts};
+use crate::state::Resource;
+use crate::typed::{AbsolutePath, Change, Declared, Documented, Effect, Line, Plan, Report, State, Word, arguments};
+use crate::{Error, Result, fail};
+
+pub(super) const STATES: &[&dyn Documented] =
+    &[&Declared::<Present>::new("sysctl.present", "name: vm.swappiness, value: 10")];
+
+arguments! {
+    /// Sets a kernel parameter, now and for later boots.
+    struct Present {
+        /// The parameter.
+        name: Word,
+        /// Its value.
+        value: Line,
+        /// The file that keeps it. The default is Salt's, so that a host which Salt managed has one setting, not two.
+        config: AbsolutePath = "/etc/sysctl.d/99-salt.conf",
+    }
+}
+
+struct SetLive(PathBuf, String);
+
+impl Change for SetLive {
+    fn apply(&self, _: &Writer, _: &mut Report) -> Result<()> {
+        std::fs::write(&self.0, format!("{}\n", self.1)).map_err(|cause| Error::cannot("set", &self.0, cause))
+    }
+
+    fn effect(&self) -> Effect<'_> {
+        Effect::None
+    }
+}
+
+/// As in `sysctl`, the first separator says whether dots or slashes part the name.
+fn live_path(name: &str) -> Result<PathBuf> {
+    let dotted = name.chars().find(|c| ['.', '/'].contains(c)) == Some('.');
+    let parts: Vec<_> = name.split(if dotted { '.' } else { '/' }).map(|part| part.replace('/', ".")).collect();
+    if parts.iter().any(|part| ["", ".", ".."].contains(&part.as_str())) {
+        fail!("{name:?} cannot be the name of a kernel parameter");
+    }
+    Ok(Path::new("/proc/sys").join(parts.join("/")))
+}
+
+fn same(ours: &str, theirs: &str) -> bool {
+    ours.split_whitespace().eq(theirs.split_whitespace())
+}
+
+impl State for Present {
+    type Facts = (String, TextFile);
+
+    fn resources(&self) -> Vec<Resource> {
+        self.config.resources()
+    }
+
+    fn check(&self, host: &Host) -> Result<Self::Facts> {
+        let live = host
+            .read_system_file(live_path(&self.name)?)?
+            .ok_or_else(|| accounts::no_such("kernel parameter", &self.name))?;
+        Ok((live, host.text_file(&*self.config)?))
+    }
+
+    fn plan(&self, (live, file): Self::Facts) -> Result<Plan> {
+        let (name, value) = (&*self.name, &*self.value);
+        let mut plan = Plan::new(format_args!("Kernel parameter {name}"), "set");
+        // The kernel goes first, so that a value which it refuses is not kept for the next boot.
+        if !same(&live, value) {
+            plan.add(SetLive(live_path(name)?, value.into()), map! {name => value});
+        }
+        let (mut lines, mut found) = (file.lines(), false);
+        lines.retain(|line| {
+            if let Some((_, old)) = line.split_once('=').filter(|(key, _)| key.trim() == name) {
+                found = true;
+                if !same(old, value) {
+                    *line = format!("{name} = {value}");
+                }
+            }
+            true
+        });
+        if !found {
+            lines.push(format!("{name} = {value}"));
+        }
+        Ok(plan.then(file.plan_write(&lines.text(), Attributes::PUBLIC, map! {name => value})?))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::live_path;
+
+    #[test]
+    fn a_name_stays_below_proc_sys() {
+        for name in ["net.ipv4.conf.eth0/10.rp_filter", "net/ipv4/conf/eth0.10/rp_filter"] {
+            assert_eq!(live_path(name).unwrap().to_str(), Some("/proc/sys/net/ipv4/conf/eth0.10/rp_filter"));
+        }
+        for name in ["net/../../etc/passwd", "net.//.//.etc", "/etc/passwd"] {
+            assert!(live_path(name).is_err(), "{name}");
+        }
+    }
+}
