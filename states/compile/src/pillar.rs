@@ -1,10 +1,9 @@
 //! A minion's pillar: the top file, includes and Salt's merge rules.
 //!
-//! The [`Compiler`] given here renders the pillar tree. Each file that the top file names sees, as its `pillar`, a
-//! job's overrides and what the files before it have set.
+//! The [`Compiler`] given here renders the pillar tree. As in Salt, its templates see the context's own pillar (a
+//! job's overrides), not what earlier files have set.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
 use brine_proto::{Diagnostic, Location, Map, Value, map};
 use brine_render::limits::MAX_DEPTH;
@@ -26,7 +25,7 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
     let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
     let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
     let merge = Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() };
-    let mut pillar = Arc::new(Value::Map(overrides.clone()));
+    let mut pillar = overrides.clone();
     let mut errors = IndexSet::new();
     for rules in rules(compiler, pillarenv)? {
         let saltenv = &rules[0].saltenv;
@@ -37,7 +36,6 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
             merge,
             optional: optional.flat_map(Rule::names).collect(),
             rendered: HashMap::new(),
-            so_far: None,
             renders: 0,
             chain: Vec::new(),
             errors: &mut errors,
@@ -48,17 +46,10 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
         }
         for (pattern, location) in named {
             for sls in builder.expand(&pattern) {
-                builder.so_far = Some(pillar.clone());
-                let data = builder.file(&sls, &Map::new(), location, 0);
-                // With no other reference left, the pillar grows in place.
-                builder.so_far = None;
-                if let Value::Map(pillar) = Arc::make_mut(&mut pillar) {
-                    merge.apply(pillar, data);
-                }
+                merge.apply(&mut pillar, builder.file(&sls, &Map::new(), location, 0));
             }
         }
     }
-    let mut pillar = if let Value::Map(pillar) = Arc::unwrap_or_clone(pillar) { pillar } else { Map::new() };
     merge.apply(&mut pillar, overrides.clone());
     if errors.is_empty() { Ok(pillar) } else { Err(errors.into_iter().collect()) }
 }
@@ -99,7 +90,6 @@ struct Builder<'a> {
     /// Each file's own data, and the variables that it was rendered with. As in Salt, a second include of a file
     /// gets that and not what the file includes, which also ends circles.
     rendered: HashMap<String, (Map, Map)>,
-    so_far: Option<Arc<Value>>,
     renders: usize,
     chain: Vec<Location>,
     errors: &'a mut IndexSet<Diagnostic>,
@@ -118,7 +108,9 @@ impl Builder<'_> {
 
     fn file(&mut self, sls: &str, variables: &Map, named_at: &Location, key_depth: usize) -> Map {
         self.try_file(sls, variables, named_at, key_depth).unwrap_or_else(|errors| {
-            errors.into_iter().for_each(|error| self.report(error));
+            for error in errors {
+                self.report(error);
+            }
             Map::new()
         })
     }
@@ -145,9 +137,7 @@ impl Builder<'_> {
             return Err(vec![self.compiler.missing_sls(self.saltenv, sls).at(named_at.clone())]);
         };
         self.rendered.insert(sls.to_owned(), (Map::new(), variables.clone()));
-        let render = self.compiler.render.with_pillar(self.so_far.as_ref().unwrap_or(&self.compiler.render.pillar));
-        let mut document =
-            Compiler { render: &render, ..*self.compiler }.render_file(&file, self.saltenv, sls, variables)?;
+        let mut document = self.compiler.render_file(&file, self.saltenv, sls, variables)?;
         let mut own = match std::mem::take(&mut document.value) {
             Value::Map(map) => map,
             empty if !empty.is_truthy() => Map::new(),

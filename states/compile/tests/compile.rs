@@ -20,10 +20,6 @@ impl Functions for NoFunctions {
     fn exists(&self, _: &str) -> bool {
         false
     }
-
-    fn with_pillar(&self, _: Arc<Value>) -> Arc<dyn Functions> {
-        Arc::new(Self)
-    }
 }
 
 /// A path may start with an environment: `dev:top.sls`.
@@ -185,7 +181,7 @@ fn pillar_follows_order_options_and_environments() {
         ),
         ("early.sls", "include:\n- user: {key: a, defaults: {n: 1} }\n- user: {key: b, defaults: {n: 2} }\nlist: [1]"),
         ("user.sls", "include: [early]\nuid: {{ n }}"),
-        ("late.sls", "list: [2]\nseen: {{ pillar.a.uid }}"),
+        ("late.sls", "list: [2]\nseen: {{ 'a' in pillar }}"),
         ("dev:top.sls", "dev: {'*': [only]}"),
         ("dev:only.sls", "dev: true"),
     ];
@@ -195,7 +191,7 @@ fn pillar_follows_order_options_and_environments() {
     let base = compiled("pillar_merge_lists: true", Some("base")).unwrap();
     assert_eq!(
         ["a:uid", "b:uid", "seen", "list", "given"].map(|key| base.traverse(key, ":").unwrap().to_string()),
-        ["1", "2", "1", "[1, 2]", "1"]
+        ["1", "2", "False", "[1, 2]", "1"]
     );
     assert_eq!(base.get("dev"), None);
     assert_eq!(compiled("{}", None).unwrap().get("list"), Some(&data("[2]")));

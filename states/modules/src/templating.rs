@@ -78,10 +78,6 @@ impl Functions for TemplateFunctions {
         function::exists(&self.0, name)
     }
 
-    fn with_pillar(&self, pillar: Arc<Value>) -> Arc<dyn Functions> {
-        Arc::new(Self(self.0.with_pillar(pillar)))
-    }
-
     fn check_running(&self) -> Result<(), String> {
         self.0.check_running().map_err(|error| error.to_string())
     }

@@ -265,7 +265,7 @@ fn translate(pattern: &str, mut flags: Flags) -> String {
                 rest = after;
             }
             ('#', None) if flags.verbose && !out.ends_with("(?") => {
-                rest = rest.split_once('\n').map_or("", |(_, after)| after)
+                rest = rest.split_once('\n').map_or("", |(_, after)| after);
             }
             (c, None) if flags.verbose && c.is_ascii_whitespace() => {}
             (c, _) => out.push(c),

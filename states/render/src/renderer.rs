@@ -15,9 +15,6 @@ pub trait Functions: Send + Sync {
 
     fn exists(&self, name: &str) -> bool;
 
-    /// The same functions, seeing another pillar.
-    fn with_pillar(&self, pillar: Arc<Value>) -> Arc<dyn Functions>;
-
     /// Asked now and then during a long render, which an error ends.
     fn check_running(&self) -> Result<(), String> {
         Ok(())
@@ -81,10 +78,6 @@ pub struct Origin<'a> {
 impl RenderContext {
     pub fn tree(&self) -> &dyn Tree {
         &*self.renderer.tree
-    }
-
-    pub fn with_pillar(&self, pillar: &Arc<Value>) -> Self {
-        Self { pillar: pillar.clone(), functions: self.functions.with_pillar(pillar.clone()), ..self.clone() }
     }
 
     /// Renders a file's template. `variables` are laid over the standard ones.

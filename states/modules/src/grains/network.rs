@@ -141,7 +141,7 @@ fn resolvers(configuration: &str) -> Map {
         "ip6_nameservers" => as_texts(&servers, IpAddr::is_ipv6),
         "sortlist" => values("sortlist").flatten().collect::<Value>(),
         "domain" => values("domain").flatten().last().unwrap_or_default(),
-        "search" => values("search").last().into_iter().flatten().collect::<Value>(),
+        "search" => values("search").next_back().into_iter().flatten().collect::<Value>(),
         "options" => values("options").flatten().collect::<Value>(),
     }
 }

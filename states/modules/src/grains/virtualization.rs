@@ -32,7 +32,7 @@ pub(super) fn detect(firmware: &Map, has_hypervisor: bool) -> Map {
     let named =
         HYPERVISORS.iter().find(|(sign, _)| names.iter().any(|name| name.contains(sign))).map(|(_, name)| *name);
     let is_xen = read("/sys/hypervisor/type").as_deref() == Some("xen");
-    match named.filter(|_| !names[1].ends_with(".metal")) {
+    match named.filter(|_| !names[1].contains(".metal")) {
         Some("Nitro") => map! {"virtual" => "Nitro", "virtual_subtype" => format!("Amazon EC2 ({})", names[1])},
         Some(name) => map! {"virtual" => name},
         None if is_xen => map! {"virtual" => "xen"},

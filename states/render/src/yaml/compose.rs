@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use brine_proto::{Diagnostic, Location, Map, Value};
 use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 
-use super::scalar;
+use super::{lenient, scalar};
 use crate::Mark;
 use crate::limits::{MAX_ALIASED_NODES, MAX_DEPTH, MAX_NODES, MAX_OUTPUT_BYTES};
 
@@ -13,12 +13,28 @@ use crate::limits::{MAX_ALIASED_NODES, MAX_DEPTH, MAX_NODES, MAX_OUTPUT_BYTES};
 const MARKED_DEPTH: usize = 6;
 const MAX_ERRORS: usize = 20;
 
+type Loaded = Result<(Value, Mark), Vec<Diagnostic>>;
+
 /// Like [`super::load`], with the places of the outer nodes and every independent error.
-pub(crate) fn load_marked(text: &str) -> Result<(Value, Mark), Vec<Diagnostic>> {
+pub(crate) fn load_marked(text: &str) -> Loaded {
     compose(text, MARKED_DEPTH)
 }
 
-pub(super) fn compose(text: &str, marked_depth: usize) -> Result<(Value, Mark), Vec<Diagnostic>> {
+pub(super) fn compose(text: &str, marked_depth: usize) -> Loaded {
+    let mut text = lenient::end_names_at_colons(text);
+    let mut repairs = 0;
+    loop {
+        match attempt(&text, marked_depth) {
+            (_, Some(repaired)) if repairs < lenient::MAX_PASSES => {
+                (text, repairs) = (lenient::end_names_at_colons(&repaired).into_owned().into(), repairs + 1)
+            }
+            (result, _) => return result,
+        }
+    }
+}
+
+/// Also returns the text with its syntax error put right, if that is one that Salt overlooks.
+fn attempt(text: &str, marked_depth: usize) -> (Loaded, Option<String>) {
     let mut options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
         block_scalar_indent_at_least_one: true,
@@ -34,13 +50,14 @@ pub(super) fn compose(text: &str, marked_depth: usize) -> Result<(Value, Mark), 
         copied: Size::default(),
         deepest: 0,
         errors: Vec::new(),
+        repaired: None,
     };
     match composer.stream() {
-        Ok(document) if composer.errors.is_empty() => return Ok(document),
+        Ok(document) if composer.errors.is_empty() => return (Ok(document), None),
         Ok(_) => {}
         Err(error) => composer.errors.push(error),
     }
-    Err(composer.errors)
+    (Err(composer.errors), composer.repaired)
 }
 
 #[derive(Clone, Copy, Default)]
@@ -73,6 +90,7 @@ struct Composer<'a> {
     deepest: usize,
     /// Those after which reading can go on.
     errors: Vec<Diagnostic>,
+    repaired: Option<String>,
 }
 
 type Composed<T = (Value, Mark)> = Result<T, Diagnostic>;
@@ -80,7 +98,10 @@ type Composed<T = (Value, Mark)> = Result<T, Diagnostic>;
 impl<'a> Composer<'a> {
     fn next(&mut self) -> Composed<(Event<'a>, Span)> {
         let event = self.parser.next_event().ok_or_else(|| Diagnostic::error("invalid YAML: the text ends early"))?;
-        event.map_err(|error| syntax_error(self.text, &error))
+        event.map_err(|error| {
+            self.repaired = lenient::repair(self.text, &error);
+            syntax_error(self.text, &error)
+        })
     }
 
     fn stream(&mut self) -> Composed {

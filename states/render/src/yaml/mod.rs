@@ -2,6 +2,7 @@
 
 mod compose;
 mod emit;
+mod lenient;
 mod scalar;
 mod style;
 

@@ -57,6 +57,12 @@ fn files_read_the_same_however_they_were_saved() {
 }
 
 #[test]
+fn yaml_is_as_lenient_as_salts() {
+assert_eq!(data("a: |\n  *x: 1"), Ok(map! {"a" => "*x: 1"}.into()));
+    assert_eq!(data("a: &x k\n*x: \"v\"#note\nb: [-]\nc:\n  &y: 1\n"), data("{a: k, k: v, b: ['-'], c: {null: 1} }"));
+}
+
+#[test]
 fn yaml_stops_at_its_limits() {
     let mut bomb = "a0: &a0 [x]\n".to_owned();
     let mut tower = bomb.clone();

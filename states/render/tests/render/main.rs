@@ -26,9 +26,7 @@ impl Functions for Echo {
         name == "test.arg"
     }
 
-    fn with_pillar(&self, _: Arc<Value>) -> Arc<dyn Functions> {
-        Arc::new(Self)
-    }
+    
 }
 
 fn context(files: &[(&str, &str)]) -> RenderContext {

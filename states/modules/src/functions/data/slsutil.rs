@@ -85,8 +85,7 @@ fn serialize(_: &Context, call: &Call) -> Result<Value> {
         "yaml" => {
             let options = yaml::DumpOptions {
                 style: yaml::Style::from_flow_style(call.value("default_flow_style")),
-                // A template's plain dicts arrive sorted.
-                sort_keys: call.flag("sort_keys", false),
+                sort_keys: call.flag("sort_keys", true),
                 indent: size("indent").unwrap_or(2),
                 width: size("width").unwrap_or(80),
                 allow_unicode: call.flag("allow_unicode", false),

@@ -91,7 +91,7 @@ pub(super) const DICT: &[Builtin] = &[
         let entry = call.value.need_dict()?.edit(|entries| entries.shift_remove_index(index));
         entry.map(pair).ok_or_else(|| Fault::new("cannot pop from an empty dict"))
     }),
-    Builtin("clear", "", |call| Ok(call.value.need_dict()?.edit(indexmap::IndexMap::clear).into())),
+    Builtin("clear", "", |call| call.value.need_dict().map(|dict| dict.edit(indexmap::IndexMap::clear)).map(Val::from)),
     Builtin("copy", "", |call| {
         call.value.need_dict().and_then(|dict| Ok(Dict::new(dict.pairs()?, dict.is_ordered).into()))
     }),

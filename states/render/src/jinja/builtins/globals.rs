@@ -43,7 +43,7 @@ pub(super) const CYCLER_METHODS: &[Builtin] = &[
     Builtin("next", "", |call| {
         cycler(call).map(|(items, at)| items.get(at.replace((at.get() + 1) % items.len().max(1))).into())
     }),
-    Builtin("reset", "", |call| cycler(call).map(|(_, at)| at.set(0).into())),
+    Builtin("reset", "", |call| cycler(call).map(|(_, at)| at.set(0)).map(Val::from)),
 ];
 
 pub(super) const SALT_METHODS: &[Builtin] = &[Builtin("get", "key default", |call| {

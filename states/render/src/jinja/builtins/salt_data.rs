@@ -74,7 +74,10 @@ pub(super) const FILTERS: &[Builtin] = &[
         Ok(dict.into())
     }),
     Builtin("set_dict_key_value", KEY_VALUE, |call| {
-        at_path(call, |dict, key, value| Ok(dict.insert(key, value.clone())))
+        at_path(call, |dict, key, value| {
+            dict.insert(key, value.clone());
+            Ok(())
+        })
     }),
     Builtin("update_dict_key_value", KEY_VALUE, |call| {
         at_path(call, |dict, key, value| {
@@ -264,9 +267,9 @@ fn arrangements<'a>(
             found.push(Val::tuple(taken.iter().enumerate().map(|(place, &at)| Val::clone(&pool(place)[at])).collect()));
         } else if next < pool(taken.len()).len() {
             if may_follow(&taken, next) {
-                taken.push(std::mem::take(&mut next))
+                taken.push(std::mem::take(&mut next));
             } else {
-                next += 1
+                next += 1;
             }
             continue;
         }

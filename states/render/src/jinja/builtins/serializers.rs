@@ -10,6 +10,7 @@ use crate::source::snippet;
 use crate::{json, yaml};
 
 const PRETTY_WIDTH: usize = 80;
+const LONGEST_QUERY: usize = 1_000;
 
 pub(super) const FILTERS: &[Builtin] = &[
     Builtin("yaml", "flow_style", |call| {
@@ -51,6 +52,16 @@ pub(super) const FILTERS: &[Builtin] = &[
     }),
     Builtin("load_text", "", |call| {
         if call.value.as_object().is_some() { call.text().map(Val::Str) } else { Ok(call.value.clone()) }
+    }),
+    Builtin("json_query", "expr", |call| {
+        let invalid = |error: jmespath::JmespathError| Fault::new(format!("`json_query` failed: {}", error.reason));
+        let query = call.string("expr")?;
+        // Its parser recurses without a limit of its own.
+        if query.len() > LONGEST_QUERY {
+            return Err(Fault::new(format!("the query is longer than the limit of {LONGEST_QUERY} bytes")));
+        }
+        let found = jmespath::compile(&query).map_err(invalid)?.search(call.value.to_data()?).map_err(invalid)?;
+        Ok(Val::from_data(&json::load(&found.to_string())?, false))
     }),
     // These turned text into bytes and back under Python 2.
     Builtin("json_decode_dict json_decode_list json_encode_dict json_encode_list", "", |call| Ok(call.value.clone())),

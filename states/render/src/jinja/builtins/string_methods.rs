@@ -105,9 +105,9 @@ pub(super) fn title(text: &str, is_separator: fn(char) -> bool) -> String {
     let mut starts_word = true;
     for character in text.chars() {
         if starts_word {
-            out.extend(character.to_uppercase())
+            out.extend(character.to_uppercase());
         } else {
-            out.extend(character.to_lowercase())
+            out.extend(character.to_lowercase());
         }
         starts_word = is_separator(character);
     }

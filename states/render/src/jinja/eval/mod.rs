@@ -171,7 +171,7 @@ impl Evaluator {
         match action {
             Action::Text(text) => self.output.text(text, &self.template, line)?,
             Action::Print(expr) => {
-                self.evaluate(expr).and_then(|value| self.output.value(&value, &self.template, line))?
+                self.evaluate(expr).and_then(|value| self.output.value(&value, &self.template, line))?;
             }
             Action::Do(expr) => drop(self.evaluate(expr)?),
             Action::If { branches, otherwise } => {
@@ -231,14 +231,15 @@ impl Evaluator {
     fn assign(&mut self, target: &Target, value: Val) -> Outcome<()> {
         match target {
             Target::Name(name) => self.scope.set(name, value),
-            Target::Attribute(owner, name) => match self.evaluate(owner)?.defined()?.as_object() {
-                Some(Object::Namespace(fields)) => fields.insert((&**name).into(), value),
-                _ => {
+            Target::Attribute(owner, name) => {
+                let found = self.evaluate(owner)?;
+                let Some(Object::Namespace(fields)) = found.defined()?.as_object() else {
                     let fault =
                         Fault::new(format!("`{}` is not a namespace, so `set` cannot change it", owner.describe()));
                     return Err(fault.hint("change a dict with `do`, as in `{% do settings.update({'port': 80}) %}`"));
-                }
-            },
+                };
+                fields.insert((&**name).into(), value);
+            }
             Target::Unpack(targets) => {
                 let values = value.items()?;
                 if values.len() != targets.len() {

@@ -47,16 +47,13 @@ impl Evaluator {
     }
 
     fn call_with_data(&mut self, name: &str, arguments: &Arguments) -> Outcome {
-        // Serialisers write a plain dict's keys sorted, which only the template's values can tell.
-        let export =
-            if name == "slsutil.serialize" && arguments.positional.first().and_then(Val::as_str) == Some("yaml") {
-                Val::to_sorted_data
-            } else {
-                Val::to_data
-            };
         let arguments = brine_proto::Arguments {
-            positional: arguments.positional.iter().map(export).collect::<Outcome<_>>()?,
-            named: arguments.named.iter().map(|(name, value)| Ok((&**name, export(value)?))).collect::<Outcome<_>>()?,
+            positional: arguments.positional.iter().map(Val::to_data).collect::<Outcome<_>>()?,
+            named: arguments
+                .named
+                .iter()
+                .map(|(name, value)| Ok((&**name, value.to_data()?)))
+                .collect::<Outcome<_>>()?,
         };
         budget::spend(STEPS_PER_CALL)?;
         let started = Instant::now();
@@ -106,7 +103,7 @@ impl Evaluator {
         match (base.as_ref().map(|base| Val::Dict(table.clone()).item(base)).transpose()?.flatten(), &chosen) {
             (Some(base), Val::None) => chosen = base,
             (Some(base @ Val::Dict(_)), _) => {
-                chosen = merge_into(&base.deep_copy(0)?.need_dict()?, &chosen.need_dict()?, false, 0)?
+                chosen = merge_into(&base.deep_copy(0)?.need_dict()?, &chosen.need_dict()?, false, 0)?;
             }
             _ => {}
         }

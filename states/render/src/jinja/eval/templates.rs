@@ -40,10 +40,12 @@ impl Loader {
     }
 }
 
+type BlockDefinition = (Arc<Template>, Arc<Body>);
+
 #[derive(Default)]
 pub(super) struct Inheritance {
     /// Each block's definitions, the most derived first.
-    blocks: HashMap<Name, Vec<(Arc<Template>, Arc<Body>)>>,
+    blocks: HashMap<Name, Vec<BlockDefinition>>,
     /// The template that the running one extends, and where its own output starts to be dropped.
     parent: Option<(Arc<Template>, usize)>,
 }

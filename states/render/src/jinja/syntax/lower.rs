@@ -53,7 +53,9 @@ impl Lowerer<'_> {
                 Stmt::Template(template) => body.extend(self.body(&template.children)),
                 Stmt::AutoEscape(block) => body.extend(self.body(&block.body)),
                 other => {
-                    body.extend(self.statement(other).map(|(span, action)| Statement { line: self.line(span), action }))
+                    body.extend(
+                        self.statement(other).map(|(span, action)| Statement { line: self.line(span), action }),
+                    );
                 }
             }
         }
