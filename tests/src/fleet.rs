@@ -89,10 +89,6 @@ impl Fleet {
     /// For the master, this waits until it answers.
     pub fn start(&self, daemon: &str) {
         self.start_as(daemon, self.command(program(daemon), daemon, &["serve"]));
-    }
-
-    pub fn start_as(&self, daemon: &str, command: std::process::Command) {
-        self.daemons.lock().unwrap().insert(daemon.to_owned(), Background::start(command));
         if daemon == MASTER {
             wait_until("the master to answer", || {
                 let ended = self.daemons.lock().unwrap().get_mut(MASTER).is_some_and(Background::has_ended);
@@ -100,6 +96,10 @@ impl Fleet {
                 self.master(&["minions"]).code == Some(0)
             });
         }
+    }
+
+    pub fn start_as(&self, daemon: &str, command: std::process::Command) {
+        self.daemons.lock().unwrap().insert(daemon.to_owned(), Background::start(command));
     }
 
     /// Sends a daemon the signal, and waits for it to end.

@@ -9,6 +9,7 @@ mod local;
 mod processes;
 mod reply;
 mod scratch;
+mod terminal;
 
 use std::time::{Duration, Instant};
 
@@ -18,6 +19,7 @@ pub use local::Local;
 pub use processes::{Background, Process, signal};
 pub use reply::Reply;
 pub use scratch::Scratch;
+pub use terminal::Terminal;
 
 /// Far longer than anything takes. It turns a hang into a failure, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,4 +1,6 @@
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -57,6 +59,20 @@ impl Scratch {
     pub fn command(&self, program: &str, config: &str, arguments: &[&str]) -> Command {
         let mut command = self.own(Command::new(binary(program)));
         command.arg("-c").arg(self.path(config)).args(arguments.iter().map(|argument| self.expand(argument)));
+        command
+    }
+
+    /// The same as the user `nobody`, who is given the run of this folder. Only root can do this.
+    pub fn command_as_nobody(&self, program: &str, config: &str, arguments: &[&str]) -> Command {
+        const NOBODY: u32 = 65534;
+        for folder in [self.root.clone(), self.path(config)] {
+            fs::set_permissions(folder, fs::Permissions::from_mode(0o777)).unwrap();
+        }
+        // The build's own folder may be closed to others. `cp` writes the copy, so that no thread here holds it open.
+        let copy = self.path(&format!("{program}-for-nobody"));
+        assert!(Command::new("cp").arg(binary(program)).arg(&copy).status().unwrap().success());
+        let mut command = self.own(Command::new(copy));
+        command.args(self.command(program, config, arguments).get_args()).env("HOME", &self.root).uid(NOBODY).gid(NOBODY);
         command
     }
 

@@ -1,0 +1,128 @@
+//! Who gets in.
+
+use std::sync::Arc;
+
+use brine_minion::uplink::{Credentials, Session, UplinkError, ask};
+use brine_pki::{Identity, MasterPin};
+use brine_proto::wire::{Reply, Request};
+use brine_tests::{Fleet, MASTER, wait_until};
+use serde_json::{Value, json};
+
+use crate::support::{is_root, keys};
+
+fn list(fleet: &Fleet) -> Value {
+    fleet.master(&["key", "list", "--out", "json"]).exits(0).json()
+}
+
+fn await_key(fleet: &Fleet, state: &str, id: &str) {
+    wait_until(&format!("{id} to be {state}"), || list(fleet)[state].as_array().unwrap().contains(&id.into()));
+}
+
+#[test]
+fn a_key_is_pending_until_accepted_and_cut_off_when_rejected_or_deleted() {
+    let fleet = Fleet::configured("auto_accept: no", &[]);
+    fleet.add_minion("m", "");
+    await_key(&fleet, "pending", "m");
+    assert_eq!(list(&fleet), json!({"accepted": [], "pending": ["m"], "rejected": [], "denied": []}));
+    fleet.run(&["*", "test.ping"]).exits(2);
+    fleet.call("m", &["pillar.items"]).exits(4).says("pending");
+    let own = brine_tests::Background::start(fleet.command("minion", "m", &["fingerprint"])).finish().exits(0).text();
+    fleet.master(&["key", "fingerprint", "m"]).exits(0).says(own.trim());
+
+    fleet.master(&["key", "accept", "m"]).exits(2).says("nothing was changed");
+    fleet.master(&["key", "accept", "x*", "-y"]).exits(2);
+    fleet.master(&["key", "accept", "m", "-y"]).exits(0);
+    fleet.await_connected("m", true);
+    assert!(!fleet.log("m").contains("no session"), "it came online on the connection that it was waiting on");
+    fleet.run(&["*", "test.ping"]).exits(0);
+
+    fleet.master(&["key", "reject", "m", "-y"]).exits(0);
+    fleet.await_log("m", "rejected");
+    assert_eq!(fleet.master(&["minions", "--out", "json"]).json(), json!({}));
+    fleet.master(&["key", "delete", "m", "-y"]).exits(0);
+    await_key(&fleet, "pending", "m");
+}
+
+#[test]
+fn an_unaccepted_peer_can_ask_for_nothing() {
+    let fleet = Fleet::configured("auto_accept: no", &[]);
+    fleet.write("states/file", "x").write("pillar/top.sls", "base: {'*': [a]}").write("pillar/a.sls", "a: 1");
+    let pin = MasterPin { configured: None, path: fleet.path("pin") };
+    let credentials = Arc::new(Credentials { id: "eager".parse().unwrap(), identity: Identity::generate(), pin });
+    let address = fleet.address.to_string().parse().unwrap();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
+    let mut session = runtime.block_on(Session::open(&address, &credentials, true)).unwrap();
+    assert!(runtime.block_on(session.admission(|| Err(UplinkError::Refused("pending".into())))).is_err());
+
+    let pillar = Request::Pillar { jid: None, grains: brine_proto::Map::new(), pillarenv: None, overrides: brine_proto::Map::new() };
+    let asked = [Request::Snapshot, Request::Fetch(vec![(brine_proto::Digest::of(b"x"), 0)]), pillar].map(|request| {
+        let connection = session.connection.clone();
+        runtime.spawn(async move { ask(&connection, &request).await })
+    });
+    // By the time another minion has joined and worked, an answer would have come.
+    fleet.add_minion("patient", "");
+    await_key(&fleet, "pending", "patient");
+    fleet.master(&["key", "accept", "patient", "-y"]).exits(0);
+    fleet.await_connected("patient", true);
+    assert_eq!(keys(&fleet.run(&["*", "cp.list_master"]).exits(0).json()), ["patient"]);
+    assert!(asked.iter().all(|answer| !answer.is_finished()));
+
+    fleet.master(&["key", "accept", "eager", "-y"]).exits(0);
+    let answers = asked.map(|answer| runtime.block_on(answer).unwrap().unwrap());
+    assert!(matches!(answers, [Reply::Snapshot { .. }, Reply::Content { length: 1 }, Reply::Pillar(_)]), "{answers:?}");
+}
+
+#[test]
+fn a_second_key_for_an_id_is_denied_even_with_auto_accept() {
+    let fleet = Fleet::of(&["m"]);
+    fleet.add_minion("impostor", "id: m");
+    await_key(&fleet, "denied", "m");
+    fleet.await_log("impostor", "has another key");
+    assert_eq!(fleet.run(&["m", "grains.get", "host_dir"]).json()["m"], fleet.expand("@ROOT@/m/host"));
+}
+
+#[test]
+fn a_minion_keeps_to_the_master_that_it_first_saw_or_was_told_of() {
+    let fleet = Fleet::of(&["m"]);
+    let first = fleet.master(&["key", "fingerprint"]).exits(0).text();
+    fleet.stop(MASTER, "TERM");
+    std::fs::remove_dir_all(fleet.path("master/data")).unwrap();
+    fleet.start(MASTER);
+    fleet.add_minion("told", &format!("master_finger: {first}"));
+    for minion in ["m", "told"] {
+        fleet.await_log(minion, "not the pinned one");
+    }
+    assert_eq!(list(&fleet), json!({"accepted": [], "pending": [], "rejected": [], "denied": []}));
+
+    fleet.stop("m", "TERM");
+    let second = fleet.master(&["key", "fingerprint"]).text();
+    fleet.configure("m", &format!("master_finger: {second}")).start("m");
+    fleet.await_connected("m", true);
+}
+
+#[test]
+fn a_minion_that_starts_first_keeps_trying_each_of_its_masters() {
+    let fleet = Fleet::unstarted();
+    fleet.add_minion("m", &format!("master: ['{}:14508', '{}']", fleet.address.ip(), fleet.address));
+    fleet.await_log("m", "has the key");
+    fleet.start(MASTER);
+    fleet.await_connected("m", true);
+}
+
+#[test]
+fn only_the_masters_user_and_root_may_use_its_socket() {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+    let fleet = Fleet::of(&["m"]);
+    for private in ["master/data", "master/data/master.sock", "master/data/pki/master.key", "m/data", "m/data/pki/minion.key"] {
+        assert_eq!(fleet.path(private).metadata().unwrap().mode() & 0o077, 0, "{private}");
+    }
+    // Only root can be somebody else.
+    if is_root() {
+        let as_nobody = || brine_tests::Background::start(fleet.command_as_nobody("master", MASTER, &["minions"])).finish();
+        as_nobody().exits(4).says("permission denied");
+        for opened in ["master/data", "master/data/master.sock"] {
+            std::fs::set_permissions(fleet.path(opened), std::fs::Permissions::from_mode(0o777)).unwrap();
+        }
+        as_nobody().exits(4).says("only root and the master's own user");
+    }
+}

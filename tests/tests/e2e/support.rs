@@ -1,0 +1,42 @@
+//! Pieces of SLS and shell that several tests use.
+
+use serde_json::Value;
+
+/// A shell command that waits until the test creates `name` in the scratch folder.
+pub(crate) fn gate(name: &str) -> String {
+    format!("for i in $(seq 2400); do test -e @ROOT@/{name} && break; sleep 0.05; done")
+}
+
+/// A `cmd.run` state, with more arguments as `key: value`.
+pub(crate) fn command(id: &str, command: &str, more: &[&str]) -> String {
+    let name = format!("name: {}", Value::from(command));
+    let arguments: Vec<String> = [name.as_str()].iter().chain(more).map(|argument| format!("    - {argument}\n")).collect();
+    format!("{id}:\n  cmd.run:\n{}", arguments.concat())
+}
+
+/// Three states that each log a line; the second then waits for the file `go`.
+pub(crate) fn gated_run() -> String {
+    command("before", "echo before >> @ROOT@/log", &[])
+        + &command("held", &format!("echo held >> @ROOT@/log; echo waiting; {}", gate("go")), &[])
+        + &command("after", "echo after >> @ROOT@/log", &[])
+}
+
+/// The id and result of each state in a return, in run order.
+pub(crate) fn results(returned: &Value) -> Vec<(String, Value)> {
+    let mut states: Vec<&Value> = returned.as_object().unwrap_or_else(|| panic!("no states in {returned}")).values().collect();
+    states.sort_by_key(|state| state["__run_num__"].as_u64());
+    states.iter().map(|state| (state["__id__"].as_str().unwrap().to_owned(), state["result"].clone())).collect()
+}
+
+/// `"a:true b:false"`
+pub(crate) fn summary(returned: &Value) -> String {
+    results(returned).iter().map(|(id, result)| format!("{id}:{result}")).collect::<Vec<_>>().join(" ")
+}
+
+pub(crate) fn keys(object: &Value) -> Vec<&str> {
+    object.as_object().unwrap_or_else(|| panic!("not an object: {object}")).keys().map(String::as_str).collect()
+}
+
+pub(crate) fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
