@@ -164,6 +164,10 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for OneOrMany<T> {
                 T::deserialize(text.into_deserializer()).map(|item| vec![item])
             }
 
+            fn visit_unit<E>(self) -> Result<Vec<T>, E> {
+                Ok(Vec::new())
+            }
+
             fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
                 Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
             }

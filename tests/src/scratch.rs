@@ -72,7 +72,11 @@ impl Scratch {
         let copy = self.path(&format!("{program}-for-nobody"));
         assert!(Command::new("cp").arg(binary(program)).arg(&copy).status().unwrap().success());
         let mut command = self.own(Command::new(copy));
-        command.args(self.command(program, config, arguments).get_args()).env("HOME", &self.root).uid(NOBODY).gid(NOBODY);
+        command
+            .args(self.command(program, config, arguments).get_args())
+            .env("HOME", &self.root)
+            .uid(NOBODY)
+            .gid(NOBODY);
         command
     }
 

@@ -17,10 +17,14 @@ fn a_fault_in_the_tree_is_located_and_stops_the_run_before_any_change() {
         ("include: [absent]\n", "absent", "app.sls:4"),
     ] {
         fleet.write("states/app.sls", &(marker.clone() + fault));
-        let errors = fleet.run(&["m", "state.apply", "app"]).exits(1).says(cause).says(place).never_says("panic").json();
+        let errors =
+            fleet.run(&["m", "state.apply", "app"]).exits(1).says(cause).says(place).never_says("panic").json();
         assert!(errors["m"].is_array(), "{errors}");
     }
-    fleet.write("states/app.sls", &marker).write("pillar/top.sls", "base: {m: [bad]}").write("pillar/bad.sls", "a: hunter2\nb: {{ oops }}\n");
+    fleet
+        .write("states/app.sls", &marker)
+        .write("pillar/top.sls", "base: {m: [bad]}")
+        .write("pillar/bad.sls", "a: hunter2\nb: {{ oops }}\n");
     fleet.run(&["m", "state.apply", "app"]).exits(1).says("bad.sls:2").says("oops");
     fleet.call("m", &["state.apply", "app"]).exits(1).says("bad.sls:2").never_says("hunter2");
     assert!(!fleet.exists("marker"));
@@ -56,12 +60,19 @@ fn a_mistake_in_the_configuration_is_located() {
 #[test]
 fn configuration_reads_the_same_however_it_was_saved() {
     let minion = Local::new();
-    for settings in ["\u{feff}strict: yes\r\ngrains:\r\n  a: yes\r\n  b: 'yes'", "---\n# é\nstrict: On\ngrains: {a: True, b: \"yes\"}\nmaster:\n"] {
+    for settings in [
+        "\u{feff}strict: yes\r\ngrains:\r\n  a: yes\r\n  b: 'yes'",
+        "---\n# é\nstrict: On\ngrains: {a: True, b: \"yes\"}\nmaster:\n",
+    ] {
         minion.configure(settings);
-        assert_eq!(minion.call(&["grains.item", "a", "b"]).exits(0).json()["local"], serde_json::json!({"a": true, "b": "yes"}));
+        assert_eq!(
+            minion.call(&["grains.item", "a", "b"]).exits(0).json()["local"],
+            serde_json::json!({"a": true, "b": "yes"})
+        );
     }
     minion.configure("# only a comment").call(&["test.ping"]).exits(0);
-    minion.write_bytes("config/minion.d/test.yaml", b"\xff\xfea\0:\0").call(&["test.ping"]).exits(2).says("UTF-8");
+    minion.write_bytes("config/minion.d/test.yaml", b"\xff\xfea\0:\0");
+    minion.call(&["test.ping"]).exits(2).says("UTF-8");
 }
 
 #[test]

@@ -7,8 +7,15 @@ use crate::support::command;
 
 /// Each finding as `severity file minions`, with its message.
 fn findings(report: &Value) -> Vec<(String, &str)> {
-    let describe = |finding: &Value| format!("{} {} {}", finding["severity"], finding["file"], finding["minions"]).replace('"', "");
-    report["findings"].as_array().unwrap().iter().map(|finding| (describe(finding), finding["message"].as_str().unwrap())).collect()
+    let describe = |finding: &Value| {
+        format!("{} {} {}", finding["severity"], finding["file"], finding["minions"]).replace('"', "")
+    };
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| (describe(finding), finding["message"].as_str().unwrap()))
+        .collect()
 }
 
 #[test]
@@ -16,7 +23,10 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
     let fleet = Fleet::of(&["web", "db"]);
     fleet
         .write("states/top.sls", "base:\n  '*': [common]\n  web: [web]\n  db: [db]\n")
-        .write("states/common.sls", &format!("{{% do salt['cmd.run']('touch @ROOT@/ran') %}}\n{}", command("c", "touch @ROOT@/ran", &[])))
+        .write(
+            "states/common.sls",
+            &format!("{{% do salt['cmd.run']('touch @ROOT@/ran') %}}\n{}", command("c", "touch @ROOT@/ran", &[])),
+        )
         .write("states/db.sls", "port: {{ pillar.port }}\n")
         .write("states/conf.j2", "{{ misspelt }}")
         .write(
@@ -46,18 +56,27 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
         assert!(summary == wanted && message.contains(mentions), "{found:#?}");
     }
     assert!(!fleet.exists("ran"));
-    fleet.master(&["check", "web", "--sls", "common"]).exits(0).says("Checked 1 minion: 0 errors, 1 warning, 1 unknown.");
+    fleet
+        .master(&["check", "web", "--sls", "common"])
+        .exits(0)
+        .says("Checked 1 minion: 0 errors, 1 warning, 1 unknown.");
     fleet.master(&["check", "web", "--sls", "common", "--strict"]).exits(1);
 }
 
 #[test]
 fn it_needs_no_daemon_given_a_grains_file() {
     let fleet = Fleet::unstarted();
-    fleet.write("states/top.sls", "base: {'G@os:Debian': [app]}").write("states/app.sls", "a: test.{{ grains.function }}\n");
+    fleet
+        .write("states/top.sls", "base: {'G@os:Debian': [app]}")
+        .write("states/app.sls", "a: test.{{ grains.function }}\n");
     fleet.write("good.yaml", "os: Debian\nfunction: nop\n");
     fleet.write("bad.json", &json!({"local": {"id": "b", "os": "Debian", "function": "npo"}}).to_string());
     fleet.master(&["check"]).exits(4).says("--grains");
     fleet.master(&["check", "--grains", "good.yaml"]).exits(0);
-    fleet.master(&["check", "--grains", "good.yaml", "--grains", "bad.json"]).exits(1).says("app.sls:1").says("for b\n");
+    fleet
+        .master(&["check", "--grains", "good.yaml", "--grains", "bad.json"])
+        .exits(1)
+        .says("app.sls:1")
+        .says("for b\n");
     assert!(!fleet.exists("master/data"));
 }

@@ -14,7 +14,10 @@ fn start_on_small_disk(fleet: &Fleet, daemon: &str, program: &str) -> PathBuf {
     let script = "mount -t tmpfs -o size=8m tmpfs \"$1/disk\" && exec \"$2\" -c \"$1/serving\" serve";
     let own = fleet.path(daemon);
     fs::create_dir_all(own.join("disk")).unwrap();
-    let settings = fleet.read(&format!("{daemon}/{program}.yaml")).replace("../", "../../").replace("data_dir: data", "data_dir: ../disk");
+    let settings = fleet
+        .read(&format!("{daemon}/{program}.yaml"))
+        .replace("../", "../../")
+        .replace("data_dir: data", "data_dir: ../disk");
     fleet.write(&format!("{daemon}/serving/{program}.yaml"), &settings);
     let mut command = fleet.own(Command::new("unshare"));
     command.args(["--map-root-user", "--mount", "sh", "-c", script, "sh"]).arg(&own).arg(binary(program));
@@ -43,7 +46,9 @@ fn a_master_with_a_full_disk_refuses_jobs_and_acknowledges_nothing_that_it_did_n
     fill(&filler);
     fleet.run(&["m", "cmd.run", "touch @ROOT@/ran"]).exits(4).says("disk is full").says("was not started");
     fleet.write("go", "");
-    fleet.await_entry(&jid, "m", "the cause", |entry| entry["phase_detail"].as_str().is_some_and(|detail| detail.contains("disk is full")));
+    fleet.await_entry(&jid, "m", "the cause", |entry| {
+        entry["phase_detail"].as_str().is_some_and(|detail| detail.contains("disk is full"))
+    });
     assert!(fleet.exists(&format!("m/data/journal/active/{jid}")) && !fleet.exists("ran"));
 
     fs::remove_file(filler).unwrap();
@@ -66,7 +71,9 @@ fn a_minion_with_a_full_disk_starts_nothing_that_it_cannot_journal_and_keeps_wha
     fleet.run(&["m", "cmd.run", "touch @ROOT@/ran"]).exits(1).says("No space left").says("was not started");
     fleet.run(&["m", "test.ping"]).exits(0);
     fleet.write("go", "");
-    fleet.await_entry(&jid, "m", "the cause", |entry| entry["phase_detail"].as_str().is_some_and(|detail| detail.contains("No space left")));
+    fleet.await_entry(&jid, "m", "the cause", |entry| {
+        entry["phase_detail"].as_str().is_some_and(|detail| detail.contains("No space left"))
+    });
 
     fs::remove_file(filler).unwrap();
     assert_eq!(summary(&fleet.wait(&jid).exits(0).json()["m"]), "before:true held:true after:true");

@@ -13,15 +13,26 @@ fn an_async_job_shows_what_it_is_doing_and_can_be_waited_for() {
     assert_eq!(submitted["minions"], json!(["m"]));
     let jid = submitted["jid"].as_str().unwrap();
 
-    let entry = fleet.await_entry(jid, "m", "output", |entry| entry["running"][0]["output"] == "waiting\n" && entry["return"] != json!({}) && !entry["return"].is_null());
+    let entry = fleet.await_entry(jid, "m", "output", |entry| {
+        entry["running"][0]["output"] == "waiting\n" && entry["return"] != json!({}) && !entry["return"].is_null()
+    });
     let running = &entry["running"][0];
-    assert_eq!((&entry["status"], &entry["phase"], &running["id"]), (&json!("running"), &json!("states"), &json!("held")));
+    assert_eq!(
+        (&entry["status"], &entry["phase"], &running["id"]),
+        (&json!("running"), &json!("states"), &json!("held"))
+    );
     assert_eq!(summary(&entry["return"]), "before:true");
     assert!(running["elapsed_ms"].is_u64() && running["command"].as_str().unwrap().contains("echo waiting"));
     assert!(fleet.processes_with("echo waiting").iter().any(|process| running["pid"] == process.pid));
-    fleet.master(&["jobs", "show", jid]).exits(0).says("Running: held (cmd.run)").says("Command (pid ").says("| waiting");
+    fleet
+        .master(&["jobs", "show", jid])
+        .exits(0)
+        .says("Running: held (cmd.run)")
+        .says("Command (pid ")
+        .says("| waiting");
 
-    let impatient = fleet.master(&["jobs", "wait", jid, "-t", "100ms", "--out", "json"]).exits(3).says("The job goes on");
+    let impatient =
+        fleet.master(&["jobs", "wait", jid, "-t", "100ms", "--out", "json"]).exits(3).says("The job goes on");
     assert_eq!(impatient.json()["m"]["status"], "running");
     fleet.write("go", "");
     assert_eq!(summary(&fleet.wait(jid).exits(0).json()["m"]), "before:true held:true after:true");
@@ -40,7 +51,8 @@ fn a_command_in_a_template_is_shown_with_its_file() {
 #[test]
 fn jobs_are_listed_newest_first_and_filtered() {
     let fleet = Fleet::of(&["a", "b"]);
-    let jids = [["a", "test.echo", "x"], ["b", "cmd.run", "exit 1"], ["*", "cmd.run", "exit 0"]].map(|call| fleet.submit(&call));
+    let jids = [["a", "test.echo", "x"], ["b", "cmd.run", "exit 1"], ["*", "cmd.run", "exit 0"]]
+        .map(|call| fleet.submit(&call));
     jids.iter().for_each(|jid| drop(fleet.wait(jid)));
     let listed = |filter: &[&str]| -> Vec<usize> {
         let jobs = fleet.master(&[&["jobs", "list", "--out", "json"], filter].concat()).exits(0).json();
@@ -106,7 +118,10 @@ fn state_runs_queue_in_order_while_other_jobs_get_through() {
     let holder = fleet.submit(&["m", "state.apply", "hold"]);
     let queued = ["1", "2", "3"].map(|n| fleet.submit(&["m", "state.apply", "note", &format!("pillar={{n: {n}}}")]));
     let entry = fleet.await_entry(&queued[2], "m", "its place", |entry| entry["phase_detail"].is_string());
-    assert_eq!((&entry["status"], &entry["phase_detail"]), (&json!("queued"), &format!("behind job {holder} and 2 more").into()));
+    assert_eq!(
+        (&entry["status"], &entry["phase_detail"]),
+        (&json!("queued"), &format!("behind job {holder} and 2 more").into())
+    );
     let call = Background::start(fleet.command("minion", "m", &["call", "state.apply", "note", "pillar={n: call}"]));
     wait_until("the call to queue", || call.stderr_so_far().contains("behind job"));
 
@@ -126,13 +141,16 @@ fn state_runs_queue_in_order_while_other_jobs_get_through() {
 #[test]
 fn concurrent_runs_still_take_turns_with_a_resource() {
     let fleet = Fleet::of(&["m"]);
-    let managed = |contents: &str, more: &str| format!("f:\n  file.managed:\n    - name: @ROOT@/shared\n    - contents: {contents}\n{more}");
+    let managed = |contents: &str, more: &str| {
+        format!("f:\n  file.managed:\n    - name: @ROOT@/shared\n    - contents: {contents}\n{more}")
+    };
     fleet.write("check.sh", &gate("go")).write("states/second.sls", &managed("second", ""));
     fleet.write("states/first.sls", &managed("first", "    - check_cmd: sh @ROOT@/check.sh\n"));
     let first = fleet.submit(&["m", "state.apply", "first"]);
     fleet.await_entry(&first, "m", "its check", |entry| entry["running"][0]["pid"].is_u64());
     let second = fleet.submit(&["m", "state.apply", "second", "concurrent=True"]);
-    let waits = |entry: &Value| entry["running"][0]["waiting_for"].as_str().is_some_and(|reason| reason.contains("/shared"));
+    let waits =
+        |entry: &Value| entry["running"][0]["waiting_for"].as_str().is_some_and(|reason| reason.contains("/shared"));
     fleet.await_entry(&second, "m", "the lock", waits);
     fleet.write("go", "");
     fleet.wait(&second).exits(0);
@@ -149,7 +167,9 @@ fn a_state_run_that_a_state_starts_is_refused_rather_than_left_to_wait_for_ever(
 
 #[test]
 fn the_store_and_the_journal_clean_themselves_by_age_and_by_size() {
-    for (master, minion, survivors) in [("keep_jobs: 1s", "keep_jobs: 1s", 0), ("max_store_size: 1MiB", "max_journal_size: 1MiB", 1)] {
+    for (master, minion, survivors) in
+        [("keep_jobs: 1s", "keep_jobs: 1s", 0), ("max_store_size: 1MiB", "max_journal_size: 1MiB", 1)]
+    {
         let fleet = Fleet::configured(master, &[]);
         fleet.join("m", minion);
         let held = fleet.submit(&["m", "cmd.run", &gate("go")]);
@@ -158,7 +178,9 @@ fn the_store_and_the_journal_clean_themselves_by_age_and_by_size() {
         }
         let stored = || fleet.master(&["jobs", "list", "--out", "json"]).json().as_array().unwrap().len();
         wait_until("the store to shrink", || stored() == survivors + 1);
-        wait_until("the journal to shrink", || fleet.path("m/data/journal/done").read_dir().unwrap().count() == survivors);
+        wait_until("the journal to shrink", || {
+            fleet.path("m/data/journal/done").read_dir().unwrap().count() == survivors
+        });
         assert_eq!(fleet.show(&held, "m")["status"], "running");
     }
 }

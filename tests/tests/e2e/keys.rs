@@ -54,7 +54,12 @@ fn an_unaccepted_peer_can_ask_for_nothing() {
     let mut session = runtime.block_on(Session::open(&address, &credentials, true)).unwrap();
     assert!(runtime.block_on(session.admission(|| Err(UplinkError::Refused("pending".into())))).is_err());
 
-    let pillar = Request::Pillar { jid: None, grains: brine_proto::Map::new(), pillarenv: None, overrides: brine_proto::Map::new() };
+    let pillar = Request::Pillar {
+        jid: None,
+        grains: brine_proto::Map::new(),
+        pillarenv: None,
+        overrides: brine_proto::Map::new(),
+    };
     let asked = [Request::Snapshot, Request::Fetch(vec![(brine_proto::Digest::of(b"x"), 0)]), pillar].map(|request| {
         let connection = session.connection.clone();
         runtime.spawn(async move { ask(&connection, &request).await })
@@ -113,12 +118,15 @@ fn a_minion_that_starts_first_keeps_trying_each_of_its_masters() {
 fn only_the_masters_user_and_root_may_use_its_socket() {
     use std::os::unix::fs::{MetadataExt, PermissionsExt};
     let fleet = Fleet::of(&["m"]);
-    for private in ["master/data", "master/data/master.sock", "master/data/pki/master.key", "m/data", "m/data/pki/minion.key"] {
+    for private in
+        ["master/data", "master/data/master.sock", "master/data/pki/master.key", "m/data", "m/data/pki/minion.key"]
+    {
         assert_eq!(fleet.path(private).metadata().unwrap().mode() & 0o077, 0, "{private}");
     }
     // Only root can be somebody else.
     if is_root() {
-        let as_nobody = || brine_tests::Background::start(fleet.command_as_nobody("master", MASTER, &["minions"])).finish();
+        let as_nobody =
+            || brine_tests::Background::start(fleet.command_as_nobody("master", MASTER, &["minions"])).finish();
         as_nobody().exits(4).says("permission denied");
         for opened in ["master/data", "master/data/master.sock"] {
             std::fs::set_permissions(fleet.path(opened), std::fs::Permissions::from_mode(0o777)).unwrap();

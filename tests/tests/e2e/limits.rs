@@ -6,10 +6,13 @@ use serde_json::json;
 use crate::support::{command, gate, is_root, summary};
 
 /// Children that hide as well as they can: in a session of their own, orphaned, and deaf to TERM.
-const STUBBORN_TREE: &str = "(setsid sh -c 'trap \"\" TERM; sleep 9001' &); nohup sleep 9002 & touch @ROOT@/started; sleep 9003";
+const STUBBORN_TREE: &str =
+    "(setsid sh -c 'trap \"\" TERM; sleep 9001' &); nohup sleep 9002 & touch @ROOT@/started; sleep 9003";
 
 fn stubborn_run() -> String {
-    command("daemon", "setsid sleep 777 &", &[]) + &command("stuck", STUBBORN_TREE, &[]) + &command("never", "true", &[])
+    command("daemon", "setsid sleep 777 &", &[])
+        + &command("stuck", STUBBORN_TREE, &[])
+        + &command("never", "true", &[])
 }
 
 #[track_caller]
@@ -21,7 +24,11 @@ fn assert_only_the_daemon_lives(scratch: &Scratch) {
 #[test]
 fn a_kill_ends_the_whole_tree_on_the_chosen_minions_and_keeps_the_results() {
     let fleet = Fleet::of(&["a", "b"]);
-    let sls = format!("{{% if grains.id == 'a' %}}\n{}{{% else %}}\n{}{{% endif %}}", stubborn_run(), command("other", &gate("go"), &[]));
+    let sls = format!(
+        "{{% if grains.id == 'a' %}}\n{}{{% else %}}\n{}{{% endif %}}",
+        stubborn_run(),
+        command("other", &gate("go"), &[])
+    );
     fleet.write("states/app.sls", &sls);
     let jid = fleet.submit(&["*", "state.apply", "app"]);
     wait_until("the tree", || fleet.processes_with("sleep 900").len() >= 4);
@@ -39,10 +46,18 @@ fn a_kill_ends_the_whole_tree_on_the_chosen_minions_and_keeps_the_results() {
 #[test]
 fn a_time_limit_ends_the_whole_tree_for_an_ordinary_user() {
     let fleet = Fleet::of(&[]);
-    fleet.write("states/app.sls", &stubborn_run()).define_minion("m", "");
-    fleet.start_as("m", if is_root() { fleet.command_as_nobody("minion", "m", &["serve"]) } else { fleet.command("minion", "m", &["serve"]) });
+    fleet.define_minion("m", "").write("states/app.sls", &stubborn_run());
+    fleet.start_as(
+        "m",
+        if is_root() {
+            fleet.command_as_nobody("minion", "m", &["serve"])
+        } else {
+            fleet.command("minion", "m", &["serve"])
+        },
+    );
     fleet.await_connected("m", true);
-    let line = fleet.master(&["run", "m", "state.apply", "app", "--time-limit", "4s", "--out", "jsonl"]).exits(1).json();
+    let line =
+        fleet.master(&["run", "m", "state.apply", "app", "--time-limit", "4s", "--out", "jsonl"]).exits(1).json();
     assert_eq!((&line["status"], summary(&line["return"])), (&json!("timed_out"), "daemon:true stuck:false".into()));
     assert_only_the_daemon_lives(&fleet);
 }
@@ -50,14 +65,20 @@ fn a_time_limit_ends_the_whole_tree_for_an_ordinary_user() {
 #[test]
 fn a_command_gets_term_before_kill() {
     let minion = Local::new();
-    minion.call(&["cmd.run", "trap 'echo tidied; exit' TERM; sleep 9001 & wait", "--time-limit", "2s"]).exits(1).says("tidied").says("timed_out");
+    minion
+        .call(&["cmd.run", "trap 'echo tidied; exit' TERM; sleep 9001 & wait", "--time-limit", "2s"])
+        .exits(1)
+        .says("tidied")
+        .says("timed_out");
 }
 
 #[test]
 fn a_states_timeout_fails_that_state_alone() {
     let minion = Local::new();
     let guarded = format!("guarded:\n  test.nop:\n    - timeout: 1\n    - unless: {}\n", json!(STUBBORN_TREE));
-    let sls = command("daemon", "setsid sleep 777 &", &[]) + &command("own", STUBBORN_TREE, &["timeout: 1", "parallel: true"]) + &guarded;
+    let sls = command("daemon", "setsid sleep 777 &", &[])
+        + &command("own", STUBBORN_TREE, &["timeout: 1", "parallel: true"])
+        + &guarded;
     let reply = minion.apply(&(sls + "next: test.nop\n")).exits(1).says("timed out after 1");
     assert_eq!(summary(&reply.json()["local"]), "daemon:true own:false guarded:false next:true");
     assert_only_the_daemon_lives(&minion);
@@ -72,15 +93,19 @@ fn limits_can_be_configured_on_either_side() {
     let minion = Local::new();
     minion.configure("time_limit: 500ms").call(&["cmd.run", "sleep 9001"]).exits(1).says("timed_out");
     let sls = command("default", "sleep 9001", &[]) + &command("own", "sleep 0.7", &["timeout: 600"]);
-    assert_eq!(summary(&minion.configure("state_timeout: 500ms").apply(&sls).json()["local"]), "default:false own:true");
+    assert_eq!(
+        summary(&minion.configure("state_timeout: 500ms").apply(&sls).json()["local"]),
+        "default:false own:true"
+    );
 }
 
 #[test]
 fn work_that_is_blocked_in_the_kernel_is_abandoned() {
     let minion = Local::new();
-    // Opening a pipe that nobody writes to blocks as a dead network mount does.
-    rustix::fs::mkfifoat(rustix::fs::CWD, minion.path("fifo"), 0o600.into()).unwrap();
-    let blocked = "a:\n  test.nop:\n    - unless: [{fun: file.read, path: '@ROOT@/fifo'}]\n";
+    // Opening a pipe that nobody reads blocks as a dead network mount does.
+    minion.write("config/data/.keep", "");
+    rustix::fs::mkfifoat(rustix::fs::CWD, minion.path("config/data/resources.lock"), 0o600.into()).unwrap();
+    let blocked = "a:\n  file.absent:\n    - name: '@ROOT@/a'\n";
     minion.write("states/limited.sls", blocked);
     let limited = minion.start(&["state.apply", "limited", "concurrent=True", "--time-limit", "3s", "--out", "jsonl"]);
     let reply = minion.apply(&format!("{blocked}    - timeout: 0.2\nb: test.nop\n")).exits(1).says("abandoned");
@@ -114,7 +139,11 @@ fn a_command_ends_with_its_process_and_its_daemon_may_go_on_writing() {
 #[test]
 fn a_command_has_no_input_and_no_terminal() {
     let minion = Local::new();
-    let command = minion.command("minion", "config", &["call", "--local", "cmd.run", "cat; (: < /dev/tty) 2>/dev/null || echo no-$((1+1))"]);
+    let command = minion.command(
+        "minion",
+        "config",
+        &["call", "--local", "cmd.run", "cat; (: < /dev/tty) 2>/dev/null || echo no-$((1+1))"],
+    );
     let terminal = brine_tests::Terminal::start(command);
     wait_until("the command to end", || terminal.screen().contains("no-2"));
 }

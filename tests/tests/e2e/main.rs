@@ -1,4 +1,15 @@
 //! End-to-end tests of the freshly built binaries. They need no root and touch nothing outside scratch folders.
 
+mod bad_input;
+mod check;
 mod conformance;
+mod full_disk;
+mod jobs;
+mod keys;
 mod language;
+mod limits;
+mod parallel;
+mod recovery;
+mod runs;
+mod support;
+mod targeting;

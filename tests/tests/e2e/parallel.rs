@@ -12,7 +12,10 @@ fn ten_parallel_states_on_each_of_three_minions_all_overlap() {
     let fleet = Fleet::of(&["a", "b", "c"]);
     let meet = "touch @ROOT@/met/{{ grains.id }}{{ n }}; for i in $(seq 600); do set -- @ROOT@/met/*; test $# = 30 && exit; sleep 0.1; done; exit 1";
     fleet.write("met/.keep", "");
-    fleet.write("states/app.sls", &format!("{{% for n in range(10) %}}\n{}{{% endfor %}}", command("meet{{ n }}", meet, &["parallel: true"])));
+    fleet.write(
+        "states/app.sls",
+        &format!("{{% for n in range(10) %}}\n{}{{% endfor %}}", command("meet{{ n }}", meet, &["parallel: true"])),
+    );
     let reply = fleet.run(&["*", "state.sls", "app"]).exits(0);
     assert_eq!(["a", "b", "c"].map(|minion| reply.states(minion).len()), [10; 3]);
 }
@@ -48,7 +51,11 @@ fn watch_runs_a_command_once() {
 
 #[test]
 fn retry_repeats_and_its_pauses_count_in_the_duration() {
-    let sls = command("a", "echo x >> @ROOT@/a; test $(wc -l < @ROOT@/a) = 3", &["PARALLEL", "retry: {attempts: 5, interval: 0.1}", "onlyif: sleep 0.1"]);
+    let sls = command(
+        "a",
+        "echo x >> @ROOT@/a; test $(wc -l < @ROOT@/a) = 3",
+        &["PARALLEL", "retry: {attempts: 5, interval: 0.1}", "onlyif: sleep 0.1"],
+    );
     both_ways(&(sls + "b: test.nop\n"), "a:true b:true", |minion, reply| {
         assert_eq!(minion.read("a"), "x\nx\nx\n");
         assert!(reply.state("local", "a")["duration"].as_f64().unwrap() >= 500.0, "three guards and two pauses");
@@ -57,7 +64,8 @@ fn retry_repeats_and_its_pauses_count_in_the_duration() {
 
 #[test]
 fn check_cmd_decides() {
-    let sls = command("a", "true", &["PARALLEL", "check_cmd: ['false']"]) + &command("b", "false", &["PARALLEL", "check_cmd: ['true']"]);
+    let sls = command("a", "true", &["PARALLEL", "check_cmd: ['false']"])
+        + &command("b", "false", &["PARALLEL", "check_cmd: ['true']"]);
     both_ways(&sls, "a:false b:true", |_, reply| assert_eq!(reply.code, Some(1)));
 }
 
@@ -67,13 +75,18 @@ fn each_state_has_its_own_umask() {
         + "b:\n  file.managed: [name: '@ROOT@/b', contents: x, umask: '027', PARALLEL]\n"
         + &command("c", "touch @ROOT@/c", &["PARALLEL"]);
     both_ways(&sls, "a:true b:true c:true", |minion, _| {
-        assert_eq!(["a", "b", "c"].map(|name| minion.path(name).metadata().unwrap().mode() & 0o777), [0o600, 0o640, 0o644]);
+        assert_eq!(
+            ["a", "b", "c"].map(|name| minion.path(name).metadata().unwrap().mode() & 0o777),
+            [0o600, 0o640, 0o644]
+        );
     });
 }
 
 #[test]
 fn failhard_starts_nothing_more() {
-    let sls = command("a", "false", &["PARALLEL", "failhard: true"]) + &command("b", "true", &["onfail: [a]"]) + "c: test.nop\n";
+    let sls = command("a", "false", &["PARALLEL", "failhard: true"])
+        + &command("b", "true", &["onfail: [a]"])
+        + "c: test.nop\n";
     both_ways(&sls, "a:false", |_, reply| assert_eq!(reply.code, Some(1)));
 }
 

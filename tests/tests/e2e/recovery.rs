@@ -110,7 +110,9 @@ fn a_killed_worker_is_interrupted_with_its_finished_states_and_never_runs_again(
 fn a_torn_or_missing_journal_is_reported_and_the_job_is_not_run_again() {
     for (tear, message) in [(true, "journal is damaged"), (false, "lost its journal")] {
         let (fleet, jid) = mid_run("");
-        fleet.await_entry(&jid, "m", "a result", |entry| entry["return"].as_object().is_some_and(|states| !states.is_empty()));
+        fleet.await_entry(&jid, "m", "a result", |entry| {
+            entry["return"].as_object().is_some_and(|states| !states.is_empty())
+        });
         fleet.stop("m", "KILL");
         signal(fleet.processes_with("brine-worker")[0].pid, "KILL");
         let journal = fleet.path(&format!("m/data/journal/active/{jid}"));
@@ -126,11 +128,15 @@ fn a_torn_or_missing_journal_is_reported_and_the_job_is_not_run_again() {
 #[test]
 fn damaged_content_is_replaced_on_either_side() {
     let fleet = Fleet::of(&["m"]);
-    fleet.write("states/source", "right\n").write("states/app.sls", "f:\n  file.managed: [name: '@ROOT@/f', source: 'salt://source']\n");
+    fleet
+        .write("states/source", "right\n")
+        .write("states/app.sls", "f:\n  file.managed: [name: '@ROOT@/f', source: 'salt://source']\n");
     // Old enough that the master remembers their hashes rather than reading them again.
     std::thread::sleep(std::time::Duration::from_secs(3));
     fleet.run(&["m", "state.apply", "app"]).exits(0);
-    for entry in ["m/data/cache", "master/data/content"].into_iter().flat_map(|folder| fleet.path(folder).read_dir().unwrap()) {
+    for entry in
+        ["m/data/cache", "master/data/content"].into_iter().flat_map(|folder| fleet.path(folder).read_dir().unwrap())
+    {
         fs::write(entry.unwrap().path(), "wrong\n").unwrap();
     }
     fs::remove_file(fleet.path("f")).unwrap();
@@ -148,7 +154,9 @@ fn an_offline_minion_is_reported_at_once_and_gets_a_job_only_within_its_time_to_
     assert_eq!((&reply["away"]["status"], &reply["here"]), (&json!("offline"), &json!("")));
 
     fleet.write("states/app.sls", &command("note", "echo {{ pillar.word }} >> @ROOT@/log", &[]));
-    let submit = |word: &str, ttl| fleet.submit(&["away", "state.apply", "app", &format!("pillar={{word: {word}}}"), "--offline-ttl", ttl]);
+    let submit = |word: &str, ttl| {
+        fleet.submit(&["away", "state.apply", "app", &format!("pillar={{word: {word}}}"), "--offline-ttl", ttl])
+    };
     let (short, long, killed) = (submit("short", "300ms"), submit("long", "1h"), submit("killed", "1h"));
     assert_eq!(fleet.wait(&short).exits(3).json()["away"]["status"], "expired");
     fleet.master(&["jobs", "kill", &killed]).exits(0);
@@ -198,9 +206,10 @@ fn a_store_from_a_newer_release_is_refused_untouched() {
 fn a_reaction_that_a_failed_run_owes_is_made_once_in_the_next() {
     for requisite in ["watch", "listen"] {
         let minion = brine_tests::Local::new();
-        let sls = "config:\n  file.managed: [name: '@ROOT@/config', contents: x]\n".to_owned()
+        let sls = "config:\n  file.managed: [name: '@ROOT@/app.conf', contents: x]\n".to_owned()
             + &command("check", "test -e @ROOT@/fixed", &["failhard: true"])
-            + &command("restart", "echo restart >> @ROOT@/log", &[&format!("{requisite}: [config]")]).replace("cmd.run", "cmd.wait");
+            + &command("restart", "echo restart >> @ROOT@/log", &[&format!("{requisite}: [config]")])
+                .replace("cmd.run", "cmd.wait");
         minion.apply(&sls).exits(1);
         minion.write("fixed", "");
         minion.call(&["state.apply", "app", "test=True"]).exits(0).says("This was owed");
@@ -208,4 +217,28 @@ fn a_reaction_that_a_failed_run_owes_is_made_once_in_the_next() {
         minion.apply(&sls).exits(0).never_says("owed");
         assert_eq!(minion.read("log"), "restart\n", "{requisite}");
     }
+}
+
+#[test]
+fn a_download_that_is_cut_off_resumes_and_is_not_repeated() {
+    const SIZE: u64 = 12 << 20;
+    let fleet = Fleet::of(&[]);
+    let link = brine_tests::LossyLink::to(fleet.address, 0.0, std::time::Duration::from_millis(20), 0);
+    fleet.join("m", &format!("master: {}", link.address));
+    fleet.write("states/large", &"x".repeat(SIZE as usize));
+    fleet.write("states/copy.sls", "copy:\n  file.managed: [name: '@ROOT@/copy', source: 'salt://large']\n");
+    let jid = fleet.submit(&["m", "state.apply", "copy"]);
+    let partial = || {
+        fleet.path("m/data/cache").read_dir().into_iter().flatten().flatten().filter_map(|file| file.metadata().ok())
+    };
+    wait_until("half of the file", || partial().any(|file| file.len() > SIZE / 2));
+    fleet.stop("m", "KILL");
+    fleet.stop(MASTER, "KILL");
+    let before = link.bytes_to_clients();
+    fleet.start(MASTER);
+    fleet.start("m");
+    fleet.wait(&jid).exits(0);
+    fleet.run(&["m", "state.apply", "copy"]).exits(0);
+    assert_eq!(fleet.read("copy").len() as u64, SIZE);
+    assert!(link.bytes_to_clients() - before < SIZE * 3 / 4, "{} bytes came again", link.bytes_to_clients() - before);
 }

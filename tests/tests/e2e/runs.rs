@@ -26,7 +26,10 @@ fn site() -> Fleet {
 fn the_top_file_gives_each_minion_its_own_states_and_a_second_run_changes_nothing() {
     let fleet = site();
     let first = fleet.run(&["*", "state.apply"]).exits(0).json();
-    assert_eq!((summary(&first["web1"]), summary(&first["db1"])), ("motd:true site:true".into(), "motd:true db:true".into()));
+    assert_eq!(
+        (summary(&first["web1"]), summary(&first["db1"])),
+        ("motd:true site:true".into(), "motd:true db:true".into())
+    );
     assert_eq!((fleet.read("web1/host/site"), fleet.read("db1/host/motd")), ("port 8080\n".into(), "hello\n".into()));
     assert!(!fleet.exists("db1/host/site"));
 
@@ -43,7 +46,8 @@ fn a_result_has_salts_shape_and_is_stored() {
     let returned = fleet.run(&["web*", "state.sls", "nginx"]).exits(0).json();
     let key = fleet.expand("file_|-site_|-@ROOT@/web1/host/site_|-managed");
     let state = &returned["web1"][&key];
-    for field in ["result", "changes", "comment", "name", "duration", "start_time", "__id__", "__sls__", "__run_num__"] {
+    for field in ["result", "changes", "comment", "name", "duration", "start_time", "__id__", "__sls__", "__run_num__"]
+    {
         assert!(!state[field].is_null(), "{field} is missing from {returned}");
     }
     fleet.stop(MASTER, "TERM").exits(0);
@@ -80,7 +84,10 @@ fn a_run_keeps_the_tree_that_it_began_with() {
 #[test]
 fn a_dry_run_succeeds_and_changes_nothing() {
     let fleet = site();
-    assert_eq!(summary(&fleet.run(&["web1", "state.apply", "test=True"]).exits(0).json()["web1"]), "motd:null site:null");
+    assert_eq!(
+        summary(&fleet.run(&["web1", "state.apply", "test=True"]).exits(0).json()["web1"]),
+        "motd:null site:null"
+    );
     fleet.run(&["web1", "state.apply", "test=Ture"]).exits(1).says("must be True or False");
     fleet.run(&["web1", "state.apply", "tset=True"]).exits(1).says("closest argument is `test`");
     fleet.run(&["web1", "state.apply", ""]).exits(1).says("no SLS is named");
@@ -90,11 +97,18 @@ fn a_dry_run_succeeds_and_changes_nothing() {
 #[test]
 fn each_minion_is_printed_as_it_ends_and_none_waits_for_another() {
     let fleet = Fleet::of(&["slow", "quick"]);
-    fleet.write("states/app.sls", &format!("{{% if grains.id == 'slow' %}}\n{}{{% endif %}}\nlast: test.nop\n", command("hold", &gate("go"), &[])));
+    fleet.write(
+        "states/app.sls",
+        &format!(
+            "{{% if grains.id == 'slow' %}}\n{}{{% endif %}}\nlast: test.nop\n",
+            command("hold", &gate("go"), &[])
+        ),
+    );
     let running = fleet.start_master_command(&["run", "*", "state.sls", "app", "--out", "jsonl"]);
     wait_until("the quick minion's line", || running.stdout_so_far().ends_with('\n'));
     fleet.write("go", "");
-    let lines: Vec<Value> = running.finish().exits(0).text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let lines: Vec<Value> =
+        running.finish().exits(0).text().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(lines.iter().map(|line| line["minion"].as_str().unwrap()).collect::<Vec<_>>(), ["quick", "slow"]);
     assert_eq!(keys(&lines[0]), ["jid", "minion", "status", "return"]);
 }
@@ -102,7 +116,9 @@ fn each_minion_is_printed_as_it_ends_and_none_waits_for_another() {
 #[test]
 fn text_output_has_blocks_diffs_and_a_summary_and_no_colour_in_a_pipe() {
     let fleet = site();
-    fleet.write("web1/host/motd", "old\n").write("states/bad.sls", "include: [common]\nbroken: test.fail_without_changes\n");
+    fleet
+        .write("web1/host/motd", "old\n")
+        .write("states/bad.sls", "include: [common]\nbroken: test.fail_without_changes\n");
     let reply = fleet.master(&["run", "web1", "state.sls", "bad"]).exits(1).never_says("\x1b");
     let expected = [
         "web1:\n----------\n          ID: motd\n    Function: file.managed\n",
@@ -124,7 +140,10 @@ fn functions_return_data_and_a_failure_exits_1() {
     let fleet = site();
     assert_eq!(fleet.run(&["db1", "grains.get", "id"]).exits(0).json(), json!({"db1": "db1"}));
     assert_eq!(fleet.run(&["db1", "grains.items"]).json()["db1"]["kernel"], "Linux");
-    assert_eq!(fleet.run(&["db1", "pillar.items", "unmask=True"]).json(), json!({"db1": {"role": "db", "owner": "db1"}}));
+    assert_eq!(
+        fleet.run(&["db1", "pillar.items", "unmask=True"]).json(),
+        json!({"db1": {"role": "db", "owner": "db1"}})
+    );
     assert_eq!(fleet.run(&["web1", "pillar.get", "role", "unmask=True"]).json(), json!({"web1": ""}));
     assert_eq!(fleet.run(&["db1", "cmd.run", "echo out; exit 3"]).exits(1).json(), json!({"db1": "out"}));
     fleet.run(&["db1", "test.pnig"]).exits(1).says("closest function is `test.ping`");
@@ -145,7 +164,9 @@ fn minion_call_uses_the_masters_tree_and_pillar_with_or_without_its_daemon() {
 #[test]
 fn pillar_stays_out_of_snapshots_and_off_the_disks() {
     let fleet = Fleet::configured("pillar_roots: {base: [../states/secret]}", &["m"]);
-    fleet.write("states/secret/top.sls", "base: {m: [keys]}\n").write("states/secret/keys.sls", "word: from-the-pillar\n");
+    fleet
+        .write("states/secret/top.sls", "base: {m: [keys]}\n")
+        .write("states/secret/keys.sls", "word: from-the-pillar\n");
     fleet.write("states/.git/config", "url").write("states/app.sls", "a: test.nop\n");
     std::os::unix::fs::symlink("secret/keys.sls", fleet.path("states/link.sls")).unwrap();
     assert_eq!(fleet.run(&["m", "cp.list_master"]).json(), json!({"m": ["app.sls"]}));
@@ -160,7 +181,9 @@ fn pillar_stays_out_of_snapshots_and_off_the_disks() {
 #[test]
 fn pillar_templates_run_no_commands_unless_allowed_and_cannot_be_given_another_id() {
     let fleet = Fleet::of(&[]);
-    fleet.write("pillar/top.sls", "base: {'*': [a]}\n").write("pillar/a.sls", "who: {{ salt['cmd.run']('echo ' ~ grains.id) }}\n");
+    fleet
+        .write("pillar/top.sls", "base: {'*': [a]}\n")
+        .write("pillar/a.sls", "who: {{ salt['cmd.run']('echo ' ~ grains.id) }}\n");
     fleet.join("m", "grains: {id: somebody-else}");
     fleet.run(&["m", "pillar.items"]).exits(1).says("pillar_commands");
     fleet.stop(MASTER, "TERM");

@@ -10,7 +10,8 @@ pub(crate) fn gate(name: &str) -> String {
 /// A `cmd.run` state, with more arguments as `key: value`.
 pub(crate) fn command(id: &str, command: &str, more: &[&str]) -> String {
     let name = format!("name: {}", Value::from(command));
-    let arguments: Vec<String> = [name.as_str()].iter().chain(more).map(|argument| format!("    - {argument}\n")).collect();
+    let arguments: Vec<String> =
+        [name.as_str()].iter().chain(more).map(|argument| format!("    - {argument}\n")).collect();
     format!("{id}:\n  cmd.run:\n{}", arguments.concat())
 }
 
@@ -23,7 +24,8 @@ pub(crate) fn gated_run() -> String {
 
 /// The id and result of each state in a return, in run order.
 pub(crate) fn results(returned: &Value) -> Vec<(String, Value)> {
-    let mut states: Vec<&Value> = returned.as_object().unwrap_or_else(|| panic!("no states in {returned}")).values().collect();
+    let mut states: Vec<&Value> =
+        returned.as_object().unwrap_or_else(|| panic!("no states in {returned}")).values().collect();
     states.sort_by_key(|state| state["__run_num__"].as_u64());
     states.iter().map(|state| (state["__id__"].as_str().unwrap().to_owned(), state["result"].clone())).collect()
 }

@@ -1,0 +1,1 @@
+team: the platform team

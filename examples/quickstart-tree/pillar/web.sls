@@ -1,0 +1,5 @@
+nginx:
+  port: 8080
+  names:
+    - shop.example.com
+    - www.shop.example.com

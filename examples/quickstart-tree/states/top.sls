@@ -1,0 +1,8 @@
+base:
+  '*':
+    - common
+  'web*':
+    - nginx
+    - app
+  'G@role:db':
+    - db
