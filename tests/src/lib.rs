@@ -4,6 +4,7 @@
 
 mod binaries;
 pub mod cases;
+pub mod contract;
 mod fleet;
 mod local;
 mod lossy;

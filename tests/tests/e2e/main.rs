@@ -8,6 +8,7 @@ mod jobs;
 mod keys;
 mod language;
 mod limits;
+mod modules;
 mod parallel;
 mod recovery;
 mod runs;

@@ -317,6 +317,7 @@ impl Present {
         Ok(())
     }
 
+    /// Membership of an existing user's `primary` group is neither added nor taken away.
     fn wanted_groups(&self, current: &BTreeSet<String>, primary: Option<u32>) -> Result<BTreeSet<String>> {
         let manages = self.remove_groups && (self.groups.is_some() || !self.optional_groups.is_empty());
         let mut wanted = if manages { BTreeSet::new() } else { current.clone() };
@@ -324,7 +325,7 @@ impl Present {
         for name in required.iter().chain(&names(&self.optional_groups)) {
             match find_group(name)? {
                 Some(group) if Some(group.gid.as_raw()) != primary => {
-                    drop(wanted.insert(group_name(group.gid.as_raw())))
+                    wanted.insert(group_name(group.gid.as_raw()));
                 }
                 None if required.contains(name) && **name != *self.name => {
                     return Err(accounts::no_such("group", name));
@@ -387,7 +388,7 @@ impl State for Present {
         Ok(Facts {
             gid,
             has_namesake_group: find_group(&self.name)?.is_some(),
-            wanted_groups: self.wanted_groups(&current_groups, gid.or(old_primary))?,
+            wanted_groups: self.wanted_groups(&current_groups, old_primary.map(|old| gid.unwrap_or(old)))?,
             current_groups,
             hash: self.hash(shadow.get(1).map_or("", String::as_str))?,
             shadow,

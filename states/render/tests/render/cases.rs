@@ -10,11 +10,13 @@ fn run(name: &str, engine: Engine) {
     let lines: Vec<String> = text.split('\n').map(|line| line.replace('↵', "\n")).collect();
     let files: Vec<_> = lines.iter().filter_map(|line| line.strip_prefix("@ ")?.split_once(' ')).collect();
     let context = context(&files);
-    let cases: Vec<_> = lines.windows(2).filter_map(|pair| Some((pair[0].strip_prefix("> ")?, pair[1].split_at(1)))).collect();
+    let cases: Vec<_> =
+        lines.windows(2).filter_map(|pair| Some((pair[0].strip_prefix("> ")?, pair[1].split_at(1)))).collect();
     assert!(!cases.is_empty());
     let mut failures = Vec::new();
     for (template, (kind, expected)) in cases {
-        let seen = render(&context, engine, template).map(|output| format!(" {output}¶")).map_err(|error| error.to_string());
+        let seen =
+            render(&context, engine, template).map(|output| format!(" {output}¶")).map_err(|error| error.to_string());
         let is_right = match &seen {
             Ok(output) => kind == "=" && output == expected,
             Err(error) => kind == "!" && error.contains(expected.trim()),

@@ -9,7 +9,9 @@ use crate::{ORIGIN, context, on_large_stack};
 fn data(source: impl AsRef<[u8]> + Sync) -> Result<Value, String> {
     let context = context(&[("part.yaml", "one: 1\ntwo: [\n")]);
     let rendered = on_large_stack(|| context.render_data(source.as_ref(), ORIGIN, &Map::new()));
-    rendered.map(|document| document.value).map_err(|errors| errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
+    rendered
+        .map(|document| document.value)
+        .map_err(|errors| errors.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"))
 }
 
 #[track_caller]
@@ -22,19 +24,27 @@ fn assert_refused(source: impl AsRef<[u8]> + Sync, parts: &[&str]) {
 fn a_yaml_error_points_through_the_template_to_its_source_line() {
     let source = "{% for n in range(30) %}\nkey{{ n }}: 1\n{% endfor %}\n{# two\nlines #}\nbad: {{ 'a: b' }}\n";
     assert_refused(source, &["(app/init.sls:6)", "> 6 | bad: {{ 'a: b' }}", "bad: a: b", "hint: put quotes"]);
-    assert_refused("#!tera|yaml\n{% for n in range(end=9) %}\nk{{ n }}: 1\n{% endfor %}\nbad: a: b\n", &["(app/init.sls:5)"]);
+    assert_refused(
+        "#!tera|yaml\n{% for n in range(end=9) %}\nk{{ n }}: 1\n{% endfor %}\nbad: a: b\n",
+        &["(app/init.sls:5)"],
+    );
     assert_refused("{% import_yaml 'part.yaml' as part %}", &["(part.yaml:", "imported from app/init.sls:1"]);
 }
 
 #[test]
 fn every_repeated_key_is_reported() {
-    assert_refused("a: 1\nb: {c: 1, c: 2}\na: 2\n", &["`c` is written twice", "(app/init.sls:2:11)", "`a` is written twice"]);
+    assert_refused(
+        "a: 1\nb: {c: 1, c: 2}\na: 2\n",
+        &["`c` is written twice", "(app/init.sls:2:11)", "`a` is written twice"],
+    );
 }
 
 #[test]
 fn pipelines_are_followed_or_refused_by_name() {
     let expected = Ok(map! {"a" => 2}.into());
-    for source in ["#!jinja|json\n{\"a\": {{ 1 + 1 }}}", "#!json\n{\"a\": 2}", "#!tera | yaml\na: {{ 1 + 1 }}", "#!/bin/x\na: 2"] {
+    for source in
+        ["#!jinja|json\n{\"a\": {{ 1 + 1 }}}", "#!json\n{\"a\": 2}", "#!tera | yaml\na: {{ 1 + 1 }}", "#!/bin/x\na: 2"]
+    {
         assert_eq!(data(source), expected, "{source}");
     }
     assert_eq!(data("#!yaml\na: '{{ x }}'"), Ok(map! {"a" => "{{ x }}"}.into()));
@@ -46,7 +56,9 @@ fn pipelines_are_followed_or_refused_by_name() {
 fn files_read_the_same_however_they_were_saved() {
     let clean = "#!jinja|yaml\n{% set x = 'é' %}\na: |\n  {{ x }}\n  b\nc: d\n";
     let expected = Ok(map! {"a" => "é\nb\n", "c" => "d"}.into());
-    for saved in [clean.to_owned(), clean.replace('\n', "\r\n"), format!("\u{feff}{clean}"), clean.trim_end().to_owned()] {
+    for saved in
+        [clean.to_owned(), clean.replace('\n', "\r\n"), format!("\u{feff}{clean}"), clean.trim_end().to_owned()]
+    {
         assert_eq!(data(&saved), expected, "{saved:?}");
     }
     assert_eq!(data("# nothing\n"), Ok(Value::Null));

@@ -20,20 +20,25 @@ fn soup(all: &'static str) -> impl Strategy<Value = String> {
     prop::collection::vec(words(all), 0..14).prop_map(|parts| parts.concat())
 }
 
-const YAML_PIECES: &str = "a¦é¦ ¦  ¦\n¦: ¦:¦- ¦? ¦[¦]¦{¦}¦, ¦&a ¦*a¦<<: ¦|\n¦>¦'¦\"¦\\¦#¦!!int ¦!x ¦0¦7¦.¦_¦-¦yes¦---¦\t¦\r¦🙂";
+const YAML_PIECES: &str =
+    "a¦é¦ ¦  ¦\n¦: ¦:¦- ¦? ¦[¦]¦{¦}¦, ¦&a ¦*a¦<<: ¦|\n¦>¦'¦\"¦\\¦#¦!!int ¦!x ¦0¦7¦.¦_¦-¦yes¦---¦\t¦\r¦🙂";
 const JINJA_PIECES: &str = "{{¦}}¦{%¦%}¦{#¦#}¦-¦ ¦\n¦é¦'¦\\¦(¦)¦,¦:¦ x ¦ if ¦ for x in ¦ do ¦ load_yaml as ¦ endload ¦ endfor ¦ import_yaml ¦ raw ¦+";
 const ATOMS: &str = "0¦1¦-1¦3¦9223372036854775807¦(-9223372036854775807 - 1)¦1.5¦1e308¦''¦'a b'¦'é%s{}'¦'%5.2d{0:^5}'¦'::1/127'¦none¦true¦x¦nope¦[]¦{}¦pillar¦range";
 const OPERATORS: &str = "+¦-¦*¦/¦//¦%¦**¦~¦<¦==¦in¦or";
 const FILTERS: &str = "batch¦center¦combinations¦dictsort¦first¦flatten¦float¦format¦groupby¦indent¦int¦join¦json¦load_yaml¦map¦max¦network_hosts¦product¦python¦regex_replace¦replace¦round¦select¦set_dict_key_value¦slice¦sort¦strftime¦sum¦traverse¦truncate¦unique¦urlencode¦wordwrap¦yaml¦zip_longest";
-const METHODS: &str = "append¦expandtabs¦extend¦find¦format¦index¦insert¦pop¦popitem¦rsplit¦setdefault¦sort¦split¦update¦zfill";
+const METHODS: &str =
+    "append¦expandtabs¦extend¦find¦format¦index¦insert¦pop¦popitem¦rsplit¦setdefault¦sort¦split¦update¦zfill";
 
 fn expression() -> impl Strategy<Value = String> {
     words(ATOMS).prop_recursive(3, 12, 3, |inner| {
         let several = prop::collection::vec(inner.clone(), 0..3).prop_map(|items| items.join(", "));
         prop_oneof![
-            (inner.clone(), words(OPERATORS), inner.clone()).prop_map(|(a, operator, b)| format!("({a} {operator} {b})")),
-            (inner.clone(), words(FILTERS), several.clone()).prop_map(|(a, filter, rest)| format!("({a} | {filter}({rest}))")),
-            (inner.clone(), words(METHODS), several.clone()).prop_map(|(a, method, rest)| format!("({a}).{method}({rest})")),
+            (inner.clone(), words(OPERATORS), inner.clone())
+                .prop_map(|(a, operator, b)| format!("({a} {operator} {b})")),
+            (inner.clone(), words(FILTERS), several.clone())
+                .prop_map(|(a, filter, rest)| format!("({a} | {filter}({rest}))")),
+            (inner.clone(), words(METHODS), several.clone())
+                .prop_map(|(a, method, rest)| format!("({a}).{method}({rest})")),
             (inner.clone(), inner.clone(), inner.clone()).prop_map(|(a, b, c)| format!("({a})[{b}::{c}]")),
             (inner.clone(), inner).prop_map(|(key, value)| format!("{{{key}: {value} }}")),
             several.prop_map(|items| format!("[{items}]")),
@@ -43,12 +48,13 @@ fn expression() -> impl Strategy<Value = String> {
 
 fn data() -> impl Strategy<Value = Value> {
     let text = || soup(YAML_PIECES).prop_map(|text| Value::from(text.repeat(text.len() % 7)));
-    prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::Int), (-1e30..1e30).prop_map(Value::Float), text()].prop_recursive(3, 12, 4, move |inner| {
-        prop_oneof![
-            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::List),
-            prop::collection::vec((text(), inner), 0..4).prop_map(|pairs| Value::Map(pairs.into_iter().collect())),
-        ]
-    })
+    prop_oneof![Just(Value::Null), any::<i64>().prop_map(Value::Int), (-1e30..1e30).prop_map(Value::Float), text()]
+        .prop_recursive(3, 12, 4, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::List),
+                prop::collection::vec((text(), inner), 0..4).prop_map(|pairs| Value::Map(pairs.into_iter().collect())),
+            ]
+        })
 }
 
 proptest! {

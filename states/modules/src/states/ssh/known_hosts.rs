@@ -110,7 +110,7 @@ impl Subject {
         list.plan(
             Plan::new(format_args!("The key of {}", self.name), if new.is_empty() { "removed" } else { "saved" }),
             &lines.text(),
-            0o644,
+            if self.user.is_some() { 0o600 } else { 0o644 },
             changes,
         )
     }
@@ -148,6 +148,20 @@ impl Present {
         }
     }
 
+    fn given(&self, blob: &str) -> Result<HostKey> {
+        let (kind, is_readable) = match (decode_key(blob), &self.enc) {
+            (Ok((_, kind)), _) => (kind, true),
+            // Public formulas list placeholders, which Salt records and ssh skips.
+            (Err(_), Some(kind)) => (kind.to_string(), false),
+            (Err(error), None) => return Err(error),
+        };
+        let key = HostKey { kind, blob: blob.to_owned() };
+        if is_readable && self.fingerprint.as_ref().is_some_and(|wanted| !key.has_fingerprint(wanted)) {
+            fail!("`key` does not have that `fingerprint`");
+        }
+        Ok(key)
+    }
+
     fn scan(&self, host: &Host) -> Result<Vec<HostKey>> {
         let Subject { name, port, .. } = &self.subject;
         let command =
@@ -172,13 +186,6 @@ impl State for Present {
     const INERT: &[&str] = &["fingerprint_hash_type"];
     const OWNS: &[&str] = &["timeout"];
 
-    fn validate(&self, _: &[String]) -> Result<()> {
-        if self.key.is_some() && self.fingerprint.is_some() {
-            fail!("only one of `key` and `fingerprint` may be given");
-        }
-        Ok(())
-    }
-
     fn resources(&self) -> Vec<Resource> {
         self.subject.resources()
     }
@@ -187,7 +194,7 @@ impl State for Present {
         let (list, known) = self.subject.check(host)?;
         let keys = match &self.key {
             _ if known.iter().any(|key| self.fits(key)) => Vec::new(),
-            Some(blob) => vec![HostKey { kind: decode_key(blob)?.1, blob: blob.to_string() }],
+            Some(blob) => vec![self.given(blob)?],
             None => self.scan(host)?,
         };
         let name = self.subject.listed_name();
