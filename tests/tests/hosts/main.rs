@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use brine_tests::contract::Target;
 use brine_tests::{Background, Reply, binary, contracts};
 
-const ENVIRONMENT: [&str; 4] =
-    ["H=/srv/host", "S=/run/brine/states", "CONFIG=/run/brine", "MINION=/usr/local/bin/minion"];
+const ENVIRONMENT: [&str; 5] =
+    ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "H=/srv/host", "S=/run/brine/states", "CONFIG=/run/brine", "MINION=/usr/local/bin/minion"];
 
 /// Discarded when it is dropped.
 struct Host {

@@ -46,7 +46,8 @@ impl Signatures {
         let detached =
             if &**signature == "True" { None } else { Some(host.fetch_unverified(&Source::new(signature)?)?) };
         let shows_text = wants_text && detached.is_none();
-        let command = host.tool("gpg")?.with(["--batch", "--no-tty", "--no-auto-key-retrieve", "--status-fd", "2"]);
+        // Being in the keyring is what makes a key trusted here.
+        let command = host.tool("gpg")?.with(["--batch", "--no-tty", "--no-auto-key-retrieve", "--trust-model=always", "--status-fd", "2"]);
         let command = command.option("--homedir", self.gnupghome.as_ref()).option("--keyring", self.keyring.as_ref());
         let command = command.arg_if(self.keyring.is_some(), "--no-default-keyring");
         let command = command.args([if shows_text { "--decrypt" } else { "--verify" }, "--"]);

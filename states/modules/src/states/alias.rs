@@ -47,7 +47,16 @@ impl Aliases {
         Ok(Self { file: host.text_file(ALIASES)?, newaliases: host.tool("newaliases").ok() })
     }
 
-    fn plan(self, name: &str, lines: &Lines) -> Result<Plan> {
+    fn plan(self, name: &str, mut lines: Lines) -> Result<Plan> {
+        if lines.text() != self.file.text {
+            // Salt spaces every alias alike when it changes one. Hosts under either should have the same file.
+            lines.retain(|line| {
+                if let Some((alias, target)) = line.split_once(':').filter(|_| line.starts_with(char::is_alphanumeric)) {
+                    *line = format!("{alias}: {}", target.trim_start()).trim_end().to_owned();
+                }
+                true
+            });
+        }
         let plan = self.file.plan_write(&lines.text(), Attributes::PUBLIC, map! {"alias" => name})?;
         Ok(match self.newaliases {
             Some(newaliases) if !plan.is_empty() => plan.with(newaliases.with::<&str>([]), Map::new()),
@@ -96,7 +105,7 @@ impl State for Present {
             }
             None => lines.push(line),
         }
-        aliases.plan(&self.name, &lines)
+        aliases.plan(&self.name, lines)
     }
 }
 
@@ -124,6 +133,6 @@ impl State for Absent {
         while let Some((range, _)) = find(&lines, &self.name) {
             lines.remove(range);
         }
-        aliases.plan(&self.name, &lines)
+        aliases.plan(&self.name, lines)
     }
 }
