@@ -3,11 +3,13 @@
 mod load;
 mod master;
 mod minion;
+mod returner;
 mod types;
 
 pub use load::{ConfigError, DEFAULT_DIR};
 pub use master::MasterConfig;
 pub use minion::MinionConfig;
+pub use returner::{Returner, Sink};
 pub use types::{Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span};
 
 use brine_tree::Roots;

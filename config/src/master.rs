@@ -8,7 +8,7 @@ use brine_proto::wire::DEFAULT_PORT;
 use brine_tree::Roots;
 
 use crate::load::{load, settings, template_opts};
-use crate::{ConfigError, Flag, LogLevel, Parsed, Size, Span, anchor_paths, base_root};
+use crate::{ConfigError, Flag, LogLevel, Parsed, Returner, Size, Span, anchor_paths, base_root};
 
 settings! {
     /// `master.yaml`. docs/configuration.md describes each setting.
@@ -27,6 +27,7 @@ settings! {
         lost_after: Span = Span(Duration::from_secs(30)),
         keep_jobs: Span = Span(Duration::from_secs(30 * 86_400)),
         max_store_size: Size = Size(4 << 30),
+        returners: Vec<Returner> = Vec::new(),
         log_level: Option<LogLevel> = None,
         options: Map = Map::new(),
     }
@@ -61,6 +62,8 @@ impl MasterConfig {
     pub fn opts(&self) -> Map {
         let mut opts =
             template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
+        // It can hold credentials, and pillar templates pass what they see on to minions.
+        opts.remove("returners");
         opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
         opts
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use brine_proto::job::{Exit, MinionRecord, Status};
-use brine_proto::{JobId, Map, Value, map};
+use brine_proto::{JobId, Map, Value};
 
 use crate::streams::write_stderr;
 use crate::{
@@ -42,12 +42,7 @@ impl ReturnPrinter {
         match self.options.format {
             Format::Highstate => print(&self.text(minion, record)),
             Format::Json | Format::Yaml => drop(self.returns.insert(minion.to_owned(), record.return_or_status())),
-            Format::Jsonl => {
-                let mut line = map! {"jid" => self.jid.as_str(), "minion" => minion, "status" => record.status.name()};
-                line.insert("return", record.returned());
-                line.extend(record.error.as_ref().map(|error| ("error", error)));
-                print_data(Format::Jsonl, &line.into());
-            }
+            Format::Jsonl => print_data(Format::Jsonl, &crate::return_data(&self.jid, minion, record).into()),
             Format::Raw => self.raw(minion, record),
         }
     }

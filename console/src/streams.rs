@@ -68,6 +68,11 @@ pub fn print_data(format: Format, value: &Value) {
     print(&text);
 }
 
+/// Text that follows a result: on standard output, unless that is kept for data or raw output.
+pub fn print_aside(format: Format, text: &str) {
+    if format == Format::Highstate { print(&format!("\n{text}")) } else { note(text.trim_end()) }
+}
+
 /// A line on standard error.
 pub fn note(text: &str) {
     write_stderr(format!("{}\n", printable(text)).as_bytes());

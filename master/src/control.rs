@@ -36,6 +36,24 @@ pub(crate) enum Request {
         minions: Option<TargetExpression>,
     },
     Jobs(JobFilter),
+    /// Answered by `Documents`, with one for each view.
+    Profile {
+        job: JobRef,
+        options: brine_profile::text::Options,
+        views: Vec<View>,
+    },
+    /// Answered by `Documents`, with one.
+    Compare {
+        jobs: [JobRef; 2],
+        top: usize,
+        as_data: bool,
+    },
+    /// The latest runs of the states whose ids match a glob.
+    History {
+        state: String,
+        minion: Option<String>,
+        runs: usize,
+    },
     Minions,
     /// The accepted minions that match, with their stored grains.
     Grains(TargetExpression),
@@ -68,6 +86,8 @@ pub(crate) enum Response {
         minions: Vec<MinionId>,
     },
     Jobs(Vec<JobSummary>),
+    Documents(Vec<Document>),
+    History(Vec<StateRun>),
     Minions(Vec<MinionInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),
     Keys(Vec<KeyInfo>),
@@ -141,6 +161,8 @@ pub(crate) struct Progress {
     /// Of the awaited minions.
     pub(crate) states_done: u64,
     pub(crate) states_total: u64,
+    /// Going by an earlier run of the same job.
+    pub(crate) remaining_ms: Option<u64>,
     /// The awaited minions that have been on one thing for longest.
     pub(crate) stragglers: Vec<(MinionId, Status, Option<Activity>)>,
 }
@@ -158,4 +180,34 @@ pub(crate) struct KeyInfo {
     pub(crate) id: MinionId,
     pub(crate) key: [u8; 32],
     pub(crate) state: KeyState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum View {
+    Text,
+    Data,
+    Trace,
+    Csv,
+    Junit,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Document {
+    Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
+    Data(brine_proto::Value),
+}
+
+/// One state in one job, over its minions.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct StateRun {
+    pub(crate) jid: JobId,
+    pub(crate) created_us: i64,
+    pub(crate) id: String,
+    pub(crate) sls: String,
+    pub(crate) median_us: u64,
+    pub(crate) max_us: u64,
+    pub(crate) slowest_minion: String,
+    pub(crate) minions: usize,
+    pub(crate) changed: usize,
+    pub(crate) failed: usize,
 }

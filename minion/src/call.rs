@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::{MasterAddress, MinionConfig, Parsed};
-use brine_console::{Failure, OutputOptions, ReturnPrinter, describe_activity, note, parse_call};
-use brine_proto::job::{Exit, MinionRecord, phase};
-use brine_proto::target::Nodegroups;
+use brine_console::{Failure, OutputOptions, ReturnPrinter, describe_activity, note, parse_call, print_aside};
+use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, phase};
+use brine_proto::target::{Nodegroups, TargetKind};
 use brine_proto::wire::{Reply, Request};
-use brine_proto::{JobId, MinionId, duration};
+use brine_proto::{Arguments, JobId, MinionId, duration};
 use brine_run::Queueing;
 use brine_transport::DataDir;
 use clap::Args;
@@ -69,6 +69,10 @@ pub(crate) struct CallArguments {
     #[arg(long)]
     follow: bool,
 
+    /// Explain afterwards where the time went
+    #[arg(long)]
+    profile: bool,
+
     /// Accepted for scripts written for Salt: a failure always gives a non-zero exit
     #[arg(long, hide = true)]
     retcode_passthrough: bool,
@@ -100,6 +104,7 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     let (ticket, _held) = place
         .map_err(|error| Failure::usage(format!("cannot join the queue in {}: {error}", settings.data_dir.display())))?
         .unzip();
+    let (spec, id) = (own_spec(&jid, &call.function, &arguments, &settings.id), settings.id.clone());
     let assignment = Assignment {
         jid: jid.clone(),
         function: call.function,
@@ -126,7 +131,30 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     record.end(ending);
     let mut printer = ReturnPrinter::new(output, jid, 1);
     printer.minion("local", &record);
-    Ok(printer.finish())
+    let exit = printer.finish();
+    if call.profile {
+        let mut job = JobRecord { spec, minions: vec![(id, record)] };
+        brine_profile::complete(&mut job);
+        let text =
+            brine_profile::text::render(&brine_profile::Profile::new(&job), &brine_profile::text::Options::default());
+        print_aside(output.format, &text.map_err(Failure::usage)?);
+    }
+    Ok(exit)
+}
+
+fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -> JobSpec {
+    JobSpec {
+        jid: jid.clone(),
+        function: function.to_owned(),
+        arguments: Arguments::positional(arguments.positional.clone()),
+        target: id.to_string(),
+        target_kind: TargetKind::List,
+        user: String::new(),
+        created_us: jiff::Timestamp::now().as_microsecond(),
+        time_limit_us: None,
+        offline_ttl_us: None,
+        snapshot: None,
+    }
 }
 
 /// Says on standard error what a call is waiting for, once for each thing.

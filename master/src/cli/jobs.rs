@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{
-    Failure, Format, OutputOptions, ReturnPrinter, Table, activity_data, count, local_time, one_line, print,
-    print_data, utc_time,
+    Failure, Format, OutputOptions, ReturnPrinter, Table, count, describe_call, describe_counts, job_data, local_time,
+    one_line, print, print_data, spec_data,
 };
 use brine_proto::duration::{self, describe_micros, micros, milliseconds};
-use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Status};
+use brine_proto::job::{Exit, JobRecord, Status};
 use brine_proto::{JobId, Map, MinionId, Value, map};
 use clap::{Args, Subcommand};
 
@@ -36,6 +36,12 @@ pub(super) enum JobsCommand {
         #[command(flatten)]
         flags: WaitFlags,
     },
+    /// Explain where a job's time went; it may still be running
+    Profile(super::profile::ProfileArguments),
+    /// Show what got slower, appeared or went between two jobs, and which files differ
+    Compare(super::profile::CompareArguments),
+    /// Show a state's duration over its recent runs
+    History(super::profile::HistoryArguments),
     /// End a job and every process that it is running; results so far are kept
     #[command(after_help = "Examples:\n  master jobs kill last\n  master jobs kill 20260131140509123456 'db*'")]
     Kill {
@@ -77,6 +83,9 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
     match command {
         JobsCommand::List(arguments) => list(config, output, arguments)?,
         JobsCommand::Show { jid } => show(output, &fetch(config, jid)?),
+        JobsCommand::Profile(arguments) => super::profile::profile(config, output, arguments)?,
+        JobsCommand::Compare(arguments) => super::profile::compare(config, output, arguments)?,
+        JobsCommand::History(arguments) => super::profile::history(config, output, arguments)?,
         JobsCommand::Wait { jid, flags } => {
             let waiter = Waiter::new(config, output, &flags, true);
             return waiter.wait(Client::send(config, &Request::Watch { job: jid, options: waiter.options() })?);
@@ -101,7 +110,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
 }
 
 /// A job as it stands now.
-pub(super) fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
+fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
     let options = WatchOptions { patience: Some(Duration::ZERO), ..WatchOptions::default() };
     let mut client = Client::send(config, &Request::Watch { job, options })?;
     let Response::Job { spec, .. } = client.receive()? else { return Err(unexpected()) };
@@ -115,12 +124,7 @@ pub(super) fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Fai
 fn show(output: &OutputOptions, job: &JobRecord) {
     let spec = &job.spec;
     if matches!(output.format, Format::Json | Format::Yaml) {
-        let mut data = spec_data(spec);
-        data.insert(
-            "minions",
-            job.minions.iter().map(|(id, record)| (id.as_str(), minion_data(record))).collect::<Map>(),
-        );
-        return print_data(output.format, &data.into());
+        return print_data(output.format, &job_data(job).into());
     }
     if output.format == Format::Highstate {
         let counts = Status::ALL
@@ -138,32 +142,6 @@ fn show(output: &OutputOptions, job: &JobRecord) {
     }
     let mut printer = ReturnPrinter::new(output, spec.jid.clone(), job.minions.len());
     job.minions.iter().for_each(|(minion, record)| printer.minion(minion.as_str(), record));
-}
-
-fn spec_data(spec: &JobSpec) -> Map {
-    map! {
-        "jid" => spec.jid.as_str(),
-        "function" => &spec.function,
-        "args" => spec.arguments.positional.clone(),
-        "kwargs" => spec.arguments.named.clone(),
-        "target" => &spec.target,
-        "target_type" => spec.target_kind.to_string(),
-        "user" => &spec.user,
-        "created" => utc_time(spec.created_us),
-        "snapshot" => spec.snapshot.map(|snapshot| snapshot.to_string()),
-    }
-}
-
-fn minion_data(record: &MinionRecord) -> Map {
-    let mut data = map! {
-        "status" => record.status.name(),
-        "return" => record.returned(),
-        "error" => record.error.clone(),
-        "warnings" => record.warnings.clone(),
-        "elapsed_ms" => milliseconds(record.elapsed_us),
-    };
-    data.extend(activity_data(record.activity.as_ref()));
-    data
 }
 
 fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments) -> Result<(), Failure> {
@@ -201,17 +179,4 @@ fn summary_data(job: &JobSummary) -> Map {
     data.insert("statuses", job.counts.iter().map(|(status, count)| (status.name(), *count)).collect::<Map>());
     data.insert("wall_ms", job.wall_us.map(milliseconds));
     data
-}
-
-pub(super) fn describe_call(spec: &JobSpec, width: usize) -> String {
-    let positional = spec.arguments.positional.iter().map(Value::to_string);
-    let named = spec.arguments.named.iter().map(|(name, value)| format!("{name}={value}"));
-    one_line(&[spec.function.clone()].into_iter().chain(positional).chain(named).collect::<Vec<_>>().join(" "), width)
-}
-
-/// "8 succeeded, 1 failed"
-pub(super) fn describe_counts(counts: &[(Status, usize)]) -> String {
-    let ordered =
-        Status::ALL.iter().filter_map(|wanted| counts.iter().find(|(status, count)| status == wanted && *count > 0));
-    ordered.map(|(status, count)| format!("{count} {status}")).collect::<Vec<_>>().join(", ")
 }

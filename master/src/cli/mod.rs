@@ -5,6 +5,7 @@ mod client;
 mod jobs;
 mod keys;
 mod minions;
+mod profile;
 mod progress;
 mod run;
 mod target;

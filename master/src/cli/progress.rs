@@ -84,7 +84,8 @@ impl LiveView {
             0 => String::new(),
             total => format!(", {}/{total} states done on the rest", progress.states_done),
         };
-        let elapsed = describe(self.started.elapsed());
+        let left = progress.remaining_ms.map(|ms| format!(", about {} left", describe(Duration::from_millis(ms))));
+        let elapsed = describe(self.started.elapsed()) + &left.unwrap_or_default();
         let mut lines = vec![format!("Job {}: {done}/{} minions done{states}, {elapsed}", self.jid, self.minions)];
         let doing = |status: Status, activity: Option<&Activity>| {
             activity.map_or_else(|| status.to_string(), |activity| describe_activity(activity, self.quiet_after))

@@ -33,6 +33,10 @@ pub(super) struct WaitFlags {
     #[arg(long)]
     follow: bool,
 
+    /// Explain afterwards where the time went
+    #[arg(long)]
+    profile: bool,
+
     /// Call out a state that has been silent for this long
     #[arg(long, value_parser = duration::parse, value_name = "DURATION", default_value = "10s")]
     quiet_after: Duration,
@@ -92,9 +96,11 @@ impl<'a> Waiter<'a> {
         let unfinished = statuses.iter().filter(|status| status.is_active()).count();
         if unfinished > 0 && !interrupt.pressed.load(Ordering::Relaxed) {
             note(&format!("Stopped waiting for {}. {}", count(unfinished, "minion"), how_to_reattach(&jid)));
-        } else if minions > 1 && !self.output.format.is_data() && self.output.format != brine_console::Format::Raw {
-            let tally = Status::ALL.map(|wanted| (wanted, statuses.iter().filter(|&&status| status == wanted).count()));
-            note(&format!("Job {jid}: {}", super::jobs::describe_counts(&tally)));
+        } else if minions > 1 && self.output.format == brine_console::Format::Highstate {
+            note(&format!("Job {jid}: {}", brine_console::describe_counts(&Status::tally(statuses))));
+        }
+        if self.flags.profile {
+            super::profile::after_run(self.config, self.output, jid)?;
         }
         Ok(exit)
     }

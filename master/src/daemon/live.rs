@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brine_profile::Pace;
 use brine_proto::MinionId;
 use brine_proto::job::{Activity, JobSpec, Status};
 use brine_proto::wire::OutputLines;
@@ -96,7 +97,7 @@ impl LiveJob {
         self.state.lock().output.as_ref().is_some_and(|watchers| watchers.receiver_count() > 0)
     }
 
-    pub(super) fn progress(&self, await_offline: bool) -> Progress {
+    pub(super) fn progress(&self, await_offline: bool, paces: &HashMap<MinionId, Pace>) -> Progress {
         let state = self.state.lock();
         let mut awaited: Vec<_> = state.targets.iter().filter(|(_, target)| target.is_awaited(await_offline)).collect();
         let mut progress = Progress { awaited: awaited.len(), ..Progress::default() };
@@ -104,6 +105,9 @@ impl LiveJob {
             progress.states_done += u64::from(activity.states_done);
             progress.states_total += u64::from(activity.states_total);
         }
+        let remaining =
+            |(minion, target): &(&MinionId, &LiveTarget)| paces.get(*minion)?.remaining_ms(&target.current_activity()?);
+        progress.remaining_ms = awaited.iter().filter_map(remaining).max();
         awaited.sort_by_cached_key(|&(minion, target)| (std::cmp::Reverse(target.stuck_ms()), minion));
         awaited.truncate(STRAGGLERS_SHOWN);
         awaited.sort_by_key(|&(minion, _)| minion);

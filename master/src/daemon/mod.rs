@@ -6,7 +6,9 @@ mod housekeeping;
 mod keys;
 mod live;
 mod operator;
+mod profiles;
 mod requests;
+mod returners;
 mod session;
 mod submit;
 mod targeting;
@@ -82,6 +84,7 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     let address = endpoint.local_addr().unwrap_or(address);
     tracing::info!("listening on UDP {address} with the key {}", identity.public_key().fingerprint());
 
+    returners::start(&master).await?;
     tokio::spawn(housekeeping::run(master.clone()));
     tokio::spawn(dispatch::watch_absences(master.clone()));
     tokio::spawn(operator::accept(master.clone(), operators));

@@ -84,6 +84,9 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
         Request::Watch { job, options } => return watch(master, operator, job, options).await,
         Request::Kill { job, minions } => kill(master, job, minions, &user_name(uid)).await?,
         Request::Jobs(filter) => Response::Jobs(master.read(move |store| store.jobs(&filter)).await?),
+        Request::Profile { job, options, views } => Response::Documents(master.profile(job, options, views).await?),
+        Request::Compare { jobs, top, as_data } => Response::Documents(vec![master.compare(jobs, top, as_data).await?]),
+        Request::History { state, minion, runs } => Response::History(master.history(state, minion, runs).await?),
         Request::Minions => Response::Minions(master.dispatch.describe_minions(master.keys.accepted())),
         Request::Grains(target) => {
             let mut all = Vec::new();

@@ -1,6 +1,6 @@
 //! Streams a job to an operator: each minion's record as it ends, and progress in between.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,6 +18,8 @@ use crate::control::{Response, WatchOptions};
 use crate::store::{self, StoredRecord};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
+/// A quicker job is not worth reading its history for.
+const ESTIMATE_AFTER: Duration = Duration::from_secs(1);
 /// Records are read and sent this many at a time, so that a large job is never in memory whole.
 const RECORDS_PER_MESSAGE: usize = 64;
 
@@ -64,6 +66,7 @@ impl Watch {
         let mut progress = interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut out_of_patience = std::pin::pin!(tokio::time::sleep(self.options.patience.unwrap_or(Duration::MAX)));
+        let mut paces = None;
         let mut candidates = self.minions.clone();
         let mut read_up_to = job.state.lock().news.len();
         loop {
@@ -89,7 +92,13 @@ impl Watch {
             }
             tokio::select! {
                 _ = changed.changed() => {}
-                _ = progress.tick() => operator.send(&Response::Progress(job.progress(self.options.await_offline))).await?,
+                _ = progress.tick() => {
+                    if paces.is_none() && job.age() >= ESTIMATE_AFTER {
+                        paces = Some(master.paces(&self.spec).await.unwrap_or_default());
+                    }
+                    let progress = job.progress(self.options.await_offline, paces.as_ref().unwrap_or(&HashMap::new()));
+                    operator.send(&Response::Progress(progress)).await?;
+                }
                 output = next_output(self.output.as_mut()) => operator.send(&output).await?,
                 () = operator.stopped_waiting() => return Ok(()),
                 () = &mut out_of_patience => return Ok(()),

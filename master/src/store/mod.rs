@@ -50,6 +50,15 @@ pub trait Store: Send + Sync {
     /// The snapshots of all jobs.
     fn snapshots(&self) -> Result<Vec<Digest>>;
 
+    /// What happened after a position, in order.
+    fn feed(&self, after: u64, limit: usize) -> Result<Vec<FeedEntry>>;
+
+    /// The position of the latest entry that the feed has had.
+    fn feed_end(&self) -> Result<u64>;
+
+    /// How far a reader of the feed has got.
+    fn cursor(&self, name: &str) -> Result<Option<u64>>;
+
     /// The bytes in use.
     fn size(&self) -> Result<u64>;
 }
@@ -106,6 +115,30 @@ pub enum Write {
     },
     DeleteJob {
         jid: JobId,
+    },
+    Cursor {
+        name: String,
+        position: u64,
+    },
+}
+
+/// The feed is written in the same transaction as what it tells of, so a reader that keeps its place misses nothing.
+#[derive(Clone, Debug)]
+pub struct FeedEntry {
+    pub position: u64,
+    pub at_us: i64,
+    pub jid: Option<JobId>,
+    pub minion: Option<MinionId>,
+    pub happening: Happening,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Happening {
+    JobSubmitted,
+    /// A minion's part in a job is over: it has returned, or will never run it.
+    MinionEnded {
+        status: Status,
     },
 }
 

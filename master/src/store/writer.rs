@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
 use super::{Receipt, Result, Store, StoreError, Write};
 
@@ -14,23 +14,33 @@ struct Submission {
 }
 
 /// The queue is bounded by its senders: each waits for its receipt, and a minion has few requests open.
-pub(crate) struct Writer(mpsc::Sender<Submission>);
+pub(crate) struct Writer {
+    submissions: mpsc::Sender<Submission>,
+    commits: watch::Receiver<()>,
+}
 
 impl Writer {
     pub(crate) fn start(store: Arc<dyn Store>) -> std::io::Result<Self> {
         let (sender, submissions) = mpsc::channel::<Submission>();
+        let (committed, commits) = watch::channel(());
         std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             while let Ok(first) = submissions.recv() {
                 commit_group(&*store, [first].into_iter().chain(submissions.try_iter().take(LARGEST_GROUP)));
+                committed.send_replace(());
             }
         })?;
-        Ok(Self(sender))
+        Ok(Self { submissions: sender, commits })
+    }
+
+    /// Changes after each commit, so that readers of the feed need not poll.
+    pub(crate) fn commits(&self) -> watch::Receiver<()> {
+        self.commits.clone()
     }
 
     /// Queues the writes at once, in call order. The future, which may be dropped, gives the last one's receipt.
     pub(crate) fn write(&self, writes: Vec<Write>) -> impl Future<Output = Result<Receipt>> + use<> {
         let (done, receipt) = oneshot::channel();
-        let _ = self.0.send(Submission { writes, done });
+        let _ = self.submissions.send(Submission { writes, done });
         async { receipt.await.unwrap_or_else(|_| Err(StoreError("its writer has stopped".to_owned()))) }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_modules::process::Stream;
-use brine_proto::job::{Running, StateResult};
+use brine_proto::job::{Place, Running, StateResult};
 use brine_proto::wire::OutputLines;
 
 const TAIL_BYTES: usize = 2048;
@@ -128,6 +128,12 @@ impl Tasks {
             pid: task.command.as_ref().map(|(_, pid)| *pid),
             waiting_for: task.waiting_for.as_deref().filter(|_| !task.secret).map(shortened),
             output: String::from_utf8_lossy(&task.tail).into_owned(),
+            state: task.state.as_ref().map(|state| Place {
+                index: state.schedule.index,
+                sls: shortened(&state.sls),
+                file: shortened(&state.file),
+                line: state.line,
+            }),
         };
         tasks.into_iter().take(TASKS_SHOWN).map(describe).collect()
     }

@@ -30,6 +30,18 @@ pub struct Running {
     pub waiting_for: Option<String>,
     /// The end of the command's output.
     pub output: String,
+    /// `None` for a command that belongs to no state.
+    pub state: Option<Place>,
+}
+
+/// Where a running state stands in its graph and its tree.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Place {
+    pub index: u32,
+    pub sls: String,
+    pub file: String,
+    pub line: u32,
 }
 
 impl Activity {

@@ -9,7 +9,7 @@ mod status;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::activity::{Activity, Running};
+pub use self::activity::{Activity, Place, Running};
 pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
 pub use self::status::{Exit, Status};

@@ -57,6 +57,15 @@ impl Status {
         }
     }
 
+    /// How many there are of each status that occurs.
+    pub fn tally(statuses: impl IntoIterator<Item = Self>) -> Vec<(Self, usize)> {
+        let mut counts = std::collections::BTreeMap::new();
+        for status in statuses {
+            *counts.entry(status).or_default() += 1;
+        }
+        counts.into_iter().collect()
+    }
+
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::TimedOut | Self::Killed | Self::Interrupted)
     }

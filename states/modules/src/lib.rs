@@ -18,4 +18,5 @@ mod typed;
 
 pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, Unobserved};
 pub use error::{Error, Result};
+pub use host::download::http_config;
 pub use states::{find_state, state_names};

@@ -17,7 +17,8 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior, named_params};
 use serde::de::DeserializeOwned;
 
 use super::{
-    JobFilter, JobSummary, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError, StoredRecord, Write,
+    FeedEntry, JobFilter, JobSummary, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError, StoredRecord,
+    Write,
 };
 
 const IDLE_READERS: usize = 4;
@@ -96,6 +97,10 @@ fn parsed<T: FromStr<Err: Display>>(row: &Row<'_>, column: usize) -> Result<T> {
 fn decoded<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<Option<T>> {
     let bytes = row.get_ref(column)?.as_blob_or_null().map_err(damaged)?;
     bytes.map(frame::from_bytes).transpose().map_err(damaged)
+}
+
+fn unsigned(row: &Row<'_>) -> Result<u64> {
+    Ok(row.get::<_, i64>(0)?.cast_unsigned())
 }
 
 fn spec(row: &Row<'_>) -> Result<JobSpec> {
@@ -223,10 +228,33 @@ impl Store for SqliteStore {
         self.query("SELECT DISTINCT snapshot FROM jobs WHERE snapshot IS NOT NULL", [], |row| parsed(row, 0))
     }
 
+    fn feed(&self, after: u64, limit: usize) -> Result<Vec<FeedEntry>> {
+        let sql =
+            "SELECT position, at_us, jid, minion, happening FROM feed WHERE position > ? ORDER BY position LIMIT ?";
+        self.query(sql, [after.cast_signed(), limit as i64], |row| {
+            let text = |column| row.get::<_, Option<String>>(column);
+            Ok(FeedEntry {
+                position: row.get::<_, i64>(0)?.cast_unsigned(),
+                at_us: row.get(1)?,
+                jid: text(2)?.map(JobId::try_from).transpose().map_err(damaged)?,
+                minion: text(3)?.map(MinionId::try_from).transpose().map_err(damaged)?,
+                happening: decoded(row, 4)?.ok_or_else(|| damaged("an entry of the feed is empty"))?,
+            })
+        })
+    }
+
+    fn feed_end(&self) -> Result<u64> {
+        Ok(self.query("SELECT seq FROM sqlite_sequence WHERE name = 'feed'", [], unsigned)?.pop().unwrap_or(0))
+    }
+
+    fn cursor(&self, name: &str) -> Result<Option<u64>> {
+        Ok(self.query("SELECT position FROM cursors WHERE name = ?", [name], unsigned)?.pop())
+    }
+
     fn size(&self) -> Result<u64> {
         let sql = "SELECT (page_count - freelist_count) * page_size
                    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        Ok(self.query(sql, [], |row| Ok(row.get::<_, i64>(0)?))?.pop().unwrap_or(0).cast_unsigned())
+        Ok(self.query(sql, [], unsigned)?.pop().unwrap_or(0))
     }
 }
 

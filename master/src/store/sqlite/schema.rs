@@ -4,7 +4,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use crate::store::{Result, StoreError};
 
-/// Blobs named `spec`, `ending`, `grains` and `events` are MessagePack of the types in `brine_proto`.
+/// Blobs named `spec`, `ending`, `grains`, `events` and `happening` are MessagePack with field names.
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE keys (
         minion TEXT NOT NULL,
@@ -56,6 +56,20 @@ const MIGRATIONS: &[&str] = &["
         UNIQUE (jid, minion)
     );
     CREATE INDEX open_targets ON targets (jid) WHERE open;
+
+    CREATE TABLE feed (
+        position INTEGER PRIMARY KEY AUTOINCREMENT,
+        at_us INTEGER NOT NULL,
+        jid TEXT,
+        minion TEXT,
+        happening BLOB NOT NULL
+    );
+    CREATE INDEX feed_of_job ON feed (jid);
+
+    CREATE TABLE cursors (
+        name TEXT PRIMARY KEY,
+        position INTEGER NOT NULL
+    ) WITHOUT ROWID;
 
     CREATE TABLE events (
         target INTEGER NOT NULL,

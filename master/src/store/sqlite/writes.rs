@@ -3,11 +3,16 @@ use brine_proto::wire::MAX_JOB_BYTES;
 use brine_proto::{Digest, JobId, MinionId, frame};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use crate::store::{Receipt, Result, Write};
+use crate::store::{Happening, Receipt, Result, Write};
 
 fn execute(connection: &Connection, sql: &str, parameters: impl Params) -> Result<()> {
     connection.prepare_cached(sql)?.execute(parameters)?;
     Ok(())
+}
+
+fn announce(db: &Connection, jid: Option<&JobId>, minion: Option<&MinionId>, happening: &Happening) -> Result<()> {
+    let row = (crate::now_us(), jid.map(JobId::as_str), minion.map(MinionId::as_str), frame::to_bytes(happening));
+    execute(db, "INSERT INTO feed (at_us, jid, minion, happening) VALUES (?, ?, ?, ?)", row)
 }
 
 pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
@@ -40,7 +45,11 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
             if let Some(sealed) = sealed.as_ref().filter(|_| targets.iter().any(|(_, standing)| standing.open)) {
                 execute(db, "INSERT INTO sealed_arguments VALUES (?, ?)", (jid, sealed))?;
             }
+            announce(db, Some(&spec.jid), None, &Happening::JobSubmitted)?;
             for (minion, standing) in targets {
+                if !standing.open {
+                    announce(db, Some(&spec.jid), Some(minion), &Happening::MinionEnded { status: standing.status })?;
+                }
                 let row = (jid, minion.as_str(), standing.status.name(), standing.open, &standing.reason);
                 execute(db, "INSERT INTO targets (jid, minion, status, open, reason) VALUES (?, ?, ?, ?, ?)", row)?;
             }
@@ -49,7 +58,10 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
             let sql =
                 "UPDATE targets SET status = ?, open = ?, reason = ? WHERE jid = ? AND minion = ? AND ending IS NULL";
             execute(db, sql, (standing.status.name(), standing.open, &standing.reason, jid.as_str(), minion.as_str()))?;
-            drop_unneeded_secret(db, jid)?;
+            if !standing.open && db.changes() > 0 {
+                announce(db, Some(jid), Some(minion), &Happening::MinionEnded { status: standing.status })?;
+                drop_unneeded_secret(db, jid)?;
+            }
         }
         Write::KillRequested { jid, minion } => {
             let sql = "UPDATE targets SET kill_requested = 1 WHERE jid = ? AND minion = ?";
@@ -62,9 +74,12 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
         Write::Report { jid, minion, first, events, ending } => {
             return report(db, jid, minion, *first, events, ending.as_deref());
         }
+        Write::Cursor { name, position } => {
+            execute(db, "REPLACE INTO cursors VALUES (?, ?)", (name, position.cast_signed()))?
+        }
         Write::DeleteJob { jid } => {
             execute(db, "DELETE FROM events WHERE target IN (SELECT id FROM targets WHERE jid = ?)", [jid.as_str()])?;
-            for table in ["targets", "sealed_arguments", "jobs"] {
+            for table in ["feed", "targets", "sealed_arguments", "jobs"] {
                 execute(db, &format!("DELETE FROM {table} WHERE jid = ?"), [jid.as_str()])?;
             }
         }
@@ -95,7 +110,8 @@ fn report(
         // A minion keeps to the limit by itself, so only a faulty one gets this far.
         if bytes as u64 > 2 * MAX_JOB_BYTES {
             let ending = Ending::aborted(Status::Failed, "the minion sent more results than one job may have");
-            return end(db, jid, target, &(ending, Transit::default())).map(|()| Receipt { ended: true, ..receipt });
+            return end(db, jid, minion, target, &(ending, Transit::default()))
+                .map(|()| Receipt { ended: true, ..receipt });
         }
         execute(db, "INSERT INTO events VALUES (?, ?, ?)", (target, stored, body))?;
         receipt.events += fresh.len() as u64;
@@ -104,17 +120,18 @@ fn report(
         execute(db, sql, params![receipt.events as i64, bytes, fresh.contains(&Event::Started), target])?;
     }
     if let Some(ending) = ending {
-        end(db, jid, target, ending)?;
+        end(db, jid, minion, target, ending)?;
         receipt.ended = true;
     }
     Ok(receipt)
 }
 
-fn end(db: &Connection, jid: &JobId, target: i64, ended: &(Ending, Transit)) -> Result<()> {
+fn end(db: &Connection, jid: &JobId, minion: &MinionId, target: i64, ended: &(Ending, Transit)) -> Result<()> {
     let (ending, transit) = ended;
     let wall_us = ending.elapsed_us.saturating_add(transit.delivery_us).saturating_add(transit.return_us);
     let sql = "UPDATE targets SET status = ?, open = 0, reason = NULL, wall_us = ?, ending = ? WHERE id = ?";
     execute(db, sql, (ending.status.name(), wall_us.cast_signed().max(0), frame::to_bytes(ended), target))?;
+    announce(db, Some(jid), Some(minion), &Happening::MinionEnded { status: ending.status })?;
     drop_unneeded_secret(db, jid)
 }
 

@@ -39,6 +39,16 @@ pub(super) enum Answer {
     NotFound,
 }
 
+/// The start of any HTTP client's settings: the host's certificate authorities, and statuses left to the caller.
+pub fn http_config(verify_tls: bool) -> ureq::config::ConfigBuilder<ureq::typestate::AgentScope> {
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .root_certs(ROOTS.clone())
+        .disable_verification(!verify_tls);
+    let config = ureq::Agent::config_builder().tls_config(tls.build()).http_status_as_error(false);
+    config.user_agent(concat!("brine/", env!("CARGO_PKG_VERSION")))
+}
+
 impl Host<'_> {
     /// A private folder of Brine's own.
     pub(crate) fn data_folder(&self, name: &str) -> Result<PathBuf> {
@@ -74,15 +84,8 @@ impl Host<'_> {
     pub(super) fn download(&self, url: &str, verify_tls: bool, etag: Option<&str>) -> Result<Answer> {
         self.context.check_running()?;
         let failed = |cause: &dyn std::fmt::Display| Error::new(format!("cannot download {}: {cause}", shown(url)));
-        let tls = TlsConfig::builder()
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-            .root_certs(ROOTS.clone())
-            .disable_verification(!verify_tls);
-        let agent = ureq::Agent::config_builder()
-            .tls_config(tls.build())
+        let agent = http_config(verify_tls)
             .https_only(url.starts_with("https:"))
-            .http_status_as_error(false)
-            .user_agent(concat!("brine/", env!("CARGO_PKG_VERSION")))
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
             .timeout_per_read(Some(SILENCE_TIMEOUT))

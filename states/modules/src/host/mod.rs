@@ -3,7 +3,7 @@
 pub(crate) mod accounts;
 pub(crate) mod checksum;
 pub(crate) mod content;
-mod download;
+pub(crate) mod download;
 pub(crate) mod files;
 pub(crate) mod labels;
 pub(crate) mod mounts;

@@ -283,9 +283,6 @@ impl Invocation {
         }
         let _copy = self.script.as_ref().map(|script| stage_script(host, script, &mut command)).transpose()?;
         let output = command.run(host.context)?;
-        if output.ending == Ending::Stopped {
-            host.context.check_running()?;
-        }
         let timed_out = output.ending == Ending::TimedOut;
         let reading = &self.reading;
         let holds = |output: &[u8], wanted: &[String]| {
@@ -297,7 +294,7 @@ impl Invocation {
         let excused = reading.retcodes.contains(&output.retcode().into())
             || holds(&output.stdout, &reading.stdout)
             || holds(&output.stderr, &reading.stderr);
-        let retcode = if excused && !timed_out { 0 } else { output.retcode() };
+        let retcode = if excused && !timed_out && output.ending != Ending::Stopped { 0 } else { output.retcode() };
         let mut stderr = output.stderr;
         if timed_out {
             let after = command.timeout.map(|timeout| format!(" after {} seconds", timeout.as_secs_f64()));

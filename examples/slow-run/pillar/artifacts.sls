@@ -1,0 +1,4 @@
+artifacts:
+  - app
+  - assets
+  - models

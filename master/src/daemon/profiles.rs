@@ -1,0 +1,201 @@
+//! Profiles, comparisons and histories. They are made here, so that a large job's records need not travel.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use brine_profile::compare::{Comparison, FileChange};
+use brine_profile::text::Options;
+use brine_profile::{Pace, Profile, export};
+use brine_proto::job::{JobRecord, JobSpec, Status};
+use brine_proto::{Digest, Map, MinionId, glob};
+use brine_tree::Manifest;
+use tokio::task::JoinSet;
+
+use super::{Master, blocking};
+use crate::control::{Document, JobRef, Refusal, StateRun, View};
+use crate::store::{self, JobFilter};
+
+const MINIONS_PER_READ: usize = 64;
+/// How far back a history or an estimate looks.
+const JOBS_SEARCHED: u32 = 200;
+/// An estimate goes by this many minions at most.
+const MINIONS_PACED: usize = 256;
+
+impl Master {
+    /// A job's record for profiling: without what its states changed, which is most of its size.
+    pub(super) async fn timings(
+        self: &Arc<Self>,
+        spec: JobSpec,
+        only: impl Fn(&MinionId) -> bool,
+    ) -> store::Result<JobRecord> {
+        let jid = spec.jid.clone();
+        let mut minions = self.read(move |store| store.targets(&jid)).await?;
+        minions.retain(only);
+        let mut reads = JoinSet::new();
+        for batch in minions.chunks(MINIONS_PER_READ) {
+            let (master, jid, batch) = (self.clone(), spec.jid.clone(), batch.to_vec());
+            reads.spawn(async move {
+                let mut records = master.records(&jid, batch).await?;
+                for state in records.iter_mut().flat_map(|(_, record)| &mut record.states) {
+                    state.changes = state.changes.take().map(|_| Map::from_iter([("changed", true)]));
+                }
+                store::Result::Ok(records)
+            });
+        }
+        let mut job = JobRecord { spec, minions: Vec::new() };
+        for records in reads.join_all().await {
+            job.minions.extend(records?);
+        }
+        job.minions.sort_by(|(one, _), (other, _)| one.cmp(other));
+        Ok(blocking(move || {
+            brine_profile::complete(&mut job);
+            job
+        })
+        .await)
+    }
+
+    pub(super) async fn profile(
+        self: &Arc<Self>,
+        job: JobRef,
+        options: Options,
+        views: Vec<View>,
+    ) -> Result<Vec<Document>, Refusal> {
+        let job = self.timings(self.find_job(job).await?, |_| true).await?;
+        blocking(move || {
+            let profile = Profile::new(&job);
+            let render = |view| match view {
+                View::Data => Ok(Document::Data(brine_profile::data::render(&profile, &options))),
+                View::Text => brine_profile::text::render(&profile, &options)
+                    .map(|text| Document::Bytes(text.into()))
+                    .map_err(Refusal::usage),
+                View::Trace => Ok(Document::Bytes(export::trace(&profile))),
+                View::Csv => export::csv(&profile).map(Document::Bytes).map_err(Refusal::unable),
+                View::Junit => export::junit(&profile).map(Document::Bytes).map_err(Refusal::unable),
+            };
+            let documents = views.into_iter().map(render).collect();
+            drop(profile);
+            // Freeing a large job takes a while, which the operator need not wait for.
+            tokio::task::spawn_blocking(move || drop(job));
+            documents
+        })
+        .await
+    }
+
+    pub(super) async fn compare(
+        self: &Arc<Self>,
+        [before, after]: [JobRef; 2],
+        top: usize,
+        as_data: bool,
+    ) -> Result<Document, Refusal> {
+        let before = self.timings(self.find_job(before).await?, |_| true).await?;
+        let after = self.timings(self.find_job(after).await?, |_| true).await?;
+        let master = self.clone();
+        Ok(blocking(move || {
+            let [old, new] = [&before, &after].map(|job| master.files.manifest(job.spec.snapshot?));
+            let (before, after) = (Profile::new(&before), Profile::new(&after));
+            let comparison = Comparison::new(&before, &after, old.zip(new).map(|(old, new)| differences(&old, &new)));
+            if as_data { Document::Data(comparison.data()) } else { Document::Bytes(comparison.text(top).into()) }
+        })
+        .await)
+    }
+
+    /// Newest first. Dry runs are left out, since they do other work.
+    pub(super) async fn history(
+        self: &Arc<Self>,
+        state: String,
+        minion: Option<String>,
+        runs: usize,
+    ) -> Result<Vec<StateRun>, Refusal> {
+        let filter = JobFilter {
+            function: Some("state.*".to_owned()),
+            minion: minion.clone(),
+            limit: JOBS_SEARCHED,
+            ..JobFilter::default()
+        };
+        let jobs = self.read(move |store| store.jobs(&filter)).await?;
+        let (mut history, mut found) = (Vec::new(), 0);
+        for spec in jobs.into_iter().map(|job| job.spec).filter(|spec| !is_dry(spec)) {
+            if found == runs {
+                break;
+            }
+            let job = self
+                .timings(spec, |id| minion.as_ref().is_none_or(|pattern| glob::matches(pattern, id.as_str())))
+                .await?;
+            let pattern = state.clone();
+            let rows = blocking(move || state_runs(&job, &pattern)).await;
+            found += usize::from(!rows.is_empty());
+            history.extend(rows);
+        }
+        if history.is_empty() {
+            return Err(Refusal::usage(format!(
+                "no state in the last {JOBS_SEARCHED} state runs has an id that matches `{state}`"
+            )));
+        }
+        Ok(history)
+    }
+
+    /// How each minion fared the last time that it succeeded with the same call.
+    pub(super) async fn paces(&self, spec: &JobSpec) -> store::Result<HashMap<MinionId, Pace>> {
+        let spec = spec.clone();
+        self.read(move |store| {
+            let filter = JobFilter {
+                function: Some(spec.function),
+                before: Some(spec.jid.clone()),
+                limit: JOBS_SEARCHED,
+                ..JobFilter::default()
+            };
+            let mut unpaced = store.targets(&spec.jid)?;
+            unpaced.truncate(MINIONS_PACED);
+            let mut paces = HashMap::new();
+            for earlier in store.jobs(&filter)?.iter().filter(|earlier| earlier.spec.arguments == spec.arguments) {
+                let records = store.records(&earlier.spec.jid, &unpaced)?.into_iter();
+                let succeeded = records.filter(|(_, stored)| stored.record.status == Status::Succeeded);
+                paces.extend(succeeded.map(|(minion, stored)| (minion, Pace::of(&stored.record))));
+                unpaced.retain(|minion| !paces.contains_key(minion));
+            }
+            Ok(paces)
+        })
+        .await
+    }
+}
+
+fn is_dry(spec: &JobSpec) -> bool {
+    spec.function == "state.test" || spec.arguments.named.get("test").is_some_and(brine_proto::Value::is_truthy)
+}
+
+fn state_runs(job: &JobRecord, pattern: &str) -> Vec<StateRun> {
+    let profile = Profile::new(job);
+    let run = |state: &brine_profile::StateStats<'_>| StateRun {
+        jid: job.spec.jid.clone(),
+        created_us: job.spec.created_us,
+        id: state.key.id.to_owned(),
+        sls: state.key.sls.to_owned(),
+        median_us: state.median_us(),
+        max_us: state.max_us(),
+        slowest_minion: state.slowest_minion().to_owned(),
+        minions: state.runs.len(),
+        changed: state.runs.iter().filter(|(_, run)| run.has_changes()).count(),
+        failed: state.runs.iter().filter(|(_, run)| run.has_failed()).count(),
+    };
+    profile.states.iter().filter(|state| glob::matches(pattern, state.key.id)).map(run).collect()
+}
+
+fn differences(old: &Manifest, new: &Manifest) -> Vec<FileChange> {
+    let mut versions: BTreeMap<(&str, &str), [Option<(Digest, u32)>; 2]> = BTreeMap::new();
+    for (side, manifest) in [old, new].into_iter().enumerate() {
+        for (saltenv, path, file) in manifest.files() {
+            versions.entry((saltenv, path)).or_default()[side] = Some((file.digest, file.mode));
+        }
+    }
+    let change = |((saltenv, path), [old, new]): ((&str, &str), [Option<_>; 2])| {
+        let change = if old.is_none() {
+            "added"
+        } else if new.is_none() {
+            "removed"
+        } else {
+            "changed"
+        };
+        (old != new).then(|| FileChange { saltenv: saltenv.to_owned(), path: path.to_owned(), change })
+    };
+    versions.into_iter().filter_map(change).collect()
+}

@@ -1,0 +1,104 @@
+//! Copies finished returns to the configured sinks.
+//!
+//! Each sink follows the store's feed from a place of its own that moves only after a delivery. So it gets every
+//! return at least once and in order, across restarts, and no job ever waits for it.
+
+mod otlp;
+mod sinks;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_console::Failure;
+use brine_proto::job::{JobSpec, MinionRecord};
+use brine_proto::{JobId, MinionId};
+
+use self::sinks::{Delivery, Undelivered};
+use super::{Master, blocking};
+use crate::store::{self, FeedEntry, Happening, Store, Write};
+
+const ENTRIES_PER_ROUND: usize = 32;
+const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A minion's finished part in a job.
+struct Return {
+    spec: JobSpec,
+    minion: MinionId,
+    record: MinionRecord,
+}
+
+/// A sink that is new starts with the returns that come from now on.
+pub(super) async fn start(master: &Arc<Master>) -> Result<(), Failure> {
+    let mut names = Vec::new();
+    for returner in &master.config.returners {
+        let delivery = Delivery::new(returner, &master.config.folder).map_err(Failure::usage)?;
+        let name = delivery.cursor_name.clone();
+        if names.contains(&name) {
+            return Err(Failure::usage(format!("`returners` has {} twice; give each a `name`", delivery.label)));
+        }
+        names.push(name.clone());
+        let position = master
+            .read(move |store| store.cursor(&name)?.map_or_else(|| store.feed_end(), Ok))
+            .await
+            .map_err(Failure::usage)?;
+        drop(master.writer.write(vec![Write::Cursor { name: delivery.cursor_name.clone(), position }]));
+        tokio::spawn(follow(master.clone(), Arc::new(delivery), position));
+    }
+    Ok(())
+}
+
+async fn follow(master: Arc<Master>, delivery: Arc<Delivery>, mut position: u64) {
+    let (mut commits, mut pause) = (master.writer.commits(), FIRST_PAUSE);
+    loop {
+        commits.mark_unchanged();
+        let (store, sink) = (master.store.clone(), delivery.clone());
+        let (reached, failure) = blocking(move || deliver_some(&*store, &sink, position)).await;
+        if reached > position {
+            (position, pause) = (reached, FIRST_PAUSE);
+            let _ = master.writer.write(vec![Write::Cursor { name: delivery.cursor_name.clone(), position }]).await;
+        } else if failure.is_none() && commits.changed().await.is_err() {
+            return;
+        }
+        if let Some(cause) = failure {
+            tracing::warn!("cannot deliver to {}, and will try again: {cause}", delivery.label);
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(LONGEST_PAUSE);
+        }
+    }
+}
+
+/// Returns how far it got, and what stopped it.
+fn deliver_some(store: &dyn Store, delivery: &Delivery, mut position: u64) -> (u64, Option<String>) {
+    let start = position;
+    let mut deliver = || {
+        for FeedEntry { position: next, jid, minion, happening, .. } in
+            store.feed(position, ENTRIES_PER_ROUND).map_err(|error| error.to_string())?
+        {
+            if let (Happening::MinionEnded { .. }, Some(jid), Some(minion)) = (happening, jid, minion)
+                && let Some(returned) = load(store, &jid, minion).map_err(|error| error.to_string())?
+            {
+                match delivery.send(&returned) {
+                    Ok(()) => {}
+                    Err(Undelivered::ForNow(cause)) => return Err(cause),
+                    Err(Undelivered::ForGood(cause)) => {
+                        tracing::error!(
+                            "{} will not take the return of {} for job {jid}: {cause}",
+                            delivery.label,
+                            returned.minion
+                        );
+                    }
+                }
+            }
+            position = next;
+        }
+        Ok(())
+    };
+    let failure = deliver().err();
+    delivery.flush().map_or_else(|error| (start, Some(error.to_string())), |()| (position, failure))
+}
+
+fn load(store: &dyn Store, jid: &JobId, minion: MinionId) -> store::Result<Option<Return>> {
+    let found = store.job(jid)?.zip(store.records(jid, &[minion])?.pop());
+    Ok(found.map(|(spec, (minion, stored))| Return { spec, minion, record: stored.record }))
+}

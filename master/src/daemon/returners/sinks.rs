@@ -1,0 +1,135 @@
+//! Sends one return to a file or over HTTP.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use brine_config::{Returner, Sink};
+use brine_console::{return_data, spec_data};
+use brine_proto::Digest;
+use brine_proto::duration::milliseconds;
+use parking_lot::Mutex;
+use ureq::http::{HeaderMap, Uri};
+
+use super::{Return, otlp};
+
+const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(super) enum Undelivered {
+    ForNow(String),
+    /// The sink objects to this return itself, which must not hold up those after it.
+    ForGood(String),
+}
+
+pub(super) struct Delivery {
+    /// For logs, without the parts of a URL that can be secret.
+    pub(super) label: String,
+    pub(super) cursor_name: String,
+    route: Route,
+}
+
+enum Route {
+    /// The file is open only between a write and the next flush, so it can be rotated.
+    File(PathBuf, Mutex<Option<File>>),
+    Http {
+        agent: ureq::Agent,
+        url: Uri,
+        headers: HeaderMap,
+        as_spans: bool,
+    },
+}
+
+impl Delivery {
+    pub(super) fn new(returner: &Returner, config_folder: &Path) -> Result<Self, String> {
+        let (label, address, route) = match &returner.sink {
+            Sink::File(path) => {
+                let path = config_folder.join(path);
+                (
+                    format!("the file {}", path.display()),
+                    path.display().to_string(),
+                    Route::File(path, Mutex::default()),
+                )
+            }
+            Sink::Webhook(url) | Sink::Otlp(url) => {
+                let as_spans = matches!(returner.sink, Sink::Otlp(_));
+                let kind = if as_spans { "otlp" } else { "webhook" };
+                let parse = |url: &str| {
+                    url.parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
+                };
+                let mut parsed = parse(url);
+                if as_spans && parsed.as_ref().is_some_and(|url| url.path() == "/") {
+                    parsed = parse(&format!("{}/v1/traces", url.trim_end_matches('/')));
+                }
+                let url =
+                    parsed.ok_or_else(|| format!("a returner's `{kind}` must be an http:// or https:// address"))?;
+                let header = |(name, value): (&String, &String)| Some((name.parse().ok()?, value.parse().ok()?));
+                let headers = returner
+                    .headers
+                    .iter()
+                    .map(header)
+                    .collect::<Option<_>>()
+                    .ok_or("a returner has an invalid header")?;
+                let agent = brine_modules::http_config(true).timeout_global(Some(REQUEST_PATIENCE)).max_redirects(0);
+                let (label, address) =
+                    (format!("the {kind} at {}", url.host().unwrap_or_default()), format!("{kind} {url}"));
+                (label, address, Route::Http { agent: agent.build().into(), url, headers, as_spans })
+            }
+        };
+        let cursor_name =
+            format!("returner {}", returner.name.clone().unwrap_or_else(|| Digest::of(address.as_bytes()).to_string()));
+        Ok(Self { label, cursor_name, route })
+    }
+
+    pub(super) fn send(&self, returned: &Return) -> Result<(), Undelivered> {
+        match &self.route {
+            Route::File(path, open) => {
+                append(path, &mut open.lock(), &line(returned)).map_err(|error| Undelivered::ForNow(error.to_string()))
+            }
+            Route::Http { agent, url, headers, as_spans } => {
+                let request = agent.post(url).content_type("application/json");
+                let request = request.header("Idempotency-Key", format!("{}/{}", returned.spec.jid, returned.minion));
+                let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+                let body = if *as_spans { otlp::spans(returned) } else { line(returned) };
+                let mut response = request.send(&body).map_err(|error| Undelivered::ForNow(error.to_string()))?;
+                // Read, so that the connection can be used again.
+                let _ = response.body_mut().with_config().limit(64 << 10).read_to_vec();
+                match response.status().as_u16() {
+                    200..300 => Ok(()),
+                    status @ (400 | 413 | 422) => Err(Undelivered::ForGood(format!("HTTP status {status}"))),
+                    status => Err(Undelivered::ForNow(format!("HTTP status {status}"))),
+                }
+            }
+        }
+    }
+
+    /// Makes what has been sent durable.
+    pub(super) fn flush(&self) -> io::Result<()> {
+        match &self.route {
+            Route::File(_, open) => open.lock().take().map_or(Ok(()), |file| file.sync_data()),
+            Route::Http { .. } => Ok(()),
+        }
+    }
+}
+
+fn line(Return { spec, minion, record }: &Return) -> Vec<u8> {
+    let mut data = return_data(&spec.jid, minion.as_str(), record);
+    data.extend(spec_data(spec));
+    data.insert("wall_ms", milliseconds(record.wall_us()));
+    [serde_json::to_vec(&data).expect("values have text keys in JSON"), vec![b'\n']].concat()
+}
+
+fn append(path: &Path, open: &mut Option<File>, line: &[u8]) -> io::Result<()> {
+    let file = match open {
+        Some(file) => file,
+        None => open.insert(OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(path)?),
+    };
+    // A line that a crash cut short must not swallow the next one.
+    let (length, mut last) = (file.metadata()?.len(), [b'\n']);
+    if length > 0 {
+        file.read_exact_at(&mut last, length - 1)?;
+    }
+    let start: &[u8] = if last == [b'\n'] { b"" } else { b"\n" };
+    file.write_all(&[start, line].concat()).inspect_err(|_| drop(file.set_len(length)))
+}

@@ -1,0 +1,154 @@
+//! What changed between two runs.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::fmt::Write;
+
+use brine_console::{Table, one_line};
+use brine_proto::duration::{describe_micros as time, milliseconds as ms};
+use brine_proto::{Map, Value, map};
+
+use crate::causes::place;
+use crate::{Profile, StateStats};
+
+/// A smaller difference is noise: in microseconds, and as a fraction of the shorter time.
+const NOTICEABLE_US: u64 = 20_000;
+const NOTICEABLE_FRACTION: u64 = 5;
+
+/// A file that differs between two snapshots.
+pub struct FileChange {
+    pub saltenv: String,
+    pub path: String,
+    /// `added`, `removed` or `changed`.
+    pub change: &'static str,
+}
+
+type Pair<'p, 'a> = (&'p StateStats<'a>, &'p StateStats<'a>);
+
+pub struct Comparison<'p, 'a> {
+    before: &'p Profile<'a>,
+    after: &'p Profile<'a>,
+    /// Each list has the largest first.
+    slower: Vec<Pair<'p, 'a>>,
+    faster: Vec<Pair<'p, 'a>>,
+    appeared: Vec<&'p StateStats<'a>>,
+    went: Vec<&'p StateStats<'a>>,
+    /// `None` if either job has no snapshot.
+    files: Option<Vec<FileChange>>,
+}
+
+/// How much longer a state took, on the median host or the slowest, if that is noticeable.
+fn growth(before: &StateStats<'_>, after: &StateStats<'_>) -> Option<u64> {
+    let grew = |before: u64, after: u64| {
+        after.checked_sub(before).filter(|&more| more >= NOTICEABLE_US.max(before / NOTICEABLE_FRACTION))
+    };
+    grew(before.median_us(), after.median_us()).max(grew(before.max_us(), after.max_us()))
+}
+
+impl<'p, 'a> Comparison<'p, 'a> {
+    pub fn new(before: &'p Profile<'a>, after: &'p Profile<'a>, files: Option<Vec<FileChange>>) -> Self {
+        let earlier: HashMap<_, _> = before.states.iter().map(|state| (state.key, state)).collect();
+        let later: HashSet<_> = after.states.iter().map(|state| state.key).collect();
+        let ranked = |measure: fn(Pair<'_, '_>) -> Option<u64>| {
+            let pairs = after.states.iter().filter_map(|state| Some((*earlier.get(&state.key)?, state)));
+            let mut pairs: Vec<_> = pairs.filter(|&pair| measure(pair).is_some()).collect();
+            pairs.sort_by_key(|&pair| Reverse(measure(pair)));
+            pairs
+        };
+        Self {
+            slower: ranked(|(before, after)| growth(before, after)),
+            faster: ranked(|(before, after)| growth(after, before).filter(|_| growth(before, after).is_none())),
+            appeared: after.states.iter().filter(|state| !earlier.contains_key(&state.key)).collect(),
+            went: before.states.iter().filter(|state| !later.contains(&state.key)).collect(),
+            before,
+            after,
+            files,
+        }
+    }
+
+    /// Each phase on the slowest host of either run.
+    fn phases(&self) -> Vec<(&str, u64, u64)> {
+        let Some((before, after)) = self.before.hosts.first().zip(self.after.hosts.first()) else { return Vec::new() };
+        after.phases.iter().map(|&(name, us)| (name, before.phase_us(name), us)).collect()
+    }
+
+    pub fn text(&self, top: usize) -> String {
+        let mut text = String::new();
+        for profile in [self.before, self.after] {
+            let slowest = profile.hosts.first().map(|host| format!(", set by {}", host.id)).unwrap_or_default();
+            let _ = writeln!(text, "Job {} took {}{slowest}.", profile.job.spec.jid, time(profile.wall_us()));
+        }
+        for (name, before, after) in
+            self.phases().into_iter().filter(|(_, before, after)| before.abs_diff(*after) >= NOTICEABLE_US)
+        {
+            let _ = writeln!(text, "  {}: {} -> {}", one_line(name, 30), time(before), time(after));
+        }
+        let mut section = |title: &str, headings: &[&str], rows: Vec<Vec<String>>| {
+            let (mut table, total) =
+                (Table::new(&[&[format!("{title} ({})", rows.len()).as_str()], headings].concat()), rows.len());
+            rows.into_iter().take(top).for_each(|row| table.row(row));
+            let others = if total > top { format!("  and {} more\n", total - top) } else { String::new() };
+            let _ = if total > 0 { write!(text, "\n{table}{others}") } else { Ok(()) };
+        };
+        let id = |state: &StateStats<'_>| format!("  {}", one_line(state.key.id, 36));
+        for (title, pairs) in [("Slower", &self.slower), ("Faster", &self.faster)] {
+            let change = |before, after| format!("{} -> {}", time(before), time(after));
+            let row = |(before, after): &Pair<'_, '_>| {
+                let times = [change(before.median_us(), after.median_us()), change(before.max_us(), after.max_us())];
+                [id(after)]
+                    .into_iter()
+                    .chain(times)
+                    .chain([after.slowest_minion().to_owned(), place(after.slowest())])
+                    .collect()
+            };
+            section(title, &["median", "max", "slowest host", "source"], pairs.iter().map(row).collect());
+        }
+        for (title, states) in [("Appeared", &self.appeared), ("Went", &self.went)] {
+            let row = |state: &&StateStats<'_>| {
+                vec![id(state), time(state.median_us()), time(state.max_us()), place(state.slowest())]
+            };
+            section(title, &[">median", ">max", "source"], states.iter().map(row).collect());
+        }
+        let file = |file: &FileChange| {
+            vec![format!("  {}", one_line(&file.path, 70)), file.change.to_owned(), one_line(&file.saltenv, 20)]
+        };
+        section("Files that differ", &["", ""], self.files.iter().flatten().map(file).collect());
+        if [self.slower.len(), self.faster.len(), self.appeared.len(), self.went.len()] == [0; 4] {
+            text += "\nBoth ran the same states, in about the same time each.\n";
+        }
+        text + match &self.files {
+            None => "\nThe trees cannot be compared: a job has no snapshot.\n",
+            Some(files) if files.is_empty() => "\nBoth ran the same tree. Pillar is not kept, and may have differed.\n",
+            Some(_) => "",
+        }
+    }
+
+    pub fn data(&self) -> Value {
+        let times = |state: &StateStats<'_>| map! {"p50_ms" => ms(state.median_us()), "max_ms" => ms(state.max_us())};
+        let named = |state: &StateStats<'_>, rest: Map| {
+            let mut data = map! {"id" => state.key.id, "sls" => state.key.sls, "line" => state.slowest().line};
+            data.extend(rest);
+            data
+        };
+        let pairs = |pairs: &[Pair<'_, '_>]| -> Value {
+            pairs.iter().map(|(a, b)| named(b, map! {"before" => times(a), "after" => times(b)})).collect()
+        };
+        let singles =
+            |states: &[&StateStats<'_>]| -> Value { states.iter().map(|state| named(state, times(state))).collect() };
+        let job =
+            |profile: &Profile<'_>| map! {"jid" => profile.job.spec.jid.as_str(), "wall_ms" => ms(profile.wall_us())};
+        let file = |file: &FileChange| map! {"saltenv" => &file.saltenv, "path" => &file.path, "change" => file.change};
+        let phase = |(name, before, after)| (name, map! {"before_ms" => ms(before), "after_ms" => ms(after)});
+        map! {
+            "before" => job(self.before),
+            "after" => job(self.after),
+            "phases" => self.phases().into_iter().map(phase).collect::<Map>(),
+            "slower" => pairs(&self.slower),
+            "faster" => pairs(&self.faster),
+            "appeared" => singles(&self.appeared),
+            "went" => singles(&self.went),
+            "files" => self.files.as_ref().map(|files| files.iter().map(file).collect::<Value>()),
+        }
+        .into()
+    }
+}

@@ -1,0 +1,110 @@
+//! The same state, SLS or function across all hosts.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+use brine_proto::job::StateResult;
+
+use crate::{Host, Profile};
+
+/// What makes a state the same on two hosts or in two runs. Its name does not, since that often holds the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct StateKey<'a> {
+    pub sls: &'a str,
+    pub id: &'a str,
+    pub module: &'a str,
+    pub function: &'a str,
+    /// Which of the states that `names` made of one declaration.
+    pub ordinal: u32,
+}
+
+pub struct StateStats<'a> {
+    pub key: StateKey<'a>,
+    /// Each host's run of it, slowest first.
+    pub runs: Vec<(&'a str, &'a StateResult)>,
+}
+
+impl<'a> StateStats<'a> {
+    pub fn slowest(&self) -> &'a StateResult {
+        self.runs[0].1
+    }
+
+    pub fn slowest_minion(&self) -> &'a str {
+        self.runs[0].0
+    }
+
+    pub fn max_us(&self) -> u64 {
+        self.slowest().timing.duration_us
+    }
+
+    /// Of an even number, the lower.
+    pub fn median_us(&self) -> u64 {
+        self.runs[self.runs.len() / 2].1.timing.duration_us
+    }
+}
+
+pub(crate) fn state_stats<'a>(hosts: &[Host<'a>]) -> Vec<StateStats<'a>> {
+    let mut places: HashMap<StateKey<'a>, usize> = HashMap::new();
+    let mut stats: Vec<StateStats<'a>> = Vec::new();
+    let mut ordinals: HashMap<usize, u32> = HashMap::new();
+    for host in hosts {
+        ordinals.clear();
+        for state in &host.record.states {
+            let mut place_of = |key| {
+                *places.entry(key).or_insert_with(|| {
+                    stats.push(StateStats { key, runs: Vec::new() });
+                    stats.len() - 1
+                })
+            };
+            let key = StateKey {
+                sls: &state.sls,
+                id: &state.id,
+                module: &state.module,
+                function: &state.function,
+                ordinal: 0,
+            };
+            let first = place_of(key);
+            let ordinal = *ordinals.entry(first).and_modify(|ordinal| *ordinal += 1).or_insert(0);
+            let place = if ordinal == 0 { first } else { place_of(StateKey { ordinal, ..key }) };
+            stats[place].runs.push((host.id, state));
+        }
+    }
+    for state in &mut stats {
+        state.runs.sort_by_cached_key(|(_, run)| Reverse(run.timing.duration_us));
+    }
+    stats.sort_by_key(|state| Reverse(state.max_us()));
+    stats
+}
+
+/// The time of a group of states, as an average over the hosts that ran any of them.
+pub struct Total {
+    pub name: String,
+    pub mean_us: u64,
+    pub states: usize,
+}
+
+impl Profile<'_> {
+    pub fn totals_by_sls(&self) -> Vec<Total> {
+        self.totals(|key| key.sls.to_owned())
+    }
+
+    pub fn totals_by_function(&self) -> Vec<Total> {
+        self.totals(|key| format!("{}.{}", key.module, key.function))
+    }
+
+    fn totals(&self, group: impl Fn(&StateKey<'_>) -> String) -> Vec<Total> {
+        let mut groups: HashMap<String, Vec<&StateStats<'_>>> = HashMap::new();
+        for state in &self.states {
+            groups.entry(group(&state.key)).or_default().push(state);
+        }
+        let total = |(name, states): (String, Vec<&StateStats<'_>>)| {
+            let runs = || states.iter().flat_map(|state| &state.runs);
+            let hosts: std::collections::HashSet<_> = runs().map(|(host, _)| host.as_ptr()).collect();
+            let sum: u128 = runs().map(|(_, run)| u128::from(run.timing.duration_us)).sum();
+            Total { name, mean_us: (sum / hosts.len() as u128) as u64, states: states.len() }
+        };
+        let mut totals: Vec<Total> = groups.into_iter().map(total).collect();
+        totals.sort_by(|one, other| other.mean_us.cmp(&one.mean_us).then_with(|| one.name.cmp(&other.name)));
+        totals
+    }
+}

@@ -1,0 +1,59 @@
+//! Explains where a job's time went, from its record alone.
+//!
+//! [`Profile`] is the analysis; [`text`], [`data`] and [`export`] are views of it, and [`compare`] sets two side by
+//! side. Nothing here reads a store, a clock or a socket.
+
+mod causes;
+pub mod compare;
+pub mod data;
+mod estimate;
+pub mod export;
+mod fleet;
+mod host;
+pub mod text;
+mod timeline;
+mod what_if;
+
+use brine_proto::job::JobRecord;
+
+pub use self::causes::Cause;
+pub use self::estimate::Pace;
+pub use self::fleet::{StateKey, StateStats, Total};
+pub use self::host::{Host, complete};
+pub use self::what_if::Prediction;
+
+pub struct Profile<'a> {
+    pub job: &'a JobRecord,
+    /// The minions that began the job, slowest first.
+    pub hosts: Vec<Host<'a>>,
+    /// By their longest duration, slowest first.
+    pub states: Vec<StateStats<'a>>,
+}
+
+impl<'a> Profile<'a> {
+    /// Call [`complete`] on the record first.
+    pub fn new(job: &'a JobRecord) -> Self {
+        let began = job
+            .minions
+            .iter()
+            .filter(|(_, record)| record.elapsed_us > 0 || record.status == brine_proto::job::Status::Succeeded);
+        let mut hosts: Vec<_> = began.map(|(id, record)| Host::new(id.as_str(), record)).collect();
+        hosts.sort_by_key(|host| std::cmp::Reverse(host.wall_us));
+        Self { job, states: fleet::state_stats(&hosts), hosts }
+    }
+
+    pub fn wall_us(&self) -> u64 {
+        self.hosts.first().map_or(0, |host| host.wall_us)
+    }
+
+    pub fn median_wall_us(&self) -> u64 {
+        self.hosts.get(self.hosts.len() / 2).map_or(0, |host| host.wall_us)
+    }
+
+    /// The hosts that took at least half as long again as the median one, and noticeably longer.
+    pub fn outliers(&self) -> &[Host<'a>] {
+        let median = self.median_wall_us();
+        let threshold = (median + median / 2).max(median + 100_000);
+        &self.hosts[..self.hosts.partition_point(|host| host.wall_us >= threshold)]
+    }
+}

@@ -1,0 +1,99 @@
+//! Replays a run through the real scheduler with more states parallel.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap};
+
+use brine_proto::job::StateResult;
+use brine_run::RunSettings;
+use brine_run::scheduler::{Scheduler, Task};
+
+use crate::{Host, Profile, StateStats};
+
+/// How many of the slowest states are considered for the advice.
+const CANDIDATES: usize = 16;
+/// The choice among them is made on this many of the slowest hosts, and then checked on all.
+const SAMPLED_HOSTS: usize = 10;
+
+pub struct Prediction<'p, 'a> {
+    /// The states to make parallel.
+    pub states: Vec<&'p StateStats<'a>>,
+    pub wall_us: u64,
+}
+
+impl<'a> Profile<'a> {
+    /// The job's wall time under `parallel=auto`.
+    pub fn predict_auto(&self) -> u64 {
+        slowest(&self.hosts, &|_| true, true)
+    }
+
+    /// The job's wall time if the states that `chosen` picks had `parallel: true`.
+    pub fn predict(&self, chosen: &dyn Fn(&StateResult) -> bool) -> u64 {
+        slowest(&self.hosts, chosen, false)
+    }
+
+    /// The few states whose being parallel would save most; `None` if that is under a twentieth.
+    pub fn advice(&self) -> Option<Prediction<'_, 'a>> {
+        let negligible = self.wall_us() / 100;
+        let serial =
+            self.states.iter().filter(|state| !state.slowest().schedule.parallel && state.max_us() > negligible);
+        let mut states: Vec<_> = serial.take(CANDIDATES).collect();
+        let with = |hosts, states: &[&StateStats<'_>]| {
+            let is_chosen = |state: &StateResult| {
+                states.iter().any(|chosen| chosen.key.id == state.id && chosen.key.sls == state.sls)
+            };
+            slowest(hosts, &is_chosen, false)
+        };
+        let sample = &self.hosts[..self.hosts.len().min(SAMPLED_HOSTS)];
+        let best = with(sample, &states);
+        for candidate in (0..states.len()).rev() {
+            let dropped = states.remove(candidate);
+            if with(sample, &states) > best + negligible {
+                states.insert(candidate, dropped);
+            }
+        }
+        states.sort_by_key(|state| state.slowest().schedule.index);
+        let wall_us = with(&self.hosts, &states);
+        (!states.is_empty() && wall_us < self.wall_us() - self.wall_us() / 20).then_some(Prediction { states, wall_us })
+    }
+}
+
+/// `hosts` are sorted slowest first.
+fn slowest(hosts: &[Host<'_>], parallel: &dyn Fn(&StateResult) -> bool, auto: bool) -> u64 {
+    // No host is predicted to get slower, so one that was quicker than the answer so far cannot change it.
+    hosts.iter().fold(
+        0,
+        |slowest, host| if host.wall_us <= slowest { slowest } else { slowest.max(replay(host, parallel, auto)) },
+    )
+}
+
+fn replay(host: &Host<'_>, parallel: &dyn Fn(&StateResult) -> bool, auto: bool) -> u64 {
+    let states = &host.record.states;
+    let position = |index: &u32| states.binary_search_by_key(index, |state| state.schedule.index).ok();
+    let mut locks = HashMap::new();
+    let task = |state: &StateResult| {
+        let (schedule, is_listener) = (&state.schedule, state.function == "mod_watch");
+        let mut number = |lock: &u32| {
+            let next = locks.len();
+            *locks.entry(*lock).or_insert(next)
+        };
+        Task {
+            after: schedule.after.iter().filter_map(position).collect(),
+            serial: is_listener || !(schedule.parallel || parallel(state)),
+            fence: is_listener || (auto && schedule.begins_order),
+            locks: schedule.locks.iter().map(&mut number).collect(),
+        }
+    };
+    let mut scheduler = Scheduler::new(states.iter().map(task).collect(), RunSettings::default().max_parallel);
+    let (mut now, mut running) = (0, BinaryHeap::new());
+    loop {
+        running.extend(
+            scheduler.start().iter().map(|start| Reverse((now + states[start.task].timing.duration_us, start.task))),
+        );
+        let Some(Reverse((ended, task))) = running.pop() else { break };
+        now = ended;
+        scheduler.finish(task);
+    }
+    let began = states.iter().map(|state| state.timing.started_us).min().unwrap_or(0);
+    let took = states.iter().map(|state| state.timing.ended_us()).max().unwrap_or(0) - began;
+    host.wall_us - took.saturating_sub(now)
+}
