@@ -79,7 +79,7 @@ fn cell(value: &Value) -> String {
 /// A suite for each minion and a case for each state. A minion without a whole result has an error, so that it cannot
 /// pass for a success.
 pub fn junit(profile: &Profile<'_>) -> io::Result<Vec<u8>> {
-    let mut writer = Writer::new_with_indent(Vec::new(), b' ', 2);
+    let mut writer = Writer::new_with_indent(Vec::new(), ' ', 2);
     writer.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
     let suites = writer.create_element("testsuites").with_attribute(("name", profile.job.spec.jid.as_str()));
     suites.with_attribute(("time", seconds(profile.wall_us()).as_str())).write_inner_content(|writer| {
