@@ -142,6 +142,7 @@ impl SlsFile {
             && diagnostic.snippet.is_none()
         {
             let text = String::from_utf8_lossy(&self.content);
+            diagnostic.hint = brine_render::pasting_hint(&text, location.line).map(Into::into).or(diagnostic.hint);
             diagnostic.snippet = brine_render::snippet(text.trim_start_matches('\u{feff}'), location.line);
         }
         diagnostic

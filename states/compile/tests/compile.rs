@@ -136,6 +136,12 @@ fn independent_errors_come_in_one_pass_with_their_places() {
 }
 
 #[test]
+fn a_no_break_space_is_named_as_the_cause() {
+    let errors = graph(&[("app.sls", "a:\n  test.nop:\n    - name:\u{a0}b\n")]).unwrap_err();
+    assert!(errors.contains("hint: there is a no-break space"), "{errors}");
+}
+
+#[test]
 fn a_long_chain_needs_no_deep_stack() {
     let sls = "{% for n in range(5000) %}\ns{{ n }}: {test.nop: [{require_in: [test: s{{ n - 1 }}]} ]}\n{% endfor %}\ns-1: test.nop";
     let graph = graph(&[("app.sls", sls)]).unwrap();

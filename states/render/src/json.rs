@@ -4,6 +4,7 @@ use std::fmt::Write;
 
 use brine_proto::{Diagnostic, Location, Value};
 
+use crate::limits::MAX_NODES;
 use crate::yaml::sorted_entries;
 
 #[derive(Clone, Debug)]
@@ -26,6 +27,10 @@ impl Default for DumpOptions {
 
 /// An error's location has a line and a column, but no file.
 pub fn load(text: &str) -> Result<Value, Diagnostic> {
+    // Every node but the first follows one of these.
+    if text.bytes().filter(|byte| b",:[".contains(byte)).count() > MAX_NODES {
+        return Err(Diagnostic::error(format!("the JSON has more than the limit of {MAX_NODES} nodes")));
+    }
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
         let message = error.to_string();
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);

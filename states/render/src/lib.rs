@@ -23,4 +23,4 @@ pub mod yaml;
 pub use argument::{parse_argument, parse_arguments};
 pub use document::{Document, Mark};
 pub use renderer::{Engine, Functions, Origin, RenderContext, Renderer};
-pub use source::{closest, snippet};
+pub use source::{closest, pasting_hint, snippet};

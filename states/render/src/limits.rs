@@ -9,8 +9,8 @@ pub const MAX_DEPTH: usize = 100;
 /// The nodes that aliases may add to one YAML document.
 pub const MAX_ALIASED_NODES: usize = 1_000_000;
 
-/// The nodes of one YAML document.
-pub const MAX_NODES: usize = 4_000_000;
+/// The nodes of one YAML or JSON document.
+pub const MAX_NODES: usize = 2_000_000;
 
 /// The text that one template produces, and the text that aliases may add to a YAML document.
 pub const MAX_OUTPUT_BYTES: usize = 64 << 20;

@@ -40,6 +40,17 @@ pub fn snippet(text: &str, line: u32) -> Option<Box<str>> {
     (!quoted.is_empty()).then(|| quoted.into())
 }
 
+/// A hint for an error at `line`, if that line or the one before has the marks of text pasted from a page.
+pub fn pasting_hint(text: &str, line: u32) -> Option<&'static str> {
+    text.lines().take(line as usize).skip((line as usize).saturating_sub(2)).find_map(|content| {
+        if content.starts_with("```") {
+            return Some("remove the Markdown fence around the file");
+        }
+        let has_odd_space = content.contains(|c: char| c.is_whitespace() && !c.is_ascii());
+        has_odd_space.then_some("there is a no-break space here, which YAML reads as text; type a plain space")
+    })
+}
+
 /// The candidate that `name` is most likely a misspelling of.
 pub fn closest<T: AsRef<str>>(name: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
     let comparable = |known: &T| name.len() <= SNIPPET_WIDTH && known.as_ref().len().abs_diff(name.len()) <= 8;

@@ -279,8 +279,8 @@ fn syntax_error(text: &str, error: &ScanError) -> Diagnostic {
     let indentation = &line[..line.len() - line.trim_start().len()];
     if indentation.contains('\t') {
         diagnostic.with_hint("indent with spaces, not tabs")
-    } else if indentation.contains(|c: char| !c.is_ascii()) {
-        diagnostic.with_hint("the line is indented with a no-break space or the like; use plain spaces")
+    } else if let Some(hint) = crate::pasting_hint(text, error.marker().line() as u32) {
+        diagnostic.with_hint(hint)
     } else if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| text.lines().any(|line| line.starts_with(marker))) {
         diagnostic.with_hint("the file has merge conflict markers")
     } else if line.matches(": ").count() > 1 {

@@ -65,7 +65,9 @@ fn files_read_the_same_however_they_were_saved() {
     assert_refused(b"a: 1\nb: caf\xe9\n", &["not valid UTF-8", "app/init.sls:2"]);
     assert_refused(b"\xff\xfea\0:\0", &["UTF-16"]);
     assert_refused("a:\n\tb: 1\n", &["not tabs"]);
-    assert_refused("a: 1\n---\nb: 2\n", &["a second YAML document"]);
+    assert_refused("```yaml\na: 1\n```\n", &["Markdown fence"]);
+assert_refused("a:\n  b:\u{a0}1\n  c: 2\n", &["no-break space"]);
+assert_refused("a: 1\n---\nb: 2\n", &["a second YAML document"]);
 }
 
 #[test]
@@ -86,7 +88,8 @@ fn yaml_stops_at_its_limits() {
     for deep in [tower, "[".repeat(100_000), "- ".repeat(100_000)] {
         assert_refused(deep, &["deeper than the limit"]);
     }
-    assert_refused("a: &a [*a]", &["the node that contains it"]);
+    assert_refused(format!("#!json\n[{}0]", "0,".repeat(brine_render::limits::MAX_NODES)), &["more than the limit"]);
+assert_refused("a: &a [*a]", &["the node that contains it"]);
 }
 
 #[test]

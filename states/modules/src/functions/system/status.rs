@@ -10,6 +10,11 @@ use crate::{Context, Error, Result};
 pub(super) const FUNCTIONS: &[Function] = &[
     reads("disk.usage", "args=None", "The size and use of each mounted file system, in blocks of 1 KiB.", disk_usage),
     reads("status.uptime", "", "How long the host has been up, and since when.", uptime),
+    reads("status.time", "format=None", "The host's local time, in a `strftime` format.", |_, call| {
+        let format = call.optional_text("format")?.unwrap_or_else(|| "%A, %d. %B %Y %I:%M%p".to_owned());
+        let time = jiff::fmt::strtime::format(format, &jiff::ZonedDateTime::now());
+        time.map(Value::Str).map_err(|error| Error::new(format!("cannot format the time: {error}")))
+    }),
     reads("status.loadavg", "", "The load over 1, 5 and 15 minutes.", |context, _| {
         Ok(["1-min", "5-min", "15-min"].into_iter().zip(numbers(context, "/proc/loadavg")?).collect::<Map>().into())
     }),

@@ -132,7 +132,11 @@ impl Builtin {
             let takes = ["*", "**"].map(|rest| self.1.split(' ').any(|name| name == rest));
             rest.refuse_rest(self.name(), self.parameters(), takes)?;
         }
-        (self.2)(&mut Call { evaluator, builtin: self, value, bound, rest })
+        let length = |value: &Val| value.as_str().map_or(0, str::len);
+        let given = length(&value);
+        let result = (self.2)(&mut Call { evaluator, builtin: self, value, bound, rest })?;
+        // Turning text into other text goes character by character.
+        super::budget::spend(given.min(length(&result)) / 32).map(|()| result)
     }
 }
 

@@ -59,8 +59,7 @@ pub(super) const FILTERS: &[Builtin] = &[
     }),
     Builtin("which", "", |call| call.delegate("cmd.which")),
     Builtin("file_hashsum", "* **", |call| call.delegate("file.get_hash")),
-    Builtin("get_uid", "", |call| call.delegate("file.user_to_uid")),
-    Builtin("http_query", "* **", |call| call.delegate("http.query")),
+    Builtin("get_uid", "", |call| Ok(call.delegate("user.info")?.item(&"uid".into())?.into())),
     Builtin("list_files", "", |call| call.delegate("file.find")),
     Builtin("is_empty", "", |call| {
         let exists = call.delegate("file.file_exists")?.is_true()?;

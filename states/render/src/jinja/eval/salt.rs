@@ -12,9 +12,12 @@ use super::{Arguments, Evaluator};
 use crate::jinja::budget;
 use crate::jinja::fault::{Fault, Outcome};
 use crate::jinja::value::{Dict, Object, Val};
+use crate::limits::footprint;
 
 /// A call costs more than a step, and a loop of them should reach the limit about as soon.
 const STEPS_PER_CALL: usize = 20;
+/// Of a result, which has been copied twice by the time that a template has it.
+const BYTES_PER_STEP: usize = 128;
 
 /// The name in `salt['no.such']`.
 pub(super) fn missing_function(callee: &Val) -> Option<String> {
@@ -63,6 +66,7 @@ impl Evaluator {
             Some((message, hint)) => Fault::new(format!("`{name}` failed: {message}")).hint(hint),
             None => Fault::new(format!("`{name}` failed: {error}")),
         })?;
+        budget::spend(footprint(&result) / BYTES_PER_STEP)?;
         Ok(Val::from_data(&result, name.starts_with("pillar.") || name.starts_with("config.")))
     }
 
