@@ -26,7 +26,7 @@ pub(super) fn compose(text: &str, marked_depth: usize) -> Loaded {
     loop {
         match attempt(&text, marked_depth) {
             (_, Some(repaired)) if repairs < lenient::MAX_PASSES => {
-                (text, repairs) = (lenient::end_names_at_colons(&repaired).into_owned().into(), repairs + 1)
+                (text, repairs) = (lenient::end_names_at_colons(&repaired).into_owned().into(), repairs + 1);
             }
             (result, _) => return result,
         }
