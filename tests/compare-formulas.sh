@@ -65,9 +65,9 @@ describe() {
     on "$1" bash -c '
         folders=(/etc /home /srv /var/spool/cron /var/www /custom /root/.ssh)
         find "${folders[@]}" -printf "path %p %y %m %u:%g %l\n" 2>/dev/null | sort
-        for map in /etc/aliases /etc/postfix/*.db; do postmap -s "hash:${map%.db}" | sort | sed "s|^|map $map |"; done
-        # The others are random, or compiled maps that hold the time.
-        find "${folders[@]}" -type f ! -name "*.db" ! -name "ssh_host_*" ! -name machine-id ! -name mydhparam2.pem -exec sha256sum {} + 2>/dev/null | awk "{print \"content\", \$2, \$1}" | sort
+        for map in /etc/aliases /etc/postfix/*.db; do postmap -s "hash:${map%.db}" | grep -v ^YP_ | sort | sed "s|^|map $map |"; done
+        # The others are random, or hold the time at which they were made.
+        find "${folders[@]}" -type f ! -name "*.db" ! -name "ssh_host_*" ! -name machine-id ! -path "*/crontabs/*" ! -name mydhparam2.pem -exec sha256sum {} + 2>/dev/null | awk "{print \"content\", \$2, \$1}" | sort
         dpkg-query --show --showformat "package \${Package} \${Version} \${Status}\n"
         for database in passwd shadow group; do getent $database | sed "s/^/$database /" | sort; done
         for user in $(ls /var/spool/cron/crontabs); do crontab -u "$user" -l | sed "s/^/crontab $user /"; done

@@ -131,7 +131,7 @@ impl Runner<'_> {
                 .leaving_untouched(|runner| [true, false].into_iter().for_each(|dry| runner.fails(state, dry, text))),
             "fails-late" => self.fails(state, false, text),
             "reports" | "hides" => {
-                assert_eq!(self.last.contains(rest), verb == "reports", "{}: {}", self.place, self.last)
+                assert_eq!(self.last.contains(rest), verb == "reports", "{}: {}", self.place, self.last);
             }
             _ => panic!("{}: there is no step `{verb}`", self.place),
         }

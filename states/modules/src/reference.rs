@@ -110,7 +110,9 @@ mod tests {
                 let _ = fs::remove_dir_all(folder.join(kind));
                 fs::create_dir_all(folder.join(kind)).unwrap();
             }
-            pages.iter().for_each(|(path, text)| fs::write(folder.join(path), text).unwrap());
+            for (path, text) in &pages {
+                fs::write(folder.join(path), text).unwrap();
+            }
         }
         let advice = "run `UPDATE_REFERENCE=1 cargo test -p brine-modules reference`";
         for (path, text) in &pages {

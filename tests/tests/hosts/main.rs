@@ -6,8 +6,13 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use brine_tests::contract::Target;
 use brine_tests::{Background, Reply, binary, contracts};
 
-const ENVIRONMENT: [&str; 5] =
-    ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin", "H=/srv/host", "S=/run/brine/states", "CONFIG=/run/brine", "MINION=/usr/local/bin/minion"];
+const ENVIRONMENT: [&str; 5] = [
+    "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+    "H=/srv/host",
+    "S=/run/brine/states",
+    "CONFIG=/run/brine",
+    "MINION=/usr/local/bin/minion",
+];
 
 /// Discarded when it is dropped.
 struct Host {
@@ -132,7 +137,7 @@ fn nginx_is_served_through_a_master_and_reloaded_once_for_a_pillar_change() {
         states.iter().filter(|state| state["changes"] != serde_json::json!({})).count()
     };
     let await_greeting = |greeting: &str| {
-        let page = r#"exec 3<>/dev/tcp/127.0.0.1/80; printf 'GET / HTTP/1.0\r\n\r\n' >&3; tail -n 1 <&3"#;
+        let page = r"exec 3<>/dev/tcp/127.0.0.1/80; printf 'GET / HTTP/1.0\r\n\r\n' >&3; tail -n 1 <&3";
         brine_tests::wait_until("the greeting", || host.script(page).text() == greeting);
     };
     let history = || {

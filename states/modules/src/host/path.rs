@@ -124,7 +124,12 @@ impl Place {
 }
 
 pub(crate) fn not_found(path: &Path) -> Error {
-    Error::lacking(Lack::Path(path.to_owned()), format!("{} does not exist", path.display()))
+    unready(path, format!("{} does not exist", path.display()))
+}
+
+/// A failure that an earlier change to `path` could prevent, which a dry run takes into account.
+pub(crate) fn unready(path: &Path, message: String) -> Error {
+    Error::lacking(Lack::Path(path.to_owned()), message)
 }
 
 /// `None` if nothing is there; an error if that could not be told.

@@ -213,8 +213,10 @@ pub(crate) fn quote(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
+type Environment = Vec<(OsString, Option<OsString>)>;
+
 #[derive(Default)]
-struct LoginEnvironments(Mutex<HashMap<String, Vec<(OsString, Option<OsString>)>>>);
+struct LoginEnvironments(Mutex<HashMap<String, Environment>>);
 
 impl Invocation {
     pub(crate) fn shell_line(mut self, line: &str) -> Self {
@@ -238,7 +240,7 @@ impl Invocation {
     }
 
     /// What a login shell of `user` exports, asked once per job.
-    fn login_environment(&self, host: &Writer, user: &User) -> Vec<(OsString, Option<OsString>)> {
+    fn login_environment(&self, host: &Writer, user: &User) -> Environment {
         const MARK: &str = "BRINE_ENVIRONMENT";
         let known = host.context.shared::<LoginEnvironments>();
         let key = format!("{} {}", user.name, self.shell);

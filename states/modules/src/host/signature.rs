@@ -39,7 +39,7 @@ impl Signatures {
         content: &Content,
         wants_text: bool,
     ) -> Result<Option<String>> {
-        let (Some(signature), Some(path)) = (signature.filter(|word| &***word != "False"), content.path()) else {
+        let (Some(signature), Some(path)) = (signature, content.path()) else {
             return Ok(None);
         };
         let Backend::Gpg = self.sig_backend;
@@ -47,7 +47,14 @@ impl Signatures {
             if &**signature == "True" { None } else { Some(host.fetch_unverified(&Source::new(signature)?)?) };
         let shows_text = wants_text && detached.is_none();
         // Being in the keyring is what makes a key trusted here.
-        let command = host.tool("gpg")?.with(["--batch", "--no-tty", "--no-auto-key-retrieve", "--trust-model=always", "--status-fd", "2"]);
+        let command = host.tool("gpg")?.with([
+            "--batch",
+            "--no-tty",
+            "--no-auto-key-retrieve",
+            "--trust-model=always",
+            "--status-fd",
+            "2",
+        ]);
         let command = command.option("--homedir", self.gnupghome.as_ref()).option("--keyring", self.keyring.as_ref());
         let command = command.arg_if(self.keyring.is_some(), "--no-default-keyring");
         let command = command.args([if shows_text { "--decrypt" } else { "--verify" }, "--"]);
@@ -78,7 +85,7 @@ fn good_signers(status: &str) -> Vec<&str> {
         match words[0] {
             "GOODSIG" => good = true,
             "VALIDSIG" if std::mem::take(&mut good) => {
-                signers.extend([words.get(1), words.get(10)].into_iter().flatten())
+                signers.extend([words.get(1), words.get(10)].into_iter().flatten());
             }
             "NEWSIG" => good = false,
             _ => {}

@@ -281,6 +281,12 @@ impl Variables {
         render_file_template(host.context, engine, text, origin, &given)
     }
 
+    /// A command, rendered if there is an `engine`.
+    pub(crate) fn render_line(&self, host: &Host, engine: Option<&str>, line: &str) -> Result<String> {
+        let Some(engine) = engine else { return Ok(line.to_owned()) };
+        Content::from(self.render(host, engine, line.as_bytes(), None, Map::new())?).load_text()
+    }
+
     /// `content`, rendered if there is an `engine`.
     pub(crate) fn render_file(
         &self,

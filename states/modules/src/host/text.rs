@@ -134,7 +134,7 @@ impl Encoding {
                 }
             }
             Charset::Wide { big_endian, .. } => {
-                bytes.extend(if big_endian { code.to_be_bytes() } else { code.to_le_bytes() })
+                bytes.extend(if big_endian { code.to_be_bytes() } else { code.to_le_bytes() });
             }
             Charset::Other(known) => match known.encode(character.encode_utf8(&mut buffer)) {
                 (encoded, _, false) => bytes.extend_from_slice(&encoded),
@@ -256,6 +256,14 @@ impl TextFile {
 pub(crate) struct Lines {
     lines: Vec<(String, &'static str)>,
     pub line_end: &'static str,
+}
+
+impl<T: Into<String>> Extend<T> for Lines {
+    fn extend<I: IntoIterator<Item = T>>(&mut self, lines: I) {
+        for line in lines {
+            self.push(line);
+        }
+    }
 }
 
 impl Lines {

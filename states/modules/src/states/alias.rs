@@ -51,8 +51,9 @@ impl Aliases {
         if lines.text() != self.file.text {
             // Salt spaces every alias alike when it changes one. Hosts under either should have the same file.
             lines.retain(|line| {
-                if let Some((alias, target)) = line.split_once(':').filter(|_| line.starts_with(char::is_alphanumeric)) {
-                    *line = format!("{alias}: {}", target.trim_start()).trim_end().to_owned();
+                if let Some((alias, target)) = line.split_once(':').filter(|_| line.starts_with(char::is_alphanumeric))
+                {
+                    *line = format!("{alias}: {}", target.trim_start()).trim_end().into();
                 }
                 true
             });

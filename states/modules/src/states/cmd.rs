@@ -147,6 +147,9 @@ arguments! {
     pub(super) struct Run {
         /// The command.
         name: String,
+        /// Render the command with this engine just before it runs: `jinja` or `tera`.
+        template: Option<Word>,
+        variables: Variables,
         options: CommandOptions,
         judgement: Judgement,
     }
@@ -155,13 +158,15 @@ arguments! {
 impl State for Run {
     type Facts = Execution;
     const INERT: &[&str] = INERT;
-    const LACKS: &[&str] = &["binds", "template"];
+    const LACKS: &[&str] = &["binds"];
     const OWNS: &[&str] = &["timeout"];
     const REACTS: bool = true;
 
     fn check(&self, host: &Host) -> Result<Execution> {
         let invocation = self.options.look_up(host)?;
-        Execution::new(&self.name, &self.judgement, |line| Ok(invocation.clone().shell_line(line)))
+        Execution::new(&self.name, &self.judgement, |line| {
+            Ok(invocation.clone().shell_line(&self.variables.render_line(host, self.template.as_deref(), line)?))
+        })
     }
 
     fn plan(&self, execution: Execution) -> Result<Plan> {

@@ -39,7 +39,7 @@ struct Job {
 
 struct Crontab {
     user: String,
-    crontab: Tool,
+    tool: Tool,
     text: String,
     lines: Lines,
 }
@@ -53,15 +53,15 @@ fn variable_name(line: &str) -> Option<&str> {
 
 impl Crontab {
     fn read(host: &Host, user: &str) -> Result<Self> {
-        let (user, crontab) = (host.user(user)?.name, host.tool("crontab")?);
-        let listed = host.probe(crontab.with(["-u", &user, "-l"]))?;
+        let (user, tool) = (host.user(user)?.name, host.tool("crontab")?);
+        let listed = host.probe(tool.with(["-u", &user, "-l"]))?;
         if !listed.succeeded() && !listed.stderr_text().contains("no crontab") {
             fail!("cannot read the crontab of {user}: {}", listed.stderr_text().trim());
         }
         let Ok(text) = String::from_utf8(listed.stdout) else {
             fail!("cannot edit the crontab of {user}: it is not UTF-8")
         };
-        Ok(Self { user, crontab, lines: Lines::of(&text), text })
+        Ok(Self { user, tool, lines: Lines::of(&text), text })
     }
 
     /// A user who does not exist, or a host without cron, has nothing to remove.
@@ -124,11 +124,7 @@ impl Crontab {
 
     fn plan(self, changes: Map) -> Plan {
         let (plan, text) = (Plan::new(format_args!("The crontab of {}", self.user), "updated"), self.lines.text());
-        if text == self.text {
-            plan
-        } else {
-            plan.with(self.crontab.with(["-u", &self.user, "-"]).input(text), changes)
-        }
+        if text == self.text { plan } else { plan.with(self.tool.with(["-u", &self.user, "-"]).input(text), changes) }
     }
 }
 

@@ -107,7 +107,7 @@ impl State for Present {
                 plan.add(command.arg_if(self.system, "--system").args(["--", &self.name]), changes);
             }
             Some(group) if self.gid.is_some_and(|gid| gid != group.gid.as_raw()) => {
-                plan.add(command.args(["--", &self.name]), changes)
+                plan.add(command.args(["--", &self.name]), changes);
             }
             Some(_) => {}
         }

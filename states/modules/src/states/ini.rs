@@ -152,6 +152,13 @@ impl<'a> Ini<'a> {
             .map_or(last.lines.start, |index| index + 1);
         match commented {
             Some(index) => self.lines.set(index, line),
+            None if end == last.lines.end
+                && section.is_none()
+                && end < self.lines.len()
+                && last.settings.is_empty() =>
+            {
+                self.lines.insert(end, line + line_end);
+            }
             None => self.lines.insert(end, line),
         }
     }

@@ -99,7 +99,7 @@ impl State for Present {
             .filter(|name| self.modules.persist && !list.text.lines().any(|line| same(line, name)))
             .collect();
         let mut lines = list.lines();
-        unlisted.iter().for_each(|name| lines.push(name.to_string()));
+        lines.extend(unlisted.iter().map(ToString::to_string));
         Ok(plan.then(list.plan_write(
             &lines.text(),
             Attributes::PUBLIC,

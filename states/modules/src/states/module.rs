@@ -55,7 +55,10 @@ impl Change for Invocation {
         }
         let failed = signals_failure(&returned);
         report.changes.insert(&self.key, returned);
-        if failed { fail!("`{}` reported a failure", self.function) } else { Ok(()) }
+        if failed {
+            fail!("`{}` reported a failure", self.function)
+        }
+        Ok(())
     }
 
     fn effect(&self) -> Effect<'_> {
@@ -85,10 +88,10 @@ impl Run {
         for (key, value) in &self.others.0 {
             match key.to_string().as_str() {
                 "kwargs" => {
-                    named.extend(Map::parse(value).map_err(|complaint| Error::new(format!("`kwargs` {complaint}")))?)
+                    named.extend(Map::parse(value).map_err(|complaint| Error::new(format!("`kwargs` {complaint}")))?);
                 }
                 key @ ("m_name" | "m_names" | "m_fun" | "m_state" | "m_saltenv") => {
-                    drop(named.insert(&key[2..], value.clone()))
+                    drop(named.insert(&key[2..], value.clone()));
                 }
                 key if !key.starts_with("__") => drop(named.insert(key, value.clone())),
                 _ => {}

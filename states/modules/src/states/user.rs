@@ -125,7 +125,8 @@ arguments! {
 pub(crate) struct Facts {
     user: Option<User>,
     gid: Option<u32>,
-    has_namesake_group: bool,
+    /// The group that has the user's name.
+    namesake: Option<u32>,
     /// Without the primary one.
     current_groups: BTreeSet<String>,
     wanted_groups: BTreeSet<String>,
@@ -199,8 +200,9 @@ impl Present {
     }
 
     fn create(&self, facts: &Facts, plan: &mut Plan) {
-        let shares_group = self.gid.is_none() && facts.has_namesake_group && self.usergroup != Some(false);
-        let groups: Vec<_> = facts.wanted_groups.iter().map(String::as_str).collect();
+        let shares_group = self.gid.is_none() && facts.namesake.is_some() && self.usergroup != Some(false);
+        let is_own = |name: &str| name == &*self.name && (shares_group || facts.gid == facts.namesake);
+        let groups: Vec<_> = facts.wanted_groups.iter().map(String::as_str).filter(|name| !is_own(name)).collect();
         let command = facts.editor.with([if self.createhome { "--create-home" } else { "--no-create-home" }]);
         let command = command
             .option("--uid", self.uid)
@@ -387,7 +389,7 @@ impl State for Present {
         let home = user.as_ref().filter(|_| self.createhome).map(|user| self.home.as_deref().unwrap_or(&user.dir));
         Ok(Facts {
             gid,
-            has_namesake_group: find_group(&self.name)?.is_some(),
+            namesake: find_group(&self.name)?.map(|group| group.gid.as_raw()),
             wanted_groups: self.wanted_groups(&current_groups, old_primary.map(|old| gid.unwrap_or(old)))?,
             current_groups,
             hash: self.hash(shadow.get(1).map_or("", String::as_str))?,

@@ -126,6 +126,7 @@ macro_rules! arguments {
     ) => {
         $(#[doc = $summary])*
         $(#[derive($derived)])?
+        #[allow(clippy::struct_field_names, reason = "the names are Salt's")]
         $visibility struct $name {
             $($(#[doc = $doc])* $field_visibility $field: $type,)*
         }

@@ -116,13 +116,18 @@ impl Argument for Map {
     }
 }
 
+/// Templates write empty text or `False` where they have no value to give.
+fn is_left_out<T: Argument>(value: &Value) -> bool {
+    !T::MAY_BE_EMPTY && (value.as_str() == Some("") || (*value == Value::Bool(false) && T::nothing().is_none()))
+}
+
 impl<T: Argument> Argument for Option<T> {
     fn kind() -> String {
         T::kind()
     }
 
     fn parse(value: &Value) -> Result<Self, String> {
-        if !T::MAY_BE_EMPTY && value.as_str() == Some("") { Ok(None) } else { T::parse(value).map(Some) }
+        if is_left_out::<T>(value) { Ok(None) } else { T::parse(value).map(Some) }
     }
 
     fn nothing() -> Option<Self> {
@@ -137,7 +142,7 @@ impl<T: Argument> Argument for Vec<T> {
     }
 
     fn parse(value: &Value) -> Result<Self, String> {
-        let items = value.one_or_many().iter().filter(|item| T::MAY_BE_EMPTY || item.as_str() != Some(""));
+        let items = value.one_or_many().iter().filter(|item| !is_left_out::<T>(item));
         items.map(T::parse).collect()
     }
 

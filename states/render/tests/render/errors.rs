@@ -72,7 +72,7 @@ assert_refused("a: 1\n---\nb: 2\n", &["a second YAML document"]);
 
 #[test]
 fn yaml_is_as_lenient_as_salts() {
-assert_eq!(data("a: |\n  *x: 1"), Ok(map! {"a" => "*x: 1"}.into()));
+    assert_eq!(data("a: |\n  *x: 1"), Ok(map! {"a" => "*x: 1"}.into()));
     assert_eq!(data("a: &x k\n*x: \"v\"#note\nb: [-]\nc:\n  &y: 1\n"), data("{a: k, k: v, b: ['-'], c: {null: 1} }"));
 }
 

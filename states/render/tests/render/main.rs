@@ -25,8 +25,6 @@ impl Functions for Echo {
     fn exists(&self, name: &str) -> bool {
         name == "test.arg"
     }
-
-    
 }
 
 fn context(files: &[(&str, &str)]) -> RenderContext {

@@ -111,16 +111,13 @@ fn run(context: &Context, call: &Call, defaults: &[(&str, bool)]) -> Result<Fini
     if let Value::List(words) = call.value("cmd") {
         return finish(&host, call, &invocation.words(&words.iter().map(Value::to_string).collect::<Vec<_>>())?);
     }
-    let mut line = match call.value("cmd") {
+    let line = match call.value("cmd") {
         // The command line reads `true` as a boolean, but the program's name is lower case.
         Value::Bool(word) => word.to_string(),
         _ => call.text("cmd")?,
     };
-    if let Some(engine) = call.optional_text("template")? {
-        let rendered =
-            Variables::from_named(call.function, &named)?.render(&host, &engine, line.as_bytes(), None, Map::new())?;
-        line = String::from_utf8_lossy(&rendered).into_owned();
-    }
+    let engine = call.optional_text("template")?;
+    let line = Variables::from_named(call.function, &named)?.render_line(&host, engine.as_deref(), &line)?;
     let through_shell = named.get("python_shell").map_or(context.called_directly, Value::is_truthy);
     finish(
         &host,

@@ -324,7 +324,7 @@ fn write(context: &Context, call: &Call, appends: bool) -> Result<Value> {
     let change = if appends {
         let file = host.text_file(&*path)?;
         let mut lines = file.lines();
-        given.iter().for_each(|line| lines.push(line.to_string()));
+        lines.extend(given.iter().map(Value::to_string));
         file.write(&lines.text(), Attributes::default())?
     } else {
         let text: String = given.iter().map(|line| line.to_string() + "\n").collect();

@@ -103,10 +103,10 @@ impl Manager for Apt {
             let words: Vec<_> = line.split_whitespace().filter(|word| *word != "***").collect();
             match (offers.last_mut(), &words[..]) {
                 (_, [name]) if !line.starts_with(' ') => {
-                    offers.push((name.trim_end_matches(':').to_owned(), Offer::default()))
+                    offers.push((name.trim_end_matches(':').to_owned(), Offer::default()));
                 }
                 (Some((_, offer)), ["Candidate:", version]) if *version != "(none)" => {
-                    offer.candidate = Some((*version).to_owned())
+                    offer.candidate = Some((*version).to_owned());
                 }
                 (Some((_, offer)), [version, priority, ..])
                     if priority.parse::<i32>().is_ok() && !version.ends_with(':') =>

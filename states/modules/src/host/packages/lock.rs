@@ -22,7 +22,7 @@ impl Lock {
         let (path, pid) = match self {
             Self::Record(path) => {
                 let held = fcntl_getlk(std::fs::File::open(path).ok()?, &Flock::from(FlockType::WriteLock)).ok()??;
-                (path, held.pid.map(|pid| pid.as_raw_pid()))
+                (path, held.pid.map(rustix::process::Pid::as_raw_pid))
             }
             Self::PidFile(path) => (path, Some(std::fs::read_to_string(path).ok()?.trim().parse().ok()?)),
         };

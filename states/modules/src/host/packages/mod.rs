@@ -7,6 +7,7 @@ pub(crate) mod version;
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -21,6 +22,9 @@ use super::{Host, Writer};
 use crate::process::Command;
 use crate::typed::{Change, Effect, Report, Word, arguments};
 use crate::{Result, fail};
+
+/// How much of a failed run's output is shown.
+const QUOTED_LINES: usize = 30;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Family {
@@ -214,8 +218,27 @@ impl Writer<'_> {
             .env
             .iter()
             .fold(command, |command, (name, value)| command.env(name.to_string(), value.to_string()));
-        // Maintainer scripts expect the usual umask, whatever the state's is.
-        self.run(&Command { umask: Some(0o022), ..command }.env("PATH", super::program::search_path())).map(drop)
+        let is_telling =
+            |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-") && !word.to_string_lossy().contains("::");
+        let words = command.args.iter().filter(is_telling).map(OsString::as_os_str);
+        let label = Path::new(&command.program)
+            .file_name()
+            .into_iter()
+            .chain(words)
+            .map(|word| word.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(" ");
+        // Maintainer scripts expect the usual umask, and complain on either stream.
+        let command = Command { umask: Some(0o022), merge_stderr: true, label: Some(label.clone()), ..command };
+        let output = command.env("PATH", super::program::search_path()).run(self.context)?;
+        if output.succeeded() {
+            return Ok(());
+        }
+        self.context.check_running()?;
+        let text = output.stdout_text();
+        let lines: Vec<_> = text.lines().collect();
+        let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
+        fail!("`{label}` failed with exit status {}:\n{last}", output.retcode())
     }
 }
 
@@ -247,6 +270,20 @@ impl Change for Outdate {
     fn apply(&self, host: &Writer, _: &mut Report) -> Result<()> {
         host.context.shared::<Mutex<Known>>().lock().refreshed = None;
         Ok(())
+    }
+}
+
+/// A transaction for which holds were lifted. If it fails, they are put back.
+pub(crate) struct DespiteHolds(pub Transaction, pub Vec<String>);
+
+impl Change for DespiteHolds {
+    fn apply(&self, host: &Writer, report: &mut Report) -> Result<()> {
+        self.0.apply(host, report).inspect_err(|_| {
+            let hold = Transaction { settings: self.0.settings.clone(), operation: Operation::Hold(self.1.clone()) };
+            if let Err(error) = if self.1.is_empty() { Ok(()) } else { hold.apply(host, report) } {
+                host.context.warn(&format!("cannot hold {} again: {error}", self.1.join(", ")));
+            }
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use super::BackupSuffix;
 use super::accumulated::Accumulators;
 use super::text::TextSources;
 use crate::host::Host;
+use crate::host::path::unready;
 use crate::host::text::{Lines, TextFile};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Line, Plan, State, arguments};
@@ -46,14 +47,23 @@ impl BlockReplace {
             return Ok(if self.prepend_if_not_found { 0 } else { lines.len() });
         }
         let Some(regex) = self.insert_before_match.as_ref().or(self.insert_after_match.as_ref()) else {
-            fail!("{} has no line with `{}`\nhint: `append_if_not_found` adds the block", self.name, self.marker_start);
+            return Err(unready(
+                &self.name,
+                format!(
+                    "{} has no line with `{}`\nhint: `append_if_not_found` adds the block",
+                    self.name, self.marker_start
+                ),
+            ));
         };
         for (index, line) in lines.iter().enumerate() {
             if regex.is_match(line)? {
                 return Ok(index + usize::from(self.insert_after_match.is_some()));
             }
         }
-        fail!("{} has neither the markers nor a line that matches the place for them", self.name)
+        Err(unready(
+            &self.name,
+            format!("{} has neither the markers nor a line that matches the place for them", self.name),
+        ))
     }
 
     fn edit(&self, mut lines: Lines, content: &str) -> Result<String> {

@@ -4,6 +4,7 @@ use brine_render::python_regex::{Flags, Regex};
 
 use super::BackupSuffix;
 use crate::host::Host;
+use crate::host::path::unready;
 use crate::host::text::TextFile;
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Plan, State, arguments};
@@ -38,8 +39,7 @@ impl Subject {
         let (old, mut lines, mut found) = (file.lines(), file.lines(), false);
         for (index, line) in old.iter().enumerate() {
             let body = line.trim_start();
-            if body.starts_with(mark) {
-                let bare = body.trim_start_matches(mark);
+            if let Some(bare) = body.strip_prefix(mark) {
                 if starts(bare)? || starts(bare.trim_start())? {
                     found = true;
                     if !commenting {
@@ -55,7 +55,7 @@ impl Subject {
             }
         }
         if !found && !may_lack {
-            fail!("no line of {} starts with `{}`", self.name, self.regex);
+            return Err(unready(&self.name, format!("no line of {} starts with `{}`", self.name, self.regex)));
         }
         let text = lines.text();
         file.plan_edit(&text, || file.diff(&text, true), self.backup.0.as_deref())

@@ -34,7 +34,7 @@ arguments! {
         file_mode: Option<Mode>,
         /// What to enforce below the folder, what to skip, and whether to keep quiet about each path.
         recurse: Vec<Recursion>,
-        /// How many folders deep `recurse` goes.
+        /// How many levels `recurse` goes down; 1 is what lies directly in the folder.
         max_depth: Option<u32>,
         /// Leave the folder's own owner and mode alone.
         children_only: bool,
@@ -80,9 +80,7 @@ impl Directory {
         let strays: std::collections::HashSet<_> = strays.iter().collect();
         let mut fixes = Vec::new();
         host.walk(root, |visited| {
-            if strays.contains(visited.path)
-                || (visited.entry.is_dir() && self.max_depth.is_some_and(|limit| visited.depth >= limit))
-            {
+            if strays.contains(visited.path) || self.max_depth.is_some_and(|limit| visited.depth >= limit) {
                 return Ok(false);
             }
             let target =

@@ -3,6 +3,7 @@ use brine_render::python_regex::Regex;
 
 use crate::host::Host;
 use crate::host::files::{Action, Ownership, Wanted};
+use crate::host::path::{not_found, unready};
 use crate::host::text::{Lines, TextFile};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Argument, Mode, Plan, State, arguments, choice};
@@ -114,7 +115,10 @@ impl EditLine {
         }
         match found[..] {
             [only] => Ok(Some(only)),
-            _ => fail!("`{argument}` must match one line of {}, but matches {}", self.name, found.len()),
+            _ => Err(unready(
+                &self.name,
+                format!("`{argument}` must match one line of {}, but matches {}", self.name, found.len()),
+            )),
         }
     }
 
@@ -145,7 +149,7 @@ impl EditLine {
                 lines.insert(before, self.shaped(lines, if ensures { before.checked_sub(1) } else { Some(before) }));
             }
             (Some(after), None) if !self.is_at(lines, after + 1) => {
-                lines.insert(after + 1, self.shaped(lines, Some(after)))
+                lines.insert(after + 1, self.shaped(lines, Some(after)));
             }
             _ => {}
         }
@@ -208,7 +212,7 @@ impl State for EditLine {
             return if self.quiet {
                 Ok(Plan::nothing(format!("File {} is missing", self.name)))
             } else {
-                Err(crate::host::path::not_found(&self.name))
+                Err(not_found(&self.name))
             };
         }
         let text = self.edit(&file.text)?;

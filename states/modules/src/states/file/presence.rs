@@ -6,7 +6,7 @@ use brine_proto::map;
 
 use crate::host::Host;
 use crate::host::files::{Action, Attributes};
-use crate::host::path::{Place, not_found};
+use crate::host::path::{Place, not_found, unready};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Plan, State, arguments};
 use crate::{Result, fail};
@@ -87,7 +87,7 @@ impl State for Missing {
 
     fn plan(&self, exists: bool) -> Result<Plan> {
         if exists {
-            fail!("{} exists", self.name);
+            return Err(unready(&self.name, format!("{} exists", self.name)));
         }
         Ok(Plan::nothing(format!("Path {} is missing", self.name)))
     }

@@ -142,7 +142,7 @@ impl Serialize {
             }
             Format::Toml => {
                 text = toml::to_string(data)
-                    .map_err(|cause| Error::new(format!("cannot write the data as TOML: {cause}")))?
+                    .map_err(|cause| Error::new(format!("cannot write the data as TOML: {cause}")))?;
             }
             Format::Ini => {
                 for (section, settings) in mapping(data)? {
@@ -157,6 +157,7 @@ impl Serialize {
                     }
                     text.push('\n');
                 }
+                text.push('\n');
             }
             Format::KeyValue => {
                 for (key, value) in mapping(data)? {

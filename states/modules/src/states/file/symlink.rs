@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use brine_proto::{Map, map};
 
 use crate::host::files::{Action, Ownership, Wanted};
-use crate::host::path::Place;
+use crate::host::path::{Place, unready};
 use crate::host::{Host, accounts};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Line, Mode, Plan, State, arguments};
@@ -38,7 +38,13 @@ impl Obstacle {
             Some(backup) => plan
                 .add(backup.path.change(Action::MoveFrom(place.path.clone())), map! {"backup" => backup.path.text()}),
             None if !self.force => {
-                fail!("{} is in the way\nhint: `force` removes it, and `backupname` moves it", place.path.display())
+                return Err(unready(
+                    &place.path,
+                    format!(
+                        "{} is in the way\nhint: `force` removes it, and `backupname` moves it",
+                        place.path.display()
+                    ),
+                ));
             }
             None if overwritten => {}
             None => plan.add(

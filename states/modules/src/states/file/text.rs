@@ -37,7 +37,7 @@ impl TextSources {
         let hashes = self.source_hashes.iter().map(Option::as_ref).chain(std::iter::repeat(None));
         let sources =
             self.source.iter().map(|source| (source, self.source_hash.as_ref())).chain(self.sources.iter().zip(hashes));
-        let engine = self.template.as_deref().filter(|engine| !["None", "False"].contains(engine));
+        let engine = self.template.as_deref().filter(|engine| *engine != "None");
         let text_of = |(source, hash): (&Source, Option<&Word>)| {
             let verification = Verification::by_hash(hash.map(|hash| &**hash), true)?;
             let content = verification.fetch(host, std::slice::from_ref(source), Hints::default())?.content;
@@ -120,7 +120,7 @@ impl State for Append {
             let present =
                 if self.ignore_whitespace { has_lines(&file, text)? } else { plain(&file.text).contains(&plain(text)) };
             if !present {
-                text.lines().for_each(|line| lines.push(line));
+                lines.extend(text.lines());
             }
         }
         self.addition.plan(&file, &lines)

@@ -162,7 +162,7 @@ impl State for Cloned {
         let mut plan = self.origin.plan(if current.is_some() { "switched" } else { "cloned" });
         match (current.as_deref().map(str::trim), self.branch.as_deref()) {
             (None, branch) => {
-                self.origin.plan_clone(&mut plan, &target, git.with(["clone"]).option("--branch", branch))?
+                self.origin.plan_clone(&mut plan, &target, git.with(["clone"]).option("--branch", branch))?;
             }
             (Some(current), Some(branch)) if current != branch => {
                 plan.add(

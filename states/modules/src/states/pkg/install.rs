@@ -10,7 +10,7 @@ use crate::error::Lack;
 use crate::host::Host;
 use crate::host::content::Content;
 use crate::host::packages::version::meets;
-use crate::host::packages::{Inventory, Manager, Offer, Operation, Refresh, Settings};
+use crate::host::packages::{DespiteHolds, Inventory, Manager, Offer, Operation, Refresh, Settings, Transaction};
 use crate::host::source::{Hints, Source, Verification};
 use crate::state::Resource;
 use crate::typed::{Plan, State, arguments};
@@ -147,6 +147,7 @@ impl Installer {
         let to_hold = names()
             .filter(|name| self.hold.unwrap_or(is_held(name)) && (!is_held(name) || released.contains(name)))
             .collect();
+        let lifted: Vec<_> = released.iter().filter(|_| self.hold != Some(false)).cloned().collect();
         plan.set_holds(&self.settings, released, false, |name| !targets.contains_key(name));
         for reinstall in [false, true] {
             let (mut packages, mut files, mut predicted) = (Vec::new(), Vec::new(), Map::new());
@@ -163,7 +164,11 @@ impl Installer {
                 }
             }
             if !predicted.is_empty() {
-                plan.transact(&self.settings, Operation::Install { packages, files, reinstall }, predicted);
+                let transaction = Transaction {
+                    settings: self.settings.clone(),
+                    operation: Operation::Install { packages, files, reinstall },
+                };
+                plan.add_as(DespiteHolds(transaction, lifted.clone()), predicted, Map::new());
             }
         }
         plan.set_holds(&self.settings, to_hold, true, |name| !targets.contains_key(name));

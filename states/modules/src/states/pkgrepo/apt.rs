@@ -7,6 +7,7 @@ use brine_proto::map;
 
 use super::{Managed, read_files};
 use crate::host::Host;
+use crate::host::files::Attributes;
 use crate::host::source::shown;
 use crate::host::text::TextFile;
 use crate::typed::{AbsolutePath, Line, Plan, Word, arguments};
@@ -163,12 +164,12 @@ pub(super) fn files(host: &Host, own: Option<&Path>) -> Result<Vec<TextFile>> {
 
 pub(super) fn configure(state: &Managed, files: &[TextFile]) -> Result<Plan> {
     let wanted = Entry::wanted(state)?;
-    let changes = || map! {"repo" => shown(&wanted.to_string())};
+    let changes = map! {"repo" => shown(&wanted.to_string())};
     if holds_stanzas(&files[0]) {
-        return files[0].plan_edit(&wanted.stanza(), changes, None);
+        return files[0].plan_write(&wanted.stanza(), Attributes::PUBLIC, changes);
     }
     if state.entry.clean_file && state.file.is_some() {
-        return files[0].plan_edit(&format!("{wanted}\n"), changes, None);
+        return files[0].plan_write(&format!("{wanted}\n"), Attributes::PUBLIC, changes);
     }
     let entries = files.iter().flat_map(|file| {
         file.text.lines().enumerate().filter_map(move |(index, line)| Some((file, index, Entry::parse(line)?)))
@@ -185,7 +186,7 @@ pub(super) fn configure(state: &Managed, files: &[TextFile]) -> Result<Plan> {
         Some((_, index, _)) => lines.set(index, wanted.to_string()),
         None => lines.push(wanted.to_string()),
     }
-    file.plan_edit(&lines.text(), changes, None)
+    file.plan_write(&lines.text(), Attributes::PUBLIC, changes)
 }
 
 /// The file's text without the repository. A name that is no entry, as formulas give for dnf's sake, matches nothing.

@@ -6,12 +6,28 @@ use brine_proto::{Map, Value, map};
 
 use super::{Managed, read_files};
 use crate::host::Host;
+use crate::host::files::Attributes;
 use crate::host::text::TextFile;
 use crate::states::ini::Ini;
 use crate::typed::Plan;
 use crate::{Result, fail};
 
 const FOLDER: &str = "/etc/yum.repos.d";
+/// Formulas give these whatever the package manager.
+pub(super) const COMMON_SETTINGS: [&str; 12] = [
+    "baseurl",
+    "mirrorlist",
+    "metalink",
+    "gpgcheck",
+    "gpgkey",
+    "repo_gpgcheck",
+    "pkg_gpgcheck",
+    "failovermethod",
+    "sslverify",
+    "sslcacert",
+    "metadata_expire",
+    "priority",
+];
 const LOCATIONS: [&str; 3] = ["baseurl", "mirrorlist", "metalink"];
 
 pub(super) fn files(host: &Host, id: &str, own: Option<&Path>) -> Result<Vec<TextFile>> {
@@ -66,17 +82,12 @@ pub(super) fn configure(state: &Managed, files: &[TextFile]) -> Result<Plan> {
     {
         changes.extend(ini.remove(Some(id), name).map(|old| (name, map! {"old" => old, "new" => Value::Null})));
     }
-    file.plan_edit(
-        &ini.lines.text(),
-        || {
-            if is_new {
-                map! {"repo" => id}
-            } else {
-                changes
-            }
-        },
-        None,
-    )
+    let changes = if is_new {
+        map! {"repo" => id}
+    } else {
+        changes
+    };
+    file.plan_write(&ini.lines.text(), Attributes::PUBLIC, changes)
 }
 
 pub(super) fn without(id: &str, file: &TextFile) -> String {

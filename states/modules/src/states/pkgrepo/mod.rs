@@ -5,6 +5,7 @@ mod dnf;
 mod keys;
 
 use crate::Result;
+use crate::function::closest_hint;
 use crate::host::Host;
 use crate::host::packages::{Family, Outdate, Refresh, Settings};
 use crate::host::text::TextFile;
@@ -99,6 +100,21 @@ impl State for Managed {
         let (family, file) = (host.package_manager()?.family(), self.file.as_deref());
         Ok(match family {
             Family::Debian => {
+                for key in self
+                    .others
+                    .0
+                    .keys()
+                    .map(ToString::to_string)
+                    .filter(|key| !dnf::COMMON_SETTINGS.contains(&key.as_str()) && !key.starts_with("__"))
+                {
+                    let hint =
+                        closest_hint("argument", &key, Self::parameters().iter().map(|parameter| parameter.name));
+                    let message = format!("`pkgrepo.managed` has no argument `{key}` for apt");
+                    if host.context.job.settings.strict {
+                        crate::fail!("{message}{hint}");
+                    }
+                    host.context.warn(&format!("{message}, so it is ignored{hint}"));
+                }
                 let key = self.key.check(host, &apt::Entry::wanted(self)?)?;
                 Facts { family, files: apt::files(host, file)?, key }
             }

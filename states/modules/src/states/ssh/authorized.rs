@@ -91,7 +91,7 @@ impl Subject {
             };
         }
         if key.comment.is_empty() {
-            key.comment = self.comment.as_deref().unwrap_or_default().trim().to_owned();
+            key.comment = self.comment.as_deref().unwrap_or_default().trim().into();
         }
         if key.options.is_empty() {
             key.options = self.options.iter().map(|option| option.trim()).collect::<Vec<_>>().join(",");

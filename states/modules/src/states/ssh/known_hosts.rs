@@ -104,7 +104,7 @@ impl Subject {
             *line = format!("{} {rest}", others.join(","));
             keeps
         });
-        new.iter().for_each(|(name, key)| lines.push(format!("{name} {} {}", key.kind, key.blob)));
+        lines.extend(new.iter().map(|(name, key)| format!("{name} {} {}", key.kind, key.blob)));
         let changes =
             map! {"old" => report(old), "new" => report(&new.iter().map(|(_, key)| key.clone()).collect::<Vec<_>>())};
         list.plan(
