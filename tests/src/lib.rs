@@ -5,6 +5,7 @@
 mod binaries;
 pub mod cases;
 pub mod contract;
+pub mod crowd;
 mod fleet;
 mod local;
 mod lossy;

@@ -15,7 +15,7 @@ use crate::control::Progress;
 use crate::now_us;
 use crate::store::OpenTarget;
 
-const STRAGGLERS_SHOWN: usize = 8;
+const STRAGGLERS_SHOWN: usize = 10;
 /// Pieces of command output that a slow watcher may fall behind by.
 const OUTPUT_BACKLOG: usize = 256;
 

@@ -47,7 +47,7 @@ impl HighData {
                     .collect(),
                 after,
                 order: chunk.written_order.as_ref().and_then(|order| rank(order, last_position)),
-                location: declaration.location.clone(),
+                location: high.entries[chunk.place.0].location.clone(),
             });
         }
         for &index in &sorted.sequence {
