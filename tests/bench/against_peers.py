@@ -1,0 +1,155 @@
+"""The same work done by Brine and by its peers, in turn."""
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from setting import HERE, Row, Setting, ratio_row, seconds
+from systems import Brine, Command, Salt, System, run, timed, tree_pss_kib
+
+
+def workload(setting: Setting, states: int) -> tuple[Path, Path]:
+    """A fresh tree, and the folder that it writes to."""
+    folder = setting.folder()
+    run([sys.executable, HERE / "workload.py", str(states), folder / "tree", folder / "target"])
+    return folder / "tree", folder / "target"
+
+
+def contents(folder: Path) -> dict[str, object]:
+    def describe(path: Path) -> object:
+        return os.readlink(path) if path.is_symlink() else (path.stat().st_mode, path.is_file() and path.read_bytes())
+
+    return {str(path.relative_to(folder)): describe(path) for path in folder.rglob("*")}
+
+
+def require_same(results: list[dict[str, object]]) -> None:
+    if not results[0] or any(result != results[0] for result in results):
+        raise AssertionError("the systems did not produce the same files")
+
+
+def both(setting: Setting, states: Path, pillar: Path | None = None) -> Iterator[System]:
+    for kind, programs in ((Salt, setting.peer("salt")), (Brine, setting.programs)):
+        with kind(programs, setting.folder() / kind.name, states, pillar) as system:
+            yield system
+
+
+def typical(setting: Setting, system: System, command: Command) -> float:
+    return median(timed(command) for _ in range(setting.runs * (5 if system.name == "brine" else 1)))
+
+
+def through_master(setting: Setting) -> Iterator[Row]:
+    tree, target = workload(setting, 200)
+    figures: dict[str, list[float]] = {name: [] for name in ("memory", "ping", "first", "unchanged", "ten")}
+    results = []
+    for system in both(setting, tree / "salt"):
+        system.start_master()
+        system.join(["m0"])
+        time.sleep(3)
+        figures["memory"].append(tree_pss_kib(system.daemons["m0"].pid))
+        figures["ping"].append(typical(setting, system, system.remote("m0", "test.ping")))
+        system.join([f"m{number}" for number in range(1, 10)])
+        # Each of these minions has an empty cache and an empty target.
+        firsts = [timed(system.remote(f"m{number}", "state.apply")) for number in range(min(setting.runs, 10))]
+        figures["first"].append(median(firsts))
+        figures["unchanged"].append(typical(setting, system, system.remote("m0", "state.apply")))
+        run(system.remote("*", "state.apply"))
+        figures["ten"].append(typical(setting, system, system.remote("*", "state.apply")))
+        results.append(contents(target))
+        shutil.rmtree(target)
+    require_same(results)
+    yield ratio_row("`test.ping` on one minion", figures["ping"], 50)
+    yield ratio_row("Unchanged 200-state highstate through the master", figures["unchanged"], 100)
+    yield ratio_row("The same, first run", figures["first"], 20)
+    yield ratio_row("10 minions x 200 unchanged states", figures["ten"], 100)
+    yield ratio_row("Idle minion memory (PSS)", figures["memory"], 8, lambda kib: f"{kib / 1024:.1f} MiB")
+
+
+def masterless(setting: Setting) -> Iterator[Row]:
+    tree, target = workload(setting, 2000)
+    times, results = [], []
+    for system in both(setting, tree / "salt"):
+        run(system.local("state.apply"))
+        times.append(typical(setting, system, system.local("state.apply")))
+        results.append(contents(target))
+        shutil.rmtree(target)
+    require_same(results)
+    yield ratio_row("Unchanged 2,000 states, masterless", times, 30)
+
+    tree, _ = workload(setting, 20_000)
+    apply = Brine(setting.programs, setting.folder() / "brine", tree / "salt").local("state.apply")
+    run(apply)
+    large = median(timed(apply) for _ in range(setting.runs))
+    growth = large / times[1]
+    yield Row("Unchanged 20,000 states, masterless", seconds(large), "", f"{growth:.1f}x 2,000", "linear", growth < 12)
+
+
+def formula(setting: Setting) -> Iterator[Row]:
+    if setting.nginx_formula is None:
+        print("Skipping the nginx formula: --nginx-formula names a checkout of it.", file=sys.stderr)
+        return
+    pillar = setting.folder()
+    (pillar / "top.sls").write_text("base: {'*': [example]}\n")
+    # Salt refuses the empty requisite that this line makes.
+    example = (setting.nginx_formula / "pillar.example").read_text().replace("        requires: {}\n", "")
+    (pillar / "example.sls").write_text(example)
+    times, results = [], []
+    for system in both(setting, setting.nginx_formula, pillar):
+        command = system.local("state.show_sls", "nginx", "--out", "json")
+        results.append(dict.fromkeys(key for key in json.loads(run(command))["local"] if not key.startswith("__")))
+        times.append(typical(setting, system, command))
+    require_same(results)
+    yield ratio_row("Rendering the nginx formula", times, 30)
+
+
+def packages_and_services(setting: Setting) -> Iterator[Row]:
+    if os.geteuid() != 0:
+        print("Skipping packages and services: a throwaway host needs root.", file=sys.stderr)
+        return
+    tree = setting.folder()
+    installed = run(["dpkg-query", "-Wf", "${db:Status-Abbrev}${Package}\n"]).splitlines()
+    packages = [line.split()[1] for line in installed if line.startswith("ii")][:50]
+    states = [f"{name}: pkg.installed\n" for name in packages] + [f"idle{n}: service.running\n" for n in range(20)]
+    (tree / "host.sls").write_text("".join(states))
+    # The host sees this machine's files as they are when it starts.
+    systems = [(system, system.local("state.apply", "host")) for system in both(setting, tree)]
+    testhost, name = HERE.parent / "testhost.sh", f"bench{os.getpid()}"
+    run([testhost, "up", name])
+    try:
+        inside = [str(testhost), "exec", name]
+        unit = r"printf '[Service]\nExecStart=/bin/sleep infinity\n' > /etc/systemd/system/idle$n.service"
+        run([*inside, "sh", "-c", f"for n in $(seq 0 19); do {unit}; done; systemctl daemon-reload"])
+        entering = median(timed([*inside, "true"]) for _ in range(5))
+        times = []
+        for system, command in systems:
+            run([*inside, *command])
+            times.append(typical(setting, system, [*inside, *command]) - entering)
+    finally:
+        run([testhost, "down", name])
+    yield ratio_row("Unchanged 50 `pkg.installed` and 20 `service.running`", times, None)
+
+
+def other_tools(setting: Setting) -> Iterator[Row]:
+    tree, target = workload(setting, 200)
+    programs = setting.peer("ansible-core", "mitogen", "pyinfra")
+    strategies = next(programs.parent.glob("lib/*/site-packages/ansible_mitogen/plugins/strategy"))
+    environment = os.environ | {"ANSIBLE_STRATEGY": "mitogen_linear", "ANSIBLE_STRATEGY_PLUGINS": str(strategies)}
+    python = f"ansible_python_interpreter={programs / 'python'}"
+    commands: dict[str, Command] = {
+        "ansible": [programs / "ansible-playbook", "-i", "localhost,", "-c", "local", "-e", python, "playbook.yml"],
+        "pyinfra": [programs / "pyinfra", "-y", "@local", "deploy.py"],
+    }
+    for name, command in commands.items():
+        ours = Brine(setting.programs, setting.folder() / "brine", tree / "salt").local("state.apply", "--id", name)
+        times, results = [], []
+        for each in (command, ours):
+            run(each, cwd=tree, env=environment)
+            times.append(median(timed(each, cwd=tree, env=environment) for _ in range(setting.runs)))
+            results.append(contents(target))
+            shutil.rmtree(target)
+        require_same(results)
+        yield ratio_row(f"Unchanged 200 states on this host, against {name}", times, None)
