@@ -125,7 +125,9 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     let mut narrator = Narrator { monitor: &monitor, last_subject: None, on_terminal: std::io::stderr().is_terminal() };
     let ending = job::run(assignment, source, &monitor, &Signals::catch(), || narrator.tick());
     narrator.tick();
-    link.map(OwnLink::close);
+    if let Some(link) = link {
+        link.close();
+    }
 
     let mut record = std::mem::take(&mut *record.lock());
     record.end(ending);

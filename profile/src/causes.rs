@@ -62,7 +62,7 @@ impl Profile<'_> {
 
     fn preparation_causes(&self, causes: &mut Vec<Cause>) {
         // The host on which each thing took longest.
-        let mut worst: HashMap<(&str, Option<&str>, Option<&str>), (u64, &str)> = HashMap::new();
+        let mut worst: HashMap<_, (u64, &str)> = HashMap::new();
         for host in &self.hosts {
             let whole =
                 host.phases.iter().filter(|(name, _)| ![phase::STATES, phase::RENDER, phase::FUNCTION].contains(name));

@@ -93,12 +93,12 @@ impl Dispatch {
     }
 
     /// Sends a stored job to its connected minions, and keeps it for the others.
-    pub(super) fn open(&self, job: Arc<LiveJob>) {
+    pub(super) fn open(&self, job: &Arc<LiveJob>) {
         let mut table = self.table.lock();
         let mut state = job.state.lock();
         for (minion, target) in &mut state.targets {
             match table.sessions.get(minion) {
-                Some(session) => self.deliver(&job, minion, target, session),
+                Some(session) => self.deliver(job, minion, target, session),
                 None => target.away_since = Some(Instant::now()),
             }
         }

@@ -108,7 +108,7 @@ impl Master {
         let latest = store.jobs(&JobFilter { limit: 1, ..JobFilter::default() })?.pop().map(|job| job.spec.jid);
         let dispatch = Dispatch::new(writer.clone(), config.lost_after.0, store.sightings()?, latest);
         for job in store.open_jobs()? {
-            dispatch.open(submit::reopen(&config, &secret, job));
+            dispatch.open(&submit::reopen(&config, &secret, job));
         }
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {

@@ -122,7 +122,7 @@ async fn run(
     let follow = watch.is_some_and(|options| options.follow);
     let Submitted { job, minions, warnings } = submit(master, job, user, follow).await?;
     let output = follow.then(|| job.subscribe_to_output());
-    master.dispatch.open(job.clone());
+    master.dispatch.open(&job);
     operator.send(&Response::Submitted { jid: job.spec.jid.clone(), minions: minions.clone(), warnings }).await?;
     let Some(options) = watch else { return Ok(()) };
     Watch { spec: job.spec.clone(), minions, live: Some(job), output, options }.stream(master, operator).await

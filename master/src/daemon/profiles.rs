@@ -7,7 +7,7 @@ use brine_profile::compare::{Comparison, FileChange};
 use brine_profile::text::Options;
 use brine_profile::{Pace, Profile, export};
 use brine_proto::job::{JobRecord, JobSpec, Status};
-use brine_proto::{Digest, Map, MinionId, glob};
+use brine_proto::{Map, MinionId, glob};
 use brine_tree::Manifest;
 use tokio::task::JoinSet;
 
@@ -181,7 +181,7 @@ fn state_runs(job: &JobRecord, pattern: &str) -> Vec<StateRun> {
 }
 
 fn differences(old: &Manifest, new: &Manifest) -> Vec<FileChange> {
-    let mut versions: BTreeMap<(&str, &str), [Option<(Digest, u32)>; 2]> = BTreeMap::new();
+    let mut versions: BTreeMap<_, [Option<_>; 2]> = BTreeMap::new();
     for (side, manifest) in [old, new].into_iter().enumerate() {
         for (saltenv, path, file) in manifest.files() {
             versions.entry((saltenv, path)).or_default()[side] = Some((file.digest, file.mode));

@@ -67,7 +67,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             time_limit: time_limit_us.map(Duration::from_micros),
             parent_job: None,
         };
-        let log_level = daemon.config.log_level.map(|level| level.0.to_string()).unwrap_or_else(|| "info".to_owned());
+        let log_level = daemon.config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());
         socket.set_write_timeout(Some(HANDOVER_PATIENCE))?;
         frame::write(&mut socket, &Work { assignment, snapshot, received, follow, log_level }).map_err(io::Error::other)
     };

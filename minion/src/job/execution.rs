@@ -24,7 +24,9 @@ pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &M
         Ok(()) => perform(assignment, context, monitor),
         Err(error) => Ending::returned(false, vec![error.to_string()].into()),
     };
-    ticket.map(Ticket::leave);
+    if let Some(ticket) = ticket {
+        ticket.leave();
+    }
     ending
 }
 

@@ -19,9 +19,12 @@ const EXPIRY: Duration = Duration::from_secs(90 * 86_400);
 
 pub(crate) struct Owed {
     folder: PathBuf,
-    /// By the watcher's key: each debt's file, and its trigger if it comes from an earlier run.
-    debts: Mutex<HashMap<String, Vec<(PathBuf, Option<Neighbour>)>>>,
+    /// By the watcher's key.
+    debts: Mutex<HashMap<String, Vec<Debt>>>,
 }
+
+/// Its file, and its trigger if it comes from an earlier run.
+type Debt = (PathBuf, Option<Neighbour>);
 
 fn key(state: &Neighbour) -> String {
     format!("{:016x}", Digest::of(&frame::to_bytes(&(&state.module, &state.id, &state.name))).prefix())
