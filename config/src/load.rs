@@ -26,12 +26,22 @@ pub(crate) trait Settings: Default + DeserializeOwned {
 
 /// Declares a settings struct with its defaults. A setting marked `merged` adds its entries to those of earlier files.
 macro_rules! settings {
-    ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr $(=> $merged:ident)?,)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($fields:tt)* }) => {
+        // Salt's options for rendering and merging. They are read from `opts`, so here they need only be let in.
+        $crate::load::settings! {
+            [allow_undefined default_top env_order jinja_env jinja_lstrip_blocks jinja_sls_env jinja_trim_blocks pillar_includes_override_sls
+             pillar_mask_output pillar_merge_lists pillar_source_merging_strategy state_top state_top_saltenv
+             top_file_merging_strategy pillar_raise_on_missing pillarenv_from_saltenv]
+            $(#[$doc])* $name { $($fields)* }
+        }
+    };
+    ([$($option:ident)*] $(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr $(=> $merged:ident)?,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, serde::Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
+            $(#[allow(dead_code)] $option: serde::de::IgnoredAny,)*
             /// The folder that the files were read from.
             #[serde(skip)]
             pub folder: std::path::PathBuf,
@@ -41,12 +51,12 @@ macro_rules! settings {
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $default,)* folder: std::path::PathBuf::new(), written: brine_proto::Map::new() }
+                Self { $($field: $default,)* $($option: serde::de::IgnoredAny,)* folder: std::path::PathBuf::new(), written: brine_proto::Map::new() }
             }
         }
 
         impl $crate::load::Settings for $name {
-            const KEYS: &[&str] = &[$(stringify!($field)),*];
+            const KEYS: &[&str] = &[$(stringify!($field),)* $(stringify!($option)),*];
 
             fn overlay(&mut self, layer: Self, written: &brine_proto::Map) {
                 $(if written.contains_key(stringify!($field)) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brine_proto::Map;
 use brine_proto::target::{Nodegroups, Target, TargetKind};
-use brine_proto::wire::DEFAULT_PORT;
+use brine_proto::wire::{DEFAULT_PORT, TreeSettings};
 use brine_tree::Roots;
 
 use crate::load::{load, settings, template_opts};
@@ -21,6 +21,7 @@ settings! {
         auto_accept: Flag = Flag(false),
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         renderer: String = "jinja|yaml".to_owned(),
+        failhard: Flag = Flag(false),
         pillar_commands: Flag = Flag(false),
         pillar_timeout: Span = Span(Duration::from_secs(60)),
         time_limit: Option<Span> = None,
@@ -56,6 +57,18 @@ impl MasterConfig {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The settings about the state tree that minions follow, unless their own configuration has them.
+    pub fn tree_settings(&self) -> TreeSettings {
+        let is_about_the_tree = |key: &str| {
+            ["renderer", "failhard", "allow_undefined", "default_top", "env_order", "top_file_merging_strategy"]
+                .contains(&key)
+                || key.starts_with("jinja_")
+                || key.starts_with("state_top")
+        };
+        let options = self.opts().into_iter().filter(|(key, _)| key.as_str().is_some_and(is_about_the_tree)).collect();
+        TreeSettings { nodegroups: self.nodegroups.clone(), options }
     }
 
     /// What pillar templates see as `opts`.

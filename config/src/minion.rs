@@ -72,6 +72,11 @@ impl MinionConfig {
         }
     }
 
+    /// The keys that the files set, at the top level or under `options`.
+    pub fn written_keys(&self) -> Vec<String> {
+        self.written.keys().chain(written_map(&self.written, "options").keys()).map(ToString::to_string).collect()
+    }
+
     pub fn masters(&self) -> Result<&[MasterAddress], ConfigError> {
         if self.master.0.is_empty() {
             let file = self.folder.join("minion.yaml");

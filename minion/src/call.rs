@@ -9,8 +9,8 @@ use std::time::Duration;
 use brine_config::{MasterAddress, MinionConfig, Parsed};
 use brine_console::{Failure, OutputOptions, ReturnPrinter, describe_activity, note, parse_call, print_aside};
 use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, phase};
-use brine_proto::target::{Nodegroups, TargetKind};
-use brine_proto::wire::{Reply, Request};
+use brine_proto::target::TargetKind;
+use brine_proto::wire::{Reply, Request, TreeSettings};
 use brine_proto::{Arguments, JobId, MinionId, duration};
 use brine_run::Queueing;
 use brine_transport::DataDir;
@@ -88,12 +88,12 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
         config.use_own_data_dir_unless_root();
     }
     let settings = Settings::new(&config, "salt-call")?;
-    let (link, source, nodegroups) = if local {
+    let (link, source, settings) = if local {
         let source = Source::Local { file_roots: config.file_roots.clone(), pillar_roots: config.pillar_roots.clone() };
-        (None, source, config.nodegroups.clone())
+        (None, source, settings)
     } else {
-        let (link, source, nodegroups) = OwnLink::open(&config, settings.id.clone())?;
-        (Some(link), source, nodegroups)
+        let (link, source, tree) = OwnLink::open(&config, settings.id.clone())?;
+        (Some(link), source, settings.following(tree))
     };
 
     let jid = JobId::after(None, jiff::Timestamp::now());
@@ -110,7 +110,6 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
         function: call.function,
         arguments,
         settings,
-        nodegroups,
         detected: None,
         time_limit: call.time_limit,
         ticket,
@@ -196,7 +195,7 @@ struct OwnLink {
 }
 
 impl OwnLink {
-    fn open(config: &MinionConfig, id: MinionId) -> Result<(Self, Source, Nodegroups), Failure> {
+    fn open(config: &MinionConfig, id: MinionId) -> Result<(Self, Source, TreeSettings), Failure> {
         let masters = config.masters()?.to_vec();
         let credentials = crate::daemon::credentials(config, id)?;
         let runtime = tokio::runtime::Builder::new_multi_thread()
@@ -208,8 +207,8 @@ impl OwnLink {
             |cause: String| Failure::new(Exit::Unreachable, format!("{cause}\nhint: --local needs no master"));
         let session =
             runtime.block_on(first_to_admit(&masters, &credentials)).map_err(|error| unreachable(error.to_string()))?;
-        let (snapshot, nodegroups) = match runtime.block_on(ask(&session.connection, &Request::Snapshot)) {
-            Ok(Reply::Snapshot { snapshot, nodegroups }) => (snapshot, nodegroups),
+        let (snapshot, tree) = match runtime.block_on(ask(&session.connection, &Request::Snapshot)) {
+            Ok(Reply::Snapshot { snapshot, tree }) => (snapshot, tree),
             Ok(Reply::Failed(cause)) => return Err(unreachable(cause)),
             _ => return Err(unreachable("the master went away".to_owned())),
         };
@@ -225,7 +224,7 @@ impl OwnLink {
             handle.spawn(relay.clone().carry(tokio::net::UnixStream::from_std(theirs)?));
             Ok(ours)
         });
-        Ok((Self { runtime, uplink }, Source::Master { dial, jid: None, snapshot: Some(snapshot) }, nodegroups))
+        Ok((Self { runtime, uplink }, Source::Master { dial, jid: None, snapshot: Some(snapshot) }, tree))
     }
 
     fn close(self) {

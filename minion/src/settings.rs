@@ -9,6 +9,7 @@ use brine_modules::JobSettings;
 use brine_modules::function::Reach;
 use brine_modules::grains::GrainSources;
 use brine_proto::target::Nodegroups;
+use brine_proto::wire::TreeSettings;
 use brine_proto::{Map, MinionId, Value};
 use brine_run::RunSettings;
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ pub(crate) struct Settings {
     pub(crate) data_dir: PathBuf,
     config_dir: PathBuf,
     opts: Map,
+    /// What the minion's own files set.
+    written_keys: Vec<String>,
+    nodegroups: Nodegroups,
     master: Value,
     grains: Map,
     renderer: String,
@@ -43,6 +47,8 @@ impl Settings {
             data_dir: config.data_dir.clone(),
             config_dir: config.folder.clone(),
             opts,
+            written_keys: config.written_keys(),
+            nodegroups: config.nodegroups.clone(),
             master: config.master.0.first().map(|master| &master.host).into(),
             grains: config.grains.clone(),
             renderer: config.renderer.clone(),
@@ -57,6 +63,20 @@ impl Settings {
         })
     }
 
+    /// These settings for a job of the master that sent `tree`.
+    pub(crate) fn following(mut self, tree: TreeSettings) -> Self {
+        self.nodegroups = tree.nodegroups;
+        for (key, value) in tree.options.into_iter().filter(|(key, _)| !self.written_keys.contains(&key.to_string())) {
+            match key.as_str() {
+                Some("renderer") => self.renderer = value.to_string(),
+                Some("failhard") => self.failhard = value.is_truthy(),
+                _ => {}
+            }
+            self.opts.insert(key, value);
+        }
+        self
+    }
+
     pub(crate) fn grain_sources(&self) -> GrainSources {
         GrainSources {
             minion_id: self.id.to_string(),
@@ -67,7 +87,7 @@ impl Settings {
         }
     }
 
-    pub(crate) fn for_job(&self, nodegroups: Nodegroups, local: bool) -> JobSettings {
+    pub(crate) fn for_job(&self, local: bool) -> JobSettings {
         let mut opts = self.opts.clone();
         opts.insert("file_client", if local { "local" } else { "remote" });
         JobSettings {
@@ -75,7 +95,7 @@ impl Settings {
             opts,
             data_dir: self.data_dir.clone(),
             renderer: self.renderer.clone(),
-            nodegroups,
+            nodegroups: self.nodegroups.clone(),
             reach: Reach::Acts,
             strict: self.strict,
             max_output_bytes: self.max_output_bytes,

@@ -87,9 +87,18 @@ pub struct JobOrder {
     pub arguments: Arguments,
     pub snapshot: Option<Digest>,
     pub time_limit_us: Option<u64>,
+    pub tree: TreeSettings,
+    pub follow: bool,
+}
+
+/// What a master's configuration says about its state tree.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TreeSettings {
     /// For top files and `match.*`.
     pub nodegroups: crate::target::Nodegroups,
-    pub follow: bool,
+    /// Such as `renderer` and `jinja_env`. A minion's own settings win.
+    pub options: Map,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -145,7 +154,7 @@ pub enum Reply {
     Pillar(Map),
     Snapshot {
         snapshot: Digest,
-        nodegroups: crate::target::Nodegroups,
+        tree: TreeSettings,
     },
     /// This many bytes follow the frame.
     Content {

@@ -49,9 +49,9 @@ pub(super) async fn answer(
             }
         }
         Ok(Request::Snapshot) => {
-            let nodegroups = master.config.nodegroups.clone();
+            let tree = master.config.tree_settings();
             let snapshot = blocking(move || master.files.snapshot()).await;
-            snapshot.map(|snapshot| Reply::Snapshot { snapshot, nodegroups }).map_err(|error| error.to_string())
+            snapshot.map(|snapshot| Reply::Snapshot { snapshot, tree }).map_err(|error| error.to_string())
         }
         Err(error) => Err(error.to_string()),
     };

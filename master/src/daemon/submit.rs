@@ -102,7 +102,7 @@ fn encode_order(config: &MasterConfig, spec: &JobSpec, arguments: Arguments, fol
         arguments,
         snapshot: spec.snapshot,
         time_limit_us: spec.time_limit_us,
-        nodegroups: config.nodegroups.clone(),
+        tree: config.tree_settings(),
         follow,
     };
     frame::encode(&Order::Run(Box::new(order)), MAX_FRAME_BYTES).ok().map(Arc::from)

@@ -39,7 +39,7 @@ pub(super) fn launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io:
 }
 
 fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result<Worker> {
-    let JobOrder { jid, function, arguments, snapshot, time_limit_us, nodegroups, follow } = order.clone();
+    let JobOrder { jid, function, arguments, snapshot, time_limit_us, tree, follow } = order.clone();
     let journal = daemon.journals.create(&jid)?;
     let (mut socket, workers_end) = UnixStream::pair()?;
     // The worker starts up while the journal is synced, and does nothing until it is handed its work.
@@ -61,8 +61,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             jid,
             function,
             arguments,
-            settings: daemon.settings.clone(),
-            nodegroups,
+            settings: daemon.settings.clone().following(tree),
             detected: Some(daemon.grains.detected()),
             time_limit: time_limit_us.map(Duration::from_micros),
             parent_job: None,

@@ -15,7 +15,6 @@ use std::time::{Duration, Instant};
 use brine_modules::process::KILL_GRACE;
 use brine_proto::duration::describe;
 use brine_proto::job::{Ending, Status};
-use brine_proto::target::Nodegroups;
 use brine_proto::{Arguments, JobId, Map};
 use brine_run::Reporter;
 use serde::{Deserialize, Serialize};
@@ -40,7 +39,6 @@ pub(crate) struct Assignment {
     pub(crate) function: String,
     pub(crate) arguments: Arguments,
     pub(crate) settings: Settings,
-    pub(crate) nodegroups: Nodegroups,
     /// The detected grains and the warnings about them, where they are known already.
     pub(crate) detected: Option<(Map, Vec<String>)>,
     pub(crate) time_limit: Option<Duration>,
@@ -84,7 +82,7 @@ pub(crate) fn run(
     signals: &Signals,
     mut tick: impl FnMut(),
 ) -> Ending {
-    let context = services::context(&assignment.settings, source, assignment.nodegroups.clone(), monitor);
+    let context = services::context(&assignment.settings, source, monitor);
     let job = context.job.clone();
     let time_limit = assignment.time_limit.or(assignment.settings.time_limit).filter(|limit| !limit.is_zero());
     let (sender, outcome) = mpsc::channel();

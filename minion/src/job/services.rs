@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use brine_modules::grains::{self, GrainSources};
 use brine_modules::{Context, Error, Job, Observer, PillarRequest, Result, Services};
-use brine_proto::target::Nodegroups;
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
 use brine_run::RunSettings;
 use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
@@ -36,7 +35,7 @@ pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
 }
 
 /// Its grains are still to be set.
-pub(super) fn context(settings: &Settings, source: Source, nodegroups: Nodegroups, monitor: &Arc<Monitor>) -> Context {
+pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor>) -> Context {
     let (tree, pillar, link): (Arc<dyn Tree>, _, _) = match source {
         Source::Local { file_roots, pillar_roots } => {
             (Arc::new(FolderTree::new(file_roots)), Pillar::Local(pillar_roots), None)
@@ -53,8 +52,7 @@ pub(super) fn context(settings: &Settings, source: Source, nodegroups: Nodegroup
         runs: settings.for_runs(),
         monitor: monitor.clone(),
     };
-    let job =
-        Job::new(settings.for_job(nodegroups, link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
+    let job = Job::new(settings.for_job(link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
     if let Some(link) = link {
         link.job.get_or_init(|| Arc::downgrade(&job));
     }

@@ -191,3 +191,14 @@ fn pillar_templates_run_no_commands_unless_allowed_and_cannot_be_given_another_i
     fleet.await_connected("m", true);
     assert_eq!(fleet.run(&["m", "pillar.items", "unmask=True"]).exits(0).json(), json!({"m": {"who": "m"}}));
 }
+
+#[test]
+fn minions_follow_the_masters_settings_for_the_tree_unless_they_have_their_own() {
+    let fleet = Fleet::configured("state_top: site.sls\nrenderer: tera|yaml\nfailhard: yes", &["follows"]);
+    fleet.join("own", "failhard: no");
+    fleet.write("states/site.sls", "base: {'*': [app]}");
+    fleet.write("states/app.sls", "{{ 'a-b' | replace(from='-', to='') }}: test.fail_without_changes\nc: test.nop\n");
+    let returned = fleet.run(&["*", "state.apply"]).exits(1).json();
+    assert_eq!([summary(&returned["follows"]), summary(&returned["own"])], ["ab:false", "ab:false c:true"]);
+    assert_eq!(summary(&fleet.call("follows", &["state.apply"]).json()["local"]), "ab:false");
+}
