@@ -11,6 +11,18 @@ use crate::states;
 use crate::typed::Documented;
 
 const NOTICE: &str = "<!-- Generated from the declarations in states/modules. See README.md in docs/reference. -->\n";
+const INTRODUCTION: &str = "# Reference
+
+These pages are generated from the declarations in `states/modules`, and a test fails when they are out of date. To
+write them again:
+
+```sh
+UPDATE_REFERENCE=1 cargo test -p brine-modules reference
+```
+
+On a minion, `sys.state_doc file.managed` and `sys.doc cmd.run` print the same text. A boolean without a default is
+off. [States](../states.md) says what all states have in common.
+";
 
 pub(crate) fn of_function(function: &Function) -> String {
     let reach = match function.reach {
@@ -73,12 +85,7 @@ pub fn pages() -> BTreeMap<String, String> {
         modules.entry((kind, name.split('.').next().unwrap_or(name))).or_default().push((name, text));
     }
     let mut pages = BTreeMap::new();
-    let mut index = String::from(
-        "# Reference\n\nThese pages are generated from the declarations in `states/modules`, and a test fails when they are out of \
-         date. To write them again:\n\n```sh\nUPDATE_REFERENCE=1 cargo test -p brine-modules reference\n```\n\nOn a minion, `sys.state_doc \
-         file.managed` and `sys.doc cmd.run` print the same text. A boolean without a default is off.\n[States](../states.md) says \
-         what all states have in common.\n",
-    );
+    let mut index = String::from(INTRODUCTION);
     for (kind, title) in [("states", "State functions"), ("functions", "Execution functions")] {
         let _ = write!(index, "\n## {title}\n\n| Module | Functions |\n|---|---|\n");
         for ((_, module), entries) in modules.iter().filter(|((own, _), _)| *own == kind) {

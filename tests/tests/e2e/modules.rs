@@ -86,7 +86,8 @@ impl Site {
         };
         self.log.lock().unwrap().push(format!("{path} {status}"));
         format!(
-            "HTTP/1.1 {status} X\r\nContent-Length: {promised}\r\nETag: \"{promised}\"\r\nConnection: close\r\n\r\n{body}"
+            "HTTP/1.1 {status} X\r\nContent-Length: {promised}\r\nETag: \"{promised}\"\r\n\
+             Connection: close\r\n\r\n{body}"
         )
     }
 

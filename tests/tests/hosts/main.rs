@@ -64,7 +64,8 @@ impl Target for Host {
     }
 
     fn snapshot_script(&self) -> &'static str {
-        "listing /etc /home /srv /usr/local/bin /usr/lib/locale /var/lib/dpkg/status /var/spool /var/cache/debconf /run/systemd/system
+        "listing /etc /home /srv /usr/local/bin /usr/lib/locale /var/lib/dpkg/status
+        listing /var/spool /var/cache/debconf /run/systemd/system
         grep -v /run/ /proc/mounts; systemctl show --property=Id,MainPID,ActiveState 'app*' 'nginx*'
         if command -v rpm; then rpm -qa; fi"
     }
@@ -141,7 +142,8 @@ fn nginx_is_served_through_a_master_and_reloaded_once_for_a_pillar_change() {
         brine_tests::wait_until("the greeting", || host.script(page).text() == greeting);
     };
     let history = || {
-        let script = "journalctl --sync; journalctl --unit nginx | grep -c Reloaded; systemctl show nginx --value --property MainPID";
+        let script = "journalctl --sync; journalctl --unit nginx | grep -c Reloaded
+            systemctl show nginx --value --property MainPID";
         let text = host.bash(script).exits(0).text();
         let numbers: Vec<u32> = text.lines().map(|line| line.parse().unwrap()).collect();
         (numbers[0], numbers[1])

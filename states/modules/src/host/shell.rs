@@ -121,7 +121,8 @@ pub(crate) struct Finished {
 
 impl Finished {
     pub(crate) fn to_map(&self) -> Map {
-        map! {"pid" => self.pid, "retcode" => self.retcode, "stdout" => self.stdout.clone(), "stderr" => self.stderr.clone()}
+        let (stdout, stderr) = (self.stdout.clone(), self.stderr.clone());
+        map! {"pid" => self.pid, "retcode" => self.retcode, "stdout" => stdout, "stderr" => stderr}
     }
 }
 

@@ -66,8 +66,8 @@ fn files_read_the_same_however_they_were_saved() {
     assert_refused(b"\xff\xfea\0:\0", &["UTF-16"]);
     assert_refused("a:\n\tb: 1\n", &["not tabs"]);
     assert_refused("```yaml\na: 1\n```\n", &["Markdown fence"]);
-assert_refused("a:\n  b:\u{a0}1\n  c: 2\n", &["no-break space"]);
-assert_refused("a: 1\n---\nb: 2\n", &["a second YAML document"]);
+    assert_refused("a:\n  b:\u{a0}1\n  c: 2\n", &["no-break space"]);
+    assert_refused("a: 1\n---\nb: 2\n", &["a second YAML document"]);
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn yaml_stops_at_its_limits() {
         assert_refused(deep, &["deeper than the limit"]);
     }
     assert_refused(format!("#!json\n[{}0]", "0,".repeat(brine_render::limits::MAX_NODES)), &["more than the limit"]);
-assert_refused("a: &a [*a]", &["the node that contains it"]);
+    assert_refused("a: &a [*a]", &["the node that contains it"]);
 }
 
 #[test]

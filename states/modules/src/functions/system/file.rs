@@ -111,9 +111,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     reads(
         "file.find",
         "path, *args, **kwargs",
-        "The paths at or below `path`, which may be a glob, that pass the tests `name`, `iname`, `regex`, `iregex`, `type`, \
-         `owner`, `group`, `size`, `mtime`, `grep`, `mindepth` and `maxdepth`. `print` chooses among `path`, `name`, `type`, \
-         `size`, `mode`, `user`, `group` and `mtime`.",
+        "The paths at or below `path`, which may be a glob, that pass the tests `name`, `iname`, `regex`, \
+         `iregex`, `type`, `owner`, `group`, `size`, `mtime`, `grep`, `mindepth` and `maxdepth`. `print` chooses \
+         among `path`, `name`, `type`, `size`, `mode`, `user`, `group` and `mtime`.",
         super::find::find,
     ),
     acts(

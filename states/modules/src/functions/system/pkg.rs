@@ -103,7 +103,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "pkg.install",
         SELECTION,
-        "Installs or upgrades packages, and returns what changed. It takes the arguments of `pkg.installed`; `name` may list several, with commas.",
+        "Installs or upgrades packages, and returns what changed. It takes the arguments of `pkg.installed`; \
+         `name` may list several, with commas.",
         |context, call| {
             let has_versions = call.value("pkgs").one_or_many().iter().any(|request| request.as_map().is_some());
             let exact = has_versions || ["version", "sources", "reinstall"].iter().any(|name| call.get(name).is_some());

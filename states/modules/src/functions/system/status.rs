@@ -57,8 +57,9 @@ fn uptime(context: &Context, _: &Call) -> Result<Value> {
         .and_then(|who| host.query(who.with::<&str>([])))
         .map_or(0, |sessions| sessions.lines().count());
     let uptime = map! {
-        "seconds" => seconds, "since_iso" => since.strftime("%Y-%m-%dT%H:%M:%S").to_string(), "since_t" => since.as_second(),
-        "days" => seconds / 86400, "time" => format!("{}:{:02}", seconds % 86400 / 3600, seconds % 3600 / 60), "users" => users,
+        "seconds" => seconds, "since_iso" => since.strftime("%Y-%m-%dT%H:%M:%S").to_string(),
+        "since_t" => since.as_second(), "days" => seconds / 86400,
+        "time" => format!("{}:{:02}", seconds % 86400 / 3600, seconds % 3600 / 60), "users" => users,
     };
     Ok(uptime.into())
 }

@@ -12,7 +12,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     computes(
         "sys.doc",
         "*args",
-        "The reference of execution functions, by name, module or glob. For a name that is only a state's, that of the state.",
+        "The reference of execution functions, by name, module or glob. For a name that is only a state's, \
+         that of the state.",
         |context, call| {
             let found = select(call, functions(context));
             Ok(if found.is_empty() { select(call, state_functions()) } else { found }.into())

@@ -183,7 +183,8 @@ impl State for Managed {
         match self.content_arguments() {
             0 if let Some((key, meant)) = unknown.iter().find_map(|key| Some((key, closest(key, sources)?))) => {
                 fail!(
-                    "`file.managed` has no argument `{key}`, and would leave the file without content\nhint: the closest argument is `{meant}`"
+                    "`file.managed` has no argument `{key}`, and would leave the file without content\n\
+                     hint: the closest argument is `{meant}`"
                 )
             }
             2.. => fail!("only one of `source`, `contents`, `contents_pillar` and `contents_grains` may be given"),

@@ -95,7 +95,11 @@ impl Serialize {
             Format::Ini => Ini::parse(text, "=").to_map().into(),
             Format::KeyValue => {
                 let separator = options("deserializer_opts", &self.deserializer_opts)?.separator;
-                let pairs = text.lines().filter_map(|line| line.split_once(&separator));
+                let settings = || text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
+                if settings().any(|line| !line.contains(&separator)) {
+                    fail!("a line has no `{separator}`, and would be lost");
+                }
+                let pairs = settings().filter_map(|line| line.split_once(&separator));
                 pairs
                     .map(|(key, value)| (key.trim(), yaml::load(value).unwrap_or_else(|_| value.into())))
                     .collect::<Map>()

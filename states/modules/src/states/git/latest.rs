@@ -321,7 +321,8 @@ impl State for Latest {
             let command = git.with(["remote", if local.url.is_some() { "set-url" } else { "add" }]);
             let command =
                 Command { label: Some("git remote".into()), ..command.args(["--", &self.remote, &self.origin.name]) };
-            plan.add(command, map! {format!("remotes/{}", self.remote) => map! {"old" => local.url.as_deref().map(shown), "new" => shown(&self.origin.name)}});
+            let change = map! {"old" => local.url.as_deref().map(shown), "new" => shown(&self.origin.name)};
+            plan.add(command, map! {format!("remotes/{}", self.remote) => change});
         }
         let outdated = self.outdated(&facts.remote, &local.references);
         let Some(wanted) = facts.wanted.filter(|_| self.update_head && !self.is_bare()) else {

@@ -157,7 +157,8 @@ impl Installer {
                 } else {
                     None
                 };
-                predicted.insert(name, map! {"old" => facts.inventory.versions(name).join(","), "new" => version.as_deref().unwrap_or("installed")});
+                let old = facts.inventory.versions(name).join(",");
+                predicted.insert(name, map! {"old" => old, "new" => version.as_deref().unwrap_or("installed")});
                 match facts.files.get(name) {
                     Some(file) => files.push(file.clone()),
                     None => packages.push((name.clone(), version)),

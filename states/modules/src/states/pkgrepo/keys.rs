@@ -44,12 +44,10 @@ fn without_armour(key: &[u8]) -> Result<Vec<u8>> {
     if key.first().is_some_and(|tag| tag & 0x80 != 0) {
         return Ok(key.to_vec());
     }
+    let is_checksum = |line: &str| line.starts_with('=') && line.len() == 5;
     let mut packets = Vec::new();
     for block in String::from_utf8_lossy(key).split("-----BEGIN PGP PUBLIC KEY BLOCK-----").skip(1) {
-        let lines = block
-            .lines()
-            .map(str::trim)
-            .take_while(|line| !line.starts_with("-----") && !(line.starts_with('=') && line.len() == 5));
+        let lines = block.lines().map(str::trim).take_while(|line| !(line.starts_with("-----") || is_checksum(line)));
         let encoded: String = lines.filter(|line| !line.contains(':')).collect();
         packets.extend(STANDARD.decode(encoded).map_err(|cause| Error::new(format!("the key is damaged: {cause}")))?);
     }
