@@ -1,0 +1,1 @@
+//! Sets a host up to run a master or a minion.

@@ -1,0 +1,1 @@
+//! Encrypted pillar and redaction.

@@ -1,0 +1,1 @@
+//! Setting up a host: services, imported configuration and `salt-call`.
