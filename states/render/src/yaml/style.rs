@@ -16,7 +16,8 @@ pub(super) fn is_break(character: char) -> bool {
 pub(super) fn is_printable(character: char, allow_unicode: bool) -> bool {
     match character {
         '\n' | ' '..='~' => true,
-        '\u{feff}' => false,
+        // YAML 1.1 takes the last two for line breaks and 1.2 for text, so only their escapes read alike everywhere.
+        '\u{feff}' | '\u{2028}' | '\u{2029}' => false,
         _ => allow_unicode && ('\u{a0}'..='\u{fffd}').contains(&character),
     }
 }

@@ -20,8 +20,7 @@ fn soup(all: &'static str) -> impl Strategy<Value = String> {
     prop::collection::vec(words(all), 0..14).prop_map(|parts| parts.concat())
 }
 
-const YAML_PIECES: &str =
-    "a¦é¦ ¦  ¦\n¦: ¦:¦- ¦? ¦[¦]¦{¦}¦, ¦&a ¦*a¦<<: ¦|\n¦>¦'¦\"¦\\¦#¦!!int ¦!x ¦0¦7¦.¦_¦-¦yes¦---¦\t¦\r¦🙂";
+const YAML_PIECES: &str = "a¦é¦ ¦  ¦\n¦: ¦:¦- ¦? ¦[¦]¦{¦}¦, ¦&a ¦*a¦<<: ¦|\n¦>¦'¦\"¦\\¦#¦!!int ¦!x ¦0¦7¦.¦_¦-¦yes¦---¦\t¦\r¦🙂¦\u{85}¦\u{2028}¦\u{2029}";
 const JINJA_PIECES: &str = "{{¦}}¦{%¦%}¦{#¦#}¦-¦ ¦\n¦é¦'¦\\¦(¦)¦,¦:¦ x ¦ if ¦ for x in ¦ do ¦ load_yaml as ¦ endload ¦ endfor ¦ import_yaml ¦ raw ¦+";
 const ATOMS: &str = "0¦1¦-1¦3¦9223372036854775807¦(-9223372036854775807 - 1)¦1.5¦1e308¦''¦'a b'¦'é%s{}'¦'%5.2d{0:^5}'¦'::1/127'¦none¦true¦x¦nope¦[]¦{}¦pillar¦range";
 const OPERATORS: &str = "+¦-¦*¦/¦//¦%¦**¦~¦<¦==¦in¦or";
