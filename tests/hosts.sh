@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 [ "$(id -u)" = 0 ] || { echo "hosts.sh: throwaway hosts need root" >&2; exit 2; }
 
 # A host is an overlay of this machine, so it boots with the machine's systemd. The rest is installed in each host.
-needed=(systemd systemd-sysv dbus util-linux iproute2 jq)
+needed=(systemd systemd-sysv dbus util-linux iproute2 jq dpkg-dev gpg gpg-agent rpm)
 if [ "$(dpkg-query --show --showformat '${Status}\n' "${needed[@]}" 2>/dev/null | grep -c 'ok installed')" != ${#needed[@]} ]; then
     apt-get -qq update
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${needed[@]}"

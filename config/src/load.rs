@@ -27,11 +27,13 @@ pub(crate) trait Settings: Default + DeserializeOwned {
 /// Declares a settings struct with its defaults. A setting marked `merged` adds its entries to those of earlier files.
 macro_rules! settings {
     ($(#[$doc:meta])* $name:ident { $($fields:tt)* }) => {
-        // Salt's options for rendering and merging. They are read from `opts`, so here they need only be let in.
+        // The options for rendering, merging and secrets. They are read from `opts`, so here they need only be let in.
         $crate::load::settings! {
             [allow_undefined default_top env_order jinja_env jinja_lstrip_blocks jinja_sls_env jinja_trim_blocks pillar_includes_override_sls
              pillar_mask_output pillar_merge_lists pillar_source_merging_strategy state_top state_top_saltenv
-             top_file_merging_strategy pillar_raise_on_missing pillarenv_from_saltenv]
+             top_file_merging_strategy pillar_raise_on_missing pillarenv_from_saltenv
+             age_key_file decrypt_pillar decrypt_pillar_default decrypt_pillar_delimiter gpg_cache gpg_cache_ttl gpg_keydir
+             secret_keys]
             $(#[$doc])* $name { $($fields)* }
         }
     };
@@ -52,6 +54,16 @@ macro_rules! settings {
         impl Default for $name {
             fn default() -> Self {
                 Self { $($field: $default,)* $($option: serde::de::IgnoredAny,)* folder: std::path::PathBuf::new(), written: brine_proto::Map::new() }
+            }
+        }
+
+        impl $name {
+            /// The name of every setting.
+            pub const NAMES: &[&str] = <Self as $crate::load::Settings>::KEYS;
+
+            /// Why a file that holds `text` would be refused, if it would.
+            pub fn objection_to(text: &str) -> Option<String> {
+                $crate::load::objection::<Self>(text)
             }
         }
 
@@ -141,11 +153,19 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> ConfigError {
     ConfigError(format!("cannot read {}: {cause}", path.display()))
 }
 
+pub(crate) fn objection<S: Settings>(text: &str) -> Option<String> {
+    serde_yaml::from_str::<S>(text).err().map(|error| without_place(&error))
+}
+
+fn without_place(error: &serde_yaml::Error) -> String {
+    let message = error.to_string();
+    message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message).to_owned()
+}
+
 fn describe<S: Settings>(path: &Path, error: &serde_yaml::Error) -> ConfigError {
     let (line, column) = error.location().map_or((1, 1), |location| (location.line(), location.column()));
     let place = format!("{}:{line}:{column}", path.display());
-    let message = error.to_string();
-    let message = message.rsplit_once(" at line ").map_or(message.as_str(), |(message, _)| message);
+    let message = without_place(error);
     let Some((key, _)) = message.strip_prefix("unknown field `").and_then(|rest| rest.split_once('`')) else {
         return ConfigError(format!("{message} ({place})"));
     };

@@ -19,6 +19,7 @@ settings! {
         data_dir: PathBuf = "/var/lib/brine/minion".into(),
         grains: Map = Map::new(),
         renderer: String = "jinja|yaml".to_owned(),
+        file_client: FileClient = FileClient::Remote,
         file_roots: Roots = base_root("/srv/salt") => merged,
         pillar_roots: Roots = base_root("/srv/pillar") => merged,
         nodegroups: Nodegroups = Nodegroups::new() => merged,
@@ -35,6 +36,14 @@ settings! {
         log_level: Option<LogLevel> = None,
         options: Map = Map::new(),
     }
+}
+
+/// Where `minion call` gets its files and pillar without `--local`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileClient {
+    Remote,
+    Local,
 }
 
 /// Both of a command's streams, and some room, must fit in one event.
@@ -70,6 +79,10 @@ impl MinionConfig {
         {
             self.data_dir = home.join("brine/minion");
         }
+    }
+
+    pub fn is_masterless(&self) -> bool {
+        self.file_client == FileClient::Local
     }
 
     /// The keys that the files set, at the top level or under `options`.

@@ -7,6 +7,7 @@ use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
 use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, fail};
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
+use brine_render::Cipher;
 use parking_lot::Mutex;
 
 use crate::pillar::{self, StandIn};
@@ -38,7 +39,7 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only:
     let by_grain = brine_run::check::check_pillar_targets(&pillar_context, pillar_context.job.tree.clone());
     let mut findings: Vec<Finding> = by_grain.into_iter().map(|warning| (Kind::Warning, in_pillar(warning))).collect();
     let pillar = match pillar::render(config, minion, grains.clone(), None, Map::new()) {
-        Ok(pillar) => pillar,
+        Ok(pillar) => pillar.data,
         Err(errors) => {
             return errors
                 .diagnostics
@@ -53,7 +54,8 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only:
     let mut opts = config.opts();
     opts.extend([("__role", "minion"), ("__cli", "salt-minion")]);
     let stand_in = StandIn { config, minion, grains, reach: Reach::Data, opts };
-    let context = stand_in.into_context(config.file_roots.clone(), host.clone(), Arc::new(Unobserved));
+    let tree = Arc::new(brine_tree::FolderTree::new(config.file_roots.clone()));
+    let context = stand_in.into_context(tree, host.clone(), Arc::new(Unobserved));
     let diagnostics = brine_run::check::check_states(&context, only, &*host);
 
     let notes = std::mem::take(&mut *host.notes.lock());
@@ -123,6 +125,12 @@ impl Services for AbsentHost {
 
     fn out_of_reach(&self, function: &Function) -> Result<Value> {
         Ok(self.made_up_answer(function.name))
+    }
+
+    /// An SLS file is decrypted with the minion's keys.
+    fn decrypt(&self, _: &Context, _: Cipher, _: &str) -> Result<Vec<u8>> {
+        self.made_up_answer("decryption");
+        Ok(Vec::new())
     }
 }
 

@@ -5,9 +5,12 @@ use std::time::Instant;
 
 use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
+use brine_modules::secrets::decrypt::{self, Cipher};
 use brine_modules::{Context, Job, JobSettings, Observer, PillarRequest, Result, Services, Unobserved, fail};
+use brine_proto::wire::Pillar;
 use brine_proto::{Arguments, Diagnostic, Map, MinionId, Value};
-use brine_tree::FolderTree;
+use brine_tree::{FolderTree, Listing, Tree, TreeError, TreeFile};
+use parking_lot::Mutex;
 
 const MAX_COMMAND_OUTPUT_BYTES: usize = 4 << 20;
 
@@ -41,7 +44,7 @@ pub(crate) fn render(
     grains: Map,
     pillarenv: Option<&str>,
     overrides: Map,
-) -> Result<Map, PillarErrors> {
+) -> Result<Pillar, PillarErrors> {
     let mut context = context(config, minion, grains).with_pillar(Arc::new(overrides.clone().into()));
     let deadline = Instant::now() + config.pillar_timeout.0;
     context.deadline = Some(deadline);
@@ -53,14 +56,16 @@ pub(crate) fn render(
         errors.insert(0, Diagnostic::error("the pillar took longer to render than `pillar_timeout` allows"));
         return Err(errors.into());
     }
-    Ok(rendered?)
+    let data = rendered?;
+    Ok(Pillar { secrets: context.job.secrets.within(&data).into_iter().map(Into::into).collect(), data })
 }
 
 /// What a minion's pillar templates run in. Its tree is the pillar's.
 pub(crate) fn context(config: &MasterConfig, minion: &MinionId, grains: Map) -> Context {
     let reach = if config.pillar_commands.0 { Reach::Acts } else { Reach::ReadsHost };
     let job = StandIn { config, minion, grains, reach, opts: config.opts() };
-    job.into_context(config.pillar_roots.clone(), Arc::new(PillarServices), Arc::new(Unobserved))
+    let files = Arc::new(PillarFiles { tree: FolderTree::new(config.pillar_roots.clone()), armour: Mutex::default() });
+    job.into_context(files.clone(), files, Arc::new(Unobserved))
 }
 
 /// A minion as the master imagines it, in order to render templates for it.
@@ -75,7 +80,7 @@ pub(crate) struct StandIn<'a> {
 impl StandIn<'_> {
     pub(crate) fn into_context(
         mut self,
-        roots: brine_tree::Roots,
+        tree: Arc<dyn Tree>,
         services: Arc<dyn Services>,
         observer: Arc<dyn Observer>,
     ) -> Context {
@@ -92,13 +97,61 @@ impl StandIn<'_> {
             strict: false,
             max_output_bytes: MAX_COMMAND_OUTPUT_BYTES,
         };
-        Context::new(Job::new(settings, self.grains, Arc::new(FolderTree::new(roots)), services, observer))
+        Context::new(Job::new(settings, self.grains, tree, services, observer))
     }
 }
 
-struct PillarServices;
+/// The pillar tree for one render. It notes the encrypted blocks in what is read, since only those may be decrypted:
+/// a minion could otherwise send anyone's block, in its grains or as `pillar=`, and be given the plain text.
+struct PillarFiles {
+    tree: FolderTree,
+    /// The [`armour_digits`] of each file with a block.
+    armour: Mutex<Vec<String>>,
+}
 
-impl Services for PillarServices {
+/// What stays of a block whatever YAML or JSON does with its lines.
+fn armour_digits(text: &str) -> String {
+    text.replace("\\n", "")
+        .replace("\\r", "")
+        .chars()
+        .filter(|&c| c.is_ascii_alphanumeric() || c == '+' || c == '/')
+        .collect()
+}
+
+impl Tree for PillarFiles {
+    fn read(&self, environment: &str, path: &str) -> Result<Option<Vec<u8>>, TreeError> {
+        let content = self.tree.read(environment, path)?;
+        let text = content.as_deref().and_then(|content| str::from_utf8(content).ok());
+        self.armour.lock().extend(text.filter(|text| text.contains("-----BEGIN ")).map(armour_digits));
+        Ok(content)
+    }
+
+    fn environments(&self) -> Result<Vec<String>, TreeError> {
+        self.tree.environments()
+    }
+
+    fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
+        self.tree.contains(environment, path)
+    }
+
+    fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError> {
+        self.tree.locate(environment, path)
+    }
+
+    fn listing(&self, environment: &str) -> Result<Arc<Listing>, TreeError> {
+        self.tree.listing(environment)
+    }
+}
+
+impl Services for PillarFiles {
+    fn decrypt(&self, context: &Context, cipher: Cipher, body: &str) -> Result<Vec<u8>> {
+        let digits = armour_digits(body);
+        if context.job.settings.reach != Reach::Acts && !self.armour.lock().iter().any(|file| file.contains(&digits)) {
+            fail!("it is not written in a pillar file, so it may have come from the minion");
+        }
+        decrypt::with_own_keys(context, cipher, body)
+    }
+
     fn pillar(&self, _: &Context, request: &PillarRequest) -> Result<Map> {
         Ok(request.overrides.clone())
     }

@@ -76,11 +76,15 @@ pub(crate) struct CallArguments {
     /// Accepted for scripts written for Salt: a failure always gives a non-zero exit
     #[arg(long, hide = true)]
     retcode_passthrough: bool,
+
+    /// Prints the return in place of `--out`.
+    #[arg(skip)]
+    pub(crate) printer: Option<fn(&MinionRecord)>,
 }
 
 pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallArguments) -> Result<Exit, Failure> {
     let received = Moment::now();
-    let local = call.local || !call.file_root.is_empty() || !call.pillar_root.is_empty();
+    let local = call.local || config.is_masterless() || !call.file_root.is_empty() || !call.pillar_root.is_empty();
     brine_config::replace_base_root(&mut config.file_roots, call.file_root)?;
     brine_config::replace_base_root(&mut config.pillar_roots, call.pillar_root)?;
     config.id = call.id.map(Parsed).or(config.id);
@@ -107,6 +111,8 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     let (spec, id) = (own_spec(&jid, &call.function, &arguments, &settings.id), settings.id.clone());
     let assignment = Assignment {
         jid: jid.clone(),
+        // Showing values is what these are for. `pillar.get` and its like mask them by themselves unless told not to.
+        reveals: call.function.starts_with("pillar.") || (local && call.function.starts_with("state.show_")),
         function: call.function,
         arguments,
         settings,
@@ -130,6 +136,11 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
 
     let mut record = std::mem::take(&mut *record.lock());
     record.end(ending);
+    if let Some(print) = call.printer {
+        record.warnings.iter().for_each(|warning| brine_console::warn(warning));
+        print(&record);
+        return Ok(Exit::of([record.status]));
+    }
     let mut printer = ReturnPrinter::new(output, jid, 1);
     printer.minion("local", &record);
     let exit = printer.finish();

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use brine_config::MinionConfig;
 use brine_console::{CommonOptions, Failure, finish, print, start_logging};
 use brine_proto::job::Exit;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{call, daemon};
+use crate::{call, daemon, salt_call};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,19 +34,26 @@ enum Command {
     Call(call::CallArguments),
     /// Print the fingerprint of this minion's key, to compare with what the master shows
     Fingerprint,
+    #[command(flatten)]
+    Setup(brine_setup::MinionCommand),
 }
 
 pub fn main() -> ExitCode {
-    finish(execute(Cli::parse()))
+    finish(if salt_call::is_own_name() { salt_call::execute() } else { execute(Cli::parse()) })
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     let mut config = MinionConfig::load(common.config_dir.as_deref())?;
     let serving = matches!(command, Command::Serve);
     config.log_level = common.log_level.or(config.log_level.filter(|_| serving));
-    start_logging(config.log_level, serving);
+    if serving {
+        brine_setup::log_at(config.log_level)
+    } else {
+        start_logging(config.log_level, false)
+    }
     match command {
-        Command::Serve => daemon::serve(config)?,
+        Command::Serve => daemon::serve(config, common.log_level)?,
+        Command::Setup(command) => return command.run(&config, &Cli::command()),
         Command::Call(arguments) => return call::call(config, &common.output, arguments),
         Command::Fingerprint => {
             let credentials = daemon::credentials(&config, config.minion_id()?)?;

@@ -11,6 +11,7 @@ mod job;
 mod journal;
 mod queue;
 mod relay;
+mod salt_call;
 mod settings;
 pub mod uplink;
 pub mod worker;

@@ -54,7 +54,7 @@ fn work() -> Result<(), FrameError> {
     let mut daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let journal = Arc::new(Mutex::new(JournalWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?))));
     let Work { assignment, snapshot, received, follow, log_level } = frame::read(&mut daemon, MAX_LOCAL_FRAME_BYTES)?;
-    brine_console::start_logging(log_level.parse::<LogLevel>().ok(), true);
+    brine_setup::log_at(log_level.parse::<LogLevel>().ok());
 
     let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
     let socket = relay::socket(&data_dir);

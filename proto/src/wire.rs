@@ -130,6 +130,13 @@ pub struct Report {
     pub age_us: Option<u64>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Pillar {
+    pub data: Map,
+    /// The parts of `data` that were stored encrypted, which the minion is to keep out of its output.
+    pub secrets: Vec<ByteBuf>,
+}
+
 /// Output of a running command, for `--follow`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OutputLines {
@@ -151,7 +158,7 @@ pub enum Reply {
     Live {
         follow: bool,
     },
-    Pillar(Map),
+    Pillar(Pillar),
     Snapshot {
         snapshot: Digest,
         tree: TreeSettings,

@@ -1,1 +1,17 @@
-//! Sets a host up to run a master or a minion.
+//! Sets a host up to run a master or a minion: the commands that install, import and encrypt, and what a daemon owes
+//! to systemd. The units and sample configurations are compiled in from `packaging/`, so a binary needs nothing else.
+
+mod account;
+mod commands;
+mod encrypt;
+mod import;
+mod install;
+mod logging;
+pub mod notify;
+mod program;
+mod sandbox;
+
+pub use account::{become_service_user, with_files_of_service};
+pub use commands::{MasterCommand, MinionCommand};
+pub use install::wake_minion_service;
+pub use logging::log_at;

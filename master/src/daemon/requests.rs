@@ -6,7 +6,7 @@ use std::time::Duration;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Ending, Event, Status, Transit, phase};
-use brine_proto::wire::{MAX_GRAINS_BYTES, MAX_LIVE_BYTES, Reply, Report, Request};
+use brine_proto::wire::{MAX_GRAINS_BYTES, MAX_LIVE_BYTES, Pillar, Reply, Report, Request};
 use brine_proto::{JobId, Map, MinionId};
 use brine_transport::{read_frame, write_frame};
 use quinn::{RecvStream, SendStream};
@@ -154,7 +154,7 @@ impl Master {
         grains: Map,
         pillarenv: Option<String>,
         overrides: Map,
-    ) -> Result<Map, PillarErrors> {
+    ) -> Result<Pillar, PillarErrors> {
         let slot = self.pillar_slots.clone().acquire_owned().await;
         let (master, minion) = (self.clone(), minion.clone());
         let render = blocking(move || {

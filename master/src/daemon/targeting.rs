@@ -58,7 +58,7 @@ pub(super) async fn filter(
             let mut pillar = Map::new();
             if target.reads_pillar() {
                 match master.render_pillar(&id, grains.clone(), None, Map::new()).await {
-                    Ok(rendered) => pillar = rendered,
+                    Ok(rendered) => pillar = rendered.data,
                     Err(errors) => {
                         return Ok(Err(format!(
                             "{id} was left out, since its pillar does not render: {}",

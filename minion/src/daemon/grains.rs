@@ -15,7 +15,7 @@ use crate::uplink::{Uplink, ask};
 const DETECT_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(super) struct Grains {
-    sources: GrainSources,
+    sources: Mutex<GrainSources>,
     detected: Mutex<Collected>,
     /// With the configured and stored grains laid over them.
     encoded: Mutex<Vec<u8>>,
@@ -26,13 +26,17 @@ pub(super) struct Grains {
 impl Grains {
     pub(super) async fn detect(sources: GrainSources) -> Self {
         let grains = Self {
-            sources,
+            sources: Mutex::new(sources),
             detected: Mutex::default(),
             encoded: Mutex::default(),
             updating: tokio::sync::Mutex::default(),
         };
         grains.update(true, &Uplink::default()).await;
         grains
+    }
+
+    pub(super) fn set_sources(&self, sources: GrainSources) {
+        *self.sources.lock() = sources;
     }
 
     pub(super) fn detected(&self) -> (Map, Vec<String>) {
@@ -47,7 +51,7 @@ impl Grains {
     /// Reads the grains that a job may have set, after detecting the others again if `detect`.
     pub(super) async fn update(&self, detect: bool, uplink: &Uplink) {
         let _alone = self.updating.lock().await;
-        let (sources, known) = (self.sources.clone(), self.detected.lock().clone());
+        let (sources, known) = (self.sources.lock().clone(), self.detected.lock().clone());
         let (detected, layered) = blocking(move || {
             let detected = if detect { grains::detect(&sources) } else { known };
             let layered = grains::layer(detected.grains.clone(), &sources);

@@ -97,9 +97,10 @@ async fn see_through(
         (None, Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
         (None, Some(order)) => match launch(&started, &order, received) {
             Ok(worker) => Ok((started.journals.path(&own_jid), Some(worker))),
-            Err(error) => {
-                Err(not_started(&format!("cannot journal it in {}: {error}", started.settings.data_dir.display())))
-            }
+            Err(error) => Err(not_started(&format!(
+                "cannot journal it in {}: {error}",
+                started.configured().config.data_dir.display()
+            ))),
         },
     });
     match found.await {

@@ -12,6 +12,7 @@ use brine_proto::wire::JobOrder;
 use brine_run::Queueing;
 
 use super::Daemon;
+use super::reload::Configured;
 use crate::clock::{Moment, boot_id};
 use crate::job::Assignment;
 use crate::journal::Header;
@@ -40,6 +41,7 @@ pub(super) fn launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io:
 
 fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result<Worker> {
     let JobOrder { jid, function, arguments, snapshot, time_limit_us, tree, follow } = order.clone();
+    let Configured { config, settings } = &*daemon.configured();
     let journal = daemon.journals.create(&jid)?;
     let (mut socket, workers_end) = UnixStream::pair()?;
     // The worker starts up while the journal is synced, and does nothing until it is handed its work.
@@ -54,19 +56,19 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             Header { function: function.clone(), worker: process.id(), received, boot_id: boot_id().to_owned() };
         daemon.journals.commit(&journal, &header)?;
         let queued = brine_run::queueing(&function, &arguments) != Queueing::Bypass;
-        let ticket =
-            queued.then(|| Ticket::for_locked_file(&daemon.settings.data_dir, &jid, &daemon.journals.path(&jid)));
+        let ticket = queued.then(|| Ticket::for_locked_file(&settings.data_dir, &jid, &daemon.journals.path(&jid)));
         let assignment = Assignment {
             ticket: ticket.transpose()?,
             jid,
             function,
             arguments,
-            settings: daemon.settings.clone().following(tree),
+            settings: settings.clone().following(tree),
             detected: Some(daemon.grains.detected()),
             time_limit: time_limit_us.map(Duration::from_micros),
             parent_job: None,
+            reveals: false,
         };
-        let log_level = daemon.config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());
+        let log_level = config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());
         socket.set_write_timeout(Some(HANDOVER_PATIENCE))?;
         frame::write(&mut socket, &Work { assignment, snapshot, received, follow, log_level }).map_err(io::Error::other)
     };

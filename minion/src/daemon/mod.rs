@@ -3,23 +3,27 @@
 mod grains;
 mod jobs;
 mod launch;
+mod reload;
 mod report;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_config::{MasterAddress, MinionConfig};
+use brine_config::{LogLevel, MasterAddress, MinionConfig};
 use brine_console::Failure;
 use brine_pki::Identity;
 use brine_proto::MinionId;
+use brine_setup::notify;
 use brine_transport::{DataDir, LocalSocket, blocking};
+use parking_lot::Mutex;
 use tokio::net::UnixListener;
+use tokio::signal::unix::{SignalKind, signal};
 
 use self::grains::Grains;
 use self::jobs::Jobs;
+use self::reload::Configured;
 use crate::journal::Journals;
 use crate::relay::{self, Relay};
-use crate::settings::Settings;
 use crate::uplink::{Backoff, Credentials, Session, Uplink, UplinkError};
 
 /// A session that lasted this long was a good one, so the next attempt need not wait long.
@@ -28,8 +32,7 @@ const LONGEST_TIDY_INTERVAL: Duration = Duration::from_secs(300);
 const UNUSED_CACHE_LIFE: Duration = Duration::from_secs(30 * 86_400);
 
 struct Daemon {
-    config: MinionConfig,
-    settings: Settings,
+    configured: Mutex<Arc<Configured>>,
     journals: Journals,
     uplink: Uplink,
     grains: Grains,
@@ -38,24 +41,32 @@ struct Daemon {
     untidy: tokio::sync::Notify,
 }
 
+impl Daemon {
+    fn configured(&self) -> Arc<Configured> {
+        self.configured.lock().clone()
+    }
+}
+
 pub(crate) fn credentials(config: &MinionConfig, id: MinionId) -> Result<Arc<Credentials>, Failure> {
     DataDir::create(&config.data_dir).map_err(Failure::usage)?;
     let identity = Identity::load_or_create(&config.data_dir.join("pki/minion.key")).map_err(Failure::usage)?;
     Ok(Arc::new(Credentials { id, identity, pin: config.master_pin() }))
 }
 
-pub(crate) fn serve(config: MinionConfig) -> Result<(), Failure> {
+/// `level` is the command line's, which outlasts a reload.
+pub(crate) fn serve(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::usage)?;
-    let result = runtime.block_on(run(config));
+    let result = runtime.block_on(run(config, level));
     runtime.shutdown_background();
     result
 }
 
-async fn run(config: MinionConfig) -> Result<(), Failure> {
-    let masters = config.masters()?.to_vec();
-    let settings = Settings::new(&config, "salt-minion")?;
+async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failure> {
+    let mut hangups = signal(SignalKind::hangup()).map_err(Failure::usage)?;
+    let configured = Arc::new(Configured::new(config, level)?);
+    let Configured { config, settings } = &*configured;
     let claim = DataDir::claim(&config.data_dir, "minion").map_err(Failure::usage)?;
-    let credentials = credentials(&config, settings.id.clone())?;
+    let credentials = credentials(config, settings.id.clone())?;
     let socket = relay::socket(&config.data_dir);
     let workers = socket
         .listen(&claim)
@@ -68,17 +79,28 @@ async fn run(config: MinionConfig) -> Result<(), Failure> {
         uplink: Uplink::default(),
         jobs: Jobs::default(),
         untidy: tokio::sync::Notify::new(),
-        config,
-        settings,
+        configured: Mutex::new(configured.clone()),
     });
     jobs::resume(&daemon);
     tokio::spawn(relay_workers(workers, Relay::new(daemon.uplink.clone())));
     tokio::spawn(keep_tidy(daemon.clone()));
     tokio::spawn(grains::keep_fresh(daemon.clone()));
+    notify::ready();
+    let sessions = async {
+        loop {
+            let Configured { config, settings } = &*daemon.configured();
+            let credentials = self::credentials(config, settings.id.clone())?;
+            tokio::select! {
+                () = stay_connected(&daemon, &config.master.0, &credentials) => {}
+                () = reload::until_session_changes(&daemon, &mut hangups, level) => daemon.uplink.set(None),
+            }
+        }
+    };
     tokio::select! {
-        () = stay_connected(&daemon, &masters, &credentials) => {}
+        failure = sessions => return failure,
         signal = brine_transport::shutdown_signal() => signal.map_err(Failure::usage)?,
     }
+    notify::stopping();
     tracing::info!("stopping; running jobs go on, and report when the minion is back");
     // Time for the goodbye to leave, so that the master need not wait for a timeout.
     tokio::time::sleep(Duration::from_millis(50)).await;
@@ -95,6 +117,7 @@ async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddress], credent
         let complaint = format!("no session with the master {}: {error}", masters[turn]);
         if ready_since.is_some() || complaint != complaints[turn] {
             tracing::warn!("{}", brine_console::printable(&complaint));
+            notify::status(&complaint);
             complaints[turn] = complaint;
         }
         if ready_since.is_some_and(|since: Instant| since.elapsed() >= STABLE_SESSION) {
@@ -113,11 +136,13 @@ async fn converse(
     let mut session = Session::open(master, credentials, true).await?;
     let pending = || {
         tracing::info!("waiting for an operator to run `master key accept {}`", credentials.id);
+        notify::status("waiting for its key to be accepted");
         Ok(())
     };
     let stored = session.admission(pending).await?;
     session.get_ready(stored, daemon.grains.encoded()).await?;
     tracing::info!("connected to the master {master}");
+    notify::status(&format!("connected to the master {master}"));
     *ready_since = Some(Instant::now());
     daemon.uplink.set(Some(session.connection.clone()));
     loop {
@@ -141,10 +166,11 @@ async fn relay_workers(listener: UnixListener, relay: Relay) {
 }
 
 async fn keep_tidy(daemon: Arc<Daemon>) {
-    let (keep, max_bytes) = (daemon.config.keep_jobs.0, daemon.config.max_journal_size.0);
     let mut last_sweep = Instant::now();
     loop {
-        let (journals, cache) = (daemon.journals.clone(), crate::job::cache(&daemon.settings.data_dir));
+        let config = &daemon.configured().config;
+        let (keep, max_bytes) = (config.keep_jobs.0, config.max_journal_size.0);
+        let (journals, cache) = (daemon.journals.clone(), crate::job::cache(&config.data_dir));
         let sweep = last_sweep.elapsed() >= Duration::from_secs(3600);
         if sweep {
             last_sweep = Instant::now();

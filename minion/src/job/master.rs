@@ -141,7 +141,10 @@ impl MasterLink {
         let grains = context.grains().as_map().cloned().unwrap_or_default();
         let PillarRequest { pillarenv, overrides } = request.clone();
         match self.ask(&Request::Pillar { jid: self.jid.clone(), grains, pillarenv, overrides })? {
-            Reply::Pillar(pillar) => Ok(pillar),
+            Reply::Pillar(pillar) => {
+                pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
+                Ok(pillar.data)
+            }
             _ => fail!("the master did not answer with a pillar"),
         }
     }

@@ -4,6 +4,7 @@ mod execution;
 mod master;
 mod monitor;
 mod phases;
+mod redact;
 mod services;
 mod tasks;
 
@@ -46,6 +47,9 @@ pub(crate) struct Assignment {
     pub(crate) ticket: Option<Ticket>,
     /// The job whose command started this one.
     pub(crate) parent_job: Option<String>,
+    /// Whether the return keeps its secrets. Only for one that is neither journalled nor sent.
+    #[serde(skip)]
+    pub(crate) reveals: bool,
 }
 
 /// The last signal that asked this process to end, or 0.
@@ -83,7 +87,10 @@ pub(crate) fn run(
     mut tick: impl FnMut(),
 ) -> Ending {
     let context = services::context(&assignment.settings, source, monitor);
-    let job = context.job.clone();
+    let (job, reveals) = (context.job.clone(), assignment.reveals);
+    if let Some(overrides) = assignment.arguments.named.get("pillar").and_then(brine_proto::Value::as_map) {
+        job.secrets.add_from_pillar(overrides, &context.opts);
+    }
     let time_limit = assignment.time_limit.or(assignment.settings.time_limit).filter(|limit| !limit.is_zero());
     let (sender, outcome) = mpsc::channel();
     let (on_failure, observed) = (sender.clone(), monitor.clone());
@@ -123,5 +130,5 @@ pub(crate) fn run(
         };
     }
     ending.elapsed_us = monitor.close(ending.error.as_deref().unwrap_or("the job ended"));
-    ending
+    if reveals { ending } else { monitor.redacted(ending) }
 }

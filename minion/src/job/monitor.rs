@@ -1,19 +1,22 @@
-//! Hears everything that a job does. It is the one point through which events and progress leave the job.
+//! Hears everything that a job does. It is the one point through which events and progress leave the job, and so
+//! the point at which secrets are taken out of them.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use brine_modules::Observer;
 use brine_modules::process::Stream;
+use brine_modules::secrets::Secrets;
 use brine_proto::Arguments;
 use brine_proto::duration::micros;
-use brine_proto::job::{Activity, Event, StateResult, phase};
+use brine_proto::job::{Activity, Ending, Event, StateResult, phase};
 use brine_proto::wire::OutputLines;
 use brine_run::Reporter;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::phases::Phases;
+use super::redact;
 use super::tasks::Tasks;
 use crate::clock::Moment;
 
@@ -41,6 +44,7 @@ pub(crate) struct Monitor {
     /// The thread whose doings are the job's phases. Parallel states run on others, within the `states` phase.
     timed_thread: OnceLock<ThreadId>,
     state: Mutex<State>,
+    secrets: Arc<Secrets>,
 }
 
 impl Monitor {
@@ -57,7 +61,13 @@ impl Monitor {
             warnings: Vec::new(),
             changed: true,
         };
-        Self { received, sink: Box::new(sink), timed_thread: OnceLock::new(), state: Mutex::new(state) }
+        Self {
+            received,
+            sink: Box::new(sink),
+            timed_thread: OnceLock::new(),
+            state: Mutex::new(state),
+            secrets: Arc::default(),
+        }
     }
 
     fn change(&self) -> MutexGuard<'_, State> {
@@ -70,8 +80,14 @@ impl Monitor {
         self.timed_thread.get() == Some(&thread::current().id())
     }
 
-    pub(super) fn emit(&self, event: Event) {
+    pub(super) fn emit(&self, mut event: Event) {
+        redact::event(&self.secrets.redactor(), &mut event);
         (self.sink)(event);
+    }
+
+    pub(super) fn redacted(&self, mut ending: Ending) -> Ending {
+        redact::ending(&self.secrets.redactor(), &mut ending);
+        ending
     }
 
     /// Moves on to another outermost phase, on the thread that is timed from now on.
@@ -122,7 +138,11 @@ impl Monitor {
         let current = state.phases.current();
         let activity = Activity {
             phase: current.phase.to_owned(),
-            detail: state.trouble.clone().or_else(|| state.detail.clone()).or_else(|| current.sls.clone()),
+            detail: state
+                .trouble
+                .clone()
+                .or_else(|| state.detail.clone())
+                .or_else(|| current.sls.as_ref().map(|sls| self.secrets.redact(sls))),
             phase_ms: now.saturating_sub(current.entered).as_millis() as u64,
             elapsed_ms: now.as_millis() as u64,
             running: state.tasks.describe(now),
@@ -188,9 +208,11 @@ impl Reporter for Monitor {
     }
 
     fn state_started(&self, result: &StateResult, task: usize, secret: bool) {
+        let mut result = result.clone();
+        redact::state(&self.secrets.redactor(), &mut result);
         let mut state = self.change();
         let task = state.tasks.task(Some(task), self.now());
-        (task.state, task.secret) = (Some(result.clone()), secret);
+        (task.state, task.secret) = (Some(result), secret);
     }
 
     fn state_ended(&self, result: StateResult, task: usize) {
@@ -202,26 +224,30 @@ impl Reporter for Monitor {
 }
 
 impl Observer for Monitor {
+    fn secrets(&self) -> Arc<Secrets> {
+        self.secrets.clone()
+    }
+
     fn command_started(&self, task: Option<usize>, command: &str, pid: u32) {
         let mut state = self.change();
         Self::label_passing_task(&mut state, task);
-        state.tasks.command_started(task, self.now(), command, pid);
+        state.tasks.command_started(task, self.now(), &self.secrets.redact(command), pid);
     }
 
     fn command_output(&self, task: Option<usize>, stream: Stream, bytes: &[u8]) {
-        self.change().tasks.output(task, self.now(), stream, bytes);
+        self.change().tasks.output(task, self.now(), stream, bytes, &self.secrets.redactor());
     }
 
     fn command_ended(&self, task: Option<usize>) {
         let mut state = self.change();
-        state.tasks.command_ended(task, self.now());
+        state.tasks.command_ended(task, self.now(), &self.secrets.redactor());
         Self::drop_passing_task(&mut state, task);
     }
 
     fn waiting(&self, task: Option<usize>, reason: Option<&str>) {
         let mut state = self.change();
         Self::label_passing_task(&mut state, task);
-        state.tasks.task(task, self.now()).waiting_for = reason.map(str::to_owned);
+        state.tasks.task(task, self.now()).waiting_for = reason.map(|reason| self.secrets.redact(reason));
         if reason.is_none() {
             Self::drop_passing_task(&mut state, task);
         }
@@ -238,8 +264,8 @@ impl Observer for Monitor {
     fn template_call(&self, task: Option<usize>, function: &str, arguments: &Arguments, took: Duration) {
         if took >= NOTABLE_CALL && task.is_none() && self.is_timed() {
             let first = arguments.positional.first().or(arguments.named.values().next());
-            let first: String =
-                first.map(ToString::to_string).unwrap_or_default().chars().take(CALL_CHARACTERS).collect();
+            let first = self.secrets.redact(&first.map(ToString::to_string).unwrap_or_default());
+            let first: String = first.chars().take(CALL_CHARACTERS).collect();
             self.change().phases.name_call(self.now(), format!("{function}({first})"), took);
         }
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_modules::process::Stream;
+use brine_modules::secrets::Redactor;
 use brine_proto::job::{Place, Running, StateResult};
 use brine_proto::wire::OutputLines;
 
@@ -25,6 +26,8 @@ pub(super) struct Task {
     last_sign: Duration,
     command: Option<(String, u32)>,
     pub(super) waiting_for: Option<String>,
+    /// The end of each stream that may turn out to begin a secret.
+    held: [Vec<u8>; 2],
     tail: Vec<u8>,
     unfinished_lines: [Vec<u8>; 2],
 }
@@ -56,7 +59,22 @@ impl Tasks {
         task.tail.clear();
     }
 
-    pub(super) fn output(&mut self, key: Option<usize>, now: Duration, stream: Stream, bytes: &[u8]) {
+    pub(super) fn output(
+        &mut self,
+        key: Option<usize>,
+        now: Duration,
+        stream: Stream,
+        bytes: &[u8],
+        redactor: &Redactor,
+    ) {
+        if redactor.is_empty() {
+            return self.show(key, now, stream, bytes);
+        }
+        let safe = redactor.stream(&mut self.task(key, now).held[stream as usize], bytes);
+        self.show(key, now, stream, &safe);
+    }
+
+    fn show(&mut self, key: Option<usize>, now: Duration, stream: Stream, bytes: &[u8]) {
         let follow = self.follow;
         let task = self.task(key, now);
         if task.secret {
@@ -74,7 +92,12 @@ impl Tasks {
         }
     }
 
-    pub(super) fn command_ended(&mut self, key: Option<usize>, now: Duration) {
+    pub(super) fn command_ended(&mut self, key: Option<usize>, now: Duration, redactor: &Redactor) {
+        for (stream, held) in
+            [Stream::Stdout, Stream::Stderr].into_iter().zip(std::mem::take(&mut self.task(key, now).held))
+        {
+            self.show(key, now, stream, &redactor.end_stream(&held));
+        }
         self.task(key, now).command = None;
         self.pass_on_unfinished(key);
     }

@@ -6,6 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use brine_proto::{Diagnostic, Location, Map, Value, map};
+use brine_render::Cipher;
 use brine_render::limits::MAX_DEPTH;
 use brine_render::merge::{Merge, Strategy};
 use indexmap::{IndexMap, IndexSet};
@@ -51,7 +52,40 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
         }
     }
     merge.apply(&mut pillar, overrides.clone());
+    errors.extend(decrypt_named_keys(compiler, &mut pillar).err());
     if errors.is_empty() { Ok(pillar) } else { Err(errors.into_iter().collect()) }
+}
+
+/// `decrypt_pillar` is a list or a mapping of keys, each with a renderer or without.
+fn decrypt_named_keys(compiler: &Compiler<'_>, pillar: &mut Map) -> Result<(), Diagnostic> {
+    let text = |name, default: &str| compiler.option(name).map_or(default.to_owned(), Value::to_string);
+    let entries = compiler.option("decrypt_pillar").map(Value::one_or_many).unwrap_or_default();
+    let named = entries.iter().flat_map(|entry| match entry {
+        Value::Map(keys) => keys.iter().collect(),
+        key => vec![(key, &Value::Null)],
+    });
+    for (key, renderer) in named {
+        let (key, delimiter) = (key.to_string(), text("decrypt_pillar_delimiter", ":"));
+        let renderer = renderer.as_str().map_or_else(|| text("decrypt_pillar_default", "gpg"), str::to_owned);
+        let decrypted = renderer.parse().and_then(|cipher: Cipher| {
+            let value = value_at(pillar, &key.split(&delimiter).collect::<Vec<_>>());
+            value.map_or(Ok(()), |value| cipher.decrypt(value, &*compiler.render.functions))
+        });
+        decrypted.map_err(|error| Diagnostic {
+            message: format!("pillar: `{key}` of `decrypt_pillar`: {}", error.message),
+            ..error
+        })?;
+    }
+    Ok(())
+}
+
+fn value_at<'a>(map: &'a mut Map, path: &[&str]) -> Option<&'a mut Value> {
+    let (first, rest) = path.split_first()?;
+    match map.entries_mut().iter_mut().find(|(key, _)| key.to_string() == *first)?.1 {
+        value if rest.is_empty() => Some(value),
+        Value::Map(inner) => value_at(inner, rest),
+        _ => None,
+    }
 }
 
 /// A warning for each target of the top files that selects by grain, which a minion can forge.

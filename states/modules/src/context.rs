@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 
 use crate::function::{Function, Reach};
 use crate::process::Stream;
+use crate::secrets::Secrets;
+use crate::secrets::decrypt::{self, Cipher};
 use crate::{Error, Result};
 
 /// What the program around a job provides: a minion's worker, `minion call`, or the master rendering pillar.
@@ -34,6 +36,11 @@ pub trait Services: Send + Sync {
     fn out_of_reach(&self, function: &Function) -> Result<Value> {
         Err(Error::new(format!("`{}` may not be called here", function.name)))
     }
+
+    /// The plain text of an encrypted block in a template's data.
+    fn decrypt(&self, context: &Context, cipher: Cipher, body: &str) -> Result<Vec<u8>> {
+        decrypt::with_own_keys(context, cipher, body)
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -53,6 +60,11 @@ pub trait Observer: Send + Sync {
     fn warning(&self, _message: &str) {}
     /// A template called a function, which has returned after `took`.
     fn template_call(&self, _task: Option<usize>, _function: &str, _arguments: &Arguments, _took: Duration) {}
+
+    /// Where the job is to note its secrets, so that the observer can keep them out of what it passes on.
+    fn secrets(&self) -> Arc<Secrets> {
+        Arc::default()
+    }
 }
 
 pub struct Unobserved;
@@ -83,6 +95,7 @@ pub struct Job {
     pub tree: Arc<dyn Tree>,
     pub services: Arc<dyn Services>,
     pub observer: Arc<dyn Observer>,
+    pub secrets: Arc<Secrets>,
     grains: Mutex<Arc<Value>>,
     stop_reason: Mutex<Option<String>>,
     shared: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
@@ -101,6 +114,7 @@ impl Job {
             settings,
             tree,
             services,
+            secrets: observer.secrets(),
             observer,
             grains,
             stop_reason: Mutex::default(),
@@ -208,7 +222,9 @@ impl Context {
         }
         // Pillar templates may read the pillar, and must not find this lock held.
         let while_rendering = self.with_pillar(Arc::new(self.pillar.request.overrides.clone().into()));
+        self.job.secrets.add_from_pillar(&self.pillar.request.overrides, &self.opts);
         let pillar = self.job.services.pillar(&while_rendering, &self.pillar.request)?;
+        self.job.secrets.add_from_pillar(&pillar, &self.opts);
         Ok(rendered.insert(Arc::new(pillar.into())).clone())
     }
 

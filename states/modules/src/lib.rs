@@ -11,6 +11,7 @@ pub mod grains;
 mod host;
 pub mod process;
 pub mod reference;
+pub mod secrets;
 pub mod state;
 mod states;
 pub mod templating;

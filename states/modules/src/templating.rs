@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use brine_proto::{Arguments, Map, Value};
-use brine_render::{Functions, Origin, RenderContext, Renderer};
+use brine_render::{Cipher, Functions, Origin, RenderContext, Renderer};
 use brine_tree::Tree;
 
 use crate::{Context, Result, function};
@@ -80,5 +80,13 @@ impl Functions for TemplateFunctions {
 
     fn check_running(&self) -> Result<(), String> {
         self.0.check_running().map_err(|error| error.to_string())
+    }
+
+    fn decrypt(&self, cipher: Cipher, body: &str) -> Result<Vec<u8>, String> {
+        self.0.job.services.decrypt(&self.0, cipher, body).map_err(|error| error.to_string())
+    }
+
+    fn conceal(&self, secret: &[u8]) {
+        self.0.job.secrets.add(secret);
     }
 }

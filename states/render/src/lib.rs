@@ -8,6 +8,7 @@ pub mod address;
 mod argument;
 pub mod digest;
 mod document;
+mod encrypted;
 mod jinja;
 pub mod json;
 pub mod limits;
@@ -22,5 +23,6 @@ pub mod yaml;
 
 pub use argument::{parse_argument, parse_arguments};
 pub use document::{Document, Mark};
+pub use encrypted::{Cipher, each_scalar};
 pub use renderer::{Engine, Functions, Origin, RenderContext, Renderer};
 pub use source::{closest, pasting_hint, snippet};

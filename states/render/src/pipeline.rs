@@ -3,13 +3,15 @@
 use brine_proto::{Diagnostic, Location, Map, Value};
 
 use crate::source::{self, snippet};
-use crate::{Document, Engine, Mark, Origin, RenderContext, json, yaml};
+use crate::{Cipher, Document, Engine, Mark, Origin, RenderContext, each_scalar, json, yaml};
 
 #[derive(Clone, Copy)]
 enum Stage {
     Template(Engine),
     Yaml,
     Json,
+    /// Takes text or data.
+    Decrypt(Cipher),
 }
 
 impl RenderContext {
@@ -25,7 +27,8 @@ impl RenderContext {
         })?;
         // The line end stays, so that line numbers do.
         let mut text = source[shebang.map_or(0, |line| line.len() + 2)..].to_owned();
-        for stage in stages {
+        let (mut stages, mut was_encrypted) = (stages.into_iter(), false);
+        while let Some(stage) = stages.next() {
             let parsed = match stage {
                 Stage::Template(engine)
                     if has_tags(&text) || self.opts.get("jinja_sls_env").is_some_and(Value::is_truthy) =>
@@ -37,19 +40,38 @@ impl RenderContext {
                     continue;
                 }
                 Stage::Template(_) => continue,
+                Stage::Decrypt(cipher) => {
+                    was_encrypted |= cipher.is_one_block(&text);
+                    let place = || Location { file: origin.path.to_owned(), ..Location::default() };
+                    text =
+                        self.decrypt_source(cipher, text).map_err(|cause| vec![cipher.failure(&cause).at(place())])?;
+                    continue;
+                }
                 Stage::Yaml => yaml::load_marked(&text),
                 Stage::Json if text.trim().is_empty() => Ok(Default::default()),
                 Stage::Json => json::load(&text).map(|value| (value, Mark::default())).map_err(|error| vec![error]),
             };
-            return match parsed {
-                Ok((value, mark)) => Ok(Document { value, mark, ..document }),
-                Err(errors) => {
-                    Err(errors.into_iter().map(|error| trace_back(error, &document, source, &text)).collect())
+            let (mut value, mark) = parsed.map_err(|errors| {
+                errors.into_iter().map(|error| trace_back(error, &document, source, &text)).collect::<Vec<_>>()
+            })?;
+            if was_encrypted {
+                each_scalar(&value, &mut |secret| self.functions.conceal(secret));
+            }
+            for stage in stages {
+                if let Stage::Decrypt(cipher) = stage {
+                    let decrypted = cipher.decrypt_marked(&mut value, &mark, &*self.functions);
+                    decrypted.map_err(|(error, mark)| vec![error.at(document.locate(mark))])?;
                 }
-            };
+            }
+            return Ok(Document { value, mark, ..document });
         }
         document.value = if shebang.is_some() { text.strip_prefix('\n').unwrap_or(&text).into() } else { text.into() };
         Ok(document)
+    }
+
+    fn decrypt_source(&self, cipher: Cipher, text: String) -> Result<String, String> {
+        let Some(plain) = cipher.decrypt_text(&text, &*self.functions)? else { return Ok(text) };
+        String::from_utf8(plain).map_err(|_| "it is not UTF-8 text".to_owned())
     }
 }
 
@@ -70,12 +92,14 @@ fn parse_pipeline(pipeline: &str) -> Result<Vec<Stage>, Diagnostic> {
             "tera" => Stage::Template(Engine::Tera),
             "yaml" => Stage::Yaml,
             "json" => Stage::Json,
+            "age" | "gpg" => Stage::Decrypt(name.parse()?),
             _ => {
                 return Err(Diagnostic::error(format!("the renderer `{name}` is not supported"))
-                    .with_hint("the renderers are `jinja`, `tera`, `yaml` and `json`"));
+                    .with_hint("the renderers are `jinja`, `tera`, `yaml`, `json`, `age` and `gpg`"));
             }
         };
-        if matches!(stages.last(), Some(Stage::Yaml | Stage::Json)) {
+        let has_data = stages.iter().any(|stage| matches!(stage, Stage::Yaml | Stage::Json));
+        if has_data && !matches!(stage, Stage::Decrypt(_)) {
             return Err(Diagnostic::error(format!("in `{pipeline}`, `{name}` is handed data where it needs text"))
                 .with_hint("put the template engine first, as in `jinja|yaml`"));
         }

@@ -7,7 +7,7 @@ use brine_proto::{Arguments, Diagnostic, Map, Value, map};
 use brine_tree::Tree;
 
 use crate::document::LineMap;
-use crate::{jinja, source, tera};
+use crate::{Cipher, jinja, source, tera};
 
 /// How templates reach execution functions.
 pub trait Functions: Send + Sync {
@@ -19,6 +19,14 @@ pub trait Functions: Send + Sync {
     fn check_running(&self) -> Result<(), String> {
         Ok(())
     }
+
+    /// The plain text of what stands between the first and the last line of an encrypted block.
+    fn decrypt(&self, _cipher: Cipher, _body: &str) -> Result<Vec<u8>, String> {
+        Err("there are no keys here".to_owned())
+    }
+
+    /// Told of each value that was encrypted.
+    fn conceal(&self, _secret: &[u8]) {}
 }
 
 /// Reads a tree's templates and keeps them parsed. Make one per job, since it never reads a file twice.

@@ -9,6 +9,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use brine_modules::secrets::Secrets;
 use brine_modules::state::Neighbour;
 use brine_proto::{Digest, frame};
 use parking_lot::Mutex;
@@ -60,13 +61,18 @@ impl Owed {
     }
 
     /// Returns the files that are new, for [`Owed::cancel`].
-    pub(crate) fn record(&self, watchers: &[Neighbour], trigger: &Neighbour) -> io::Result<Vec<PathBuf>> {
+    pub(crate) fn record(
+        &self,
+        watchers: &[Neighbour],
+        trigger: &Neighbour,
+        secrets: &Secrets,
+    ) -> io::Result<Vec<PathBuf>> {
         fs::create_dir_all(&self.folder)?;
         let mut created = Vec::new();
         for watcher in watchers.iter().map(key) {
             let path = self.folder.join(format!("{watcher}-{}", key(trigger)));
             if !path.exists() {
-                fs::write(&path, frame::to_bytes(&(&trigger.module, &trigger.function, &trigger.id)))?;
+                fs::write(&path, frame::to_bytes(&(&trigger.module, &trigger.function, secrets.redact(&trigger.id))))?;
                 self.debts.lock().entry(watcher).or_default().push((path.clone(), None));
                 created.push(path);
             }

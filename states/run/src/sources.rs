@@ -5,11 +5,14 @@ use std::sync::Arc;
 use brine_compile::{Compiler, Progress, Unwatched};
 use brine_modules::{Context, PillarRequest, templating};
 use brine_proto::job::phase;
-use brine_proto::{Diagnostic, Map};
+use brine_proto::{Diagnostic, Map, frame};
 use brine_render::RenderContext;
 use brine_tree::Tree;
 
 use crate::Reporter;
+
+/// A master takes overrides from minions, and searching for their secrets costs far more memory than they do.
+const MAX_SEARCHED_OVERRIDE_BYTES: usize = 256 << 10;
 
 pub(crate) type Compiled<T> = Result<T, Vec<Diagnostic>>;
 
@@ -30,7 +33,37 @@ pub(crate) fn compiler<'a>(
 pub fn compile_pillar(context: &Context, tree: Arc<dyn Tree>, request: &PillarRequest) -> Compiled<Map> {
     let render = templating::pillar_render_context(context, tree).map_err(one_error)?;
     let compiler = compiler(context, &render, &Unwatched);
-    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides)
+    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides).map_err(|errors| {
+        if frame::to_bytes(&request.overrides).len() > MAX_SEARCHED_OVERRIDE_BYTES {
+            let place_only = |error: Diagnostic| Diagnostic {
+                location: error.location,
+                ..Diagnostic::error("pillar: the cause is not shown, since it may quote so large a `pillar=` argument")
+            };
+            return errors.into_iter().map(place_only).collect();
+        }
+        context.job.secrets.add_from_pillar(&request.overrides, &context.opts);
+        errors.into_iter().map(|error| without_secrets(error, context, render.tree())).collect()
+    })
+}
+
+/// An error quotes the lines around it, and there is no pillar yet to say which of them are secret.
+fn without_secrets(mut error: Diagnostic, context: &Context, tree: &dyn Tree) -> Diagnostic {
+    let secrets = &context.job.secrets;
+    for environment in tree.environments().unwrap_or_default() {
+        if let Some(source) = error.location.as_ref().and_then(|at| tree.read(&environment, &at.file).ok()?) {
+            secrets.add_from_source(&String::from_utf8_lossy(&source), &context.opts);
+        }
+    }
+    // What a template made of the source may differ from it, and one error may be wrapped in another.
+    let text = error.to_string();
+    let quoted: Vec<&str> = text.lines().filter_map(|line| Some(line.split_once(" | ")?.1)).collect();
+    secrets.add_from_source(&quoted.join("\n"), &context.opts);
+
+    error.message = secrets.redact(&error.message);
+    for text in [&mut error.snippet, &mut error.hint].into_iter().flatten() {
+        *text = secrets.redact(text).into();
+    }
+    error
 }
 
 /// Times each file's render, and passes warnings on.

@@ -130,7 +130,7 @@ async fn work(minion: &Minion, jid: &JobId, function: Option<&str>, states: u32)
                 overrides: Map::new(),
             };
             let Reply::Pillar(pillar) = minion.uplink.insist(pillar).await else { return };
-            made_up_run(states, pillar.len(), micros(received.elapsed()))
+            made_up_run(states, pillar.data.len(), micros(received.elapsed()))
         }
         Some(_) => (Vec::new(), Ending::returned(true, true.into())),
         None => (Vec::new(), Ending::aborted(Status::Expired, "a simulated minion keeps no journal")),

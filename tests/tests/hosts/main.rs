@@ -1,5 +1,7 @@
 //! Tests on throwaway Debian hosts with real systemd. They need root, so `tests/hosts.sh` runs them.
 
+mod packages;
+
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -20,10 +22,17 @@ struct Host {
 }
 
 impl Host {
-    fn boot() -> Self {
+    /// Without Brine.
+    fn bare() -> Self {
         static BOOTED: AtomicU32 = AtomicU32::new(0);
         let host = Self { name: format!("brine-{}-{}", std::process::id(), BOOTED.fetch_add(1, Ordering::Relaxed)) };
         Background::start(host.command("up")).finish().exits(0);
+        host.bash("echo 'Acquire::Retries \"0\";' >/etc/apt/apt.conf.d/99offline").exits(0);
+        host
+    }
+
+    fn boot() -> Self {
+        let host = Self::bare();
         for program in ["minion", "master"] {
             let mut copy = host.command("exec");
             copy.args(["install", "/dev/stdin", &format!("/usr/local/bin/{program}")])
@@ -31,8 +40,7 @@ impl Host {
             Background::start(copy).finish().exits(0);
         }
         let setup = r#"mkdir -p "$H" "$S" "$CONFIG/minion.d"
-            echo "{id: web1, data_dir: $CONFIG/data, file_roots: {base: [$S]}}" >"$CONFIG/minion.yaml"
-            echo 'Acquire::Retries "0";' >/etc/apt/apt.conf.d/99offline"#;
+            echo "{id: web1, data_dir: $CONFIG/data, file_roots: {base: [$S]}}" >"$CONFIG/minion.yaml""#;
         host.bash(setup).exits(0);
         host
     }

@@ -1,5 +1,8 @@
 use std::collections::VecDeque;
 
+/// Begins the line that stands where output was cut.
+pub(crate) const CUT_NOTICE: &str = "\n[output truncated: ";
+
 /// One output stream in bounded memory. Past the limit the middle goes, since errors tend to be at the end.
 pub(super) struct Capture {
     limit: usize,
@@ -29,8 +32,7 @@ impl Capture {
     pub(super) fn into_bytes(mut self) -> Vec<u8> {
         if self.is_truncated() {
             let (cut, limit) = (self.cut, self.limit);
-            self.head
-                .extend(format!("\n[output truncated: {cut} bytes cut here, over the limit of {limit}]\n").bytes());
+            self.head.extend(format!("{CUT_NOTICE}{cut} bytes cut here, over the limit of {limit}]\n").bytes());
         }
         self.head.extend(self.tail);
         self.head

@@ -35,6 +35,10 @@ pub fn own_program(role: &str) -> std::process::Command {
     // This path names the running binary even after an upgrade has replaced the file.
     let mut command = std::process::Command::new("/proc/self/exe");
     command.arg0(role);
+    // Only the daemon speaks for its systemd unit.
+    for name in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "INVOCATION_ID", "SYSTEMD_EXEC_PID"] {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -128,6 +132,7 @@ impl Launcher {
     fn spawn() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = own_program(LAUNCHER_NAME)
+            .env_remove("JOURNAL_STREAM")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .stderr(Stdio::null())

@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub(crate) use capture::CUT_NOTICE;
 pub use cgroup::end_abandoned_commands;
 pub use client::{own_program, set_job_variable};
 pub use launcher::{KILL_GRACE, serve_if_launcher};

@@ -144,7 +144,8 @@ impl Attempt {
         if watchers.is_empty() {
             return plan.apply(context);
         }
-        let debts = self.run.owed.record(&watchers, &self.run.neighbour(self.index)).unwrap_or_else(|error| {
+        let trigger = self.run.neighbour(self.index);
+        let debts = self.run.owed.record(&watchers, &trigger, &context.job.secrets).unwrap_or_else(|error| {
             report.warnings.push(format!("cannot note the reaction that {} will owe: {error}", list_ids(&watchers)));
             Vec::new()
         });

@@ -5,8 +5,8 @@ use crate::function::Function;
 
 macro_rules! logger {
     ($name:literal, $level:ident) => {
-        computes($name, "message, *args", "Writes the message to the log at that level.", |_, call| {
-            tracing::$level!("{}", call.value("message"));
+        computes($name, "message, *args", "Writes the message to the log at that level.", |context, call| {
+            tracing::$level!("{}", context.job.secrets.redact(&call.value("message").to_string()));
             Ok(true.into())
         })
     };

@@ -1,0 +1,41 @@
+# Brine's master. Files in master.d/ are read after this one, in name order. Relative paths count from this folder.
+# Each setting is shown with its default, or with an example. After a change, run `master check-config`.
+
+# The UDP address for minions. :: takes IPv6 and IPv4.
+#interface: 0.0.0.0
+#port: 4507
+
+# Keys, the store and snapshots. After changing it, run `master install-service`.
+#data_dir: /var/lib/brine/master
+
+# Each environment's folders. Every accepted minion can read all of file_roots.
+# The service sees a folder under /home, /root or /tmp only after `master install-service`.
+#file_roots: {base: [/srv/salt]}
+#pillar_roots: {base: [/srv/pillar]}
+
+# Accept any key for an id that has none. Whoever reaches the port can then read the tree; prefer `master key token`.
+#auto_accept: false
+
+# Names for compound targets, or for lists of ids.
+#nodegroups: {web: "web* and G@os:Debian"}  # example
+
+# For every minion that does not set its own.
+#renderer: jinja|yaml
+#failhard: false
+
+# Let pillar templates run commands on the master. Minions' grains reach those templates.
+#pillar_commands: false
+# The limit on rendering one minion's pillar.
+#pillar_timeout: 60s
+
+# The limit on jobs without --time-limit.
+#time_limit: 1h  # example
+# How long a disconnected minion's job is waited for.
+#lost_after: 30s
+
+# Past either, the oldest finished jobs are removed.
+#keep_jobs: 30d
+#max_store_size: 4GiB
+
+# Files, webhooks and OTLP collectors that get each return. After adding a file, run `master install-service`.
+#returners: [{webhook: "https://hooks.example.com/brine"}]  # example

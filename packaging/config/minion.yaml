@@ -1,0 +1,42 @@
+# Brine's minion. Files in minion.d/ are read after this one, in name order. Relative paths count from this folder.
+# Each setting is shown with its default, or with an example. After a change, run `systemctl reload brine-minion`.
+
+# `minion join MASTER --token TOKEN` sets these two. Without master_finger, the first key seen is pinned.
+#master: master.example.com:4507  # example
+#master_finger: 0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef  # example
+
+# Without it, the host's name.
+#id: web1  # example
+
+# Its key, journals and cache. A change needs a restart.
+#data_dir: /var/lib/brine/minion
+
+# Laid over the detected grains.
+#grains: {role: web}  # example
+
+# For `minion call --local`. With `file_client: local`, every call is local.
+#file_client: remote
+#file_roots: {base: [/srv/salt]}
+#pillar_roots: {base: [/srv/pillar]}
+#nodegroups: {web: "web*"}  # example
+
+# The defaults for state runs. The master's renderer and failhard apply unless they are set here.
+#saltenv: base  # example
+#pillarenv: base  # example
+#renderer: jinja|yaml
+#failhard: false
+
+# Make a state's unknown argument an error rather than a warning.
+#strict: false
+# States that may run at once in one run.
+#max_parallel: 256
+
+# The limits on jobs and states that come without one.
+#time_limit: 1h  # example
+#state_timeout: 15m  # example
+# What is kept of each of a command's two streams.
+#max_output_size: 4MiB
+
+# Past either, the oldest journals that the master has confirmed are removed.
+#keep_jobs: 7d
+#max_journal_size: 64MiB

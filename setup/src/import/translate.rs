@@ -1,0 +1,123 @@
+//! What each of Salt's settings becomes.
+
+use std::path::Path;
+
+use brine_config::{MasterConfig, MinionConfig};
+use brine_proto::{Map, Value, glob, map};
+
+use super::to_yaml;
+use crate::account::MASTER_USER;
+use crate::program::Program;
+
+/// Those that mean in Brine what they mean in Salt. A name that only Brine knows would be a key of the operator's own.
+const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order failhard file_client \
+                    file_roots gpg_* grains id interface jinja_* nodegroups pillar_* pillarenv* renderer saltenv \
+                    state_top* top_file_merging_strategy";
+
+/// Why a setting is left out, by the globs that its name matches.
+const REASONS: [(&str, &str); 11] = [
+    ("master_finger master_sign* verify_master* *pki_dir keysize", "Brine has keys of its own; see `minion join`"),
+    (
+        "publish_port ret_port master_port *zmq* tcp_* transport ipv6",
+        "Brine uses one UDP port, 4507 unless `port` is set",
+    ),
+    ("cachedir sock_dir pidfile root_dir", "everything that Brine writes is in `data_dir`"),
+    ("log_* *_logfile", "Brine logs to standard error, and so to the journal"),
+    ("user", "the systemd unit chooses the user"),
+    ("gitfs_* git_pillar* fileserver_backend s3.* svnfs_* hgfs_*", "check the tree out into `file_roots`"),
+    ("ext_pillar* master_tops", "Brine has no external pillars or tops"),
+    ("autosign_* autoreject_* open_mode", "admit minions with `master key token`"),
+    ("publisher_acl* external_auth rest_* netapi_*", "operators' rights are set up differently"),
+    ("state_output state_verbose timeout", "it is a flag of the command line"),
+    ("gpg_decrypt_must_succeed", "a value that does not decrypt always stops the run"),
+];
+
+#[derive(Default)]
+pub(super) struct Imported {
+    pub(super) settings: Map,
+    pub(super) left_out: Vec<(String, String)>,
+    pub(super) remarks: Vec<String>,
+}
+
+fn is_among(globs: &str, key: &str) -> bool {
+    globs.split_whitespace().any(|pattern| glob::matches(pattern, key))
+}
+
+pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Imported {
+    let mut imported = Imported::default();
+    salt.entries_mut().retain(|_, value| !value.is_null());
+    let is_masterless = salt.get("file_client").is_some_and(|client| client.as_str() == Some("local"));
+    if program == Program::Minion && !salt.contains_key("master") && !is_masterless {
+        salt.insert("master", "salt");
+    }
+    for (key, value) in &salt {
+        let key = key.to_string();
+        match carried(program, &key, value) {
+            // The newer name wins, as it does in Salt.
+            Ok((name, _)) if key == "environment" && salt.contains_key(name) => {}
+            Ok(_) if key == "keep_jobs" && salt.contains_key("keep_jobs_seconds") => {}
+            Ok((name, value)) => drop(imported.settings.insert(name, value)),
+            Err(reason) => imported.left_out.push((key, reason)),
+        }
+    }
+    for key in ["file_roots", "pillar_roots"] {
+        let environments = imported.settings.get(key).and_then(Value::as_map).into_iter().flatten();
+        let words = environments.flat_map(|(name, roots)| roots.one_or_many().iter().chain([name]));
+        for word in words.map(Value::to_string).filter(|word| word.contains("__env__") || glob::is_pattern(word)) {
+            imported.remarks.push(format!("`{word}` in `{key}` is taken literally; list what it stands for"));
+        }
+    }
+    let default_keys = file.with_file_name("gpgkeys");
+    if default_keys.is_dir() && !imported.settings.contains_key("gpg_keydir") {
+        imported.settings.insert("gpg_keydir", default_keys.to_string_lossy().into_owned());
+    }
+    if let Some(keys) = imported.settings.get("gpg_keydir").filter(|_| program == Program::Master) {
+        imported.remarks.push(format!(
+            "the service needs {keys} to belong to the user {MASTER_USER}; then run `master install-service`"
+        ));
+    }
+    imported
+}
+
+/// The setting's name and value in Brine, or why it has none.
+fn carried<'a>(program: Program, key: &'a str, value: &Value) -> Result<(&'a str, Value), String> {
+    let (names, objection_to): (_, fn(&str) -> Option<String>) = match program {
+        Program::Master => (MasterConfig::NAMES, MasterConfig::objection_to),
+        Program::Minion => (MinionConfig::NAMES, MinionConfig::objection_to),
+    };
+    let (name, value) = match key {
+        "master" => (key, hosts(value)),
+        "environment" => ("saltenv", value.clone()),
+        "id" => (key, value.to_string().into()),
+        "keep_jobs" | "keep_jobs_seconds" if !value.is_truthy() => return Err("Brine needs a limit".to_owned()),
+        "keep_jobs" => (key, format!("{value}h").into()),
+        "keep_jobs_seconds" => ("keep_jobs", format!("{value}s").into()),
+        "log_level" if matches!(value.as_str(), Some("all" | "garbage")) => (key, "trace".into()),
+        "log_level" if value.as_str() == Some("profile") => (key, "info".into()),
+        "log_level" => (key, value.clone()),
+        "renderer" if !is_supported_pipeline(&value.to_string()) => return Err(format!("Brine cannot run `{value}`")),
+        _ if is_among(SAME, key) => (key, value.clone()),
+        _ => ("", Value::Null),
+    };
+    if !names.contains(&name) {
+        let reason = REASONS.iter().find(|(globs, _)| is_among(globs, key)).map(|(_, reason)| *reason);
+        return Err(reason.map_or_else(|| format!("Brine's {} has no such setting", program.name()), str::to_owned));
+    }
+    match objection_to(&to_yaml(map! {name => value.clone()})) {
+        Some(objection) => Err(objection.trim_start_matches(&format!("{name}: ")).to_owned()),
+        None => Ok((name, value)),
+    }
+}
+
+/// Without their ports, which are Salt's.
+fn hosts(masters: &Value) -> Value {
+    let host = |master: &Value| {
+        let address = master.to_string().parse::<brine_config::MasterAddress>();
+        address.map_or_else(|_| master.clone(), |address| address.host.into())
+    };
+    masters.as_list().map_or_else(|| host(masters), |list| list.iter().map(host).collect())
+}
+
+fn is_supported_pipeline(pipeline: &str) -> bool {
+    pipeline.split(['|', '_']).all(|stage| ["jinja", "yaml", "json", "gpg"].contains(&stage.trim()))
+}

@@ -1,0 +1,70 @@
+//! The drop-in that fits a unit to the folders that its configuration names.
+
+use std::path::{Path, PathBuf};
+
+use brine_config::{DEFAULT_DIR, MasterConfig, Sink};
+use brine_console::Failure;
+use brine_modules::secrets::decrypt::{age_key_file, gpg_keydir};
+
+/// What the master's unit replaces with empty folders.
+const HIDDEN: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];
+
+fn setting(name: &str, lead: &str, path: &Path) -> Result<String, Failure> {
+    let text = path.to_str().filter(|text| !text.contains(|c: char| c.is_control() || "\"\\:".contains(c)));
+    let text = text.ok_or_else(|| Failure::usage(format!("a systemd unit cannot name {}", path.display())))?;
+    Ok(format!("{name}=\"{lead}{}\"", text.replace('%', "%%")))
+}
+
+pub(crate) fn for_configuration_in(folder: &Path) -> Result<Vec<String>, Failure> {
+    let elsewhere = Some(folder).filter(|folder| *folder != Path::new(DEFAULT_DIR));
+    elsewhere.into_iter().map(|folder| setting("Environment", "BRINE_CONFIG_DIR=", folder)).collect()
+}
+
+pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> {
+    let (opts, defaults) = (config.opts().into(), MasterConfig::default());
+    let result_folders = config.returners.iter().filter_map(|returner| match &returner.sink {
+        Sink::File(path) => config.folder.join(path).parent().map(Path::to_owned),
+        _ => None,
+    });
+    let mut written: Vec<PathBuf> =
+        [config.data_dir.clone(), gpg_keydir(&opts)].into_iter().chain(result_folders).collect();
+    written.retain(|path| *path != defaults.data_dir && *path != Path::new(DEFAULT_DIR).join("gpgkeys"));
+    let roots = config.file_roots.values().chain(config.pillar_roots.values()).flatten().cloned();
+    let mut read: Vec<PathBuf> = roots.chain([config.folder.clone(), age_key_file(&opts)]).collect();
+    read.retain(|path| !path.starts_with(&config.data_dir));
+
+    let mut lines = for_configuration_in(&config.folder)?;
+    for (path, is_written) in read.iter().map(|path| (path, false)).chain(written.iter().map(|path| (path, true))) {
+        // A link in plain view may lead into a hidden folder.
+        for path in [path.clone()].into_iter().chain(path.canonicalize()) {
+            let name = match (HIDDEN.iter().any(|hidden| path.starts_with(hidden)), is_written) {
+                (true, true) => "BindPaths",
+                (true, false) => "BindReadOnlyPaths",
+                (false, true) => "ReadWritePaths",
+                (false, false) => continue,
+            };
+            lines.extend(Some(setting(name, "-", &path)?).filter(|line| !lines.contains(line)));
+        }
+    }
+    Ok(lines)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_folders_that_the_unit_would_shut_out_are_named() {
+        let mut config = MasterConfig::default();
+        config.folder = DEFAULT_DIR.into();
+        assert_eq!(for_master(&config).unwrap(), [""; 0]);
+
+        config.data_dir = "/nonexistent/100%".into();
+        config.file_roots.insert("dev".into(), vec!["/home/no one/salt".into(), "/nonexistent/salt".into()]);
+        let expected = [r#"BindReadOnlyPaths="-/home/no one/salt""#, r#"ReadWritePaths="-/nonexistent/100%%""#];
+        assert_eq!(for_master(&config).unwrap(), expected);
+
+        config.data_dir = "/a\nExecStart=/bin/false".into();
+        assert!(for_master(&config).is_err());
+    }
+}
