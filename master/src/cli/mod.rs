@@ -16,7 +16,7 @@ use std::process::ExitCode;
 use brine_config::MasterConfig;
 use brine_console::{CommonOptions, Failure, finish, start_logging};
 use brine_proto::job::Exit;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -60,6 +60,8 @@ enum Command {
     Jobs(jobs::JobsCommand),
     /// Compile the tree for each minion and list what is wrong, changing nothing
     Check(check::CheckArguments),
+    #[command(flatten)]
+    Setup(brine_setup::MasterCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -69,14 +71,22 @@ pub fn main() -> ExitCode {
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     let config = MasterConfig::load(common.config_dir.as_deref())?;
     let serving = matches!(command, Command::Serve);
-    start_logging(common.log_level.or(config.log_level.filter(|_| serving)), serving);
+    if serving {
+        brine_setup::log_at(common.log_level.or(config.log_level));
+        brine_setup::become_service_user(&config.data_dir)?;
+    } else {
+        start_logging(common.log_level, false);
+    }
     let output = &common.output;
     match command {
         Command::Serve => crate::daemon::serve(config).map(|()| Exit::Success),
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Minions => minions::list(&config, output),
-        Command::Key(command) => keys::execute(&config, output, command),
+        Command::Key(command) => {
+            brine_setup::with_files_of_service(&config.data_dir, || keys::execute(&config, output, command))
+        }
         Command::Jobs(command) => jobs::execute(&config, output, command),
         Command::Check(arguments) => check::run(config, output, arguments),
+        Command::Setup(command) => command.run(&config, &Cli::command()),
     }
 }

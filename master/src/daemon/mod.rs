@@ -89,7 +89,9 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     tokio::spawn(dispatch::watch_absences(master.clone()));
     tokio::spawn(operator::accept(master.clone(), operators));
     tokio::spawn(session::accept(master.clone(), endpoint.clone(), HANDSHAKES_IN_FLIGHT));
+    brine_setup::notify::ready();
     brine_transport::shutdown_signal().await.map_err(Failure::usage)?;
+    brine_setup::notify::stopping();
 
     tracing::info!("stopping; running jobs go on, and report when the master is back");
     let _ = std::fs::remove_file(socket.path());
