@@ -32,14 +32,20 @@ impl Kind {
 
 pub(crate) type Finding = (Kind, Diagnostic);
 
-pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only: &[String]) -> Vec<Finding> {
+pub(crate) struct Scope {
+    /// The SLS files to check; none for those that the top file assigns.
+    pub(crate) only: Vec<String>,
+    pub(crate) decrypts: bool,
+}
+
+pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, scope: &Scope) -> Vec<Finding> {
     let in_pillar =
         |diagnostic: Diagnostic| Diagnostic { message: format!("pillar: {}", diagnostic.message), ..diagnostic };
-    let pillar_context = pillar::context(config, minion, grains.clone());
+    let pillar_context = pillar::context(config, minion, grains.clone(), scope.decrypts);
     let by_grain = brine_run::check::check_pillar_targets(&pillar_context, pillar_context.job.tree.clone());
     let mut findings: Vec<Finding> = by_grain.into_iter().map(|warning| (Kind::Warning, in_pillar(warning))).collect();
-    let pillar = match pillar::render(config, minion, grains.clone(), None, Map::new()) {
-        Ok(pillar) => pillar.data,
+    let pillar = match pillar::render_in(&pillar_context, config, None, Map::new()) {
+        Ok(pillar) => pillar,
         Err(errors) => {
             return errors
                 .diagnostics
@@ -50,13 +56,14 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only:
         }
     };
 
-    let host = Arc::new(AbsentHost { pillar, notes: Mutex::default() });
+    let host = Arc::new(AbsentHost { pillar: pillar.data, notes: Mutex::default() });
     let mut opts = config.opts();
     opts.extend([("__role", "minion"), ("__cli", "salt-minion")]);
     let stand_in = StandIn { config, minion, grains, reach: Reach::Data, opts };
     let tree = Arc::new(brine_tree::FolderTree::new(config.file_roots.clone()));
     let context = stand_in.into_context(tree, host.clone(), Arc::new(Unobserved));
-    let diagnostics = brine_run::check::check_states(&context, only, &*host);
+    pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
+    let diagnostics = brine_run::check::check_states(&context, &scope.only, &*host);
 
     let notes = std::mem::take(&mut *host.notes.lock());
     for diagnostic in diagnostics.into_iter().chain(notes.warnings) {
@@ -71,7 +78,7 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, only:
             }
             Severity::Error => Kind::Error,
         };
-        findings.push((kind, diagnostic));
+        findings.push((kind, context.job.secrets.redact_diagnostic(diagnostic)));
     }
     for (file, function) in notes.questions {
         let question = Diagnostic::warning(format!("`{function}` asks the host, so it was taken to return nothing"));

@@ -45,7 +45,16 @@ pub(crate) fn render(
     pillarenv: Option<&str>,
     overrides: Map,
 ) -> Result<Pillar, PillarErrors> {
-    let mut context = context(config, minion, grains).with_pillar(Arc::new(overrides.clone().into()));
+    render_in(&context(config, minion, grains, true), config, pillarenv, overrides)
+}
+
+pub(crate) fn render_in(
+    context: &Context,
+    config: &MasterConfig,
+    pillarenv: Option<&str>,
+    overrides: Map,
+) -> Result<Pillar, PillarErrors> {
+    let mut context = context.with_pillar(Arc::new(overrides.clone().into()));
     let deadline = Instant::now() + config.pillar_timeout.0;
     context.deadline = Some(deadline);
     let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides };
@@ -60,11 +69,16 @@ pub(crate) fn render(
     Ok(Pillar { secrets: context.job.secrets.within(&data).into_iter().map(Into::into).collect(), data })
 }
 
-/// What a minion's pillar templates run in. Its tree is the pillar's.
-pub(crate) fn context(config: &MasterConfig, minion: &MinionId, grains: Map) -> Context {
+/// What a minion's pillar templates run in. Its tree is the pillar's. Unless it `decrypts`, each encrypted value
+/// reads as a row of stars.
+pub(crate) fn context(config: &MasterConfig, minion: &MinionId, grains: Map, decrypts: bool) -> Context {
     let reach = if config.pillar_commands.0 { Reach::Acts } else { Reach::ReadsHost };
     let job = StandIn { config, minion, grains, reach, opts: config.opts() };
-    let files = Arc::new(PillarFiles { tree: FolderTree::new(config.pillar_roots.clone()), armour: Mutex::default() });
+    let files = Arc::new(PillarFiles {
+        tree: FolderTree::new(config.pillar_roots.clone()),
+        armour: Mutex::default(),
+        decrypts,
+    });
     job.into_context(files.clone(), files, Arc::new(Unobserved))
 }
 
@@ -107,6 +121,7 @@ struct PillarFiles {
     tree: FolderTree,
     /// The [`armour_digits`] of each file with a block.
     armour: Mutex<Vec<String>>,
+    decrypts: bool,
 }
 
 /// What stays of a block whatever YAML or JSON does with its lines.
@@ -145,6 +160,9 @@ impl Tree for PillarFiles {
 
 impl Services for PillarFiles {
     fn decrypt(&self, context: &Context, cipher: Cipher, body: &str) -> Result<Vec<u8>> {
+        if !self.decrypts {
+            return Ok(brine_proto::job::HIDDEN.into());
+        }
         let digits = armour_digits(body);
         if context.job.settings.reach != Reach::Acts && !self.armour.lock().iter().any(|file| file.contains(&digits)) {
             fail!("it is not written in a pillar file, so it may have come from the minion");

@@ -2,6 +2,7 @@
 %global debug_package %{nil}
 %global __os_install_post %{nil}
 %global _build_id_links none
+%global _binary_payload w6.gzdio
 
 Name: brine
 Version: %{brine_version}
@@ -53,7 +54,7 @@ exit 0 \
 %%license /usr/share/doc/brine-%1 \
 /usr/bin/%1 \
 /usr/lib/*/*/brine-%1.service \
-/usr/share/man/man1/%1* \
+/usr/share/man/man1/%{1}* \
 /usr/share/bash-completion/completions/%1 \
 /usr/share/fish/vendor_completions.d/%1.fish \
 /usr/share/zsh/site-functions/_%1 \

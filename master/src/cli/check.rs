@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::client::{Client, unexpected};
 use super::target::TargetFlags;
-use crate::check::{Finding, Kind, check};
+use crate::check::{Finding, Kind, Scope, check};
 use crate::control::{Request, Response};
 
 const MINIONS_NAMED: usize = 5;
@@ -48,6 +48,10 @@ pub(super) struct CheckArguments {
     #[arg(long, value_name = "DIR")]
     pillar_root: Vec<PathBuf>,
 
+    /// Take each encrypted pillar value for a row of stars, on a host without the keys
+    #[arg(long)]
+    no_decrypt: bool,
+
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -81,7 +85,7 @@ pub(super) fn run(
         arguments.grains.iter().map(|path| read_grains(path, arguments.target.as_deref())).collect::<Result<_, _>>()?
     };
     let checked = minions.len();
-    let findings = check_all(config, minions, arguments.sls)?;
+    let findings = check_all(config, minions, Scope { only: arguments.sls, decrypts: !arguments.no_decrypt })?;
     let total = |wanted| findings.iter().filter(|((kind, _), _)| *kind == wanted).count();
     if output.format.is_data() {
         print_data(
@@ -114,21 +118,17 @@ fn read_grains(path: &Path, id: Option<&str>) -> Result<(MinionId, Option<Map>),
 }
 
 /// Each distinct finding once, with the minions that have it.
-fn check_all(
-    config: MasterConfig,
-    minions: Minions,
-    only: Vec<String>,
-) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
+fn check_all(config: MasterConfig, minions: Minions, scope: Scope) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
     let expected = minions.len();
-    let work = Arc::new((config, only, Mutex::new(minions)));
+    let work = Arc::new((config, scope, Mutex::new(minions)));
     let (sender, results) = mpsc::channel();
     for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(expected) {
         let (work, sender) = (work.clone(), sender.clone());
         let checker = move || {
-            let (config, only, minions) = &*work;
+            let (config, scope, minions) = &*work;
             while let Some((id, grains)) = { minions.lock().pop() } {
                 let no_grains = || vec![(Kind::Unknown, Diagnostic::warning("the minion has never sent its grains"))];
-                let _ = sender.send((grains.map_or_else(no_grains, |grains| check(config, &id, grains, only)), id));
+                let _ = sender.send((grains.map_or_else(no_grains, |grains| check(config, &id, grains, scope)), id));
             }
         };
         brine_run::spawn_with_stack(checker).map_err(|error| Failure::new(Exit::Failure, error))?;

@@ -47,7 +47,7 @@ pub fn compile_pillar(context: &Context, tree: Arc<dyn Tree>, request: &PillarRe
 }
 
 /// An error quotes the lines around it, and there is no pillar yet to say which of them are secret.
-fn without_secrets(mut error: Diagnostic, context: &Context, tree: &dyn Tree) -> Diagnostic {
+fn without_secrets(error: Diagnostic, context: &Context, tree: &dyn Tree) -> Diagnostic {
     let secrets = &context.job.secrets;
     for environment in tree.environments().unwrap_or_default() {
         if let Some(source) = error.location.as_ref().and_then(|at| tree.read(&environment, &at.file).ok()?) {
@@ -58,12 +58,7 @@ fn without_secrets(mut error: Diagnostic, context: &Context, tree: &dyn Tree) ->
     let text = error.to_string();
     let quoted: Vec<&str> = text.lines().filter_map(|line| Some(line.split_once(" | ")?.1)).collect();
     secrets.add_from_source(&quoted.join("\n"), &context.opts);
-
-    error.message = secrets.redact(&error.message);
-    for text in [&mut error.snippet, &mut error.hint].into_iter().flatten() {
-        *text = secrets.redact(text).into();
-    }
-    error
+    secrets.redact_diagnostic(error)
 }
 
 /// Times each file's render, and passes warnings on.

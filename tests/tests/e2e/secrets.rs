@@ -112,6 +112,7 @@ fn a_secret_reaches_the_host_and_no_output_journal_log_or_store() {
     fleet.master(&["jobs", "profile", "last", "--out", "json"]).exits(0).never_says(TRACE);
     fleet.call("web1", &["state.apply", "app", given, "--follow"]).exits(1).never_says(TRACE);
     fleet.run(&["web1", "state.apply", "broken"]).exits(1).says("rendered as").never_says("plain-z");
+    fleet.master(&["check", "--sls", "broken"]).exits(1).says("rendered as").never_says("plain-z");
     fleet.run(&["web1", "state.show_sls", "app", given]).exits(0).says("**********").never_says(TRACE);
     fleet.run(&["web1", "pillar.items", "unmask=True"]).exits(0).says("visible-user").never_says(TRACE);
     fleet.await_log("web1", "logged **********");
@@ -254,4 +255,6 @@ fn salts_gpg_pillars_decrypt() {
     fs::create_dir(fleet.path("master/empty")).unwrap();
     fleet.configure(MASTER, "gpg_keydir: empty");
     fleet.master(&["check"]).exits(1).says("No secret key").says("app.sls:2");
+    fleet.write("states/top.sls", "base: {'*': [app]}").write("states/app.sls", "{{ pillar.block | json }}: test.nop");
+    fleet.master(&["check", "--no-decrypt"]).exits(0);
 }

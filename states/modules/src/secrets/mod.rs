@@ -8,7 +8,7 @@ mod redactor;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use brine_proto::{Map, Value};
+use brine_proto::{Diagnostic, Map, Value};
 use parking_lot::Mutex;
 
 use self::keys::SecretKeys;
@@ -69,5 +69,13 @@ impl Secrets {
         let mut text = text.to_owned();
         self.redactor().text(&mut text);
         text
+    }
+
+    pub fn redact_diagnostic(&self, mut diagnostic: Diagnostic) -> Diagnostic {
+        diagnostic.message = self.redact(&diagnostic.message);
+        for text in [&mut diagnostic.snippet, &mut diagnostic.hint].into_iter().flatten() {
+            *text = self.redact(text).into();
+        }
+        diagnostic
     }
 }

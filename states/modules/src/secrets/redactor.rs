@@ -49,15 +49,18 @@ impl Redactor {
         for secret in secrets {
             // A diff, or `head`, shows only some lines of a secret.
             let lines = secret.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-            let lines = lines.filter(|line| (SHORTEST_SECRET_BYTES..secret.len()).contains(&line.len()));
-            for piece in lines.chain([secret]) {
+            let (mut pieces, short): (Vec<_>, Vec<_>) = lines.partition(|line| line.len() >= SHORTEST_SECRET_BYTES);
+            if short.iter().any(|line| !line.is_empty()) {
+                pieces.push(secret);
+            }
+            for piece in pieces {
                 let spellings = spellings(piece);
                 if piece.iter().any(|byte| !byte.is_ascii_graphic() || b"\\'\"".contains(byte)) {
                     bare.extend(spellings.iter().map(|spelling| Bare::of(spelling).bytes));
                 }
                 exact.extend(spellings);
             }
-            exact.push(STANDARD_NO_PAD.encode(secret).into_bytes());
+            exact.extend([secret.to_vec(), STANDARD_NO_PAD.encode(secret).into_bytes()]);
         }
         bare.retain(|pattern| pattern.len() >= SHORTEST_PIECE_BYTES);
         Self { exact: Patterns::new(exact), bare: Patterns::new(bare) }
