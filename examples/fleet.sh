@@ -63,7 +63,7 @@ stop_fleet() {
     done
 }
 
-# Starts a master on a copy of the tree in $1, in a fresh scratch folder, and sets `port`.
+# Starts a master on a copy of the tree in $1, in a fresh scratch folder, and sets `port` and `url`.
 start_master() {
     if [ -e "$fleet" ] && [ -n "$(ls -A "$fleet")" ]; then
         [ -e "$fleet/.brine-example" ] || die "$fleet is not empty, and no example made it"
@@ -73,17 +73,29 @@ start_master() {
     mkdir -p "$fleet/master"
     touch "$fleet/.brine-example"
     cp -R "$1/states" "$1/pillar" "$fleet"
+    # The usual port for HTTP keeps the page's address the same each time. If it is taken, any will do.
+    launch_master 4508 || launch_master 0 || die "the master did not start: $(tail -n 2 "$fleet/master/log")"
+    port=$(sed -n 's/.*listening on UDP [0-9.]*:\([0-9]*\).*/\1/p' "$fleet/master/log")
+    url=$(sed -n 's/.*web page at //p' "$fleet/master/log")
+    sed -i "s/^port: 0/port: $port/; s/127.0.0.1:0/$(cut -d/ -f3 <<<"$url")/" "$fleet/master/master.yaml"
+}
+
+# launch_master HTTP_PORT
+launch_master() {
     cat >"$fleet/master/master.yaml" <<YAML
 interface: 127.0.0.1
 data_dir: data
 file_roots: {base: [../states]}
 pillar_roots: {base: [../pillar]}
 port: 0
+http: {listen: '127.0.0.1:$1'}
 YAML
+    rm -f "$fleet/master/log"
     start_daemon master master
-    await "the master" grep -q 'listening on UDP' "$fleet/master/log"
-    port=$(sed -n 's/.*listening on UDP [0-9.]*:\([0-9]*\).*/\1/p' "$fleet/master/log")
-    sed -i "s/^port: 0/port: $port/" "$fleet/master/master.yaml"
+    await "the master" grep -qE 'web page at|^error' "$fleet/master/log"
+    grep -q 'web page at' "$fleet/master/log" && return
+    stop_fleet
+    return 1
 }
 
 has_key() { master key list --out jsonl | grep -qF "\"$1\""; }

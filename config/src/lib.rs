@@ -1,11 +1,13 @@
 //! The configuration files of master and minion, read into typed settings. Nothing here acts on them.
 
+mod http;
 mod load;
 mod master;
 mod minion;
 mod returner;
 mod types;
 
+pub use http::Http;
 pub use load::{ConfigError, DEFAULT_DIR};
 pub use master::MasterConfig;
 pub use minion::MinionConfig;

@@ -8,7 +8,7 @@ use brine_proto::wire::{DEFAULT_PORT, TreeSettings};
 use brine_tree::Roots;
 
 use crate::load::{load, settings, template_opts};
-use crate::{ConfigError, Flag, LogLevel, Parsed, Returner, Size, Span, anchor_paths, base_root};
+use crate::{ConfigError, Flag, Http, LogLevel, Parsed, Returner, Size, Span, anchor_paths, base_root};
 
 settings! {
     /// `master.yaml`. docs/configuration.md describes each setting.
@@ -29,6 +29,7 @@ settings! {
         keep_jobs: Span = Span(Duration::from_secs(30 * 86_400)),
         max_store_size: Size = Size(4 << 30),
         returners: Vec<Returner> = Vec::new(),
+        http: Option<Http> = None,
         log_level: Option<LogLevel> = None,
         options: Map = Map::new(),
     }
@@ -44,6 +45,7 @@ impl MasterConfig {
 
     /// Finds what is wrong between settings, which only matters to a master that serves.
     pub fn validate(&self) -> Result<(), ConfigError> {
+        self.http.iter().try_for_each(Http::validate)?;
         for name in self.nodegroups.keys() {
             Target::parse(TargetKind::Nodegroup, name, &self.nodegroups)
                 .map_err(|error| ConfigError(format!("the nodegroup `{name}` is invalid: {error}")))?;

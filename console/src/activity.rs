@@ -65,7 +65,7 @@ pub(crate) fn in_full(activity: &Activity) -> String {
 }
 
 /// The keys that `jobs show` gives a minion: `running`, and `phase` while there is one.
-pub(crate) fn activity_data(activity: Option<&Activity>) -> Map {
+pub fn activity_data(activity: Option<&Activity>) -> Map {
     let running = activity.into_iter().flat_map(|activity| &activity.running).map(|running| {
         map! {
             "id" => &running.id,

@@ -1,7 +1,7 @@
 //! A job as text and as data.
 
 use brine_proto::duration::milliseconds;
-use brine_proto::job::{JobRecord, JobSpec, MinionRecord, Status};
+use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Status};
 use brine_proto::{JobId, Map, Value, map};
 
 use crate::activity::activity_data;
@@ -12,6 +12,15 @@ pub fn job_data(job: &JobRecord) -> Map {
     let mut data = spec_data(&job.spec);
     data.insert("minions", job.minions.iter().map(|(id, record)| (id.as_str(), minion_data(record))).collect::<Map>());
     data
+}
+
+/// What a job's exit code says, in a word.
+pub fn outcome(exit: Exit) -> &'static str {
+    match exit {
+        Exit::Success => "succeeded",
+        Exit::Failure => "failed",
+        Exit::Usage | Exit::Incomplete | Exit::Unreachable => "incomplete",
+    }
 }
 
 /// A line of `--out jsonl`.

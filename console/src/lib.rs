@@ -11,11 +11,11 @@ mod streams;
 mod table;
 mod text;
 
-pub use activity::describe_activity;
-pub use job::{describe_call, describe_counts, job_data, return_data, spec_data};
+pub use activity::{activity_data, describe_activity};
+pub use job::{describe_call, describe_counts, job_data, outcome, return_data, spec_data};
 pub use nested::nested;
 pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};
-pub use returns::ReturnPrinter;
+pub use returns::{ReturnPrinter, raw_output};
 pub use streams::{Failure, finish, note, print, print_aside, print_bytes, print_data, start_logging, warn};
 pub use table::Table;
 pub use text::{Color, Paint, count, local_time, one_line, printable, utc_time};

@@ -74,10 +74,7 @@ impl ReturnPrinter {
 
     fn raw(&self, minion: &str, record: &MinionRecord) {
         if let Some(value) = record.returned() {
-            let mut bytes = match value.get("stdout").unwrap_or(&value).as_bytes() {
-                Some(output) => [output, record.trimmed.as_bytes()].concat(),
-                None => nested(&value, 0).into_bytes(),
-            };
+            let mut bytes = raw_output(&value, record);
             if !self.only_one {
                 print(&format!("==> {minion} <==\n"));
                 bytes.extend(bytes.last().filter(|&&last| last != b'\n').map(|_| b'\n'));
@@ -90,6 +87,14 @@ impl ReturnPrinter {
         if let Some(verdict) = verdict(record) {
             note(&format!("{minion}: {verdict}"));
         }
+    }
+}
+
+/// A command's output byte for byte, or any other return as text. `value` is what the record returned.
+pub fn raw_output(value: &Value, record: &MinionRecord) -> Vec<u8> {
+    match value.get("stdout").unwrap_or(value).as_bytes() {
+        Some(output) => [output, record.trimmed.as_bytes()].concat(),
+        None => nested(value, 0).into_bytes(),
     }
 }
 

@@ -11,7 +11,7 @@ use brine_proto::{Arguments, JobId, Map, MinionId};
 use brine_transport::LocalSocket;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{JobFilter, JobSummary, Sighting, StoreError};
+use crate::store::{JobFilter, JobSummary, LastRun, Scope, Sighting, StoreError, Token};
 
 pub(crate) fn socket(config: &MasterConfig) -> LocalSocket {
     LocalSocket { folder: config.data_dir.clone(), name: "master.sock" }
@@ -63,6 +63,19 @@ pub(crate) enum Request {
         keys: Vec<KeyInfo>,
         state: Option<KeyState>,
     },
+    /// Answered by `NewToken`.
+    CreateToken {
+        name: String,
+        scope: Option<Scope>,
+        lifetime: Duration,
+    },
+    Tokens,
+    RevokeToken(String),
+    /// Answered by `Events` without end, from now or from after the event with this id.
+    Events {
+        after: Option<u64>,
+        job: Option<JobRef>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -91,23 +104,59 @@ pub(crate) enum Response {
     Minions(Vec<MinionInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),
     Keys(Vec<KeyInfo>),
+    NewToken {
+        secret: String,
+        warnings: Vec<String>,
+    },
+    Tokens(Vec<Token>),
+    /// Empty when nothing has happened for a while.
+    Events {
+        events: Vec<Map>,
+        position: u64,
+    },
     Done,
     Refused(Refusal),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Refusal {
-    pub(crate) exit: Exit,
+    pub(crate) ground: Ground,
     pub(crate) message: String,
+}
+
+/// Why a request is refused, from which come both an exit code and an HTTP status.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) enum Ground {
+    Invalid,
+    Missing,
+    Conflict,
+    Unauthenticated,
+    Forbidden,
+    /// A subscriber reads too slowly.
+    Behind,
+    Unable,
+}
+
+impl Ground {
+    pub(crate) fn refuse(self, message: impl std::fmt::Display) -> Refusal {
+        Refusal { ground: self, message: message.to_string() }
+    }
+
+    pub(crate) fn exit(self) -> Exit {
+        match self {
+            Self::Invalid | Self::Missing | Self::Conflict => Exit::Usage,
+            Self::Unauthenticated | Self::Forbidden | Self::Behind | Self::Unable => Exit::Unreachable,
+        }
+    }
 }
 
 impl Refusal {
     pub(crate) fn usage(message: impl std::fmt::Display) -> Self {
-        Self { exit: Exit::Usage, message: message.to_string() }
+        Ground::Invalid.refuse(message)
     }
 
     pub(crate) fn unable(message: impl std::fmt::Display) -> Self {
-        Self { exit: Exit::Unreachable, message: message.to_string() }
+        Ground::Unable.refuse(message)
     }
 }
 
@@ -173,6 +222,7 @@ pub(crate) struct MinionInfo {
     pub(crate) connected: bool,
     pub(crate) sighting: Option<Sighting>,
     pub(crate) active_jobs: Vec<JobId>,
+    pub(crate) last_run: Option<LastRun>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -189,6 +239,9 @@ pub(crate) enum View {
     Trace,
     Csv,
     Junit,
+    /// What the web page draws, as JSON.
+    Chart,
+    Html,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -7,7 +7,9 @@ mod check;
 pub mod cli;
 mod control;
 mod daemon;
+mod data;
 mod pillar;
+mod scope;
 pub mod store;
 
 /// Microseconds since the Unix epoch.

@@ -42,7 +42,7 @@ fn what_if(profile: &Profile<'_>, options: &Options) -> Map {
     map! {"auto_wall_ms" => ms(profile.predict_auto()), "advice" => advice, "if_parallel_wall_ms" => given}
 }
 
-fn state(state: &StateStats<'_>) -> Map {
+pub(crate) fn state(state: &StateStats<'_>) -> Map {
     let slowest = state.slowest();
     map! {
         "id" => state.key.id,

@@ -1,9 +1,10 @@
 //! Explains where a job's time went, from its record alone.
 //!
-//! [`Profile`] is the analysis; [`text`], [`data`] and [`export`] are views of it, and [`compare`] sets two side by
+//! [`Profile`] is the analysis; [`text`], [`data`], [`chart`] and [`export`] are views of it, and [`compare`] sets two side by
 //! side. Nothing here reads a store, a clock or a socket.
 
 mod causes;
+pub mod chart;
 pub mod compare;
 pub mod data;
 mod estimate;

@@ -70,7 +70,9 @@ impl Client {
     pub(super) fn receive(&mut self) -> Result<Response, Trouble> {
         self.await_bytes()?;
         match frame::read(&mut self.0, MAX_LOCAL_FRAME_BYTES) {
-            Ok(Response::Refused(refusal)) => Err(Trouble::Failed(Failure::new(refusal.exit, refusal.message))),
+            Ok(Response::Refused(refusal)) => {
+                Err(Trouble::Failed(Failure::new(refusal.ground.exit(), refusal.message)))
+            }
             Ok(response) => Ok(response),
             Err(frame::FrameError::Malformed(_)) => Err(Trouble::Failed(unexpected())),
             Err(_) => Err(Trouble::Disconnected),

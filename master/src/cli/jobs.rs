@@ -5,17 +5,18 @@ use std::time::Duration;
 use brine_config::MasterConfig;
 use brine_console::{
     Failure, Format, OutputOptions, ReturnPrinter, Table, count, describe_call, describe_counts, job_data, local_time,
-    one_line, print, print_data, spec_data,
+    one_line, print, print_data,
 };
-use brine_proto::duration::{self, describe_micros, micros, milliseconds};
+use brine_proto::JobId;
+use brine_proto::duration::{self, describe_micros, micros};
 use brine_proto::job::{Exit, JobRecord, Status};
-use brine_proto::{JobId, Map, MinionId, Value, map};
 use clap::{Args, Subcommand};
 
 use super::client::{Client, unexpected};
 use super::target::TargetFlags;
 use super::wait::{WaitFlags, Waiter};
 use crate::control::{JobRef, Request, Response, WatchOptions};
+use crate::data::{summary_data, targets_data};
 use crate::now_us;
 use crate::store::{JobFilter, JobSummary};
 
@@ -94,8 +95,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
             let request = Request::Kill { job: jid, minions: target.map(|target| kind.expression(target)) };
             let Response::Killed { jid, minions } = Client::ask(config, &request)? else { return Err(unexpected()) };
             if output.format.is_data() {
-                let minions: Value = minions.iter().map(MinionId::as_str).collect();
-                print_data(output.format, &map! {"jid" => jid.as_str(), "minions" => minions}.into());
+                print_data(output.format, &targets_data(&jid, &minions).into());
             } else if minions.is_empty() {
                 print(&format!("Job {jid} has already ended.\n"));
             } else {
@@ -147,7 +147,8 @@ fn show(output: &OutputOptions, job: &JobRecord) {
 fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments) -> Result<(), Failure> {
     let ListArguments { function, minion, status, user, since, before, limit } = arguments;
     let since_us = since.map(|since| now_us() - micros(since).cast_signed());
-    let request = Request::Jobs(JobFilter { function, minion, status, user, since_us, before, limit });
+    let request =
+        Request::Jobs(JobFilter { function, minion, status, user, since_us, before, limit, ..JobFilter::default() });
     let Response::Jobs(jobs) = Client::ask(config, &request)? else { return Err(unexpected()) };
     match output.format {
         Format::Jsonl => jobs.iter().for_each(|job| print_data(Format::Jsonl, &summary_data(job).into())),
@@ -172,11 +173,4 @@ fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments)
         }
     }
     Ok(())
-}
-
-fn summary_data(job: &JobSummary) -> Map {
-    let mut data = spec_data(&job.spec);
-    data.insert("statuses", job.counts.iter().map(|(status, count)| (status.name(), *count)).collect::<Map>());
-    data.insert("wall_ms", job.wall_us.map(milliseconds));
-    data
 }

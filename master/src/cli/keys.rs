@@ -6,11 +6,12 @@ use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, count, note, print, print_data};
 use brine_pki::{KeyState, PublicKey};
 use brine_proto::job::Exit;
-use brine_proto::{Map, Value, glob, map};
+use brine_proto::{glob, map};
 use clap::{Args, Subcommand};
 
 use super::client::{Client, unexpected};
 use crate::control::{KeyInfo, Request, Response};
+use crate::data::{key_data, keys_data};
 
 #[derive(Subcommand)]
 pub(super) enum KeyCommand {
@@ -85,9 +86,7 @@ fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failur
 fn list(output: &OutputOptions, keys: &[KeyInfo]) {
     let ids = |state| keys.iter().filter(move |key| key.state == state).map(|key| key.id.as_str());
     if output.format.is_data() {
-        let by_state: Map =
-            KeyState::ALL.into_iter().map(|state| (state.name(), ids(state).collect::<Value>())).collect();
-        return print_data(output.format, &by_state.into());
+        return print_data(output.format, &keys_data(keys).into());
     }
     let mut text = String::new();
     for state in KeyState::ALL {
@@ -108,11 +107,7 @@ fn fingerprints(output: &OutputOptions, glob: &str, keys: &[KeyInfo]) -> Result<
         return Err(Failure::usage(format!("no key matches `{glob}`")));
     }
     if output.format.is_data() {
-        let fingerprint = |key: &KeyInfo| PublicKey(key.key).fingerprint().to_string();
-        let data = keys
-            .iter()
-            .map(|key| map! {"id" => key.id.as_str(), "state" => key.state.name(), "fingerprint" => fingerprint(key)});
-        print_data(output.format, &data.collect());
+        print_data(output.format, &keys.iter().map(key_data).collect());
     } else {
         print(&(describe(keys) + "\n"));
     }

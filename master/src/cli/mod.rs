@@ -2,6 +2,7 @@
 
 mod check;
 mod client;
+mod events;
 mod jobs;
 mod keys;
 mod minions;
@@ -9,6 +10,7 @@ mod profile;
 mod progress;
 mod run;
 mod target;
+mod tokens;
 mod wait;
 
 use std::process::ExitCode;
@@ -62,6 +64,11 @@ enum Command {
     Check(check::CheckArguments),
     #[command(flatten)]
     Setup(brine_setup::MasterCommand),
+    /// Print jobs, returns, connections and key changes as they happen
+    Events(events::EventsArguments),
+    /// Create, list and revoke tokens for the HTTP API and the web page
+    #[command(subcommand)]
+    Token(tokens::TokenCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -86,6 +93,8 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
             brine_setup::with_files_of_service(&config.data_dir, || keys::execute(&config, output, command))
         }
         Command::Jobs(command) => jobs::execute(&config, output, command),
+        Command::Events(arguments) => events::follow(&config, output, arguments),
+        Command::Token(command) => tokens::execute(&config, output, command),
         Command::Check(arguments) => check::run(config, output, arguments),
         Command::Setup(command) => command.run(&config, &Cli::command()),
     }

@@ -21,7 +21,8 @@ Examples:
   master jobs profile last --minion web3            one host's phases and states
   master jobs profile last --state 'build-*'        some states, host by host
   master jobs profile last --if-parallel 'build-*'  how long it would take with those parallel
-  master jobs profile last --trace run.json         for Perfetto";
+  master jobs profile last --trace run.json         for Perfetto
+  master jobs profile last --html run.html          a timeline to attach to a ticket";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
@@ -49,6 +50,9 @@ pub(super) struct ProfileArguments {
     /// Write JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    /// Write the web page's view of the job as one file, with its diffs and output
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -91,8 +95,8 @@ pub(super) fn profile(
     output: &OutputOptions,
     arguments: ProfileArguments,
 ) -> Result<(), Failure> {
-    let ProfileArguments { jid, top, minion, state, if_parallel, trace, csv, junit } = arguments;
-    let exports = [(View::Trace, trace), (View::Csv, csv), (View::Junit, junit)];
+    let ProfileArguments { jid, top, minion, state, if_parallel, trace, csv, junit, html } = arguments;
+    let exports = [(View::Trace, trace), (View::Csv, csv), (View::Junit, junit), (View::Html, html)];
     let mut wanted: Vec<(View, PathBuf)> = exports.into_iter().filter_map(|(view, path)| Some((view, path?))).collect();
     if wanted.is_empty() {
         wanted.push((if output.format.is_data() { View::Data } else { View::Text }, "-".into()));

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, count, parse_call, print, print_data, warn};
+use brine_proto::duration;
 use brine_proto::job::Exit;
-use brine_proto::{Value, duration, map};
 use clap::Args;
 
 use super::client::{Client, Trouble, unexpected};
 use super::target::TargetFlags;
 use super::wait::{WaitFlags, Waiter};
 use crate::control::{Request, Response, Submission};
+use crate::data::targets_data;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -78,8 +79,7 @@ pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunA
         return waiter.wait(client);
     }
     if output.format.is_data() {
-        let minions: Value = minions.iter().map(brine_proto::MinionId::as_str).collect();
-        print_data(output.format, &map! {"jid" => jid.as_str(), "minions" => minions}.into());
+        print_data(output.format, &targets_data(&jid, &minions).into());
     } else {
         print(&format!(
             "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",

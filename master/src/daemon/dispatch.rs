@@ -21,7 +21,7 @@ use super::Master;
 use super::live::{LiveJob, LiveTarget};
 use crate::control::MinionInfo;
 use crate::now_us;
-use crate::store::{self, Sighting, Standing, Write, Writer};
+use crate::store::{self, Happening, Sighting, Standing, Write, Writer};
 
 const ABSENCE_CHECK: Duration = Duration::from_millis(200);
 
@@ -157,7 +157,7 @@ impl Dispatch {
                 self.deliver(job, minion, target, &session);
             }
         }
-        self.note_sighting(&mut table, minion, session.sighting(now_us()));
+        self.note_sighting(&mut table, minion, session.sighting(now_us()), Happening::MinionConnected);
         table.sessions.insert(minion.clone(), session);
     }
 
@@ -170,7 +170,7 @@ impl Dispatch {
         };
         tracing::info!("{minion} disconnected");
         let sighting = session.sighting(now_us() - micros(silence).cast_signed());
-        self.note_sighting(&mut table, minion, sighting);
+        self.note_sighting(&mut table, minion, sighting, Happening::MinionDisconnected);
         table.sessions.remove(minion);
         for job in table.jobs.values() {
             if let Some(target) = job.state.lock().targets.get_mut(minion) {
@@ -179,8 +179,9 @@ impl Dispatch {
         }
     }
 
-    fn note_sighting(&self, table: &mut Table, minion: &MinionId, sighting: Sighting) {
-        drop(self.writer.write(vec![Write::Seen { minion: minion.clone(), sighting: sighting.clone() }]));
+    fn note_sighting(&self, table: &mut Table, minion: &MinionId, sighting: Sighting, happening: Happening) {
+        let seen = Write::Seen { minion: minion.clone(), sighting: sighting.clone() };
+        drop(self.writer.write(vec![seen, Write::Announce { minion: minion.clone(), happening }]));
         table.last_seen.insert(minion.clone(), sighting);
     }
 
@@ -315,6 +316,7 @@ impl Dispatch {
                 connected: session.is_some(),
                 sighting,
                 active_jobs: active.remove(&id).unwrap_or_default(),
+                last_run: None,
                 id,
             }
         };

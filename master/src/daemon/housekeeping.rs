@@ -12,12 +12,15 @@ use crate::store::{self, Write};
 const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
 const SIGHTING_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
+/// Of the feed's entries without a job, so that a minion that keeps reconnecting cannot crowd jobs out of the store.
+const FLEET_EVENTS_KEPT: u32 = 200_000;
 const JOBS_PER_ROUND: usize = 64;
 /// A job that has only just been submitted may still be on its way to an operator, however small the limits are.
 const YOUNGEST_PRUNED: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(master: Arc<Master>) {
     let (mut last_sightings, mut last_sweep) = (Instant::now(), Instant::now());
+    prune_feed(&master).await;
     loop {
         tokio::time::sleep(PRUNE_INTERVAL).await;
         if let Err(error) = prune(&master).await {
@@ -26,6 +29,7 @@ pub(super) async fn run(master: Arc<Master>) {
         if last_sightings.elapsed() >= SIGHTING_INTERVAL {
             last_sightings = Instant::now();
             let _ = master.writer.write(master.dispatch.sightings_now()).await;
+            prune_feed(&master).await;
         }
         if last_sweep.elapsed() >= SWEEP_INTERVAL
             && let Ok(on_record) = master.read(|store| store.snapshots()).await
@@ -36,6 +40,11 @@ pub(super) async fn run(master: Arc<Master>) {
             blocking(move || master.files.sweep(&in_use, on_record)).await;
         }
     }
+}
+
+async fn prune_feed(master: &Master) {
+    let before_us = now_us().saturating_sub_unsigned(micros(master.config.keep_jobs.0));
+    let _ = master.writer.write(vec![Write::PruneFeed { before_us, keep: FLEET_EVENTS_KEPT }]).await;
 }
 
 /// Removes the oldest jobs that nobody is running or watching.

@@ -8,8 +8,8 @@ use brine_proto::MinionId;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::control::{KeyInfo, Refusal};
-use crate::store::{Write, Writer};
+use crate::control::{Ground, KeyInfo, Refusal};
+use crate::store::{Happening, Write, Writer};
 
 /// Anyone who can reach the port can offer a key, so those that no operator has judged are limited.
 const MAX_UNJUDGED_KEYS: usize = 20_000;
@@ -23,6 +23,12 @@ struct Table {
 
 fn is_unjudged(state: KeyState) -> bool {
     matches!(state, KeyState::Pending | KeyState::Denied)
+}
+
+fn change(minion: &MinionId, key: PublicKey, state: Option<KeyState>, user: Option<&str>) -> [Write; 2] {
+    let happening =
+        Happening::KeyChanged { fingerprint: key.fingerprint().to_string(), state, user: user.map(str::to_owned) };
+    [Write::Key { minion: minion.clone(), key, state }, Write::Announce { minion: minion.clone(), happening }]
 }
 
 impl Table {
@@ -84,7 +90,7 @@ impl Keys {
                 return Err("too many keys are waiting for an operator".to_owned());
             }
             table.set(id, key, Some(state));
-            (state, self.writer.write(vec![Write::Key { minion: id.clone(), key, state: Some(state) }]))
+            (state, self.writer.write(change(id, key, Some(state), None).into()))
         };
         if stored.await.is_err() {
             self.table.lock().set(id, key, None);
@@ -115,9 +121,8 @@ impl Keys {
         for shown in keys {
             let (minion, key) = (shown.id.clone(), PublicKey(shown.key));
             if self.table.lock().find(&minion, key).map(|known| *known.borrow()) != Some(shown.state) {
-                return Err(Refusal::usage(format!(
-                    "the key of {minion} has just changed, so nothing was done; try again"
-                )));
+                return Err(Ground::Conflict
+                    .refuse(format!("the key of {minion} has just changed, so nothing was done; try again")));
             }
             if shown.state == KeyState::Denied && state.is_some() {
                 return Err(Refusal::usage(format!("a denied key of {minion} can only be deleted")));
@@ -125,7 +130,7 @@ impl Keys {
             if state.is_none() && shown.state != KeyState::Denied {
                 writes.push(Write::Forget { minion: minion.clone() });
             }
-            writes.push(Write::Key { minion, key, state });
+            writes.extend(change(&minion, key, state, Some(user)));
         }
         self.writer.write(writes).await?;
         let mut table = self.table.lock();

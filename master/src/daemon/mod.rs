@@ -3,16 +3,18 @@
 mod dispatch;
 mod files;
 mod housekeeping;
+mod http;
 mod keys;
 mod live;
 mod operator;
-mod profiles;
 mod requests;
 mod returners;
+mod service;
 mod session;
 mod submit;
 mod targeting;
 mod watch;
+mod web;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -46,6 +48,8 @@ struct Master {
     read_slots: Semaphore,
     /// A job for each operator who is waiting for one.
     watched: parking_lot::Mutex<Vec<brine_proto::JobId>>,
+    /// A submission holds the one that its idempotency key picks, so that a retry cannot overtake it.
+    submission_locks: [tokio::sync::Mutex<()>; 16],
 }
 
 pub(crate) fn identity(config: &MasterConfig) -> Result<Identity, Failure> {
@@ -85,6 +89,9 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     tracing::info!("listening on UDP {address} with the key {}", identity.public_key().fingerprint());
 
     returners::start(&master).await?;
+    if let Some(settings) = &master.config.http {
+        http::start(&master, settings).await?;
+    }
     tokio::spawn(housekeeping::run(master.clone()));
     tokio::spawn(dispatch::watch_absences(master.clone()));
     tokio::spawn(operator::accept(master.clone(), operators));
@@ -102,6 +109,10 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     Ok(())
 }
 
+fn pillar_slot_count() -> usize {
+    2 * std::thread::available_parallelism().map_or(1, usize::from)
+}
+
 impl Master {
     fn open(config: MasterConfig) -> Result<Self, Box<dyn std::error::Error>> {
         let secret = MasterSecret::load_or_create(&config.data_dir.join("pki/master.secret"))?;
@@ -112,13 +123,13 @@ impl Master {
         for job in store.open_jobs()? {
             dispatch.open(&submit::reopen(&config, &secret, job));
         }
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         Ok(Self {
             keys: Keys::new(store.keys()?, writer.clone()),
             files: Files::new(&config),
-            pillar_slots: Arc::new(Semaphore::new(2 * cores)),
+            pillar_slots: Arc::new(Semaphore::new(pillar_slot_count())),
             read_slots: Semaphore::new(READS_IN_FLIGHT),
             watched: parking_lot::Mutex::default(),
+            submission_locks: Default::default(),
             config,
             secret,
             store,

@@ -1,19 +1,20 @@
-//! The local socket: checks who is asking, and carries out their request.
+//! The local socket: checks who is asking, and hands their request to the service layer.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_proto::frame::{FrameError, MAX_FRAME_BYTES, MAX_LOCAL_FRAME_BYTES};
-use brine_proto::job::JobSpec;
 use brine_transport::{LocalSocket, read_frame, write_frame};
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::submit::{Submitted, submit};
+use super::Master;
+use super::service::Caller;
+use super::submit::Submitted;
 use super::watch::Watch;
-use super::{Master, targeting};
-use crate::control::{JobRef, Refusal, Request, Response, Submission, TargetExpression, WatchOptions};
-use crate::store::{JobFilter, StoreError};
+use crate::control::{JobRef, Refusal, Request, Response, Submission, WatchOptions};
+use crate::scope::Scope;
+use crate::store::StoreError;
 
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 
@@ -79,28 +80,35 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
     let request = request.map_err(|_| Halt::Gone)?.map_err(|error| {
         Refusal::unable(format!("the master cannot read the request: {error}\nhint: restart it if it was upgraded"))
     })?;
+    let caller = &Caller { name: user_name(uid), scope: Scope::EVERYTHING };
     let response = match request {
-        Request::Submit { job, watch } => return run(master, operator, job, user_name(uid), watch).await,
-        Request::Watch { job, options } => return watch(master, operator, job, options).await,
-        Request::Kill { job, minions } => kill(master, job, minions, &user_name(uid)).await?,
-        Request::Jobs(filter) => Response::Jobs(master.read(move |store| store.jobs(&filter)).await?),
-        Request::Profile { job, options, views } => Response::Documents(master.profile(job, options, views).await?),
-        Request::Compare { jobs, top, as_data } => Response::Documents(vec![master.compare(jobs, top, as_data).await?]),
-        Request::History { state, minion, runs } => Response::History(master.history(state, minion, runs).await?),
-        Request::Minions => Response::Minions(master.dispatch.describe_minions(master.keys.accepted())),
-        Request::Grains(target) => {
-            let mut all = Vec::new();
-            for minion in targeting::resolve(master, &target).await?.0 {
-                let grains = master.stored_grains(&minion).await?;
-                all.push((minion, grains));
-            }
-            Response::Grains(all)
+        Request::Submit { job, watch } => return run(master, operator, job, caller, watch).await,
+        Request::Watch { job, options } => return watch(master, operator, caller, job, options).await,
+        Request::Events { after, job } => return send_events(master, operator, caller, after, job).await,
+        Request::Kill { job, minions } => {
+            let (jid, minions) = master.kill(caller, job, minions).await?;
+            Response::Killed { jid, minions }
         }
-        Request::Keys => Response::Keys(master.keys.list()),
-        Request::SetKeys { keys, state } => {
-            master.keys.set(&keys, state, &user_name(uid)).await?;
-            Response::Done
+        Request::Jobs(filter) => Response::Jobs(master.jobs(caller, filter).await?),
+        Request::Profile { job, options, views } => {
+            Response::Documents(master.profile(caller, job, options, views).await?)
         }
+        Request::Compare { jobs, top, as_data } => {
+            Response::Documents(vec![master.compare(caller, jobs, top, as_data).await?])
+        }
+        Request::History { state, minion, runs } => {
+            Response::History(master.history(caller, state, minion, runs).await?)
+        }
+        Request::Minions => Response::Minions(master.minions(caller, None).await?),
+        Request::Grains(target) => Response::Grains(master.all_grains(caller, &target).await?),
+        Request::Keys => Response::Keys(master.list_keys(caller)?),
+        Request::SetKeys { keys, state } => master.set_keys(caller, &keys, state).await.map(|()| Response::Done)?,
+        Request::CreateToken { name, scope, lifetime } => {
+            let (secret, warnings) = master.create_token(caller, name, scope, lifetime).await?;
+            Response::NewToken { secret, warnings }
+        }
+        Request::Tokens => Response::Tokens(master.tokens(caller).await?),
+        Request::RevokeToken(name) => master.revoke_token(caller, name).await.map(|()| Response::Done)?,
     };
     operator.send(&response).await
 }
@@ -116,65 +124,41 @@ async fn run(
     master: &Arc<Master>,
     operator: &mut Operator,
     job: Submission,
-    user: String,
+    caller: &Caller,
     watch: Option<WatchOptions>,
 ) -> Outcome {
     let follow = watch.is_some_and(|options| options.follow);
-    let Submitted { job, minions, warnings } = submit(master, job, user, follow).await?;
-    let output = follow.then(|| job.subscribe_to_output());
-    master.dispatch.open(&job);
+    let (Submitted { job, minions, warnings }, output) = master.submit(caller, job, follow, None).await?;
     operator.send(&Response::Submitted { jid: job.spec.jid.clone(), minions: minions.clone(), warnings }).await?;
     let Some(options) = watch else { return Ok(()) };
     Watch { spec: job.spec.clone(), minions, live: Some(job), output, options }.stream(master, operator).await
 }
 
-async fn watch(master: &Master, operator: &mut Operator, job: JobRef, options: WatchOptions) -> Outcome {
-    let spec = master.find_job(job).await?;
+async fn watch(
+    master: &Arc<Master>,
+    operator: &mut Operator,
+    caller: &Caller,
+    job: JobRef,
+    options: WatchOptions,
+) -> Outcome {
+    let (spec, minions) = master.find_job(caller, job).await?;
     let live = master.dispatch.job(&spec.jid);
     let output = live.as_ref().filter(|_| options.follow).map(|job| job.subscribe_to_output());
-    let jid = spec.jid.clone();
-    let minions = master.read(move |store| store.targets(&jid)).await?;
     Watch { spec, minions, live, output, options }.stream(master, operator).await
 }
 
-async fn kill(
+async fn send_events(
     master: &Arc<Master>,
-    job: JobRef,
-    only: Option<TargetExpression>,
-    user: &str,
-) -> Result<Response, Refusal> {
-    let jid = master.find_job(job).await?.jid;
-    let mut chosen = master
-        .read({
-            let jid = jid.clone();
-            move |store| store.targets(&jid)
-        })
-        .await?;
-    if let Some(target) = only {
-        (chosen, _) = targeting::filter(master, &target, chosen).await?;
-        if chosen.is_empty() {
-            return Err(Refusal::usage(format!("no minion of job {jid} matches `{}`", target.text)));
-        }
-    }
-    let Some(job) = master.dispatch.job(&jid) else { return Ok(Response::Killed { jid, minions: Vec::new() }) };
-    chosen.retain(|minion| job.state.lock().targets.contains_key(minion));
-    tracing::info!("{user} killed job {jid} on {} minions", chosen.len());
-    master.dispatch.kill(&job, &chosen).await.map_err(|error| {
-        Refusal::unable(format!("connected minions were told to stop, but those that are away may not be: {error}"))
-    })?;
-    Ok(Response::Killed { jid, minions: chosen })
-}
-
-impl Master {
-    pub(super) async fn find_job(&self, job: JobRef) -> Result<JobSpec, Refusal> {
-        let missing = match &job {
-            JobRef::Id(jid) => format!("there is no job {jid}\nhint: `master jobs list` shows those that are kept"),
-            JobRef::Last => "there are no jobs yet".to_owned(),
-        };
-        let found = self.read(move |store| match job {
-            JobRef::Id(jid) => store.job(&jid),
-            JobRef::Last => Ok(store.jobs(&JobFilter { limit: 1, ..JobFilter::default() })?.pop().map(|job| job.spec)),
-        });
-        found.await?.ok_or_else(|| Refusal::usage(missing))
+    operator: &mut Operator,
+    caller: &Caller,
+    after: Option<u64>,
+    job: Option<JobRef>,
+) -> Outcome {
+    // A pager may stop reading for as long as it likes.
+    let mut subscription = master.subscribe(caller, after, job, u64::MAX).await?;
+    let mut events = Vec::new();
+    loop {
+        operator.send(&Response::Events { events, position: subscription.position }).await?;
+        events = subscription.next().await?;
     }
 }

@@ -8,10 +8,11 @@ use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
 use brine_proto::job::{HIDDEN, JobSpec};
 use brine_proto::wire::{JobOrder, MAX_ARGUMENT_BYTES, Order};
-use brine_proto::{Arguments, MinionId, Value};
+use brine_proto::{Arguments, Digest, MinionId, Value};
 
 use super::live::LiveJob;
-use super::{Master, blocking, targeting};
+use super::service::Caller;
+use super::{Master, blocking};
 use crate::control::{Refusal, Submission};
 use crate::now_us;
 use crate::store::{OpenJob, OpenTarget, Write};
@@ -22,16 +23,24 @@ pub(super) struct Submitted {
     pub(super) warnings: Vec<String>,
 }
 
+/// The hashes of an idempotency key and of the request that came with it.
+#[derive(Clone, Copy)]
+pub(super) struct Idempotency {
+    pub(super) key: Digest,
+    pub(super) request: Digest,
+}
+
 pub(super) async fn submit(
     master: &Arc<Master>,
     request: Submission,
-    user: String,
+    caller: &Caller,
     follow: bool,
+    idempotency: Option<Idempotency>,
 ) -> Result<Submitted, Refusal> {
     let created_us = now_us();
     let Submission { target, function, arguments, time_limit, offline_ttl } = request;
     check_call(&function, &arguments)?;
-    let (minions, warnings) = targeting::resolve(master, &target).await?;
+    let (minions, warnings) = master.targets_for(caller, &function, &target).await?;
     let mut snapshot = None;
     if function.starts_with("state.") {
         let master = master.clone();
@@ -49,7 +58,7 @@ pub(super) async fn submit(
         arguments: shown,
         target: target.text,
         target_kind: target.kind,
-        user,
+        user: caller.name.clone(),
         created_us,
         time_limit_us: time_limit.map(micros),
         offline_ttl_us: offline_ttl.map(micros),
@@ -65,7 +74,10 @@ pub(super) async fn submit(
         kill_requested: false,
     });
     let job = LiveJob::new(spec.clone(), encode_order(&master.config, &spec, arguments, follow), open.collect());
-    let stored = master.writer.write(vec![Write::Job { spec: Box::new(spec), sealed, targets }]).await;
+    let key =
+        idempotency.map(|Idempotency { key, request }| Write::IdempotencyKey { key, request, jid: spec.jid.clone() });
+    let writes = [Write::Job { spec: Box::new(spec), sealed, targets }].into_iter().chain(key);
+    let stored = master.writer.write(writes.collect()).await;
     stored.map_err(|error| Refusal::unable(format!("{error}; the job was not started")))?;
     tracing::info!(
         "{} submitted job {}: {} on {} minions",

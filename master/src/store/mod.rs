@@ -4,12 +4,13 @@ mod sqlite;
 mod writer;
 
 use brine_pki::{KeyState, PublicKey};
-use brine_proto::job::{Ending, Event, JobSpec, MinionRecord, Status, Transit};
+use brine_proto::job::{Ending, Event, Exit, JobSpec, MinionRecord, Status, Transit};
 use brine_proto::{Digest, JobId, Map, MinionId};
 use serde::{Deserialize, Serialize};
 
 pub use self::sqlite::SqliteStore;
 pub(crate) use self::writer::Writer;
+pub use crate::scope::{Grant, Scope};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("the job store failed: {0}")]
@@ -58,6 +59,17 @@ pub trait Store: Send + Sync {
 
     /// How far a reader of the feed has got.
     fn cursor(&self, name: &str) -> Result<Option<u64>>;
+
+    /// Each minion's latest state run that it has ended.
+    fn last_runs(&self) -> Result<Vec<(MinionId, LastRun)>>;
+
+    /// By name, with those that have expired.
+    fn tokens(&self) -> Result<Vec<Token>>;
+
+    fn token(&self, hash: Digest) -> Result<Option<Token>>;
+
+    /// The job that was submitted under an idempotency key, and the hash of its request.
+    fn job_with_key(&self, key: Digest) -> Result<Option<(JobId, Digest)>>;
 
     /// The bytes in use.
     fn size(&self) -> Result<u64>;
@@ -120,6 +132,49 @@ pub enum Write {
         name: String,
         position: u64,
     },
+    /// Adds what belongs to no job to the feed.
+    Announce {
+        minion: MinionId,
+        happening: Happening,
+    },
+    /// Drops the feed's entries without a job that are older than this, or are not among the latest `keep` of them.
+    PruneFeed {
+        before_us: i64,
+        keep: u32,
+    },
+    /// Fails if the name is taken.
+    Token {
+        hash: Digest,
+        token: Box<Token>,
+    },
+    DeleteToken {
+        name: String,
+    },
+    /// It is kept for as long as the job.
+    IdempotencyKey {
+        key: Digest,
+        request: Digest,
+        jid: JobId,
+    },
+}
+
+/// What is known of an API token. Its secret is not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub name: String,
+    pub scope: Scope,
+    pub creator: String,
+    pub created_us: i64,
+    pub expires_us: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastRun {
+    pub jid: JobId,
+    pub function: String,
+    pub created_us: i64,
+    pub status: Status,
+    pub wall_us: u64,
 }
 
 /// The feed is written in the same transaction as what it tells of, so a reader that keeps its place misses nothing.
@@ -139,6 +194,20 @@ pub enum Happening {
     /// A minion's part in a job is over: it has returned, or will never run it.
     MinionEnded {
         status: Status,
+    },
+    /// A minion went away mid-job. It may still end it.
+    MinionLost,
+    /// No minion is left to wait for. It is told again if one that was lost ends the job after all.
+    JobEnded {
+        exit: Exit,
+    },
+    MinionConnected,
+    MinionDisconnected,
+    /// `state` is `None` for a deletion, and `user` for a key that the minion has just offered.
+    KeyChanged {
+        fingerprint: String,
+        state: Option<KeyState>,
+        user: Option<String>,
     },
 }
 
@@ -199,6 +268,11 @@ pub struct JobFilter {
     pub user: Option<String>,
     pub since_us: Option<i64>,
     pub before: Option<JobId>,
+    pub jid: Option<JobId>,
+    /// Only jobs whose function matches one of these globs.
+    pub functions: Option<Vec<String>>,
+    /// Sees the jobs as if these were the only minions.
+    pub within: Option<Vec<MinionId>>,
     pub limit: u32,
 }
 

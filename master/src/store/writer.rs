@@ -1,5 +1,6 @@
 //! Group commit: whatever is written while one transaction syncs goes into the next.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
 use tokio::sync::{oneshot, watch};
@@ -17,19 +18,29 @@ struct Submission {
 pub(crate) struct Writer {
     submissions: mpsc::Sender<Submission>,
     commits: watch::Receiver<()>,
+    waiting: Arc<AtomicUsize>,
 }
 
 impl Writer {
     pub(crate) fn start(store: Arc<dyn Store>) -> std::io::Result<Self> {
         let (sender, submissions) = mpsc::channel::<Submission>();
         let (committed, commits) = watch::channel(());
+        let waiting = Arc::new(AtomicUsize::new(0));
+        let left = waiting.clone();
         std::thread::Builder::new().name("store".to_owned()).spawn(move || {
             while let Ok(first) = submissions.recv() {
-                commit_group(&*store, [first].into_iter().chain(submissions.try_iter().take(LARGEST_GROUP)));
+                let group: Vec<_> = [first].into_iter().chain(submissions.try_iter().take(LARGEST_GROUP)).collect();
+                left.fetch_sub(group.len(), Ordering::Relaxed);
+                commit_group(&*store, group.into_iter());
                 committed.send_replace(());
             }
         })?;
-        Ok(Self { submissions: sender, commits })
+        Ok(Self { submissions: sender, commits, waiting })
+    }
+
+    /// How many calls of [`Self::write`] wait for the transaction before theirs.
+    pub(crate) fn backlog(&self) -> usize {
+        self.waiting.load(Ordering::Relaxed)
     }
 
     /// Changes after each commit, so that readers of the feed need not poll.
@@ -40,6 +51,7 @@ impl Writer {
     /// Queues the writes at once, in call order. The future, which may be dropped, gives the last one's receipt.
     pub(crate) fn write(&self, writes: Vec<Write>) -> impl Future<Output = Result<Receipt>> + use<> {
         let (done, receipt) = oneshot::channel();
+        self.waiting.fetch_add(1, Ordering::Relaxed);
         let _ = self.submissions.send(Submission { writes, done });
         async { receipt.await.unwrap_or_else(|_| Err(StoreError("its writer has stopped".to_owned()))) }
     }

@@ -17,8 +17,8 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior, named_params};
 use serde::de::DeserializeOwned;
 
 use super::{
-    FeedEntry, JobFilter, JobSummary, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError, StoredRecord,
-    Write,
+    FeedEntry, JobFilter, JobSummary, LastRun, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError,
+    StoredRecord, Token, Write,
 };
 
 const IDLE_READERS: usize = 4;
@@ -73,7 +73,7 @@ impl SqliteStore {
 fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(32);
+    connection.set_prepared_statement_cache_capacity(64);
     Ok(connection)
 }
 
@@ -99,12 +99,20 @@ fn decoded<T: DeserializeOwned>(row: &Row<'_>, column: usize) -> Result<Option<T
     bytes.map(frame::from_bytes).transpose().map_err(damaged)
 }
 
+fn json_list(items: impl Iterator<Item = String>) -> String {
+    items.collect::<serde_json::Value>().to_string()
+}
+
 fn unsigned(row: &Row<'_>) -> Result<u64> {
     Ok(row.get::<_, i64>(0)?.cast_unsigned())
 }
 
 fn spec(row: &Row<'_>) -> Result<JobSpec> {
     decoded(row, 0)?.ok_or_else(|| damaged("a job is empty"))
+}
+
+fn token(row: &Row<'_>) -> Result<Token> {
+    decoded(row, 0)?.ok_or_else(|| damaged("a token is empty"))
 }
 
 impl Store for SqliteStore {
@@ -148,29 +156,38 @@ impl Store for SqliteStore {
 
     fn jobs(&self, filter: &JobFilter) -> Result<Vec<JobSummary>> {
         let sql = "SELECT spec FROM jobs
-            WHERE jid < coalesce(:before, 'z')
+            WHERE jid < coalesce(:before, 'z') AND jid BETWEEN coalesce(:jid, '') AND coalesce(:jid, 'z')
               AND (:function IS NULL OR function GLOB :function)
               AND (:user IS NULL OR user = :user)
               AND (:since IS NULL OR created_us >= :since)
-              AND (coalesce(:minion, :status) IS NULL OR EXISTS (
+              AND (:functions IS NULL OR EXISTS (SELECT 1 FROM json_each(:functions) WHERE function GLOB value))
+              AND (coalesce(:minion, :status, :within) IS NULL OR EXISTS (
                   SELECT 1 FROM targets WHERE targets.jid = jobs.jid
+                     AND (:within IS NULL OR minion IN (SELECT value FROM json_each(:within)))
                      AND (:minion IS NULL OR minion GLOB :minion) AND (:status IS NULL OR status = :status)))
             ORDER BY jid DESC LIMIT :limit";
-        let sqlite_glob = |glob: &Option<String>| glob.as_ref().map(|glob| glob.replace("[!", "[^"));
+        let sqlite_glob = |glob: &String| glob.replace("[!", "[^");
+        let functions = filter.functions.as_ref().map(|globs| json_list(globs.iter().map(sqlite_glob)));
+        let within = filter.within.as_ref().map(|minions| json_list(minions.iter().map(MinionId::to_string)));
         let parameters = named_params! {
             ":before": filter.before.as_ref().map(JobId::as_str),
-            ":function": sqlite_glob(&filter.function),
+            ":function": filter.function.as_ref().map(sqlite_glob),
+            ":jid": filter.jid.as_ref().map(JobId::as_str),
+            ":functions": functions,
+            ":within": within,
             ":user": filter.user,
             ":since": filter.since_us,
-            ":minion": sqlite_glob(&filter.minion),
+            ":minion": filter.minion.as_ref().map(sqlite_glob),
             ":status": filter.status.map(brine_proto::job::Status::name),
             ":limit": filter.limit,
         };
         self.read(|db| {
             rows(db, sql, parameters, |row| {
                 let (spec, mut wall_us) = (spec(row)?, None);
-                let sql = "SELECT status, count(*), max(wall_us) FROM targets WHERE jid = ? GROUP BY status";
-                let counts = rows(db, sql, [spec.jid.as_str()], |row| {
+                let sql = "SELECT status, count(*), max(wall_us) FROM targets
+                           WHERE jid = ?1 AND (?2 IS NULL OR minion IN (SELECT value FROM json_each(?2)))
+                           GROUP BY status";
+                let counts = rows(db, sql, (spec.jid.as_str(), &within), |row| {
                     wall_us = wall_us.max(row.get::<_, Option<i64>>(2)?.map(i64::cast_unsigned));
                     Ok((parsed(row, 0)?, row.get::<_, u32>(1)? as usize))
                 })?;
@@ -249,6 +266,31 @@ impl Store for SqliteStore {
 
     fn cursor(&self, name: &str) -> Result<Option<u64>> {
         Ok(self.query("SELECT position FROM cursors WHERE name = ?", [name], unsigned)?.pop())
+    }
+
+    fn last_runs(&self) -> Result<Vec<(MinionId, LastRun)>> {
+        let sql = "SELECT minion, jid, function, created_us, status, wall_us
+                   FROM last_runs CROSS JOIN targets USING (jid, minion) CROSS JOIN jobs USING (jid)";
+        self.query(sql, [], |row| {
+            let (function, created_us, wall_us) = (row.get(2)?, row.get(3)?, row.get::<_, i64>(5)?.cast_unsigned());
+            Ok((
+                parsed(row, 0)?,
+                LastRun { jid: parsed(row, 1)?, function, created_us, status: parsed(row, 4)?, wall_us },
+            ))
+        })
+    }
+
+    fn tokens(&self) -> Result<Vec<Token>> {
+        self.query("SELECT token FROM tokens ORDER BY name", [], token)
+    }
+
+    fn token(&self, hash: Digest) -> Result<Option<Token>> {
+        Ok(self.query("SELECT token FROM tokens WHERE hash = ?", [hash.to_string()], token)?.pop())
+    }
+
+    fn job_with_key(&self, key: Digest) -> Result<Option<(JobId, Digest)>> {
+        let sql = "SELECT jid, request FROM idempotency_keys WHERE key = ?";
+        Ok(self.query(sql, [key.to_string()], |row| Ok((parsed(row, 0)?, parsed(row, 1)?)))?.pop())
     }
 
     fn size(&self) -> Result<u64> {

@@ -4,7 +4,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use crate::store::{Result, StoreError};
 
-/// Blobs named `spec`, `ending`, `grains`, `events` and `happening` are MessagePack with field names.
+/// Blobs named `spec`, `ending`, `grains`, `events`, `happening` and `token` are MessagePack with field names.
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE keys (
         minion TEXT NOT NULL,
@@ -65,6 +65,23 @@ const MIGRATIONS: &[&str] = &["
         happening BLOB NOT NULL
     );
     CREATE INDEX feed_of_job ON feed (jid);
+
+    CREATE TABLE last_runs (
+        minion TEXT PRIMARY KEY,
+        jid TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+    CREATE TABLE tokens (
+        name TEXT PRIMARY KEY,
+        hash TEXT NOT NULL UNIQUE,
+        token BLOB NOT NULL
+    );
+
+    CREATE TABLE idempotency_keys (
+        key TEXT PRIMARY KEY,
+        request TEXT NOT NULL,
+        jid TEXT NOT NULL UNIQUE
+    ) WITHOUT ROWID;
 
     CREATE TABLE cursors (
         name TEXT PRIMARY KEY,

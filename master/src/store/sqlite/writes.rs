@@ -1,9 +1,10 @@
-use brine_proto::job::{Ending, Event, Status, Transit};
+use brine_proto::job::{Ending, Event, Exit, JobSpec, Status, Transit};
 use brine_proto::wire::MAX_JOB_BYTES;
 use brine_proto::{Digest, JobId, MinionId, frame};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use crate::store::{Happening, Receipt, Result, Write};
+use super::{parsed, rows};
+use crate::store::{Happening, Receipt, Result, Standing, Write};
 
 fn execute(connection: &Connection, sql: &str, parameters: impl Params) -> Result<()> {
     connection.prepare_cached(sql)?.execute(parameters)?;
@@ -35,32 +36,21 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
             )?;
         }
         Write::Forget { minion } => {
-            execute(db, "DELETE FROM grains WHERE minion = ?", [minion.as_str()])?;
-            execute(db, "DELETE FROM sightings WHERE minion = ?", [minion.as_str()])?;
-        }
-        Write::Job { spec, sealed, targets } => {
-            let (jid, snapshot) = (spec.jid.as_str(), spec.snapshot.map(|digest| digest.to_string()));
-            let row = (jid, spec.created_us, &spec.function, &spec.user, snapshot, frame::to_bytes(spec));
-            execute(db, "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)?;
-            if let Some(sealed) = sealed.as_ref().filter(|_| targets.iter().any(|(_, standing)| standing.open)) {
-                execute(db, "INSERT INTO sealed_arguments VALUES (?, ?)", (jid, sealed))?;
-            }
-            announce(db, Some(&spec.jid), None, &Happening::JobSubmitted)?;
-            for (minion, standing) in targets {
-                if !standing.open {
-                    announce(db, Some(&spec.jid), Some(minion), &Happening::MinionEnded { status: standing.status })?;
-                }
-                let row = (jid, minion.as_str(), standing.status.name(), standing.open, &standing.reason);
-                execute(db, "INSERT INTO targets (jid, minion, status, open, reason) VALUES (?, ?, ?, ?, ?)", row)?;
+            for table in ["grains", "sightings", "last_runs"] {
+                execute(db, &format!("DELETE FROM {table} WHERE minion = ?"), [minion.as_str()])?;
             }
         }
+        Write::Job { spec, sealed, targets } => insert_job(db, spec, sealed.as_deref(), targets)?,
         Write::Standing { jid, minion, standing } => {
             let sql =
                 "UPDATE targets SET status = ?, open = ?, reason = ? WHERE jid = ? AND minion = ? AND ending IS NULL";
             execute(db, sql, (standing.status.name(), standing.open, &standing.reason, jid.as_str(), minion.as_str()))?;
             if !standing.open && db.changes() > 0 {
                 announce(db, Some(jid), Some(minion), &Happening::MinionEnded { status: standing.status })?;
-                drop_unneeded_secret(db, jid)?;
+                close_if_over(db, jid)?;
+            } else if standing.status == Status::Lost && db.changes() > 0 {
+                announce(db, Some(jid), Some(minion), &Happening::MinionLost)?;
+                close_if_over(db, jid)?;
             }
         }
         Write::KillRequested { jid, minion } => {
@@ -77,14 +67,50 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
         Write::Cursor { name, position } => {
             execute(db, "REPLACE INTO cursors VALUES (?, ?)", (name, position.cast_signed()))?
         }
+        Write::Announce { minion, happening } => announce(db, None, Some(minion), happening)?,
+        Write::PruneFeed { before_us, keep } => {
+            let sql = "DELETE FROM feed WHERE jid IS NULL AND (at_us < ? OR position <= (
+                           SELECT position FROM feed WHERE jid IS NULL ORDER BY position DESC LIMIT 1 OFFSET ?))";
+            execute(db, sql, (before_us, keep))?;
+        }
+        Write::Token { hash, token } => {
+            execute(
+                db,
+                "INSERT INTO tokens VALUES (?, ?, ?)",
+                (&token.name, hash.to_string(), frame::to_bytes(token)),
+            )?;
+        }
+        Write::DeleteToken { name } => execute(db, "DELETE FROM tokens WHERE name = ?", [name])?,
+        Write::IdempotencyKey { key, request, jid } => {
+            let row = (key.to_string(), request.to_string(), jid.as_str());
+            execute(db, "INSERT INTO idempotency_keys VALUES (?, ?, ?)", row)?;
+        }
         Write::DeleteJob { jid } => {
             execute(db, "DELETE FROM events WHERE target IN (SELECT id FROM targets WHERE jid = ?)", [jid.as_str()])?;
-            for table in ["feed", "targets", "sealed_arguments", "jobs"] {
+            for table in ["feed", "targets", "sealed_arguments", "idempotency_keys", "jobs"] {
                 execute(db, &format!("DELETE FROM {table} WHERE jid = ?"), [jid.as_str()])?;
             }
         }
     }
     Ok(Receipt::default())
+}
+
+fn insert_job(db: &Connection, spec: &JobSpec, sealed: Option<&[u8]>, targets: &[(MinionId, Standing)]) -> Result<()> {
+    let (jid, snapshot) = (spec.jid.as_str(), spec.snapshot.map(|digest| digest.to_string()));
+    let row = (jid, spec.created_us, &spec.function, &spec.user, snapshot, frame::to_bytes(spec));
+    execute(db, "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)?;
+    if let Some(sealed) = sealed.filter(|_| targets.iter().any(|(_, standing)| standing.open)) {
+        execute(db, "INSERT INTO sealed_arguments VALUES (?, ?)", (jid, sealed))?;
+    }
+    announce(db, Some(&spec.jid), None, &Happening::JobSubmitted)?;
+    for (minion, standing) in targets {
+        if !standing.open {
+            announce(db, Some(&spec.jid), Some(minion), &Happening::MinionEnded { status: standing.status })?;
+        }
+        let row = (jid, minion.as_str(), standing.status.name(), standing.open, &standing.reason);
+        execute(db, "INSERT INTO targets (jid, minion, status, open, reason) VALUES (?, ?, ?, ?, ?)", row)?;
+    }
+    close_if_over(db, &spec.jid)
 }
 
 fn report(
@@ -132,11 +158,23 @@ fn end(db: &Connection, jid: &JobId, minion: &MinionId, target: i64, ended: &(En
     let sql = "UPDATE targets SET status = ?, open = 0, reason = NULL, wall_us = ?, ending = ? WHERE id = ?";
     execute(db, sql, (ending.status.name(), wall_us.cast_signed().max(0), frame::to_bytes(ended), target))?;
     announce(db, Some(jid), Some(minion), &Happening::MinionEnded { status: ending.status })?;
-    drop_unneeded_secret(db, jid)
+    let sql = "INSERT INTO last_runs
+               SELECT ?, jid FROM jobs WHERE jid = ? AND function IN ('state.apply', 'state.highstate', 'state.sls',
+                   'state.sls_id', 'state.single', 'state.high', 'state.top')
+               ON CONFLICT DO UPDATE SET jid = max(jid, excluded.jid)";
+    execute(db, sql, (minion.as_str(), jid.as_str()))?;
+    close_if_over(db, jid)
 }
 
-fn drop_unneeded_secret(db: &Connection, jid: &JobId) -> Result<()> {
+/// Once no minion is awaited, the job's outcome is known. Its secret is kept while one that is lost may ask for it.
+fn close_if_over(db: &Connection, jid: &JobId) -> Result<()> {
+    let sql = "SELECT 1 FROM targets INDEXED BY open_targets WHERE jid = ? AND open AND status != 'lost'";
+    if db.prepare_cached(sql)?.exists([jid.as_str()])? {
+        return Ok(());
+    }
     let sql = "DELETE FROM sealed_arguments WHERE jid = ?1
                AND NOT EXISTS (SELECT 1 FROM targets INDEXED BY open_targets WHERE jid = ?1 AND open)";
-    execute(db, sql, [jid.as_str()])
+    execute(db, sql, [jid.as_str()])?;
+    let statuses = rows(db, "SELECT DISTINCT status FROM targets WHERE jid = ?", [jid.as_str()], |row| parsed(row, 0))?;
+    announce(db, Some(jid), None, &Happening::JobEnded { exit: Exit::of(statuses) })
 }

@@ -1,1 +1,8 @@
-//! The HTTP API.
+//! The HTTP API, through real sockets. The web page's own test is `tests/web.sh`.
+
+mod access;
+mod client;
+mod events;
+mod fleet;
+mod jobs;
+mod server;

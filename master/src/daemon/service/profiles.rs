@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use brine_profile::compare::{Comparison, FileChange};
 use brine_profile::text::Options;
-use brine_profile::{Pace, Profile, export};
-use brine_proto::job::{JobRecord, JobSpec, Status};
+use brine_profile::{Pace, Profile, chart, export};
+use brine_proto::job::{JobRecord, JobSpec, StateResult, Status};
 use brine_proto::{Map, MinionId, glob};
 use brine_tree::Manifest;
 use tokio::task::JoinSet;
 
-use super::{Master, blocking};
+use super::Caller;
+use super::jobs::MINIONS_PER_READ;
 use crate::control::{Document, JobRef, Refusal, StateRun, View};
+use crate::daemon::{Master, blocking, web};
 use crate::store::{self, JobFilter};
 
-const MINIONS_PER_READ: usize = 64;
+/// Keeps an exported page small enough to attach. Failed states get as much again.
+const EXPORTED_DETAIL_BYTES: usize = 8 << 20;
 /// How far back a history or an estimate looks.
 const JOBS_SEARCHED: u32 = 200;
 /// An estimate goes by this many minions at most.
@@ -23,14 +26,7 @@ const MINIONS_PACED: usize = 256;
 
 impl Master {
     /// A job's record for profiling: without what its states changed, which is most of its size.
-    pub(super) async fn timings(
-        self: &Arc<Self>,
-        spec: JobSpec,
-        only: impl Fn(&MinionId) -> bool,
-    ) -> store::Result<JobRecord> {
-        let jid = spec.jid.clone();
-        let mut minions = self.read(move |store| store.targets(&jid)).await?;
-        minions.retain(only);
+    async fn timings(self: &Arc<Self>, spec: JobSpec, minions: &[MinionId]) -> store::Result<JobRecord> {
         let mut reads = JoinSet::new();
         for batch in minions.chunks(MINIONS_PER_READ) {
             let (master, jid, batch) = (self.clone(), spec.jid.clone(), batch.to_vec());
@@ -54,13 +50,21 @@ impl Master {
         .await)
     }
 
-    pub(super) async fn profile(
+    /// Of the minions that the caller sees.
+    async fn timings_for(self: &Arc<Self>, caller: &Caller, job: JobRef) -> Result<JobRecord, Refusal> {
+        let (spec, minions) = self.find_job(caller, job).await?;
+        Ok(self.timings(spec, &minions).await?)
+    }
+
+    pub(crate) async fn profile(
         self: &Arc<Self>,
+        caller: &Caller,
         job: JobRef,
         options: Options,
         views: Vec<View>,
     ) -> Result<Vec<Document>, Refusal> {
-        let job = self.timings(self.find_job(job).await?, |_| true).await?;
+        let job = self.timings_for(caller, job).await?;
+        let details = if views.contains(&View::Html) { self.details_for_export(&job).await? } else { String::new() };
         blocking(move || {
             let profile = Profile::new(&job);
             let render = |view| match view {
@@ -69,6 +73,8 @@ impl Master {
                     .map(|text| Document::Bytes(text.into()))
                     .map_err(Refusal::usage),
                 View::Trace => Ok(Document::Bytes(export::trace(&profile))),
+                View::Chart => Ok(Document::Bytes(chart::render(&profile).into())),
+                View::Html => Ok(Document::Bytes(web::export(&chart::render(&profile), &details).into())),
                 View::Csv => export::csv(&profile).map(Document::Bytes).map_err(Refusal::unable),
                 View::Junit => export::junit(&profile).map(Document::Bytes).map_err(Refusal::unable),
             };
@@ -81,14 +87,37 @@ impl Master {
         .await
     }
 
-    pub(super) async fn compare(
+    /// Each minion's diffs and output as one JSON object, failed minions first, for as long as there is room.
+    async fn details_for_export(&self, job: &JobRecord) -> Result<String, Refusal> {
+        let mut minions: Vec<_> = job.minions.iter().collect();
+        minions.sort_by_key(|(_, record)| !record.status.is_failure());
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        for (minion, record) in minions {
+            let has_failed = record.status.is_failure();
+            if bytes > EXPORTED_DETAIL_BYTES * if has_failed { 2 } else { 1 } {
+                break;
+            }
+            let mut whole = self.job_record(job.spec.clone(), std::slice::from_ref(minion)).await?;
+            if bytes > EXPORTED_DETAIL_BYTES {
+                whole.minions.iter_mut().for_each(|(_, record)| record.states.retain(StateResult::has_failed));
+            }
+            let details = blocking(move || serde_json::to_string(&chart::details(whole))).await;
+            let entry = format!("\"{minion}\":{}", details.map_err(Refusal::unable)?);
+            bytes += entry.len();
+            entries.push(entry);
+        }
+        Ok(format!("{{{}}}", entries.join(",")))
+    }
+
+    pub(crate) async fn compare(
         self: &Arc<Self>,
+        caller: &Caller,
         [before, after]: [JobRef; 2],
         top: usize,
         as_data: bool,
     ) -> Result<Document, Refusal> {
-        let before = self.timings(self.find_job(before).await?, |_| true).await?;
-        let after = self.timings(self.find_job(after).await?, |_| true).await?;
+        let before = self.timings_for(caller, before).await?;
+        let after = self.timings_for(caller, after).await?;
         let master = self.clone();
         Ok(blocking(move || {
             let [old, new] = [&before, &after].map(|job| master.files.manifest(job.spec.snapshot?));
@@ -100,12 +129,14 @@ impl Master {
     }
 
     /// Newest first. Dry runs are left out, since they do other work.
-    pub(super) async fn history(
+    pub(crate) async fn history(
         self: &Arc<Self>,
+        caller: &Caller,
         state: String,
         minion: Option<String>,
         runs: usize,
     ) -> Result<Vec<StateRun>, Refusal> {
+        caller.must_see_all("see a state's history")?;
         let filter = JobFilter {
             function: Some("state.*".to_owned()),
             minion: minion.clone(),
@@ -118,9 +149,10 @@ impl Master {
             if found == runs {
                 break;
             }
-            let job = self
-                .timings(spec, |id| minion.as_ref().is_none_or(|pattern| glob::matches(pattern, id.as_str())))
-                .await?;
+            let jid = spec.jid.clone();
+            let mut minions = self.read(move |store| store.targets(&jid)).await?;
+            minions.retain(|id| minion.as_ref().is_none_or(|pattern| glob::matches(pattern, id.as_str())));
+            let job = self.timings(spec, &minions).await?;
             let pattern = state.clone();
             let rows = blocking(move || state_runs(&job, &pattern)).await;
             found += usize::from(!rows.is_empty());
@@ -135,7 +167,7 @@ impl Master {
     }
 
     /// How each minion fared the last time that it succeeded with the same call.
-    pub(super) async fn paces(&self, spec: &JobSpec) -> store::Result<HashMap<MinionId, Pace>> {
+    pub(crate) async fn paces(&self, spec: &JobSpec) -> store::Result<HashMap<MinionId, Pace>> {
         let spec = spec.clone();
         self.read(move |store| {
             let filter = JobFilter {

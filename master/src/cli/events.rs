@@ -1,0 +1,83 @@
+//! `master events`.
+
+use brine_config::MasterConfig;
+use brine_console::{Failure, Format, OutputOptions, count, local_time, one_line, print, print_data};
+use brine_proto::job::Exit;
+use brine_proto::{Map, Value};
+use clap::Args;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::client::{Client, Trouble, unexpected};
+use crate::control::{JobRef, Request, Response};
+
+const EXAMPLES: &str = "\
+Examples:
+  master events
+  master events --out jsonl | jq 'select(.status == \"failed\")'
+  master events --job last --after 0       all that is kept of one job, and what follows";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct EventsArguments {
+    /// Start after the event with this id, instead of now
+    #[arg(long, value_name = "ID")]
+    after: Option<u64>,
+    /// Only the events of this job
+    #[arg(long, value_name = "JID")]
+    job: Option<JobRef>,
+    /// Stop after this many
+    #[arg(long, value_name = "N")]
+    count: Option<usize>,
+}
+
+pub(super) fn follow(
+    config: &MasterConfig,
+    output: &OutputOptions,
+    arguments: EventsArguments,
+) -> Result<Exit, Failure> {
+    let mut client = Client::send(config, &Request::Events { after: arguments.after, job: arguments.job })?;
+    let (mut wanted, mut reached) = (arguments.count.unwrap_or(usize::MAX), 0);
+    while wanted > 0 && !reader_has_gone() {
+        let events = match client.receive() {
+            Ok(Response::Events { events, position }) => {
+                reached = position;
+                events
+            }
+            Ok(_) => return Err(unexpected()),
+            Err(Trouble::Failed(failure)) => return Err(failure),
+            Err(Trouble::Disconnected) => {
+                let message = format!("the master has stopped\nhint: resume with `master events --after {reached}`");
+                return Err(Failure::new(Exit::Unreachable, message));
+            }
+        };
+        for event in events.into_iter().take(wanted) {
+            wanted -= 1;
+            match output.format {
+                Format::Yaml => print_data(Format::Yaml, &Value::List(vec![event.into()])),
+                format if format.is_data() => print_data(Format::Jsonl, &event.into()),
+                _ => print(&line(event)),
+            }
+        }
+    }
+    Ok(Exit::Success)
+}
+
+/// As after `| head`.
+fn reader_has_gone() -> bool {
+    let stdout = std::io::stdout();
+    poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
+}
+
+fn line(mut event: Map) -> String {
+    let [id, kind, time] = ["id", "event", "time"].map(|key| event.remove(key).unwrap_or_default().to_string());
+    let time = time.parse::<jiff::Timestamp>().map_or(String::new(), |time| local_time(time.as_microsecond()));
+    let detail = |(key, value): (&Value, &Value)| match value {
+        Value::Null => None,
+        Value::List(minions) => Some(count(minions.len(), "minion")),
+        _ if matches!(key.as_str(), Some("jid" | "function" | "minion" | "status" | "outcome" | "state")) => {
+            Some(value.to_string())
+        }
+        _ => Some(format!("{key}={}", one_line(&value.to_string(), 80))),
+    };
+    format!("{id:>6}  {time:19}  {kind:19}  {}\n", event.iter().filter_map(detail).collect::<Vec<_>>().join("  "))
+}

@@ -1,0 +1,59 @@
+//! The server's certificate. A renewed one is taken up without a restart.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+
+/// The chain, and its key.
+type Files = [PathBuf; 2];
+
+pub(super) struct Certificate {
+    files: Files,
+    modified: [Option<SystemTime>; 2],
+    acceptor: TlsAcceptor,
+}
+
+impl Certificate {
+    pub(super) fn load(files: Files) -> Result<Self, String> {
+        Ok(Self { modified: modified(&files), acceptor: read(&files)?, files })
+    }
+
+    pub(super) fn acceptor(&mut self) -> TlsAcceptor {
+        let now = modified(&self.files);
+        if std::mem::replace(&mut self.modified, now) != now {
+            match read(&self.files) {
+                Ok(renewed) => self.acceptor = renewed,
+                Err(error) => tracing::warn!("{error}; the earlier certificate stays in use"),
+            }
+        }
+        self.acceptor.clone()
+    }
+}
+
+fn modified(files: &Files) -> [Option<SystemTime>; 2] {
+    files.each_ref().map(|path| path.metadata().and_then(|metadata| metadata.modified()).ok())
+}
+
+fn read([chain_path, key_path]: &Files) -> Result<TlsAcceptor, String> {
+    let pem = |path: &PathBuf| {
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| format!("cannot read {} as PEM text: {error}", path.display()))?;
+        Ok::<_, String>(text.trim_start_matches('\u{feff}').to_owned())
+    };
+    let chain = CertificateDer::pem_slice_iter(pem(chain_path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let chain = chain.ok().filter(|chain| !chain.is_empty());
+    let chain = chain.ok_or_else(|| format!("{} holds no PEM certificate", chain_path.display()))?;
+    let key = PrivateKeyDer::from_pem_slice(pem(key_path)?.as_bytes())
+        .map_err(|_| format!("{} holds no unencrypted PEM private key", key_path.display()))?;
+    let mut config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+        .map_err(|error| format!("cannot use {} with {}: {error}", chain_path.display(), key_path.display()))?;
+    config.alpn_protocols = vec![b"http/1.1".to_vec()];
+    Ok(Arc::new(config).into())
+}

@@ -1,0 +1,192 @@
+//! Submitting, finding, awaiting and killing jobs. A caller sees a job as if it had only the minions in its scope.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_proto::job::{JobRecord, JobSpec};
+use brine_proto::{Digest, JobId, MinionId, frame};
+
+use super::Caller;
+use crate::control::{Ground, JobRef, Refusal, Submission, TargetExpression};
+use crate::daemon::Master;
+use crate::daemon::submit::{Idempotency, Submitted, submit};
+use crate::daemon::watch::OutputFeed;
+use crate::store::{JobFilter, JobSummary};
+
+pub(super) const MINIONS_PER_READ: usize = 64;
+
+pub(crate) struct Accepted {
+    pub(crate) jid: JobId,
+    pub(crate) minions: Vec<MinionId>,
+    pub(crate) warnings: Vec<String>,
+    /// The job was started by an earlier request with the same idempotency key.
+    pub(crate) replayed: bool,
+}
+
+impl Master {
+    /// Must be awaited to its end, or a job could be stored and not sent.
+    pub(crate) async fn submit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: Submission,
+        follow: bool,
+        idempotency: Option<Idempotency>,
+    ) -> Result<(Submitted, Option<OutputFeed>), Refusal> {
+        let submitted = submit(self, request, caller, follow, idempotency).await?;
+        let output = follow.then(|| submitted.job.subscribe_to_output());
+        self.dispatch.open(&submitted.job);
+        Ok((submitted, output))
+    }
+
+    /// Starts the job unless this caller has started it under the same key before.
+    pub(crate) async fn submit_once(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: Submission,
+        key: Option<&[u8]>,
+    ) -> Result<Accepted, Refusal> {
+        // The key salts the request's hash, since a request can hold a secret.
+        let idempotency = key.map(|key| Idempotency {
+            key: Digest::of(&frame::to_bytes(&(&caller.name, key))),
+            request: Digest::of(&frame::to_bytes(&(key, &request))),
+        });
+        let mut _alone = None;
+        if let Some(Idempotency { key, request }) = idempotency {
+            _alone = Some(self.submission_locks[key.prefix() as usize % self.submission_locks.len()].lock().await);
+            if let Some((jid, earlier)) = self.read(move |store| store.job_with_key(key)).await? {
+                if earlier != request {
+                    let message = format!("this idempotency key started job {jid}, with a different request");
+                    return Err(Ground::Conflict.refuse(message));
+                }
+                let (spec, minions) = self.find_job(caller, JobRef::Id(jid)).await?;
+                return Ok(Accepted { jid: spec.jid, minions, warnings: Vec::new(), replayed: true });
+            }
+        }
+        let (Submitted { job, minions, warnings }, _) = self.submit(caller, request, false, idempotency).await?;
+        Ok(Accepted { jid: job.spec.jid.clone(), minions, warnings, replayed: false })
+    }
+
+    /// A job, and those of its minions that the caller sees, of which there is at least one.
+    pub(crate) async fn find_job(
+        self: &Arc<Self>,
+        caller: &Caller,
+        job: JobRef,
+    ) -> Result<(JobSpec, Vec<MinionId>), Refusal> {
+        let jid = match job {
+            JobRef::Id(jid) => jid,
+            JobRef::Last => {
+                let last = self.jobs(caller, JobFilter { limit: 1, ..JobFilter::default() }).await?.pop();
+                last.ok_or_else(|| Ground::Missing.refuse("there are no jobs yet"))?.spec.jid
+            }
+        };
+        let missing = format!("there is no job {jid}\nhint: `master jobs list` shows those that are kept");
+        let (spec, mut minions) = self.read(move |store| Ok((store.job(&jid)?, store.targets(&jid)?))).await?;
+        let spec = spec.ok_or_else(|| Ground::Missing.refuse(missing))?;
+        let reach = self.reach(caller, &minions).await?;
+        minions.retain(|minion| reach.covers(&spec.function, minion));
+        if minions.is_empty() {
+            return Err(caller.forbid(format!("see job {}", spec.jid)));
+        }
+        Ok((spec, minions))
+    }
+
+    /// Newest first.
+    pub(crate) async fn jobs(self: &Arc<Self>, caller: &Caller, filter: JobFilter) -> Result<Vec<JobSummary>, Refusal> {
+        let accepted = if caller.scope.grants.is_some() { self.keys.accepted() } else { Vec::new() };
+        let Some(grants) = self.reach(caller, &accepted).await?.0 else {
+            return Ok(self.read(move |store| store.jobs(&filter)).await?);
+        };
+        let grants: Vec<_> = grants.into_iter().map(|(grant, minions)| (grant.clone(), minions)).collect();
+        let listing = self.read(move |store| {
+            let mut found = BTreeMap::new();
+            for (grant, minions) in &grants {
+                let (functions, within) = (Some(grant.functions.clone()), Some(minions.iter().cloned().collect()));
+                let jobs = store.jobs(&JobFilter { functions, within, ..filter.clone() })?;
+                found.extend(jobs.into_iter().map(|job| (job.spec.jid.clone(), job)));
+            }
+            let mut jobs: Vec<_> = found.into_values().rev().take(filter.limit as usize).collect();
+            // A job that several grants cover is counted again, over the minions of them all.
+            for job in &mut jobs {
+                let covering: Vec<_> = grants.iter().filter(|(grant, _)| grant.allows(&job.spec.function)).collect();
+                if covering.len() > 1 {
+                    let minions: BTreeSet<_> = covering.iter().flat_map(|(_, minions)| minions).cloned().collect();
+                    let (jid, within) = (Some(job.spec.jid.clone()), Some(minions.into_iter().collect()));
+                    if let Some(whole) = store.jobs(&JobFilter { jid, within, limit: 1, ..JobFilter::default() })?.pop()
+                    {
+                        *job = whole;
+                    }
+                }
+            }
+            Ok(jobs)
+        });
+        Ok(listing.await?)
+    }
+
+    /// `minions` are some of those that [`Self::find_job`] gave.
+    pub(crate) async fn job_record(&self, spec: JobSpec, minions: &[MinionId]) -> Result<JobRecord, Refusal> {
+        let mut job = JobRecord { spec, minions: Vec::new() };
+        for batch in minions.chunks(MINIONS_PER_READ) {
+            job.minions.extend(self.records(&job.spec.jid, batch.to_vec()).await?);
+        }
+        Ok(job)
+    }
+
+    /// One minion's part in a job.
+    pub(crate) async fn minion_record(
+        self: &Arc<Self>,
+        caller: &Caller,
+        job: JobRef,
+        minion: MinionId,
+    ) -> Result<JobRecord, Refusal> {
+        let (spec, minions) = self.find_job(caller, job).await?;
+        if !minions.contains(&minion) {
+            caller.must_see_all(&format!("see {minion} in job {}", spec.jid))?;
+        }
+        let job = self.job_record(spec, std::slice::from_ref(&minion)).await?;
+        if job.minions.is_empty() {
+            return Err(Ground::Missing.refuse(format!("{minion} has no part in job {}", job.spec.jid)));
+        }
+        Ok(job)
+    }
+
+    /// Whether these minions were all done with the job in time. One that may still come back for it is waited for.
+    pub(crate) async fn await_job(&self, jid: &JobId, mut minions: &[MinionId], patience: Duration) -> bool {
+        let Some(job) = self.dispatch.job(jid) else { return true };
+        let mut changed = job.changed.subscribe();
+        let all_done = async {
+            while let Some((minion, others)) = minions.split_first() {
+                if job.state.lock().targets.get(minion).is_some_and(|target| target.is_awaited(true)) {
+                    let _ = changed.changed().await;
+                } else {
+                    minions = others;
+                }
+            }
+        };
+        tokio::time::timeout(patience, all_done).await.is_ok()
+    }
+
+    /// Returns the minions that had not ended the job yet.
+    pub(crate) async fn kill(
+        self: &Arc<Self>,
+        caller: &Caller,
+        job: JobRef,
+        only: Option<TargetExpression>,
+    ) -> Result<(JobId, Vec<MinionId>), Refusal> {
+        caller.must_write("kill jobs")?;
+        let (JobSpec { jid, .. }, mut chosen) = self.find_job(caller, job).await?;
+        if let Some(target) = only {
+            chosen = self.search(caller, &target, chosen).await?;
+            if chosen.is_empty() {
+                return Err(Refusal::usage(format!("no minion of job {jid} matches `{}`", target.text)));
+            }
+        }
+        let Some(job) = self.dispatch.job(&jid) else { return Ok((jid, Vec::new())) };
+        chosen.retain(|minion| job.state.lock().targets.contains_key(minion));
+        tracing::info!("{} killed job {jid} on {} minions", caller.name, chosen.len());
+        self.dispatch.kill(&job, &chosen).await.map_err(|error| {
+            Refusal::unable(format!("connected minions were told to stop, but those that are away may not be: {error}"))
+        })?;
+        Ok((jid, chosen))
+    }
+}

@@ -1,0 +1,14 @@
+//! Everything that an operator or a program can ask of the master.
+//!
+//! The local socket and HTTP only find out who is asking. Each method here takes that [`Caller`], and is the one
+//! place where its scope is checked.
+
+mod access;
+mod events;
+mod fleet;
+mod jobs;
+mod profiles;
+mod tokens;
+
+pub(super) use self::access::Caller;
+pub(super) use self::events::Subscription;
