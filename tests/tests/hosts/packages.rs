@@ -161,7 +161,7 @@ fn packages_make_a_fleet_whose_jobs_outlive_restarts_and_upgrades() {
     }
 }
 
-const BY_HAND: &str = r#"
+const BY_HAND: &str = r"
 cd /root
 tar xf brine.tar.gz --strip-components 1
 mkdir -p /home/ann/salt /etc/brine
@@ -176,7 +176,7 @@ for again in 1 2; do
 done
 rm -r bin share lib etc
 systemd-analyze verify brine-master.service brine-minion.service
-"#;
+";
 
 #[test]
 #[ignore = "needs root"]

@@ -78,3 +78,10 @@ proptest! {
         prop_assert!(result.err().is_none_or(|error| error.location.is_some()));
     }
 }
+
+#[test]
+fn line_and_paragraph_separators_are_dumped_as_escapes() {
+    let value = Value::from("a\u{2028}b\u{2029}");
+    let text = yaml::dump(&value, &yaml::DumpOptions::default());
+    assert_eq!((text.as_str(), yaml::load(&text)), ("\"a\\Lb\\P\"\n", Ok(value)));
+}
