@@ -39,3 +39,7 @@
 
 # Files, webhooks and OTLP collectors that get each return. After adding a file, run `master install-service`.
 #returners: [{webhook: "https://hooks.example.com/brine"}]  # example
+
+# The HTTP API and the web page, which are off without this. An address that other hosts reach needs ssl_crt and ssl_key.
+# After choosing a port below 1024, run `master install-service`.
+#http: {listen: "127.0.0.1:4508"}  # example

@@ -1,4 +1,4 @@
-//! The drop-in that fits a unit to the folders that its configuration names.
+//! The drop-in that fits a unit to the folders and ports that its configuration names.
 
 use std::path::{Path, PathBuf};
 
@@ -31,9 +31,16 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
     written.retain(|path| *path != defaults.data_dir && *path != Path::new(DEFAULT_DIR).join("gpgkeys"));
     let roots = config.file_roots.values().chain(config.pillar_roots.values()).flatten().cloned();
     let mut read: Vec<PathBuf> = roots.chain([config.folder.clone(), age_key_file(&opts)]).collect();
+    let certificates = config.http.iter().flat_map(|http| [&http.ssl_crt, &http.ssl_key]).flatten();
+    read.extend(certificates.map(|path| config.folder.join(path)));
     read.retain(|path| !path.starts_with(&config.data_dir));
 
     let mut lines = for_configuration_in(&config.folder)?;
+    if config.http.iter().map(|http| http.listen.0.port()).chain([config.port]).any(|port| (1..1024).contains(&port)) {
+        lines.extend(
+            ["CapabilityBoundingSet", "AmbientCapabilities"].map(|name| format!("{name}=CAP_NET_BIND_SERVICE")),
+        );
+    }
     for (path, is_written) in read.iter().map(|path| (path, false)).chain(written.iter().map(|path| (path, true))) {
         // A link in plain view may lead into a hidden folder.
         for path in [path.clone()].into_iter().chain(path.canonicalize()) {
@@ -63,6 +70,9 @@ mod tests {
         config.file_roots.insert("dev".into(), vec!["/home/no one/salt".into(), "/nonexistent/salt".into()]);
         let expected = [r#"BindReadOnlyPaths="-/home/no one/salt""#, r#"ReadWritePaths="-/nonexistent/100%%""#];
         assert_eq!(for_master(&config).unwrap(), expected);
+
+        config.port = 443;
+        assert!(for_master(&config).unwrap().contains(&"AmbientCapabilities=CAP_NET_BIND_SERVICE".to_owned()));
 
         config.data_dir = "/a\nExecStart=/bin/false".into();
         assert!(for_master(&config).is_err());
