@@ -4,6 +4,7 @@ mod http;
 mod load;
 mod master;
 mod minion;
+mod permit;
 mod returner;
 mod types;
 
@@ -11,6 +12,7 @@ pub use http::Http;
 pub use load::{ConfigError, DEFAULT_DIR};
 pub use master::MasterConfig;
 pub use minion::MinionConfig;
+pub use permit::Permit;
 pub use returner::{Returner, Sink};
 pub use types::{Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span};
 

@@ -92,15 +92,29 @@ macro_rules! settings {
 }
 pub(crate) use settings;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DropIns {
+    All,
+    Readable,
+}
+
 /// `chosen` is the folder that the operator named, which must then exist. Returns the settings and their folder.
-pub(crate) fn load<S: Settings>(chosen: Option<&Path>, name: &str) -> Result<(S, PathBuf), ConfigError> {
+pub(crate) fn load<S: Settings>(
+    chosen: Option<&Path>,
+    name: &str,
+    wanted: DropIns,
+) -> Result<(S, PathBuf), ConfigError> {
     let folder = chosen.unwrap_or(Path::new(DEFAULT_DIR));
     let folder = std::path::absolute(folder).map_err(|error| unreadable(folder, error))?;
     if chosen.is_some() && !folder.is_dir() {
         return Err(ConfigError(format!("the configuration folder {} does not exist", folder.display())));
     }
     let mut settings = S::default();
-    for path in [folder.join(format!("{name}.yaml"))].into_iter().chain(drop_ins(&folder.join(format!("{name}.d")))?) {
+    let is_closed =
+        |path: &PathBuf| fs::File::open(path).is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
+    let mut drop_ins = drop_ins(&folder.join(format!("{name}.d")))?;
+    drop_ins.retain(|path| wanted == DropIns::All || !is_closed(path));
+    for path in [folder.join(format!("{name}.yaml"))].into_iter().chain(drop_ins) {
         let Some(text) = read_text(&path)? else { continue };
         let located = |message: String| ConfigError(format!("{}: {message}", path.display()));
         let mut written = match brine_render::yaml::load(&text) {

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -7,8 +8,8 @@ use brine_proto::target::{Nodegroups, Target, TargetKind};
 use brine_proto::wire::{DEFAULT_PORT, TreeSettings};
 use brine_tree::Roots;
 
-use crate::load::{load, settings, template_opts};
-use crate::{ConfigError, Flag, Http, LogLevel, Parsed, Returner, Size, Span, anchor_paths, base_root};
+use crate::load::{DropIns, load, settings, template_opts};
+use crate::{ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Size, Span, anchor_paths, base_root};
 
 settings! {
     /// `master.yaml`. docs/configuration.md describes each setting.
@@ -19,6 +20,10 @@ settings! {
         file_roots: Roots = base_root("/srv/salt") => merged,
         pillar_roots: Roots = base_root("/srv/pillar") => merged,
         auto_accept: Flag = Flag(false),
+        max_pending_keys: usize = 20_000,
+        keep_pending_keys: Span = Span(Duration::from_secs(86_400)),
+        publisher_acl: BTreeMap<String, Vec<Permit>> = BTreeMap::new() => merged,
+        keep_audit: Span = Span(Duration::from_secs(365 * 86_400)),
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         renderer: String = "jinja|yaml".to_owned(),
         failhard: Flag = Flag(false),
@@ -37,7 +42,16 @@ settings! {
 
 impl MasterConfig {
     pub fn load(folder: Option<&Path>) -> Result<Self, ConfigError> {
-        let (mut config, folder) = load::<Self>(folder, "master")?;
+        Self::load_with(folder, DropIns::All)
+    }
+
+    /// Enough to find the daemon, for a user who may not read every drop-in.
+    pub fn load_readable(folder: Option<&Path>) -> Result<Self, ConfigError> {
+        Self::load_with(folder, DropIns::Readable)
+    }
+
+    fn load_with(folder: Option<&Path>, wanted: DropIns) -> Result<Self, ConfigError> {
+        let (mut config, folder) = load::<Self>(folder, "master", wanted)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.folder = folder;
         Ok(config)
@@ -59,6 +73,11 @@ impl MasterConfig {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Whether the files of the two say different things about a setting.
+    pub fn differs_in(&self, key: &str, other: &Self) -> bool {
+        self.written.get(key) != other.written.get(key)
     }
 
     /// The settings about the state tree that minions follow, unless their own configuration has them.

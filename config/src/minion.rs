@@ -7,7 +7,7 @@ use brine_proto::wire::MAX_EVENT_BYTES;
 use brine_proto::{Map, MinionId};
 use brine_tree::Roots;
 
-use crate::load::{load, settings, template_opts, written_map};
+use crate::load::{DropIns, load, settings, template_opts, written_map};
 use crate::{ConfigError, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span, anchor_paths, base_root};
 
 settings! {
@@ -51,7 +51,7 @@ const LARGEST_OUTPUT: u64 = (MAX_EVENT_BYTES as u64 - (4 << 20)) / 2;
 
 impl MinionConfig {
     pub fn load(folder: Option<&Path>) -> Result<Self, ConfigError> {
-        let (mut config, folder) = load::<Self>(folder, "minion")?;
+        let (mut config, folder) = load::<Self>(folder, "minion", DropIns::All)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.folder = folder;
         config.grains = written_map(&config.written, "grains");

@@ -11,10 +11,18 @@ use brine_proto::{Arguments, JobId, Map, MinionId};
 use brine_transport::LocalSocket;
 use serde::{Deserialize, Serialize};
 
-use crate::store::{JobFilter, JobSummary, LastRun, Scope, Sighting, StoreError, Token};
+use crate::store::{
+    AuditEntry, AuditFilter, Invitation, JobFilter, JobSummary, LastRun, Scope, Sighting, StoreError, Token,
+};
 
 pub(crate) fn socket(config: &MasterConfig) -> LocalSocket {
     LocalSocket { folder: config.data_dir.clone(), name: "master.sock" }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Envelope<R> {
+    pub(crate) request: R,
+    pub(crate) sudo_user: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,6 +66,19 @@ pub(crate) enum Request {
     /// The accepted minions that match, with their stored grains.
     Grains(TargetExpression),
     Keys,
+    /// Makes a join token. Answered by `NewToken`.
+    Invite {
+        ids: String,
+        uses: u32,
+        lifetime: Duration,
+    },
+    Invitations,
+    RevokeInvitation(String),
+    /// Answered by `Fingerprint`.
+    RotateOwnKey,
+    /// Of the minions that match a glob. Answered by `Rotating`.
+    RotateKeys(String),
+    Audit(AuditFilter),
     /// Changes exactly these keys; `None` deletes them.
     SetKeys {
         keys: Vec<KeyInfo>,
@@ -104,6 +125,10 @@ pub(crate) enum Response {
     Minions(Vec<MinionInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),
     Keys(Vec<KeyInfo>),
+    Invitations(Vec<Invitation>),
+    Fingerprint(String),
+    Rotating(Vec<MinionId>),
+    Audit(Vec<AuditEntry>),
     NewToken {
         secret: String,
         warnings: Vec<String>,
@@ -221,6 +246,8 @@ pub(crate) struct MinionInfo {
     pub(crate) id: MinionId,
     pub(crate) connected: bool,
     pub(crate) sighting: Option<Sighting>,
+    /// The address of a second host that has its key.
+    pub(crate) clone: Option<String>,
     pub(crate) active_jobs: Vec<JobId>,
     pub(crate) last_run: Option<LastRun>,
 }

@@ -44,6 +44,7 @@ pub(crate) fn minion_data(minion: &MinionInfo) -> Map {
         "last_seen" => sighting.map(|sighting| utc_time(sighting.at_us)),
         "address" => sighting.map(|sighting| &sighting.address),
         "release" => sighting.map(|sighting| &sighting.release),
+        "clone" => minion.clone.as_ref(),
         "jobs" => minion.active_jobs.iter().map(JobId::as_str).collect::<Value>(),
         "last_run" => minion.last_run.as_ref().map(run),
     }

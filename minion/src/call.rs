@@ -23,7 +23,7 @@ use crate::job::{self, Assignment, Dial, Monitor, Signals, Source};
 use crate::queue::Ticket;
 use crate::relay::Relay;
 use crate::settings::Settings;
-use crate::uplink::{Backoff, Credentials, Session, Uplink, UplinkError, ask};
+use crate::uplink::{Backoff, Credentials, Purpose, Session, Uplink, UplinkError, ask};
 
 /// When something that has gone on for this long is mentioned.
 const NOTABLE_WAIT: Duration = Duration::from_secs(10);
@@ -240,6 +240,8 @@ impl OwnLink {
 
     fn close(self) {
         self.uplink.current().inspect(|connection| connection.close(0_u8.into(), b""));
+        // Time for the goodbye to leave: the master counts a minion's connections.
+        self.runtime.block_on(async { tokio::time::sleep(Duration::from_millis(1)).await });
         self.runtime.shutdown_background();
     }
 }
@@ -251,7 +253,7 @@ async fn first_to_admit(masters: &[MasterAddress], credentials: &Arc<Credentials
     let mut failures = Vec::new();
     for master in masters {
         let admitted = async {
-            let mut session = Session::open(master, credentials, false).await?;
+            let mut session = Session::open(master, credentials, Purpose::Ask).await?;
             session.admission(pending).await.map(|_| session)
         };
         match admitted.await {

@@ -7,10 +7,12 @@ use brine_console::{CommonOptions, Failure, finish, print, start_logging};
 use brine_proto::job::Exit;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{call, daemon, salt_call};
+use crate::{call, daemon, doctor, join, salt_call};
 
 const EXAMPLES: &str = "\
 Examples:
+  minion join MASTER --token TOKEN       enrol this host; `master key token` makes the token
+  minion doctor                          say why this host cannot connect
   minion serve                           connect to the master in minion.yaml and run its jobs
   minion call state.apply                apply the top file to this host now
   minion call --local state.sls nginx    the same without a master";
@@ -32,6 +34,10 @@ enum Command {
     Serve,
     /// Run a function on this host
     Call(call::CallArguments),
+    /// Enrol this host with a master, and save its address and pin
+    Join(join::JoinArguments),
+    /// Say why this host cannot connect to its master
+    Doctor,
     /// Print the fingerprint of this minion's key, to compare with what the master shows
     Fingerprint,
     #[command(flatten)]
@@ -43,6 +49,10 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
+    if let (Command::Join(_), Some(folder)) = (&command, &common.config_dir) {
+        // If this fails, loading says that the folder is missing.
+        let _ = std::fs::create_dir_all(folder);
+    }
     let mut config = MinionConfig::load(common.config_dir.as_deref())?;
     let serving = matches!(command, Command::Serve);
     config.log_level = common.log_level.or(config.log_level.filter(|_| serving));
@@ -55,9 +65,11 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Serve => daemon::serve(config, common.log_level)?,
         Command::Setup(command) => return command.run(&config, &Cli::command()),
         Command::Call(arguments) => return call::call(config, &common.output, arguments),
+        Command::Join(arguments) => join::join(config, arguments)?,
+        Command::Doctor => return doctor::doctor(&config, &common.output),
         Command::Fingerprint => {
             let credentials = daemon::credentials(&config, config.minion_id()?)?;
-            print(&format!("{}\n", credentials.identity.public_key().fingerprint()));
+            print(&format!("{}\n", daemon::fingerprint(&credentials)?));
         }
     }
     Ok(Exit::Success)

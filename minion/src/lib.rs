@@ -7,7 +7,9 @@ mod call;
 pub mod cli;
 mod clock;
 mod daemon;
+mod doctor;
 mod job;
+mod join;
 mod journal;
 mod queue;
 mod relay;
@@ -15,3 +17,14 @@ mod salt_call;
 mod settings;
 pub mod uplink;
 pub mod worker;
+
+/// Runs a command's short exchange with the master.
+fn briefly<T>(exchange: impl Future<Output = T>) -> Result<T, brine_console::Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.map_err(brine_console::Failure::usage)?;
+    let result = runtime.block_on(exchange);
+    // Time for the goodbye to leave, so that the master need not wait for a timeout.
+    runtime.block_on(async { tokio::time::sleep(std::time::Duration::from_millis(5)).await });
+    runtime.shutdown_background();
+    Ok(result)
+}

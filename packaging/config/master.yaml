@@ -16,6 +16,16 @@
 # Accept any key for an id that has none. Whoever reaches the port can then read the tree; prefer `master key token`.
 #auto_accept: false
 
+# How many keys may wait for an operator, and for how long once their minions have gone.
+#max_pending_keys: 20000
+#keep_pending_keys: 1d
+
+# Who besides root may run which functions on which minions. A name that ends in % is a group.
+#publisher_acl: {alice: [test.ping, {"web*": [state.apply]}], "ops%": ["*"]}  # example
+
+# How long `master audit` remembers.
+#keep_audit: 365d
+
 # Names for compound targets, or for lists of ids.
 #nodegroups: {web: "web* and G@os:Debian"}  # example
 

@@ -3,6 +3,8 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use tempfile::NamedTempFile;
+
 use crate::PkiError;
 
 pub(crate) fn read(path: &Path) -> Result<Option<String>, PkiError> {
@@ -17,19 +19,39 @@ pub(crate) fn read_or_create(path: &Path, content: impl FnOnce() -> String) -> R
     if let Some(text) = read(path)? {
         return Ok(text);
     }
-    match create(path, &content()) {
+    match write_beside(path, &content()).and_then(|file| Ok(file.persist_noclobber(path)?)) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-        _ => fs::read_to_string(path),
+        _ => sync_folder(path).and_then(|()| fs::read_to_string(path)),
     }
     .map_err(|error| PkiError::file(path, error))
 }
 
-fn create(path: &Path, content: &str) -> io::Result<()> {
-    let folder = path.parent().unwrap_or(Path::new("."));
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+pub(crate) fn replace(path: &Path, content: &str) -> Result<(), PkiError> {
+    let replaced = write_beside(path, content).and_then(|file| Ok(file.persist(path)?));
+    replaced.and_then(|_| sync_folder(path)).map_err(|error| PkiError::file(path, error))
+}
+
+/// Another process may have done it first.
+pub(crate) fn rename_if_there(from: &Path, to: &Path) -> Result<(), PkiError> {
+    match fs::rename(from, to) {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        _ => sync_folder(to),
+    }
+    .map_err(|error| PkiError::file(to, error))
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().unwrap_or(Path::new("."))
+}
+
+fn write_beside(path: &Path, content: &str) -> io::Result<NamedTempFile> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder_of(path))?;
+    let mut file = NamedTempFile::new_in(folder_of(path))?;
     file.write_all(content.as_bytes())?;
     file.as_file().sync_all()?;
-    file.persist_noclobber(path)?;
-    File::open(folder)?.sync_all()
+    Ok(file)
+}
+
+fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(folder_of(path))?.sync_all()
 }

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use aws_lc_rs::digest::{SHA256, digest};
 use ed25519_dalek::pkcs8::spki::der::pem::LineEnding;
 use ed25519_dalek::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, KeypairBytes};
-use ed25519_dalek::{SigningKey, VerifyingKey};
+use ed25519_dalek::{Signer, SigningKey, VerifyingKey};
 
 use crate::{PkiError, files, random};
 
@@ -18,10 +18,25 @@ impl Identity {
     }
 
     pub fn load_or_create(path: &Path) -> Result<Self, PkiError> {
-        let new_pem = || Self::generate().pkcs8().to_pkcs8_pem(LineEnding::LF).expect("any key encodes").to_string();
-        SigningKey::from_pkcs8_pem(&files::read_or_create(path, new_pem)?)
+        Self::parse(path, &files::read_or_create(path, || Self::generate().pem())?)
+    }
+
+    pub(crate) fn load(path: &Path) -> Result<Option<Self>, PkiError> {
+        files::read(path)?.map(|pem| Self::parse(path, &pem)).transpose()
+    }
+
+    fn parse(path: &Path, pem: &str) -> Result<Self, PkiError> {
+        SigningKey::from_pkcs8_pem(pem)
             .map(Self)
             .map_err(|_| PkiError::file(path, "it is not an Ed25519 private key in PEM form"))
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        self.pkcs8().to_pkcs8_pem(LineEnding::LF).expect("any key encodes").to_string()
+    }
+
+    pub(crate) fn sign(&self, message: &[u8]) -> [u8; 64] {
+        self.0.sign(message).to_bytes()
     }
 
     pub fn public_key(&self) -> PublicKey {

@@ -5,14 +5,20 @@
 
 mod files;
 mod identity;
+mod join;
+mod keyring;
 mod pin;
 mod secret;
+mod succession;
 pub mod tls;
 mod trust;
 
 pub use identity::{Fingerprint, Identity, PublicKey};
+pub use join::JoinToken;
+pub use keyring::{MasterKey, MinionKey};
 pub use pin::MasterPin;
 pub use secret::MasterSecret;
+pub use succession::Holder;
 pub use trust::{KeyState, judge_new_key};
 
 #[derive(Debug, thiserror::Error)]
@@ -21,6 +27,8 @@ pub enum PkiError {
     File { path: std::path::PathBuf, cause: String },
     #[error("`{0}` is not a key fingerprint: it has 64 hexadecimal digits, as `master key fingerprint` prints it")]
     Fingerprint(String),
+    #[error("that is not a whole join token: `master key token` prints one, which begins with brine-join-1")]
+    JoinToken,
     #[error("cannot set up TLS: {0}")]
     Tls(#[from] rustls::Error),
     #[error("a stored secret cannot be decrypted with this master's keys")]

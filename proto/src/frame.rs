@@ -4,6 +4,7 @@
 
 use std::io::{self, Read, Write};
 
+use rmp::Marker;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -49,6 +50,46 @@ pub fn from_bytes<T: DeserializeOwned>(body: &[u8]) -> Result<T, FrameError> {
     let mut decoder = rmp_serde::Deserializer::from_read_ref(body);
     decoder.set_max_depth(MAX_DEPTH);
     Ok(T::deserialize(&mut decoder)?)
+}
+
+/// How many values, keys and containers a message holds, found without decoding it. One byte can be an item that
+/// takes dozens in memory, so a limit on bytes alone limits little.
+pub fn items(mut body: &[u8]) -> usize {
+    let mut count = 0;
+    while let Some((&marker, rest)) = body.split_first() {
+        let counted = |width: usize| {
+            rest.iter()
+                .take(width)
+                .fold(0, |length: usize, &byte| length << 8 | usize::from(byte))
+                .saturating_add(width)
+        };
+        let payload = match Marker::from_u8(marker) {
+            Marker::FixStr(length) => length.into(),
+            Marker::U8 | Marker::I8 => 1,
+            Marker::U16 | Marker::I16 | Marker::Array16 | Marker::Map16 | Marker::FixExt1 => 2,
+            Marker::FixExt2 => 3,
+            Marker::U32 | Marker::I32 | Marker::F32 | Marker::Array32 | Marker::Map32 => 4,
+            Marker::FixExt4 => 5,
+            Marker::U64 | Marker::I64 | Marker::F64 => 8,
+            Marker::FixExt8 => 9,
+            Marker::FixExt16 => 17,
+            Marker::Str8 | Marker::Bin8 => counted(1),
+            Marker::Str16 | Marker::Bin16 => counted(2),
+            Marker::Str32 | Marker::Bin32 => counted(4),
+            Marker::Ext8 => counted(1) + 1,
+            Marker::Ext16 => counted(2) + 1,
+            Marker::Ext32 => counted(4).saturating_add(1),
+            _ => 0,
+        };
+        body = rest.get(payload..).unwrap_or_default();
+        count += 1;
+    }
+    count
+}
+
+/// About the memory that a message takes once it is decoded.
+pub fn weight(body: &[u8]) -> u64 {
+    body.len() as u64 + 32 * items(body) as u64
 }
 
 pub fn encode(message: &impl Serialize, limit: usize) -> Result<Vec<u8>, FrameError> {

@@ -1,6 +1,6 @@
 //! The messages between a minion and a master.
 //!
-//! A minion opens one stream, sends [`Hello`] and reads [`Admission`]s; once it is accepted, [`Order`]s follow on
+//! A minion opens one stream, sends a [`Greeting`] and reads [`Admission`]s; once it is accepted, [`Order`]s follow on
 //! that stream. Everything else that it says is a [`Request`] on a stream of its own, answered by a [`Reply`], so a
 //! large result or a download never holds up a ping or a kill.
 //!
@@ -20,13 +20,17 @@ pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=1;
 
 /// The largest encoded event or ending. It leaves room in a frame for the rest of a batch.
 pub const MAX_EVENT_BYTES: usize = 28 << 20;
+/// The most [items](crate::frame::items) in an event or an ending.
+pub const MAX_EVENT_ITEMS: usize = 2_000_000;
 /// A report stops growing once it is this large.
 pub const REPORT_BATCH_BYTES: usize = 1 << 20;
-/// All the events of one job on one minion.
+/// The [weight](crate::frame::weight) of all the events of one job on one minion.
 pub const MAX_JOB_BYTES: u64 = 256 << 20;
 /// A job's encoded arguments.
 pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
 pub const MAX_GRAINS_BYTES: usize = 1 << 20;
+/// All the rotations of a master's key: some thousands.
+pub const MAX_CHAIN_BYTES: usize = 1 << 20;
 /// The activity and output in one [`Request::Live`].
 pub const MAX_LIVE_BYTES: usize = 1 << 20;
 
@@ -37,6 +41,25 @@ pub fn negotiate(theirs: &RangeInclusive<u32>) -> Option<u32> {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Greeting {
+    Hello(Box<Hello>),
+    /// From a minion that found another key than the pinned one. Answered by the master's [`Succession`]s, in order.
+    WhichKey,
+}
+
+/// An old key's signature on the key that replaces it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Succession {
+    #[serde(with = "serde_bytes")]
+    pub old: [u8; 32],
+    #[serde(with = "serde_bytes")]
+    pub new: [u8; 32],
+    #[serde(with = "serde_bytes")]
+    pub signature: [u8; 64],
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub protocol: RangeInclusive<u32>,
     /// Only a claim, until the master has found the session's key accepted for it.
@@ -44,6 +67,10 @@ pub struct Hello {
     pub release: String,
     /// False for `minion call`, which wants files and pillar but no jobs.
     pub takes_jobs: bool,
+    /// The secret of a join token.
+    pub token: Option<String>,
+    /// While the session's key is replacing the accepted one.
+    pub succession: Option<Succession>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +105,19 @@ pub enum Order {
     Kill {
         jid: JobId,
     },
+    Upkeep(Upkeep),
+}
+
+/// Orders about the session itself.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Upkeep {
+    /// Another connection has this id and key. Answer with [`Ready`], or it takes this one's place.
+    Probe,
+    /// The master has a new key.
+    MasterKey(Vec<Succession>),
+    /// Make a new key, and come back with it.
+    RotateKey,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -116,6 +156,8 @@ pub enum Request {
     Snapshot,
     /// Each content with the offset to start from. Answered by a [`Reply::Content`] and its bytes for each in turn.
     Fetch(Vec<(Digest, u64)>),
+    /// Answered by [`Reply::Presence`].
+    Presence,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -166,6 +208,11 @@ pub enum Reply {
     /// This many bytes follow the frame.
     Content {
         length: u64,
+    },
+    /// The address from which this minion's daemon is connected, and that of a second host with its key.
+    Presence {
+        daemon: Option<String>,
+        clone: Option<String>,
     },
     Failed(String),
 }

@@ -66,3 +66,13 @@ fn a_later_release_may_add_fields_and_versions() {
     assert_eq!(frame::from_bytes::<Ending>(&later).unwrap().status.name(), "killed");
     assert_eq!([negotiate(&(1..=9)), negotiate(&(8..=9)), negotiate(&(0..=0))], [Some(1), None, None]);
 }
+
+#[test]
+fn items_are_counted_past_every_kind_of_payload() {
+    let texts = [5, 200, 60_000, 70_000].map(|length| Value::from("\u{c0}".repeat(length / 2)));
+    let bytes = [5, 300, 70_000].map(|length| Value::Bytes(vec![0xc0; length]));
+    let numbers = [1, -1, 200, -100, 60_000, -30_000, 1 << 20, 1 << 40].map(|number: i64| Value::from(number));
+    let nested = [0.5.into(), vec![Value::Null; 70_000].into(), map! {"a" => true}.into()];
+    let all: Value = texts.into_iter().chain(bytes).chain(numbers).chain(nested).collect();
+    assert_eq!(frame::items(&frame::to_bytes(&all)), 1 + 4 + 3 + 8 + 1 + 70_001 + 3);
+}

@@ -8,7 +8,7 @@ use brine_transport::quic;
 use quinn::{Connection, Endpoint};
 use tokio::sync::Semaphore;
 
-/// Few enough that a burst to all of them fits a socket's default buffer.
+/// Few enough that a burst to all of them fits a socket's buffer.
 const CLIENTS_PER_SOCKET: usize = 64;
 /// Real minions each have a processor for their half of a handshake. These share the server's.
 const HANDSHAKES_IN_FLIGHT: usize = 256;
@@ -33,7 +33,7 @@ impl Crowd {
     /// Trusts any server.
     pub async fn connect(&self, client: usize, identity: &Identity) -> Result<Connection, String> {
         let _turn = self.handshakes.acquire().await;
-        let connecting = quic::connect(&self.endpoints[client / CLIENTS_PER_SOCKET], self.server, identity, None);
+        let connecting = quic::connect(&self.endpoints[client % self.endpoints.len()], self.server, identity, None);
         tokio::time::timeout(HANDSHAKE_PATIENCE, connecting)
             .await
             .map_err(|late| late.to_string())?

@@ -33,6 +33,7 @@ pub fn signal(pid: u32, name: &str) {
         ("KILL", Signal::KILL),
         ("TERM", Signal::TERM),
         ("INT", Signal::INT),
+        ("HUP", Signal::HUP),
         ("STOP", Signal::STOP),
         ("CONT", Signal::CONT),
     ];

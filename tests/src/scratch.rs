@@ -70,7 +70,7 @@ impl Scratch {
         }
         // The build's own folder may be closed to others. `cp` writes the copy, so that no thread here holds it open.
         let copy = self.path(&format!("{program}-for-nobody"));
-        assert!(Command::new("cp").arg(binary(program)).arg(&copy).status().unwrap().success());
+        assert!(copy.exists() || Command::new("cp").arg(binary(program)).arg(&copy).status().unwrap().success());
         let mut command = self.own(Command::new(copy));
         command
             .args(self.command(program, config, arguments).get_args())
@@ -82,7 +82,12 @@ impl Scratch {
 
     /// Makes any command one of this folder's.
     pub fn own(&self, mut command: Command) -> Command {
-        command.env(MARKER, &self.root).env_remove("BRINE_JOB").current_dir(&self.root).stdin(Stdio::null());
+        command
+            .env(MARKER, &self.root)
+            .env_remove("BRINE_JOB")
+            .env_remove("SUDO_USER")
+            .current_dir(&self.root)
+            .stdin(Stdio::null());
         command
     }
 

@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
@@ -26,7 +26,7 @@ impl DataDir {
     pub fn claim(path: &Path, daemon: &str) -> io::Result<Self> {
         Self::create(path)?;
         let unusable = |error| io::Error::other(format!("cannot use the data_dir {}: {error}", path.display()));
-        let lock = File::create(path.join("lock")).map_err(unusable)?;
+        let lock = File::options().append(true).create(true).mode(0o600).open(path.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
             Ok(()) => Ok(Self { _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
@@ -38,7 +38,7 @@ impl DataDir {
     }
 }
 
-/// A Unix socket that only its owner and root can use.
+/// A Unix socket that only its owner and root can use, unless it is opened to others.
 #[derive(Clone, Debug)]
 pub struct LocalSocket {
     pub folder: PathBuf,
@@ -56,6 +56,25 @@ impl LocalSocket {
         let listener = self.with_short_path(|path| tokio::net::UnixListener::bind(path))?;
         fs::set_permissions(self.path(), Permissions::from_mode(0o600))?;
         Ok(listener)
+    }
+
+    /// Others may then pass through the folder too, so all else in it is made private first.
+    pub fn open_to_others(&self, open: bool) -> io::Result<()> {
+        let change_mode = |path: &Path, change: &dyn Fn(u32) -> u32| {
+            let mode = fs::metadata(path)?.permissions().mode();
+            if change(mode) == mode { Ok(()) } else { fs::set_permissions(path, Permissions::from_mode(change(mode))) }
+        };
+        let entries = fs::read_dir(&self.folder)?.flatten();
+        for entry in entries.filter(|entry| open && entry.file_type().is_ok_and(|kind| kind.is_file() || kind.is_dir()))
+        {
+            change_mode(&entry.path(), &|mode| mode & !0o077)?;
+        }
+        change_mode(&self.path(), &|mode| if open { mode | 0o066 } else { mode & !0o077 })?;
+        change_mode(&self.folder, &|mode| match mode & 0o077 {
+            _ if open => mode | 0o011,
+            0o011 => mode & !0o011,
+            _ => mode,
+        })
     }
 
     pub fn connect(&self) -> io::Result<UnixStream> {

@@ -7,7 +7,7 @@ mod frames;
 pub mod quic;
 
 pub use data_dir::{DataDir, LocalSocket};
-pub use frames::{read_frame, write_frame};
+pub use frames::{read_body, read_frame, read_length, write_frame};
 
 /// Resolves when the process is asked to end.
 pub async fn shutdown_signal() -> std::io::Result<()> {

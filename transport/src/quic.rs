@@ -24,7 +24,12 @@ const STREAMS_PER_MINION: u32 = 32;
 const INITIAL_RTT: Duration = Duration::from_millis(100);
 /// What a peer may have in flight before its key is accepted.
 const GREETING_WINDOW_BYTES: u32 = 16 << 10;
-const WINDOW_BYTES: u32 = 8 << 20;
+/// What one request may send ahead of the master's reading.
+const STREAM_WINDOW_BYTES: u32 = 256 << 10;
+/// More than all streams together, so that those that wait their turn cannot starve the one being read.
+const WINDOW_BYTES: u32 = 2 * STREAMS_PER_MINION * STREAM_WINDOW_BYTES;
+/// What the master keeps for one minion until that has acknowledged it.
+const SEND_WINDOW_BYTES: u64 = 2 << 20;
 
 pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -> io::Result<Endpoint> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
@@ -34,19 +39,26 @@ pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -
     socket.bind(&address.into())?;
     enlarge_receive_buffer(&socket)?;
 
-    let crypto = QuicServerConfig::try_from(tls::server_config(identity).map_err(io::Error::other)?);
-    let mut server = quinn::ServerConfig::with_crypto(Arc::new(crypto.map_err(io::Error::other)?));
-    let mut transport = common_transport();
-    transport.max_concurrent_bidi_streams(1_u8.into()).receive_window(GREETING_WINDOW_BYTES.into());
-    server.transport_config(Arc::new(transport));
-
     // With both keys kept across restarts, a new master can tell the old one's minions at once to reconnect.
     let reset_key = hmac::Key::new(hmac::HMAC_SHA256, &secret.derive("brine stateless reset 1"));
     let id_key = secret.derive("brine connection ids 1").first_chunk().copied().map_or(0, u64::from_le_bytes);
     let mut config = EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
     config.min_reset_interval(Duration::ZERO);
-    Endpoint::new(config, Some(server), socket.into(), Arc::new(TokioRuntime))
+    Endpoint::new(config, Some(server_config(identity)?), socket.into(), Arc::new(TokioRuntime))
+}
+
+pub fn server_config(identity: &Identity) -> io::Result<quinn::ServerConfig> {
+    let crypto = QuicServerConfig::try_from(tls::server_config(identity).map_err(io::Error::other)?);
+    let mut server = quinn::ServerConfig::with_crypto(Arc::new(crypto.map_err(io::Error::other)?));
+    let mut transport = common_transport();
+    transport
+        .max_concurrent_bidi_streams(1_u8.into())
+        .receive_window(GREETING_WINDOW_BYTES.into())
+        .stream_receive_window(STREAM_WINDOW_BYTES.into())
+        .send_window(SEND_WINDOW_BYTES);
+    server.transport_config(Arc::new(transport));
+    Ok(server)
 }
 
 fn enlarge_receive_buffer(socket: &Socket) -> io::Result<()> {
@@ -82,7 +94,10 @@ fn common_transport() -> TransportConfig {
 pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
     let any: std::net::IpAddr =
         if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    Endpoint::new(EndpointConfig::default(), None, UdpSocket::bind((any, 0))?, Arc::new(TokioRuntime))
+    let socket = Socket::from(UdpSocket::bind((any, 0))?);
+    // A download is quicker with it, and works without.
+    let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
+    Endpoint::new(EndpointConfig::default(), None, socket.into(), Arc::new(TokioRuntime))
 }
 
 #[derive(Debug, thiserror::Error)]

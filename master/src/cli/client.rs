@@ -10,7 +10,7 @@ use brine_proto::frame::{self, MAX_LOCAL_FRAME_BYTES};
 use brine_proto::job::Exit;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use crate::control::{self, Request, Response};
+use crate::control::{self, Envelope, Request, Response};
 
 /// A waiting command hears from the daemon several times a second, so this much silence is worth mentioning.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(10);
@@ -48,14 +48,14 @@ impl Client {
                     path.display()
                 ),
                 ErrorKind::PermissionDenied => {
-                    format!("permission denied on {}\nhint: run this as root or as the master's user", path.display())
+                    format!("permission denied on {}\nhint: run this as root, or ask for an entry in `publisher_acl`", path.display())
                 }
                 _ => format!("cannot reach the master at {}: {error}", path.display()),
             };
             Failure::new(Exit::Unreachable, message)
         })?;
         // A daemon that refuses this user may close first. Its refusal is still there to read.
-        let _ = frame::write(&mut stream, request);
+        let _ = frame::write(&mut stream, &Envelope { request, sudo_user: std::env::var("SUDO_USER").ok() });
         Ok(Self(BufReader::new(stream)))
     }
 

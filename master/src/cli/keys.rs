@@ -36,6 +36,17 @@ pub(super) enum KeyCommand {
         #[arg(long)]
         denied: bool,
     },
+    /// Print a token with which new minions can join
+    Token(super::invitations::TokenArguments),
+    /// Replace the master's key, or those of minions; nothing has to be enrolled again
+    #[command(after_help = "Examples:\n  master key rotate\n  master key rotate 'web*'")]
+    Rotate {
+        /// A glob on minion ids; without it, the master's own key
+        glob: Option<String>,
+        /// Accepted as by the other commands; this one never asks
+        #[arg(short, long, hide = true)]
+        yes: bool,
+    },
     /// Print the master's fingerprint, for `master_finger`; or those of minions' keys
     Fingerprint {
         /// A glob on minion ids
@@ -64,17 +75,48 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Ke
         KeyCommand::Delete { selection, denied } => {
             change(config, output, &selection, if denied { &[Denied] } else { &KeyState::ALL }, None)?;
         }
+        KeyCommand::Token(arguments) => super::invitations::execute(config, output, arguments)?,
+        KeyCommand::Rotate { glob, .. } => rotate(config, output, glob)?,
         KeyCommand::Fingerprint { glob: None } => {
-            let fingerprint = crate::daemon::identity(config)?.public_key().fingerprint().to_string();
-            if output.format.is_data() {
-                print_data(output.format, &map! {"fingerprint" => fingerprint}.into());
-            } else {
-                print(&format!("{fingerprint}\n"));
-            }
+            print_fingerprint(
+                output,
+                &crate::daemon::own_key::load(config)?.identity.public_key().fingerprint().to_string(),
+            );
         }
         KeyCommand::Fingerprint { glob: Some(glob) } => fingerprints(output, &glob, &matching(config, &glob)?)?,
     }
     Ok(Exit::Success)
+}
+
+fn print_fingerprint(output: &OutputOptions, fingerprint: &str) {
+    if output.format.is_data() {
+        print_data(output.format, &map! {"fingerprint" => fingerprint}.into());
+    } else {
+        print(&format!("{fingerprint}\n"));
+    }
+}
+
+fn rotate(config: &MasterConfig, output: &OutputOptions, glob: Option<String>) -> Result<(), Failure> {
+    match Client::ask(config, &glob.map_or(Request::RotateOwnKey, Request::RotateKeys))? {
+        Response::Fingerprint(fingerprint) => {
+            note("The master has a new key. Minions follow it by themselves, offline ones when they return.");
+            print_fingerprint(output, &fingerprint);
+        }
+        Response::Rotating(ids) if output.format.is_data() => {
+            print_data(
+                output.format,
+                &map! {"rotating" => ids.iter().map(ToString::to_string).collect::<Vec<_>>()}.into(),
+            );
+        }
+        Response::Rotating(ids) => {
+            print(&format!(
+                "{} will make a new key now, or on connecting. `master audit` shows each.\n",
+                count(ids.len(), "minion")
+            ));
+        }
+        _ => return Err(unexpected()),
+    }
+    Ok(())
 }
 
 fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failure> {

@@ -15,8 +15,9 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
         return Ok(Exit::Success);
     }
     let mut table = Table::new(&["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS"]);
-    for MinionInfo { id, connected, sighting, active_jobs, .. } in minions {
+    for MinionInfo { id, connected, sighting, clone, active_jobs, .. } in minions {
         let (status, seen) = match &sighting {
+            _ if connected && clone.is_some() => ("online, cloned", "now".to_owned()),
             _ if connected => ("online", "now".to_owned()),
             Some(sighting) => ("offline", local_time(sighting.at_us)),
             None => ("offline", "never".to_owned()),

@@ -1,8 +1,10 @@
 //! The `master` command.
 
+mod audit;
 mod check;
 mod client;
 mod events;
+mod invitations;
 mod jobs;
 mod keys;
 mod minions;
@@ -54,12 +56,14 @@ enum Command {
     Run(run::RunArguments),
     /// List the accepted minions and whether they are connected
     Minions,
-    /// List, accept, reject and delete minions' keys
+    /// Manage minions' keys, join tokens and the master's own key
     #[command(subcommand)]
     Key(keys::KeyCommand),
     /// List, inspect, wait for and kill jobs
     #[command(subcommand)]
     Jobs(jobs::JobsCommand),
+    /// List who ran each job and changed each key
+    Audit(audit::AuditArguments),
     /// Compile the tree for each minion and list what is wrong, changing nothing
     Check(check::CheckArguments),
     #[command(flatten)]
@@ -76,7 +80,10 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
-    let config = MasterConfig::load(common.config_dir.as_deref())?;
+    let config = match command {
+        Command::Serve | Command::Check(_) | Command::Setup(_) => MasterConfig::load(common.config_dir.as_deref())?,
+        _ => MasterConfig::load_readable(common.config_dir.as_deref())?,
+    };
     let serving = matches!(command, Command::Serve);
     if serving {
         brine_setup::log_at(common.log_level.or(config.log_level));
@@ -95,6 +102,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Jobs(command) => jobs::execute(&config, output, command),
         Command::Events(arguments) => events::follow(&config, output, arguments),
         Command::Token(command) => tokens::execute(&config, output, command),
+        Command::Audit(arguments) => audit::list(&config, output, arguments),
         Command::Check(arguments) => check::run(config, output, arguments),
         Command::Setup(command) => command.run(&config, &Cli::command()),
     }

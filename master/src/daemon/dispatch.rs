@@ -4,52 +4,46 @@
 //! a job's own lock, and never held across I/O.
 
 use std::collections::{BTreeMap, HashMap};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_console::utc_time;
+use brine_console::{count, utc_time};
 use brine_proto::duration::{describe, micros};
-use brine_proto::frame::{self, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Status};
-use brine_proto::wire::{Order, OutputLines};
+use brine_proto::wire::{Order, OutputLines, Reply, Upkeep};
 use brine_proto::{JobId, MinionId};
 use brine_transport::quic::IDLE_TIMEOUT;
 use parking_lot::Mutex;
-use tokio::sync::mpsc;
 
 use super::Master;
 use super::live::{LiveJob, LiveTarget};
+use super::session::Session;
 use crate::control::MinionInfo;
 use crate::now_us;
-use crate::store::{self, Happening, Sighting, Standing, Write, Writer};
+use crate::store::{self, AuditEntry, Happening, Sighting, Standing, Write, Writer};
 
 const ABSENCE_CHECK: Duration = Duration::from_millis(200);
-
-pub(super) struct Session {
-    pub(super) connection: quinn::Connection,
-    pub(super) release: String,
-    /// Holds shared handles to the orders of open jobs, and is dropped if the minion stops reading.
-    pub(super) orders: mpsc::UnboundedSender<Arc<[u8]>>,
-}
-
-impl Session {
-    fn sighting(&self, at_us: i64) -> Sighting {
-        Sighting { at_us, address: self.connection.remote_address().to_string(), release: self.release.clone() }
-    }
-
-    fn send(&self, order: &Order) {
-        if let Ok(frame) = frame::encode(order, MAX_FRAME_BYTES) {
-            let _ = self.orders.send(frame.into());
-        }
-    }
-}
+/// A clone that is refused tries again within seconds, so after this long it has gone.
+const CLONE_MEMORY: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 struct Table {
     sessions: HashMap<MinionId, Session>,
     last_seen: HashMap<MinionId, Sighting>,
+    /// Where a second host with a minion's key was last seen, and when.
+    clones: HashMap<MinionId, (SocketAddr, Instant)>,
     jobs: BTreeMap<JobId, Arc<LiveJob>>,
     latest: Option<JobId>,
+}
+
+impl Table {
+    fn clone_of(&self, minion: &MinionId) -> Option<String> {
+        self.clones
+            .get(minion)
+            .filter(|(_, seen)| seen.elapsed() < CLONE_MEMORY)
+            .map(|(address, _)| address.to_string())
+    }
 }
 
 pub(super) struct Dispatch {
@@ -119,7 +113,7 @@ impl Dispatch {
         match &job.order {
             _ if target.kill_requested => session.send(&Order::Kill { jid }),
             Some(order) if in_time && !target.received => {
-                let _ = session.orders.send(order.clone());
+                session.send_encoded(order.clone());
                 self.set_status(job, minion, target, Status::Queued, None);
             }
             _ => session.send(&Order::Collect { jid }),
@@ -185,6 +179,35 @@ impl Dispatch {
         table.last_seen.insert(minion.clone(), sighting);
     }
 
+    /// Tells those of them that are connected.
+    pub(super) fn tell(&self, minions: &[MinionId], upkeep: Upkeep) {
+        let (table, order) = (self.table.lock(), Order::Upkeep(upkeep));
+        minions.iter().filter_map(|minion| table.sessions.get(minion)).for_each(|session| session.send(&order));
+    }
+
+    /// The address of the minion's session, and whether it still answers.
+    pub(super) fn probe(&self, minion: &MinionId) -> Option<(SocketAddr, impl Future<Output = bool> + use<>)> {
+        self.table.lock().sessions.get(minion).map(|session| (session.connection.remote_address(), session.probe()))
+    }
+
+    /// Returns whether that is news.
+    pub(super) fn note_clone(&self, minion: &MinionId, address: SocketAddr) -> bool {
+        let mut table = self.table.lock();
+        table.clones.retain(|_, (_, seen)| seen.elapsed() < CLONE_MEMORY);
+        table.clones.insert(minion.clone(), (address, Instant::now())).is_none()
+    }
+
+    pub(super) fn clones_among(&self, minions: &[MinionId]) -> Vec<(MinionId, String)> {
+        let table = self.table.lock();
+        minions.iter().filter_map(|minion| table.clone_of(minion).map(|address| (minion.clone(), address))).collect()
+    }
+
+    pub(super) fn presence(&self, minion: &MinionId) -> Reply {
+        let table = self.table.lock();
+        let daemon = table.sessions.get(minion).map(|session| session.connection.remote_address().to_string());
+        Reply::Presence { daemon, clone: table.clone_of(minion) }
+    }
+
     /// So that "last seen" is close even after the master has crashed.
     pub(super) fn sightings_now(&self) -> Vec<Write> {
         let (table, now) = (self.table.lock(), now_us());
@@ -243,11 +266,12 @@ impl Dispatch {
     }
 
     /// Ends the job on these minions. One that is away is told when it returns, even after a restart of the master.
-    pub(super) async fn kill(&self, job: &LiveJob, minions: &[MinionId]) -> store::Result<()> {
+    pub(super) async fn kill(&self, job: &LiveJob, minions: &[MinionId], user: &str) -> store::Result<()> {
         let jid = &job.spec.jid;
         let requests = minions.iter().map(|minion| Write::KillRequested { jid: jid.clone(), minion: minion.clone() });
         // A full disk must not keep a kill from the minions that can be reached.
-        let stored = self.writer.write(requests.collect());
+        let audit = AuditEntry::now(user, "job killed", format!("{jid} on {}", count(minions.len(), "minion")));
+        let stored = self.writer.write(requests.chain([Write::Audit(audit)]).collect());
         let mut never_sent = Vec::new();
         {
             let (table, mut state) = (self.table.lock(), job.state.lock());
@@ -315,6 +339,7 @@ impl Dispatch {
             MinionInfo {
                 connected: session.is_some(),
                 sighting,
+                clone: table.clone_of(&id),
                 active_jobs: active.remove(&id).unwrap_or_default(),
                 last_run: None,
                 id,

@@ -25,7 +25,7 @@ struct Scanning {
     recent: VecDeque<Digest>,
     /// When the latest scan began, and what it found.
     latest: Option<(Instant, Digest)>,
-    last_repair: Option<Instant>,
+    next_repair: Instant,
 }
 
 pub(super) struct Files {
@@ -35,14 +35,23 @@ pub(super) struct Files {
     verified: Mutex<HashMap<Digest, (i64, i64)>>,
 }
 
+fn scanner(config: &MasterConfig, blobs: &BlobStore) -> Scanner {
+    let secret = config.pillar_roots.values().flatten().chain([&config.data_dir, &config.folder]).cloned().collect();
+    Scanner::new(config.file_roots.clone(), secret, blobs.clone())
+}
+
 impl Files {
     pub(super) fn new(config: &MasterConfig) -> Self {
         let blobs = BlobStore::new(config.data_dir.join("content"));
-        let secret =
-            config.pillar_roots.values().flatten().chain([&config.data_dir, &config.folder]).cloned().collect();
-        let scanner = Scanner::new(config.file_roots.clone(), secret, blobs.clone());
-        let scanning = Scanning { scanner, recent: VecDeque::new(), latest: None, last_repair: None };
+        let scanner = scanner(config, &blobs);
+        let scanning = Scanning { scanner, recent: VecDeque::new(), latest: None, next_repair: Instant::now() };
         Self { blobs, scanning: Mutex::new(scanning), verified: Mutex::default() }
+    }
+
+    /// Takes later snapshots from the roots of a new configuration.
+    pub(super) fn follow(&self, config: &MasterConfig) {
+        let mut scanning = self.scanning.lock();
+        (scanning.scanner, scanning.latest) = (scanner(config, &self.blobs), None);
     }
 
     /// A snapshot with every edit made before this call. Callers that wait together share one scan.
@@ -80,10 +89,11 @@ impl Files {
     fn open(&self, digest: Digest) -> Option<File> {
         self.open_intact(digest).or_else(|| {
             let mut scanning = self.scanning.lock();
-            if scanning.last_repair.is_none_or(|last| last.elapsed() >= REPAIR_INTERVAL) {
+            let began = Instant::now();
+            if began >= scanning.next_repair {
                 scanning.scanner.forget();
                 let _ = scanning.scanner.snapshot();
-                scanning.last_repair = Some(Instant::now());
+                scanning.next_repair = Instant::now() + REPAIR_INTERVAL.max(20 * began.elapsed());
             }
             self.open_intact(digest)
         })
@@ -128,6 +138,8 @@ impl Download {
                 self.current = Some(file.take(length));
                 Reply::Content { length }
             } else {
+                // The minion reads no further than this.
+                self.wanted = Vec::new().into_iter();
                 Reply::Failed("the master no longer has a file of this run's snapshot; start the run again".to_owned())
             };
             frame::write(&mut chunk, &reply).map_err(io::Error::other)?;

@@ -20,16 +20,17 @@ const YOUNGEST_PRUNED: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(master: Arc<Master>) {
     let (mut last_sightings, mut last_sweep) = (Instant::now(), Instant::now());
-    prune_feed(&master).await;
+    prune_logs(&master).await;
     loop {
         tokio::time::sleep(PRUNE_INTERVAL).await;
         if let Err(error) = prune(&master).await {
             tracing::warn!("cannot remove old jobs: {error}");
         }
+        let _ = master.keys.expire(ago(master.config().keep_pending_keys.0)).await;
         if last_sightings.elapsed() >= SIGHTING_INTERVAL {
             last_sightings = Instant::now();
             let _ = master.writer.write(master.dispatch.sightings_now()).await;
-            prune_feed(&master).await;
+            prune_logs(&master).await;
         }
         if last_sweep.elapsed() >= SWEEP_INTERVAL
             && let Ok(on_record) = master.read(|store| store.snapshots()).await
@@ -42,9 +43,13 @@ pub(super) async fn run(master: Arc<Master>) {
     }
 }
 
-async fn prune_feed(master: &Master) {
-    let before_us = now_us().saturating_sub_unsigned(micros(master.config.keep_jobs.0));
-    let _ = master.writer.write(vec![Write::PruneFeed { before_us, keep: FLEET_EVENTS_KEPT }]).await;
+fn ago(age: Duration) -> i64 {
+    now_us().saturating_sub_unsigned(micros(age))
+}
+
+async fn prune_logs(master: &Master) {
+    let feed = Write::PruneFeed { before_us: ago(master.config().keep_jobs.0), keep: FLEET_EVENTS_KEPT };
+    let _ = master.writer.write(vec![feed, Write::PruneAudit { before_us: ago(master.config().keep_audit.0) }]).await;
 }
 
 /// Removes the oldest jobs that nobody is running or watching.
@@ -52,12 +57,12 @@ async fn prune(master: &Master) -> store::Result<()> {
     loop {
         let (mut oldest, size) =
             master.read(|store| Ok((store.oldest_idle_jobs(JOBS_PER_ROUND)?, store.size()?))).await?;
-        let is_older = |created_us: i64, age: Duration| now_us().saturating_sub(created_us) > micros(age).cast_signed();
+        let is_older = |created_us: i64, age: Duration| created_us < ago(age);
         oldest
             .retain(|(jid, created_us)| is_older(*created_us, YOUNGEST_PRUNED) && !master.watched.lock().contains(jid));
         let expired =
-            oldest.iter().take_while(|(_, created_us)| is_older(*created_us, master.config.keep_jobs.0)).count();
-        oldest.truncate(expired.max(usize::from(size > master.config.max_store_size.0)));
+            oldest.iter().take_while(|(_, created_us)| is_older(*created_us, master.config().keep_jobs.0)).count();
+        oldest.truncate(expired.max(usize::from(size > master.config().max_store_size.0)));
         if oldest.is_empty() {
             return Ok(());
         }

@@ -6,18 +6,48 @@ use std::sync::Arc;
 use brine_pki::{KeyState, PublicKey, judge_new_key};
 use brine_proto::MinionId;
 use parking_lot::Mutex;
-use tokio::sync::watch;
+use tokio::sync::{RwLock, RwLockWriteGuard, watch};
 
+use super::allowance::Allowance;
 use crate::control::{Ground, KeyInfo, Refusal};
-use crate::store::{Happening, Write, Writer};
+use crate::now_us;
+use crate::store::{self, AuditEntry, Happening, StoredKey, Write, Writer};
 
-/// Anyone who can reach the port can offer a key, so those that no operator has judged are limited.
-const MAX_UNJUDGED_KEYS: usize = 20_000;
 const MAX_KEYS_PER_ID: usize = 5;
+/// The daemon's, and one for each `minion call` under way.
+const MAX_CONNECTIONS_PER_KEY: usize = 32;
+
+struct Entry {
+    key: PublicKey,
+    state: watch::Sender<KeyState>,
+    since_us: i64,
+    rotation_due: bool,
+    allowance: Arc<Allowance>,
+}
+
+impl Entry {
+    fn state(&self) -> KeyState {
+        *self.state.borrow()
+    }
+
+    fn pass(&self) -> Result<Pass, String> {
+        if self.state.receiver_count() >= MAX_CONNECTIONS_PER_KEY {
+            return Err(format!("this key already has {MAX_CONNECTIONS_PER_KEY} connections"));
+        }
+        Ok(Pass { state: self.state.subscribe(), allowance: self.allowance.clone() })
+    }
+}
+
+/// What a connection holds of its key.
+pub(super) struct Pass {
+    /// Closes when the key is deleted.
+    pub(super) state: watch::Receiver<KeyState>,
+    pub(super) allowance: Arc<Allowance>,
+}
 
 #[derive(Default)]
 struct Table {
-    by_id: BTreeMap<MinionId, Vec<(PublicKey, watch::Sender<KeyState>)>>,
+    by_id: BTreeMap<MinionId, Vec<Entry>>,
     unjudged: usize,
 }
 
@@ -25,102 +55,132 @@ fn is_unjudged(state: KeyState) -> bool {
     matches!(state, KeyState::Pending | KeyState::Denied)
 }
 
-fn change(minion: &MinionId, key: PublicKey, state: Option<KeyState>, user: Option<&str>) -> [Write; 2] {
-    let happening =
-        Happening::KeyChanged { fingerprint: key.fingerprint().to_string(), state, user: user.map(str::to_owned) };
-    [Write::Key { minion: minion.clone(), key, state }, Write::Announce { minion: minion.clone(), happening }]
-}
-
 impl Table {
-    fn of(&self, id: &MinionId) -> &[(PublicKey, watch::Sender<KeyState>)] {
+    fn of(&self, id: &MinionId) -> &[Entry] {
         self.by_id.get(id).map_or(&[], Vec::as_slice)
     }
 
-    fn find(&self, id: &MinionId, key: PublicKey) -> Option<&watch::Sender<KeyState>> {
-        self.of(id).iter().find(|(known, _)| *known == key).map(|(_, state)| state)
+    fn find(&self, id: &MinionId, key: PublicKey) -> Option<&Entry> {
+        self.of(id).iter().find(|entry| entry.key == key)
     }
 
-    fn set(&mut self, id: &MinionId, key: PublicKey, state: Option<KeyState>) {
-        let before = self.find(id, key).map(|known| *known.borrow());
+    fn entries(&self) -> impl Iterator<Item = (&MinionId, &Entry)> {
+        self.by_id.iter().flat_map(|(id, entries)| entries.iter().map(move |entry| (id, entry)))
+    }
+
+    fn set(&mut self, id: &MinionId, key: PublicKey, state: Option<KeyState>, since_us: i64) {
         self.unjudged += usize::from(state.is_some_and(is_unjudged));
-        self.unjudged -= usize::from(before.is_some_and(is_unjudged));
-        match (self.find(id, key), state) {
-            (Some(known), Some(state)) => drop(known.send_replace(state)),
-            (None, Some(state)) => self.by_id.entry(id.clone()).or_default().push((key, watch::Sender::new(state))),
-            (_, None) => {
-                self.by_id.entry(id.clone()).or_default().retain(|(known, _)| *known != key);
-                if self.of(id).is_empty() {
-                    self.by_id.remove(id);
-                }
+        self.unjudged -= usize::from(self.find(id, key).is_some_and(|entry| is_unjudged(entry.state())));
+        let entries = self.by_id.entry(id.clone()).or_insert_with(|| Vec::with_capacity(1));
+        match (entries.iter_mut().find(|entry| entry.key == key), state) {
+            (Some(entry), Some(state)) => {
+                (entry.since_us, entry.rotation_due) = (since_us, false);
+                entry.state.send_replace(state);
             }
+            (None, Some(state)) => {
+                let state = watch::Sender::new(state);
+                entries.push(Entry { key, state, since_us, rotation_due: false, allowance: Arc::default() });
+            }
+            (_, None) => entries.retain(|entry| entry.key != key),
+        }
+        if entries.is_empty() {
+            self.by_id.remove(id);
         }
     }
+
+    fn mark_for_rotation(&mut self, id: &MinionId) {
+        let entries = self.by_id.get_mut(id).into_iter().flatten();
+        entries.filter(|entry| entry.state() == KeyState::Accepted).for_each(|entry| entry.rotation_due = true);
+    }
+}
+
+/// `None` deletes the key.
+pub(super) type Change = (MinionId, PublicKey, Option<KeyState>);
+
+/// Without a `user`, it is a stranger's offer or its expiry, which anyone could fill the audit log with.
+fn record((minion, key, state): Change, user: Option<&str>) -> impl Iterator<Item = Write> + use<> {
+    let fingerprint = key.fingerprint().to_string();
+    let action = format!("key {}", state.map_or("deleted", KeyState::name));
+    let audit = user.map(|user| Write::Audit(AuditEntry::now(user, &action, format!("{minion} {fingerprint}"))));
+    let happening = Happening::KeyChanged { fingerprint, state, user: user.map(str::to_owned) };
+    [Write::Key { minion: minion.clone(), key, state }, Write::Announce { minion, happening }].into_iter().chain(audit)
 }
 
 pub(super) struct Keys {
     table: Mutex<Table>,
     writer: Arc<Writer>,
-    /// Held by an operator's change from its check to its effect.
-    changing: tokio::sync::Mutex<()>,
+    /// Shared by offers of new keys, and held alone by any other change from its check to its effect.
+    changing: RwLock<()>,
 }
 
 impl Keys {
-    pub(super) fn new(stored: Vec<(MinionId, PublicKey, KeyState)>, writer: Arc<Writer>) -> Self {
+    pub(super) fn new(stored: Vec<StoredKey>, writer: Arc<Writer>) -> Self {
         let mut table = Table::default();
-        for (id, key, state) in stored {
-            table.set(&id, key, Some(state));
+        for StoredKey { minion, key, state, since_us, rotation_due } in stored {
+            table.set(&minion, key, Some(state), since_us);
+            if rotation_due {
+                table.mark_for_rotation(&minion);
+            }
         }
-        Self { table: Mutex::new(table), writer, changing: tokio::sync::Mutex::default() }
+        Self { table: Mutex::new(table), writer, changing: RwLock::default() }
     }
 
-    /// The state of a key, which is recorded if it is new. The receiver closes when the key is deleted.
+    /// Records the key if it is new. Anyone who can reach the port can do this, hence `max_unjudged`.
     pub(super) async fn offer(
         &self,
         id: &MinionId,
         key: PublicKey,
         auto_accept: bool,
-    ) -> Result<watch::Receiver<KeyState>, String> {
+        max_unjudged: usize,
+    ) -> Result<Pass, String> {
+        let _shared = self.changing.read().await;
         let (state, stored) = {
             let mut table = self.table.lock();
             if let Some(known) = table.find(id, key) {
-                return Ok(known.subscribe());
+                return known.pass();
             }
-            let state = judge_new_key(table.of(id).iter().map(|(_, state)| *state.borrow()), auto_accept);
-            if is_unjudged(state) && (table.unjudged >= MAX_UNJUDGED_KEYS || table.of(id).len() >= MAX_KEYS_PER_ID) {
-                return Err("too many keys are waiting for an operator".to_owned());
+            let state = judge_new_key(table.of(id).iter().map(Entry::state), auto_accept);
+            if is_unjudged(state) && (table.unjudged >= max_unjudged || table.of(id).len() >= MAX_KEYS_PER_ID) {
+                return Err("too many keys are waiting for an operator; a join token still gets in".to_owned());
             }
-            table.set(id, key, Some(state));
-            (state, self.writer.write(change(id, key, Some(state), None).into()))
+            table.set(id, key, Some(state), now_us());
+            let user = (state == KeyState::Accepted).then_some("auto_accept");
+            (state, self.writer.write(record((id.clone(), key, Some(state)), user).collect()))
         };
         if stored.await.is_err() {
-            self.table.lock().set(id, key, None);
+            self.table.lock().set(id, key, None, 0);
         } else {
             tracing::info!("{id} offered the key {}, which is {}", key.fingerprint(), state.name());
         }
-        self.table
-            .lock()
-            .find(id, key)
-            .map(watch::Sender::subscribe)
-            .ok_or_else(|| "the master could not store the key".to_owned())
+        self.table.lock().find(id, key).ok_or("the master could not store the key")?.pass()
     }
 
     pub(super) fn list(&self) -> Vec<KeyInfo> {
-        let table = self.table.lock();
-        let all = table.by_id.iter().flat_map(|(id, keys)| keys.iter().map(move |key| (id, key)));
-        all.map(|(id, (key, state))| KeyInfo { id: id.clone(), key: key.0, state: *state.borrow() }).collect()
+        let describe =
+            |(id, entry): (&MinionId, &Entry)| KeyInfo { id: id.clone(), key: entry.key.0, state: entry.state() };
+        self.table.lock().entries().map(describe).collect()
     }
 
     pub(super) fn accepted(&self) -> Vec<MinionId> {
-        self.list().into_iter().filter(|key| key.state == KeyState::Accepted).map(|key| key.id).collect()
+        let table = self.table.lock();
+        table.entries().filter(|(_, entry)| entry.state() == KeyState::Accepted).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub(super) fn is_due_for_rotation(&self, id: &MinionId) -> bool {
+        self.table.lock().of(id).iter().any(|entry| entry.rotation_due)
+    }
+
+    pub(super) async fn edit(&self) -> Edit<'_> {
+        Edit { keys: self, _alone: self.changing.write().await }
     }
 
     /// Changes the keys that the operator was shown, provided that they are still as shown.
     pub(super) async fn set(&self, keys: &[KeyInfo], state: Option<KeyState>, user: &str) -> Result<(), Refusal> {
-        let _alone = self.changing.lock().await;
-        let mut writes = Vec::new();
+        let edit = self.edit().await;
+        let (mut changes, mut forgotten) = (Vec::new(), Vec::new());
         for shown in keys {
             let (minion, key) = (shown.id.clone(), PublicKey(shown.key));
-            if self.table.lock().find(&minion, key).map(|known| *known.borrow()) != Some(shown.state) {
+            if !edit.keys_of(&minion).contains(&(key, shown.state)) {
                 return Err(Ground::Conflict
                     .refuse(format!("the key of {minion} has just changed, so nothing was done; try again")));
             }
@@ -128,15 +188,67 @@ impl Keys {
                 return Err(Refusal::usage(format!("a denied key of {minion} can only be deleted")));
             }
             if state.is_none() && shown.state != KeyState::Denied {
-                writes.push(Write::Forget { minion: minion.clone() });
+                forgotten.push(Write::Forget { minion: minion.clone() });
             }
-            writes.extend(change(&minion, key, state, Some(user)));
+            changes.push((minion, key, state));
         }
-        self.writer.write(writes).await?;
+        Ok(edit.commit(changes, Some(user), forgotten).await?)
+    }
+
+    /// Each of these minions is told to make a new key, now or when it is next connected.
+    pub(super) async fn ask_for_rotation(&self, ids: &[MinionId], user: &str) -> store::Result<()> {
+        let _edit = self.edit().await;
+        let writes = ids.iter().flat_map(|id| {
+            [Write::RotationDue { minion: id.clone() }, Write::Audit(AuditEntry::now(user, "key rotation asked", id))]
+        });
+        self.writer.write(writes.collect()).await?;
         let mut table = self.table.lock();
-        for shown in keys {
-            table.set(&shown.id, PublicKey(shown.key), state);
-            tracing::info!("{user} {} the key of {}", state.map_or("deleted", KeyState::name), shown.id);
+        ids.iter().for_each(|id| table.mark_for_rotation(id));
+        Ok(())
+    }
+
+    /// Forgets the pending and denied keys from before a time that no minion is waiting with.
+    pub(super) async fn expire(&self, before_us: i64) -> store::Result<()> {
+        let stale = || -> Vec<Change> {
+            let table = self.table.lock();
+            let is_stale = |entry: &Entry| {
+                entry.since_us < before_us && is_unjudged(entry.state()) && entry.state.receiver_count() == 0
+            };
+            let stale = table.entries().take_while(|_| table.unjudged > 0).filter(|(_, entry)| is_stale(entry));
+            stale.map(|(id, entry)| (id.clone(), entry.key, None)).collect()
+        };
+        if stale().is_empty() {
+            return Ok(());
+        }
+        self.edit().await.commit(stale(), None, Vec::new()).await
+    }
+}
+
+/// No other key changes while this is held.
+pub(super) struct Edit<'a> {
+    keys: &'a Keys,
+    _alone: RwLockWriteGuard<'a, ()>,
+}
+
+impl Edit<'_> {
+    pub(super) fn keys_of(&self, id: &MinionId) -> Vec<(PublicKey, KeyState)> {
+        self.keys.table.lock().of(id).iter().map(|entry| (entry.key, entry.state())).collect()
+    }
+
+    /// Stores the changes in one transaction with `writes`, then puts them into effect. It must be awaited to its end.
+    pub(super) async fn commit(
+        self,
+        changes: Vec<Change>,
+        user: Option<&str>,
+        mut writes: Vec<Write>,
+    ) -> store::Result<()> {
+        writes.extend(changes.iter().flat_map(|change| record(change.clone(), user)));
+        self.keys.writer.write(writes).await?;
+        let mut table = self.keys.table.lock();
+        for (id, key, state) in changes {
+            table.set(&id, key, state, now_us());
+            let (done, user) = (state.map_or("deleted", KeyState::name), user.unwrap_or("expiry"));
+            tracing::info!("the key {} of {id} was {done} by {user}", key.fingerprint());
         }
         Ok(())
     }

@@ -4,16 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_proto::frame::{FrameError, MAX_FRAME_BYTES, MAX_LOCAL_FRAME_BYTES};
-use brine_transport::{LocalSocket, read_frame, write_frame};
+use brine_transport::{read_frame, write_frame};
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::Master;
 use super::service::Caller;
 use super::submit::Submitted;
 use super::watch::Watch;
-use crate::control::{JobRef, Refusal, Request, Response, Submission, WatchOptions};
-use crate::scope::Scope;
+use super::{Master, publishers};
+use crate::control::{Envelope, JobRef, Refusal, Request, Response, Submission, WatchOptions};
 use crate::store::StoreError;
 
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
@@ -74,13 +73,19 @@ pub(super) async fn accept(master: Arc<Master>, listener: UnixListener) {
 }
 
 async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
-    let uid = LocalSocket::trusted_peer(&operator.0)
-        .ok_or_else(|| Refusal::unable("only root and the master's own user may give it orders"))?;
+    let uid = operator.0.peer_cred().map_err(|_| Halt::Gone)?.uid();
+    let mut _guest = None;
+    if !publishers::is_owner(uid) {
+        _guest =
+            Some(master.guest_slots.try_acquire().map_err(|_| Refusal::unable("too many users' commands are open"))?);
+    }
+    let mut caller = master.local_caller(uid).await?;
     let request = tokio::time::timeout(REQUEST_PATIENCE, read_frame(&mut operator.0, MAX_FRAME_BYTES)).await;
-    let request = request.map_err(|_| Halt::Gone)?.map_err(|error| {
+    let Envelope { request, sudo_user } = request.map_err(|_| Halt::Gone)?.map_err(|error| {
         Refusal::unable(format!("the master cannot read the request: {error}\nhint: restart it if it was upgraded"))
     })?;
-    let caller = &Caller { name: user_name(uid), scope: Scope::EVERYTHING };
+    publishers::acting_for(&mut caller, sudo_user);
+    let caller = &caller;
     let response = match request {
         Request::Submit { job, watch } => return run(master, operator, job, caller, watch).await,
         Request::Watch { job, options } => return watch(master, operator, caller, job, options).await,
@@ -107,17 +112,19 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
             let (secret, warnings) = master.create_token(caller, name, scope, lifetime).await?;
             Response::NewToken { secret, warnings }
         }
+        Request::Invite { ids, uses, lifetime } => {
+            let secret = master.invite(caller, ids, uses, lifetime).await?.to_string();
+            Response::NewToken { secret, warnings: Vec::new() }
+        }
+        Request::Invitations => Response::Invitations(master.invitations(caller).await?),
+        Request::RevokeInvitation(id) => master.revoke_invitation(caller, &id).await.map(|()| Response::Done)?,
+        Request::RotateOwnKey => Response::Fingerprint(master.rotate_own_key(caller).await?.to_string()),
+        Request::RotateKeys(glob) => Response::Rotating(master.rotate_minion_keys(caller, &glob).await?),
+        Request::Audit(filter) => Response::Audit(master.audit(caller, filter).await?),
         Request::Tokens => Response::Tokens(master.tokens(caller).await?),
         Request::RevokeToken(name) => master.revoke_token(caller, name).await.map(|()| Response::Done)?,
     };
     operator.send(&response).await
-}
-
-/// From the local password file only, since a directory service could hang.
-fn user_name(uid: u32) -> String {
-    let users = std::fs::read_to_string("/etc/passwd").unwrap_or_default();
-    let entry = users.lines().find(|line| line.split(':').nth(2) == Some(&uid.to_string()));
-    entry.and_then(|line| line.split(':').next()).map_or_else(|| uid.to_string(), str::to_owned)
 }
 
 async fn run(

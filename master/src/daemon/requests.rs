@@ -6,35 +6,108 @@ use std::time::Duration;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Ending, Event, Status, Transit, phase};
-use brine_proto::wire::{MAX_GRAINS_BYTES, MAX_LIVE_BYTES, Pillar, Reply, Report, Request};
+use brine_proto::wire::{MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, Pillar, Reply, Report, Request};
 use brine_proto::{JobId, Map, MinionId};
-use brine_transport::{read_frame, write_frame};
+use brine_transport::{read_body, read_length};
 use quinn::{RecvStream, SendStream};
+use tokio::time::{Instant, sleep, timeout};
 
+use super::allowance::Allowance;
 use super::files::Download;
 use super::{Master, blocking};
 use crate::pillar::{self, PillarErrors};
 use crate::store::Write;
 
-/// A larger report is decoded off the runtime's threads.
-const INLINE_REPORT_BYTES: usize = 64 << 10;
+/// A larger request waits its turn, and is decoded off the runtime's threads.
+const SMALL_REQUEST_BYTES: usize = 64 << 10;
+/// For all larger requests together.
+pub(super) const UPLOAD_BYTES: usize = 256 << 20;
+pub(super) const DOWNLOADS: usize = 256;
+/// The largest event, and the batch that it ends.
+const MAX_REQUEST_ITEMS: usize = 2 * MAX_EVENT_ITEMS;
+const SLOWEST_BYTES_PER_SECOND: usize = 16 << 10;
 
-pub(super) async fn answer(
-    master: Arc<Master>,
-    minion: MinionId,
-    rtt: Duration,
-    mut request: RecvStream,
-    mut replies: SendStream,
-) {
-    let reply = match read_frame(&mut request, MAX_FRAME_BYTES).await {
-        Ok(Request::Fetch(wanted)) => return send_content(master, Download::new(wanted), replies).await,
-        Ok(Request::Grains(encoded)) => store_grains(&master, minion, encoded.into_vec()).await,
-        Ok(Request::Report(report)) => store_report(&master, minion, report, rtt).await,
-        Ok(Request::Live { activity, output, .. }) if frame::to_bytes(&(&activity, &output)).len() > MAX_LIVE_BYTES => {
+pub(super) struct Asker {
+    pub(super) minion: MinionId,
+    pub(super) allowance: Arc<Allowance>,
+    pub(super) rtt: Duration,
+}
+
+/// How long a peer may take to send or to take this much. Past it the stream is dropped, and a minion asks again.
+fn patience(bytes: usize) -> Duration {
+    Duration::from_secs(30 + (bytes / SLOWEST_BYTES_PER_SECOND) as u64)
+}
+
+pub(super) async fn answer(master: Arc<Master>, asker: Asker, mut stream: RecvStream, mut replies: SendStream) {
+    let allowance = &*asker.allowance;
+    let length = match timeout(patience(0), read_length(&mut stream, MAX_FRAME_BYTES)).await {
+        Ok(Ok(length)) => length,
+        Ok(Err(error @ FrameError::TooLarge { .. })) => return send(&mut replies, Err(error.to_string())).await,
+        _ => return,
+    };
+    let pause = allowance.charge(length, Instant::now());
+    if !pause.is_zero() {
+        sleep(pause).await;
+    }
+    let is_large = length > SMALL_REQUEST_BYTES;
+    let mut _upload = None;
+    if is_large {
+        _upload = Some((allowance.upload.acquire().await, master.upload_bytes.acquire_many(length as u32).await));
+    }
+    let Ok(Ok(body)) = timeout(patience(length), read_body(&mut stream, length)).await else { return };
+    let request = if is_large { blocking(move || decode(&body)).await } else { decode(&body) };
+    match request {
+        Ok(Request::Fetch(wanted)) => {
+            let _turn = (allowance.downloads.acquire().await, master.download_slots.acquire().await);
+            Box::pin(send_content(&master, Download::new(wanted), replies)).await;
+        }
+        Ok(request) => {
+            let mut _turn = None;
+            if matches!(request, Request::Pillar { .. } | Request::Snapshot) {
+                _turn = Some(allowance.render.acquire().await);
+            }
+            send(&mut replies, Box::pin(carry_out(&master, &asker, request)).await).await;
+        }
+        Err(cause) => send(&mut replies, Err(cause)).await,
+    }
+}
+
+fn decode(body: &[u8]) -> Result<Request, String> {
+    let too_many = || format!("a request may hold {MAX_REQUEST_ITEMS} items");
+    let is_large = body.len() > MAX_REQUEST_ITEMS;
+    if is_large && frame::items(body) > MAX_REQUEST_ITEMS {
+        return Err(too_many());
+    }
+    match frame::from_bytes(body).map_err(|error| error.to_string())? {
+        Request::Report(Report { events, .. })
+            if is_large && events.iter().map(|event| frame::items(event)).sum::<usize>() > MAX_REQUEST_ITEMS =>
+        {
+            Err(too_many())
+        }
+        request => Ok(request),
+    }
+}
+
+async fn send(replies: &mut SendStream, reply: Result<Reply, String>) {
+    let encode = |reply: &Reply| frame::encode(reply, MAX_FRAME_BYTES);
+    let encoded =
+        encode(&reply.unwrap_or_else(Reply::Failed)).or_else(|error| encode(&Reply::Failed(error.to_string())));
+    if let Ok(encoded) = encoded {
+        let _ = timeout(patience(encoded.len()), replies.write_all(&encoded)).await;
+    }
+}
+
+async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Result<Reply, String> {
+    let (minion, rtt) = (asker.minion.clone(), asker.rtt);
+    match request {
+        Request::Fetch(_) => Err("content is sent as a stream".to_owned()),
+        Request::Grains(encoded) => store_grains(master, minion, encoded.into_vec()).await,
+        Request::Report(report) => store_report(master, minion, report, rtt).await,
+        Request::Live { activity, output, .. } if frame::to_bytes(&(&activity, &output)).len() > MAX_LIVE_BYTES => {
             Err(format!("progress is limited to {MAX_LIVE_BYTES} bytes"))
         }
-        Ok(Request::Live { jid, activity, output }) => {
-            let job = master.dispatch.job(&jid);
+        Request::Live { jid, activity, output } => {
+            let job = master.dispatch.job(&jid).filter(|job| job.state.lock().targets.contains_key(&minion));
             if let Some(job) = &job {
                 let has_begun =
                     |activity: &Activity| ![phase::DELIVERY, phase::QUEUE].contains(&activity.phase.as_str());
@@ -42,36 +115,36 @@ pub(super) async fn answer(
             }
             Ok(Reply::Live { follow: job.is_some_and(|job| job.is_followed()) })
         }
-        Ok(Request::Pillar { jid, grains, pillarenv, overrides }) => {
-            match master.render_pillar(&minion, grains, pillarenv, overrides).await {
+        Request::Pillar { jid, grains, pillarenv, overrides } => {
+            match Box::pin(master.render_pillar(&minion, grains, pillarenv, overrides)).await {
                 Ok(pillar) => Ok(Reply::Pillar(pillar)),
-                Err(errors) => Err(keep_detail_from_minion(&master, minion, jid, errors).await),
+                Err(errors) => Err(keep_detail_from_minion(master, minion, jid, errors).await),
             }
         }
-        Ok(Request::Snapshot) => {
-            let tree = master.config.tree_settings();
+        Request::Snapshot => {
+            let (tree, master) = (master.config().tree_settings(), master.clone());
             let snapshot = blocking(move || master.files.snapshot()).await;
             snapshot.map(|snapshot| Reply::Snapshot { snapshot, tree }).map_err(|error| error.to_string())
         }
-        Err(error) => Err(error.to_string()),
-    };
-    let sent = write_frame(&mut replies, &reply.unwrap_or_else(Reply::Failed), MAX_FRAME_BYTES).await;
-    if let Err(error @ FrameError::TooLarge { .. }) = sent {
-        let _ = write_frame(&mut replies, &Reply::Failed(error.to_string()), MAX_FRAME_BYTES).await;
+        Request::Presence => Ok(master.dispatch.presence(&minion)),
     }
 }
 
-async fn send_content(master: Arc<Master>, mut download: Download, mut replies: SendStream) {
+/// Ends once the minion has it all, since until then the master keeps a copy.
+async fn send_content(master: &Arc<Master>, mut download: Download, mut replies: SendStream) {
     loop {
         let master = master.clone();
         let chunk;
         (chunk, download) = blocking(move || (download.next_chunk(&master.files), download)).await;
         match chunk {
-            Ok(chunk) if !chunk.is_empty() && replies.write_all(&chunk).await.is_ok() => {}
+            Ok(chunk) if chunk.is_empty() => break,
+            Ok(chunk) if matches!(timeout(patience(chunk.len()), replies.write_all(&chunk)).await, Ok(Ok(()))) => {}
             Ok(_) => return,
             Err(error) => return tracing::error!("cannot read stored content: {error}"),
         }
     }
+    let _ = replies.finish();
+    let _ = timeout(patience(0), replies.stopped()).await;
 }
 
 async fn store_grains(master: &Master, minion: MinionId, encoded: Vec<u8>) -> Result<Reply, String> {
@@ -89,7 +162,7 @@ async fn store_report(master: &Master, minion: MinionId, report: Report, rtt: Du
     // An event that cannot be read keeps its place, or the minion would send it for ever.
     let unreadable = |error| Event::Warning(format!("the master could not read one of the job's events: {error}"));
     let decode = move || events.iter().map(|event| frame::from_bytes(event).unwrap_or_else(unreadable)).collect();
-    let events: Vec<Event> = if bytes > INLINE_REPORT_BYTES { blocking(decode).await } else { decode() };
+    let events: Vec<Event> = if bytes > SMALL_REQUEST_BYTES { blocking(decode).await } else { decode() };
     let started = events.contains(&Event::Started);
 
     let job = master.dispatch.job(&jid);
@@ -159,10 +232,10 @@ impl Master {
         let (master, minion) = (self.clone(), minion.clone());
         let render = blocking(move || {
             let _slot = slot;
-            pillar::render(&master.config, &minion, grains, pillarenv.as_deref(), overrides)
+            pillar::render(&master.config(), &minion, grains, pillarenv.as_deref(), overrides)
         });
         // The render ends itself at the limit, unless it is blocked in a system call.
-        let limit = self.config.pillar_timeout.0 + 2 * brine_modules::process::KILL_GRACE;
+        let limit = self.config().pillar_timeout.0 + 2 * brine_modules::process::KILL_GRACE;
         tokio::time::timeout(limit, render)
             .await
             .unwrap_or_else(|_| Err(PillarErrors::plain("it is blocked past `pillar_timeout`")))

@@ -1,78 +1,88 @@
-//! One minion's connection, from the handshake to its end.
+//! One minion's connection, from its greeting to its end.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_pki::KeyState;
 use brine_proto::MinionId;
-use brine_proto::frame::{FrameError, MAX_GREETING_BYTES};
-use brine_proto::wire::{Admission, Hello, PROTOCOL_VERSIONS, Ready, negotiate};
+use brine_proto::frame::{self, FrameError, MAX_GREETING_BYTES};
+use brine_proto::wire::{Admission, Hello, Order, PROTOCOL_VERSIONS, Ready, Upkeep, negotiate};
 use brine_transport::{quic, read_frame, write_frame};
-use quinn::{Connection, ConnectionError, Endpoint, RecvStream, SendStream};
-use tokio::sync::{Semaphore, mpsc, watch};
+use quinn::{Connection, ConnectionError, RecvStream, SendStream};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use super::dispatch::Session;
+use super::allowance::Allowance;
+use super::doorway::GREETING_PATIENCE;
+use super::keys::Pass;
 use super::{Master, requests};
+use crate::store::Sighting;
 
-/// For a handshake and the greeting after it.
-const GREETING_PATIENCE: Duration = Duration::from_secs(10);
 /// A minion that takes no order for this long is disconnected, and gets its jobs again when it is back.
 const ORDER_PATIENCE: Duration = Duration::from_secs(120);
+/// With a few round trips, how long a minion has to show that it is alive before a new connection replaces it.
+const PROBE_PATIENCE: Duration = Duration::from_millis(500);
 
-pub(super) async fn accept(master: Arc<Master>, endpoint: Endpoint, handshakes: usize) {
-    let slots = Arc::new(Semaphore::new(handshakes));
-    while let Some(incoming) = endpoint.accept().await {
-        // Under load, a forged source address must not be able to take a slot.
-        if slots.available_permits() < handshakes / 2 && !incoming.remote_address_validated() {
-            let _ = incoming.retry();
-            continue;
+/// A handle to a minion that takes jobs.
+pub(super) struct Session {
+    pub(super) connection: Connection,
+    release: String,
+    /// Holds shared handles to the orders of open jobs, and is dropped if the minion stops reading.
+    outbox: mpsc::UnboundedSender<Outgoing>,
+}
+
+enum Outgoing {
+    Order(Arc<[u8]>),
+    Probe(oneshot::Sender<()>),
+}
+
+impl Session {
+    pub(super) fn sighting(&self, at_us: i64) -> Sighting {
+        Sighting { at_us, address: self.connection.remote_address().to_string(), release: self.release.clone() }
+    }
+
+    pub(super) fn send(&self, order: &Order) {
+        if let Ok(frame) = frame::encode(order, frame::MAX_FRAME_BYTES) {
+            self.send_encoded(frame.into());
         }
-        let Ok(slot) = slots.clone().acquire_owned().await else { return };
-        let master = master.clone();
-        tokio::spawn(async move {
-            let address = incoming.remote_address();
-            let greeted = timeout(GREETING_PATIENCE, Box::pin(greet(incoming))).await;
-            drop(slot);
-            match greeted {
-                Ok(Ok(peer)) => peer.serve(&master).await,
-                Ok(Err(error)) => tracing::debug!("{address} did not introduce itself: {error}"),
-                Err(_) => tracing::debug!("{address} did not introduce itself in time"),
-            }
-        });
+    }
+
+    pub(super) fn send_encoded(&self, order: Arc<[u8]>) {
+        let _ = self.outbox.send(Outgoing::Order(order));
+    }
+
+    /// Whether the minion still answers.
+    pub(super) fn probe(&self) -> impl Future<Output = bool> + use<> {
+        let (alive, answer) = oneshot::channel();
+        let _ = self.outbox.send(Outgoing::Probe(alive));
+        let patience = PROBE_PATIENCE + 4 * self.connection.rtt();
+        async move { matches!(timeout(patience, answer).await, Ok(Ok(()))) }
     }
 }
 
-struct Peer {
-    connection: Connection,
-    orders: SendStream,
-    answers: RecvStream,
-    hello: Hello,
-}
-
-async fn greet(incoming: quinn::Incoming) -> Result<Peer, Box<dyn std::error::Error + Send + Sync>> {
-    let connection = incoming.await?;
-    let (orders, mut answers) = connection.accept_bi().await?;
-    let hello = read_frame(&mut answers, MAX_GREETING_BYTES).await?;
-    Ok(Peer { connection, orders, answers, hello })
+pub(super) struct Peer {
+    pub(super) connection: Connection,
+    pub(super) orders: SendStream,
+    pub(super) answers: RecvStream,
+    pub(super) hello: Box<Hello>,
 }
 
 impl Peer {
-    async fn serve(mut self, master: &Arc<Master>) {
+    pub(super) async fn serve(mut self, master: Arc<Master>) {
         let (connection, id) = (self.connection.clone(), self.hello.id.clone());
         let admitted = tokio::select! {
-            admitted = Box::pin(self.admit(master)) => admitted,
+            admitted = Box::pin(self.admit(&master)) => admitted,
             _ = connection.closed() => return,
         };
-        let mut key = match admitted {
-            Ok(key) => key,
-            Err(reason) => return self.refuse(reason).await,
+        let Pass { mut state, allowance } = match admitted {
+            Ok(pass) => pass,
+            Err(reason) => return Box::pin(self.refuse(&master, reason)).await,
         };
         quic::open_up(&connection);
         let reason = tokio::select! {
-            () = answer_requests(master, &connection, &id) => "",
-            reason = self.give_orders(master) => reason,
-            _ = key.wait_for(|state| *state != KeyState::Accepted) => "the minion's key is no longer accepted",
+            () = answer_requests(&master, &connection, &id, &allowance) => "",
+            reason = self.give_orders(&master) => reason,
+            _ = state.wait_for(|state| *state != KeyState::Accepted) => "the minion's key is no longer accepted",
         };
         let silence = if connection.close_reason() == Some(ConnectionError::TimedOut) {
             quic::IDLE_TIMEOUT
@@ -84,39 +94,46 @@ impl Peer {
     }
 
     /// Waits until the key is accepted. Until then the peer has no stream on which to ask for anything.
-    async fn admit(&mut self, master: &Master) -> Result<watch::Receiver<KeyState>, String> {
-        let Hello { protocol: theirs, id, .. } = self.hello.clone();
-        let protocol = negotiate(&theirs).ok_or_else(|| {
+    async fn admit(&mut self, master: &Arc<Master>) -> Result<Pass, String> {
+        let (theirs, id) = (&self.hello.protocol, self.hello.id.clone());
+        let protocol = negotiate(theirs).ok_or_else(|| {
             format!("the master speaks protocol versions {PROTOCOL_VERSIONS:?}, the minion {theirs:?}")
         })?;
         let key = quic::peer_key(&self.connection).ok_or("the minion showed no key")?;
-        let mut state = master.keys.offer(&id, key, master.config.auto_accept.0).await?;
+        let mut pass = master.enrol(&self.hello, key).await?;
         loop {
-            let now = *state.borrow_and_update();
-            match now {
+            let now = *pass.state.borrow_and_update();
+            let _lobby = match now {
                 KeyState::Accepted => break,
-                KeyState::Pending => self.tell(&Admission::Pending).await.map_err(|error| error.to_string())?,
+                KeyState::Pending => master.lobby.try_acquire().map_err(|_| "too many minions are waiting")?,
                 KeyState::Rejected => return Err("an operator rejected this minion's key".to_owned()),
                 KeyState::Denied => {
                     return Err(format!(
-                        "the id {id} has another key; if that is obsolete, run `master key delete {id}`"
+                        "duplicate id: {id} has another key; if that is obsolete, run `master key delete {id}`"
                     ));
                 }
-            }
-            state.changed().await.map_err(|_| "an operator deleted this minion's key")?;
+            };
+            self.tell(&Admission::Pending).await.map_err(|error| error.to_string())?;
+            pass.state.changed().await.map_err(|_| "this minion's key was deleted")?;
+        }
+        if self.hello.takes_jobs {
+            master.refuse_clone(&id, self.connection.remote_address()).await?;
         }
         let grains = master.read(move |store| store.grains_digest(&id)).await.unwrap_or_default();
         self.tell(&Admission::Accepted { protocol, grains }).await.map_err(|error| error.to_string())?;
-        Ok(state)
+        Ok(pass)
     }
 
     async fn tell(&mut self, admission: &Admission) -> Result<(), FrameError> {
         write_frame(&mut self.orders, admission, MAX_GREETING_BYTES).await
     }
 
-    async fn refuse(mut self, reason: String) {
+    async fn refuse(mut self, master: &Master, reason: String) {
         tracing::debug!("refused {}: {reason}", self.hello.id);
         // Closing at once could discard the reason before it is delivered.
+        let Ok(_lobby) = master.lobby.try_acquire() else {
+            return self.connection.close(0_u8.into(), reason.as_bytes());
+        };
         let _ = timeout(GREETING_PATIENCE, async {
             let _ = self.tell(&Admission::Refused { reason }).await;
             self.connection.closed().await
@@ -124,29 +141,52 @@ impl Peer {
         .await;
     }
 
+    async fn is_ready(&mut self) -> bool {
+        matches!(timeout(ORDER_PATIENCE, read_frame(&mut self.answers, MAX_GREETING_BYTES)).await, Ok(Ok(Ready {})))
+    }
+
     /// Returns why the connection should close.
     async fn give_orders(&mut self, master: &Master) -> &'static str {
         if !self.hello.takes_jobs {
             return std::future::pending().await;
         }
-        if !matches!(timeout(ORDER_PATIENCE, read_frame(&mut self.answers, MAX_GREETING_BYTES)).await, Ok(Ok(Ready {})))
-        {
+        if !Box::pin(self.is_ready()).await {
             return "the minion did not get ready";
         }
-        let (orders, mut queue) = mpsc::unbounded_channel::<Arc<[u8]>>();
+        let (outbox, mut queue) = mpsc::unbounded_channel();
         let release = brine_console::one_line(&self.hello.release, 40);
-        master.dispatch.connect(&self.hello.id, Session { connection: self.connection.clone(), release, orders });
-        while let Some(order) = queue.recv().await {
-            if !matches!(timeout(ORDER_PATIENCE, self.orders.write_all(&order)).await, Ok(Ok(()))) {
+        master.dispatch.connect(&self.hello.id, Session { connection: self.connection.clone(), release, outbox });
+        if master.keys.is_due_for_rotation(&self.hello.id) {
+            master.dispatch.tell(std::slice::from_ref(&self.hello.id), Upkeep::RotateKey);
+        }
+        while let Some(outgoing) = queue.recv().await {
+            if !matches!(Box::pin(timeout(ORDER_PATIENCE, self.carry_out(outgoing))).await, Ok(true)) {
                 return "the minion takes no orders";
             }
         }
         "another connection has the same id and key"
     }
+
+    async fn carry_out(&mut self, outgoing: Outgoing) -> bool {
+        match outgoing {
+            Outgoing::Order(order) => self.orders.write_all(&order).await.is_ok(),
+            Outgoing::Probe(mut alive) => {
+                let probe = Order::Upkeep(Upkeep::Probe);
+                let answered = tokio::select! {
+                    answered = async {
+                        write_frame(&mut self.orders, &probe, MAX_GREETING_BYTES).await.is_ok() && self.is_ready().await
+                    } => answered,
+                    () = alive.closed() => false,
+                };
+                answered && alive.send(()).is_ok()
+            }
+        }
+    }
 }
 
-async fn answer_requests(master: &Arc<Master>, connection: &Connection, id: &MinionId) {
+async fn answer_requests(master: &Arc<Master>, connection: &Connection, id: &MinionId, allowance: &Arc<Allowance>) {
     while let Ok((replies, request)) = connection.accept_bi().await {
-        tokio::spawn(requests::answer(master.clone(), id.clone(), connection.rtt(), request, replies));
+        let asker = requests::Asker { minion: id.clone(), allowance: allowance.clone(), rtt: connection.rtt() };
+        tokio::spawn(requests::answer(master.clone(), asker, request, replies));
     }
 }

@@ -15,7 +15,7 @@ use super::service::Caller;
 use super::{Master, blocking};
 use crate::control::{Refusal, Submission};
 use crate::now_us;
-use crate::store::{OpenJob, OpenTarget, Write};
+use crate::store::{AuditEntry, OpenJob, OpenTarget, Write};
 
 pub(super) struct Submitted {
     pub(super) job: Arc<LiveJob>,
@@ -40,7 +40,10 @@ pub(super) async fn submit(
     let created_us = now_us();
     let Submission { target, function, arguments, time_limit, offline_ttl } = request;
     check_call(&function, &arguments)?;
-    let (minions, warnings) = master.targets_for(caller, &function, &target).await?;
+    let (minions, mut warnings) = master.targets_for(caller, &function, &target).await?;
+    warnings.extend(master.dispatch.clones_among(&minions).into_iter().map(|(minion, address)| {
+        format!("a second host, at {address}, has the id and key of {minion}, and does not get this job")
+    }));
     let mut snapshot = None;
     if function.starts_with("state.") {
         let master = master.clone();
@@ -51,7 +54,7 @@ pub(super) async fn submit(
     let mut shown = arguments.clone();
     let secret = shown.named.get_mut("pillar").map(|pillar| std::mem::replace(pillar, HIDDEN.into()));
     let sealed = secret.map(|pillar| master.secret.seal(jid.as_str(), frame::to_bytes(&pillar)));
-    let time_limit = time_limit.or(master.config.time_limit.map(|limit| limit.0));
+    let time_limit = time_limit.or(master.config().time_limit.map(|limit| limit.0));
     let spec = JobSpec {
         jid,
         function,
@@ -73,10 +76,12 @@ pub(super) async fn submit(
         has_events: false,
         kill_requested: false,
     });
-    let job = LiveJob::new(spec.clone(), encode_order(&master.config, &spec, arguments, follow), open.collect());
+    let job = LiveJob::new(spec.clone(), encode_order(&master.config(), &spec, arguments, follow), open.collect());
     let key =
         idempotency.map(|Idempotency { key, request }| Write::IdempotencyKey { key, request, jid: spec.jid.clone() });
-    let writes = [Write::Job { spec: Box::new(spec), sealed, targets }].into_iter().chain(key);
+    let subject = format!("{} {} on {}", spec.jid, spec.function, spec.target);
+    let audit = Write::Audit(AuditEntry::now(&spec.user, "job submitted", subject));
+    let writes = [Write::Job { spec: Box::new(spec), sealed, targets }, audit].into_iter().chain(key);
     let stored = master.writer.write(writes.collect()).await;
     stored.map_err(|error| Refusal::unable(format!("{error}; the job was not started")))?;
     tracing::info!(

@@ -36,8 +36,9 @@ pub(super) async fn filter(
     expression: &TargetExpression,
     mut minions: Vec<MinionId>,
 ) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
-    let target =
-        Arc::new(Target::parse(expression.kind, &expression.text, &master.config.nodegroups).map_err(Refusal::usage)?);
+    let target = Arc::new(
+        Target::parse(expression.kind, &expression.text, &master.config().nodegroups).map_err(Refusal::usage)?,
+    );
     minions.sort();
     let unknown = target.listed_ids().filter(|id| minions.binary_search_by(|known| known.as_str().cmp(id)).is_err());
     let mut warnings: Vec<_> =

@@ -1,6 +1,7 @@
 //! Everything that a master remembers, behind one interface. Calls block, so the daemon makes them off its runtime.
 
 mod sqlite;
+mod trust;
 mod writer;
 
 use brine_pki::{KeyState, PublicKey};
@@ -9,6 +10,7 @@ use brine_proto::{Digest, JobId, Map, MinionId};
 use serde::{Deserialize, Serialize};
 
 pub use self::sqlite::SqliteStore;
+pub use self::trust::{AuditEntry, AuditFilter, Invitation, StoredKey};
 pub(crate) use self::writer::Writer;
 pub use crate::scope::{Grant, Scope};
 
@@ -22,7 +24,15 @@ pub trait Store: Send + Sync {
     /// Makes all the writes durable, or none. There is a receipt for each.
     fn commit(&self, writes: &[Write]) -> Result<Vec<Receipt>>;
 
-    fn keys(&self) -> Result<Vec<(MinionId, PublicKey, KeyState)>>;
+    fn keys(&self) -> Result<Vec<StoredKey>>;
+
+    /// With those that are spent, until they are pruned.
+    fn invitations(&self) -> Result<Vec<Invitation>>;
+
+    fn invitation(&self, digest: Digest) -> Result<Option<Invitation>>;
+
+    /// Newest first.
+    fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>>;
 
     /// Of every minion that has ever connected.
     fn sightings(&self) -> Result<Vec<(MinionId, Sighting)>>;
@@ -82,6 +92,20 @@ pub enum Write {
         minion: MinionId,
         key: PublicKey,
         state: Option<KeyState>,
+    },
+    /// It holds until the minion's accepted key changes.
+    RotationDue {
+        minion: MinionId,
+    },
+    /// Adds or replaces it.
+    Invitation(Box<Invitation>),
+    DeleteInvitation {
+        digest: Digest,
+    },
+    Audit(AuditEntry),
+    /// Drops the audit entries from before this time, and the invitations that had expired by then.
+    PruneAudit {
+        before_us: i64,
     },
     Seen {
         minion: MinionId,

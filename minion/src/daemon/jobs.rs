@@ -42,6 +42,7 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
         Order::Run(order) => (order.jid.clone(), false, Some(order)),
         Order::Collect { jid } => (jid, false, None),
         Order::Kill { jid } => (jid, true, None),
+        Order::Upkeep(_) => return,
     };
     let mut tracked = daemon.jobs.tracked.lock();
     if let Some(killed) = tracked.get(&jid) {

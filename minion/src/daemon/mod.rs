@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use brine_config::{LogLevel, MasterAddress, MinionConfig};
 use brine_console::Failure;
-use brine_pki::Identity;
+use brine_pki::{Fingerprint, MinionKey};
 use brine_proto::MinionId;
 use brine_setup::notify;
 use brine_transport::{DataDir, LocalSocket, blocking};
@@ -24,7 +24,7 @@ use self::jobs::Jobs;
 use self::reload::Configured;
 use crate::journal::Journals;
 use crate::relay::{self, Relay};
-use crate::uplink::{Backoff, Credentials, Session, Uplink, UplinkError};
+use crate::uplink::{Backoff, Credentials, Purpose, Session, Uplink, UplinkError};
 
 /// A session that lasted this long was a good one, so the next attempt need not wait long.
 const STABLE_SESSION: Duration = Duration::from_secs(5);
@@ -49,8 +49,15 @@ impl Daemon {
 
 pub(crate) fn credentials(config: &MinionConfig, id: MinionId) -> Result<Arc<Credentials>, Failure> {
     DataDir::create(&config.data_dir).map_err(Failure::usage)?;
-    let identity = Identity::load_or_create(&config.data_dir.join("pki/minion.key")).map_err(Failure::usage)?;
-    Ok(Arc::new(Credentials { id, identity, pin: config.master_pin() }))
+    let key = MinionKey { folder: config.data_dir.join("pki") };
+    let credentials = Arc::new(Credentials { id, key, pin: config.master_pin() });
+    // A key that cannot be made or read is a fault of this host, not of the connection.
+    fingerprint(&credentials).map(|_| credentials)
+}
+
+pub(crate) fn fingerprint(credentials: &Credentials) -> Result<Fingerprint, Failure> {
+    let (identity, _) = credentials.key.load_or_create(&credentials.id).map_err(Failure::usage)?;
+    Ok(identity.public_key().fingerprint())
 }
 
 /// `level` is the command line's, which outlasts a reload.
@@ -71,7 +78,7 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
     let workers = socket
         .listen(&claim)
         .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
-    tracing::info!("{} has the key {}", settings.id, credentials.identity.public_key().fingerprint());
+    tracing::info!("{} has the key {}", settings.id, fingerprint(&credentials)?);
 
     let daemon = Arc::new(Daemon {
         journals: Journals::new(&config.data_dir),
@@ -133,7 +140,7 @@ async fn converse(
     credentials: &Arc<Credentials>,
     ready_since: &mut Option<Instant>,
 ) -> Result<std::convert::Infallible, UplinkError> {
-    let mut session = Session::open(master, credentials, true).await?;
+    let mut session = Session::open(master, credentials, Purpose::TakeJobs).await?;
     let pending = || {
         tracing::info!("waiting for an operator to run `master key accept {}`", credentials.id);
         notify::status("waiting for its key to be accepted");

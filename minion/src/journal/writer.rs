@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Write};
 
 use brine_proto::job::{Ending, Event, Status};
-use brine_proto::wire::{MAX_EVENT_BYTES, MAX_JOB_BYTES};
+use brine_proto::wire::{MAX_EVENT_BYTES, MAX_EVENT_ITEMS, MAX_JOB_BYTES};
 use brine_proto::{Value, frame, map};
 
 use super::format::{Kind, append_record};
@@ -16,20 +16,20 @@ pub(crate) struct JournalWriter {
     file: File,
     /// What the disk has not taken yet. It is bounded with the journal as a whole.
     unwritten: Vec<u8>,
-    size: u64,
+    weight: u64,
     unsynced: bool,
     ended: bool,
 }
 
 impl JournalWriter {
     pub(crate) fn new(file: File) -> Self {
-        Self { file, unwritten: Vec::new(), size: 0, unsynced: false, ended: false }
+        Self { file, unwritten: Vec::new(), weight: 0, unsynced: false, ended: false }
     }
 
     pub(crate) fn event(&mut self, mut event: Event) {
         let too_deep = matches!(&event, Event::State(state) if state.changes.iter().flat_map(|changes| changes.values()).any(Value::is_too_deep));
         let mut body = frame::to_bytes(&event);
-        if too_deep || body.len() > MAX_EVENT_BYTES || self.size + body.len() as u64 > MAX_JOB_BYTES {
+        if too_deep || is_too_large(&body) || self.weight + frame::weight(&body) > MAX_JOB_BYTES {
             match &mut event {
                 Event::State(state) => {
                     state.changes =
@@ -48,9 +48,12 @@ impl JournalWriter {
     /// Nothing is written after it.
     pub(crate) fn end(&mut self, ending: &Ending) {
         let mut body = frame::to_bytes(ending);
-        if body.len() > MAX_EVENT_BYTES || ending.value.as_ref().is_some_and(Value::is_too_deep) {
+        if is_too_large(&body) || ending.value.as_ref().is_some_and(Value::is_too_deep) {
             let (size, depth) = (MAX_EVENT_BYTES >> 20, Value::MAX_DEPTH);
-            let error = format!("the job {}, but its return is over {size} MiB or {depth} levels deep", ending.status);
+            let error = format!(
+                "the job {}, but its return is over {size} MiB, {MAX_EVENT_ITEMS} items or {depth} levels deep",
+                ending.status
+            );
             body = frame::to_bytes(&Ending { elapsed_us: ending.elapsed_us, ..Ending::aborted(Status::Failed, error) });
         }
         self.append(Kind::Ending, &body);
@@ -59,7 +62,7 @@ impl JournalWriter {
 
     fn append(&mut self, kind: Kind, body: &[u8]) {
         if !self.ended {
-            self.size += body.len() as u64;
+            self.weight += frame::weight(body);
             append_record(&mut self.unwritten, kind, body);
             // What fails now is tried again by the next flush.
             let _ = self.flush();
@@ -79,6 +82,10 @@ impl JournalWriter {
     pub(crate) fn take_unsynced(&mut self) -> Option<File> {
         std::mem::take(&mut self.unsynced).then(|| self.file.try_clone().ok()).flatten()
     }
+}
+
+fn is_too_large(body: &[u8]) -> bool {
+    body.len() > MAX_EVENT_BYTES || (body.len() > MAX_EVENT_ITEMS && frame::items(body) > MAX_EVENT_ITEMS)
 }
 
 fn abridge(text: &mut String) {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use brine_config::MasterAddress;
-use brine_minion::uplink::{Backoff, Session, Uplink, UplinkError};
+use brine_minion::uplink::{Backoff, Purpose, Session, Uplink, UplinkError};
 use brine_pki::Identity;
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Status, Timing, phase};
@@ -94,7 +94,7 @@ async fn live(swarm: Arc<Swarm>, number: usize) {
 
 async fn join(swarm: &Swarm, number: usize, minion: &Minion, identity: &Identity) -> Result<Session, UplinkError> {
     let connection = swarm.crowd.connect(number, identity).await.map_err(UplinkError::Unreachable)?;
-    let mut session = Session::greet(connection, minion.id.clone(), true).await?;
+    let mut session = Session::greet(connection, minion.id.clone(), Purpose::TakeJobs, None).await?;
     let stored = session.admission(|| Ok(())).await?;
     session.get_ready(stored, frame::to_bytes(&minion.grains)).await?;
     Ok(session)
@@ -105,6 +105,7 @@ async fn obey(swarm: &Swarm, minion: &Arc<Minion>, session: &mut Session) -> Upl
         let (jid, function) = match session.next_order().await {
             Ok(Order::Run(order)) => (order.jid, Some(order.function)),
             Ok(Order::Collect { jid } | Order::Kill { jid }) => (jid, None),
+            Ok(Order::Upkeep(_)) => continue,
             Err(error) => return error,
         };
         let mut at_work = minion.at_work.lock();

@@ -1,29 +1,16 @@
 //! Who gets in.
 
-use std::sync::Arc;
+use brine_tests::{Fleet, MASTER};
+use serde_json::json;
 
-use brine_minion::uplink::{Credentials, Session, UplinkError, ask};
-use brine_pki::{Identity, MasterPin};
-use brine_proto::wire::{Reply, Request};
-use brine_tests::{Fleet, MASTER, wait_until};
-use serde_json::{Value, json};
-
-use crate::support::{is_root, keys};
-
-fn list(fleet: &Fleet) -> Value {
-    fleet.master(&["key", "list", "--out", "json"]).exits(0).json()
-}
-
-fn await_key(fleet: &Fleet, state: &str, id: &str) {
-    wait_until(&format!("{id} to be {state}"), || list(fleet)[state].as_array().unwrap().contains(&id.into()));
-}
+use crate::support::{await_key, is_root, key_list};
 
 #[test]
 fn a_key_is_pending_until_accepted_and_cut_off_when_rejected_or_deleted() {
     let fleet = Fleet::configured("auto_accept: no", &[]);
     fleet.add_minion("m", "");
     await_key(&fleet, "pending", "m");
-    assert_eq!(list(&fleet), json!({"accepted": [], "pending": ["m"], "rejected": [], "denied": []}));
+    assert_eq!(key_list(&fleet), json!({"accepted": [], "pending": ["m"], "rejected": [], "denied": []}));
     fleet.run(&["*", "test.ping"]).exits(2);
     fleet.call("m", &["pillar.items"]).exits(4).says("pending");
     let own = brine_tests::Background::start(fleet.command("minion", "m", &["fingerprint"])).finish().exits(0).text();
@@ -41,40 +28,6 @@ fn a_key_is_pending_until_accepted_and_cut_off_when_rejected_or_deleted() {
     assert_eq!(fleet.master(&["minions", "--out", "json"]).json(), json!({}));
     fleet.master(&["key", "delete", "m", "-y"]).exits(0);
     await_key(&fleet, "pending", "m");
-}
-
-#[test]
-fn an_unaccepted_peer_can_ask_for_nothing() {
-    let fleet = Fleet::configured("auto_accept: no", &[]);
-    fleet.write("states/file", "x").write("pillar/top.sls", "base: {'*': [a]}").write("pillar/a.sls", "a: 1");
-    let pin = MasterPin { configured: None, path: fleet.path("pin") };
-    let credentials = Arc::new(Credentials { id: "eager".parse().unwrap(), identity: Identity::generate(), pin });
-    let address = fleet.address.to_string().parse().unwrap();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
-    let mut session = runtime.block_on(Session::open(&address, &credentials, true)).unwrap();
-    assert!(runtime.block_on(session.admission(|| Err(UplinkError::Refused("pending".into())))).is_err());
-
-    let pillar = Request::Pillar {
-        jid: None,
-        grains: brine_proto::Map::new(),
-        pillarenv: None,
-        overrides: brine_proto::Map::new(),
-    };
-    let asked = [Request::Snapshot, Request::Fetch(vec![(brine_proto::Digest::of(b"x"), 0)]), pillar].map(|request| {
-        let connection = session.connection.clone();
-        runtime.spawn(async move { ask(&connection, &request).await })
-    });
-    // By the time another minion has joined and worked, an answer would have come.
-    fleet.add_minion("patient", "");
-    await_key(&fleet, "pending", "patient");
-    fleet.master(&["key", "accept", "patient", "-y"]).exits(0);
-    fleet.await_connected("patient", true);
-    assert_eq!(keys(&fleet.run(&["*", "cp.list_master"]).exits(0).json()), ["patient"]);
-    assert!(asked.iter().all(|answer| !answer.is_finished()));
-
-    fleet.master(&["key", "accept", "eager", "-y"]).exits(0);
-    let answers = asked.map(|answer| runtime.block_on(answer).unwrap().unwrap());
-    assert!(matches!(answers, [Reply::Snapshot { .. }, Reply::Content { length: 1 }, Reply::Pillar(_)]), "{answers:?}");
 }
 
 #[test]
@@ -97,7 +50,7 @@ fn a_minion_keeps_to_the_master_that_it_first_saw_or_was_told_of() {
     for minion in ["m", "told"] {
         fleet.await_log(minion, "not the pinned one");
     }
-    assert_eq!(list(&fleet), json!({"accepted": [], "pending": [], "rejected": [], "denied": []}));
+    assert_eq!(key_list(&fleet), json!({"accepted": [], "pending": [], "rejected": [], "denied": []}));
 
     fleet.stop("m", "TERM");
     let second = fleet.master(&["key", "fingerprint"]).text();

@@ -1,5 +1,6 @@
 //! Pieces of SLS and shell that several tests use.
 
+use brine_tests::{Fleet, wait_until};
 use serde_json::Value;
 
 /// A shell command that waits until the test creates `name` in the scratch folder.
@@ -41,4 +42,12 @@ pub(crate) fn keys(object: &Value) -> Vec<&str> {
 
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
+}
+
+pub(crate) fn key_list(fleet: &Fleet) -> Value {
+    fleet.master(&["key", "list", "--out", "json"]).exits(0).json()
+}
+
+pub(crate) fn await_key(fleet: &Fleet, state: &str, id: &str) {
+    wait_until(&format!("{id} to be {state}"), || key_list(fleet)[state].as_array().unwrap().contains(&id.into()));
 }

@@ -70,7 +70,7 @@ pub(super) async fn start(master: &Arc<Master>, settings: &Http) -> Result<(), F
     });
     tokio::spawn(metrics::keep_up(server.clone()));
     let router = router.with_state(server).layer(middleware::from_fn(errors::as_json));
-    listener::start(settings, &master.config.folder, router.layer(middleware::map_response(protect))).await
+    listener::start(settings, &master.config().folder, router.layer(middleware::map_response(protect))).await
 }
 
 fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {

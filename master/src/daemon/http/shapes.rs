@@ -179,6 +179,8 @@ pub(super) struct Minion {
     last_seen: Option<String>,
     address: Option<String>,
     release: Option<String>,
+    /// The address of a second host that has its key, and is refused.
+    clone: Option<String>,
     /// Those that it is at work on.
     jobs: Vec<String>,
     last_run: Option<LastRun>,

@@ -31,8 +31,8 @@ struct Return {
 /// A sink that is new starts with the returns that come from now on.
 pub(super) async fn start(master: &Arc<Master>) -> Result<(), Failure> {
     let mut names = Vec::new();
-    for returner in &master.config.returners {
-        let delivery = Delivery::new(returner, &master.config.folder).map_err(Failure::usage)?;
+    for returner in &master.config().returners {
+        let delivery = Delivery::new(returner, &master.config().folder).map_err(Failure::usage)?;
         let name = delivery.cursor_name.clone();
         if names.contains(&name) {
             return Err(Failure::usage(format!("`returners` has {} twice; give each a `name`", delivery.label)));

@@ -71,7 +71,7 @@ impl Master {
     }
 
     pub(super) fn check_grant(&self, grant: &Grant) -> Result<Target, Refusal> {
-        Target::parse(TargetKind::Compound, &grant.target, &self.config.nodegroups).map_err(Refusal::usage)
+        Target::parse(TargetKind::Compound, &grant.target, &self.config().nodegroups).map_err(Refusal::usage)
     }
 
     /// Those of `minions` that the caller's own expression matches.
@@ -88,7 +88,8 @@ impl Master {
     /// Whether `I@password:a*` matches gives a secret away, one letter at a time.
     fn guard_pillar(&self, caller: &Caller, target: &TargetExpression) -> Result<(), Refusal> {
         let reads_pillar = || {
-            Target::parse(target.kind, &target.text, &self.config.nodegroups).is_ok_and(|target| target.reads_pillar())
+            Target::parse(target.kind, &target.text, &self.config().nodegroups)
+                .is_ok_and(|target| target.reads_pillar())
         };
         caller
             .must_be_unlimited("target by pillar")

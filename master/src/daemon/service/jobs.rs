@@ -184,7 +184,7 @@ impl Master {
         let Some(job) = self.dispatch.job(&jid) else { return Ok((jid, Vec::new())) };
         chosen.retain(|minion| job.state.lock().targets.contains_key(minion));
         tracing::info!("{} killed job {jid} on {} minions", caller.name, chosen.len());
-        self.dispatch.kill(&job, &chosen).await.map_err(|error| {
+        self.dispatch.kill(&job, &chosen, &caller.name).await.map_err(|error| {
             Refusal::unable(format!("connected minions were told to stop, but those that are away may not be: {error}"))
         })?;
         Ok((jid, chosen))

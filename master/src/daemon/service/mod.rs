@@ -9,6 +9,7 @@ mod fleet;
 mod jobs;
 mod profiles;
 mod tokens;
+mod trust;
 
 pub(super) use self::access::Caller;
 pub(super) use self::events::Subscription;

@@ -11,7 +11,7 @@ use crate::control::{Ground, Refusal};
 use crate::daemon::Master;
 use crate::now_us;
 use crate::scope::Scope;
-use crate::store::{Token, Write};
+use crate::store::{AuditEntry, Token, Write};
 
 /// Lets secret scanners, and people, tell what they have found.
 const PREFIX: &str = "brine_";
@@ -47,7 +47,7 @@ impl Master {
                 warnings.push(format!("a minion controls its grains, so any minion can join `{}`", grant.target));
             }
         }
-        if self.config.http.is_none() {
+        if self.config().http.is_none() {
             warnings.push("the master serves no HTTP; set `http` in master.yaml to use the token".to_owned());
         }
         let (created_us, mut writes) = (now_us(), Vec::new());
@@ -66,6 +66,11 @@ impl Master {
         let expires_us = created_us.saturating_add_unsigned(micros(lifetime));
         let token = Token { name, scope, creator: caller.name.clone(), created_us, expires_us };
         writes.push(Write::Token { hash: Digest::of(secret.as_bytes()), token: Box::new(token.clone()) });
+        writes.push(Write::Audit(AuditEntry::now(
+            &caller.name,
+            "token created",
+            format!("{}: {}", token.name, token.scope),
+        )));
         self.writer.write(writes).await?;
         tracing::info!("{} created the token {}, whose scope is {}", caller.name, token.name, token.scope);
         Ok((secret, warnings))
@@ -83,7 +88,8 @@ impl Master {
             return Err(Ground::Missing
                 .refuse(format!("there is no token `{}`\nhint: `master token list` shows them", one_line(&name, 80))));
         }
-        self.writer.write(vec![Write::DeleteToken { name: name.clone() }]).await?;
+        let audit = Write::Audit(AuditEntry::now(&caller.name, "token revoked", &name));
+        self.writer.write(vec![Write::DeleteToken { name: name.clone() }, audit]).await?;
         tracing::info!("{} revoked the token {name}", caller.name);
         Ok(())
     }

@@ -17,8 +17,8 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior, named_params};
 use serde::de::DeserializeOwned;
 
 use super::{
-    FeedEntry, JobFilter, JobSummary, LastRun, OpenJob, OpenTarget, Receipt, Result, Sighting, Store, StoreError,
-    StoredRecord, Token, Write,
+    AuditEntry, AuditFilter, FeedEntry, Invitation, JobFilter, JobSummary, LastRun, OpenJob, OpenTarget, Receipt,
+    Result, Sighting, Store, StoreError, StoredKey, StoredRecord, Token, Write,
 };
 
 const IDLE_READERS: usize = 4;
@@ -115,6 +115,11 @@ fn token(row: &Row<'_>) -> Result<Token> {
     decoded(row, 0)?.ok_or_else(|| damaged("a token is empty"))
 }
 
+fn invitation(row: &Row<'_>) -> Result<Invitation> {
+    let (ids, uses_left, expires_us, creator) = (row.get(1)?, row.get(2)?, row.get(3)?, row.get(4)?);
+    Ok(Invitation { digest: parsed(row, 0)?, ids, uses_left, expires_us, creator })
+}
+
 impl Store for SqliteStore {
     fn commit(&self, writes: &[Write]) -> Result<Vec<Receipt>> {
         let mut writer = self.writer.lock();
@@ -127,11 +132,28 @@ impl Store for SqliteStore {
         Ok(receipts)
     }
 
-    fn keys(&self) -> Result<Vec<(MinionId, PublicKey, KeyState)>> {
-        self.query("SELECT minion, public_key, state FROM keys", [], |row| {
+    fn keys(&self) -> Result<Vec<StoredKey>> {
+        self.query("SELECT minion, public_key, state, since_us, rotation_due FROM keys", [], |row| {
             let name: String = row.get(2)?;
             let state = KeyState::ALL.into_iter().find(|state| state.name() == name).ok_or_else(|| damaged(&name))?;
-            Ok((parsed(row, 0)?, PublicKey(row.get(1)?), state))
+            let (since_us, rotation_due) = (row.get(3)?, row.get(4)?);
+            Ok(StoredKey { minion: parsed(row, 0)?, key: PublicKey(row.get(1)?), state, since_us, rotation_due })
+        })
+    }
+
+    fn invitations(&self) -> Result<Vec<Invitation>> {
+        self.query("SELECT * FROM invitations ORDER BY expires_us", [], invitation)
+    }
+
+    fn invitation(&self, digest: Digest) -> Result<Option<Invitation>> {
+        Ok(self.query("SELECT * FROM invitations WHERE digest = ?", [digest.to_string()], invitation)?.pop())
+    }
+
+    fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
+        let sql = "SELECT at_us, user, action, subject FROM audit WHERE (?1 IS NULL OR user = ?1) AND at_us >= ?2
+                   ORDER BY at_us DESC, rowid DESC LIMIT ?3";
+        self.query(sql, (&filter.user, filter.since_us.unwrap_or(0), filter.limit), |row| {
+            Ok(AuditEntry { at_us: row.get(0)?, user: row.get(1)?, action: row.get(2)?, subject: row.get(3)? })
         })
     }
 

@@ -10,8 +10,26 @@ const MIGRATIONS: &[&str] = &["
         minion TEXT NOT NULL,
         public_key BLOB NOT NULL,
         state TEXT NOT NULL,
+        since_us INTEGER NOT NULL,
+        rotation_due INTEGER NOT NULL,
         PRIMARY KEY (minion, public_key)
     ) WITHOUT ROWID;
+
+    CREATE TABLE invitations (
+        digest TEXT PRIMARY KEY,
+        ids TEXT NOT NULL,
+        uses_left INTEGER NOT NULL,
+        expires_us INTEGER NOT NULL,
+        creator TEXT NOT NULL
+    ) WITHOUT ROWID;
+
+    CREATE TABLE audit (
+        at_us INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        action TEXT NOT NULL,
+        subject TEXT NOT NULL
+    );
+    CREATE INDEX audit_by_time ON audit (at_us);
 
     CREATE TABLE sightings (
         minion TEXT PRIMARY KEY,

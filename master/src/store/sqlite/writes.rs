@@ -4,7 +4,7 @@ use brine_proto::{Digest, JobId, MinionId, frame};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::{parsed, rows};
-use crate::store::{Happening, Receipt, Result, Standing, Write};
+use crate::store::{AuditEntry, Happening, Invitation, Receipt, Result, Standing, Write};
 
 fn execute(connection: &Connection, sql: &str, parameters: impl Params) -> Result<()> {
     connection.prepare_cached(sql)?.execute(parameters)?;
@@ -19,7 +19,26 @@ fn announce(db: &Connection, jid: Option<&JobId>, minion: Option<&MinionId>, hap
 pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
     match write {
         Write::Key { minion, key, state: Some(state) } => {
-            execute(db, "REPLACE INTO keys VALUES (?, ?, ?)", (minion.as_str(), key.0, state.name()))?;
+            let row = (minion.as_str(), key.0, state.name(), crate::now_us());
+            execute(db, "REPLACE INTO keys VALUES (?, ?, ?, ?, 0)", row)?;
+        }
+        Write::RotationDue { minion } => {
+            execute(db, "UPDATE keys SET rotation_due = 1 WHERE minion = ? AND state = 'accepted'", [minion.as_str()])?;
+        }
+        Write::Invitation(invitation) => {
+            let Invitation { digest, ids, uses_left, expires_us, creator } = &**invitation;
+            let row = (digest.to_string(), ids, uses_left, expires_us, creator);
+            execute(db, "REPLACE INTO invitations VALUES (?, ?, ?, ?, ?)", row)?;
+        }
+        Write::DeleteInvitation { digest } => {
+            execute(db, "DELETE FROM invitations WHERE digest = ?", [digest.to_string()])?;
+        }
+        Write::Audit(AuditEntry { at_us, user, action, subject }) => {
+            execute(db, "INSERT INTO audit VALUES (?, ?, ?, ?)", (at_us, user, action, subject))?;
+        }
+        Write::PruneAudit { before_us } => {
+            execute(db, "DELETE FROM audit WHERE at_us < ?", [before_us])?;
+            execute(db, "DELETE FROM invitations WHERE expires_us < ?", [before_us])?;
         }
         Write::Key { minion, key, state: None } => {
             execute(db, "DELETE FROM keys WHERE minion = ? AND public_key = ?", (minion.as_str(), key.0))?;
@@ -132,7 +151,7 @@ fn report(
     let fresh = events.get((receipt.events - first) as usize..).unwrap_or_default();
     if !fresh.is_empty() {
         let body = frame::to_bytes(&fresh);
-        let bytes = stored_bytes + body.len() as i64;
+        let bytes = stored_bytes + frame::weight(&body) as i64;
         // A minion keeps to the limit by itself, so only a faulty one gets this far.
         if bytes as u64 > 2 * MAX_JOB_BYTES {
             let ending = Ending::aborted(Status::Failed, "the minion sent more results than one job may have");

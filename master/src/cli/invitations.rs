@@ -1,0 +1,81 @@
+//! `master key token`.
+
+use std::num::NonZeroU32;
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_console::{Failure, OutputOptions, Table, local_time, print, print_data, utc_time};
+use brine_proto::{duration, map};
+use clap::Args;
+
+use super::client::{Client, unexpected};
+use crate::control::{Request, Response};
+use crate::store::Invitation;
+
+const EXAMPLES: &str = "\
+Examples:
+  master key token                                    one host, within an hour
+  master key token --uses 50 --ttl 1d --id 'web*'     fifty web hosts, within a day
+
+Then, on each host:
+  minion join MASTER --token TOKEN";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(super) struct TokenArguments {
+    /// How long it is good for
+    #[arg(long, alias = "expires", value_parser = duration::parse, value_name = "DURATION", default_value = "1h")]
+    ttl: Duration,
+
+    /// How many hosts may join with it
+    #[arg(long, default_value = "1")]
+    uses: NonZeroU32,
+
+    /// The ids that may join with it
+    #[arg(long, value_name = "GLOB", default_value = "*")]
+    id: String,
+
+    /// List the tokens that are still good, instead
+    #[arg(long, conflicts_with_all = ["ttl", "uses", "id", "revoke"])]
+    list: bool,
+
+    /// End the token that --list shows with this id, instead
+    #[arg(long, value_name = "ID", conflicts_with_all = ["ttl", "uses", "id"])]
+    revoke: Option<String>,
+}
+
+pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, arguments: TokenArguments) -> Result<(), Failure> {
+    let request = match arguments {
+        TokenArguments { list: true, .. } => Request::Invitations,
+        TokenArguments { revoke: Some(id), .. } => Request::RevokeInvitation(id),
+        TokenArguments { ttl, uses, id, .. } => Request::Invite { ids: id, uses: uses.get(), lifetime: ttl },
+    };
+    match Client::ask(config, &request)? {
+        Response::NewToken { secret, .. } => print(&format!("{secret}\n")),
+        Response::Invitations(invitations) => list(output, invitations),
+        Response::Done if output.format.is_data() => print_data(output.format, &map! {"revoked" => true}.into()),
+        Response::Done => print("The token is revoked.\n"),
+        _ => return Err(unexpected()),
+    }
+    Ok(())
+}
+
+fn list(output: &OutputOptions, invitations: Vec<Invitation>) {
+    if output.format.is_data() {
+        let data = |each: Invitation| {
+            map! {
+                "id" => each.id(),
+                "ids" => each.ids,
+                "uses_left" => each.uses_left,
+                "expires" => utc_time(each.expires_us),
+                "creator" => each.creator,
+            }
+        };
+        return print_data(output.format, &invitations.into_iter().map(data).collect());
+    }
+    let mut table = Table::new(&["ID", "FOR", ">USES LEFT", "EXPIRES", "CREATOR"]);
+    for each in invitations {
+        table.row([each.id(), each.ids, each.uses_left.to_string(), local_time(each.expires_us), each.creator]);
+    }
+    print(&table.to_string());
+}

@@ -1,0 +1,107 @@
+//! How a greeting's key comes to be accepted without an operator at hand, and when an accepted one is turned away.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use brine_console::utc_time;
+use brine_pki::{Holder, JoinToken, KeyState, PublicKey};
+use brine_proto::wire::Hello;
+use brine_proto::{MinionId, glob};
+
+use super::Master;
+use super::keys::Pass;
+use crate::now_us;
+use crate::store::{AuditEntry, Invitation, Write};
+
+impl Master {
+    pub(super) async fn enrol(self: &Arc<Self>, hello: &Hello, key: PublicKey) -> Result<Pass, String> {
+        let (master, hello) = (self.clone(), hello.clone());
+        // A task of its own, so that a peer that hangs up cannot leave a change stored but not in effect.
+        let enrolled = tokio::spawn(async move {
+            let Hello { id, token, succession, .. } = hello;
+            if let Some(old) = succession.and_then(|link| Holder::Minion(&id).predecessor(&link, key)) {
+                master.replace_key(&id, old, key).await?;
+            }
+            if let Some(secret) = token {
+                master.redeem(&id, key, &secret).await?;
+            }
+            let config = master.config();
+            master.keys.offer(&id, key, config.auto_accept.0, config.max_pending_keys).await
+        });
+        enrolled.await.map_err(|error| error.to_string())?
+    }
+
+    /// Only an accepted key has a say in its successor.
+    async fn replace_key(&self, id: &MinionId, old: PublicKey, new: PublicKey) -> Result<(), String> {
+        let edit = self.keys.edit().await;
+        if old == new || !edit.keys_of(id).contains(&(old, KeyState::Accepted)) {
+            return Ok(());
+        }
+        let changes = vec![(id.clone(), old, None), (id.clone(), new, Some(KeyState::Accepted))];
+        edit.commit(changes, Some(&format!("minion:{id}")), Vec::new()).await.map_err(|error| error.to_string())
+    }
+
+    /// A token outranks a key that is merely pending, but never an operator's decision.
+    async fn redeem(&self, id: &MinionId, key: PublicKey, secret: &str) -> Result<(), String> {
+        let (edit, digest) = (self.keys.edit().await, JoinToken::digest(secret));
+        let known = edit.keys_of(id);
+        if known.contains(&(key, KeyState::Accepted)) {
+            return Ok(());
+        }
+        let found = self.read(move |store| store.invitation(digest)).await.map_err(|error| error.to_string())?;
+        let invitation = found.ok_or("the token is unknown, or has been revoked")?;
+        check(&invitation, id)?;
+        let mut changes = Vec::new();
+        for (other, state) in known {
+            match state {
+                KeyState::Rejected => {
+                    return Err(format!("an operator rejected a key of {id}; `master key delete {id}` undoes that"));
+                }
+                KeyState::Accepted => {
+                    return Err(format!(
+                        "duplicate id: {id} has another key; choose an --id, or run `master key delete {id}`"
+                    ));
+                }
+                KeyState::Pending if other != key => changes.push((id.clone(), other, Some(KeyState::Denied))),
+                _ => {}
+            }
+        }
+        changes.push((id.clone(), key, Some(KeyState::Accepted)));
+        let user = format!("join token {} of {}", invitation.id(), invitation.creator);
+        let spent = Write::Invitation(Box::new(Invitation { uses_left: invitation.uses_left - 1, ..invitation }));
+        edit.commit(changes, Some(&user), vec![spent]).await.map_err(|error| error.to_string())
+    }
+
+    /// The earlier session is most often one that has not timed out yet. If it answers, there are two hosts.
+    pub(super) async fn refuse_clone(&self, id: &MinionId, newcomer: SocketAddr) -> Result<(), String> {
+        let Some((holder, alive)) = self.dispatch.probe(id) else { return Ok(()) };
+        if !alive.await {
+            return Ok(());
+        }
+        if self.dispatch.note_clone(id, newcomer) {
+            let finding = format!("{id} is connected from {holder}, and a second host at {newcomer} has its key");
+            tracing::warn!("{finding}; that one is refused");
+            drop(self.writer.write(vec![Write::Audit(AuditEntry::now(
+                &format!("minion:{id}"),
+                "key cloned",
+                finding,
+            ))]));
+        }
+        Err(format!(
+            "duplicate id: the host at {holder} is connected as {id} with this very key; if this host is a copy, \
+             delete data_dir/pki/minion.key and give it an id of its own"
+        ))
+    }
+}
+
+fn check(invitation: &Invitation, id: &MinionId) -> Result<(), String> {
+    if invitation.expires_us <= now_us() {
+        Err(format!("the token expired at {}", utc_time(invitation.expires_us)))
+    } else if invitation.uses_left == 0 {
+        Err("the token is used up".to_owned())
+    } else if !glob::matches(&invitation.ids, id.as_str()) {
+        Err(format!("the token is for ids that match `{}`, and this one is {id}", invitation.ids))
+    } else {
+        Ok(())
+    }
+}

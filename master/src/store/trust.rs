@@ -1,0 +1,57 @@
+//! What the store keeps about who may do what, and who did.
+
+use brine_pki::{KeyState, PublicKey};
+use brine_proto::{Digest, MinionId};
+use serde::{Deserialize, Serialize};
+
+const LONGEST_SUBJECT: usize = 1000;
+
+#[derive(Clone, Debug)]
+pub struct StoredKey {
+    pub minion: MinionId,
+    pub key: PublicKey,
+    pub state: KeyState,
+    /// When it got this state.
+    pub since_us: i64,
+    pub rotation_due: bool,
+}
+
+/// A join token, less its secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invitation {
+    pub digest: Digest,
+    /// A glob.
+    pub ids: String,
+    pub uses_left: u32,
+    pub expires_us: i64,
+    pub creator: String,
+}
+
+impl Invitation {
+    /// What operators know it by.
+    pub fn id(&self) -> String {
+        format!("{:012x}", self.digest.prefix() >> 16)
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditEntry {
+    pub at_us: i64,
+    pub user: String,
+    pub action: String,
+    pub subject: String,
+}
+
+impl AuditEntry {
+    pub fn now(user: &str, action: &str, subject: impl std::fmt::Display) -> Self {
+        let subject = subject.to_string().chars().take(LONGEST_SUBJECT).collect();
+        Self { at_us: crate::now_us(), user: user.to_owned(), action: action.to_owned(), subject }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AuditFilter {
+    pub user: Option<String>,
+    pub since_us: Option<i64>,
+    pub limit: u32,
+}

@@ -1,0 +1,110 @@
+//! `minion join`: enrols this host with a token, and saves where its master is.
+
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::Command;
+
+use brine_config::{DEFAULT_DIR, MasterAddress, MinionConfig, Parsed};
+use brine_console::{Failure, note, print};
+use brine_pki::JoinToken;
+use brine_proto::MinionId;
+use brine_proto::job::Exit;
+use clap::Args;
+
+use crate::uplink::{Purpose, Session, UplinkError};
+
+const DROP_IN: &str = "minion.d/join.yaml";
+const UNIT: &str = "brine-minion.service";
+const LONGEST_TOKEN: u64 = 4096;
+
+const EXAMPLES: &str = "\
+Examples:
+  minion join master.example.com --token brine-join-1.…
+  minion join master.example.com --id web1 --token - < token.txt";
+
+#[derive(Args)]
+#[command(after_help = EXAMPLES)]
+pub(crate) struct JoinArguments {
+    /// HOST or HOST:PORT
+    master: MasterAddress,
+
+    /// What `master key token` printed, or - to read it from standard input
+    #[arg(long, env = "BRINE_JOIN_TOKEN", hide_env_values = true)]
+    token: String,
+
+    /// Join under this id, and keep it; without it, the configured id or the host's name
+    #[arg(long)]
+    id: Option<MinionId>,
+
+    /// Do not enable and start the installed systemd service
+    #[arg(long)]
+    no_start: bool,
+}
+
+pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result<(), Failure> {
+    let JoinArguments { master, token, id: chosen_id, no_start } = arguments;
+    let token = read_token(token)?;
+    let folder = &config.folder.clone();
+    let path = folder.join(DROP_IN);
+    let unwritable = |error: std::io::Error| Failure::usage(format!("cannot write {}: {error}", path.display()));
+    // Before the token is spent.
+    let drop_ins = path.parent().unwrap_or(folder);
+    let mut file = std::fs::create_dir_all(drop_ins)
+        .and_then(|()| tempfile::NamedTempFile::new_in(drop_ins))
+        .map_err(unwritable)?;
+
+    let earlier_id =
+        config.id.clone().filter(|_| std::fs::read_to_string(&path).is_ok_and(|text| text.contains("\nid: ")));
+    let kept_id = chosen_id.or(earlier_id.map(|Parsed(id)| id));
+    config.id = kept_id.clone().map(Parsed).or(config.id);
+    config.master_finger = Some(Parsed(token.master));
+    let id = config.minion_id()?;
+    enrol(&config, &master, id.clone(), token.secret)?;
+
+    let id_line = kept_id.map(|id| format!("id: '{id}'\n")).unwrap_or_default();
+    let text = format!("# Written by `minion join`.\nmaster: '{master}'\nmaster_finger: '{}'\n{id_line}", token.master);
+    file.write_all(text.as_bytes())
+        .and_then(|()| file.as_file().set_permissions(std::fs::Permissions::from_mode(0o644)))
+        .and_then(|()| file.as_file().sync_all())
+        .and_then(|()| Ok(file.persist(&path)?))
+        .map_err(unwritable)?;
+    let saved = MinionConfig::load(Some(folder))?;
+    if saved.master.0 != [master.clone()] || saved.master_finger != config.master_finger || saved.minion_id()? != id {
+        return Err(Failure::usage(format!(
+            "{id} has joined, but a later file in {} overrides `master`, `master_finger` or `id`\nhint: remove those lines from it",
+            drop_ins.display()
+        )));
+    }
+    print(&format!("{id} has joined {master}. The address and the master's pin are in {}.\n", path.display()));
+    if no_start || folder != Path::new(DEFAULT_DIR) || !systemctl(&["cat", UNIT]) {
+        note("Start `minion serve` now, or reload it if it runs.");
+    } else if systemctl(&["enable", UNIT]) && systemctl(&["restart", UNIT]) {
+        print(&format!("{UNIT} is enabled and running.\n"));
+    } else {
+        return Err(Failure::new(Exit::Failure, format!("{UNIT} did not start\nhint: see `journalctl -u {UNIT}`")));
+    }
+    Ok(())
+}
+
+fn read_token(mut text: String) -> Result<JoinToken, Failure> {
+    if text == "-" {
+        text.clear();
+        let read = std::io::stdin().take(LONGEST_TOKEN).read_to_string(&mut text);
+        read.map_err(|error| Failure::usage(format!("cannot read the token: {error}")))?;
+    }
+    text.parse().map_err(Failure::usage)
+}
+
+fn enrol(config: &MinionConfig, master: &MasterAddress, id: MinionId, secret: String) -> Result<(), Failure> {
+    let credentials = crate::daemon::credentials(config, id)?;
+    let enrolled = crate::briefly(async {
+        let mut session = Session::open(master, &credentials, Purpose::Join(secret)).await?;
+        session.admission(|| Err(UplinkError::Refused("it did not take the token".to_owned()))).await
+    });
+    enrolled?.map(drop).map_err(|error| Failure::new(Exit::Unreachable, format!("cannot join {master}: {error}")))
+}
+
+fn systemctl(arguments: &[&str]) -> bool {
+    Command::new("systemctl").args(arguments).output().is_ok_and(|output| output.status.success())
+}

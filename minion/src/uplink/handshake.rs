@@ -1,0 +1,114 @@
+//! From a master's name to a connection on which it has proved the pinned key.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_config::MasterAddress;
+use brine_pki::{Fingerprint, Identity, MasterPin};
+use brine_proto::frame::{FrameError, MAX_GREETING_BYTES};
+use brine_proto::wire::{Greeting, MAX_CHAIN_BYTES, Succession};
+use brine_transport::quic::{self, ConnectError};
+use brine_transport::{read_frame, write_frame};
+use quinn::{Connection, Endpoint};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::UplinkError;
+
+const RESOLVE_PATIENCE: Duration = Duration::from_secs(10);
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+const ADDRESSES_TRIED: usize = 8;
+
+fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
+    UplinkError::Unreachable(cause.to_string())
+}
+
+/// At least one address.
+pub(crate) async fn resolve(master: &MasterAddress) -> Result<Vec<SocketAddr>, UplinkError> {
+    let unresolved = |cause: &dyn std::fmt::Display| unreachable(format!("cannot resolve {}: {cause}", master.host));
+    let resolved = timeout(RESOLVE_PATIENCE, tokio::net::lookup_host((master.host.as_str(), master.port))).await;
+    let addresses = resolved.map_err(|late| unresolved(&late))?.map_err(|error| unresolved(&error))?;
+    let addresses: Vec<_> = addresses.take(ADDRESSES_TRIED).collect();
+    if addresses.is_empty() { Err(unresolved(&"it has no address")) } else { Ok(addresses) }
+}
+
+/// Tries all the addresses at once.
+pub(crate) async fn connect(
+    addresses: &[SocketAddr],
+    identity: Identity,
+    pin: &MasterPin,
+) -> Result<Connection, UplinkError> {
+    let identity = Arc::new(identity);
+    let mut attempts: JoinSet<_> =
+        addresses.iter().map(|&address| handshake(address, identity.clone(), pin.clone())).collect();
+    let mut failure = unreachable("it has no address");
+    while let Some(Ok(attempt)) = attempts.join_next().await {
+        match attempt {
+            Ok(connection) => return Ok(connection),
+            Err(_) if matches!(failure, UplinkError::Refused(_)) => {}
+            Err(error) => failure = error,
+        }
+    }
+    Err(failure)
+}
+
+async fn handshake(address: SocketAddr, identity: Arc<Identity>, pin: MasterPin) -> Result<Connection, UplinkError> {
+    let silence = |_| unreachable(format!("no answer from UDP {address}; is the master running, and the port open?"));
+    let endpoint = quic::client_endpoint(address).map_err(unreachable)?;
+    loop {
+        let expected = pin.expected()?;
+        let connecting = timeout(HANDSHAKE_PATIENCE, quic::connect(&endpoint, address, &identity, expected));
+        match connecting.await.map_err(silence)? {
+            Ok(connection) => {
+                let key = quic::peer_key(&connection).ok_or_else(|| unreachable("the master showed no key"))?;
+                let seen = key.fingerprint();
+                if pin.settle(seen)? != seen {
+                    return Err(wrong_key(&pin, seen));
+                }
+                if expected.is_none() {
+                    tracing::info!("pinned the master's key {seen}");
+                }
+                return Ok(connection);
+            }
+            Err(ConnectError::WrongKey(seen)) => {
+                let chain = timeout(HANDSHAKE_PATIENCE, ask_for_chain(&endpoint, address, seen)).await;
+                follow_rotations(&pin, &chain.map_err(silence)??)?;
+                if pin.expected()? != Some(seen) {
+                    return Err(wrong_key(&pin, seen));
+                }
+            }
+            Err(error) => return Err(unreachable(error)),
+        }
+    }
+}
+
+/// Asks under a throwaway key, since nothing is known of this peer yet.
+async fn ask_for_chain(
+    endpoint: &Endpoint,
+    address: SocketAddr,
+    seen: Fingerprint,
+) -> Result<Vec<Succession>, UplinkError> {
+    let connection = quic::connect(endpoint, address, &Identity::generate(), Some(seen)).await.map_err(unreachable)?;
+    let (mut question, mut answer) = connection.open_bi().await.map_err(|_| FrameError::Closed)?;
+    write_frame(&mut question, &Greeting::WhichKey, MAX_GREETING_BYTES).await?;
+    Ok(read_frame(&mut answer, MAX_CHAIN_BYTES).await?)
+}
+
+pub(super) fn follow_rotations(pin: &MasterPin, chain: &[Succession]) -> Result<(), UplinkError> {
+    if let Some(pinned) = pin.follow(chain)? {
+        tracing::info!("the master has rotated its key; pinned {pinned}");
+    }
+    Ok(())
+}
+
+fn wrong_key(pin: &MasterPin, seen: Fingerprint) -> UplinkError {
+    let remedy = if pin.configured.is_some() {
+        "correct `master_finger`, or join with a new token".to_owned()
+    } else {
+        format!("delete {}", pin.path.display())
+    };
+    UplinkError::Refused(format!(
+        "its key has the fingerprint {seen}, which is not the pinned one; if that change is intended, {remedy}"
+    ))
+}

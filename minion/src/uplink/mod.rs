@@ -1,0 +1,104 @@
+//! A minion's link to its master: making requests on whichever connection it has, and coming back when it has none.
+
+pub(crate) mod handshake;
+mod session;
+
+use std::time::Duration;
+
+use brine_pki::{MasterPin, MinionKey};
+use brine_proto::MinionId;
+use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
+use brine_proto::wire::{Reply, Request};
+use brine_transport::read_frame;
+use quinn::Connection;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use self::session::{Purpose, Session};
+
+pub struct Credentials {
+    pub id: MinionId,
+    pub key: MinionKey,
+    pub pin: MasterPin,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum UplinkError {
+    #[error("{0}")]
+    Unreachable(String),
+    /// Trying again helps only once an operator has acted.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<brine_pki::PkiError> for UplinkError {
+    fn from(error: brine_pki::PkiError) -> Self {
+        Self::Refused(error.to_string())
+    }
+}
+
+impl From<FrameError> for UplinkError {
+    fn from(error: FrameError) -> Self {
+        Self::Unreachable(error.to_string())
+    }
+}
+
+pub async fn ask(connection: &Connection, request: &Request) -> Result<Reply, FrameError> {
+    let encoded = frame::encode(request, MAX_FRAME_BYTES)?;
+    let (mut requests, mut replies) = connection.open_bi().await.map_err(|_| FrameError::Closed)?;
+    requests.write_all(&encoded).await.map_err(|_| FrameError::Closed)?;
+    drop(requests);
+    read_frame(&mut replies, MAX_FRAME_BYTES).await
+}
+
+/// The current connection, for tasks that outlive any one of them.
+#[derive(Clone, Default)]
+pub struct Uplink(watch::Sender<Option<Connection>>);
+
+impl Uplink {
+    pub fn set(&self, connection: Option<Connection>) {
+        self.0.send_replace(connection);
+    }
+
+    pub fn current(&self) -> Option<Connection> {
+        self.0.borrow().clone()
+    }
+
+    /// Asks until the master answers with anything but a failure, however many connections that takes.
+    pub async fn insist(&self, request: impl Fn() -> Request) -> Reply {
+        let mut connections = self.0.subscribe();
+        loop {
+            let connection = connections.borrow_and_update().clone();
+            if let Some(connection) = connection {
+                match ask(&connection, &request()).await {
+                    Ok(Reply::Failed(cause)) => {
+                        tracing::warn!("the master could not take a result, which is kept: {cause}")
+                    }
+                    Ok(reply) => return reply,
+                    Err(error) => tracing::debug!("a request will be made again: {error}"),
+                }
+            }
+            let _ = timeout(Duration::from_secs(2), connections.changed()).await;
+        }
+    }
+}
+
+/// Pauses that double up to a limit, each shortened at random so that a fleet does not return in step.
+pub struct Backoff(Duration);
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(200);
+
+    pub async fn pause(&mut self, after: &UplinkError) {
+        let longest = Duration::from_secs(if matches!(after, UplinkError::Refused(_)) { 10 } else { 2 });
+        self.0 = self.0.min(longest);
+        tokio::time::sleep(self.0.mul_f64(0.25 + 0.75 * fastrand::f64())).await;
+        self.0 *= 2;
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self(Self::FIRST)
+    }
+}

@@ -1,0 +1,143 @@
+//! One session with a master: the greeting, the admission, then orders.
+
+use std::sync::Arc;
+
+use brine_config::MasterAddress;
+use brine_pki::PublicKey;
+use brine_proto::frame::{MAX_FRAME_BYTES, MAX_GREETING_BYTES};
+use brine_proto::wire::{
+    Admission, Greeting, Hello, Order, PROTOCOL_VERSIONS, Ready, Reply, Request, Succession, Upkeep,
+};
+use brine_proto::{Digest, MinionId};
+use brine_transport::{read_frame, write_frame};
+use quinn::{Connection, RecvStream, SendStream};
+
+use super::{Credentials, UplinkError, ask, handshake};
+
+pub enum Purpose {
+    TakeJobs,
+    /// Requests only, which leaves the daemon's session alone.
+    Ask,
+    /// The same, with the secret of a join token.
+    Join(String),
+}
+
+pub struct Session {
+    pub connection: Connection,
+    answers: SendStream,
+    orders: RecvStream,
+    /// `None` for a simulated minion, which keeps nothing on disk.
+    credentials: Option<Arc<Credentials>>,
+    /// The session's key, while it is replacing the accepted one.
+    next_key: Option<PublicKey>,
+}
+
+impl Session {
+    /// Connects and says who this is. The name is resolved afresh.
+    pub async fn open(
+        master: &MasterAddress,
+        credentials: &Arc<Credentials>,
+        purpose: Purpose,
+    ) -> Result<Self, UplinkError> {
+        let addresses = handshake::resolve(master).await?;
+        let (identity, succession) = credentials.key.load_or_create(&credentials.id)?;
+        let connection = handshake::connect(&addresses, identity, &credentials.pin).await?;
+        let mut session = Self::greet(connection, credentials.id.clone(), purpose, succession).await?;
+        session.credentials = Some(credentials.clone());
+        Ok(session)
+    }
+
+    pub async fn greet(
+        connection: Connection,
+        id: MinionId,
+        purpose: Purpose,
+        succession: Option<Succession>,
+    ) -> Result<Self, UplinkError> {
+        let (mut answers, orders) =
+            connection.open_bi().await.map_err(|error| UplinkError::Unreachable(error.to_string()))?;
+        let next_key = succession.as_ref().map(|link| PublicKey(link.new));
+        let hello = Hello {
+            protocol: PROTOCOL_VERSIONS,
+            id,
+            release: env!("CARGO_PKG_VERSION").to_owned(),
+            takes_jobs: matches!(purpose, Purpose::TakeJobs),
+            token: if let Purpose::Join(secret) = purpose { Some(secret) } else { None },
+            succession,
+        };
+        write_frame(&mut answers, &Greeting::Hello(Box::new(hello)), MAX_GREETING_BYTES).await?;
+        Ok(Self { connection, answers, orders, credentials: None, next_key })
+    }
+
+    /// Waits until the key is accepted, and returns the hash of the grains that the master has. `pending` is called
+    /// if that takes an operator, and may give up.
+    pub async fn admission(
+        &mut self,
+        pending: impl Fn() -> Result<(), UplinkError>,
+    ) -> Result<Option<Digest>, UplinkError> {
+        let grains = loop {
+            match read_frame(&mut self.orders, MAX_GREETING_BYTES).await? {
+                Admission::Pending => pending()?,
+                Admission::Accepted { grains, .. } => break grains,
+                Admission::Refused { reason } => return Err(UplinkError::Refused(reason)),
+            }
+        };
+        if let Some((credentials, accepted)) = self.credentials.as_ref().zip(self.next_key) {
+            // If this fails, the next key stays in use all the same.
+            match credentials.key.finish_rotation(accepted) {
+                Ok(()) => tracing::info!("{} now has the key {}", credentials.id, accepted.fingerprint()),
+                Err(error) => tracing::warn!("the old key is still on disk: {error}"),
+            }
+        }
+        Ok(grains)
+    }
+
+    /// Brings the master's copy of the grains up to date, then asks for jobs.
+    pub async fn get_ready(&mut self, stored: Option<Digest>, grains: Vec<u8>) -> Result<(), UplinkError> {
+        if stored != Some(Digest::of(&grains))
+            && let Reply::Failed(cause) = ask(&self.connection, &Request::Grains(grains.into())).await?
+        {
+            tracing::warn!("the master did not store the grains: {cause}");
+        }
+        self.say_ready().await
+    }
+
+    async fn say_ready(&mut self) -> Result<(), UplinkError> {
+        Ok(write_frame(&mut self.answers, &Ready {}, MAX_GREETING_BYTES).await?)
+    }
+
+    /// The next order about a job.
+    pub async fn next_order(&mut self) -> Result<Order, UplinkError> {
+        loop {
+            let order = read_frame(&mut self.orders, MAX_FRAME_BYTES).await.map_err(|error| {
+                let closed = self.connection.close_reason();
+                closed.map_or(error.into(), |reason| UplinkError::Unreachable(reason.to_string()))
+            });
+            match order? {
+                Order::Upkeep(upkeep) => self.keep_up(upkeep).await?,
+                order => return Ok(order),
+            }
+        }
+    }
+
+    async fn keep_up(&mut self, upkeep: Upkeep) -> Result<(), UplinkError> {
+        let done = match (upkeep, &self.credentials) {
+            (Upkeep::Probe, _) => return self.say_ready().await,
+            (_, None) => Ok(()),
+            (Upkeep::MasterKey(chain), Some(credentials)) => handshake::follow_rotations(&credentials.pin, &chain),
+            (Upkeep::RotateKey, Some(credentials)) => match credentials.key.begin_rotation() {
+                Ok(()) => return Err(UplinkError::Unreachable("reconnecting with a new key".to_owned())),
+                Err(error) => Err(error.into()),
+            },
+        };
+        // The session is as good as before, and the next one tries again.
+        done.unwrap_or_else(|error| tracing::warn!("cannot keep up with a rotation of keys: {error}"));
+        Ok(())
+    }
+}
+
+/// Other handles to the connection must not keep it alive.
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.connection.close(0_u8.into(), b"");
+    }
+}
