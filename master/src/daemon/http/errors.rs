@@ -34,7 +34,7 @@ impl Problem {
             Some((error, hint)) => (error, Some(hint.to_owned())),
             None => (self.message.as_str(), None),
         };
-        shapes::Error { status: self.status.as_u16(), error: error.to_owned(), hint }
+        shapes::Error { status: self.status.as_u16(), message: error.to_owned(), hint }
     }
 }
 

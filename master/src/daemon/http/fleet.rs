@@ -123,6 +123,14 @@ async fn change(
     if to.is_some() && chosen.iter().any(|key| key.state != KeyState::Denied) {
         chosen.retain(|key| key.state != KeyState::Denied && Some(key.state) != to);
     }
+    if to == Some(KeyState::Accepted)
+        && which.fingerprint.is_none()
+        && chosen.iter().any(|key| key.state == KeyState::Rejected)
+    {
+        let message =
+            format!("an operator rejected the key of {}\nhint: give its `fingerprint` to accept it anyway", of.minion);
+        return Err(Problem::new(StatusCode::CONFLICT, message));
+    }
     let changed: Value = chosen.iter().map(|key| key.id.as_str()).collect();
     to_the_end(async move { Ok(api.master.set_keys(&who.caller, &chosen, to).await?) }).await?;
     Ok(Json(map! {to.map_or("deleted", KeyState::name) => changed}))

@@ -12,7 +12,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use brine_config::{Parsed, Span};
 use brine_console::{job_data, outcome, raw_output};
 use brine_proto::duration::{self, describe, micros};
-use brine_proto::job::{JobSpec, Status};
+use brine_proto::job::{Exit, JobSpec, Status};
 use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, JobId, Map, MinionId, Value};
 use serde::Deserialize;
@@ -128,14 +128,22 @@ impl Server {
     }
 
     /// `finished` is what waiting found, which alone knows of offline minions that may still get the job.
-    async fn job_answer(&self, spec: JobSpec, minions: &[MinionId], finished: bool) -> Answer {
+    /// `statuses` are those that occur outside this page.
+    async fn job_answer(
+        &self,
+        spec: JobSpec,
+        minions: &[MinionId],
+        finished: bool,
+        mut statuses: Vec<Status>,
+    ) -> Answer {
         let _slot = self.whole_jobs.acquire().await;
         let job = self.master.job_record(spec, minions).await?;
-        let finished = finished && !job.minions.iter().any(|(_, record)| record.status.is_active());
+        statuses.extend(job.minions.iter().map(|(_, record)| record.status));
+        let finished = finished && !statuses.iter().any(|status| status.is_active());
         Ok(large_json(move || {
             let mut data = job_data(&job);
             data.insert("finished", finished);
-            data.insert("outcome", finished.then(|| outcome(job.exit())));
+            data.insert("outcome", finished.then(|| outcome(Exit::of(statuses))));
             data
         })
         .await)
@@ -207,7 +215,7 @@ pub(super) async fn list(State(api): Api, who: Authorized, uri: Uri, Query(listi
     Ok((next, Json(jobs.iter().map(summary_data).collect::<Vec<_>>())).into_response())
 }
 
-/// Show a job as it stands. With paging, `outcome` is that of the page's minions.
+/// Show a job as it stands. `finished` and `outcome` are those of the whole job, on any page.
 #[utoipa::path(get, path = "/api/v1/jobs/{jid}", tag = "jobs", params(OfJob, Page), responses((status = OK, description = "The job", body = shapes::Job)))]
 pub(super) async fn show(
     State(api): Api,
@@ -220,8 +228,15 @@ pub(super) async fn show(
     let finished = api.master.await_job(&spec.jid, &minions, Duration::ZERO).await;
     // `last` may be another job by the time of the next page.
     let pinned = format!("/api/v1/jobs/{}?{}", spec.jid, uri.query().unwrap_or_default()).parse().unwrap_or(uri);
+    let all = minions.len();
     let next = page.cut(&pinned, &mut minions, |id| id);
-    Ok((next, api.job_answer(spec, &minions, finished).await?).into_response())
+    let mut statuses = Vec::new();
+    if finished && minions.len() < all {
+        let whole = JobFilter { jid: Some(spec.jid.clone()), limit: 1, ..JobFilter::default() };
+        let counts = api.master.jobs(&who.caller, whole).await?.into_iter().flat_map(|job| job.counts);
+        statuses.extend(counts.map(|(status, _)| status));
+    }
+    Ok((next, api.job_answer(spec, &minions, finished, statuses).await?).into_response())
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -248,7 +263,7 @@ pub(super) async fn wait(
     let (spec, minions) = api.master.find_job(&who.caller, job.jid.0).await?;
     let finished = api.master.await_job(&spec.jid, &minions, patience).await;
     api.master.authenticate(who.hash).await?;
-    api.job_answer(spec, &minions, finished).await
+    api.job_answer(spec, &minions, finished, Vec::new()).await
 }
 
 #[derive(Deserialize, ToSchema)]

@@ -1,7 +1,7 @@
 //! The routes that explain where a job's time went.
 
 use axum::extract::{Path, Query, State};
-use axum::response::IntoResponse;
+use axum::response::{IntoResponse, Response};
 use brine_config::Parsed;
 use brine_profile::chart;
 use brine_profile::text::Options;
@@ -12,17 +12,17 @@ use super::jobs::{OfJob, OfMinionInJob};
 use super::{Answer, Api, Authorized, JSON, Server, large_json, shapes};
 use crate::control::{Document, JobRef, View};
 
-async fn answer(document: Document) -> Answer {
-    Ok(match document {
+async fn answer(document: Document) -> Response {
+    match document {
         Document::Bytes(json) => (JSON, json).into_response(),
         Document::Data(data) => large_json(move || data).await,
-    })
+    }
 }
 
 impl Server {
     async fn view(&self, who: &Authorized, job: OfJob, options: Options, view: View) -> Answer {
         let _slot = self.whole_jobs.acquire().await;
-        answer(self.master.profile(&who.caller, job.jid.0, options, vec![view]).await?.swap_remove(0)).await
+        Ok(answer(self.master.profile(&who.caller, job.jid.0, options, vec![view]).await?.swap_remove(0)).await)
     }
 }
 
@@ -75,5 +75,5 @@ pub(super) struct Pair {
 #[utoipa::path(get, path = "/api/v1/jobs/{jid}/compare/{later}", tag = "profiles", params(Pair), responses((status = OK, description = "As `master jobs compare --out json`", body = Object)))]
 pub(super) async fn compare(State(api): Api, who: Authorized, Path(pair): Path<Pair>) -> Answer {
     let _slots = api.whole_jobs.acquire_many(2).await;
-    answer(api.master.compare(&who.caller, [pair.jid.0, pair.later.0], usize::MAX, true).await?).await
+    Ok(answer(api.master.compare(&who.caller, [pair.jid.0, pair.later.0], usize::MAX, true).await?).await)
 }

@@ -16,7 +16,8 @@ pub(super) struct Nothing {}
 #[derive(Serialize, ToSchema)]
 pub(super) struct Error {
     pub(super) status: u16,
-    pub(super) error: String,
+    #[serde(rename = "error")]
+    pub(super) message: String,
     pub(super) hint: Option<String>,
 }
 

@@ -129,6 +129,9 @@ impl Master {
         for batch in minions.chunks(MINIONS_PER_READ) {
             job.minions.extend(self.records(&job.spec.jid, batch.to_vec()).await?);
         }
+        if job.minions.len() < minions.len() {
+            return Err(Ground::Missing.refuse(format!("job {} is no longer kept", job.spec.jid)));
+        }
         Ok(job)
     }
 
@@ -142,12 +145,9 @@ impl Master {
         let (spec, minions) = self.find_job(caller, job).await?;
         if !minions.contains(&minion) {
             caller.must_see_all(&format!("see {minion} in job {}", spec.jid))?;
+            return Err(Ground::Missing.refuse(format!("{minion} has no part in job {}", spec.jid)));
         }
-        let job = self.job_record(spec, std::slice::from_ref(&minion)).await?;
-        if job.minions.is_empty() {
-            return Err(Ground::Missing.refuse(format!("{minion} has no part in job {}", job.spec.jid)));
-        }
-        Ok(job)
+        self.job_record(spec, &[minion]).await
     }
 
     /// Whether these minions were all done with the job in time. One that may still come back for it is waited for.

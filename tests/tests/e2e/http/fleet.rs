@@ -29,6 +29,7 @@ fn a_key_is_accepted_by_its_fingerprint_and_the_minion_is_then_listed() {
 
     assert_eq!(api.post("keys/web1/reject", &json!({})).json(), json!({"rejected": ["web1"]}));
     assert_eq!(api.get("minions").json(), json!({}));
+    api.post("keys/web1/accept", &json!({})).refused(409, "an operator rejected");
     fleet.stop("web1", "TERM");
     assert_eq!(api.send("DELETE", "keys/web1", &[], "").json(), json!({"deleted": ["web1"]}));
     let changes = api.events("?after=0", &[]).filter(|event| event["event"] == "key_changed").take(4);

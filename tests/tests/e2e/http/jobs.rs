@@ -45,6 +45,7 @@ fn waiting_ends_at_its_timeout_and_a_kill_can_pick_minions() {
     fleet.write("go", "");
     let job = api.wait(&jid);
     assert_eq!([&job["outcome"], &job["minions"]["web1"]["status"]], ["failed", "succeeded"]);
+    assert_eq!(api.get(&format!("jobs/{jid}?limit=1")).json()["outcome"], "failed");
 
     fleet.stop("web2", "TERM");
     fleet.await_connected("web2", false);

@@ -104,6 +104,7 @@ fn clients_that_stall_are_cut_off() {
     let fleet = serving(", client_timeout: 1s", "log_level: debug", &["web1"]);
     let api = Api::new(&fleet, &["ci"]);
     assert!(!exchange(connect(&fleet), "GET /health HT").contains("200"));
+    assert!(exchange(connect(&fleet), &HEALTH.replace("close", "keep-alive")).starts_with("HTTP/1.1 200"));
     assert!(exchange(connect(&fleet), &post(&api, "Content-Length: 10\r\n\r\n{")).starts_with("HTTP/1.1 408"));
 
     // More answers than the sockets' buffers hold, to a client that reads none.
