@@ -69,20 +69,20 @@ export async function follow(gone, listener) {
 }
 
 /**
- * Wraps a load so that only its latest call shows anything, in whatever order the answers come.
+ * Wraps a load so that only one is under way at a time. Calls that come meanwhile make one more.
  * @template Loaded
  * @param {() => Promise<Loaded>} load
  * @param {(loaded: Loaded) => void} show
  * @param {(error: unknown) => void} fail
  */
 export function loader(load, show, fail) {
-  let [asked, shown] = [0, 0];
-  return () => {
-    const turn = ++asked;
-    const isNews = () => turn > shown && (shown = turn);
-    load().then(
-      (loaded) => isNews() && show(loaded),
-      (error) => isNews() && fail(error),
-    );
+  let [isLoading, isStale] = [false, false];
+  return async () => {
+    isStale = true;
+    while (isStale && !isLoading) {
+      [isLoading, isStale] = [true, false];
+      await load().then(show, fail);
+      isLoading = false;
+    }
   };
 }

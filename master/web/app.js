@@ -121,7 +121,7 @@ function jobActions({ job }, isRunning) {
   const compare = async () => {
     /** @type {Call[]} */
     const earlier = await get(withQuery("jobs", { before: job.jid, function: job.function }));
-    const onSameHosts = earlier.filter((other) => other.target === job.target);
+    const onSameHosts = earlier.filter((other) => other.target === job.target && other.kwargs.test === job.kwargs.test);
     const previous = onSameHosts.find((other) => JSON.stringify(other.args) === JSON.stringify(job.args));
     if (!previous) throw new Error("No earlier job made the same call. Pick any two in the list of jobs.");
     location.hash = `#/compare/${previous.jid}/${job.jid}`;
@@ -182,5 +182,7 @@ if (theme) document.documentElement.dataset.theme = theme;
 session.addEventListener("refused", (event) => storedToken() && showSignIn(/** @type {CustomEvent} */ (event).detail));
 addEventListener("hashchange", route);
 document.addEventListener("visibilitychange", listen);
+// Ages such as "2 min ago" move on without an event.
+setInterval(() => document.hidden || shown?.view?.refresh(new Set()), 60_000);
 if (storedToken()) enter();
 else showSignIn();

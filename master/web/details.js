@@ -18,6 +18,7 @@ import { varied } from "./links.js";
 
 /** A browser lays out this much text at once without a stall. */
 const CHARACTERS_AT_FIRST = 100_000;
+const DIFF_LINES_COLOURED = 5000;
 
 /** @param {string} line */
 function diffLine(line) {
@@ -34,8 +35,8 @@ function block(title, value) {
   if (value === null || value === undefined || value === "") return null;
   const text = typeof value === "string" ? value : JSON.stringify(value, null, 2);
   const content = (/** @type {string} */ part) =>
-    title === "diff" && part.length <= CHARACTERS_AT_FIRST
-      ? el("pre", { class: "diff", tabindex: "0" }, ...part.split("\n", 20_000).map(diffLine))
+    title === "diff" && part.split("\n").length <= DIFF_LINES_COLOURED
+      ? el("pre", { class: "diff", tabindex: "0" }, ...part.split("\n").map(diffLine))
       : el("pre", { tabindex: "0" }, part);
   const heading = el("h3", {}, title);
   const section = el("div", {}, heading, content(text.slice(0, CHARACTERS_AT_FIRST).replace(/\n$/, "")));

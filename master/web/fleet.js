@@ -51,7 +51,7 @@ function row([id, minion]) {
  */
 export function fleetView(root) {
   document.title = "Fleet · Brine";
-  const placeholder = "web* and G@os:Debian";
+  const placeholder = "Target, such as web* and G@os:Debian";
   const search = el("input", {
     type: "search",
     class: "wide",

@@ -46,6 +46,7 @@ export class JobView {
     el("option", { value: "name" }, "By name"),
   );
   panel = el("aside", { class: "card panel", tabindex: "-1", "aria-label": "Details", hidden: true });
+  legend = legend();
   findings = el("div", { class: "columns" });
 
   /**
@@ -72,7 +73,7 @@ export class JobView {
       this.order,
       this.timeline.zoomButtons(),
     );
-    const chart = el("section", { class: "card", "aria-label": "Timeline" }, tools, this.timeline.element, legend());
+    const chart = el("section", { class: "card", "aria-label": "Timeline" }, tools, this.timeline.element, this.legend);
     root.replaceChildren(
       this.heading,
       this.notice,
@@ -103,7 +104,10 @@ export class JobView {
 
   /** @param {Set<string>} jids */
   refresh(jids) {
-    if (jids.has(this.chart.job.jid)) this.reload();
+    const mayChange = this.chart.minions.some(({ status }) =>
+      ["queued", "running", "offline", "lost"].includes(status),
+    );
+    if (mayChange && jids.has(this.chart.job.jid)) this.reload();
   }
 
   /** Follows the job to its end. The larger it is, the less often it is fetched. */
@@ -144,10 +148,10 @@ export class JobView {
     const { jid, target, target_type: kind, user, created } = chart.job;
     document.title = `${chart.job.function} ${status} · Brine`;
     const about = [
-      "On ",
+      "Target ",
       el("code", {}, target.slice(0, 200)),
       kind !== "glob" && ` (${kind})`,
-      ` by ${user} · `,
+      ` · by ${user} · `,
       moment(created),
       ` · Job ${jid}`,
     ];
@@ -157,6 +161,7 @@ export class JobView {
       el("div", { class: "actions" }, ...(this.source.actions?.(chart, this.isRunning()) ?? [])),
     );
     this.lanes = lanesOf(chart);
+    this.legend.classList.toggle("stateless", !chart.job.function.startsWith("state."));
     fill(this.tiles, ...figures(chart, this.lanes));
     fill(this.findings, failureCard(this.lanes), causeCard(chart), slowestCard(chart, this.lanes));
     this.arrange();
@@ -275,8 +280,10 @@ function stateName(state, name) {
 function causeCard(chart) {
   const marked = (/** @type {string} */ text) =>
     text.split("`").map((part, place) => (place % 2 ? el("code", {}, part) : part));
-  const items = chart.causes.slice(0, ROWS_SHOWN).map((cause) => el("li", {}, ...marked(cause)));
-  return items.length > 0 && card("Where the time went", el("ol", { class: "causes" }, ...items));
+  const rows = chart.causes
+    .slice(0, ROWS_SHOWN)
+    .map(([text, cost]) => [duration(cost), el("span", { class: "cause" }, ...marked(text))]);
+  return rows.length > 0 && card("Where the time went", table([">Cost", "Cause"], rows));
 }
 
 /**

@@ -7,8 +7,8 @@
  *   target_type: string, user: string, created: string}} Call
  * @typedef {{id: string, status: string, planned: number | null, start_us: number, end_us: number, return_us: number,
  *   bars: number[][]}} ChartMinion
- * @typedef {{job: Call, call: string, wall_ms: number, causes: string[], outcomes: string[], states: StateSummary[],
- *   minions: ChartMinion[]}} Chart
+ * @typedef {{job: Call, call: string, wall_ms: number, causes: [string, number][], outcomes: string[],
+ *   states: StateSummary[], minions: ChartMinion[]}} Chart
  * @typedef {{state: StateSummary, index: number, start: number, end: number, outcome: string, critical: boolean,
  *   row: number}} Bar
  * @typedef {{minion: ChartMinion, bars: Bar[], rows: number, slowest: boolean, top: number, height: number}} Lane
@@ -51,9 +51,9 @@ export function lanesOf(chart) {
  * @param {Lane[]} lanes
  */
 export function stack(lanes) {
-  const rowHeight = lanes.length > 24 ? 13 : 22;
   let top = 0;
   for (const lane of lanes) {
+    const rowHeight = lanes.length > 24 || lane.rows > 1 ? 14 : 22;
     lane.top = top;
     lane.height = Math.min(lane.rows, ROWS_AT_FULL_HEIGHT) * rowHeight + 2 * LANE_PADDING;
     top += lane.height;

@@ -25,7 +25,11 @@ export function minionView(root, id) {
       ? [`${address} · release ${release}`, !connected && " · last seen ", !connected && moment(seen)]
       : ["It has never connected."];
     const title = el("h1", {}, el("span", {}, id), badge(connected ? "online" : "offline"));
-    const text = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
+    const text = (/** @type {unknown} */ value) =>
+      [value]
+        .flat()
+        .map((item) => (typeof item === "string" ? item : JSON.stringify(item)))
+        .join(", ");
     const names = Object.keys(grains).sort();
     const rows = jobs.map((job) => jobRow(job, { minion: id }));
     fill(

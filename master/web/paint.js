@@ -145,13 +145,13 @@ export class Painter {
     context.font = `11px ${FACE}`;
 
     const firstState = lane.bars.at(0)?.start ?? minion.end_us - minion.return_us;
-    const isPlainCall = minion.planned === null && minion.status !== "running";
+    const isPlainCall = minion.planned === null;
     this.span(0, minion.end_us, "line", middle - 0.5, 1);
     this.span(minion.start_us, firstState, isPlainCall ? tone : "preparing", inner, rowHeight - 1);
-    // Failures go last, so that their neighbours cannot cover them.
-    for (const failed of [false, true]) {
+    // The more notable go last, so that where many share a pixel those are seen.
+    for (const outcome of ["unchanged", "changed", "would_change", "running", "failed"]) {
       for (const bar of lane.bars) {
-        if ((bar.outcome === "failed") === failed) this.bar(bar, inner + bar.row * rowHeight, rowHeight - 1);
+        if (bar.outcome === outcome) this.bar(bar, inner + bar.row * rowHeight, rowHeight - 1);
       }
     }
     if (lane.slowest || lane === frame.lane) {

@@ -23,7 +23,8 @@ struct Chart<'a> {
     job: Map,
     call: String,
     wall_ms: f64,
-    causes: Vec<String>,
+    /// Each with its cost in milliseconds.
+    causes: Vec<(String, f64)>,
     outcomes: [&'static str; 5],
     states: Vec<Map>,
     minions: Vec<Lane<'a>>,
@@ -83,7 +84,7 @@ pub fn render(profile: &Profile<'_>) -> String {
         job: spec_data(&profile.job.spec),
         call: describe_call(&profile.job.spec, 300),
         wall_ms: ms(profile.wall_us()),
-        causes: profile.causes().into_iter().map(|cause| cause.text).collect(),
+        causes: profile.causes().into_iter().map(|cause| (cause.text, ms(cause.cost_us))).collect(),
         outcomes: OUTCOMES,
         states: profile.states.iter().map(state_summary).collect(),
         minions,
