@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use brine_config::{DEFAULT_DIR, MasterConfig, MinionConfig};
+use brine_config::{MasterConfig, MinionConfig};
 use brine_console::{Failure, print, warn};
 use brine_modules::secrets::decrypt::gpg_keydir;
 use brine_proto::job::Exit;
@@ -149,20 +149,6 @@ fn hand_to_master(folder: &Path, landmarks: &[&str]) -> Result<(), Failure> {
     }
     let inside = format!("{}/", folder.display());
     run("chown", &["--recursive", "--no-dereference", "--from=root", &format!("{MASTER_USER}:"), &inside])
-}
-
-/// Has an enabled minion service take up a new configuration. Returns whether there is such a service.
-pub fn wake_minion_service(folder: &Path) -> Result<bool, Failure> {
-    let unit = Program::Minion.unit_name();
-    let drop_in = fs::read_to_string(format!("/etc/systemd/system/{unit}.d/folders.conf")).unwrap_or_default();
-    let reads_folder = match sandbox::for_configuration_in(folder).unwrap_or_default().first() {
-        Some(line) => drop_in.contains(line),
-        None => folder == Path::new(DEFAULT_DIR) && drop_in.is_empty(),
-    };
-    if !(reads_folder && systemd_runs() && run("systemctl", &["is-enabled", &unit]).is_ok()) {
-        return Ok(false);
-    }
-    run("systemctl", &["restart", &unit]).map(|()| true)
 }
 
 /// Makes `salt-call` a link to the installed minion. One that is Salt's own is left alone.

@@ -13,5 +13,4 @@ mod sandbox;
 
 pub use account::{become_service_user, with_files_of_service};
 pub use commands::{MasterCommand, MinionCommand};
-pub use install::wake_minion_service;
 pub use logging::log_at;

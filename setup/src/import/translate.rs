@@ -27,7 +27,10 @@ const REASONS: [(&str, &str); 11] = [
     ("gitfs_* git_pillar* fileserver_backend s3.* svnfs_* hgfs_*", "check the tree out into `file_roots`"),
     ("ext_pillar* master_tops", "Brine has no external pillars or tops"),
     ("autosign_* autoreject_* open_mode", "admit minions with `master key token`"),
-    ("publisher_acl* external_auth rest_* netapi_*", "operators' rights are set up differently"),
+    (
+        "publisher_acl* external_auth rest_* netapi_*",
+        "write rights anew: `publisher_acl` takes globs, and the API has tokens",
+    ),
     ("state_output state_verbose timeout", "it is a flag of the command line"),
     ("gpg_decrypt_must_succeed", "a value that does not decrypt always stops the run"),
 ];

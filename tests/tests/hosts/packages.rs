@@ -112,8 +112,8 @@ fn packages_make_a_fleet_whose_jobs_outlive_restarts_and_upgrades() {
     master.output(TREE);
     assert_eq!(master.output(&format!("stat -c %U /proc/{}", master.main_pid("master"))), "brine");
 
-    minion.output("echo 'master: 192.0.2.1' >/etc/brine/minion.d/m.yaml; systemctl start brine-minion");
-    wait_until("the key", || master.bash("master key accept web1 -y").code == Some(0));
+    let token = master.output("master key token");
+    minion.output(&format!("minion join 192.0.2.1 --token {token}; systemctl is-active brine-minion"));
     wait_until("the minion", || master.bash("master run web1 test.ping").code == Some(0));
     assert_eq!(master.output("find /var/lib/brine/master ! -user brine"), "");
 
@@ -152,6 +152,17 @@ fn packages_make_a_fleet_whose_jobs_outlive_restarts_and_upgrades() {
     minion.output("systemctl reload brine-minion");
     wait_until("the new grain", || master.bash("master run -G role:db test.ping").code == Some(0));
     assert_eq!(minion.main_pid("minion"), before);
+
+    let before = master.main_pid("master");
+    master.output("useradd ann; echo 'publisher_acl: {ann: [test.ping]}' >/etc/brine/master.d/acl.yaml");
+    master.output("systemctl reload brine-master");
+    let as_operator = || master.bash("runuser -u ann -- master run web1 test.ping");
+    wait_until("the operator to be let in", || as_operator().code == Some(0));
+    master.bash("cd /etc/brine/master.d; echo 'colour: red' >bad.yaml; systemctl reload brine-master").exits(1);
+    master.output("rm /etc/brine/master.d/bad.yaml");
+    as_operator().exits(0);
+    assert_eq!(master.main_pid("master"), before);
+    assert_eq!(master.output("find /var/lib/brine/master -mindepth 1 -maxdepth 1 ! -type s -perm /077"), "");
 
     for (host, program) in [(&minion, "minion"), (&master, "master")] {
         host.bash(&format!("journalctl --unit brine-{program}")).exits(0).never_says("-word");
