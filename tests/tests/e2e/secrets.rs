@@ -42,7 +42,7 @@ fn assert_no_trace(fleet: &Fleet) {
     }
 }
 
-const LEAKY_STATES: &str = r#"
+const LEAKY_STATES: &str = r"
 {% set host = grains.host_dir %}
 {% do salt.log.warning('logged ' ~ pillar.plain) %}
 {% do salt.cmd.run('sleep 0.02; echo ' ~ 'x' * 75 ~ pillar.plain) %}
@@ -77,7 +77,7 @@ failed:
     - {{ pillar.plain }}: 1
     - watch:
       - file: named {{ pillar.plain }}
-"#;
+";
 
 #[test]
 fn a_secret_reaches_the_host_and_no_output_journal_log_or_store() {
