@@ -1,7 +1,7 @@
 //! The messages between a minion and a master.
 //!
 //! A minion opens one stream, sends a [`Greeting`] and reads [`Admission`]s; once it is accepted, [`Order`]s follow on
-//! that stream. Everything else that it says is a [`Request`] on a stream of its own, answered by a [`Reply`], so a
+//! that stream, each with a short [`Answer`]. Everything else that it says is a [`Request`] on a stream of its own, answered by a [`Reply`], so a
 //! large result or a download never holds up a ping or a kill.
 //!
 //! Within a protocol version, fields may be added with defaults. A new variant needs a new version.
@@ -79,7 +79,7 @@ pub enum Admission {
     /// The key awaits an operator. Another admission follows on the same stream.
     Pending,
     /// `grains` is the hash of those that the master has stored. A minion that takes jobs sends newer ones if it has
-    /// them, then answers with [`Ready`].
+    /// them, then answers with [`Answer::Ready`].
     Accepted {
         protocol: u32,
         grains: Option<Digest>,
@@ -89,9 +89,16 @@ pub enum Admission {
     },
 }
 
-/// The minion's grains are stored, so it can be targeted.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ready {}
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Answer {
+    /// The minion is there, and its grains are stored, so it can be targeted.
+    Ready,
+    /// An [`Order::Run`] has arrived.
+    Taken,
+    /// The whole result of a [ping](JobOrder::is_ping). If it is lost, the next session brings the order again.
+    Pong(JobId),
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -112,7 +119,7 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Upkeep {
-    /// Another connection has this id and key. Answer with [`Ready`], or it takes this one's place.
+    /// Another connection has this id and key. Answer with [`Answer::Ready`], or it takes this one's place.
     Probe,
     /// The master has a new key.
     MasterKey(Vec<Succession>),
@@ -129,6 +136,13 @@ pub struct JobOrder {
     pub time_limit_us: Option<u64>,
     pub tree: TreeSettings,
     pub follow: bool,
+}
+
+impl JobOrder {
+    /// It changes nothing, so it needs neither a journal nor a worker, and works when little else does.
+    pub fn is_ping(&self) -> bool {
+        self.function == "test.ping" && self.arguments == Arguments::default()
+    }
 }
 
 /// What a master's configuration says about its state tree.

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 
 use super::Master;
 use super::live::{LiveJob, LiveTarget};
-use super::session::Session;
+use super::orders::{DELIVERIES, Session};
 use crate::control::MinionInfo;
 use crate::now_us;
 use crate::store::{self, AuditEntry, Happening, Sighting, Standing, Write, Writer};
@@ -113,7 +113,7 @@ impl Dispatch {
         match &job.order {
             _ if target.kill_requested => session.send(&Order::Kill { jid }),
             Some(order) if in_time && !target.received => {
-                session.send_encoded(order.clone());
+                session.deliver(order.clone(), job.breadth > DELIVERIES);
                 self.set_status(job, minion, target, Status::Queued, None);
             }
             _ => session.send(&Order::Collect { jid }),

@@ -23,6 +23,8 @@ pub(super) struct LiveJob {
     pub(super) spec: JobSpec,
     /// The order to run it, encoded once for all minions. `None` if it can no longer be sent.
     pub(super) order: Option<Arc<[u8]>>,
+    /// How many minions it was open for at first.
+    pub(super) breadth: usize,
     /// Its age at a moment of this process's monotonic clock.
     age_at: (Duration, Instant),
     pub(super) state: Mutex<LiveState>,
@@ -69,6 +71,7 @@ impl LiveTarget {
 impl LiveJob {
     pub(super) fn new(spec: JobSpec, order: Option<Arc<[u8]>>, targets: Vec<OpenTarget>) -> Arc<Self> {
         let age = Duration::from_micros((now_us() - spec.created_us).max(0).cast_unsigned());
+        let breadth = targets.len();
         let targets = targets.into_iter().map(|open| {
             let OpenTarget { minion, status, reason, has_events, kill_requested } = open;
             (
@@ -77,7 +80,7 @@ impl LiveJob {
             )
         });
         let state = Mutex::new(LiveState { targets: targets.collect(), ..LiveState::default() });
-        Arc::new(Self { spec, order, age_at: (age, Instant::now()), state, changed: watch::Sender::new(()) })
+        Arc::new(Self { spec, order, breadth, age_at: (age, Instant::now()), state, changed: watch::Sender::new(()) })
     }
 
     pub(super) fn age(&self) -> Duration {

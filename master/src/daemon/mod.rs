@@ -10,6 +10,7 @@ mod http;
 mod keys;
 mod live;
 mod operator;
+mod orders;
 pub(crate) mod own_key;
 mod publishers;
 mod reload;
@@ -57,6 +58,7 @@ struct Master {
     files: Files,
     pillar_slots: Arc<Semaphore>,
     read_slots: Semaphore,
+    deliveries: Semaphore,
     upload_bytes: Semaphore,
     download_slots: Semaphore,
     lobby: Semaphore,
@@ -143,6 +145,7 @@ impl Master {
             read_slots: Semaphore::new(READS_IN_FLIGHT),
             watched: parking_lot::Mutex::default(),
             submission_locks: Default::default(),
+            deliveries: Semaphore::new(orders::DELIVERIES),
             upload_bytes: Semaphore::new(requests::UPLOAD_BYTES),
             download_slots: Semaphore::new(requests::DOWNLOADS),
             lobby: Semaphore::new(LOBBY),

@@ -156,7 +156,12 @@ async fn store_grains(master: &Master, minion: MinionId, encoded: Vec<u8>) -> Re
     Ok(Reply::Done)
 }
 
-async fn store_report(master: &Master, minion: MinionId, report: Report, rtt: Duration) -> Result<Reply, String> {
+pub(super) async fn store_report(
+    master: &Master,
+    minion: MinionId,
+    report: Report,
+    rtt: Duration,
+) -> Result<Reply, String> {
     let Report { jid, first, events, ending, age_us } = report;
     let bytes: usize = events.iter().map(|event| event.len()).sum();
     // An event that cannot be read keeps its place, or the minion would send it for ever.

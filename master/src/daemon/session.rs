@@ -5,60 +5,16 @@ use std::time::Duration;
 
 use brine_pki::KeyState;
 use brine_proto::MinionId;
-use brine_proto::frame::{self, FrameError, MAX_GREETING_BYTES};
-use brine_proto::wire::{Admission, Hello, Order, PROTOCOL_VERSIONS, Ready, Upkeep, negotiate};
-use brine_transport::{quic, read_frame, write_frame};
+use brine_proto::frame::{FrameError, MAX_GREETING_BYTES};
+use brine_proto::wire::{Admission, Hello, PROTOCOL_VERSIONS, negotiate};
+use brine_transport::{quic, write_frame};
 use quinn::{Connection, ConnectionError, RecvStream, SendStream};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
 use super::allowance::Allowance;
 use super::doorway::GREETING_PATIENCE;
 use super::keys::Pass;
-use super::{Master, requests};
-use crate::store::Sighting;
-
-/// A minion that takes no order for this long is disconnected, and gets its jobs again when it is back.
-const ORDER_PATIENCE: Duration = Duration::from_secs(120);
-/// With a few round trips, how long a minion has to show that it is alive before a new connection replaces it.
-const PROBE_PATIENCE: Duration = Duration::from_millis(500);
-
-/// A handle to a minion that takes jobs.
-pub(super) struct Session {
-    pub(super) connection: Connection,
-    release: String,
-    /// Holds shared handles to the orders of open jobs, and is dropped if the minion stops reading.
-    outbox: mpsc::UnboundedSender<Outgoing>,
-}
-
-enum Outgoing {
-    Order(Arc<[u8]>),
-    Probe(oneshot::Sender<()>),
-}
-
-impl Session {
-    pub(super) fn sighting(&self, at_us: i64) -> Sighting {
-        Sighting { at_us, address: self.connection.remote_address().to_string(), release: self.release.clone() }
-    }
-
-    pub(super) fn send(&self, order: &Order) {
-        if let Ok(frame) = frame::encode(order, frame::MAX_FRAME_BYTES) {
-            self.send_encoded(frame.into());
-        }
-    }
-
-    pub(super) fn send_encoded(&self, order: Arc<[u8]>) {
-        let _ = self.outbox.send(Outgoing::Order(order));
-    }
-
-    /// Whether the minion still answers.
-    pub(super) fn probe(&self) -> impl Future<Output = bool> + use<> {
-        let (alive, answer) = oneshot::channel();
-        let _ = self.outbox.send(Outgoing::Probe(alive));
-        let patience = PROBE_PATIENCE + 4 * self.connection.rtt();
-        async move { matches!(timeout(patience, answer).await, Ok(Ok(()))) }
-    }
-}
+use super::{Master, orders, requests};
 
 pub(super) struct Peer {
     pub(super) connection: Connection,
@@ -81,7 +37,7 @@ impl Peer {
         quic::open_up(&connection);
         let reason = tokio::select! {
             () = answer_requests(&master, &connection, &id, &allowance) => "",
-            reason = self.give_orders(&master) => reason,
+            reason = orders::give(&master, &mut self) => reason,
             _ = state.wait_for(|state| *state != KeyState::Accepted) => "the minion's key is no longer accepted",
         };
         let silence = if connection.close_reason() == Some(ConnectionError::TimedOut) {
@@ -139,48 +95,6 @@ impl Peer {
             self.connection.closed().await
         })
         .await;
-    }
-
-    async fn is_ready(&mut self) -> bool {
-        matches!(timeout(ORDER_PATIENCE, read_frame(&mut self.answers, MAX_GREETING_BYTES)).await, Ok(Ok(Ready {})))
-    }
-
-    /// Returns why the connection should close.
-    async fn give_orders(&mut self, master: &Master) -> &'static str {
-        if !self.hello.takes_jobs {
-            return std::future::pending().await;
-        }
-        if !Box::pin(self.is_ready()).await {
-            return "the minion did not get ready";
-        }
-        let (outbox, mut queue) = mpsc::unbounded_channel();
-        let release = brine_console::one_line(&self.hello.release, 40);
-        master.dispatch.connect(&self.hello.id, Session { connection: self.connection.clone(), release, outbox });
-        if master.keys.is_due_for_rotation(&self.hello.id) {
-            master.dispatch.tell(std::slice::from_ref(&self.hello.id), Upkeep::RotateKey);
-        }
-        while let Some(outgoing) = queue.recv().await {
-            if !matches!(Box::pin(timeout(ORDER_PATIENCE, self.carry_out(outgoing))).await, Ok(true)) {
-                return "the minion takes no orders";
-            }
-        }
-        "another connection has the same id and key"
-    }
-
-    async fn carry_out(&mut self, outgoing: Outgoing) -> bool {
-        match outgoing {
-            Outgoing::Order(order) => self.orders.write_all(&order).await.is_ok(),
-            Outgoing::Probe(mut alive) => {
-                let probe = Order::Upkeep(Upkeep::Probe);
-                let answered = tokio::select! {
-                    answered = async {
-                        write_frame(&mut self.orders, &probe, MAX_GREETING_BYTES).await.is_ok() && self.is_ready().await
-                    } => answered,
-                    () = alive.closed() => false,
-                };
-                answered && alive.send(()).is_ok()
-            }
-        }
     }
 }
 

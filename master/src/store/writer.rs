@@ -2,12 +2,16 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use tokio::sync::{oneshot, watch};
 
 use super::{Receipt, Result, Store, StoreError, Write};
 
 const LARGEST_GROUP: usize = 4096;
+/// After a group this large more is on its way, and a short wait for it saves many syncs.
+const BUSY_GROUP: usize = 16;
+const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
 struct Submission {
     writes: Vec<Write>,
@@ -31,8 +35,12 @@ impl Writer {
             while let Ok(first) = submissions.recv() {
                 let group: Vec<_> = [first].into_iter().chain(submissions.try_iter().take(LARGEST_GROUP)).collect();
                 left.fetch_sub(group.len(), Ordering::Relaxed);
+                let is_busy = (BUSY_GROUP..LARGEST_GROUP).contains(&group.len());
                 commit_group(&*store, group.into_iter());
                 committed.send_replace(());
+                if is_busy {
+                    std::thread::sleep(BUSY_PAUSE);
+                }
             }
         })?;
         Ok(Self { submissions: sender, commits, waiting })

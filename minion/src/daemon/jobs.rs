@@ -53,14 +53,7 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
     tracked.insert(jid.clone(), sender);
     let (daemon, crowded) = (daemon.clone(), tracked.len() > MAX_JOBS);
     tokio::spawn(async move {
-        let unjournalled = match order {
-            // It changes nothing, so it needs neither a journal nor a worker, and works when little else does.
-            Some(order) if order.function == "test.ping" && order.arguments == brine_proto::Arguments::default() => {
-                Some(Ending::returned(true, true.into()))
-            }
-            order => Box::pin(see_through(&daemon, &jid, order, received, killed, crowded)).await,
-        };
-        if let Some(ending) = unjournalled {
+        if let Some(ending) = see_through(&daemon, &jid, order, received, killed, crowded).await {
             let report = |age_us| Report {
                 jid: jid.clone(),
                 first: 0,

@@ -6,7 +6,7 @@ use brine_config::MasterAddress;
 use brine_pki::PublicKey;
 use brine_proto::frame::{MAX_FRAME_BYTES, MAX_GREETING_BYTES};
 use brine_proto::wire::{
-    Admission, Greeting, Hello, Order, PROTOCOL_VERSIONS, Ready, Reply, Request, Succession, Upkeep,
+    Admission, Answer, Greeting, Hello, Order, PROTOCOL_VERSIONS, Reply, Request, Succession, Upkeep,
 };
 use brine_proto::{Digest, MinionId};
 use brine_transport::{read_frame, write_frame};
@@ -98,14 +98,14 @@ impl Session {
         {
             tracing::warn!("the master did not store the grains: {cause}");
         }
-        self.say_ready().await
+        self.answer(&Answer::Ready).await
     }
 
-    async fn say_ready(&mut self) -> Result<(), UplinkError> {
-        Ok(write_frame(&mut self.answers, &Ready {}, MAX_GREETING_BYTES).await?)
+    async fn answer(&mut self, answer: &Answer) -> Result<(), UplinkError> {
+        Ok(write_frame(&mut self.answers, answer, MAX_GREETING_BYTES).await?)
     }
 
-    /// The next order about a job.
+    /// The next order about a job that takes work.
     pub async fn next_order(&mut self) -> Result<Order, UplinkError> {
         loop {
             let order = read_frame(&mut self.orders, MAX_FRAME_BYTES).await.map_err(|error| {
@@ -114,6 +114,8 @@ impl Session {
             });
             match order? {
                 Order::Upkeep(upkeep) => self.keep_up(upkeep).await?,
+                Order::Run(order) if order.is_ping() => self.answer(&Answer::Pong(order.jid)).await?,
+                order @ Order::Run(_) => return self.answer(&Answer::Taken).await.map(|()| order),
                 order => return Ok(order),
             }
         }
@@ -121,7 +123,7 @@ impl Session {
 
     async fn keep_up(&mut self, upkeep: Upkeep) -> Result<(), UplinkError> {
         let done = match (upkeep, &self.credentials) {
-            (Upkeep::Probe, _) => return self.say_ready().await,
+            (Upkeep::Probe, _) => return self.answer(&Answer::Ready).await,
             (_, None) => Ok(()),
             (Upkeep::MasterKey(chain), Some(credentials)) => handshake::follow_rotations(&credentials.pin, &chain),
             (Upkeep::RotateKey, Some(credentials)) => match credentials.key.begin_rotation() {

@@ -6,7 +6,7 @@ use brine_minion::uplink::{Credentials, Purpose, Session, UplinkError, ask};
 use brine_pki::{Identity, MasterKey, MasterPin, MasterSecret, MinionKey};
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Ending, Event};
-use brine_proto::wire::{Admission, Greeting, JobOrder, Order, Ready, Reply, Report, Request, TreeSettings};
+use brine_proto::wire::{Admission, Answer, Greeting, JobOrder, Order, Reply, Report, Request, TreeSettings};
 use brine_proto::{Arguments, Digest, Map, Value, map};
 use brine_tests::{Fleet, PATIENCE};
 use brine_transport::{quic, read_frame, write_frame};
@@ -124,7 +124,7 @@ fn it_cannot_answer_for_another_minion_or_see_its_job() {
     fleet.write("go", "");
     assert_eq!(fleet.wait(&theirs).exits(0).json(), json!({"honest": "real"}));
 
-    let own = fleet.submit(&["rogue", "test.ping"]);
+    let own = fleet.submit(&["rogue", "test.version"]);
     let first_order = peer.runtime.block_on(peer.session.next_order()).unwrap();
     assert!(matches!(&first_order, Order::Run(order) if order.jid.as_str() == own), "{first_order:?}");
 }
@@ -160,7 +160,7 @@ fn it_can_fetch_nothing_outside_the_file_roots() {
 fn it_cannot_change_a_result_by_sending_it_again() {
     let fleet = Fleet::of(&[]);
     let peer = Peer::accepted(&fleet);
-    let jid = fleet.submit(&["rogue", "test.ping"]);
+    let jid = fleet.submit(&["rogue", "test.version"]);
     for value in ["first", "first", "second"] {
         assert_eq!(peer.ask(&report(&jid, value)), Reply::Stored { events: 1, ended: true });
     }
@@ -198,7 +198,7 @@ fn even_the_masters_key_cannot_make_a_minion_run_a_job_again() {
             let ended = matches!(&request, Request::Report(report) if report.ending.is_some());
             write_frame(&mut replies, &Reply::Stored { events: 100, ended }, MAX_FRAME_BYTES).await.unwrap();
             if ended {
-                read_frame::<Ready>(&mut answers, MAX_FRAME_BYTES).await.unwrap();
+                read_frame::<Answer>(&mut answers, MAX_FRAME_BYTES).await.unwrap();
                 return (connection, orders);
             }
         }

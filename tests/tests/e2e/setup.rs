@@ -4,7 +4,6 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use brine_tests::{Background, Fleet, Local, MASTER, PATIENCE, Reply, Scratch, binary, wait_until};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
 use crate::support::{gated_run, summary};
@@ -52,7 +51,7 @@ fn a_reload_takes_a_good_configuration_keeps_the_old_for_a_bad_one_and_disturbs_
     wait_until("the job to be under way", || fleet.read("log").contains("held"));
     let reload = |settings: &str, outcome: &str| {
         let before = fleet.configure("web1", settings).log("web1").matches(outcome).count();
-        kill_process(Pid::from_raw(fleet.pid("web1") as i32).unwrap(), Signal::HUP).unwrap();
+        brine_tests::signal(fleet.pid("web1"), "HUP");
         wait_until(outcome, || fleet.log("web1").matches(outcome).count() > before);
     };
     let option = |minion: &str| fleet.run(&["-G", "role:new", "config.get", "colour"]).exits(0).json()[minion].take();
