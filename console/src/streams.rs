@@ -86,18 +86,13 @@ pub(crate) fn write_stderr(bytes: &[u8]) {
     let _ = io::stderr().write_all(bytes);
 }
 
-/// Sends logs to standard error. A daemon says more than a command does.
-pub fn start_logging(level: Option<LogLevel>, daemon: bool) {
-    let level = level.map_or(if daemon { LevelFilter::INFO } else { LevelFilter::WARN }, |level| level.0);
-    let logs = tracing_subscriber::fmt()
+/// Sends a command's logs to standard error.
+pub fn start_logging(level: Option<LogLevel>) {
+    let _ = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
-        .with_max_level(level)
-        .log_internal_errors(false);
-    // The journal stamps each line itself.
-    let _ = if daemon && std::env::var_os("JOURNAL_STREAM").is_none() {
-        logs.try_init()
-    } else {
-        logs.without_time().try_init()
-    };
+        .with_max_level(level.map_or(LevelFilter::WARN, |level| level.0))
+        .log_internal_errors(false)
+        .without_time()
+        .try_init();
 }

@@ -3,7 +3,7 @@
 #![no_main]
 
 use brine_proto::job::{Event, MinionRecord};
-use brine_proto::wire::{Admission, Hello, Order, Reply, Request};
+use brine_proto::wire::{Admission, Answer, Greeting, Order, Reply, Request};
 use brine_proto::{Value, frame};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,10 +17,12 @@ fn decode<T: DeserializeOwned + Serialize>(body: &[u8]) -> Option<T> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = frame::read::<Hello>(&mut { bytes }, frame::MAX_GREETING_BYTES);
-    decode::<Hello>(bytes);
+    let _ = frame::read::<Greeting>(&mut { bytes }, frame::MAX_GREETING_BYTES);
+    decode::<Greeting>(bytes);
     decode::<Admission>(bytes);
     decode::<Order>(bytes);
+    decode::<Answer>(bytes);
+    assert!(frame::items(bytes) <= bytes.len());
     decode::<Reply>(bytes);
     if let Some(value) = decode::<Value>(bytes) {
         let _ = (value.to_string(), value.is_too_deep());

@@ -59,7 +59,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     if serving {
         brine_setup::log_at(config.log_level)
     } else {
-        start_logging(config.log_level, false)
+        start_logging(config.log_level)
     }
     match command {
         Command::Serve => daemon::serve(config, common.log_level)?,

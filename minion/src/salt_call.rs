@@ -109,7 +109,7 @@ pub(crate) fn execute() -> Result<Exit, Failure> {
     let mut config = MinionConfig::load(given.config_dir.as_deref())?;
     config.log_level = given.log_level;
     config.master = given.master.map_or(config.master, |master| OneOrMany(vec![master]));
-    start_logging(config.log_level, false);
+    start_logging(config.log_level);
     if let Some(path) = &given.out_file {
         let redirected = std::fs::File::create(path).and_then(|file| Ok(rustix::stdio::dup2_stdout(file)?));
         redirected.map_err(|error| Failure::usage(format!("cannot write {}: {error}", path.display())))?;

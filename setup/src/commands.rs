@@ -53,13 +53,16 @@ pub enum SharedCommand {
 
 impl MasterCommand {
     /// `command_line` is the whole program's, for manual pages and completions.
-    pub fn run(self, config: &MasterConfig, command_line: &clap::Command) -> Result<Exit, Failure> {
+    pub fn run(
+        self,
+        config: &MasterConfig,
+        command_line: &clap::Command,
+        validate: impl Fn() -> Result<(), Failure>,
+    ) -> Result<Exit, Failure> {
         match self {
             Self::Encrypt(encrypt) => encrypt.run(config),
             Self::InstallService(service) => service.master(config, command_line),
-            Self::Shared(command) => {
-                command.run(Program::Master, &config.folder, command_line, || Ok(config.validate()?))
-            }
+            Self::Shared(command) => command.run(Program::Master, &config.folder, command_line, validate),
         }
         .map(|()| Exit::Success)
     }

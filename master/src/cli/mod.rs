@@ -89,7 +89,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         brine_setup::log_at(common.log_level.or(config.log_level));
         brine_setup::become_service_user(&config.data_dir)?;
     } else {
-        start_logging(common.log_level, false);
+        start_logging(common.log_level);
     }
     let output = &common.output;
     match command {
@@ -104,6 +104,6 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Token(command) => tokens::execute(&config, output, command),
         Command::Audit(arguments) => audit::list(&config, output, arguments),
         Command::Check(arguments) => check::run(config, output, arguments),
-        Command::Setup(command) => command.run(&config, &Cli::command()),
+        Command::Setup(command) => command.run(&config, &Cli::command(), || crate::daemon::validate(&config)),
     }
 }

@@ -38,6 +38,7 @@ use self::dispatch::Dispatch;
 use self::files::Files;
 use self::keys::Keys;
 use self::own_key::OwnKey;
+pub(crate) use self::reload::validate;
 use crate::control;
 use crate::store::{self, JobFilter, SqliteStore, Store, Writer};
 
@@ -70,7 +71,7 @@ struct Master {
 }
 
 pub(crate) fn serve(config: MasterConfig) -> Result<(), Failure> {
-    reload::validate(&config)?;
+    validate(&config)?;
     // Pillar renders on the blocking pool. Stack that is not used costs nothing.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(brine_run::STACK_BYTES).enable_all().build();

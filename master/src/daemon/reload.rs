@@ -13,7 +13,7 @@ use crate::control;
 /// What the daemon builds once from its settings.
 const READ_AT_START: [&str; 7] = ["interface", "port", "data_dir", "http", "returners", "lost_after", "log_level"];
 
-pub(super) fn validate(config: &MasterConfig) -> Result<(), Failure> {
+pub(crate) fn validate(config: &MasterConfig) -> Result<(), Failure> {
     config.validate()?;
     publishers::validate(config)
 }

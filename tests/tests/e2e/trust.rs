@@ -244,6 +244,7 @@ fn a_reload_takes_new_settings_and_keeps_the_old_ones_if_they_are_bad() {
     reload(&fleet, "file_roots: {base: [../moved]}\nnodegroups: {all: '*'}\nport: 1", "reloaded");
     fleet.await_log(MASTER, "`port` has changed");
     reload(&fleet, "publisher_acl: {bob: ['cmd.run web*']}", "kept the old configuration");
+    fleet.master(&["check-config"]).exits(2).says("`publisher_acl` of bob");
     fleet.run(&["-N", "all", "state.apply", "a"]).exits(0);
     assert!(!fleet.log("m").contains("no session"));
 }
@@ -259,8 +260,8 @@ fn the_access_list_gives_users_and_groups_functions_on_targets() {
     let list = format!("publisher_acl: {{nobody: [test.ping], '{}%': [{{'web*': [state.*]}}]}}", group.trim());
     reload(&fleet, &list, "reloaded");
     for entry in std::fs::read_dir(fleet.path("master/data")).unwrap().flatten() {
-        let is_private = entry.metadata().unwrap().mode() & 0o077 == 0;
-        assert_eq!(is_private, entry.file_name() != "master.sock", "{entry:?}");
+        let for_others = if entry.file_name() == "master.sock" { 0o066 } else { 0 };
+        assert_eq!(entry.metadata().unwrap().mode() & 0o077, for_others, "{entry:?}");
     }
     // Only root can be somebody else.
     if !is_root() {
