@@ -49,7 +49,7 @@ def through_master(setting: Setting) -> Iterator[Row]:
     for system in both(setting, tree / "salt"):
         system.start_master()
         system.join(["m0"])
-        time.sleep(3)
+        time.sleep(5)
         figures["memory"].append(tree_pss_kib(system.daemons["m0"].pid))
         figures["ping"].append(typical(setting, system, system.remote("m0", "test.ping")))
         system.join([f"m{number}" for number in range(1, 10)])

@@ -75,5 +75,6 @@ pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
     loop {
         tokio::time::sleep(DETECT_INTERVAL).await;
         daemon.grains.update(true, &daemon.uplink).await;
+        daemon.worked.notify_one();
     }
 }

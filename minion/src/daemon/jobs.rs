@@ -64,6 +64,7 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
             daemon.uplink.insist(|| Request::Report(report(Some(micros(received.elapsed()))))).await;
         }
         daemon.jobs.tracked.lock().remove(&jid);
+        daemon.worked.notify_one();
     });
 }
 

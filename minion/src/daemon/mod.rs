@@ -1,5 +1,6 @@
 //! `minion serve`.
 
+mod footprint;
 mod grains;
 mod jobs;
 mod launch;
@@ -39,6 +40,8 @@ struct Daemon {
     jobs: Jobs,
     /// Woken when a journal has been confirmed.
     untidy: tokio::sync::Notify,
+    /// Woken after anything that takes memory for a while.
+    worked: tokio::sync::Notify,
 }
 
 impl Daemon {
@@ -86,11 +89,13 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
         uplink: Uplink::default(),
         jobs: Jobs::default(),
         untidy: tokio::sync::Notify::new(),
+        worked: tokio::sync::Notify::new(),
         configured: Mutex::new(configured.clone()),
     });
     jobs::resume(&daemon);
     tokio::spawn(relay_workers(workers, Relay::new(daemon.uplink.clone())));
     tokio::spawn(keep_tidy(daemon.clone()));
+    tokio::spawn(footprint::shrink_when_idle(daemon.clone()));
     tokio::spawn(grains::keep_fresh(daemon.clone()));
     notify::ready();
     let sessions = async {
@@ -151,6 +156,7 @@ async fn converse(
     tracing::info!("connected to the master {master}");
     notify::status(&format!("connected to the master {master}"));
     *ready_since = Some(Instant::now());
+    daemon.worked.notify_one();
     daemon.uplink.set(Some(session.connection.clone()));
     loop {
         jobs::obey(daemon, session.next_order().await?);
