@@ -10,6 +10,7 @@ use brine_proto::job::Exit;
 use brine_render::yaml::DumpOptions;
 use tracing::level_filters::LevelFilter;
 
+use crate::text::is_unsafe;
 use crate::{Format, printable};
 
 /// Why a command could not do its work.
@@ -62,10 +63,19 @@ pub fn print_bytes(bytes: &[u8]) {
 pub fn print_data(format: Format, value: &Value) {
     let text = match format {
         Format::Yaml => brine_render::yaml::dump(value, &DumpOptions { sort_keys: false, ..DumpOptions::default() }),
-        Format::Jsonl => serde_json::to_string(value).expect("values have text keys in JSON") + "\n",
-        _ => serde_json::to_string_pretty(value).expect("values have text keys in JSON") + "\n",
+        Format::Jsonl => json_line(serde_json::to_string(value)),
+        _ => json_line(serde_json::to_string_pretty(value)),
     };
     print(&text);
+}
+
+/// JSON may hold DEL and the C1 controls as they are, and terminals obey some of them.
+fn json_line(json: serde_json::Result<String>) -> String {
+    let json = json.expect("values have text keys in JSON") + "\n";
+    if !json.contains(is_unsafe) {
+        return json;
+    }
+    json.chars().map(|c| if is_unsafe(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
 }
 
 /// Text that follows a result: on standard output, unless that is kept for data or raw output.

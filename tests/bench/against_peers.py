@@ -12,6 +12,9 @@ from statistics import median
 from setting import HERE, Row, Setting, ratio_row, seconds
 from systems import Brine, Command, Salt, System, run, timed, tree_pss_kib
 
+# The `unless` commands in 200 states of the workload.
+GUARDS = 20
+
 
 def workload(setting: Setting, states: int) -> tuple[Path, Path]:
     """A fresh tree, and the folder that it writes to."""
@@ -64,7 +67,10 @@ def through_master(setting: Setting) -> Iterator[Row]:
     require_same(results)
     yield ratio_row("`test.ping` on one minion", figures["ping"], 50)
     yield ratio_row("Unchanged 200-state highstate through the master", figures["unchanged"], 100)
-    yield ratio_row("The same, first run", figures["first"], 20)
+    guard = [os.environ.get("SHELL", "/bin/sh"), "-c", "test -e /"]
+    shells = median(sum(timed(guard) for _ in range(GUARDS)) for _ in range(5 * setting.runs))
+    yield Row(f"Of that, its {GUARDS} guards' shells alone", seconds(shells))
+    yield ratio_row("The same highstate, first run", figures["first"], 20)
     yield ratio_row("10 minions x 200 unchanged states", figures["ten"], 100)
     yield ratio_row("Idle minion memory (PSS)", figures["memory"], 8, lambda kib: f"{kib / 1024:.1f} MiB")
 

@@ -19,9 +19,13 @@ def await_fleet(brine: Brine, count: int) -> float:
         started = time.perf_counter()
         listing = run(brine.master("minions"))
         slowest = max(slowest, time.perf_counter() - started)
-        return listing.count(" online ") == count
+        connected = listing.count(" online ")
+        # The listing takes the same cores as the handshakes, so it is asked for often only near the end.
+        if connected < 0.9 * count:
+            time.sleep(1)
+        return connected == count
 
-    wait_until("the swarm", all_connected, 0.25)
+    wait_until("the swarm", all_connected, 0.1)
     return slowest
 
 

@@ -26,8 +26,14 @@ pub(super) enum KeyCommand {
         #[arg(long)]
         include_rejected: bool,
     },
-    /// Refuse pending or accepted keys, and cut their connections
-    Reject(Selection),
+    /// Refuse keys, and cut their connections
+    Reject {
+        #[command(flatten)]
+        selection: Selection,
+        /// Let a glob with wildcards take accepted keys too
+        #[arg(long)]
+        include_accepted: bool,
+    },
     /// Forget keys, and cut their connections; a minion that still runs will offer its key again
     Delete {
         #[command(flatten)]
@@ -71,7 +77,11 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Ke
             let from: &[KeyState] = if include_rejected { &[Pending, Rejected] } else { &[Pending] };
             change(config, output, &selection, from, Some(Accepted))?;
         }
-        KeyCommand::Reject(selection) => change(config, output, &selection, &[Pending, Accepted], Some(Rejected))?,
+        KeyCommand::Reject { selection, include_accepted } => {
+            // `reject '*'` is how strangers are cleared away, and must not cut off the fleet.
+            let all = include_accepted || !glob::is_pattern(&selection.glob);
+            change(config, output, &selection, if all { &[Pending, Accepted] } else { &[Pending] }, Some(Rejected))?;
+        }
         KeyCommand::Delete { selection, denied } => {
             change(config, output, &selection, if denied { &[Denied] } else { &KeyState::ALL }, None)?;
         }
@@ -170,7 +180,9 @@ fn change(
     if keys.is_empty() && !others.iter().any(|key| Some(key.state) == to) {
         let found =
             if others.is_empty() { String::new() } else { format!("; it matches only these:\n{}", describe(&others)) };
-        return Err(Failure::usage(format!("`{}` matches no key that can be {done}{found}", selection.glob)));
+        let spared = to == Some(KeyState::Rejected) && others.iter().any(|key| key.state == KeyState::Accepted);
+        let hint = if spared { "\nhint: --include-accepted takes accepted keys too" } else { "" };
+        return Err(Failure::usage(format!("`{}` matches no key that can be {done}{found}{hint}", selection.glob)));
     }
     if !keys.is_empty() && !selection.yes {
         note(&format!("{}\n{} will be {done}. Go on? [y/N]", describe(&keys), count(keys.len(), "key")));
@@ -181,13 +193,15 @@ fn change(
         }
     }
     let ids: Vec<String> = keys.iter().map(|key| key.id.to_string()).collect();
+    let lines: Vec<_> =
+        keys.iter().map(|key| format!("The {} key of {} is {done}.\n", key.state.name(), key.id)).collect();
     Client::ask(config, &Request::SetKeys { keys, state: to })?;
     if output.format.is_data() {
         print_data(output.format, &map! {done => ids}.into());
     } else if ids.is_empty() {
         print(&format!("The matching keys are {done} already.\n"));
     } else {
-        ids.iter().for_each(|id| print(&format!("The key of {id} is {done}.\n")));
+        print(&lines.concat());
     }
     Ok(())
 }

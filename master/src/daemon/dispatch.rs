@@ -24,6 +24,10 @@ use crate::now_us;
 use crate::store::{self, AuditEntry, Happening, Sighting, Standing, Write, Writer};
 
 const ABSENCE_CHECK: Duration = Duration::from_millis(200);
+/// Time for a minion to notice that its master has restarted, and to connect.
+const RETURN_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than the time between a master's notes of who is connected.
+const RECENTLY_SEEN: Duration = Duration::from_secs(120);
 /// A clone that is refused tries again within seconds, so after this long it has gone.
 const CLONE_MEMORY: Duration = Duration::from_secs(60);
 
@@ -31,6 +35,8 @@ const CLONE_MEMORY: Duration = Duration::from_secs(60);
 struct Table {
     sessions: HashMap<MinionId, Session>,
     last_seen: HashMap<MinionId, Sighting>,
+    /// Minions that should be back in a moment, and until when they are waited for.
+    expected: HashMap<MinionId, Instant>,
     /// Where a second host with a minion's key was last seen, and when.
     clones: HashMap<MinionId, (SocketAddr, Instant)>,
     jobs: BTreeMap<JobId, Arc<LiveJob>>,
@@ -59,13 +65,29 @@ impl Dispatch {
         seen: Vec<(MinionId, Sighting)>,
         latest: Option<JobId>,
     ) -> Self {
-        let table = Table { last_seen: seen.into_iter().collect(), latest, ..Table::default() };
+        let recent =
+            seen.iter().filter(|(_, sighting)| now_us() - sighting.at_us < micros(RECENTLY_SEEN).cast_signed());
+        let expected = recent.map(|(minion, _)| (minion.clone(), Instant::now() + RETURN_PATIENCE)).collect();
+        let table = Table { expected, last_seen: seen.into_iter().collect(), latest, ..Table::default() };
         Self { table: Mutex::new(table), writer, lost_after }
     }
 
     pub(super) fn next_job_id(&self) -> JobId {
         let latest = &mut self.table.lock().latest;
         latest.insert(JobId::after(latest.clone().as_ref(), jiff::Timestamp::now())).clone()
+    }
+
+    /// Just after the master's start or a rotation, a healthy minion must not be taken for offline and miss a job.
+    pub(super) async fn await_expected(&self, minions: &[MinionId]) {
+        let is_any_due = || {
+            let expected = &mut self.table.lock().expected;
+            let now = Instant::now();
+            expected.retain(|_, until| now < *until);
+            minions.iter().any(|minion| expected.contains_key(minion))
+        };
+        while is_any_due() {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
     }
 
     /// Where each minion stands with a job that is submitted now.
@@ -152,6 +174,7 @@ impl Dispatch {
             }
         }
         self.note_sighting(&mut table, minion, session.sighting(now_us()), Happening::MinionConnected);
+        table.expected.remove(minion);
         table.sessions.insert(minion.clone(), session);
     }
 
@@ -181,8 +204,12 @@ impl Dispatch {
 
     /// Tells those of them that are connected.
     pub(super) fn tell(&self, minions: &[MinionId], upkeep: Upkeep) {
-        let (table, order) = (self.table.lock(), Order::Upkeep(upkeep));
-        minions.iter().filter_map(|minion| table.sessions.get(minion)).for_each(|session| session.send(&order));
+        let Table { sessions, expected, .. } = &mut *self.table.lock();
+        let (reconnects, order) = (upkeep == Upkeep::RotateKey, Order::Upkeep(upkeep));
+        for (minion, session) in minions.iter().filter_map(|minion| sessions.get_key_value(minion)) {
+            expected.extend(reconnects.then(|| (minion.clone(), Instant::now() + RETURN_PATIENCE)));
+            session.send(&order);
+        }
     }
 
     /// The address of the minion's session, and whether it still answers.
@@ -289,6 +316,22 @@ impl Dispatch {
         let standing =
             Standing { status: Status::Killed, reason: Some("killed before it was delivered".to_owned()), open: false };
         self.settle(job, never_sent, &standing).await
+    }
+
+    /// Closes every job for minions that have lost their keys, so that a later host with the same id gets none.
+    pub(super) async fn abandon(&self, minions: &[MinionId]) -> store::Result<()> {
+        for job in self.open_jobs() {
+            let (mut sent, mut unsent) = (Vec::new(), Vec::new());
+            for (minion, target) in minions.iter().filter_map(|id| Some((id, job.state.lock().targets.get(id)?.status)))
+            {
+                if target == Status::Offline { &mut unsent } else { &mut sent }.push(minion.clone());
+            }
+            for (minions, status) in [(sent, Status::Lost), (unsent, Status::Expired)] {
+                let reason = Some("its key was rejected or deleted".to_owned());
+                self.settle(&job, minions, &Standing { status, reason, open: false }).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Closes the job for minions that will never run it.

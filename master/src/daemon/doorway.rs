@@ -28,7 +28,7 @@ pub(super) async fn accept(master: Arc<Master>, endpoint: Endpoint) {
     let mut sources: HashMap<IpAddr, Weak<Semaphore>> = HashMap::new();
     while let Some(incoming) = endpoint.accept().await {
         // Under load, a forged source address must not be able to take a slot.
-        if slots.available_permits() <= HANDSHAKES / 2 && !incoming.remote_address_validated() {
+        if slots.available_permits() <= HANDSHAKES / 4 && !incoming.remote_address_validated() {
             let _ = incoming.retry();
             continue;
         }

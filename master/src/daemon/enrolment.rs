@@ -31,10 +31,12 @@ impl Master {
         enrolled.await.map_err(|error| error.to_string())?
     }
 
-    /// Only an accepted key has a say in its successor.
+    /// Only an accepted key has a say in its successor, and only when it was asked.
     async fn replace_key(&self, id: &MinionId, old: PublicKey, new: PublicKey) -> Result<(), String> {
-        let edit = self.keys.edit().await;
-        if old == new || !edit.keys_of(id).contains(&(old, KeyState::Accepted)) {
+        let is_wanted = || old != new && self.keys.due_for_rotation(id) == Some(old);
+        // Asked before the lock too, so that a stranger cannot hold up other keys.
+        let edit = if is_wanted() { self.keys.edit().await } else { return Ok(()) };
+        if !is_wanted() {
             return Ok(());
         }
         let changes = vec![(id.clone(), old, None), (id.clone(), new, Some(KeyState::Accepted))];
@@ -43,14 +45,17 @@ impl Master {
 
     /// A token outranks a key that is merely pending, but never an operator's decision.
     async fn redeem(&self, id: &MinionId, key: PublicKey, secret: &str) -> Result<(), String> {
-        let (edit, digest) = (self.keys.edit().await, JoinToken::digest(secret));
+        if self.keys.is_accepted(id, key) {
+            return Ok(());
+        }
+        // Asked before the lock too, so that a stranger cannot hold up other keys.
+        self.invitation_for(id, secret).await?;
+        let edit = self.keys.edit().await;
         let known = edit.keys_of(id);
         if known.contains(&(key, KeyState::Accepted)) {
             return Ok(());
         }
-        let found = self.read(move |store| store.invitation(digest)).await.map_err(|error| error.to_string())?;
-        let invitation = found.ok_or("the token is unknown, or has been revoked")?;
-        check(&invitation, id)?;
+        let invitation = self.invitation_for(id, secret).await?;
         let mut changes = Vec::new();
         for (other, state) in known {
             match state {
@@ -70,6 +75,13 @@ impl Master {
         let user = format!("join token {} of {}", invitation.id(), invitation.creator);
         let spent = Write::Invitation(Box::new(Invitation { uses_left: invitation.uses_left - 1, ..invitation }));
         edit.commit(changes, Some(&user), vec![spent]).await.map_err(|error| error.to_string())
+    }
+
+    async fn invitation_for(&self, id: &MinionId, secret: &str) -> Result<Invitation, String> {
+        let digest = JoinToken::digest(secret);
+        let found = self.read(move |store| store.invitation(digest)).await.map_err(|error| error.to_string())?;
+        let invitation = found.ok_or("the token is unknown, or has been revoked")?;
+        check(&invitation, id).map(|()| invitation)
     }
 
     /// The earlier session is most often one that has not timed out yet. If it answers, there are two hosts.

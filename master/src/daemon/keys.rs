@@ -74,7 +74,7 @@ impl Table {
         let entries = self.by_id.entry(id.clone()).or_insert_with(|| Vec::with_capacity(1));
         match (entries.iter_mut().find(|entry| entry.key == key), state) {
             (Some(entry), Some(state)) => {
-                (entry.since_us, entry.rotation_due) = (since_us, false);
+                entry.since_us = since_us;
                 entry.state.send_replace(state);
             }
             (None, Some(state)) => {
@@ -90,7 +90,7 @@ impl Table {
 
     fn mark_for_rotation(&mut self, id: &MinionId) {
         let entries = self.by_id.get_mut(id).into_iter().flatten();
-        entries.filter(|entry| entry.state() == KeyState::Accepted).for_each(|entry| entry.rotation_due = true);
+        entries.filter(|entry| !is_unjudged(entry.state())).for_each(|entry| entry.rotation_due = true);
     }
 }
 
@@ -166,8 +166,14 @@ impl Keys {
         table.entries().filter(|(_, entry)| entry.state() == KeyState::Accepted).map(|(id, _)| id.clone()).collect()
     }
 
-    pub(super) fn is_due_for_rotation(&self, id: &MinionId) -> bool {
-        self.table.lock().of(id).iter().any(|entry| entry.rotation_due)
+    /// The accepted key of a minion that has been asked to replace it.
+    pub(super) fn due_for_rotation(&self, id: &MinionId) -> Option<PublicKey> {
+        let is_due = |entry: &&Entry| entry.rotation_due && entry.state() == KeyState::Accepted;
+        self.table.lock().of(id).iter().find(is_due).map(|entry| entry.key)
+    }
+
+    pub(super) fn is_accepted(&self, id: &MinionId, key: PublicKey) -> bool {
+        self.table.lock().find(id, key).is_some_and(|entry| entry.state() == KeyState::Accepted)
     }
 
     pub(super) async fn edit(&self) -> Edit<'_> {

@@ -100,9 +100,15 @@ impl LiveJob {
         self.state.lock().output.as_ref().is_some_and(|watchers| watchers.receiver_count() > 0)
     }
 
-    pub(super) fn progress(&self, await_offline: bool, paces: &HashMap<MinionId, Pace>) -> Progress {
+    pub(super) fn progress(
+        &self,
+        among: &[MinionId],
+        await_offline: bool,
+        paces: &HashMap<MinionId, Pace>,
+    ) -> Progress {
         let state = self.state.lock();
-        let mut awaited: Vec<_> = state.targets.iter().filter(|(_, target)| target.is_awaited(await_offline)).collect();
+        let open = among.iter().filter_map(|minion| state.targets.get_key_value(minion));
+        let mut awaited: Vec<_> = open.filter(|(_, target)| target.is_awaited(await_offline)).collect();
         let mut progress = Progress { awaited: awaited.len(), ..Progress::default() };
         for (activity, _) in awaited.iter().filter_map(|(_, target)| target.activity.as_deref()) {
             progress.states_done += u64::from(activity.states_done);

@@ -13,6 +13,7 @@ use super::submit::Submitted;
 use super::watch::Watch;
 use super::{Master, publishers};
 use crate::control::{Envelope, JobRef, Refusal, Request, Response, Submission, WatchOptions};
+use crate::scope::Scope;
 use crate::store::StoreError;
 
 const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
@@ -40,6 +41,10 @@ impl From<StoreError> for Halt {
 pub(super) struct Operator(UnixStream);
 
 impl Operator {
+    fn uid(&self) -> Outcome<u32> {
+        Ok(self.0.peer_cred().map_err(|_| Halt::Gone)?.uid())
+    }
+
     pub(super) async fn send(&mut self, response: &Response) -> Outcome {
         write_frame(&mut self.0, response, MAX_LOCAL_FRAME_BYTES).await.map_err(|error| match error {
             FrameError::TooLarge { .. } => Refusal::unable(error).into(),
@@ -73,7 +78,7 @@ pub(super) async fn accept(master: Arc<Master>, listener: UnixListener) {
 }
 
 async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
-    let uid = operator.0.peer_cred().map_err(|_| Halt::Gone)?.uid();
+    let uid = operator.uid()?;
     let mut _guest = None;
     if !publishers::is_owner(uid) {
         _guest =
@@ -167,5 +172,8 @@ async fn send_events(
     loop {
         operator.send(&Response::Events { events, position: subscription.position }).await?;
         events = subscription.next().await?;
+        if caller.scope != Scope::EVERYTHING && master.local_caller(operator.uid()?).await?.scope != caller.scope {
+            return Err(Refusal::unable("your entry in `publisher_acl` has changed; run the command again").into());
+        }
     }
 }

@@ -82,7 +82,7 @@ pub(super) async fn give(master: &Master, peer: &mut Peer) -> &'static str {
     let release = brine_console::one_line(&hello.release, 40);
     let session = Session { connection: connection.clone(), release, outbox, heard: heard.clone() };
     master.dispatch.connect(&hello.id, session);
-    if master.keys.is_due_for_rotation(&hello.id) {
+    if master.keys.due_for_rotation(&hello.id).is_some() {
         master.dispatch.tell(std::slice::from_ref(&hello.id), Upkeep::RotateKey);
     }
     tokio::select! {

@@ -65,7 +65,8 @@ impl Peer {
                 KeyState::Rejected => return Err("an operator rejected this minion's key".to_owned()),
                 KeyState::Denied => {
                     return Err(format!(
-                        "duplicate id: {id} has another key; if that is obsolete, run `master key delete {id}`"
+                        "duplicate id: {id} has another key; give this host another `id`, or if that key is obsolete, \
+                         run `master key delete {id}`"
                     ));
                 }
             };

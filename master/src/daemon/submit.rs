@@ -41,6 +41,7 @@ pub(super) async fn submit(
     let Submission { target, function, arguments, time_limit, offline_ttl } = request;
     check_call(&function, &arguments)?;
     let (minions, mut warnings) = master.targets_for(caller, &function, &target).await?;
+    master.dispatch.await_expected(&minions).await;
     warnings.extend(master.dispatch.clones_among(&minions).into_iter().map(|(minion, address)| {
         format!("a second host, at {address}, has the id and key of {minion}, and does not get this job")
     }));

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use brine_proto::target::{Candidate, Target};
+use brine_proto::target::{Candidate, Target, TargetError};
 use brine_proto::{Map, MinionId, Value};
 use tokio::task::JoinSet;
 
-use super::Master;
+use super::{Master, blocking};
 use crate::control::{Refusal, TargetExpression};
 
 /// The matches by id, of which there is at least one, and what the operator should know about the others.
@@ -36,19 +36,20 @@ pub(super) async fn filter(
     expression: &TargetExpression,
     mut minions: Vec<MinionId>,
 ) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
-    let target = Arc::new(
-        Target::parse(expression.kind, &expression.text, &master.config().nodegroups).map_err(Refusal::usage)?,
-    );
+    // Off the runtime's threads, like the matching: a caller's pattern can be slow on purpose.
+    let (config, TargetExpression { kind, text }) = (master.config(), expression.clone());
+    let parsed = blocking(move || Target::parse(kind, &text, &config.nodegroups)).await;
+    let target = Arc::new(parsed.map_err(Refusal::usage)?);
     minions.sort();
     let unknown = target.listed_ids().filter(|id| minions.binary_search_by(|known| known.as_str().cmp(id)).is_err());
     let mut warnings: Vec<_> =
         unknown.map(|id| format!("{id} is not among the minions that can be targeted")).collect();
-    let matches = |target: &Target, id: &MinionId, grains: &Value, pillar: &Value| {
-        target.matches(Candidate { id: id.as_str(), grains, pillar })
-    };
     if !target.reads_grains() && !target.reads_pillar() {
-        minions.retain(|id| matches(&target, id, &Value::Null, &Value::Null));
-        return Ok((minions, warnings));
+        let matching = move || {
+            let decide = |id: MinionId| keep_if_matched(&target, id, &Value::Null, &Value::Null).transpose();
+            minions.into_iter().filter_map(decide).collect::<Result<_, _>>()
+        };
+        return Ok((blocking(matching).await.map_err(Refusal::usage)?, warnings));
     }
 
     let mut checks = JoinSet::new();
@@ -68,7 +69,9 @@ pub(super) async fn filter(
                     }
                 }
             }
-            Ok::<_, Refusal>(Ok(matches(&target, &id, &grains.into(), &pillar.into()).then_some(id)))
+            let _slot = master.read_slots.acquire().await;
+            let matched = blocking(move || keep_if_matched(&target, id, &grains.into(), &pillar.into())).await;
+            Ok::<_, Refusal>(matched.map_err(|error| format!("{error}, which was left out")))
         });
     }
     let mut matched = Vec::new();
@@ -80,6 +83,15 @@ pub(super) async fn filter(
     }
     matched.sort();
     Ok((matched, warnings))
+}
+
+fn keep_if_matched(
+    target: &Target,
+    id: MinionId,
+    grains: &Value,
+    pillar: &Value,
+) -> Result<Option<MinionId>, TargetError> {
+    Ok(target.decide(Candidate { id: id.as_str(), grains, pillar })?.then_some(id))
 }
 
 impl Master {

@@ -27,6 +27,7 @@ pub(super) type OutputFeed = broadcast::Receiver<(MinionId, OutputLines)>;
 
 pub(super) struct Watch {
     pub(super) spec: JobSpec,
+    /// Those that the caller may see, by id.
     pub(super) minions: Vec<MinionId>,
     pub(super) live: Option<Arc<LiveJob>>,
     pub(super) output: Option<OutputFeed>,
@@ -72,7 +73,7 @@ impl Watch {
         loop {
             {
                 let state = job.state.lock();
-                candidates.extend_from_slice(&state.news[read_up_to..]);
+                candidates.extend(state.news[read_up_to..].iter().filter(|minion| self.sees(minion)).cloned());
                 read_up_to = state.news.len();
                 candidates.retain(|minion| {
                     !state.targets.get(minion).is_some_and(|target| target.is_awaited(self.options.await_offline))
@@ -81,7 +82,7 @@ impl Watch {
             if !candidates.is_empty() {
                 // A minion sends its last output before its ending, and it should be shown in that order.
                 while let Some(Ok((minion, lines))) = self.output.as_mut().map(OutputFeed::try_recv) {
-                    operator.send(&Response::Output(minion, lines)).await?;
+                    self.send_output(operator, &Response::Output(minion, lines)).await?;
                 }
                 for minion in self.send_records(master, operator, &std::mem::take(&mut candidates)).await? {
                     unsent.remove(&minion);
@@ -96,13 +97,24 @@ impl Watch {
                     if paces.is_none() && job.age() >= ESTIMATE_AFTER {
                         paces = Some(master.paces(&self.spec).await.unwrap_or_default());
                     }
-                    let progress = job.progress(self.options.await_offline, paces.as_ref().unwrap_or(&HashMap::new()));
+                    let progress = job.progress(&self.minions, self.options.await_offline, paces.as_ref().unwrap_or(&HashMap::new()));
                     operator.send(&Response::Progress(progress)).await?;
                 }
-                output = next_output(self.output.as_mut()) => operator.send(&output).await?,
+                output = next_output(self.output.as_mut()) => self.send_output(operator, &output).await?,
                 () = operator.stopped_waiting() => return Ok(()),
                 () = &mut out_of_patience => return Ok(()),
             }
+        }
+    }
+
+    fn sees(&self, minion: &MinionId) -> bool {
+        self.minions.binary_search(minion).is_ok()
+    }
+
+    async fn send_output(&self, operator: &mut Operator, output: &Response) -> Outcome {
+        match output {
+            Response::Output(minion, _) if !self.sees(minion) => Ok(()),
+            _ => operator.send(output).await,
         }
     }
 

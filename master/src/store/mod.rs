@@ -93,7 +93,7 @@ pub enum Write {
         key: PublicKey,
         state: Option<KeyState>,
     },
-    /// It holds until the minion's accepted key changes.
+    /// It holds for as long as the minion's accepted key is kept.
     RotationDue {
         minion: MinionId,
     },

@@ -27,14 +27,15 @@ pub(super) fn state(redactor: &Redactor, state: &mut StateResult) {
         file,
         timing,
         schedule,
-        module: _,
-        function: _,
+        module,
+        function,
         result: _,
         line: _,
         run_number: _,
         start_time: _,
     } = state;
-    let texts = [id, sls, name, comment, file].into_iter().chain(warnings).chain(&mut timing.slowest_guard);
+    let texts =
+        [id, sls, module, function, name, comment, file].into_iter().chain(warnings).chain(&mut timing.slowest_guard);
     texts.for_each(|text| redactor.text(text));
     if let Some(changes) = changes {
         redactor.map(changes);

@@ -1,8 +1,10 @@
 //! `key:subkey:pattern` tests against grains or pillar.
 
+use std::cell::Cell;
+
 use fancy_regex::Regex;
 
-use super::{TargetError, prefix_regex};
+use super::{TargetError, is_match, prefix_regex};
 use crate::{Value, glob};
 
 const MAX_PARTS: usize = 32;
@@ -38,11 +40,11 @@ impl TextPattern {
         })
     }
 
-    fn matches(&self, value: &Value) -> bool {
+    fn matches(&self, value: &Value, gave_up: &Cell<bool>) -> bool {
         let text = value.to_string().to_lowercase();
         match self {
             Self::Glob(pattern) => glob::matches(pattern, &text),
-            Self::Regex(regex) => regex.is_match(&text).unwrap_or(false),
+            Self::Regex(regex) => is_match(regex, &text, gave_up),
             Self::Exact(wanted) => *wanted == text,
         }
     }
@@ -62,15 +64,15 @@ impl DataPattern {
         Ok(Self { parts, patterns: patterns.into_iter().map(Result::ok).collect() })
     }
 
-    pub(super) fn matches(&self, data: &Value) -> bool {
-        self.matches_below(data, 0)
+    pub(super) fn matches(&self, data: &Value, gave_up: &Cell<bool>) -> bool {
+        self.matches_below(data, 0, gave_up)
     }
 
-    fn matches_below(&self, data: &Value, depth: usize) -> bool {
+    fn matches_below(&self, data: &Value, depth: usize, gave_up: &Cell<bool>) -> bool {
         let Some(pattern) = self.patterns.get(depth) else { return false };
         let test = |child: &Value| {
-            pattern.as_ref().is_some_and(|pattern| self.accepts(pattern, child, depth))
-                || self.matches_below(child, depth + 1)
+            pattern.as_ref().is_some_and(|pattern| self.accepts(pattern, child, depth, gave_up))
+                || self.matches_below(child, depth + 1, gave_up)
         };
         match (self.parts[depth].as_str(), data) {
             ("*", Value::Map(map)) => map.values().any(test),
@@ -79,15 +81,15 @@ impl DataPattern {
         }
     }
 
-    fn accepts(&self, pattern: &TextPattern, value: &Value, depth: usize) -> bool {
+    fn accepts(&self, pattern: &TextPattern, value: &Value, depth: usize, gave_up: &Cell<bool>) -> bool {
         match value {
-            Value::List(items) => items.iter().any(|item| self.accepts(pattern, item, depth)),
+            Value::List(items) => items.iter().any(|item| self.accepts(pattern, item, depth, gave_up)),
             // A mapping matches by having the key, which is compared as written.
             Value::Map(map) => match &self.parts[depth + 1..] {
                 [key] => (key == "*" && !map.is_empty()) || map.contains_key(key),
                 _ => false,
             },
-            scalar => pattern.matches(scalar),
+            scalar => pattern.matches(scalar, gave_up),
         }
     }
 }

@@ -3,6 +3,7 @@
 mod compound;
 mod data;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
@@ -17,6 +18,9 @@ use crate::{Value, glob};
 
 /// The longest expression, in bytes. A list of 10,000 long ids fits.
 pub const MAX_TARGET_BYTES: usize = 1 << 20;
+
+/// Only a pattern with back-references or look-around backtracks at all.
+const BACKTRACK_LIMIT: usize = 50_000;
 
 /// Named expressions. Each is a compound expression, or a list of its words or of ids.
 pub type Nodegroups = BTreeMap<String, Value>;
@@ -107,8 +111,18 @@ impl Target {
         compound::Parser::new(nodegroups).single(kind, expression, ":").map(Self)
     }
 
+    /// Fails where a regular expression gave up, since neither answer is safe under `not`.
+    pub fn decide(&self, candidate: Candidate<'_>) -> Result<bool, TargetError> {
+        let gave_up = Cell::new(false);
+        let matched = self.0.matches(candidate, &gave_up);
+        if gave_up.get() {
+            return Err(TargetError(format!("a regular expression backtracks too much on {}", candidate.id)));
+        }
+        Ok(matched)
+    }
+
     pub fn matches(&self, candidate: Candidate<'_>) -> bool {
-        self.0.matches(candidate)
+        self.decide(candidate) == Ok(true)
     }
 
     /// Whether the answer can depend on grains, which a minion controls.
@@ -128,22 +142,22 @@ impl Target {
 }
 
 impl Node {
-    fn matches(&self, candidate: Candidate<'_>) -> bool {
+    fn matches(&self, candidate: Candidate<'_>, gave_up: &Cell<bool>) -> bool {
         match self {
             Self::Glob(pattern) => glob::matches(pattern, candidate.id),
-            Self::Regex(regex) => regex.is_match(candidate.id).unwrap_or(false),
+            Self::Regex(regex) => is_match(regex, candidate.id, gave_up),
             Self::List(ids) => ids.contains(candidate.id),
-            Self::Grain(pattern) => pattern.matches(candidate.grains),
-            Self::Pillar(pattern) => pattern.matches(candidate.pillar),
+            Self::Grain(pattern) => pattern.matches(candidate.grains, gave_up),
+            Self::Pillar(pattern) => pattern.matches(candidate.pillar, gave_up),
             Self::Subnet(subnet) => ["ipv4", "ipv6"]
                 .iter()
                 .filter_map(|grain| candidate.grains.get(grain))
                 .flat_map(Value::one_or_many)
                 .filter_map(|address| address.as_str()?.parse::<IpAddr>().ok())
                 .any(|address| subnet.contains(&address)),
-            Self::Not(node) => !node.matches(candidate),
-            Self::All(nodes) => nodes.iter().all(|node| node.matches(candidate)),
-            Self::Any(nodes) => nodes.iter().any(|node| node.matches(candidate)),
+            Self::Not(node) => !node.matches(candidate, gave_up),
+            Self::All(nodes) => nodes.iter().all(|node| node.matches(candidate, gave_up)),
+            Self::Any(nodes) => nodes.iter().any(|node| node.matches(candidate, gave_up)),
         }
     }
 
@@ -161,7 +175,15 @@ fn prefix_regex(pattern: &str, ignore_case: bool) -> Result<Regex, TargetError> 
     let invalid = |error| TargetError(format!("`{pattern}` is not a valid regular expression: {error}"));
     // Parsed alone first, so that a stray `)` cannot pair with the group added here.
     fancy_regex::Expr::parse_tree(pattern).map_err(invalid)?;
-    RegexBuilder::new(&format!("^(?:{pattern})")).case_insensitive(ignore_case).build().map_err(invalid)
+    RegexBuilder::new(&format!("^(?:{pattern})"))
+        .case_insensitive(ignore_case)
+        .backtrack_limit(BACKTRACK_LIMIT)
+        .build()
+        .map_err(invalid)
+}
+
+fn is_match(regex: &Regex, text: &str, gave_up: &Cell<bool>) -> bool {
+    !gave_up.get() && regex.is_match(text).inspect_err(|_| gave_up.set(true)).unwrap_or(false)
 }
 
 fn subnet(text: &str) -> Result<IpNet, TargetError> {

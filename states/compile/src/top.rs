@@ -35,15 +35,18 @@ impl Rule {
     pub(crate) fn target(&self, compiler: &Compiler<'_>) -> Option<Target> {
         let kind = self.setting("match").map_or(Ok(TargetKind::Compound), |kind| kind.to_string().parse());
         let target = kind.and_then(|kind| Target::parse(kind, &self.expression, compiler.nodegroups));
-        let warn = |error: &_| {
-            let warning = Diagnostic::warning(format!("the target `{}` matches nothing: {error}", self.expression));
-            compiler.progress.warning(warning.at(self.location.clone()));
-        };
-        target.inspect_err(warn).ok()
+        target.inspect_err(|error| self.warn(compiler, error)).ok()
+    }
+
+    fn warn(&self, compiler: &Compiler<'_>, error: &dyn std::fmt::Display) {
+        let warning = Diagnostic::warning(format!("the target `{}` matches nothing: {error}", self.expression));
+        compiler.progress.warning(warning.at(self.location.clone()));
     }
 
     pub(crate) fn matches(&self, compiler: &Compiler<'_>) -> bool {
-        self.target(compiler).is_some_and(|target| target.matches(compiler.candidate()))
+        let decide =
+            |target: Target| target.decide(compiler.candidate()).inspect_err(|error| self.warn(compiler, error));
+        self.target(compiler).map(decide) == Some(Ok(true))
     }
 }
 

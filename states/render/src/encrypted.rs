@@ -103,7 +103,7 @@ pub fn each_scalar(value: &Value, visit: &mut dyn FnMut(&[u8])) {
     match value {
         Value::List(items) => items.iter().for_each(|item| each_scalar(item, visit)),
         Value::Map(map) => map.values().for_each(|item| each_scalar(item, visit)),
-        Value::Int(number) => visit(number.to_string().as_bytes()),
+        Value::Int(_) | Value::Float(_) => visit(value.to_string().as_bytes()),
         other => other.as_bytes().into_iter().for_each(visit),
     }
 }

@@ -143,6 +143,12 @@ impl Driver<'_> {
             Wait::Order => Blocker::Order,
             Wait::Requisite => Blocker::Requisite,
             Wait::Limit => Blocker::Limit,
+            // A resource is often the state's name.
+            Wait::Lock(_)
+                if self.is_secret(index) || start.released_by.is_some_and(|(other, _)| self.is_secret(other)) =>
+            {
+                Blocker::Lock(HIDDEN.to_owned())
+            }
             Wait::Lock(lock) => Blocker::Lock(String::clone(&self.lock_names[lock])),
         };
         let identity = self.run.neighbour(index);

@@ -278,3 +278,19 @@ fn it_cannot_stall_other_minions() {
     assert_eq!(fleet.processes_with("rendering").len(), 1, "it has one render at a time");
     fleet.write("go", "");
 }
+
+#[test]
+fn no_format_but_raw_lets_it_drive_the_terminal() {
+    let (fleet, controls) = (Fleet::of(&[]), "\u{1b}[2J\u{9b}\u{7f}");
+    let peer = Peer::accepted(&fleet);
+    let jid = fleet.submit(&["rogue", "test.version"]);
+    peer.ask(&report(&jid, controls));
+    for format in ["highstate", "json", "jsonl", "yaml"] {
+        fleet
+            .master(&["jobs", "wait", &jid, "--out", format])
+            .never_says("\u{1b}")
+            .never_says("\u{9b}")
+            .never_says("\u{7f}");
+    }
+    assert_eq!(fleet.wait(&jid).json()["rogue"], controls);
+}

@@ -258,3 +258,18 @@ fn salts_gpg_pillars_decrypt() {
     fleet.write("states/top.sls", "base: {'*': [app]}").write("states/app.sls", "{{ pillar.block | json }}: test.nop");
     fleet.master(&["check", "--no-decrypt"]).exits(0);
 }
+
+#[test]
+fn neither_a_lock_nor_a_functions_name_nor_a_pillar_error_gives_a_secret_away() {
+    let fleet = Fleet::of(&["web1"]);
+    let hidden = "{file.append: [name: '@ROOT@/a-zqx-a', text: x, makedirs: true, parallel: true, no_log: true]}";
+    fleet.write("pillar/top.sls", TOP).write("pillar/app.sls", "password: a-zqx-b");
+    fleet.write("states/a.sls", &format!("p: {hidden}\nq: {hidden}\nz:\n  test.{{{{ pillar.password }}}}: []"));
+    fleet.run(&["web1", "state.apply", "a"]).exits(1).never_says(TRACE);
+    fleet.master(&["jobs", "profile", "last", "--minion", "web1"]).never_says(TRACE);
+    for broken in ["private key: a-zqx-c: 12", "password: ab{{a_zqx_d}}cd"] {
+        fleet.write("pillar/app.sls", broken);
+        fleet.run(&["web1", "state.apply", "a"]).exits(1).never_says(TRACE);
+    }
+    assert!(!fleet.log(MASTER).contains(TRACE));
+}

@@ -48,3 +48,11 @@ fn a_grain_that_a_job_sets_can_be_targeted_as_soon_as_the_job_has_ended() {
     fleet.run(&["b", "grains.setval", "colour", "blue"]).exits(0);
     assert_eq!(keys(&fleet.run(&["-G", "colour:blue", "test.ping"]).exits(0).json()), ["b"]);
 }
+
+#[test]
+fn a_pattern_that_runs_away_selects_nobody_even_under_not() {
+    let id = "a".repeat(60);
+    let fleet = Fleet::of(&[&id]);
+    fleet.run(&["-C", r"not E@(.*)*(.*)*(.*)*\1\2(?=X)Y", "test.ping"]).exits(2).says("backtracks too much");
+    fleet.run(&["-C", r"not P@id:(.*)*(.*)*(.*)*\1\2(?=X)Y", "test.ping"]).exits(2).says("which was left out");
+}

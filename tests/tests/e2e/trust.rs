@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use brine_tests::{Background, Fleet, MASTER, Reply, signal, wait_until};
 use serde_json::{Value, json};
 
-use crate::support::{await_key, is_root, key_list};
+use crate::support::{await_key, command, gate, is_root, key_list};
 
 fn minion(fleet: &Fleet, folder: &str, arguments: &[&str]) -> Reply {
     Background::start(fleet.command("minion", folder, arguments)).finish()
@@ -189,6 +189,7 @@ fn minions_keys_are_replaced_online_or_not_and_the_old_ones_are_denied() {
     let before = ["online", "offline"].map(|id| fingerprint(&fleet, id));
     fleet.stop("offline", "TERM");
     fleet.master(&["key", "rotate", "*line"]).exits(0);
+    fleet.run(&["online", "test.ping"]).exits(0);
     fleet.await_log("online", "now has the key");
     fleet.stop(MASTER, "KILL");
     fleet.start(MASTER);
@@ -206,6 +207,35 @@ fn minions_keys_are_replaced_online_or_not_and_the_old_ones_are_denied() {
     fleet.write("thief/data/pki/minion.key", &old_key);
     fleet.add_minion("thief", "id: online");
     await_key(&fleet, "denied", "online");
+    fleet.write("offline/data/pki/minion.key.next", &old_key);
+    minion(&fleet, "offline", &["doctor"]).exits(1).says("has another key");
+}
+
+#[test]
+fn a_new_host_with_a_deleted_id_gets_none_of_the_old_ones_jobs() {
+    let fleet = Fleet::of(&["m"]);
+    fleet.stop("m", "TERM");
+    fleet.await_connected("m", false);
+    let jid = fleet.submit(&["m", "cmd.run", "touch @ROOT@/ran", "--offline-ttl", "1h"]);
+    fleet.master(&["key", "delete", "m", "-y"]).exits(0);
+    fleet.add_minion("heir", "id: m");
+    fleet.await_connected("m", true);
+    fleet.run(&["m", "test.version"]).exits(0);
+    fleet.wait(&jid).exits(3).says("expired");
+    assert!(!fleet.exists("ran"));
+}
+
+#[test]
+fn rejecting_by_wildcard_spares_accepted_keys_unless_asked() {
+    let fleet = Fleet::of(&["m"]);
+    reload(&fleet, "auto_accept: no", "reloaded");
+    fleet.master(&["key", "reject", "*", "-y"]).exits(2).says("--include-accepted");
+    fleet.add_minion("stranger", "");
+    await_key(&fleet, "pending", "stranger");
+    fleet.master(&["key", "reject", "*", "-y"]).exits(0);
+    assert_eq!(key_list(&fleet), json!({"accepted": ["m"], "pending": [], "rejected": ["stranger"], "denied": []}));
+    fleet.master(&["key", "reject", "*", "-y", "--include-accepted"]).exits(0);
+    assert_eq!(key_list(&fleet)["accepted"], json!([]));
 }
 
 #[test]
@@ -289,7 +319,18 @@ fn the_access_list_gives_users_and_groups_functions_on_targets() {
     ] {
         as_nobody(forbidden).exits(4).says("nobody may not");
     }
+    let start_as_nobody = |arguments: &[&str]| Background::start(fleet.command_as_nobody("master", MASTER, arguments));
+    let held = format!("{}; echo {{{{ grains.id }}}} speaks; {}", gate("talk"), gate("end-{{ grains.id }}"));
+    fleet.write("states/held.sls", &command("held", &held, &[]));
+    let jid = fleet.submit(&["*", "state.apply", "held"]);
+    let (waiting, events) = (start_as_nobody(&["jobs", "wait", &jid, "--follow"]), start_as_nobody(&["events"]));
+    fleet.write("talk", "").write("end-db1", "");
+    fleet.await_status(&jid, "db1", "succeeded");
+    fleet.write("end-web1", "");
+    waiting.finish().exits(0).says("web1 speaks").never_says("db1");
+
     reload(&fleet, "publisher_acl: {daemon: [test.ping]}", "reloaded");
+    events.finish().exits(4);
     as_nobody(&["run", "*", "test.ping"]).exits(4).says("publisher_acl");
     reload(&fleet, "", "reloaded");
     as_nobody(&["run", "*", "test.ping"]).exits(4).says("permission denied");

@@ -25,10 +25,18 @@ const MAX_HEADER_BYTES: usize = 32 << 10;
 /// Connections past the limit that are told so. Any more are closed unanswered.
 const TURNED_AWAY_AT_ONCE: usize = 32;
 
-pub(super) async fn start(settings: &Http, config_folder: &Path, router: Router) -> Result<(), Failure> {
+fn certificate(settings: &Http, config_folder: &Path) -> Result<Option<Certificate>, Failure> {
     let files = settings.ssl_crt.as_ref().zip(settings.ssl_key.as_ref());
     let certificate = files.map(|(chain, key)| Certificate::load([chain, key].map(|path| config_folder.join(path))));
-    let certificate = certificate.transpose().map_err(Failure::usage)?;
+    certificate.transpose().map_err(Failure::usage)
+}
+
+pub(crate) fn check_certificate(settings: &Http, config_folder: &Path) -> Result<(), Failure> {
+    certificate(settings, config_folder).map(drop)
+}
+
+pub(super) async fn start(settings: &Http, config_folder: &Path, router: Router) -> Result<(), Failure> {
+    let certificate = certificate(settings, config_folder)?;
     let address = settings.listen.0;
     let listener = TcpListener::bind(address).await.map_err(|error| {
         Failure::usage(format!("cannot listen on TCP {address}: {error}\nhint: check `http.listen` in master.yaml"))

@@ -33,6 +33,7 @@ use utoipa_axum::routes;
 
 use self::auth::Authorized;
 use self::errors::Problem;
+pub(super) use self::listener::check_certificate;
 use self::metrics::Metrics;
 use super::{Master, blocking, web};
 

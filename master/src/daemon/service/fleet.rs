@@ -87,7 +87,9 @@ impl Master {
         state: Option<KeyState>,
     ) -> Result<(), Refusal> {
         caller.must_be_unlimited("change keys")?;
-        self.keys.set(keys, state, &caller.name).await
+        self.keys.set(keys, state, &caller.name).await?;
+        let cut_off = keys.iter().filter(|key| key.state == KeyState::Accepted && state != Some(KeyState::Accepted));
+        Ok(self.dispatch.abandon(&cut_off.map(|key| key.id.clone()).collect::<Vec<_>>()).await?)
     }
 
     pub(crate) async fn census(&self, caller: &Caller) -> Result<Census, Refusal> {

@@ -223,7 +223,7 @@ impl Store for SqliteStore {
     }
 
     fn records(&self, jid: &JobId, minions: &[MinionId]) -> Result<Vec<(MinionId, StoredRecord)>> {
-        let sql = "SELECT id, status, reason, note, ending FROM targets WHERE jid = ? AND minion = ?";
+        let sql = "SELECT id, status, reason, note, ending, event_count > 0 FROM targets WHERE jid = ? AND minion = ?";
         self.read(|db| {
             let mut records = Vec::with_capacity(minions.len());
             for minion in minions {
@@ -324,12 +324,14 @@ impl Store for SqliteStore {
 
 fn read_record(db: &Connection, row: &Row<'_>) -> Result<StoredRecord> {
     let mut record = MinionRecord { status: parsed(row, 1)?, error: row.get(2)?, ..MinionRecord::default() };
-    rows(db, "SELECT events FROM events WHERE target = ? ORDER BY first", [row.get::<_, i64>(0)?], |row| {
-        // One unreadable row must not hide the rest of a job.
-        let events = decoded(row, 0).unwrap_or_else(|error| Some(vec![Event::Warning(error.to_string())]));
-        events.into_iter().flatten().for_each(|event| record.apply(event));
-        Ok(())
-    })?;
+    if row.get(5)? {
+        rows(db, "SELECT events FROM events WHERE target = ? ORDER BY first", [row.get::<_, i64>(0)?], |row| {
+            // One unreadable row must not hide the rest of a job.
+            let events = decoded(row, 0).unwrap_or_else(|error| Some(vec![Event::Warning(error.to_string())]));
+            events.into_iter().flatten().for_each(|event| record.apply(event));
+            Ok(())
+        })?;
+    }
     let ending: Option<(Ending, Transit)> = decoded(row, 4)?;
     let ended = ending.is_some();
     if let Some((ending, transit)) = ending {

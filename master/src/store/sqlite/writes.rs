@@ -20,7 +20,11 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
     match write {
         Write::Key { minion, key, state: Some(state) } => {
             let row = (minion.as_str(), key.0, state.name(), crate::now_us());
-            execute(db, "REPLACE INTO keys VALUES (?, ?, ?, ?, 0)", row)?;
+            execute(
+                db,
+                "INSERT INTO keys VALUES (?, ?, ?3, ?4, 0) ON CONFLICT DO UPDATE SET state = ?3, since_us = ?4",
+                row,
+            )?;
         }
         Write::RotationDue { minion } => {
             execute(db, "UPDATE keys SET rotation_due = 1 WHERE minion = ? AND state = 'accepted'", [minion.as_str()])?;

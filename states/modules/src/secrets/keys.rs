@@ -57,7 +57,7 @@ impl SecretKeys {
                 Some(content)
             } else {
                 let is_secret =
-                    |at: &usize| content[..*at].split_whitespace().last().is_some_and(|key| self.picks(key));
+                    |at: &usize| content[..*at].rsplit([':', '=']).next().is_some_and(|key| self.picks(key));
                 let separator = content.match_indices([':', '=']).map(|(at, _)| at).find(is_secret);
                 separator.inspect(|_| under = Some(indent)).map(|at| content[at + 1..].trim())
             };

@@ -8,6 +8,7 @@ mod redactor;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brine_proto::job::HIDDEN;
 use brine_proto::{Diagnostic, Map, Value};
 use parking_lot::Mutex;
 
@@ -71,8 +72,18 @@ impl Secrets {
         text
     }
 
+    /// A secret that holds `{{` is read as a template, and the error then names a part of it in backquotes.
+    fn without_quoted_pieces(&self, message: &str) -> String {
+        let known = self.0.lock();
+        let is_piece = |text: &str| {
+            text.len() > 2 && known.values.iter().any(|secret| memchr::memmem::find(secret, text.as_bytes()).is_some())
+        };
+        let parts = message.split('`').enumerate();
+        parts.map(|(at, part)| if at % 2 == 1 && is_piece(part) { HIDDEN } else { part }).collect::<Vec<_>>().join("`")
+    }
+
     pub fn redact_diagnostic(&self, mut diagnostic: Diagnostic) -> Diagnostic {
-        diagnostic.message = self.redact(&diagnostic.message);
+        diagnostic.message = self.without_quoted_pieces(&self.redact(&diagnostic.message));
         for text in [&mut diagnostic.snippet, &mut diagnostic.hint].into_iter().flatten() {
             *text = self.redact(text).into();
         }

@@ -31,7 +31,9 @@ fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
         _ if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => char::from(byte).to_string(),
         _ => format!("%{byte:02X}"),
     };
-    escaped.push(secret.iter().map(in_url).collect());
+    let in_url: String = secret.iter().map(in_url).collect();
+    // A form has `+` for a space, and a path keeps its slashes.
+    escaped.extend([in_url.replace("%20", "+"), in_url.replace("%2F", "/"), in_url]);
     let text = String::from_utf8_lossy(secret);
     let value = Value::from(&*text);
     let quoted = [true, false].into_iter().flat_map(|ensure_ascii| {
@@ -128,7 +130,9 @@ impl Redactor {
             _ if self.is_empty() => {}
             Value::Str(text) => self.text(text),
             Value::Bytes(bytes) => self.bytes(bytes).into_iter().for_each(|redacted| *bytes = redacted),
-            Value::Int(number) if self.bytes(number.to_string().as_bytes()).is_some() => *value = HIDDEN.into(),
+            Value::Int(_) | Value::Float(_) if self.bytes(value.to_string().as_bytes()).is_some() => {
+                *value = HIDDEN.into()
+            }
             Value::List(items) => items.iter_mut().for_each(|item| self.value(item)),
             Value::Map(map) => self.map(map),
             _ => {}
@@ -247,6 +251,11 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_is_hidden_in_a_form_and_in_a_path() {
+        assert_eq!(knowing(&["a/b c&d"]).redact("a%2Fb+c%26d a/b%20c%26d"), format!("{HIDDEN} {HIDDEN}"));
+    }
+
+    #[test]
     fn only_secrets_are_hidden() {
         let secrets = knowing(&["abcdef", "defghi", "short"]);
         assert_eq!(secrets.redact("<abcdefghi> short abc def abc..."), "<**********> short abc def abc...");
@@ -283,8 +292,8 @@ mod tests {
 
     #[test]
     fn keys_stay_distinct_and_numbers_are_hidden() {
-        let mut data = map! {"secret1" => 123_456, "secret2" => 7};
-        knowing(&["secret1", "secret2", "123456"]).redactor().map(&mut data);
-        assert_eq!(data, map! {HIDDEN => HIDDEN, "********** #2" => 7});
+        let mut data = map! {"secret1" => 123_456, "secret2" => 7, "real" => 1234.5};
+        knowing(&["secret1", "secret2", "123456", "1234.5"]).redactor().map(&mut data);
+        assert_eq!(data, map! {HIDDEN => HIDDEN, "********** #2" => 7, "real" => HIDDEN});
     }
 }
