@@ -6,14 +6,13 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 from setting import HERE, Row, Setting, ratio_row, seconds
 from systems import Brine, Command, Salt, System, run, timed, tree_pss_kib
-
-# The `unless` commands in 200 states of the workload.
-GUARDS = 20
 
 
 def workload(setting: Setting, states: int) -> tuple[Path, Path]:
@@ -21,6 +20,17 @@ def workload(setting: Setting, states: int) -> tuple[Path, Path]:
     folder = setting.folder()
     run([sys.executable, HERE / "workload.py", str(states), folder / "tree", folder / "target"])
     return folder / "tree", folder / "target"
+
+
+@contextmanager
+def guards_that_need_a_shell(states: Path) -> Iterator[None]:
+    """The workload's guards only test for a file, which Brine does by itself."""
+    originals = {path: path.read_text() for path in states.rglob("*.sls")}
+    for path, text in originals.items():
+        path.write_text(text.replace("unless: test", "unless: true && test"))
+    yield
+    for path, text in originals.items():
+        path.write_text(text)
 
 
 def contents(folder: Path) -> dict[str, object]:
@@ -47,7 +57,7 @@ def typical(setting: Setting, system: System, command: Command) -> float:
 
 def through_master(setting: Setting) -> Iterator[Row]:
     tree, target = workload(setting, 200)
-    figures: dict[str, list[float]] = {name: [] for name in ("memory", "ping", "first", "unchanged", "ten")}
+    figures: dict[str, list[float]] = {name: [] for name in ("memory", "ping", "first", "unchanged", "shells", "ten")}
     results = []
     for system in both(setting, tree / "salt"):
         system.start_master()
@@ -60,6 +70,8 @@ def through_master(setting: Setting) -> Iterator[Row]:
         firsts = [timed(system.remote(f"m{number}", "state.apply")) for number in range(min(setting.runs, 10))]
         figures["first"].append(median(firsts))
         figures["unchanged"].append(typical(setting, system, system.remote("m0", "state.apply")))
+        with guards_that_need_a_shell(tree / "salt"):
+            figures["shells"].append(typical(setting, system, system.remote("m0", "state.apply")))
         run(system.remote("*", "state.apply"))
         figures["ten"].append(typical(setting, system, system.remote("*", "state.apply")))
         results.append(contents(target))
@@ -67,10 +79,8 @@ def through_master(setting: Setting) -> Iterator[Row]:
     require_same(results)
     yield ratio_row("`test.ping` on one minion", figures["ping"], 50)
     yield ratio_row("Unchanged 200-state highstate through the master", figures["unchanged"], 100)
-    guard = [os.environ.get("SHELL", "/bin/sh"), "-c", "test -e /"]
-    shells = median(sum(timed(guard) for _ in range(GUARDS)) for _ in range(5 * setting.runs))
-    yield Row(f"Of that, its {GUARDS} guards' shells alone", seconds(shells))
-    yield ratio_row("The same highstate, first run", figures["first"], 20)
+    yield ratio_row("The same, first run", figures["first"], 20)
+    yield ratio_row("The same, unchanged, if its 20 guards need a shell", figures["shells"], None)
     yield ratio_row("10 minions x 200 unchanged states", figures["ten"], 100)
     yield ratio_row("Idle minion memory (PSS)", figures["memory"], 8, lambda kib: f"{kib / 1024:.1f} MiB")
 
@@ -121,7 +131,8 @@ def packages_and_services(setting: Setting) -> Iterator[Row]:
     packages = [line.split()[1] for line in installed if line.startswith("ii")][:50]
     states = [f"{name}: pkg.installed\n" for name in packages] + [f"idle{n}: service.running\n" for n in range(20)]
     (tree / "host.sls").write_text("".join(states))
-    # The host sees this machine's files as they are when it starts.
+    # The host sees this machine's files as they are when it starts, but has a /tmp of its own.
+    setting = replace(setting, programs=Path(shutil.copy(setting.programs / "minion", setting.folder())).parent)
     systems = [(system, system.local("state.apply", "host")) for system in both(setting, tree)]
     testhost, name = HERE.parent / "testhost.sh", f"bench{os.getpid()}"
     run([testhost, "up", name])

@@ -112,7 +112,7 @@ def many_jobs(setting: Setting) -> Iterator[Row]:
         for jobs in (1000, 10_000):
             for _ in range(jobs):
                 run(brine.remote("m", "test.echo", "x"))
-            time.sleep(5)
+            time.sleep(15)
             sizes.append(tree_pss_kib(brine.daemons["m"].pid) / 1024)
         figure = f"{sizes[0]:.1f} MiB, then {sizes[1]:.1f} MiB"
         yield Row(

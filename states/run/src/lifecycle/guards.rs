@@ -7,7 +7,7 @@ use brine_modules::{Context, Result, fail};
 use brine_proto::{Arguments, Map, Value};
 
 use super::options::Options;
-use super::slots;
+use super::{file_test, slots};
 
 /// The guards of one attempt, and what they cost.
 #[derive(Default)]
@@ -80,6 +80,13 @@ impl Guards {
     }
 
     fn command_succeeds(&mut self, context: &Context, guard: &str, command: &str, settings: Map) -> Result<bool> {
+        if settings.is_empty() && context.runas.is_none() {
+            let grains = context.grains();
+            let shell = grains.get("shell").and_then(Value::as_str).unwrap_or("/bin/sh");
+            if let Some(holds) = self.timed(|| format!("{guard}: {command}"), || file_test::evaluate(command, shell)) {
+                return Ok(holds);
+            }
+        }
         self.ran_commands = true;
         let arguments = Arguments { positional: vec![command.into()], named: settings };
         let arguments = arguments.with("python_shell", true).with("ignore_retcode", true);

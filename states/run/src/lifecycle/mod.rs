@@ -3,6 +3,7 @@
 //! Nothing here knows whether a state is parallel.
 
 mod attempt;
+mod file_test;
 mod guards;
 mod options;
 mod requisites;
