@@ -6,6 +6,7 @@ mod master;
 mod minion;
 mod permit;
 mod returner;
+mod schedule;
 mod types;
 
 pub use http::Http;
@@ -14,6 +15,7 @@ pub use master::MasterConfig;
 pub use minion::MinionConfig;
 pub use permit::Permit;
 pub use returner::{Returner, Sink};
+pub use schedule::{Schedule, Task, Timing};
 pub use types::{Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span};
 
 use brine_tree::Roots;

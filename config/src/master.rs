@@ -9,7 +9,9 @@ use brine_proto::wire::{DEFAULT_PORT, TreeSettings};
 use brine_tree::Roots;
 
 use crate::load::{DropIns, load, settings, template_opts};
-use crate::{ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Size, Span, anchor_paths, base_root};
+use crate::{
+    ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, anchor_paths, base_root,
+};
 
 settings! {
     /// `master.yaml`. docs/configuration.md describes each setting.
@@ -33,6 +35,8 @@ settings! {
         lost_after: Span = Span(Duration::from_secs(30)),
         keep_jobs: Span = Span(Duration::from_secs(30 * 86_400)),
         max_store_size: Size = Size(4 << 30),
+        schedule: BTreeMap<String, Schedule> = BTreeMap::new() => merged,
+        highstate_on_join: Flag = Flag(false),
         returners: Vec<Returner> = Vec::new(),
         http: Option<Http> = None,
         log_level: Option<LogLevel> = None,
@@ -97,8 +101,9 @@ impl MasterConfig {
     pub fn opts(&self) -> Map {
         let mut opts =
             template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
-        // It can hold credentials, and pillar templates pass what they see on to minions.
+        // They can hold credentials, and pillar templates pass what they see on to minions.
         opts.remove("returners");
+        opts.remove("schedule");
         opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
         opts
     }

@@ -33,6 +33,8 @@ settings! {
         max_output_size: Size = Size(4 << 20),
         keep_jobs: Span = Span(Duration::from_secs(7 * 86_400)),
         max_journal_size: Size = Size(64 << 20),
+        mine_functions: Map = Map::new(),
+        mine_interval: Option<Span> = None,
         log_level: Option<LogLevel> = None,
         options: Map = Map::new(),
     }

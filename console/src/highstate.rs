@@ -15,18 +15,25 @@ const SLOWEST_SHOWN: usize = 5;
 pub(crate) fn states(minion: &str, record: &MinionRecord, options: &OutputOptions, paint: Paint) -> String {
     let mut text = String::new();
     for state in record.states_in_run_order() {
-        let notable = state.result != Some(true) || state.has_changes() || !state.warnings.is_empty();
-        let whole = match options.state_output {
-            StateOutput::Full => true,
-            StateOutput::Changes => notable,
-            StateOutput::Mixed => state.has_failed(),
-            StateOutput::Terse => false,
-        };
-        if notable || options.state_verbose {
-            text += &paint.apply(color(state), if whole { block(state) } else { line(state) });
+        if is_notable(state) || options.state_verbose {
+            text += &one_state(state, options, paint);
         }
     }
     text + &summary(minion, record, paint)
+}
+
+pub(crate) fn is_notable(state: &StateResult) -> bool {
+    state.result != Some(true) || state.has_changes() || !state.warnings.is_empty()
+}
+
+pub(crate) fn one_state(state: &StateResult, options: &OutputOptions, paint: Paint) -> String {
+    let whole = match options.state_output {
+        StateOutput::Full => true,
+        StateOutput::Changes => is_notable(state),
+        StateOutput::Mixed => state.has_failed(),
+        StateOutput::Terse => false,
+    };
+    paint.apply(color(state), if whole { block(state) } else { line(state) })
 }
 
 fn color(state: &StateResult) -> Color {
@@ -36,6 +43,11 @@ fn color(state: &StateResult) -> Color {
         Some(true) if state.has_changes() => Color::Cyan,
         Some(true) => Color::Green,
     }
+}
+
+/// One that stands for a group of minions has no times of its own.
+fn is_timed(state: &StateResult) -> bool {
+    !state.start_time.is_empty()
 }
 
 fn block(state: &StateResult) -> String {
@@ -54,8 +66,13 @@ fn block(state: &StateResult) -> String {
     if (state.has_failed() || !state.warnings.is_empty()) && state.line > 0 {
         field("Source", &format!("{}:{}", state.file, state.line));
     }
-    field("Started", &state.start_time);
-    field("Duration", &format!("{} ms", milliseconds(state.timing.duration_us)));
+    if let Some(jid) = &state.job {
+        field("Job", jid.as_str());
+    }
+    if is_timed(state) {
+        field("Started", &state.start_time);
+        field("Duration", &format!("{} ms", milliseconds(state.timing.duration_us)));
+    }
     if !state.warnings.is_empty() {
         field("Warnings", &state.warnings.join("\n"));
     }
@@ -71,8 +88,8 @@ fn line(state: &StateResult) -> String {
         Color::Green => "Clean",
     };
     let (name, function) = (one_line(&state.name, 100), one_line(&state.full_function(), 60));
-    let duration = milliseconds(state.timing.duration_us);
-    format!("  Name: {name} - Function: {function} - Result: {result} - Duration: {duration} ms\n")
+    let duration = is_timed(state).then(|| format!(" - Duration: {} ms", milliseconds(state.timing.duration_us)));
+    format!("  Name: {name} - Function: {function} - Result: {result}{}\n", duration.unwrap_or_default())
 }
 
 fn summary(minion: &str, record: &MinionRecord, paint: Paint) -> String {

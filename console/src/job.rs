@@ -1,7 +1,7 @@
 //! A job as text and as data.
 
 use brine_proto::duration::milliseconds;
-use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Status};
+use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Rollout, Share, Status};
 use brine_proto::{JobId, Map, Value, map};
 
 use crate::activity::activity_data;
@@ -32,6 +32,16 @@ pub fn return_data(jid: &JobId, minion: &str, record: &MinionRecord) -> Map {
 }
 
 pub fn spec_data(spec: &JobSpec) -> Map {
+    let Rollout { batch, batch_wait_us, canary, max_failures } = spec.rollout;
+    let text = |share: Option<Share>| share.map(|share| share.to_string());
+    let rollout = spec.rollout.is_gradual().then(|| {
+        map! {
+            "batch" => text(batch),
+            "batch_wait_ms" => milliseconds(batch_wait_us),
+            "canary" => text(canary),
+            "max_failures" => text(max_failures),
+        }
+    });
     map! {
         "jid" => spec.jid.as_str(),
         "function" => &spec.function,
@@ -42,6 +52,9 @@ pub fn spec_data(spec: &JobSpec) -> Map {
         "user" => &spec.user,
         "created" => utc_time(spec.created_us),
         "snapshot" => spec.snapshot.map(|snapshot| snapshot.to_string()),
+        "rollout" => rollout,
+        "parent" => spec.parent.as_ref().map(JobId::as_str),
+        "retry_of" => spec.retry_of.as_ref().map(JobId::as_str),
     }
 }
 

@@ -6,6 +6,7 @@ mod highstate;
 mod job;
 mod nested;
 mod options;
+mod plan;
 mod returns;
 mod streams;
 mod table;

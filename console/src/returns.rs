@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use brine_proto::job::{Exit, MinionRecord, Status};
 use brine_proto::{JobId, Map, Value};
 
+use crate::plan::Plan;
 use crate::streams::write_stderr;
 use crate::{
     Color, Format, OutputOptions, Paint, highstate, nested, note, print, print_bytes, print_data, printable, warn,
@@ -18,12 +19,27 @@ pub struct ReturnPrinter {
     statuses: BTreeMap<String, Status>,
     /// For the formats that are one document.
     returns: BTreeMap<String, Value>,
+    /// For a dry run whose minions are grouped.
+    plan: Option<Plan>,
 }
 
 impl ReturnPrinter {
     pub fn new(options: &OutputOptions, jid: JobId, minions: usize) -> Self {
         let (statuses, returns) = Default::default();
-        Self { options: options.clone(), paint: options.paint(), jid, only_one: minions == 1, statuses, returns }
+        Self {
+            options: options.clone(),
+            paint: options.paint(),
+            jid,
+            only_one: minions == 1,
+            statuses,
+            returns,
+            plan: None,
+        }
+    }
+
+    /// Makes text wait for the end, and then show minions with the same changes as one.
+    pub fn group_alike(&mut self) {
+        self.plan = (self.options.format == Format::Highstate && !self.only_one).then(Plan::default);
     }
 
     /// The last status that was printed for each minion.
@@ -39,6 +55,9 @@ impl ReturnPrinter {
         for warning in &record.warnings {
             warn(&format!("{minion}: {warning}"));
         }
+        if let Some(plan) = self.plan.as_mut().filter(|_| !record.status.is_active()) {
+            return plan.add(minion, record);
+        }
         match self.options.format {
             Format::Highstate => print(&self.text(minion, record)),
             Format::Json | Format::Yaml => drop(self.returns.insert(minion.to_owned(), record.return_or_status())),
@@ -48,6 +67,9 @@ impl ReturnPrinter {
     }
 
     pub fn finish(self) -> Exit {
+        if let Some(plan) = &self.plan {
+            print(&plan.text(&self.options, self.paint));
+        }
         if matches!(self.options.format, Format::Json | Format::Yaml) {
             print_data(self.options.format, &self.returns.into_iter().collect::<Map>().into());
         }

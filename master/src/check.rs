@@ -6,6 +6,7 @@ use brine_compile::Progress;
 use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
 use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, fail};
+use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
 use brine_render::Cipher;
 use parking_lot::Mutex;
@@ -132,6 +133,11 @@ impl Services for AbsentHost {
 
     fn out_of_reach(&self, function: &Function) -> Result<Value> {
         Ok(self.made_up_answer(function.name))
+    }
+
+    fn share(&self, _: Sharing) -> Result<Map> {
+        self.made_up_answer("mine.get");
+        Ok(Map::new())
     }
 
     /// An SLS file is decrypted with the minion's keys.

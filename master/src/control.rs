@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_pki::KeyState;
-use brine_proto::job::{Activity, Exit, JobSpec, MinionRecord, Status};
+use brine_proto::job::{Activity, Exit, JobSpec, MinionRecord, Rollout, Share, Status};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::OutputLines;
 use brine_proto::{Arguments, JobId, Map, MinionId};
@@ -12,7 +12,8 @@ use brine_transport::LocalSocket;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{
-    AuditEntry, AuditFilter, Invitation, JobFilter, JobSummary, LastRun, Scope, Sighting, StoreError, Token,
+    AuditEntry, AuditFilter, Convergence, Invitation, JobFilter, JobSummary, LastRun, Scope, Sighting, StoreError,
+    Token,
 };
 
 pub(crate) fn socket(config: &MasterConfig) -> LocalSocket {
@@ -28,8 +29,8 @@ pub(crate) struct Envelope<R> {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Request {
     /// Answered by `Submitted`, then as `Watch` is if `watch` is given.
-    Submit {
-        job: Submission,
+    Start {
+        start: Box<Start>,
         watch: Option<WatchOptions>,
     },
     /// Answered by `Job`, then `Ended`, `Progress` and `Output` until `Done`. When the command line closes its side,
@@ -63,6 +64,7 @@ pub(crate) enum Request {
         runs: usize,
     },
     Minions,
+    Schedules,
     /// The accepted minions that match, with their stored grains.
     Grains(TargetExpression),
     Keys,
@@ -123,6 +125,7 @@ pub(crate) enum Response {
     Documents(Vec<Document>),
     History(Vec<StateRun>),
     Minions(Vec<MinionInfo>),
+    Schedules(Vec<ScheduleInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),
     Keys(Vec<KeyInfo>),
     Invitations(Vec<Invitation>),
@@ -197,6 +200,12 @@ pub(crate) struct TargetExpression {
     pub(crate) text: String,
 }
 
+impl TargetExpression {
+    pub(crate) fn list(minions: &[MinionId]) -> Self {
+        Self { kind: TargetKind::List, text: minions.iter().map(MinionId::as_str).collect::<Vec<_>>().join(",") }
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Submission {
     pub(crate) target: TargetExpression,
@@ -204,6 +213,43 @@ pub(crate) struct Submission {
     pub(crate) arguments: Arguments,
     pub(crate) time_limit: Option<Duration>,
     pub(crate) offline_ttl: Option<Duration>,
+    pub(crate) rollout: Rollout,
+    /// Only this many of the matching minions, picked at random.
+    pub(crate) subset: Option<Share>,
+}
+
+impl Submission {
+    /// For every matching minion at once, without limits.
+    pub(crate) fn plain(target: TargetExpression, function: &str, arguments: Arguments) -> Self {
+        let (function, rollout) = (function.to_owned(), Rollout::default());
+        Self { target, function, arguments, time_limit: None, offline_ttl: None, rollout, subset: None }
+    }
+}
+
+/// The ways to start a job.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Start {
+    Job(Submission),
+    /// What `rollout` leaves out is as in the first job.
+    Retry {
+        job: JobRef,
+        rollout: Rollout,
+    },
+    /// `options` are those of `state.sls`.
+    Orchestration {
+        sls: String,
+        options: Map,
+        time_limit: Option<Duration>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct ScheduleInfo {
+    pub(crate) name: String,
+    pub(crate) when: String,
+    pub(crate) what: String,
+    pub(crate) next_us: Option<i64>,
+    pub(crate) last: Option<JobSummary>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -232,6 +278,8 @@ pub(crate) struct WatchOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) awaited: usize,
+    /// Those of them that a rollout is holding back.
+    pub(crate) waiting: usize,
     /// Of the awaited minions.
     pub(crate) states_done: u64,
     pub(crate) states_total: u64,
@@ -250,6 +298,7 @@ pub(crate) struct MinionInfo {
     pub(crate) clone: Option<String>,
     pub(crate) active_jobs: Vec<JobId>,
     pub(crate) last_run: Option<LastRun>,
+    pub(crate) convergence: Option<Convergence>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

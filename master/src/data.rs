@@ -6,7 +6,7 @@ use brine_proto::duration::milliseconds;
 use brine_proto::{JobId, Map, MinionId, Value, map};
 
 use crate::control::{KeyInfo, MinionInfo};
-use crate::store::{JobSummary, LastRun, Token};
+use crate::store::{Convergence, JobSummary, LastRun, Token};
 
 pub(crate) fn ids_data(minions: &[MinionId]) -> Value {
     minions.iter().map(MinionId::as_str).collect()
@@ -39,6 +39,14 @@ pub(crate) fn minion_data(minion: &MinionInfo) -> Map {
             "wall_ms" => milliseconds(run.wall_us),
         }
     };
+    let highstate = |latest: &Convergence| {
+        map! {
+            "status" => latest.verdict.name(),
+            "jid" => latest.jid.as_str(),
+            "checked" => utc_time(latest.checked_us),
+            "last_converged" => latest.converged_us.map(utc_time),
+        }
+    };
     map! {
         "connected" => minion.connected,
         "last_seen" => sighting.map(|sighting| utc_time(sighting.at_us)),
@@ -47,6 +55,7 @@ pub(crate) fn minion_data(minion: &MinionInfo) -> Map {
         "clone" => minion.clone.as_ref(),
         "jobs" => minion.active_jobs.iter().map(JobId::as_str).collect::<Value>(),
         "last_run" => minion.last_run.as_ref().map(run),
+        "highstate" => minion.convergence.as_ref().map(highstate),
     }
 }
 

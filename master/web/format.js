@@ -43,7 +43,7 @@ export function ago(time) {
 
 /** @param {string} status */
 export function isActive(status) {
-  return status === "queued" || status === "running";
+  return status === "waiting" || status === "queued" || status === "running";
 }
 
 /** @param {string} status */

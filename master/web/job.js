@@ -105,7 +105,7 @@ export class JobView {
   /** @param {Set<string>} jids */
   refresh(jids) {
     const mayChange = this.chart.minions.some(({ status }) =>
-      ["queued", "running", "offline", "lost"].includes(status),
+      ["waiting", "queued", "running", "offline", "lost"].includes(status),
     );
     if (mayChange && jids.has(this.chart.job.jid)) this.reload();
   }

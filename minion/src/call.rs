@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use brine_config::{MasterAddress, MinionConfig, Parsed};
 use brine_console::{Failure, OutputOptions, ReturnPrinter, describe_activity, note, parse_call, print_aside};
-use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, phase};
+use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, Rollout, phase};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::{Reply, Request, TreeSettings};
 use brine_proto::{Arguments, JobId, MinionId, duration};
@@ -123,7 +123,7 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     };
 
     let record = Arc::new(Mutex::new(MinionRecord::default()));
-    let monitor = Arc::new(Monitor::new(received, call.follow, {
+    let monitor = Arc::new(Monitor::new(move || received.elapsed(), call.follow, {
         let record = record.clone();
         move |event| record.lock().apply(event)
     }));
@@ -166,6 +166,9 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         time_limit_us: None,
         offline_ttl_us: None,
         snapshot: None,
+        rollout: Rollout::default(),
+        parent: None,
+        retry_of: None,
     }
 }
 

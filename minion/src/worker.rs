@@ -59,7 +59,7 @@ fn work() -> Result<(), FrameError> {
     let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
     let socket = relay::socket(&data_dir);
     let dial: Dial = Arc::new(move || socket.connect());
-    let monitor = Arc::new(Monitor::new(received, follow, {
+    let monitor = Arc::new(Monitor::new(move || received.elapsed(), follow, {
         let journal = journal.clone();
         move |event| journal.lock().event(event)
     }));

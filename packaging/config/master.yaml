@@ -43,6 +43,11 @@
 # How long a disconnected minion's job is waited for.
 #lost_after: 30s
 
+# Jobs that the master starts by itself, `every` so often or by `cron`.
+#schedule: {drift: {cron: "0 * * * *", splay: 5m, target: "*", function: state.apply, test: true}}  # example
+# Apply the highstate to each minion when it first connects.
+#highstate_on_join: false
+
 # Past either, the oldest finished jobs are removed.
 #keep_jobs: 30d
 #max_store_size: 4GiB

@@ -37,6 +37,11 @@
 # What is kept of each of a command's two streams.
 #max_output_size: 4MiB
 
+# What this minion tells the others through the mine. Every minion can read it.
+#mine_functions: {network.ip_addrs: []}  # example
+# How often that is refreshed. Without this, hourly if mine_functions is set here, and after each state run.
+#mine_interval: 10m  # example
+
 # Past either, the oldest journals that the master has confirmed are removed.
 #keep_jobs: 7d
 #max_journal_size: 64MiB

@@ -79,6 +79,7 @@ impl Profile<'_> {
                     ("template_call", format!("the template {} calls {}", one_line(file, 40), one_line(call, 50)))
                 }
                 (_, Some(file), None) => ("slow_render", format!("{} is slow to render", one_line(file, 40))),
+                (phase::ROLLOUT, ..) => ("phase", "minions waited for their turn in the rollout".to_owned()),
                 (phase::QUEUE, ..) => ("phase", "the run waited in the queue behind another".to_owned()),
                 (phase::DELIVERY, ..) => ("phase", "the job was slow to reach the minion and start".to_owned()),
                 (phase::RETURN, ..) => ("phase", "the result was slow to reach the master".to_owned()),

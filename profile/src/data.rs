@@ -30,6 +30,7 @@ pub fn render(profile: &Profile<'_>, options: &Options) -> Value {
         "by_function" => totals(profile.totals_by_function()),
         "outliers" => profile.outliers().iter().map(|host| host.id).collect::<Value>(),
         "minions" => hosts.into_iter().map(|host| (host.id, minion(host, detailed(host)))).collect::<Map>(),
+        "steps" => profile.steps.iter().map(crate::Step::data).collect::<Value>(),
     }
     .into()
 }

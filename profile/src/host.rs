@@ -94,7 +94,12 @@ pub struct Host<'a> {
 impl<'a> Host<'a> {
     pub fn new(id: &'a str, record: &'a MinionRecord) -> Self {
         let mut phases: Vec<(&str, u64)> = ALWAYS_LISTED.map(|name| (name, 0)).into();
-        let in_transit = [(phase::DELIVERY, record.transit.delivery_us), (phase::RETURN, record.transit.return_us)];
+        let held_us = record.transit.held_us.min(record.transit.delivery_us);
+        if held_us > 0 {
+            phases.insert(0, (phase::ROLLOUT, held_us));
+        }
+        let in_transit =
+            [(phase::DELIVERY, record.transit.delivery_us - held_us), (phase::RETURN, record.transit.return_us)];
         for (name, us) in record.phases.iter().map(|time| (time.phase.as_str(), time.us)).chain(in_transit) {
             match phases.iter_mut().find(|(known, _)| *known == name) {
                 Some((_, total)) => *total += us,
@@ -110,7 +115,7 @@ impl<'a> Host<'a> {
 
     /// From the job's submission until the minion began to work on it.
     pub fn start_us(&self) -> u64 {
-        self.phase_us(phase::DELIVERY) + self.phase_us(phase::QUEUE)
+        self.phase_us(phase::ROLLOUT) + self.phase_us(phase::DELIVERY) + self.phase_us(phase::QUEUE)
     }
 
     /// When a state began and ended, counted from the job's submission.

@@ -58,6 +58,7 @@ pub fn render(profile: &Profile<'_>, options: &Options) -> Result<String, String
     };
     let sections = [
         verdict(profile, slowest, options),
+        crate::steps::text(&profile.steps, options.top),
         causes(profile, options),
         what_would_help(profile, options),
         slowest_states(profile, options),

@@ -84,6 +84,15 @@ checked_id!(
     |text| text.len() == 20 && text.bytes().all(|byte| byte.is_ascii_digit())
 );
 
+impl MinionId {
+    /// What the master goes by in an orchestration. No minion is admitted under it.
+    pub const MASTER: &str = "_master";
+
+    pub fn master() -> Self {
+        Self(Self::MASTER.into())
+    }
+}
+
 impl JobId {
     const FORMAT: &str = "%Y%m%d%H%M%S%6f";
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use crate::job::{Activity, Ending};
+use crate::target::TargetKind;
 use crate::{Arguments, Digest, JobId, Map, MinionId};
 
 pub const ALPN: &[u8] = b"brine";
@@ -33,6 +34,16 @@ pub const MAX_GRAINS_BYTES: usize = 1 << 20;
 pub const MAX_CHAIN_BYTES: usize = 1 << 20;
 /// The activity and output in one [`Request::Live`].
 pub const MAX_LIVE_BYTES: usize = 1 << 20;
+/// One encoded value in the mine.
+pub const MAX_MINE_VALUE_BYTES: usize = 256 << 10;
+/// The names that one minion may have in the mine.
+pub const MAX_MINE_NAMES: usize = 64;
+/// The encoded values in one answer from the mine.
+pub const MAX_MINE_ANSWER_BYTES: usize = 16 << 20;
+/// The encoded data of an event that a minion sends.
+pub const MAX_SENT_EVENT_BYTES: usize = 16 << 10;
+/// An event's tag, or a name in the mine.
+pub const MAX_TAG_BYTES: usize = 255;
 
 /// The newest version that both sides speak.
 pub fn negotiate(theirs: &RangeInclusive<u32>) -> Option<u32> {
@@ -172,6 +183,34 @@ pub enum Request {
     Fetch(Vec<(Digest, u64)>),
     /// Answered by [`Reply::Presence`].
     Presence,
+    /// Answered by [`Reply::Shared`].
+    Share { jid: Option<JobId>, sharing: Sharing },
+}
+
+/// What a minion tells the others, or asks of them. None of these names its origin: that is the session's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Sharing {
+    /// Sets these names in the minion's own part of the mine. With `clear` its other names go.
+    Publish {
+        entries: Map,
+        clear: bool,
+    },
+    Withdraw {
+        name: String,
+    },
+    /// Answered, for each name, by its value on each matching minion that has it.
+    Lookup {
+        target: String,
+        kind: TargetKind,
+        names: Vec<String>,
+    },
+    /// The tag of a state's event is put under the job and the minion.
+    Event {
+        tag: String,
+        data: Map,
+        of_state: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -228,5 +267,7 @@ pub enum Reply {
         daemon: Option<String>,
         clone: Option<String>,
     },
+    /// Empty, except for a [`Sharing::Lookup`].
+    Shared(Map),
     Failed(String),
 }

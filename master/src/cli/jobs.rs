@@ -37,6 +37,8 @@ pub(super) enum JobsCommand {
         #[command(flatten)]
         flags: WaitFlags,
     },
+    /// Run a job again, with the same tree, on the minions that did not succeed
+    Retry(super::run::RetryArguments),
     /// Explain where a job's time went; it may still be running
     Profile(super::profile::ProfileArguments),
     /// Show what got slower, appeared or went between two jobs, and which files differ
@@ -84,6 +86,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
     match command {
         JobsCommand::List(arguments) => list(config, output, arguments)?,
         JobsCommand::Show { jid } => show(output, &fetch(config, jid)?),
+        JobsCommand::Retry(arguments) => return super::run::retry(config, output, arguments),
         JobsCommand::Profile(arguments) => super::profile::profile(config, output, arguments)?,
         JobsCommand::Compare(arguments) => super::profile::compare(config, output, arguments)?,
         JobsCommand::History(arguments) => super::profile::history(config, output, arguments)?,
@@ -129,8 +132,14 @@ fn show(output: &OutputOptions, job: &JobRecord) {
     if output.format == Format::Highstate {
         let counts = Status::ALL
             .map(|status| (status, job.minions.iter().filter(|(_, record)| record.status == status).count()));
+        let extras = [
+            spec.rollout.is_gradual().then(|| format!("Rollout:   {}\n", spec.rollout)),
+            spec.parent.as_ref().map(|parent| format!("Step of:   {parent}\n")),
+            spec.retry_of.as_ref().map(|first| format!("Retry of:  {first}\n")),
+        ];
+        let extras: String = extras.into_iter().flatten().collect();
         print(&format!(
-            "Job:       {}\nFunction:  {}\nTarget:    {} ({})\nSubmitted: {} by {}\nMinions:   {}\n\n",
+            "Job:       {}\nFunction:  {}\nTarget:    {} ({})\nSubmitted: {} by {}\n{extras}Minions:   {}\n\n",
             spec.jid,
             describe_call(spec, 400),
             one_line(&spec.target, 200),

@@ -14,8 +14,9 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
         print_data(output.format, &minions_data(&minions).into());
         return Ok(Exit::Success);
     }
-    let mut table = Table::new(&["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS"]);
-    for MinionInfo { id, connected, sighting, clone, active_jobs, .. } in minions {
+    let mut table =
+        Table::new(&["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS", "HIGHSTATE", "LAST CONVERGED"]);
+    for MinionInfo { id, connected, sighting, clone, active_jobs, convergence, .. } in minions {
         let (status, seen) = match &sighting {
             _ if connected && clone.is_some() => ("online, cloned", "now".to_owned()),
             _ if connected => ("online", "now".to_owned()),
@@ -30,6 +31,8 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
             sighting.address,
             sighting.release,
             active_jobs.len().to_string(),
+            convergence.as_ref().map_or("-", |latest| latest.verdict.name()).to_owned(),
+            convergence.and_then(|latest| latest.converged_us).map_or_else(|| "never".to_owned(), local_time),
         ]);
     }
     print(&table.to_string());

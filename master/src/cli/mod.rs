@@ -11,6 +11,7 @@ mod minions;
 mod profile;
 mod progress;
 mod run;
+mod schedules;
 mod target;
 mod tokens;
 mod wait;
@@ -54,12 +55,17 @@ enum Command {
     Serve,
     /// Run a function on the minions that a target matches
     Run(run::RunArguments),
-    /// List the accepted minions and whether they are connected
+    /// Run an SLS file of steps on the master, to order jobs across minions
+    #[command(alias = "orch")]
+    Orchestrate(run::OrchestrateArguments),
+    /// List the accepted minions, whether they are connected, and whether they have drifted
     Minions,
+    /// List the schedules, with when each runs next and how it last went
+    Schedules,
     /// Manage minions' keys, join tokens and the master's own key
     #[command(subcommand)]
     Key(keys::KeyCommand),
-    /// List, inspect, wait for and kill jobs
+    /// List, inspect, wait for, retry and kill jobs
     #[command(subcommand)]
     Jobs(jobs::JobsCommand),
     /// List who ran each job and changed each key
@@ -95,6 +101,8 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     match command {
         Command::Serve => crate::daemon::serve(config).map(|()| Exit::Success),
         Command::Run(arguments) => run::run(&config, output, arguments),
+        Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
+        Command::Schedules => schedules::list(&config, output),
         Command::Minions => minions::list(&config, output),
         Command::Key(command) => {
             brine_setup::with_files_of_service(&config.data_dir, || keys::execute(&config, output, command))

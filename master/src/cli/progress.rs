@@ -93,8 +93,9 @@ impl LiveView {
         for (minion, status, activity) in &progress.stragglers {
             lines.push(format!("  {}: {}", one_line(minion.as_str(), 40), doing(*status, activity.as_ref())));
         }
-        let others = progress.awaited - progress.stragglers.len();
+        let others = progress.awaited - progress.waiting - progress.stragglers.len();
         lines.extend((others > 0).then(|| format!("  and {others} more")));
+        lines.extend((progress.waiting > 0).then(|| format!("  {} waiting for a turn", progress.waiting)));
         lines
     }
 

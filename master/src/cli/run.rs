@@ -1,17 +1,17 @@
-//! `master run`.
+//! The commands that start a job: `master run`, `master orchestrate` and `master jobs retry`.
 
 use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, count, parse_call, print, print_data, warn};
 use brine_proto::duration;
-use brine_proto::job::Exit;
+use brine_proto::job::{Exit, Rollout, Share};
 use clap::Args;
 
 use super::client::{Client, Trouble, unexpected};
 use super::target::TargetFlags;
 use super::wait::{WaitFlags, Waiter};
-use crate::control::{Request, Response, Submission};
+use crate::control::{JobRef, Request, Response, Start, Submission};
 use crate::data::targets_data;
 
 const EXAMPLES: &str = "\
@@ -19,6 +19,7 @@ Examples:
   master run '*' state.apply                     apply the top file everywhere
   master run 'web*' state.sls nginx test=True    show what would change
   master run -G 'os:Debian' cmd.run 'uptime'     run a command
+  master run '*' state.apply --canary 1 -b 10%   one host first, then a tenth at a time
   master run '*' state.apply --async             return at once with a job id
   master run db1 cmd.run 'cat /etc/hosts' --out raw > hosts";
 
@@ -35,10 +36,6 @@ pub(super) struct RunArguments {
     #[arg(value_name = "ARG | KEY=VALUE", allow_negative_numbers = true)]
     arguments: Vec<String>,
 
-    /// Print the job's id and return at once
-    #[arg(long = "async")]
-    background: bool,
-
     /// End the job on a minion that has had it for this long
     #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
     time_limit: Option<Duration>,
@@ -47,11 +44,87 @@ pub(super) struct RunArguments {
     #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
     offline_ttl: Option<Duration>,
 
+    /// Run on only this many of the matching minions, picked at random
+    #[arg(long, value_name = "N|N%")]
+    subset: Option<Share>,
+
     #[command(flatten)]
-    wait: WaitFlags,
+    attendance: Attendance,
+
+    #[command(flatten)]
+    rollout: RolloutFlags,
 
     #[command(flatten)]
     kind: TargetFlags,
+}
+
+#[derive(Args)]
+struct Attendance {
+    /// Print the job's id and return at once
+    #[arg(long = "async")]
+    background: bool,
+
+    #[command(flatten)]
+    wait: WaitFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Rollout")]
+struct RolloutFlags {
+    /// Have at most this many minions at work at a time
+    #[arg(short, long, alias = "batch-size", value_name = "N|N%")]
+    batch: Option<Share>,
+
+    /// Keep a minion's place in the batch empty for this long after it ends
+    #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
+    batch_wait: Option<Duration>,
+
+    /// Start no other minion until this many have succeeded
+    #[arg(long, value_name = "N|N%")]
+    canary: Option<Share>,
+
+    /// Start no more minions once more than this many have failed [default: 0 for a state run]
+    #[arg(long, value_name = "N|N%")]
+    max_failures: Option<Share>,
+}
+
+impl From<RolloutFlags> for Rollout {
+    fn from(RolloutFlags { batch, batch_wait, canary, max_failures }: RolloutFlags) -> Self {
+        Self { batch, batch_wait_us: batch_wait.map_or(0, duration::micros), canary, max_failures }
+    }
+}
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  master orchestrate orch.deploy pillar='{version: 1.4.2}'
+  master orchestrate orch.deploy test=True       show what each step would change")]
+pub(super) struct OrchestrateArguments {
+    /// The SLS files of the steps, separated by commas
+    sls: String,
+
+    /// Such as pillar=, test=True or saltenv=
+    #[arg(value_name = "KEY=VALUE")]
+    options: Vec<String>,
+
+    /// End the orchestration, and the jobs of its steps, after this long
+    #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
+    time_limit: Option<Duration>,
+
+    #[command(flatten)]
+    attendance: Attendance,
+}
+
+#[derive(Args)]
+#[command(after_help = "The rollout is that of the first job, except for the flags that are given.")]
+pub(super) struct RetryArguments {
+    /// A job's id, or `last`
+    jid: JobRef,
+
+    #[command(flatten)]
+    attendance: Attendance,
+
+    #[command(flatten)]
+    rollout: RolloutFlags,
 }
 
 pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunArguments) -> Result<Exit, Failure> {
@@ -61,9 +134,38 @@ pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunA
         arguments: parse_call(&arguments.arguments),
         time_limit: arguments.time_limit,
         offline_ttl: arguments.offline_ttl,
+        rollout: arguments.rollout.into(),
+        subset: arguments.subset,
     };
-    let waiter = (!arguments.background).then(|| Waiter::new(config, output, &arguments.wait, false));
-    let mut client = Client::send(config, &Request::Submit { job, watch: waiter.as_ref().map(Waiter::options) })?;
+    start(config, output, Start::Job(job), &arguments.attendance)
+}
+
+pub(super) fn retry(config: &MasterConfig, output: &OutputOptions, arguments: RetryArguments) -> Result<Exit, Failure> {
+    start(config, output, Start::Retry { job: arguments.jid, rollout: arguments.rollout.into() }, &arguments.attendance)
+}
+
+pub(super) fn orchestrate(
+    config: &MasterConfig,
+    output: &OutputOptions,
+    arguments: OrchestrateArguments,
+) -> Result<Exit, Failure> {
+    let OrchestrateArguments { sls, options, time_limit, attendance } = arguments;
+    let options = parse_call(&options);
+    if let Some(stray) = options.positional.first() {
+        return Err(Failure::usage(format!("`{stray}` is not KEY=VALUE\nhint: separate SLS files by commas")));
+    }
+    start(config, output, Start::Orchestration { sls, options: options.named, time_limit }, &attendance)
+}
+
+fn start(
+    config: &MasterConfig,
+    output: &OutputOptions,
+    start: Start,
+    attendance: &Attendance,
+) -> Result<Exit, Failure> {
+    let waiter = (!attendance.background).then(|| Waiter::new(config, output, &attendance.wait, false));
+    let request = Request::Start { start: Box::new(start), watch: waiter.as_ref().map(Waiter::options) };
+    let mut client = Client::send(config, &request)?;
     let (jid, minions, warnings) = match client.receive() {
         Ok(Response::Submitted { jid, minions, warnings }) => (jid, minions, warnings),
         Ok(_) => return Err(unexpected()),

@@ -37,6 +37,10 @@ pub(super) struct WaitFlags {
     #[arg(long)]
     profile: bool,
 
+    /// Print a dry run minion by minion, instead of once for all that would change alike
+    #[arg(long)]
+    ungrouped: bool,
+
     /// Call out a state that has been silent for this long
     #[arg(long, value_parser = duration::parse, value_name = "DURATION", default_value = "10s")]
     quiet_after: Duration,
@@ -75,9 +79,12 @@ impl<'a> Waiter<'a> {
     /// `client` has asked to watch a job.
     pub(super) fn wait(&self, mut client: Client) -> Result<Exit, Failure> {
         let Response::Job { spec, minions } = client.receive()? else { return Err(unexpected()) };
-        let jid = spec.jid;
+        let jid = spec.jid.clone();
         let interrupt = Interrupt::install(&jid);
         let mut printer = ReturnPrinter::new(self.output, jid.clone(), minions);
+        if spec.is_dry() && !self.flags.ungrouped {
+            printer.group_alike();
+        }
         let mut view = LiveView::new(jid.clone(), minions, self.flags.quiet_after);
         let streamed = loop {
             *interrupt.connection.lock() = client.stream().try_clone().ok();
@@ -93,11 +100,15 @@ impl<'a> Waiter<'a> {
         let statuses: Vec<Status> = printer.statuses().values().copied().collect();
         let exit = printer.finish();
         streamed?;
+        let was_cut_short = statuses.contains(&Status::Skipped);
         let unfinished = statuses.iter().filter(|status| status.is_active()).count();
         if unfinished > 0 && !interrupt.pressed.load(Ordering::Relaxed) {
             note(&format!("Stopped waiting for {}. {}", count(unfinished, "minion"), how_to_reattach(&jid)));
         } else if minions > 1 && self.output.format == brine_console::Format::Highstate {
             note(&format!("Job {jid}: {}", brine_console::describe_counts(&Status::tally(statuses))));
+        }
+        if was_cut_short {
+            note(&format!("The rollout stopped early. To run it on the rest: master jobs retry {jid}"));
         }
         if self.flags.profile {
             super::profile::after_run(self.config, self.output, jid)?;

@@ -15,7 +15,7 @@ const DOWNLOADS: usize = 4;
 pub(super) struct Allowance {
     /// A request that is too large to hold many of.
     pub(super) upload: Semaphore,
-    /// A pillar or a snapshot.
+    /// A pillar, a snapshot, or a use of the mine or of events.
     pub(super) render: Semaphore,
     pub(super) downloads: Semaphore,
     /// Until when the requests so far have used up the rate.

@@ -115,6 +115,7 @@ impl Dispatch {
         for (minion, target) in &mut state.targets {
             match table.sessions.get(minion) {
                 Some(session) => self.deliver(job, minion, target, session),
+                None if job.spec.is_orchestration() => {}
                 None => target.away_since = Some(Instant::now()),
             }
         }
@@ -131,8 +132,14 @@ impl Dispatch {
     fn deliver(&self, job: &LiveJob, minion: &MinionId, target: &mut LiveTarget, session: &Session) {
         let jid = job.spec.jid.clone();
         let was_connected_at_submission = target.away_since.take().is_none() && target.status == Status::Queued;
-        let in_time = was_connected_at_submission || job.age() < self.delivery_window(job);
+        let in_time = if job.spec.rollout.is_gradual() {
+            // One that was lost has given up its place in the batch.
+            target.status == Status::Queued
+        } else {
+            was_connected_at_submission || job.age() < self.delivery_window(job)
+        };
         match &job.order {
+            _ if target.status == Status::Waiting => {}
             _ if target.kill_requested => session.send(&Order::Kill { jid }),
             Some(order) if in_time && !target.received => {
                 session.deliver(order.clone(), job.breadth > DELIVERIES);
@@ -140,6 +147,32 @@ impl Dispatch {
             }
             _ => session.send(&Order::Collect { jid }),
         }
+    }
+
+    /// Sends the job to minions that were waiting for their turn. The store knows first, so that a master that
+    /// restarts never has more at work than it counts.
+    pub(super) async fn release(&self, job: &LiveJob, minions: &[MinionId]) -> store::Result<()> {
+        if minions.is_empty() {
+            return Ok(());
+        }
+        let age_us = micros(job.age());
+        let release = |minion: &MinionId| Write::Release { jid: job.spec.jid.clone(), minion: minion.clone(), age_us };
+        self.writer.write(minions.iter().map(release).collect()).await?;
+        let (table, mut state) = (self.table.lock(), job.state.lock());
+        for minion in minions {
+            let Some(target) = state.targets.get_mut(minion) else { continue };
+            if target.status == Status::Waiting && !target.kill_requested {
+                (target.status, target.reason) = (Status::Queued, None);
+                if let Some(session) = table.sessions.get(minion) {
+                    self.deliver(job, minion, target, session);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_connected(&self, minion: &MinionId) -> bool {
+        self.table.lock().sessions.contains_key(minion)
     }
 
     /// The store follows in its own time. Until it has, views take the status from here.
@@ -299,13 +332,14 @@ impl Dispatch {
         // A full disk must not keep a kill from the minions that can be reached.
         let audit = AuditEntry::now(user, "job killed", format!("{jid} on {}", count(minions.len(), "minion")));
         let stored = self.writer.write(requests.chain([Write::Audit(audit)]).collect());
-        let mut never_sent = Vec::new();
+        let (mut never_sent, mut waiting) = (Vec::new(), Vec::new());
         {
             let (table, mut state) = (self.table.lock(), job.state.lock());
             for minion in minions {
                 let Some(target) = state.targets.get_mut(minion) else { continue };
                 target.kill_requested = true;
                 match table.sessions.get(minion) {
+                    _ if target.status == Status::Waiting => waiting.push(minion.clone()),
                     Some(session) => session.send(&Order::Kill { jid: jid.clone() }),
                     None if target.status == Status::Offline => never_sent.push(minion.clone()),
                     None => {}
@@ -313,6 +347,7 @@ impl Dispatch {
             }
         }
         stored.await?;
+        self.settle(job, waiting, &super::rollout::killed_before_turn()).await?;
         let standing =
             Standing { status: Status::Killed, reason: Some("killed before it was delivered".to_owned()), open: false };
         self.settle(job, never_sent, &standing).await
@@ -324,7 +359,8 @@ impl Dispatch {
             let (mut sent, mut unsent) = (Vec::new(), Vec::new());
             for (minion, target) in minions.iter().filter_map(|id| Some((id, job.state.lock().targets.get(id)?.status)))
             {
-                if target == Status::Offline { &mut unsent } else { &mut sent }.push(minion.clone());
+                if matches!(target, Status::Offline | Status::Waiting) { &mut unsent } else { &mut sent }
+                    .push(minion.clone());
             }
             for (minions, status) in [(sent, Status::Lost), (unsent, Status::Expired)] {
                 let reason = Some("its key was rejected or deleted".to_owned());
@@ -335,7 +371,7 @@ impl Dispatch {
     }
 
     /// Closes the job for minions that will never run it.
-    async fn settle(&self, job: &LiveJob, minions: Vec<MinionId>, standing: &Standing) -> store::Result<()> {
+    pub(super) async fn settle(&self, job: &LiveJob, minions: Vec<MinionId>, standing: &Standing) -> store::Result<()> {
         if !minions.is_empty() {
             let write = |minion: &MinionId| Write::Standing {
                 jid: job.spec.jid.clone(),
@@ -357,7 +393,7 @@ impl Dispatch {
             let Some(since) = target.away_since else { continue };
             if target.status == Status::Offline && too_late {
                 expired.push(minion.clone());
-            } else if target.status.is_active() && since.elapsed() >= self.lost_after {
+            } else if target.status.is_at_work() && since.elapsed() >= self.lost_after {
                 let seen = table.last_seen.get(minion).map(last_seen).unwrap_or_default();
                 let reason = format!("went away during the job; {seen}; its result still counts if it returns");
                 self.set_status(job, minion, target, Status::Lost, Some(reason));
@@ -372,7 +408,7 @@ impl Dispatch {
         let (table, now) = (self.table.lock(), now_us());
         let mut active: HashMap<MinionId, Vec<JobId>> = HashMap::new();
         for (jid, job) in &table.jobs {
-            for (minion, _) in job.state.lock().targets.iter().filter(|(_, target)| target.status.is_active()) {
+            for (minion, _) in job.state.lock().targets.iter().filter(|(_, target)| target.status.is_at_work()) {
                 active.entry(minion.clone()).or_default().push(jid.clone());
             }
         }
@@ -385,6 +421,7 @@ impl Dispatch {
                 clone: table.clone_of(&id),
                 active_jobs: active.remove(&id).unwrap_or_default(),
                 last_run: None,
+                convergence: None,
                 id,
             }
         };

@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Take};
 use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_config::MasterConfig;
 use brine_proto::Digest;
 use brine_proto::frame;
 use brine_proto::wire::Reply;
-use brine_tree::{BlobStore, Manifest, Scanner, TreeError};
+use brine_tree::{BlobStore, ContentSource, Manifest, Scanner, SnapshotTree, Tree, TreeError};
 use parking_lot::Mutex;
 
 /// Snapshots whose content is kept although no open job names them, since `minion call` may be using one.
@@ -74,6 +75,17 @@ impl Files {
         Manifest::decode(&self.blobs.read(snapshot)?).ok()
     }
 
+    /// Whether all of a snapshot's content is still kept.
+    pub(super) fn is_whole(&self, snapshot: Digest) -> bool {
+        let manifest = self.manifest(snapshot);
+        manifest.is_some_and(|manifest| manifest.files().all(|(_, _, file)| self.blobs.contains(file.digest)))
+    }
+
+    /// A snapshot, for the master's own use.
+    pub(super) fn tree(&self, snapshot: Option<Digest>) -> Arc<dyn Tree> {
+        Arc::new(SnapshotTree::new(OwnContent(snapshot), self.blobs.clone()))
+    }
+
     /// Keeps the content of the snapshots `in_use`, and only the manifests of those `on_record`.
     pub(super) fn sweep(&self, in_use: &[Digest], on_record: Vec<Digest>) {
         let scanning = self.scanning.lock();
@@ -107,6 +119,19 @@ impl Files {
             self.verified.lock().insert(digest, changed);
         }
         Some(file)
+    }
+}
+
+/// The master's content is the original, so there is nowhere to fetch what it lacks.
+struct OwnContent(Option<Digest>);
+
+impl ContentSource for OwnContent {
+    fn snapshot(&self) -> Result<Digest, TreeError> {
+        self.0.ok_or_else(|| TreeError("this job has no snapshot".to_owned()))
+    }
+
+    fn fetch(&self, _: &[Digest], _: &BlobStore) -> Result<(), TreeError> {
+        Err(TreeError("the master no longer has a file of this run's snapshot; start the run again".to_owned()))
     }
 }
 

@@ -161,6 +161,10 @@ impl Keys {
         self.table.lock().entries().map(describe).collect()
     }
 
+    pub(super) fn has_accepted_key(&self, id: &MinionId) -> bool {
+        self.table.lock().of(id).iter().any(|entry| entry.state() == KeyState::Accepted)
+    }
+
     pub(super) fn accepted(&self) -> Vec<MinionId> {
         let table = self.table.lock();
         table.entries().filter(|(_, entry)| entry.state() == KeyState::Accepted).map(|(id, _)| id.clone()).collect()

@@ -87,6 +87,11 @@ impl LiveJob {
         self.age_at.0 + self.age_at.1.elapsed()
     }
 
+    /// Whether some minion is at work on it, or may yet be sent it.
+    pub(super) fn is_under_way(&self) -> bool {
+        self.state.lock().targets.values().any(|target| target.is_awaited(true))
+    }
+
     pub(super) fn announce(&self, state: &mut LiveState, minion: &MinionId) {
         state.news.push(minion.clone());
         self.changed.send_replace(());
@@ -110,13 +115,15 @@ impl LiveJob {
         let open = among.iter().filter_map(|minion| state.targets.get_key_value(minion));
         let mut awaited: Vec<_> = open.filter(|(_, target)| target.is_awaited(await_offline)).collect();
         let mut progress = Progress { awaited: awaited.len(), ..Progress::default() };
+        awaited.retain(|(_, target)| target.status != Status::Waiting);
+        progress.waiting = progress.awaited - awaited.len();
         for (activity, _) in awaited.iter().filter_map(|(_, target)| target.activity.as_deref()) {
             progress.states_done += u64::from(activity.states_done);
             progress.states_total += u64::from(activity.states_total);
         }
         let remaining =
             |(minion, target): &(&MinionId, &LiveTarget)| paces.get(*minion)?.remaining_ms(&target.current_activity()?);
-        progress.remaining_ms = awaited.iter().filter_map(remaining).max();
+        progress.remaining_ms = awaited.iter().filter_map(remaining).max().filter(|_| progress.waiting == 0);
         awaited.sort_by_cached_key(|&(minion, target)| (std::cmp::Reverse(target.stuck_ms()), minion));
         awaited.truncate(STRAGGLERS_SHOWN);
         awaited.sort_by_key(|&(minion, _)| minion);

@@ -10,18 +10,23 @@ mod http;
 mod keys;
 mod live;
 mod operator;
+mod orchestration;
 mod orders;
 pub(crate) mod own_key;
 mod publishers;
 mod reload;
 mod requests;
 mod returners;
+mod rollout;
+mod schedules;
 mod service;
 mod session;
+mod sharing;
 mod submit;
 mod targeting;
 mod watch;
 mod web;
+mod welcome;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -108,6 +113,13 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     if let Some(settings) = &master.config().http {
         http::start(&master, settings).await?;
     }
+    for job in master.dispatch.open_jobs() {
+        rollout::take_up(&master, &job);
+        if job.spec.is_orchestration() {
+            tokio::spawn(orchestration::end_as_interrupted(master.clone(), job));
+        }
+    }
+    tokio::spawn(schedules::run(master.clone()));
     tokio::spawn(housekeeping::run(master.clone()));
     tokio::spawn(dispatch::watch_absences(master.clone()));
     tokio::spawn(operator::accept(master.clone(), operators));

@@ -9,10 +9,10 @@ use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 
 use super::service::Caller;
-use super::submit::Submitted;
+use super::submit::{Circumstances, Submitted};
 use super::watch::Watch;
 use super::{Master, publishers};
-use crate::control::{Envelope, JobRef, Refusal, Request, Response, Submission, WatchOptions};
+use crate::control::{Envelope, JobRef, Refusal, Request, Response, Start, WatchOptions};
 use crate::scope::Scope;
 use crate::store::StoreError;
 
@@ -92,7 +92,7 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
     publishers::acting_for(&mut caller, sudo_user);
     let caller = &caller;
     let response = match request {
-        Request::Submit { job, watch } => return run(master, operator, job, caller, watch).await,
+        Request::Start { start, watch } => return run(master, operator, *start, caller, watch).await,
         Request::Watch { job, options } => return watch(master, operator, caller, job, options).await,
         Request::Events { after, job } => return send_events(master, operator, caller, after, job).await,
         Request::Kill { job, minions } => {
@@ -110,6 +110,7 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
             Response::History(master.history(caller, state, minion, runs).await?)
         }
         Request::Minions => Response::Minions(master.minions(caller, None).await?),
+        Request::Schedules => Response::Schedules(master.schedules(caller).await?),
         Request::Grains(target) => Response::Grains(master.all_grains(caller, &target).await?),
         Request::Keys => Response::Keys(master.list_keys(caller)?),
         Request::SetKeys { keys, state } => master.set_keys(caller, &keys, state).await.map(|()| Response::Done)?,
@@ -135,12 +136,13 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
 async fn run(
     master: &Arc<Master>,
     operator: &mut Operator,
-    job: Submission,
+    start: Start,
     caller: &Caller,
     watch: Option<WatchOptions>,
 ) -> Outcome {
     let follow = watch.is_some_and(|options| options.follow);
-    let (Submitted { job, minions, warnings }, output) = master.submit(caller, job, follow, None).await?;
+    let circumstances = Circumstances { follow, ..Circumstances::default() };
+    let (Submitted { job, minions, warnings }, output) = master.start(caller, start, circumstances).await?;
     operator.send(&Response::Submitted { jid: job.spec.jid.clone(), minions: minions.clone(), warnings }).await?;
     let Some(options) = watch else { return Ok(()) };
     Watch { spec: job.spec.clone(), minions, live: Some(job), output, options }.stream(master, operator).await

@@ -7,7 +7,7 @@ use brine_console::Failure;
 use brine_transport::{LocalSocket, blocking};
 use tokio::signal::unix::Signal;
 
-use super::{Master, http, publishers};
+use super::{Master, http, publishers, schedules};
 use crate::control;
 
 /// What the daemon builds once from its settings.
@@ -16,6 +16,7 @@ const READ_AT_START: [&str; 7] = ["interface", "port", "data_dir", "http", "retu
 pub(crate) fn validate(config: &MasterConfig) -> Result<(), Failure> {
     config.validate()?;
     config.http.iter().try_for_each(|settings| http::check_certificate(settings, &config.folder))?;
+    schedules::validate(config)?;
     publishers::validate(config)
 }
 

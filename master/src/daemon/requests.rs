@@ -63,7 +63,7 @@ pub(super) async fn answer(master: Arc<Master>, asker: Asker, mut stream: RecvSt
         }
         Ok(request) => {
             let mut _turn = None;
-            if matches!(request, Request::Pillar { .. } | Request::Snapshot) {
+            if matches!(request, Request::Pillar { .. } | Request::Snapshot | Request::Share { .. }) {
                 _turn = Some(allowance.render.acquire().await);
             }
             send(&mut replies, Box::pin(carry_out(&master, &asker, request)).await).await;
@@ -126,6 +126,7 @@ async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Res
             let snapshot = blocking(move || master.files.snapshot()).await;
             snapshot.map(|snapshot| Reply::Snapshot { snapshot, tree }).map_err(|error| error.to_string())
         }
+        Request::Share { jid, sharing } => Box::pin(master.share(minion, jid, sharing)).await.map(Reply::Shared),
         Request::Presence => Ok(master.dispatch.presence(&minion)),
     }
 }
@@ -209,7 +210,7 @@ fn transit(job_age: Duration, ending: &Ending, minion_age_us: Option<u64>, rtt: 
     let outside_us = micros(job_age).saturating_sub(ending.elapsed_us);
     let held_us = minion_age_us.map(|age| age.saturating_sub(ending.elapsed_us).saturating_add(micros(rtt / 2)));
     let return_us = held_us.unwrap_or(outside_us).min(outside_us);
-    Transit { delivery_us: outside_us - return_us, return_us }
+    Transit { delivery_us: outside_us - return_us, return_us, held_us: 0 }
 }
 
 /// A render error can quote another minion's secrets, so it goes to the job's record and the log instead.

@@ -55,6 +55,9 @@ impl Peer {
         let protocol = negotiate(theirs).ok_or_else(|| {
             format!("the master speaks protocol versions {PROTOCOL_VERSIONS:?}, the minion {theirs:?}")
         })?;
+        if id.as_str() == MinionId::MASTER {
+            return Err(format!("the id {id} is the master's own; choose another"));
+        }
         let key = quic::peer_key(&self.connection).ok_or("the minion showed no key")?;
         let mut pass = master.enrol(&self.hello, key).await?;
         loop {
@@ -76,7 +79,11 @@ impl Peer {
         if self.hello.takes_jobs {
             master.refuse_clone(&id, self.connection.remote_address()).await?;
         }
-        let grains = master.read(move |store| store.grains_digest(&id)).await.unwrap_or_default();
+        let grains = master.read(move |store| store.grains_digest(&id)).await;
+        if self.hello.takes_jobs && matches!(grains, Ok(None)) {
+            super::welcome::newcomer(master, &self.hello.id).await?;
+        }
+        let grains = grains.unwrap_or_default();
         self.tell(&Admission::Accepted { protocol, grains }).await.map_err(|error| error.to_string())?;
         Ok(pass)
     }

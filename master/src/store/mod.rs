@@ -1,5 +1,6 @@
 //! Everything that a master remembers, behind one interface. Calls block, so the daemon makes them off its runtime.
 
+mod fleet;
 mod sqlite;
 mod trust;
 mod writer;
@@ -9,6 +10,7 @@ use brine_proto::job::{Ending, Event, Exit, JobSpec, MinionRecord, Status, Trans
 use brine_proto::{Digest, JobId, Map, MinionId};
 use serde::{Deserialize, Serialize};
 
+pub use self::fleet::{Convergence, ScheduleMark, Turn, Verdict};
 pub use self::sqlite::SqliteStore;
 pub use self::trust::{AuditEntry, AuditFilter, Invitation, StoredKey};
 pub(crate) use self::writer::Writer;
@@ -19,6 +21,9 @@ pub use crate::scope::{Grant, Scope};
 pub struct StoreError(pub String);
 
 pub type Result<T> = std::result::Result<T, StoreError>;
+
+/// So that one talkative minion cannot crowd anything else out of the store.
+pub const SENT_EVENTS_KEPT: u32 = 1000;
 
 pub trait Store: Send + Sync {
     /// Makes all the writes durable, or none. There is a receipt for each.
@@ -81,6 +86,25 @@ pub trait Store: Send + Sync {
     /// The job that was submitted under an idempotency key, and the hash of its request.
     fn job_with_key(&self, key: Digest) -> Result<Option<(JobId, Digest)>>;
 
+    /// Where each minion of a job stands, by id.
+    fn turns(&self, jid: &JobId) -> Result<Vec<Turn>>;
+
+    /// See [`Write::Job`].
+    fn sealed(&self, jid: &JobId) -> Result<Option<Vec<u8>>>;
+
+    /// Of each minion that has ended a highstate.
+    fn convergence(&self) -> Result<Vec<(MinionId, Convergence)>>;
+
+    fn schedules(&self) -> Result<Vec<ScheduleMark>>;
+
+    /// The minions that have this name in the mine, by id.
+    fn mine_holders(&self, name: &str) -> Result<Vec<MinionId>>;
+
+    fn mine_names(&self, minion: &MinionId) -> Result<Vec<String>>;
+
+    /// Still encoded.
+    fn mine_value(&self, minion: &MinionId, name: &str) -> Result<Option<Vec<u8>>>;
+
     /// The bytes in use.
     fn size(&self) -> Result<u64>;
 }
@@ -115,11 +139,12 @@ pub enum Write {
         minion: MinionId,
         encoded: Vec<u8>,
     },
-    /// Drops a minion's grains and sighting.
+    /// Drops all that is known of a minion, but for its keys and its part in jobs.
     Forget {
         minion: MinionId,
     },
-    /// `sealed` is its `pillar=` argument, encrypted. It is dropped once no minion can need it.
+    /// `sealed` is its `pillar=` argument, encrypted. It is dropped once every minion has succeeded, since until then
+    /// the job may be retried.
     Job {
         spec: Box<JobSpec>,
         sealed: Option<Vec<u8>>,
@@ -130,6 +155,23 @@ pub enum Write {
         jid: JobId,
         minion: MinionId,
         standing: Standing,
+    },
+    /// A rollout lets a minion have its job, at this age of the job. It has no effect unless the minion is waiting.
+    Release {
+        jid: JobId,
+        minion: MinionId,
+        age_us: u64,
+    },
+    /// Sets an encoded value, or with `None` removes it.
+    Mine {
+        minion: MinionId,
+        name: String,
+        value: Option<Vec<u8>>,
+    },
+    /// Adds or replaces it.
+    Schedule(ScheduleMark),
+    DeleteSchedule {
+        name: String,
     },
     KillRequested {
         jid: JobId,
@@ -227,6 +269,11 @@ pub enum Happening {
     },
     MinionConnected,
     MinionDisconnected,
+    /// An event of the minion's own making. Only the latest [`SENT_EVENTS_KEPT`] of each minion are kept.
+    Sent {
+        tag: String,
+        data: Map,
+    },
     /// `state` is `None` for a deletion, and `user` for a key that the minion has just offered.
     KeyChanged {
         fingerprint: String,

@@ -4,6 +4,7 @@ mod footprint;
 mod grains;
 mod jobs;
 mod launch;
+mod mine;
 mod reload;
 mod report;
 
@@ -97,6 +98,7 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
     tokio::spawn(keep_tidy(daemon.clone()));
     tokio::spawn(footprint::shrink_when_idle(daemon.clone()));
     tokio::spawn(grains::keep_fresh(daemon.clone()));
+    tokio::spawn(mine::keep_fresh(daemon.clone()));
     notify::ready();
     let sessions = async {
         loop {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use brine_modules::{Context, Error, Job, PillarRequest, Result, fail};
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::phase;
-use brine_proto::wire::{Reply, Request};
+use brine_proto::wire::{Reply, Request, Sharing};
 use brine_proto::{Digest, JobId, Map};
 use brine_run::in_phase;
 use brine_tree::{BlobStore, ContentSource, PartialBlob, TreeError};
@@ -146,6 +146,13 @@ impl MasterLink {
                 Ok(pillar.data)
             }
             _ => fail!("the master did not answer with a pillar"),
+        }
+    }
+
+    pub(super) fn share(&self, sharing: Sharing) -> Result<Map> {
+        match self.ask(&Request::Share { jid: self.jid.clone(), sharing })? {
+            Reply::Shared(answer) => Ok(answer),
+            _ => fail!("the master's answer makes no sense"),
         }
     }
 

@@ -2,11 +2,7 @@
 
 mod execution;
 mod master;
-mod monitor;
-mod phases;
-mod redact;
 mod services;
-mod tasks;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,13 +13,13 @@ use brine_modules::process::KILL_GRACE;
 use brine_proto::duration::describe;
 use brine_proto::job::{Ending, Status};
 use brine_proto::{Arguments, JobId, Map};
+pub(crate) use brine_run::Monitor;
 use brine_run::Reporter;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 pub(crate) use self::execution::parent_job;
 pub(crate) use self::master::{Dial, ask_once};
-pub(crate) use self::monitor::Monitor;
 pub(crate) use self::services::{Source, cache};
 use crate::queue::Ticket;
 use crate::settings::Settings;

@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use brine_modules::grains::{self, GrainSources};
 use brine_modules::{Context, Error, Job, Observer, PillarRequest, Result, Services};
+use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
 use brine_run::RunSettings;
 use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
@@ -85,6 +86,13 @@ impl Services for MinionServices {
 
     fn call(&self, context: &Context, function: &str, arguments: Arguments) -> Option<Result<Value>> {
         brine_run::call_nested(context, &self.runs, function, arguments)
+    }
+
+    fn share(&self, sharing: Sharing) -> Result<Map> {
+        match &self.pillar {
+            Pillar::Master(link) => link.share(sharing),
+            Pillar::Local(_) => Ok(Map::new()),
+        }
     }
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {

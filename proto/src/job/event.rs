@@ -4,10 +4,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{Status, is_default};
 use crate::duration::milliseconds;
-use crate::{Map, Value, map};
+use crate::{JobId, Map, Value, map};
 
 /// The names of the phases that a minion's time is split into.
 pub mod phase {
+    /// Waiting for a turn in a rollout.
+    pub const ROLLOUT: &str = "rollout";
     pub const DELIVERY: &str = "delivery";
     pub const QUEUE: &str = "queue";
     pub const GRAINS: &str = "grains";
@@ -106,6 +108,9 @@ pub struct StateResult {
     pub start_time: String,
     pub timing: Timing,
     pub schedule: Schedule,
+    /// The job that this step of an orchestration started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<JobId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -212,6 +217,7 @@ impl StateResult {
         if !self.warnings.is_empty() {
             entry.insert("warnings", self.warnings.clone());
         }
+        entry.extend(self.job.as_ref().map(|jid| ("__jid__", jid.as_str())));
         entry.into()
     }
 }

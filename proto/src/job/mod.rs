@@ -5,6 +5,7 @@
 mod activity;
 mod event;
 mod record;
+mod rollout;
 mod status;
 
 use serde::{Deserialize, Serialize};
@@ -12,9 +13,10 @@ use serde::{Deserialize, Serialize};
 pub use self::activity::{Activity, Place, Running};
 pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
+pub use self::rollout::{Rollout, Share};
 pub use self::status::{Exit, Status};
 use crate::target::TargetKind;
-use crate::{Arguments, Digest, JobId};
+use crate::{Arguments, Digest, JobId, MinionId, Value};
 
 /// What an operator asked for, as it is stored and shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -32,6 +34,35 @@ pub struct JobSpec {
     pub offline_ttl_us: Option<u64>,
     /// The tree that a state run is pinned to.
     pub snapshot: Option<Digest>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub rollout: Rollout,
+    /// The orchestration that it is a step of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub parent: Option<JobId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retry_of: Option<JobId>,
+}
+
+/// The function of an orchestration, whose one minion is [`MinionId::master`].
+pub const ORCHESTRATE: &str = "state.orchestrate";
+
+impl JobSpec {
+    pub fn is_dry(&self) -> bool {
+        let asked = self.arguments.named.get("test").is_some_and(Value::is_truthy);
+        self.function == "state.test" || (asked && self.function.starts_with("state."))
+    }
+
+    /// Whether it covers all that the top file assigns.
+    pub fn is_highstate(&self) -> bool {
+        let Arguments { positional, named } = &self.arguments;
+        matches!(self.function.as_str(), "state.apply" | "state.highstate" | "state.test")
+            && positional.is_empty()
+            && !["mods", "exclude"].iter().any(|name| named.contains_key(name))
+    }
+
+    pub fn is_orchestration(&self) -> bool {
+        self.function == ORCHESTRATE && self.target_kind == TargetKind::List && self.target == MinionId::MASTER
+    }
 }
 
 /// Stands in for a secret.

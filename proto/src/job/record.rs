@@ -50,6 +50,9 @@ pub struct Transit {
     pub delivery_us: u64,
     /// From the job's end on the minion until the master had the result.
     pub return_us: u64,
+    /// The part of `delivery_us` for which a rollout held the minion back.
+    #[serde(skip_serializing_if = "super::is_default")]
+    pub held_us: u64,
 }
 
 impl MinionRecord {

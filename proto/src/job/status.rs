@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 pub enum Status {
     /// Not connected when the job was submitted.
     Offline,
+    /// Held back by its rollout, and not sent yet.
+    Waiting,
     /// Sent, or waiting behind another state run.
     #[default]
     Queued,
@@ -19,6 +21,7 @@ pub enum Status {
     Killed,
     /// The job's process ended without finishing it.
     Interrupted,
+    /// Its rollout stopped before its turn.
     Skipped,
     /// Went away mid-job. Its result still counts if it comes.
     Lost,
@@ -27,7 +30,7 @@ pub enum Status {
 }
 
 impl Status {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Succeeded,
         Self::Failed,
         Self::TimedOut,
@@ -35,6 +38,7 @@ impl Status {
         Self::Interrupted,
         Self::Running,
         Self::Queued,
+        Self::Waiting,
         Self::Offline,
         Self::Lost,
         Self::Expired,
@@ -44,6 +48,7 @@ impl Status {
     pub fn name(self) -> &'static str {
         match self {
             Self::Offline => "offline",
+            Self::Waiting => "waiting",
             Self::Queued => "queued",
             Self::Running => "running",
             Self::Succeeded => "succeeded",
@@ -70,8 +75,13 @@ impl Status {
         matches!(self, Self::Failed | Self::TimedOut | Self::Killed | Self::Interrupted)
     }
 
-    /// Whether the minion is expected to be working on the job.
+    /// Whether the minion is at work on the job, or is yet to get its turn.
     pub fn is_active(self) -> bool {
+        self == Self::Waiting || self.is_at_work()
+    }
+
+    /// Whether the minion is expected to be working on the job.
+    pub fn is_at_work(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
     }
 }

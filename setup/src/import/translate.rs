@@ -11,11 +11,11 @@ use crate::program::Program;
 
 /// Those that mean in Brine what they mean in Salt. A name that only Brine knows would be a key of the operator's own.
 const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order failhard file_client \
-                    file_roots gpg_* grains id interface jinja_* nodegroups pillar_* pillarenv* renderer saltenv \
+                    file_roots gpg_* grains id interface jinja_* mine_functions nodegroups pillar_* pillarenv* renderer saltenv \
                     state_top* top_file_merging_strategy";
 
 /// Why a setting is left out, by the globs that its name matches.
-const REASONS: [(&str, &str); 11] = [
+const REASONS: [(&str, &str); 12] = [
     ("master_finger master_sign* verify_master* *pki_dir keysize", "Brine has keys of its own; see `minion join`"),
     (
         "publish_port ret_port master_port *zmq* tcp_* transport ipv6",
@@ -32,6 +32,7 @@ const REASONS: [(&str, &str); 11] = [
         "write rights anew: `publisher_acl` takes globs, and the API has tokens",
     ),
     ("state_output state_verbose timeout", "it is a flag of the command line"),
+    ("schedule startup_states", "write it anew as the master's `schedule` or `highstate_on_join`"),
     ("gpg_decrypt_must_succeed", "a value that does not decrypt always stops the run"),
 ];
 
@@ -95,6 +96,7 @@ fn carried<'a>(program: Program, key: &'a str, value: &Value) -> Result<(&'a str
         "keep_jobs" | "keep_jobs_seconds" if !value.is_truthy() => return Err("Brine needs a limit".to_owned()),
         "keep_jobs" => (key, format!("{value}h").into()),
         "keep_jobs_seconds" => ("keep_jobs", format!("{value}s").into()),
+        "mine_interval" => (key, format!("{value}m").into()),
         "log_level" if matches!(value.as_str(), Some("all" | "garbage")) => (key, "trace".into()),
         "log_level" if value.as_str() == Some("profile") => (key, "info".into()),
         "log_level" => (key, value.clone()),

@@ -8,11 +8,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use brine_proto::target::Nodegroups;
+use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Map, Value};
 use brine_tree::Tree;
 use parking_lot::Mutex;
 
 use crate::function::{Function, Reach};
+use crate::orchestration::Orchestrator;
 use crate::process::Stream;
 use crate::secrets::Secrets;
 use crate::secrets::decrypt::{self, Cipher};
@@ -40,6 +42,16 @@ pub trait Services: Send + Sync {
     /// The plain text of an encrypted block in a template's data.
     fn decrypt(&self, context: &Context, cipher: Cipher, body: &str) -> Result<Vec<u8>> {
         decrypt::with_own_keys(context, cipher, body)
+    }
+
+    /// Passes something about the mine or an event to the master. The caller has taken secrets out of it.
+    fn share(&self, _sharing: Sharing) -> Result<Map> {
+        Err(Error::new("the mine and events cannot be used here"))
+    }
+
+    /// Only an orchestration has one.
+    fn orchestrator(&self) -> Option<&dyn Orchestrator> {
+        None
     }
 }
 

@@ -9,6 +9,7 @@ pub mod function;
 mod functions;
 pub mod grains;
 mod host;
+pub mod orchestration;
 pub mod process;
 pub mod reference;
 pub mod secrets;
@@ -19,5 +20,6 @@ mod typed;
 
 pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, Unobserved};
 pub use error::{Error, Result};
+pub use functions::sharing::{has_mine_functions, send_event};
 pub use host::download::http_config;
 pub use states::{find_state, state_names};

@@ -8,7 +8,8 @@ use brine_modules::Context;
 use brine_modules::state::Outcome;
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
-use brine_proto::map;
+use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
+use brine_proto::{Value, frame, map};
 
 use crate::lifecycle::{self, Occasion, Report, switch};
 use crate::reporter::Reporter;
@@ -204,6 +205,26 @@ impl Driver<'_> {
             self.failed = true;
             self.halted |= failhard && !settings.test;
         }
+        if let Err(error) = self.fire_event(index, &result) {
+            result.warnings.push(format!("`fire_event` sent nothing: {error}"));
+        }
         self.reporter.state_ended(result, index);
+    }
+
+    fn fire_event(&self, index: usize, result: &StateResult) -> brine_modules::Result<()> {
+        let wanted = self.run.graph.states[index].arguments.get("fire_event");
+        if self.run.settings.test || switch(wanted) != Some(true) {
+            return Ok(());
+        }
+        // Secrets go before the name is cut, or a part of one could stay.
+        let name = self.run.context.job.secrets.redact(wanted.and_then(Value::as_str).unwrap_or(&result.name));
+        let tag = name[..name.floor_char_boundary(MAX_TAG_BYTES)].replace(char::is_control, " ");
+        let mut data = map! {"ret" => result.to_value()};
+        if frame::to_bytes(&data).len() > MAX_SENT_EVENT_BYTES / 2 {
+            let comment = "See the job for the comment and the changes".to_owned();
+            data =
+                map! {"ret" => StateResult { name: tag.clone(), comment, changes: None, ..result.clone() }.to_value()};
+        }
+        brine_modules::send_event(&self.run.context, &tag, data, true)
     }
 }

@@ -287,12 +287,30 @@ fn try_call(
         }
         Product::Graph(graph) => {
             graph.warnings.iter().for_each(|warning| context.warn(&warning.to_string()));
-            Returned {
-                succeeded: in_phase(reporter, phase::STATES, || run_graph(graph, context, settings, reporter)),
-                value: None,
-            }
+            let is_real = !settings.test;
+            let succeeded = in_phase(reporter, phase::STATES, || {
+                let succeeded = run_graph(graph, context.clone(), settings, reporter);
+                if is_real {
+                    refresh_mine(&context);
+                }
+                succeeded
+            });
+            Returned { succeeded, value: None }
         }
     })
+}
+
+/// A run may have changed what the mine says of this minion, and the next step of a deployment may read that.
+fn refresh_mine(context: &Context) {
+    let has_master = context.opts.get("file_client").and_then(Value::as_str) == Some("remote");
+    if has_master
+        && context.nesting == 0
+        && context.check_running().is_ok()
+        && brine_modules::has_mine_functions(context)
+        && let Err(error) = context.call("mine.update", Arguments::default())
+    {
+        context.warn(&error.to_string());
+    }
 }
 
 /// Salt reports this as a failed state with these names, and scripts look for it.

@@ -8,6 +8,7 @@ mod driver;
 mod functions;
 mod lifecycle;
 mod locks;
+mod monitor;
 mod owed;
 mod reporter;
 mod run;
@@ -17,6 +18,7 @@ mod sources;
 use brine_modules::{Error, Result};
 
 pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
+pub use monitor::Monitor;
 pub use reporter::{Reporter, in_phase};
 pub use run::RunSettings;
 pub use sources::compile_pillar;

@@ -164,6 +164,7 @@ fn made_up_run(states: u32, pillar_keys: usize, pillar_us: u64) -> (Vec<Event>, 
         let (sls, duration_us) = (format!("app{:03}", index / 10), fastrand::u64(10..100));
         let name = format!("/etc/{sls}/part{index}.conf");
         events.push(Event::State(Box::new(StateResult {
+            job: None,
             id: format!("{sls}-part{index}"),
             module: "file".to_owned(),
             function: "managed".to_owned(),

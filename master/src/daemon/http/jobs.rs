@@ -1,6 +1,7 @@
 //! The routes that start, show and end jobs.
 
 use std::num::NonZeroU32;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
@@ -12,7 +13,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use brine_config::{Parsed, Span};
 use brine_console::{job_data, outcome, raw_output};
 use brine_proto::duration::{self, describe, micros};
-use brine_proto::job::{Exit, JobSpec, Status};
+use brine_proto::job::{Exit, JobSpec, Rollout, Share, Status};
 use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, JobId, Map, MinionId, Value};
 use serde::Deserialize;
@@ -21,7 +22,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::paging::{Page, link_to_next};
 use super::{Answer, Api, Authorized, Problem, Server, large_json, shapes, to_the_end};
-use crate::control::{JobRef, Submission, TargetExpression};
+use crate::control::{JobRef, Start, Submission, TargetExpression};
 use crate::data::{summary_data, targets_data};
 use crate::now_us;
 use crate::store::JobFilter;
@@ -72,6 +73,43 @@ pub(super) struct NewJob {
     /// Also sends the job to offline minions that connect within this time.
     #[schema(value_type = Option<shapes::Duration>)]
     offline_ttl: Option<Value>,
+    /// How many minions may have the job at a time.
+    #[schema(value_type = Option<shapes::Share>)]
+    batch: Option<Value>,
+    /// How long a minion keeps its place in the batch after it has ended.
+    #[schema(value_type = Option<shapes::Duration>)]
+    batch_wait: Option<Value>,
+    /// How many minions must succeed before any other starts.
+    #[schema(value_type = Option<shapes::Share>)]
+    canary: Option<Value>,
+    /// Once more have failed, no other minion starts. It is 0 for a state run that does not give it.
+    #[schema(value_type = Option<shapes::Share>)]
+    max_failures: Option<Value>,
+    /// Only this many of the matching minions, picked at random.
+    #[schema(value_type = Option<shapes::Share>)]
+    subset: Option<Value>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewOrchestration {
+    #[schema(example = "orch.deploy")]
+    sls: String,
+    /// Those of `state.sls`, such as `pillar` and `test`.
+    #[schema(value_type = Option<Object>)]
+    kwargs: Option<Map>,
+    #[schema(value_type = Option<shapes::Duration>)]
+    time_limit: Option<Value>,
+}
+
+fn span(name: &str, value: Option<Value>) -> Answer<Option<Duration>> {
+    let parsed = value.map(|value| duration::parse(&value.to_string())).transpose();
+    parsed.map_err(|error| Problem::invalid(format!("{name}: {error}")))
+}
+
+fn share(name: &str, value: Option<Value>) -> Answer<Option<Share>> {
+    let parsed = value.map(|value| value.to_string().parse::<Share>()).transpose();
+    parsed.map_err(|error| Problem::invalid(format!("{name}: {error}")))
 }
 
 fn expression(target: Value, kind: Option<TargetKind>) -> Answer<TargetExpression> {
@@ -88,16 +126,19 @@ fn expression(target: Value, kind: Option<TargetKind>) -> Answer<TargetExpressio
 
 impl NewJob {
     fn into_submission(self) -> Answer<Submission> {
-        let span = |name: &str, value: Option<Value>| {
-            let parsed = value.map(|value| duration::parse(&value.to_string())).transpose();
-            parsed.map_err(|error| Problem::invalid(format!("{name}: {error}")))
-        };
         Ok(Submission {
             target: expression(self.target, self.target_type)?,
             function: self.function,
             arguments: Arguments { positional: self.args.unwrap_or_default(), named: self.kwargs.unwrap_or_default() },
             time_limit: span("time_limit", self.time_limit)?,
             offline_ttl: span("offline_ttl", self.offline_ttl)?,
+            rollout: Rollout {
+                batch: share("batch", self.batch)?,
+                batch_wait_us: span("batch_wait", self.batch_wait)?.map_or(0, micros),
+                canary: share("canary", self.canary)?,
+                max_failures: share("max_failures", self.max_failures)?,
+            },
+            subset: share("subset", self.subset)?,
         })
     }
 }
@@ -163,11 +204,51 @@ pub(super) async fn submit(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
+    let request = api.read_json::<NewJob>(body).await?.into_submission()?;
+    start(api, who, &headers, Start::Job(request)).await
+}
+
+/// Run a job again, with the same tree, on the minions that did not succeed.
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{jid}/retry", tag = "jobs",
+    params(OfJob, ("Idempotency-Key" = Option<String>, Header, description = "As for starting a job")),
+    responses((status = OK, description = "The new job is stored and on its way", body = shapes::Targets)),
+)]
+pub(super) async fn retry(
+    State(api): Api,
+    who: Authorized,
+    Path(job): Path<OfJob>,
+    _: Query<shapes::Nothing>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    api.read_json::<shapes::Nothing>(body).await?;
+    start(api, who, &headers, Start::Retry { job: job.jid.0, rollout: Rollout::default() }).await
+}
+
+/// Start an orchestration, which is then a job like any other. Only a token without limits may.
+#[utoipa::path(
+    post, path = "/api/v1/orchestrations", tag = "jobs", request_body = NewOrchestration,
+    params(("Idempotency-Key" = Option<String>, Header, description = "As for starting a job")),
+    responses((status = OK, description = "The orchestration is stored and has begun", body = shapes::Targets)),
+)]
+pub(super) async fn orchestrate(
+    State(api): Api,
+    who: Authorized,
+    _: Query<shapes::Nothing>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    let NewOrchestration { sls, kwargs, time_limit } = api.read_json(body).await?;
+    let (options, time_limit) = (kwargs.unwrap_or_default(), span("time_limit", time_limit)?);
+    start(api, who, &headers, Start::Orchestration { sls, options, time_limit }).await
+}
+
+async fn start(api: Arc<Server>, who: Authorized, headers: &HeaderMap, request: Start) -> Answer {
     let key = headers.get("idempotency-key").map(|key| key.as_bytes().to_vec());
     if key.as_ref().is_some_and(|key| !(1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len())) {
         return Err(Problem::invalid(format!("an idempotency key has 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes")));
     }
-    let request = api.read_json::<NewJob>(body).await?.into_submission()?;
     let job =
         to_the_end(async move { Ok(api.master.submit_once(&who.caller, request, key.as_deref()).await?) }).await?;
     let mut data = targets_data(&job.jid, &job.minions);

@@ -80,6 +80,8 @@ fn routes() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::wait))
         .routes(routes!(jobs::kill))
+        .routes(routes!(jobs::retry))
+        .routes(routes!(jobs::orchestrate))
         .routes(routes!(jobs::output))
         .routes(routes!(profiles::profile))
         .routes(routes!(profiles::timeline))

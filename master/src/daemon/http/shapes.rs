@@ -41,6 +41,22 @@ pub(super) enum Duration {
     Text(String),
 }
 
+/// A number of minions, or text such as `25%`.
+#[derive(Serialize, ToSchema)]
+#[serde(untagged)]
+pub(super) enum Share {
+    Count(u32),
+    Text(String),
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Rollout {
+    batch: Option<String>,
+    batch_wait_ms: f64,
+    canary: Option<String>,
+    max_failures: Option<String>,
+}
+
 #[derive(ToSchema)]
 pub(super) struct Targets {
     jid: String,
@@ -62,6 +78,11 @@ pub(super) struct Call {
     created: String,
     /// The hash of the tree that a state run is pinned to.
     snapshot: Option<String>,
+    /// Null for a job that goes to all its minions at once.
+    rollout: Option<Rollout>,
+    /// The orchestration that it is a step of.
+    parent: Option<String>,
+    retry_of: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -86,8 +107,8 @@ pub(super) struct Job {
 
 #[derive(Serialize, ToSchema)]
 pub(super) struct Progress {
-    /// `offline`, `queued`, `running`, `succeeded`, `failed`, `timed_out`, `killed`, `interrupted`, `skipped`, `lost`
-    /// or `expired`. More may be added.
+    /// `offline`, `waiting`, `queued`, `running`, `succeeded`, `failed`, `timed_out`, `killed`, `interrupted`,
+    /// `skipped`, `lost` or `expired`. More may be added.
     status: String,
     #[serde(rename = "return")]
     returned: Value,
@@ -146,6 +167,8 @@ pub(super) struct Profile {
     by_function: Vec<BTreeMap<String, Value>>,
     outliers: Vec<String>,
     minions: BTreeMap<String, MinionTimes>,
+    /// The jobs on an orchestration's critical path, each with its own.
+    steps: Vec<BTreeMap<String, Value>>,
 }
 
 #[derive(ToSchema)]
@@ -185,8 +208,21 @@ pub(super) struct Minion {
     /// Those that it is at work on.
     jobs: Vec<String>,
     last_run: Option<LastRun>,
+    highstate: Option<Highstate>,
     /// Only where one minion was asked for.
     grains: Option<BTreeMap<String, Value>>,
+}
+
+/// What a minion's latest highstate, real or dry, has shown.
+#[derive(ToSchema)]
+pub(super) struct Highstate {
+    /// `converged`, `drifted` or `failed`.
+    status: String,
+    jid: String,
+    #[schema(format = DateTime)]
+    checked: String,
+    #[schema(format = DateTime)]
+    last_converged: Option<String>,
 }
 
 /// The latest state run that a minion has ended.

@@ -19,6 +19,11 @@ pub(crate) struct Caller {
 }
 
 impl Caller {
+    /// The master itself, doing what its configuration says.
+    pub(crate) fn own(name: &str) -> Self {
+        Self { name: name.to_owned(), scope: Scope::EVERYTHING }
+    }
+
     pub(super) fn forbid(&self, what: impl std::fmt::Display) -> Refusal {
         Ground::Forbidden.refuse(format!("{} may not {what}\nhint: its scope is {}", self.name, self.scope))
     }
@@ -65,7 +70,8 @@ impl Master {
             self.check_grant(grant).map_err(|cause| caller.forbid(format!("do anything: {}", cause.message)))?;
             let target = TargetExpression { kind: TargetKind::Compound, text: grant.target.clone() };
             let (matched, _) = targeting::filter(self, &target, among.to_vec()).await?;
-            reached.push((grant, matched.into_iter().collect()));
+            // No grant reaches an orchestration, not even one on `*`.
+            reached.push((grant, matched.into_iter().filter(|id| id.as_str() != MinionId::MASTER).collect()));
         }
         Ok(Reach(Some(reached)))
     }

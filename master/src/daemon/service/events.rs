@@ -158,6 +158,9 @@ impl Batch {
             Happening::MinionLost => ("minion_lost", Map::new()),
             Happening::MinionConnected => ("minion_connected", Map::new()),
             Happening::MinionDisconnected => ("minion_disconnected", Map::new()),
+            // A state's event holds its result, which a grant for some other function must not show.
+            Happening::Sent { .. } if !covered.iter().all(|minion| reach.covers("event.send", minion)) => return None,
+            Happening::Sent { tag, data } => ("minion_event", map! {"tag" => tag, "data" => data.clone()}),
             Happening::KeyChanged { .. } if reach.0.is_some() => return None,
             Happening::KeyChanged { fingerprint, state, user } => {
                 let state = state.map_or("deleted", KeyState::name);

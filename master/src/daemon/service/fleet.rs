@@ -37,8 +37,10 @@ impl Master {
             ids = self.search(caller, &target, ids).await?;
         }
         let mut last_runs: HashMap<_, _> = self.read(|store| store.last_runs()).await?.into_iter().collect();
+        let mut convergence: HashMap<_, _> = self.read(|store| store.convergence()).await?.into_iter().collect();
         let mut minions = self.dispatch.describe_minions(ids);
         for minion in &mut minions {
+            minion.convergence = convergence.remove(&minion.id).filter(|_| reach.covers("state.apply", &minion.id));
             minion.last_run = last_runs.remove(&minion.id).filter(|run| reach.covers(&run.function, &minion.id));
             if reach.0.is_some() {
                 let is_covered =

@@ -1,4 +1,4 @@
-//! Submitting, finding, awaiting and killing jobs. A caller sees a job as if it had only the minions in its scope.
+//! Finding, awaiting and killing jobs. A caller sees a job as if it had only the minions in its scope.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,10 +8,9 @@ use brine_proto::job::{JobRecord, JobSpec};
 use brine_proto::{Digest, JobId, MinionId, frame};
 
 use super::Caller;
-use crate::control::{Ground, JobRef, Refusal, Submission, TargetExpression};
+use crate::control::{Ground, JobRef, Refusal, Start, TargetExpression};
 use crate::daemon::Master;
-use crate::daemon::submit::{Idempotency, Submitted, submit};
-use crate::daemon::watch::OutputFeed;
+use crate::daemon::submit::{Circumstances, Idempotency, Submitted};
 use crate::store::{JobFilter, JobSummary};
 
 pub(super) const MINIONS_PER_READ: usize = 64;
@@ -25,25 +24,11 @@ pub(crate) struct Accepted {
 }
 
 impl Master {
-    /// Must be awaited to its end, or a job could be stored and not sent.
-    pub(crate) async fn submit(
-        self: &Arc<Self>,
-        caller: &Caller,
-        request: Submission,
-        follow: bool,
-        idempotency: Option<Idempotency>,
-    ) -> Result<(Submitted, Option<OutputFeed>), Refusal> {
-        let submitted = submit(self, request, caller, follow, idempotency).await?;
-        let output = follow.then(|| submitted.job.subscribe_to_output());
-        self.dispatch.open(&submitted.job);
-        Ok((submitted, output))
-    }
-
     /// Starts the job unless this caller has started it under the same key before.
     pub(crate) async fn submit_once(
         self: &Arc<Self>,
         caller: &Caller,
-        request: Submission,
+        request: Start,
         key: Option<&[u8]>,
     ) -> Result<Accepted, Refusal> {
         // The key salts the request's hash, since a request can hold a secret.
@@ -63,7 +48,8 @@ impl Master {
                 return Ok(Accepted { jid: spec.jid, minions, warnings: Vec::new(), replayed: true });
             }
         }
-        let (Submitted { job, minions, warnings }, _) = self.submit(caller, request, false, idempotency).await?;
+        let circumstances = Circumstances { idempotency, ..Circumstances::default() };
+        let (Submitted { job, minions, warnings }, _) = self.start(caller, request, circumstances).await?;
         Ok(Accepted { jid: job.spec.jid.clone(), minions, warnings, replayed: false })
     }
 
@@ -77,7 +63,9 @@ impl Master {
             JobRef::Id(jid) => jid,
             JobRef::Last => {
                 let last = self.jobs(caller, JobFilter { limit: 1, ..JobFilter::default() }).await?.pop();
-                last.ok_or_else(|| Ground::Missing.refuse("there are no jobs yet"))?.spec.jid
+                let last = last.ok_or_else(|| Ground::Missing.refuse("there are no jobs yet"))?.spec;
+                // What an operator last started is the orchestration, not the job of its last step.
+                last.parent.filter(|_| caller.scope.grants.is_none()).unwrap_or(last.jid)
             }
         };
         let missing = format!("there is no job {jid}\nhint: `master jobs list` shows those that are kept");

@@ -8,6 +8,7 @@ mod events;
 mod fleet;
 mod jobs;
 mod profiles;
+mod starts;
 mod tokens;
 mod trust;
 

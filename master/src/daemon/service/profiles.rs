@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brine_profile::compare::{Comparison, FileChange};
 use brine_profile::text::Options;
-use brine_profile::{Pace, Profile, chart, export};
+use brine_profile::{Pace, Profile, Step, chart, export};
 use brine_proto::job::{JobRecord, JobSpec, StateResult, Status};
 use brine_proto::{Map, MinionId, glob};
 use brine_tree::Manifest;
@@ -65,8 +65,9 @@ impl Master {
     ) -> Result<Vec<Document>, Refusal> {
         let job = self.timings_for(caller, job).await?;
         let details = if views.contains(&View::Html) { self.details_for_export(&job).await? } else { String::new() };
+        let steps = self.critical_steps(&job).await?;
         blocking(move || {
-            let profile = Profile::new(&job);
+            let profile = Profile { steps, ..Profile::new(&job) };
             let render = |view| match view {
                 View::Data => Ok(Document::Data(brine_profile::data::render(&profile, &options))),
                 View::Text => brine_profile::text::render(&profile, &options)
@@ -85,6 +86,18 @@ impl Master {
             documents
         })
         .await
+    }
+
+    /// Where the time went within each job on an orchestration's critical path.
+    async fn critical_steps(self: &Arc<Self>, job: &JobRecord) -> store::Result<Vec<Step>> {
+        let mut steps = Vec::new();
+        for (id, jid) in brine_profile::jobs_on_critical_path(job) {
+            let (spec, minions) = self.read(move |store| Ok((store.job(&jid)?, store.targets(&jid)?))).await?;
+            let Some(spec) = spec else { continue };
+            let child = self.timings(spec, &minions).await?;
+            steps.extend(blocking(move || Step::new(id, &child)).await);
+        }
+        Ok(steps)
     }
 
     /// Each minion's diffs and output as one JSON object, failed minions first, for as long as there is room.
@@ -145,7 +158,7 @@ impl Master {
         };
         let jobs = self.read(move |store| store.jobs(&filter)).await?;
         let (mut history, mut found) = (Vec::new(), 0);
-        for spec in jobs.into_iter().map(|job| job.spec).filter(|spec| !is_dry(spec)) {
+        for spec in jobs.into_iter().map(|job| job.spec).filter(|spec| !spec.is_dry()) {
             if found == runs {
                 break;
             }
@@ -189,10 +202,6 @@ impl Master {
         })
         .await
     }
-}
-
-fn is_dry(spec: &JobSpec) -> bool {
-    spec.function == "state.test" || spec.arguments.named.get("test").is_some_and(brine_proto::Value::is_truthy)
 }
 
 fn state_runs(job: &JobRecord, pattern: &str) -> Vec<StateRun> {

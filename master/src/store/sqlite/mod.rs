@@ -17,8 +17,8 @@ use rusqlite::{Connection, Params, Row, TransactionBehavior, named_params};
 use serde::de::DeserializeOwned;
 
 use super::{
-    AuditEntry, AuditFilter, FeedEntry, Invitation, JobFilter, JobSummary, LastRun, OpenJob, OpenTarget, Receipt,
-    Result, Sighting, Store, StoreError, StoredKey, StoredRecord, Token, Write,
+    AuditEntry, AuditFilter, Convergence, FeedEntry, Invitation, JobFilter, JobSummary, LastRun, OpenJob, OpenTarget,
+    Receipt, Result, ScheduleMark, Sighting, Store, StoreError, StoredKey, StoredRecord, Token, Turn, Verdict, Write,
 };
 
 const IDLE_READERS: usize = 4;
@@ -73,7 +73,7 @@ impl SqliteStore {
 fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(Duration::from_secs(10))?;
-    connection.set_prepared_statement_cache_capacity(64);
+    connection.set_prepared_statement_cache_capacity(96);
     Ok(connection)
 }
 
@@ -223,7 +223,8 @@ impl Store for SqliteStore {
     }
 
     fn records(&self, jid: &JobId, minions: &[MinionId]) -> Result<Vec<(MinionId, StoredRecord)>> {
-        let sql = "SELECT id, status, reason, note, ending, event_count > 0 FROM targets WHERE jid = ? AND minion = ?";
+        let sql = "SELECT id, status, reason, note, ending, event_count > 0, released_us FROM targets
+                   WHERE jid = ? AND minion = ?";
         self.read(|db| {
             let mut records = Vec::with_capacity(minions.len());
             for minion in minions {
@@ -315,6 +316,50 @@ impl Store for SqliteStore {
         Ok(self.query(sql, [key.to_string()], |row| Ok((parsed(row, 0)?, parsed(row, 1)?)))?.pop())
     }
 
+    fn turns(&self, jid: &JobId) -> Result<Vec<Turn>> {
+        let sql = "SELECT minion, status, released_us IS NOT NULL, wall_us, kill_requested FROM targets
+                   WHERE jid = ? ORDER BY minion";
+        self.query(sql, [jid.as_str()], |row| {
+            let ended_us = row.get::<_, Option<i64>>(3)?.map(i64::cast_unsigned);
+            let (released, kill_requested) = (row.get(2)?, row.get(4)?);
+            Ok(Turn { minion: parsed(row, 0)?, status: parsed(row, 1)?, released, ended_us, kill_requested })
+        })
+    }
+
+    fn sealed(&self, jid: &JobId) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT sealed FROM sealed_arguments WHERE jid = ?";
+        Ok(self.query(sql, [jid.as_str()], |row| Ok(row.get::<_, Vec<u8>>(0)?))?.pop())
+    }
+
+    fn convergence(&self) -> Result<Vec<(MinionId, Convergence)>> {
+        self.query("SELECT minion, jid, verdict, checked_us, converged_us FROM convergence", [], |row| {
+            let name: String = row.get(2)?;
+            let verdict = Verdict::ALL.into_iter().find(|known| known.name() == name).ok_or_else(|| damaged(&name))?;
+            let (checked_us, converged_us) = (row.get(3)?, row.get(4)?);
+            Ok((parsed(row, 0)?, Convergence { verdict, jid: parsed(row, 1)?, checked_us, converged_us }))
+        })
+    }
+
+    fn schedules(&self) -> Result<Vec<ScheduleMark>> {
+        self.query("SELECT name, after_us, jid FROM schedules", [], |row| {
+            let jid = row.get::<_, Option<String>>(2)?.map(JobId::try_from).transpose().map_err(damaged)?;
+            Ok(ScheduleMark { name: row.get(0)?, after_us: row.get(1)?, jid })
+        })
+    }
+
+    fn mine_holders(&self, name: &str) -> Result<Vec<MinionId>> {
+        self.query("SELECT minion FROM mine WHERE name = ? ORDER BY minion", [name], |row| parsed(row, 0))
+    }
+
+    fn mine_names(&self, minion: &MinionId) -> Result<Vec<String>> {
+        self.query("SELECT name FROM mine WHERE minion = ?", [minion.as_str()], |row| Ok(row.get(0)?))
+    }
+
+    fn mine_value(&self, minion: &MinionId, name: &str) -> Result<Option<Vec<u8>>> {
+        let sql = "SELECT value FROM mine WHERE minion = ? AND name = ?";
+        Ok(self.query(sql, [minion.as_str(), name], |row| Ok(row.get::<_, Vec<u8>>(0)?))?.pop())
+    }
+
     fn size(&self) -> Result<u64> {
         let sql = "SELECT (page_count - freelist_count) * page_size
                    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
@@ -338,6 +383,7 @@ fn read_record(db: &Connection, row: &Row<'_>) -> Result<StoredRecord> {
         record.end(ending);
         record.transit = transit;
     }
+    record.transit.held_us = row.get::<_, Option<i64>>(6)?.map_or(0, i64::cast_unsigned);
     match (row.get::<_, Option<String>>(3)?, &mut record.value) {
         (Some(note), Some(Value::List(errors))) if record.status.is_failure() => errors.push(note.into()),
         (note, _) => record.warnings.extend(note),

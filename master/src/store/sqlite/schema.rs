@@ -4,7 +4,7 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use crate::store::{Result, StoreError};
 
-/// Blobs named `spec`, `ending`, `grains`, `events`, `happening` and `token` are MessagePack with field names.
+/// Blobs named `spec`, `ending`, `grains`, `events`, `happening`, `value` and `token` are MessagePack with field names.
 const MIGRATIONS: &[&str] = &["
     CREATE TABLE keys (
         minion TEXT NOT NULL,
@@ -50,7 +50,8 @@ const MIGRATIONS: &[&str] = &["
         function TEXT NOT NULL,
         user TEXT NOT NULL,
         snapshot TEXT,
-        spec BLOB NOT NULL
+        spec BLOB NOT NULL,
+        highstate INTEGER NOT NULL
     );
 
     CREATE TABLE sealed_arguments (
@@ -69,6 +70,8 @@ const MIGRATIONS: &[&str] = &["
         kill_requested INTEGER NOT NULL DEFAULT 0,
         event_count INTEGER NOT NULL DEFAULT 0,
         event_bytes INTEGER NOT NULL DEFAULT 0,
+        would_change INTEGER NOT NULL DEFAULT 0,
+        released_us INTEGER,
         wall_us INTEGER,
         ending BLOB,
         UNIQUE (jid, minion)
@@ -80,14 +83,38 @@ const MIGRATIONS: &[&str] = &["
         at_us INTEGER NOT NULL,
         jid TEXT,
         minion TEXT,
-        happening BLOB NOT NULL
+        happening BLOB NOT NULL,
+        sent INTEGER NOT NULL DEFAULT 0
     );
+    CREATE INDEX sent_events ON feed (minion, position) WHERE sent;
     CREATE INDEX feed_of_job ON feed (jid);
 
     CREATE TABLE last_runs (
         minion TEXT PRIMARY KEY,
         jid TEXT NOT NULL
     ) WITHOUT ROWID;
+
+    CREATE TABLE convergence (
+        minion TEXT PRIMARY KEY,
+        jid TEXT NOT NULL,
+        verdict TEXT NOT NULL,
+        checked_us INTEGER NOT NULL,
+        converged_us INTEGER
+    ) WITHOUT ROWID;
+
+    CREATE TABLE schedules (
+        name TEXT PRIMARY KEY,
+        after_us INTEGER NOT NULL,
+        jid TEXT
+    ) WITHOUT ROWID;
+
+    CREATE TABLE mine (
+        minion TEXT NOT NULL,
+        name TEXT NOT NULL,
+        value BLOB NOT NULL,
+        PRIMARY KEY (minion, name)
+    );
+    CREATE INDEX mine_by_name ON mine (name, minion);
 
     CREATE TABLE tokens (
         name TEXT PRIMARY KEY,

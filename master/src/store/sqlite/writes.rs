@@ -4,7 +4,9 @@ use brine_proto::{Digest, JobId, MinionId, frame};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use super::{parsed, rows};
-use crate::store::{AuditEntry, Happening, Invitation, Receipt, Result, Standing, Write};
+use crate::store::{
+    AuditEntry, Happening, Invitation, Receipt, Result, SENT_EVENTS_KEPT, ScheduleMark, Standing, Verdict, Write,
+};
 
 fn execute(connection: &Connection, sql: &str, parameters: impl Params) -> Result<()> {
     connection.prepare_cached(sql)?.execute(parameters)?;
@@ -16,6 +18,7 @@ fn announce(db: &Connection, jid: Option<&JobId>, minion: Option<&MinionId>, hap
     execute(db, "INSERT INTO feed (at_us, jid, minion, happening) VALUES (?, ?, ?, ?)", row)
 }
 
+#[expect(clippy::too_many_lines, reason = "one short arm for each kind of write")]
 pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
     match write {
         Write::Key { minion, key, state: Some(state) } => {
@@ -59,14 +62,13 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
             )?;
         }
         Write::Forget { minion } => {
-            for table in ["grains", "sightings", "last_runs"] {
+            for table in ["grains", "sightings", "last_runs", "convergence", "mine"] {
                 execute(db, &format!("DELETE FROM {table} WHERE minion = ?"), [minion.as_str()])?;
             }
         }
         Write::Job { spec, sealed, targets } => insert_job(db, spec, sealed.as_deref(), targets)?,
         Write::Standing { jid, minion, standing } => {
-            let sql =
-                "UPDATE targets SET status = ?, open = ?, reason = ? WHERE jid = ? AND minion = ? AND ending IS NULL";
+            let sql = "UPDATE targets SET status = ?, open = ?, reason = ? WHERE jid = ? AND minion = ? AND open";
             execute(db, sql, (standing.status.name(), standing.open, &standing.reason, jid.as_str(), minion.as_str()))?;
             if !standing.open && db.changes() > 0 {
                 announce(db, Some(jid), Some(minion), &Happening::MinionEnded { status: standing.status })?;
@@ -76,6 +78,21 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
                 close_if_over(db, jid)?;
             }
         }
+        Write::Release { jid, minion, age_us } => {
+            let sql = "UPDATE targets SET status = 'queued', reason = NULL, released_us = ?
+                       WHERE jid = ? AND minion = ? AND status = 'waiting' AND NOT kill_requested";
+            execute(db, sql, (age_us.cast_signed(), jid.as_str(), minion.as_str()))?;
+        }
+        Write::Mine { minion, name, value: Some(value) } => {
+            execute(db, "REPLACE INTO mine VALUES (?, ?, ?)", (minion.as_str(), name, value))?;
+        }
+        Write::Mine { minion, name, value: None } => {
+            execute(db, "DELETE FROM mine WHERE minion = ? AND name = ?", (minion.as_str(), name))?;
+        }
+        Write::Schedule(ScheduleMark { name, after_us, jid }) => {
+            execute(db, "REPLACE INTO schedules VALUES (?, ?, ?)", (name, after_us, jid.as_ref().map(JobId::as_str)))?;
+        }
+        Write::DeleteSchedule { name } => execute(db, "DELETE FROM schedules WHERE name = ?", [name])?,
         Write::KillRequested { jid, minion } => {
             let sql = "UPDATE targets SET kill_requested = 1 WHERE jid = ? AND minion = ?";
             execute(db, sql, (jid.as_str(), minion.as_str()))?;
@@ -89,6 +106,13 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
         }
         Write::Cursor { name, position } => {
             execute(db, "REPLACE INTO cursors VALUES (?, ?)", (name, position.cast_signed()))?
+        }
+        Write::Announce { minion, happening: happening @ Happening::Sent { .. } } => {
+            let row = (crate::now_us(), minion.as_str(), frame::to_bytes(happening));
+            execute(db, "INSERT INTO feed (at_us, minion, happening, sent) VALUES (?, ?, ?, 1)", row)?;
+            let sql = "DELETE FROM feed WHERE sent AND minion = ?1 AND position <= (
+                           SELECT position FROM feed WHERE sent AND minion = ?1 ORDER BY position DESC LIMIT 1 OFFSET ?2)";
+            execute(db, sql, (minion.as_str(), SENT_EVENTS_KEPT))?;
         }
         Write::Announce { minion, happening } => announce(db, None, Some(minion), happening)?,
         Write::PruneFeed { before_us, keep } => {
@@ -120,9 +144,9 @@ pub(super) fn apply(db: &Connection, write: &Write) -> Result<Receipt> {
 
 fn insert_job(db: &Connection, spec: &JobSpec, sealed: Option<&[u8]>, targets: &[(MinionId, Standing)]) -> Result<()> {
     let (jid, snapshot) = (spec.jid.as_str(), spec.snapshot.map(|digest| digest.to_string()));
-    let row = (jid, spec.created_us, &spec.function, &spec.user, snapshot, frame::to_bytes(spec));
-    execute(db, "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?)", row)?;
-    if let Some(sealed) = sealed.filter(|_| targets.iter().any(|(_, standing)| standing.open)) {
+    let row = (jid, spec.created_us, &spec.function, &spec.user, snapshot, frame::to_bytes(spec), spec.is_highstate());
+    execute(db, "INSERT INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?)", row)?;
+    if let Some(sealed) = sealed.filter(|_| !spec.is_orchestration()) {
         execute(db, "INSERT INTO sealed_arguments VALUES (?, ?)", (jid, sealed))?;
     }
     announce(db, Some(&spec.jid), None, &Happening::JobSubmitted)?;
@@ -165,8 +189,9 @@ fn report(
         execute(db, "INSERT INTO events VALUES (?, ?, ?)", (target, stored, body))?;
         receipt.events += fresh.len() as u64;
         let sql = "UPDATE targets SET event_count = ?, event_bytes = ?, open = 1, reason = NULL,
-                   status = CASE WHEN ? THEN 'running' ELSE status END WHERE id = ?";
-        execute(db, sql, params![receipt.events as i64, bytes, fresh.contains(&Event::Started), target])?;
+                   would_change = would_change OR ?, status = CASE WHEN ? THEN 'running' ELSE status END WHERE id = ?";
+        let would_change = fresh.iter().any(|event| matches!(event, Event::State(state) if state.result.is_none()));
+        execute(db, sql, params![receipt.events as i64, bytes, would_change, fresh.contains(&Event::Started), target])?;
     }
     if let Some(ending) = ending {
         end(db, jid, minion, target, ending)?;
@@ -183,21 +208,40 @@ fn end(db: &Connection, jid: &JobId, minion: &MinionId, target: i64, ended: &(En
     announce(db, Some(jid), Some(minion), &Happening::MinionEnded { status: ending.status })?;
     let sql = "INSERT INTO last_runs
                SELECT ?, jid FROM jobs WHERE jid = ? AND function IN ('state.apply', 'state.highstate', 'state.sls',
-                   'state.sls_id', 'state.single', 'state.high', 'state.top')
+                   'state.sls_id', 'state.single', 'state.high', 'state.top', 'state.test')
                ON CONFLICT DO UPDATE SET jid = max(jid, excluded.jid)";
     execute(db, sql, (minion.as_str(), jid.as_str()))?;
+    if db.changes() > 0 {
+        note_convergence(db, jid, minion, target, ending.status)?;
+    }
     close_if_over(db, jid)
 }
 
-/// Once no minion is awaited, the job's outcome is known. Its secret is kept while one that is lost may ask for it.
+/// A late result of an older highstate does not replace that of a newer one.
+fn note_convergence(db: &Connection, jid: &JobId, minion: &MinionId, target: i64, status: Status) -> Result<()> {
+    let sql = "SELECT would_change FROM targets CROSS JOIN jobs USING (jid) WHERE id = ? AND highstate";
+    let would_change = rows(db, sql, [target], |row| Ok(row.get::<_, bool>(0)?))?.pop();
+    let Some(verdict) = would_change.and_then(|would_change| Verdict::of(status, would_change)) else { return Ok(()) };
+    let sql = "INSERT INTO convergence VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE
+               SET jid = ?2, verdict = ?3, checked_us = ?4, converged_us = coalesce(?5, converged_us) WHERE jid < ?2";
+    let now = crate::now_us();
+    execute(
+        db,
+        sql,
+        (minion.as_str(), jid.as_str(), verdict.name(), now, (verdict == Verdict::Converged).then_some(now)),
+    )
+}
+
+/// Once no minion is awaited, the job's outcome is known. Its secret is kept while a retry could need it.
 fn close_if_over(db: &Connection, jid: &JobId) -> Result<()> {
     let sql = "SELECT 1 FROM targets INDEXED BY open_targets WHERE jid = ? AND open AND status != 'lost'";
     if db.prepare_cached(sql)?.exists([jid.as_str()])? {
         return Ok(());
     }
-    let sql = "DELETE FROM sealed_arguments WHERE jid = ?1
-               AND NOT EXISTS (SELECT 1 FROM targets INDEXED BY open_targets WHERE jid = ?1 AND open)";
-    execute(db, sql, [jid.as_str()])?;
     let statuses = rows(db, "SELECT DISTINCT status FROM targets WHERE jid = ?", [jid.as_str()], |row| parsed(row, 0))?;
-    announce(db, Some(jid), None, &Happening::JobEnded { exit: Exit::of(statuses) })
+    let exit = Exit::of(statuses);
+    if exit == Exit::Success {
+        execute(db, "DELETE FROM sealed_arguments WHERE jid = ?", [jid.as_str()])?;
+    }
+    announce(db, Some(jid), None, &Happening::JobEnded { exit })
 }

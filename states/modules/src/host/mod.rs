@@ -43,6 +43,10 @@ impl<'a> Host<'a> {
         self.call.map_or("", |call| &call.id)
     }
 
+    pub(crate) fn earlier_changes_pending(&self) -> bool {
+        self.call.is_some_and(|call| call.earlier_changes_pending)
+    }
+
     pub(crate) fn dependants(&self) -> &'a [Neighbour] {
         self.call.map_or(&[], |call| &call.dependants)
     }

@@ -7,6 +7,7 @@ pub(crate) mod cmd;
 mod cron;
 mod debconf;
 mod environ;
+mod event;
 pub(crate) mod file;
 mod git;
 pub(crate) mod grains;
@@ -20,6 +21,7 @@ mod mount;
 pub(crate) mod pkg;
 mod pkgrepo;
 mod python;
+mod salt;
 mod service;
 mod ssh;
 mod sysctl;
@@ -38,6 +40,8 @@ const MODULES: &[&[&dyn Documented]] = &[
     archive::STATES,
     cmd::STATES,
     environ::STATES,
+    event::STATES,
+    salt::STATES,
     grains::STATES,
     module::STATES,
     alias::STATES,

@@ -7,7 +7,7 @@ use brine_modules::{Error, Result, fail};
 use brine_proto::{Map, Value, duration};
 
 /// Taken out of a state's arguments, unless its function owns one.
-const LIFECYCLE_ARGUMENTS: [&str; 20] = [
+const LIFECYCLE_ARGUMENTS: [&str; 21] = [
     "onlyif",
     "unless",
     "creates",
@@ -20,6 +20,7 @@ const LIFECYCLE_ARGUMENTS: [&str; 20] = [
     "runas",
     "timeout",
     "no_log",
+    "fire_event",
     "saltenv",
     "__env__",
     "reload_grains",
@@ -32,7 +33,7 @@ const LIFECYCLE_ARGUMENTS: [&str; 20] = [
     "runas_password",
 ];
 
-const UNSUPPORTED_ARGUMENTS: [&str; 2] = ["fire_event", "onfail_stop"];
+const UNSUPPORTED_ARGUMENTS: [&str; 1] = ["onfail_stop"];
 
 /// What a state's guard commands inherit from it.
 const GUARD_SETTINGS: [&str; 9] =

@@ -31,6 +31,7 @@ impl Route {
         let path = self.path.replace("{jid}", jid).replace("{later}", jid).replace("{minion}", "db1");
         let query = if path.ends_with("/events") { format!("?job={jid}") } else { String::new() };
         let body = if path.ends_with("/jobs") { r#"{"target": "db1", "function": "test.ping"}"# } else { "" };
+        let body = if path.ends_with("/orchestrations") { r#"{"sls": "done"}"# } else { body };
         api.send(&self.method, &(path + &query), &[], body)
     }
 }
@@ -120,11 +121,13 @@ fn answers_have_the_shapes_that_the_document_declares() {
         .write("states/held.sls", &command("held", &gate("go"), &[]));
     let admin = Api::new(&fleet, &["admin"]);
     let jobs = [admin.run("db1", "state.sls", &["done"]), admin.submit("db1", "state.sls", &["held"])];
+    let failed = [admin.run("db1", "cmd.run", &["false"])];
     fleet.await_entry(&jobs[1], "db1", "a running state", |entry| entry["running"][0]["id"] == "held");
     let document = admin.get("openapi.json").json();
     for route in Route::all(&document) {
         let Some(schema) = route.operation.pointer("/responses/200/content/application~1json/schema") else { continue };
         let asked = if route.method == "GET" && !route.path.ends_with("/wait") { &jobs[..] } else { &jobs[..1] };
+        let asked = if route.path.ends_with("/retry") { &failed[..] } else { asked };
         for jid in asked {
             assert_eq!(
                 conforms(&document, schema, &route.ask(&admin, jid).json()),

@@ -5,4 +5,5 @@ mod client;
 mod events;
 mod fleet;
 mod jobs;
+mod rollouts;
 mod server;

@@ -1,10 +1,10 @@
 //! Salt's housekeeping. Every job renders its pillar and reads the tree afresh, so little is left to do.
 
-use brine_proto::{Map, Value};
+use brine_proto::Value;
 
 use super::{computes, reads};
 use crate::function::{Call, Function};
-use crate::{Context, Result, fail};
+use crate::{Context, Result};
 
 const SYNC: &str = "saltenv=None, refresh=True, extmod_whitelist=None, extmod_blacklist=None, **kwargs";
 const SYNC_DOC: &str = "Succeeds with nothing to report, since nothing is copied to a minion ahead of a job.";
@@ -47,18 +47,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
     computes("saltutil.sync_states", SYNC, SYNC_DOC, nothing_synced),
     computes("saltutil.sync_renderers", SYNC, SYNC_DOC, nothing_synced),
     computes("saltutil.sync_utils", SYNC, SYNC_DOC, nothing_synced),
-    computes(
-        "mine.get",
-        "tgt, fun, tgt_type='glob', exclude_minion=False, **kwargs",
-        "Empty without a master, as in Salt. With one it fails: there is no mine.",
-        |context, _| {
-            // An empty answer would quietly write, say, a load balancer's configuration with no servers.
-            if context.opts.get("file_client").and_then(Value::as_str) != Some("local") {
-                fail!("Brine has no mine\nhint: put what minions need to know of each other in the pillar");
-            }
-            Ok(Map::new().into())
-        },
-    ),
 ];
 
 #[expect(clippy::unnecessary_wraps, reason = "every function has the same signature")]

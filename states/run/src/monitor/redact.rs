@@ -33,6 +33,7 @@ pub(super) fn state(redactor: &Redactor, state: &mut StateResult) {
         line: _,
         run_number: _,
         start_time: _,
+        job: _,
     } = state;
     let texts =
         [id, sls, module, function, name, comment, file].into_iter().chain(warnings).chain(&mut timing.slowest_guard);

@@ -1,6 +1,10 @@
 //! Hears everything that a job does. It is the one point through which events and progress leave the job, and so
 //! the point at which secrets are taken out of them.
 
+mod phases;
+mod redact;
+mod tasks;
+
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -12,13 +16,11 @@ use brine_proto::Arguments;
 use brine_proto::duration::micros;
 use brine_proto::job::{Activity, Ending, Event, StateResult, phase};
 use brine_proto::wire::OutputLines;
-use brine_run::Reporter;
 use parking_lot::{Mutex, MutexGuard};
 
-use super::phases::Phases;
-use super::redact;
-use super::tasks::Tasks;
-use crate::clock::Moment;
+use self::phases::Phases;
+use self::tasks::Tasks;
+use crate::Reporter;
 
 /// A quicker call in a template is not worth naming.
 const NOTABLE_CALL: Duration = Duration::from_millis(10);
@@ -38,8 +40,8 @@ struct State {
     changed: bool,
 }
 
-pub(crate) struct Monitor {
-    received: Moment,
+pub struct Monitor {
+    clock: Box<dyn Fn() -> Duration + Send + Sync>,
     sink: Box<dyn Fn(Event) + Send + Sync>,
     /// The thread whose doings are the job's phases. Parallel states run on others, within the `states` phase.
     timed_thread: OnceLock<ThreadId>,
@@ -48,7 +50,12 @@ pub(crate) struct Monitor {
 }
 
 impl Monitor {
-    pub(crate) fn new(received: Moment, follow: bool, sink: impl Fn(Event) + Send + Sync + 'static) -> Self {
+    /// `clock` gives the monotonic time since the job was received.
+    pub fn new(
+        clock: impl Fn() -> Duration + Send + Sync + 'static,
+        follow: bool,
+        sink: impl Fn(Event) + Send + Sync + 'static,
+    ) -> Self {
         let mut tasks = Tasks::default();
         tasks.follow = follow;
         let state = State {
@@ -62,7 +69,7 @@ impl Monitor {
             changed: true,
         };
         Self {
-            received,
+            clock: Box::new(clock),
             sink: Box::new(sink),
             timed_thread: OnceLock::new(),
             state: Mutex::new(state),
@@ -80,18 +87,18 @@ impl Monitor {
         self.timed_thread.get() == Some(&thread::current().id())
     }
 
-    pub(super) fn emit(&self, mut event: Event) {
+    pub fn emit(&self, mut event: Event) {
         redact::event(&self.secrets.redactor(), &mut event);
         (self.sink)(event);
     }
 
-    pub(super) fn redacted(&self, mut ending: Ending) -> Ending {
+    pub fn redacted(&self, mut ending: Ending) -> Ending {
         redact::ending(&self.secrets.redactor(), &mut ending);
         ending
     }
 
     /// Moves on to another outermost phase, on the thread that is timed from now on.
-    pub(super) fn switch_phase(&self, phase: &'static str) {
+    pub fn switch_phase(&self, phase: &'static str) {
         self.timed_thread.get_or_init(|| thread::current().id());
         let mut state = self.change();
         state.phases.switch(self.now(), phase);
@@ -99,7 +106,7 @@ impl Monitor {
     }
 
     /// Shows a function that is not a state run as the one thing that is running.
-    pub(super) fn function_started(&self, function: &str) {
+    pub fn function_started(&self, function: &str) {
         self.switch_phase(phase::FUNCTION);
         let tasks = &mut self.change().tasks;
         function.clone_into(&mut tasks.label);
@@ -107,32 +114,32 @@ impl Monitor {
     }
 
     /// Says what the job's own thread is waiting for.
-    pub(super) fn set_detail(&self, detail: Option<String>) {
+    pub fn set_detail(&self, detail: Option<String>) {
         let mut state = self.state.lock();
         state.changed |= state.detail != detail;
         state.detail = detail;
     }
 
-    pub(crate) fn set_trouble(&self, trouble: Option<String>) {
+    pub fn set_trouble(&self, trouble: Option<String>) {
         let mut state = self.state.lock();
         state.changed |= state.trouble != trouble;
         state.trouble = trouble;
     }
 
-    pub(crate) fn set_follow(&self, follow: bool) {
+    pub fn set_follow(&self, follow: bool) {
         self.state.lock().tasks.follow = follow;
     }
 
-    pub(crate) fn has_news(&self) -> bool {
+    pub fn has_news(&self) -> bool {
         self.state.lock().changed
     }
 
-    pub(crate) fn has_output(&self) -> bool {
+    pub fn has_output(&self) -> bool {
         self.state.lock().tasks.has_output()
     }
 
     /// What is going on, and the output since the last call.
-    pub(crate) fn progress(&self) -> (Activity, Vec<OutputLines>) {
+    pub fn progress(&self) -> (Activity, Vec<OutputLines>) {
         let (now, state) = (self.now(), &mut *self.state.lock());
         state.changed = false;
         let current = state.phases.current();
@@ -153,7 +160,7 @@ impl Monitor {
     }
 
     /// Fails the states that are still running, accounts for the remaining time, and returns the job's length.
-    pub(super) fn close(&self, reason: &str) -> u64 {
+    pub fn close(&self, reason: &str) -> u64 {
         let (now, mut state) = (self.now(), self.change());
         for mut stuck in std::mem::take(&mut state.tasks.running).into_values().filter_map(|task| task.state) {
             stuck.result = Some(false);
@@ -185,7 +192,7 @@ impl Monitor {
 
 impl Reporter for Monitor {
     fn now(&self) -> Duration {
-        self.received.elapsed()
+        (self.clock)()
     }
 
     fn enter_phase(&self, phase: &'static str, sls: Option<&str>) {

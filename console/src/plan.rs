@@ -1,0 +1,82 @@
+//! A dry run over many minions as text: each different set of changes once, under the minions that share it.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
+use brine_proto::job::{MinionRecord, StateResult, Status};
+use brine_proto::{Digest, frame};
+
+use crate::highstate::{is_notable, one_state};
+use crate::{Color, OutputOptions, Paint, count, nested, printable};
+
+const NAMES_SHOWN: usize = 20;
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    /// One record for each group, cut down to what its minions share.
+    samples: HashMap<Digest, MinionRecord>,
+    groups: BTreeMap<String, Digest>,
+}
+
+impl Plan {
+    /// A minion that comes again leaves its earlier group.
+    pub(crate) fn add(&mut self, minion: &str, record: &MinionRecord) {
+        let mut notable: Vec<&StateResult> = record.states.iter().filter(|state| is_notable(state)).collect();
+        // Parallel states end in any order.
+        notable.sort_by_key(|state| state.schedule.index);
+        let states: Vec<StateResult> =
+            notable.into_iter().map(|state| StateResult { start_time: String::new(), ..state.clone() }).collect();
+        // Why a minion is away differs only in when it was last seen.
+        let error = record.error.clone().filter(|_| !matches!(record.status, Status::Offline | Status::Lost));
+        let essence: Vec<_> = states
+            .iter()
+            .map(|state| (state.key(), state.result, &state.comment, &state.changes, &state.warnings))
+            .collect();
+        let group = Digest::of(&frame::to_bytes(&(record.status, &error, &record.value, essence)));
+        self.groups.insert(minion.to_owned(), group);
+        let (status, value) = (record.status, record.value.clone());
+        self.samples.entry(group).or_insert(MinionRecord { status, error, value, states, ..MinionRecord::default() });
+    }
+
+    /// The commonest changes come first, and the minions with nothing to change last.
+    pub(crate) fn text(&self, options: &OutputOptions, paint: Paint) -> String {
+        let mut members: HashMap<Digest, Vec<&str>> = HashMap::new();
+        for (minion, group) in &self.groups {
+            members.entry(*group).or_default().push(minion);
+        }
+        let mut groups: Vec<_> = members.into_iter().map(|(group, minions)| (&self.samples[&group], minions)).collect();
+        groups.sort_by_key(|(sample, minions)| (sample.states.is_empty(), Reverse(minions.len()), minions[0]));
+        let mut text = String::new();
+        for (sample, minions) in &groups {
+            let (color, verdict) = verdict(sample);
+            text += &paint.apply(color, format!("{}, {verdict}: {}\n", count(minions.len(), "minion"), names(minions)));
+            text.extend(sample.value.iter().map(|value| nested(value, 4)));
+            text.extend(sample.states.iter().map(|state| one_state(state, options, paint)));
+            text.extend(sample.error.iter().map(|error| format!("    {}\n", printable(error).replace('\n', "\n    "))));
+            text.push('\n');
+        }
+        let changing = || groups.iter().filter(|(sample, _)| pending(sample) > 0);
+        let minions: usize = changing().map(|(_, minions)| minions.len()).sum();
+        let ways = if minions > 1 { format!(", in {}", count(changing().count(), "way")) } else { String::new() };
+        text + &format!("Plan: {minions} of {} would change{ways}.\n", count(self.groups.len(), "minion"))
+    }
+}
+
+fn pending(sample: &MinionRecord) -> usize {
+    sample.states.iter().filter(|state| state.result.is_none() || (state.has_changes() && !state.has_failed())).count()
+}
+
+fn verdict(sample: &MinionRecord) -> (Color, String) {
+    match (sample.status, pending(sample)) {
+        (Status::Succeeded, 0) => (Color::Green, "nothing to change".to_owned()),
+        (Status::Succeeded, states) => (Color::Yellow, format!("{} would change", count(states, "state"))),
+        (status, _) => (if status.is_failure() { Color::Red } else { Color::Yellow }, status.to_string()),
+    }
+}
+
+fn names(minions: &[&str]) -> String {
+    match minions.split_at_checked(NAMES_SHOWN) {
+        Some((shown, others)) if !others.is_empty() => format!("{} and {} more", shown.join(", "), others.len()),
+        _ => minions.join(", "),
+    }
+}

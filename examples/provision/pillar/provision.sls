@@ -1,0 +1,2 @@
+# What stands in for a machine's boot.
+boot: sleep 5

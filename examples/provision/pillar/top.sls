@@ -1,0 +1,4 @@
+# An orchestration has the pillar of `_master`.
+base:
+  _master:
+    - provision

@@ -1,0 +1,4 @@
+page:
+  file.managed:
+    - name: {{ (opts['config_dir'] ~ '/root/index.html') | json }}
+    - contents: Served by {{ grains['id'] }}

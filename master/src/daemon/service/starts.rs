@@ -1,0 +1,123 @@
+//! The ways in which a job starts: as asked, again after a failure, or as an orchestration.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_proto::job::{ORCHESTRATE, Rollout, Status};
+use brine_proto::{Arguments, Map, MinionId};
+
+use super::Caller;
+use crate::control::{Ground, JobRef, Refusal, ScheduleInfo, Start, Submission, TargetExpression};
+use crate::daemon::submit::{self, Circumstances, Submitted};
+use crate::daemon::watch::OutputFeed;
+use crate::daemon::{Master, blocking, orchestration, rollout, schedules};
+use crate::now_us;
+use crate::store::Standing;
+
+/// A job that is on its way, and its output if that is followed.
+type Started = Result<(Submitted, Option<OutputFeed>), Refusal>;
+
+impl Master {
+    /// Must be awaited to its end, or a job could be stored and not sent.
+    pub(crate) async fn start(
+        self: &Arc<Self>,
+        caller: &Caller,
+        start: Start,
+        circumstances: Circumstances,
+    ) -> Started {
+        match start {
+            Start::Job(request) => self.submit(caller, request, circumstances).await,
+            Start::Retry { job, rollout } => Box::pin(self.retry(caller, job, rollout, circumstances)).await,
+            Start::Orchestration { sls, options, time_limit } => {
+                Box::pin(self.orchestrate(caller, sls, options, time_limit, circumstances)).await
+            }
+        }
+    }
+
+    /// Must be awaited to its end, as [`Self::start`].
+    pub(crate) async fn submit(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: Submission,
+        circumstances: Circumstances,
+    ) -> Started {
+        let follow = circumstances.follow;
+        let submitted = submit::submit(self, request, caller, circumstances).await?;
+        let output = follow.then(|| submitted.job.subscribe_to_output());
+        self.dispatch.open(&submitted.job);
+        rollout::take_up(self, &submitted.job);
+        Ok((submitted, output))
+    }
+
+    async fn retry(
+        self: &Arc<Self>,
+        caller: &Caller,
+        job: JobRef,
+        rollout: Rollout,
+        circumstances: Circumstances,
+    ) -> Started {
+        caller.must_write("run jobs")?;
+        let (spec, seen) = self.find_job(caller, job).await?;
+        let jid = &spec.jid;
+        if spec.is_orchestration() {
+            return Err(Refusal::usage(format!(
+                "job {jid} is an orchestration\nhint: run `master orchestrate` again, or retry the job of one step"
+            )));
+        }
+        if self.dispatch.job(jid).is_some_and(|job| job.is_under_way()) {
+            return Err(Ground::Conflict.refuse(format!("job {jid} has not ended\nhint: wait for it, or kill it")));
+        }
+        let first = jid.clone();
+        let (turns, sealed) = self.read(move |store| Ok((store.turns(&first)?, store.sealed(&first)?))).await?;
+        let unfinished = turns.into_iter().filter(|turn| turn.status != Status::Succeeded).map(|turn| turn.minion);
+        let minions: Vec<MinionId> = unfinished.filter(|minion| seen.binary_search(minion).is_ok()).collect();
+        if minions.is_empty() {
+            return Err(Refusal::usage(format!("every minion of job {jid} succeeded, so there is nothing to retry")));
+        }
+        let gone =
+            |what: &str| Ground::Missing.refuse(format!("{what} of job {jid} is no longer kept\nhint: run it anew"));
+        let arguments = submit::unseal(&self.secret, &spec, sealed).ok_or_else(|| gone("the `pillar=`"))?;
+        let (master, snapshot) = (self.clone(), spec.snapshot);
+        if !blocking(move || snapshot.is_none_or(|snapshot| master.files.is_whole(snapshot))).await {
+            return Err(gone("the tree"));
+        }
+        let request = Submission {
+            time_limit: spec.time_limit_us.map(Duration::from_micros),
+            offline_ttl: spec.offline_ttl_us.map(Duration::from_micros),
+            rollout: rollout.or(spec.rollout),
+            ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
+        };
+        self.submit(caller, request, Circumstances { snapshot, retry_of: Some(jid.clone()), ..circumstances }).await
+    }
+
+    async fn orchestrate(
+        self: &Arc<Self>,
+        caller: &Caller,
+        sls: String,
+        options: Map,
+        time_limit: Option<Duration>,
+        mut circumstances: Circumstances,
+    ) -> Started {
+        // Its steps run commands on the master, and jobs on any minion.
+        caller.must_be_unlimited("orchestrate")?;
+        let (created_us, follow, minions) = (now_us(), circumstances.follow, vec![MinionId::master()]);
+        let arguments = Arguments { positional: vec![sls.into()], named: options };
+        submit::check_call(ORCHESTRATE, &arguments)?;
+        circumstances.snapshot = Some(submit::take_snapshot(self).await?);
+        let feed_start = self.read(|store| store.feed_end()).await?;
+        let plain = Submission::plain(TargetExpression::list(&minions), ORCHESTRATE, arguments.clone());
+        let targets = vec![(MinionId::master(), Standing { status: Status::Running, reason: None, open: true })];
+        let job =
+            submit::enter(self, Submission { time_limit, ..plain }, caller, circumstances, created_us, targets).await?;
+        let output = follow.then(|| job.subscribe_to_output());
+        self.dispatch.open(&job);
+        tokio::spawn(orchestration::run(self.clone(), job.clone(), caller.clone(), arguments, feed_start));
+        Ok((Submitted { job, minions, warnings: Vec::new() }, output))
+    }
+
+    pub(crate) async fn schedules(&self, caller: &Caller) -> Result<Vec<ScheduleInfo>, Refusal> {
+        caller.must_see_all("list schedules")?;
+        let config = self.config();
+        Ok(self.read(move |store| schedules::describe_all(&config, store)).await?)
+    }
+}
