@@ -149,6 +149,7 @@ fn a_restart_ends_it_as_interrupted_and_runs_no_step_twice() {
     fleet.stop(MASTER, "KILL");
     fleet.start(MASTER);
     assert_eq!(summary(&fleet.await_status(&jid, OWN, "interrupted")["return"]), "before:true");
+    fleet.wait(&jid).exits(1).says(&format!("Its job {} (state.sls held) goes on", latest_job(&fleet)));
     fleet.write("go", "");
     fleet.wait(&latest_job(&fleet)).exits(0);
     assert_eq!(fleet.read("log"), "before\nheld\n");

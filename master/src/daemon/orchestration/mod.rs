@@ -10,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brine_console::describe_call;
 use brine_modules::function::Reach;
 use brine_modules::process::{self, KILL_GRACE};
 use brine_modules::{Context, Services};
@@ -99,8 +100,12 @@ pub(super) async fn run(master: Arc<Master>, job: Arc<LiveJob>, caller: Caller, 
 
 /// For an orchestration that an earlier daemon left.
 pub(super) async fn end_as_interrupted(master: Arc<Master>, job: Arc<LiveJob>) {
-    let reason = "the master stopped during the orchestration; the steps shown had ended, the jobs of other steps \
-                  go on by themselves, and no step was run again";
+    let mut reason = "the master stopped during the orchestration. The steps shown had ended; others may have begun, \
+                      and none is run again"
+        .to_owned();
+    for step in master.dispatch.open_jobs().iter().filter(|step| step.spec.parent.as_ref() == Some(&job.spec.jid)) {
+        reason += &format!("\nIts job {} ({}) goes on", step.spec.jid, describe_call(&step.spec, 60));
+    }
     end(&master, &job, &Mutex::default(), Ending::aborted(Status::Interrupted, reason)).await;
 }
 
