@@ -141,7 +141,12 @@ impl<'a> Host<'a> {
             let earlier = match &state.schedule.released_by {
                 Some((index, _)) => self.state(*index).filter(ended_before),
                 None if state.comment == STILL_RUNNING => {
-                    states.iter().filter(ended_before).max_by_key(|other| other.timing.ended_us())
+                    // Its start is worked out from two times in whole milliseconds.
+                    let latest_start_us = state.timing.started_us.saturating_add(2000);
+                    let ended = states.iter().filter(|other| other.comment != STILL_RUNNING);
+                    ended
+                        .filter(|other| other.timing.ended_us() <= latest_start_us)
+                        .max_by_key(|other| other.timing.ended_us())
                 }
                 None => None,
             };
