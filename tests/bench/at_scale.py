@@ -112,8 +112,12 @@ def many_jobs(setting: Setting) -> Iterator[Row]:
         for jobs in (1000, 10_000):
             for _ in range(jobs):
                 run(brine.remote("m", "test.echo", "x"))
-            time.sleep(15)
-            sizes.append(tree_pss_kib(brine.daemons["m"].pid) / 1024)
+            # At rest: it tidies its journals some seconds after its last job, and then gives memory back.
+            samples = []
+            for _ in range(30):
+                time.sleep(1)
+                samples.append(tree_pss_kib(brine.daemons["m"].pid) / 1024)
+            sizes.append(median(samples))
         figure = f"{sizes[0]:.1f} MiB, then {sizes[1]:.1f} MiB"
         yield Row(
             "Minion memory (PSS) before and after 10,000 jobs",

@@ -95,10 +95,12 @@ impl Journals {
     /// Removes the oldest confirmed journals beyond the limits, and restores the reserve.
     pub(crate) fn tidy(&self, keep: Duration, max_bytes: u64) {
         let entries = fs::read_dir(self.folder.join("done")).into_iter().flatten().flatten();
-        let mut done: Vec<_> = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?))).collect();
-        done.sort_by(|(one, _), (other, _)| other.cmp(one));
+        // Only the ids are held, since there can be tens of thousands.
+        let mut done: Vec<JobId> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
+        done.sort_unstable();
         let mut kept_bytes = 0;
-        for (path, metadata) in done {
+        for path in done.iter().rev().map(|jid| self.done_path(jid)) {
+            let Ok(metadata) = path.metadata() else { continue };
             kept_bytes += metadata.len().max(metadata.blocks() * 512);
             if kept_bytes > max_bytes
                 || metadata.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > keep))
