@@ -82,6 +82,9 @@ impl TryFrom<Written> for Schedule {
         rollout.validate()?;
         let subset = share(written.subset);
         let task = match (written.target, written.function, written.orchestrate) {
+            (_, Some(function), None) if written.test.is_some() && !function.starts_with("state.") => {
+                return Err("only a state run or an orchestration takes `test`");
+            }
             (Some(target), Some(function), None) => {
                 Task::Job { target, kind: written.target_type.unwrap_or_default(), function, rollout, subset }
             }

@@ -169,6 +169,7 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,
+        excused: Vec::new(),
     }
 }
 

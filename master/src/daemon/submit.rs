@@ -6,7 +6,7 @@ use brine_config::MasterConfig;
 use brine_pki::MasterSecret;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
-use brine_proto::job::{HIDDEN, JobSpec, Share, Status};
+use brine_proto::job::{HIDDEN, JobSpec, Share, Status, is_dry};
 use brine_proto::wire::{JobOrder, MAX_ARGUMENT_BYTES, Order};
 use brine_proto::{Arguments, Digest, JobId, MinionId, Value};
 
@@ -39,6 +39,7 @@ pub(super) struct Circumstances {
     pub(super) snapshot: Option<Digest>,
     pub(super) parent: Option<JobId>,
     pub(super) retry_of: Option<JobId>,
+    pub(super) excused: Vec<String>,
     /// Stored with the job, so that a schedule starts exactly one for each of its times.
     pub(super) schedule: Option<ScheduleMark>,
 }
@@ -64,7 +65,7 @@ pub(super) async fn submit(
     if is_state_run && circumstances.snapshot.is_none() {
         circumstances.snapshot = Some(take_snapshot(master).await?);
     }
-    if is_state_run && is_gradual {
+    if is_state_run && is_gradual && !is_dry(&request.function, &request.arguments) {
         request.rollout.max_failures.get_or_insert(Share::Count(0));
     }
     request.time_limit = request.time_limit.or(master.config().time_limit.map(|limit| limit.0));
@@ -104,7 +105,7 @@ pub(super) async fn enter(
     targets: Vec<(MinionId, Standing)>,
 ) -> Result<Arc<LiveJob>, Refusal> {
     let Submission { target, function, arguments, time_limit, offline_ttl, rollout, .. } = request;
-    let Circumstances { follow, idempotency, snapshot, parent, retry_of, schedule } = circumstances;
+    let Circumstances { follow, idempotency, snapshot, parent, retry_of, excused, schedule } = circumstances;
     let jid = master.dispatch.next_job_id();
     let mut shown = arguments.clone();
     let secret = shown.named.get_mut("pillar").map(|pillar| std::mem::replace(pillar, HIDDEN.into()));
@@ -123,6 +124,7 @@ pub(super) async fn enter(
         rollout,
         parent,
         retry_of,
+        excused,
     };
 
     let open = targets.iter().filter(|(_, standing)| standing.open).map(|(minion, standing)| OpenTarget {

@@ -14,6 +14,7 @@ pub struct Turn {
     /// The job's age when the minion's ending was stored.
     pub ended_us: Option<u64>,
     pub kill_requested: bool,
+    pub returned_false: bool,
 }
 
 /// How far a schedule has got.

@@ -41,23 +41,30 @@ pub struct JobSpec {
     pub parent: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_of: Option<JobId>,
+    /// The minions whose failure does not count against its rollout.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub excused: Vec<String>,
 }
 
 /// The function of an orchestration, whose one minion is [`MinionId::master`].
 pub const ORCHESTRATE: &str = "state.orchestrate";
 
+pub fn is_dry(function: &str, arguments: &Arguments) -> bool {
+    let asked = arguments.named.get("test").is_some_and(Value::is_truthy);
+    function == "state.test" || (asked && function.starts_with("state."))
+}
+
 impl JobSpec {
     pub fn is_dry(&self) -> bool {
-        let asked = self.arguments.named.get("test").is_some_and(Value::is_truthy);
-        self.function == "state.test" || (asked && self.function.starts_with("state."))
+        is_dry(&self.function, &self.arguments)
     }
 
-    /// Whether it covers all that the top file assigns.
+    /// Whether it covers all that the top file assigns, with the minion's own pillar.
     pub fn is_highstate(&self) -> bool {
         let Arguments { positional, named } = &self.arguments;
         matches!(self.function.as_str(), "state.apply" | "state.highstate" | "state.test")
             && positional.is_empty()
-            && !["mods", "exclude"].iter().any(|name| named.contains_key(name))
+            && !["mods", "exclude", "pillar"].iter().any(|name| named.contains_key(name))
     }
 
     pub fn is_orchestration(&self) -> bool {

@@ -31,6 +31,8 @@ pub struct ChildJob {
     pub rollout: Rollout,
     pub subset: Option<Share>,
     pub time_limit: Option<Duration>,
+    /// The minions whose failure does not count against its rollout.
+    pub excused: Vec<String>,
 }
 
 /// One minion's part in a step's job.

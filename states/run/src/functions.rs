@@ -267,6 +267,10 @@ fn try_call(
 ) -> Compiled<Returned> {
     let call = bind(function.name, &format!("{}, *, {COMMON}", function.parameters), arguments).map_err(one_error)?;
     let settings = run_settings(&call, defaults).map_err(one_error)?;
+    // What one run lays over the pillar must choose neither the mine's functions nor its values.
+    let own_pillar = ["pillar", "pillarenv"].iter().any(|name| !call.value(name).is_null()).then(|| {
+        context.with_pillar_request(PillarRequest { pillarenv: defaults.pillarenv.clone(), overrides: Map::new() })
+    });
     let context = run_context(context, &call, &settings).map_err(one_error)?;
     in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
     let product = in_phase(reporter, phase::COMPILE, || {
@@ -291,7 +295,7 @@ fn try_call(
             let succeeded = in_phase(reporter, phase::STATES, || {
                 let succeeded = run_graph(graph, context.clone(), settings, reporter);
                 if is_real {
-                    refresh_mine(&context);
+                    refresh_mine(own_pillar.as_ref().unwrap_or(&context));
                 }
                 succeeded
             });

@@ -200,3 +200,22 @@ fn the_example_makes_ten_machines_at_once() {
     let again = orchestrate(&fleet, &["orch.provision", &pillar]).exits(0).states(OWN);
     assert_eq!(again.iter().filter(|step: &&Value| step["changes"] == json!({})).count(), 12);
 }
+
+#[test]
+fn a_steps_rollout_stops_at_just_the_failures_that_fail_the_step() {
+    let fleet = Fleet::of(&["web1", "web2", "web3"]);
+    fleet.write("states/bad.sls", &command("bad", "test {{ grains.id }} != web1", &[]));
+    let run = |function: &str, arguments: &[&str], exit: i32| {
+        fleet.write("states/o.sls", &step("s", function, &[&["tgt: 'web*'"], arguments].concat()));
+        orchestrate(&fleet, &["o"]).exits(exit);
+        fleet.show(&latest_job(&fleet), "web2")["status"].take()
+    };
+    assert_eq!(run("salt.function", &["name: file.file_exists", "arg: [/missing]", "canary: 1"], 1), "skipped");
+    assert_eq!(run("salt.state", &["sls: bad", "batch: 1", "fail_minions: [web3]"], 1), "skipped");
+    assert_eq!(run("salt.state", &["sls: bad", "canary: 1", "failhard: true", "fail_minions: [web1]"], 0), "succeeded");
+
+    fleet.write("states/o.sls", &step("s", "salt.state", &["tgt: [web2, ghost]", "sls: bad"]));
+    orchestrate(&fleet, &["o"]).exits(1).says("not accepted minions: ghost");
+    fleet.write("states/o.sls", &step("test.echo", "salt.function", &["tgt: web2", "arg: ['{{ pillar.token }}']"]));
+    orchestrate(&fleet, &["o", "pillar={token: abcdefgh}"]).exits(0).says("holds a secret");
+}

@@ -138,3 +138,17 @@ fn a_dry_run_shows_each_different_change_once() {
     fleet.master(&["jobs", "wait", "last", "--ungrouped"]).says("Summary for web2").never_says("Plan:");
     assert_eq!(keys(&fleet.wait("last").json()), WEB);
 }
+
+#[test]
+fn a_job_is_retried_once_and_a_batched_dry_run_hears_every_host() {
+    let fleet = Fleet::of(&WEB);
+    deploy(&fleet, "test ID != web1");
+    let jid = fleet.submit(&["*", "state.sls", "app", "-b", "1"]);
+    fleet.wait(&jid).exits(1);
+    fleet.master(&["jobs", "retry", &jid, "--max-failures", "1"]).exits(1);
+    fleet.master(&["jobs", "retry", &jid, "--max-failures", "1"]).exits(2).says("has been retried");
+    assert_eq!(started(&fleet), "web1 web1 web2 web3 web4");
+
+    fleet.run(&["*", "state.sls", "missing", "test=True", "-b", "1"]).exits(1);
+    assert_eq!(statuses(&fleet, "last"), "failed failed failed failed");
+}

@@ -45,6 +45,9 @@ fn a_scheduled_dry_run_shows_who_has_drifted_and_who_fails() {
     highstate(&fleet, "web2", "drifted");
     fleet.run(&["web2", "state.apply"]).exits(0);
     assert_ne!(highstate(&fleet, "web2", "converged")["last_converged"], converged);
+    fleet.write("web2/host/conf", "edited again");
+    fleet.run(&["web2", "state.apply", "test=True", "pillar={what: if}"]).exits(0);
+    highstate(&fleet, "web2", "converged");
 }
 
 #[test]
@@ -84,6 +87,7 @@ fn a_wrong_schedule_keeps_the_master_from_starting() {
         ("cron: '61 * * * *', target: '*', function: test.ping", "the schedule `bad` is invalid"),
         ("every: 1h, target: '*', function: ping", "is not a function"),
         ("every: 1h, target: '*', function: test.ping, bacth: 1", "bacth"),
+        ("every: 1h, target: '*', function: cmd.run, test: yes", "takes `test`"),
     ] {
         fleet.configure(MASTER, &format!("schedule: {{bad: {{{schedule}}}}}"));
         fleet.master(&["serve"]).exits(2).says(complaint);

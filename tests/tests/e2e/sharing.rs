@@ -76,3 +76,14 @@ fn an_event_bears_the_id_of_its_session_and_a_dry_run_sends_none() {
     assert_eq!(fired["data"]["ret"]["changes"]["stdout"], "built");
     assert_eq!([&sent["tag"], &sent["minion"], &sent["data"]["id"]], ["myco/done", "web1", "db1"]);
 }
+
+#[test]
+fn a_runs_own_pillar_neither_chooses_a_mine_function_nor_reaches_the_mine() {
+    let fleet = Fleet::of(&["lb"]);
+    fleet.write("pillar/top.sls", "base: {lb: [mine]}").write("states/a.sls", "a: test.nop");
+    fleet.write("pillar/mine.sls", "port: 80\nmine_functions: {port: [{mine_function: pillar.get}, port]}");
+    let laid_over = "pillar={port: 999, mine_functions: {x: [{mine_function: cmd.run}, touch @ROOT@/ran]}}";
+    fleet.run(&["lb", "state.sls", "a", laid_over]).exits(0);
+    assert_eq!(mine(&fleet, &["lb", "port"]), json!({"lb": 80}));
+    assert!(!fleet.exists("ran"));
+}

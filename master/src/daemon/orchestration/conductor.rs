@@ -134,11 +134,21 @@ impl Orchestrator for Conductor {
     }
 
     fn run_job(&self, context: &Context, job: ChildJob) -> Result<(JobId, Vec<Part>)> {
-        let ChildJob { target, kind, function, arguments, rollout, subset, time_limit } = job;
+        let ChildJob { target, kind, function, arguments, rollout, subset, time_limit, excused } = job;
+        let shown = arguments.named.iter().filter(|(name, _)| name.as_str() != Some("pillar")).map(|(_, value)| value);
+        if arguments
+            .positional
+            .iter()
+            .chain(shown)
+            .map(ToString::to_string)
+            .any(|text| context.job.secrets.redact(&text) != text)
+        {
+            context.warn(&format!("an argument of `{function}` holds a secret, and is stored and shown with its job"));
+        }
         let plain = Submission::plain(TargetExpression { kind, text: target }, &function, arguments);
         let request = Submission { time_limit, rollout, subset, ..plain };
         let (snapshot, parent) = (self.spec.snapshot, Some(self.spec.jid.clone()));
-        let circumstances = Circumstances { snapshot, parent, ..Circumstances::default() };
+        let circumstances = Circumstances { snapshot, parent, excused, ..Circumstances::default() };
         let submitted = self.runtime.block_on(self.master.submit(&self.caller, request, circumstances));
         let (Submitted { job, minions, warnings }, _) = submitted.map_err(refused)?;
         let jid = job.spec.jid.clone();

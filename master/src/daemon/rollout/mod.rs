@@ -56,7 +56,8 @@ async fn drive(master: Arc<Master>, job: Arc<LiveJob>) {
 /// Returns when to look again, or `None` once no minion is waiting.
 async fn advance(master: &Master, job: &LiveJob) -> store::Result<Option<Duration>> {
     let (jid, dispatch) = (job.spec.jid.clone(), &master.dispatch);
-    let turns = master.read(move |store| store.turns(&jid)).await?;
+    let mut turns = master.read(move |store| store.turns(&jid)).await?;
+    window::judge_as_step(&job.spec, &mut turns);
     let waiting = |killed: bool| -> Vec<MinionId> {
         let is_wanted = |turn: &&Turn| turn.status == Status::Waiting && turn.kill_requested == killed;
         turns.iter().filter(is_wanted).map(|turn| turn.minion.clone()).collect()

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use brine_console::count;
-use brine_proto::job::{Rollout, Status};
+use brine_proto::job::{JobSpec, Rollout, Status};
 
 use crate::store::Turn;
 
@@ -21,6 +21,18 @@ pub(super) enum Decision {
 /// A change that cuts a host off must stop a rollout as surely as one that fails.
 fn counts_as_failure(status: Status) -> bool {
     status.is_failure() || matches!(status, Status::Lost | Status::Expired)
+}
+
+/// Gives each turn the status that the job's step will judge it by. An excused failure is no success either.
+pub(super) fn judge_as_step(spec: &JobSpec, turns: &mut [Turn]) {
+    for turn in turns.iter_mut().filter(|_| spec.parent.is_some()) {
+        if turn.returned_false {
+            turn.status = Status::Failed;
+        }
+        if counts_as_failure(turn.status) && spec.excused.iter().any(|id| id == turn.minion.as_str()) {
+            turn.status = Status::Skipped;
+        }
+    }
 }
 
 pub(super) fn decide(rollout: &Rollout, turns: &[Turn], age_us: u64) -> Decision {
@@ -71,6 +83,7 @@ mod tests {
             released: !matches!(status, Waiting | Offline),
             ended_us: matches!(status, Succeeded | Failed).then_some(1000),
             kill_requested: false,
+            returned_false: false,
         };
         statuses.iter().enumerate().map(turn).collect()
     }

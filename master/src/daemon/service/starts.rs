@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_proto::job::{ORCHESTRATE, Rollout, Status};
-use brine_proto::{Arguments, Map, MinionId};
+use brine_proto::job::{JobSpec, ORCHESTRATE, Rollout, Status};
+use brine_proto::{Arguments, JobId, Map, MinionId};
 
 use super::Caller;
 use crate::control::{Ground, JobRef, Refusal, ScheduleInfo, Start, Submission, TargetExpression};
@@ -12,7 +12,7 @@ use crate::daemon::submit::{self, Circumstances, Submitted};
 use crate::daemon::watch::OutputFeed;
 use crate::daemon::{Master, blocking, orchestration, rollout, schedules};
 use crate::now_us;
-use crate::store::Standing;
+use crate::store::{JobFilter, Standing};
 
 /// A job that is on its way, and its output if that is followed.
 type Started = Result<(Submitted, Option<OutputFeed>), Refusal>;
@@ -70,9 +70,17 @@ impl Master {
         let first = jid.clone();
         let (turns, sealed) = self.read(move |store| Ok((store.turns(&first)?, store.sealed(&first)?))).await?;
         let unfinished = turns.into_iter().filter(|turn| turn.status != Status::Succeeded).map(|turn| turn.minion);
-        let minions: Vec<MinionId> = unfinished.filter(|minion| seen.binary_search(minion).is_ok()).collect();
+        let mut minions: Vec<MinionId> = unfinished.filter(|minion| seen.binary_search(minion).is_ok()).collect();
         if minions.is_empty() {
             return Err(Refusal::usage(format!("every minion of job {jid} succeeded, so there is nothing to retry")));
+        }
+        for (later, taken) in self.retries_of(&spec).await? {
+            minions.retain(|minion| taken.binary_search(minion).is_err());
+            if minions.is_empty() {
+                return Err(Ground::Conflict.refuse(format!(
+                    "job {jid} has been retried\nhint: `master jobs retry {later}` goes on from there"
+                )));
+            }
         }
         let gone =
             |what: &str| Ground::Missing.refuse(format!("{what} of job {jid} is no longer kept\nhint: run it anew"));
@@ -88,6 +96,17 @@ impl Master {
             ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
         };
         self.submit(caller, request, Circumstances { snapshot, retry_of: Some(jid.clone()), ..circumstances }).await
+    }
+
+    /// Each with its minions, which may have succeeded there and must not run the job once more.
+    async fn retries_of(&self, spec: &JobSpec) -> Result<Vec<(JobId, Vec<MinionId>)>, Refusal> {
+        let (jid, function, since_us) = (Some(spec.jid.clone()), Some(spec.function.clone()), Some(spec.created_us));
+        let retries = self.read(move |store| {
+            let later = store.jobs(&JobFilter { function, since_us, limit: u32::MAX, ..JobFilter::default() })?;
+            let retries = later.into_iter().filter(|job| job.spec.retry_of == jid);
+            retries.map(|job| store.targets(&job.spec.jid).map(|minions| (job.spec.jid, minions))).collect()
+        });
+        Ok(retries.await?)
     }
 
     async fn orchestrate(

@@ -317,12 +317,23 @@ impl Store for SqliteStore {
     }
 
     fn turns(&self, jid: &JobId) -> Result<Vec<Turn>> {
-        let sql = "SELECT minion, status, released_us IS NOT NULL, wall_us, kill_requested FROM targets
-                   WHERE jid = ? ORDER BY minion";
+        let sql = "SELECT minion, status, released_us IS NOT NULL, wall_us, kill_requested,
+                          CASE WHEN length(ending) < 256 THEN ending END
+                   FROM targets WHERE jid = ? ORDER BY minion";
         self.query(sql, [jid.as_str()], |row| {
             let ended_us = row.get::<_, Option<i64>>(3)?.map(i64::cast_unsigned);
             let (released, kill_requested) = (row.get(2)?, row.get(4)?);
-            Ok(Turn { minion: parsed(row, 0)?, status: parsed(row, 1)?, released, ended_us, kill_requested })
+            // An ending that holds only `False` is short.
+            let ending: Option<(Ending, Transit)> = decoded(row, 5)?;
+            let returned_false = ending.is_some_and(|(ending, _)| ending.value == Some(false.into()));
+            Ok(Turn {
+                minion: parsed(row, 0)?,
+                status: parsed(row, 1)?,
+                released,
+                ended_us,
+                kill_requested,
+                returned_false,
+            })
         })
     }
 

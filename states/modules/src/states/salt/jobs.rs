@@ -112,7 +112,16 @@ impl Audience {
         };
         let (target, function) = (self.tgt.join(separator), function.to_owned());
         let time_limit = self.time_limit.as_ref().map(|limit| limit.0);
-        ChildJob { target, kind, function, arguments, rollout, subset: self.subset, time_limit }
+        ChildJob {
+            target,
+            kind,
+            function,
+            arguments,
+            rollout,
+            subset: self.subset,
+            time_limit,
+            excused: self.excused(),
+        }
     }
 }
 
@@ -162,6 +171,22 @@ struct Judge {
 }
 
 impl Judge {
+    /// A list would otherwise pass over an id that is misspelt, or is not accepted yet.
+    fn expect_listed(&self, context: &Context, job: &ChildJob) -> Result<()> {
+        let mut unknown = Vec::new();
+        let listed =
+            job.target.split(',').map(str::trim).filter(|_| self.expect_minions && job.kind == TargetKind::List);
+        for id in listed.filter(|id| !id.is_empty() && !self.excused.iter().any(|excused| excused == id)) {
+            if !orchestrator(context)?.has_match(TargetKind::List, id)? {
+                unknown.push(id);
+            }
+        }
+        if !unknown.is_empty() {
+            fail!("the step was not run, since these are not accepted minions: {}", some_of(unknown.iter()));
+        }
+        Ok(())
+    }
+
     /// Names those that failed, if they are too many.
     fn verdict(&self, parts: &[Part]) -> Result<()> {
         let has_failed = |part: &&Part| match part.status {
@@ -192,6 +217,9 @@ impl RunStates {
         if !self.judge.expect_minions && !master.has_match(job.kind, &job.target)? {
             report.comment = Some(format!("No minion matches `{}`.", job.target));
             return Ok(());
+        }
+        if !self.may_come {
+            self.judge.expect_listed(context, &job)?;
         }
         let is_dry = job.arguments.named.contains_key("test");
         let (_, parts) = master.run_job(context, job)?;
@@ -282,7 +310,7 @@ impl State for StateRun {
         arguments.named.extend(options.into_iter().filter(|(_, value)| value.is_truthy()));
         arguments.named.extend((!self.queue).then_some(("queue", false)));
         let excused = self.audience.excused();
-        let job = self.audience.job(function, arguments, Some(self.allow_fail.saturating_add(excused.len() as u32)));
+        let job = self.audience.job(function, arguments, Some(self.allow_fail));
         let judge = Judge { excused, expect_minions: self.expect_minions, allow_fail: self.allow_fail as usize };
         Ok(Plan::new("States", "run").with_self_reporting(RunStates { job, judge, may_come }, Map::new()))
     }
@@ -314,6 +342,7 @@ struct CallFunction {
 
 impl Change for CallFunction {
     fn apply(&self, host: &Writer, report: &mut Report) -> Result<()> {
+        self.judge.expect_listed(host.context, &self.job)?;
         let (_, mut parts) = orchestrator(host.context)?.run_job(host.context, self.job.clone())?;
         let verdict = self.judge.verdict(&parts);
         parts.retain(|part| part.status == Status::Succeeded || part.status.is_failure());
