@@ -11,21 +11,17 @@ from systems import Brine, cpu_seconds, kib, run, timed, tree_pss_kib, wait_unti
 
 
 def await_fleet(brine: Brine, count: int) -> float:
-    """Waits until all are connected, and returns the command line's slowest answer meanwhile."""
+    """Waits until all have connected to this master, and returns the command line's slowest answer meanwhile."""
     slowest = 0.0
 
     def all_connected() -> bool:
         nonlocal slowest
-        started = time.perf_counter()
-        listing = run(brine.master("minions"))
-        slowest = max(slowest, time.perf_counter() - started)
-        connected = listing.count(" online ")
-        # The listing takes the same cores as the handshakes, so it is asked for often only near the end.
-        if connected < 0.9 * count:
-            time.sleep(1)
-        return connected == count
+        slowest = max(slowest, timed(brine.master("jobs", "list", "--limit", "1")))
+        # From the log, since listing the fleet again and again would take the cores that the handshakes need.
+        since_start = (brine.home / "master.log").read_text().rpartition("listening on UDP")[2]
+        return since_start.count(" connected from ") - since_start.count(" disconnected") >= count
 
-    wait_until("the swarm", all_connected, 0.1)
+    wait_until("the swarm", all_connected, 0.25)
     return slowest
 
 
@@ -70,6 +66,8 @@ def large_fleet(setting: Setting) -> Iterator[Row]:
         brine.start_master()
         slowest_answer = await_fleet(brine, count)
         back, floor = time.perf_counter() - started, bare["handshakes"]
+        if run(brine.master("minions")).count(" online ") != count:
+            raise AssertionError("not all minions are back")
         yield Row(
             f"{label}: all back after kill -9",
             seconds(back),
@@ -78,7 +76,7 @@ def large_fleet(setting: Setting) -> Iterator[Row]:
             "2x",
             back <= 2 * floor,
         )
-        yield Row(f"{label}: slowest `master minions` meanwhile", seconds(slowest_answer))
+        yield Row(f"{label}: slowest `master jobs list` meanwhile", seconds(slowest_answer))
 
 
 def many_results(setting: Setting) -> Iterator[Row]:

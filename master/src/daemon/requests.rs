@@ -1,5 +1,6 @@
 //! Answers what an accepted minion asks. `minion` is always the session's id, never one from a message.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -238,7 +239,10 @@ impl Master {
         let (master, minion) = (self.clone(), minion.clone());
         let render = blocking(move || {
             let _slot = slot;
-            pillar::render(&master.config(), &minion, grains, pillarenv.as_deref(), overrides)
+            let render = || pillar::render(&master.config(), &minion, grains, pillarenv.as_deref(), overrides);
+            // Without an answer, the minion would ask again for ever.
+            catch_unwind(AssertUnwindSafe(render))
+                .unwrap_or_else(|panic| Err(PillarErrors::plain(&brine_run::panic_error(&*panic).to_string())))
         });
         // The render ends itself at the limit, unless it is blocked in a system call.
         let limit = self.config().pillar_timeout.0 + 2 * brine_modules::process::KILL_GRACE;
