@@ -245,7 +245,10 @@ fn it_cannot_stall_other_minions() {
     let large = "x".repeat(8 << 20);
     fleet
         .write("pillar/top.sls", "base: {rogue: [slow], honest: [quick]}")
-        .write("pillar/slow.sls", &format!("a: {{{{ salt.cmd.shell('touch @ROOT@/rendering; {}') }}}}", gate("go")))
+        .write(
+            "pillar/slow.sls",
+            &format!("a: {{{{ salt.cmd.shell('echo begun >> @ROOT@/rendering; {}') }}}}", gate("go")),
+        )
         .write("pillar/quick.sls", "a: 1")
         .write("states/large", &large)
         .write(
@@ -275,7 +278,7 @@ fn it_cannot_stall_other_minions() {
     let jid = fleet.submit(&["*", "state.apply", "a"]);
     fleet.await_status(&jid, "honest", "succeeded");
     assert_eq!(fleet.show(&jid, "rogue")["status"], "queued");
-    assert_eq!(fleet.processes_with("rendering").len(), 1, "it has one render at a time");
+    assert_eq!(fleet.read("rendering"), "begun\n", "it has one render at a time");
     fleet.write("go", "");
 }
 
