@@ -28,8 +28,15 @@ pub const STACK_BYTES: usize = 64 << 20;
 
 /// Starts a thread that may render templates.
 pub fn spawn_with_stack(work: impl FnOnce() + Send + 'static) -> Result<()> {
-    let spawned = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(work);
-    spawned.map(drop).map_err(|error| Error::new(format!("cannot start a thread: {error}")))
+    // glibc's pthread_detach reads the thread's stack after letting go of it, and one this large is unmapped as soon
+    // as its thread ends. So the thread stays until `_detaching` is dropped, after its handle.
+    let (_detaching, detached) = std::sync::mpsc::channel::<()>();
+    let spawned = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
+        work();
+        let _ = detached.recv();
+    });
+    drop(spawned.map_err(|error| Error::new(format!("cannot start a thread: {error}")))?);
+    Ok(())
 }
 
 /// Words a caught panic.
