@@ -16,3 +16,8 @@ pub mod store;
 fn now_us() -> i64 {
     jiff::Timestamp::now().as_microsecond()
 }
+
+/// The wall-clock time that long before now.
+fn ago_us(age: std::time::Duration) -> i64 {
+    now_us().saturating_sub_unsigned(brine_proto::duration::micros(age))
+}

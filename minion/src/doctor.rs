@@ -1,7 +1,7 @@
 //! `minion doctor`: takes the steps of connecting one by one, and says which fails and what to do about it.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -118,9 +118,7 @@ fn explain_silence(addresses: &[SocketAddr], cause: &str) -> String {
 }
 
 fn knock(address: SocketAddr) -> std::io::Result<()> {
-    let any: std::net::IpAddr =
-        if address.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = UdpSocket::bind((any, 0))?;
+    let socket = brine_transport::quic::client_socket(address)?;
     socket.connect(address)?;
     socket.set_read_timeout(Some(REFUSAL_PATIENCE))?;
     socket.send(&[0])?;

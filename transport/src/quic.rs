@@ -90,11 +90,15 @@ fn common_transport() -> TransportConfig {
     transport
 }
 
-/// An endpoint on a fresh port, from which `master` can be reached.
-pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
+/// A socket on a fresh port, from which `master` can be reached.
+pub fn client_socket(master: SocketAddr) -> io::Result<UdpSocket> {
     let any: std::net::IpAddr =
         if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
-    let socket = Socket::from(UdpSocket::bind((any, 0))?);
+    UdpSocket::bind((any, 0))
+}
+
+pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
+    let socket = Socket::from(client_socket(master)?);
     // A download is quicker with it, and works without.
     let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
     Endpoint::new(EndpointConfig::default(), None, socket.into(), Arc::new(TokioRuntime))

@@ -28,7 +28,7 @@ pub(super) struct AuditArguments {
 }
 
 pub(super) fn list(config: &MasterConfig, output: &OutputOptions, arguments: AuditArguments) -> Result<Exit, Failure> {
-    let since_us = arguments.since.map(|age| crate::now_us().saturating_sub_unsigned(duration::micros(age)));
+    let since_us = arguments.since.map(crate::ago_us);
     let request = Request::Audit(AuditFilter { user: arguments.user, since_us, limit: arguments.limit });
     let Response::Audit(entries) = Client::ask(config, &request)? else { return Err(unexpected()) };
     let entries = entries.into_iter().rev();

@@ -8,16 +8,16 @@ use brine_console::{
     one_line, print, print_data,
 };
 use brine_proto::JobId;
-use brine_proto::duration::{self, describe_micros, micros};
+use brine_proto::duration::{self, describe_micros};
 use brine_proto::job::{Exit, JobRecord, Status};
 use clap::{Args, Subcommand};
 
 use super::client::{Client, unexpected};
 use super::target::TargetFlags;
 use super::wait::{WaitFlags, Waiter};
+use crate::ago_us;
 use crate::control::{JobRef, Request, Response, WatchOptions};
 use crate::data::{summary_data, targets_data};
-use crate::now_us;
 use crate::store::{JobFilter, JobSummary};
 
 #[derive(Subcommand)]
@@ -155,7 +155,7 @@ fn show(output: &OutputOptions, job: &JobRecord) {
 
 fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments) -> Result<(), Failure> {
     let ListArguments { function, minion, status, user, since, before, limit } = arguments;
-    let since_us = since.map(|since| now_us() - micros(since).cast_signed());
+    let since_us = since.map(ago_us);
     let request =
         Request::Jobs(JobFilter { function, minion, status, user, since_us, before, limit, ..JobFilter::default() });
     let Response::Jobs(jobs) = Client::ask(config, &request)? else { return Err(unexpected()) };

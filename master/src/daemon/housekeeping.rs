@@ -3,10 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_proto::duration::micros;
-
 use super::{Master, blocking};
-use crate::now_us;
+use crate::ago_us;
 use crate::store::{self, Write};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
@@ -26,7 +24,7 @@ pub(super) async fn run(master: Arc<Master>) {
         if let Err(error) = prune(&master).await {
             tracing::warn!("cannot remove old jobs: {error}");
         }
-        let _ = master.keys.expire(ago(master.config().keep_pending_keys.0)).await;
+        let _ = master.keys.expire(ago_us(master.config().keep_pending_keys.0)).await;
         if last_sightings.elapsed() >= SIGHTING_INTERVAL {
             last_sightings = Instant::now();
             let _ = master.writer.write(master.dispatch.sightings_now()).await;
@@ -43,13 +41,10 @@ pub(super) async fn run(master: Arc<Master>) {
     }
 }
 
-fn ago(age: Duration) -> i64 {
-    now_us().saturating_sub_unsigned(micros(age))
-}
-
 async fn prune_logs(master: &Master) {
-    let feed = Write::PruneFeed { before_us: ago(master.config().keep_jobs.0), keep: FLEET_EVENTS_KEPT };
-    let _ = master.writer.write(vec![feed, Write::PruneAudit { before_us: ago(master.config().keep_audit.0) }]).await;
+    let feed = Write::PruneFeed { before_us: ago_us(master.config().keep_jobs.0), keep: FLEET_EVENTS_KEPT };
+    let _ =
+        master.writer.write(vec![feed, Write::PruneAudit { before_us: ago_us(master.config().keep_audit.0) }]).await;
 }
 
 /// Removes the oldest jobs that nobody is running or watching.
@@ -57,7 +52,7 @@ async fn prune(master: &Master) -> store::Result<()> {
     loop {
         let (mut oldest, size) =
             master.read(|store| Ok((store.oldest_idle_jobs(JOBS_PER_ROUND)?, store.size()?))).await?;
-        let is_older = |created_us: i64, age: Duration| created_us < ago(age);
+        let is_older = |created_us: i64, age: Duration| created_us < ago_us(age);
         oldest
             .retain(|(jid, created_us)| is_older(*created_us, YOUNGEST_PRUNED) && !master.watched.lock().contains(jid));
         let expired =

@@ -11,7 +11,7 @@ use brine_proto::wire::{
 };
 use brine_proto::{JobId, Map, MinionId, Value, frame};
 
-use super::{Master, blocking};
+use super::{Master, blocking, targeting};
 use crate::store::{Happening, Write};
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(20);
@@ -120,8 +120,7 @@ impl Master {
     fn is_matched_by(&self, target: &Target, minion: &MinionId) -> Result<bool, String> {
         let mut grains = Value::Null;
         if target.reads_grains() {
-            let Some(mut stored) = self.store.grains(minion).map_err(text)? else { return Ok(false) };
-            stored.insert("id", minion.as_str());
+            let Some(stored) = targeting::grains_in(&*self.store, minion).map_err(text)? else { return Ok(false) };
             grains = stored.into();
         }
         target.decide(Candidate { id: minion.as_str(), grains: &grains, pillar: &Value::Null }).map_err(text)

@@ -8,6 +8,7 @@ use tokio::task::JoinSet;
 
 use super::{Master, blocking};
 use crate::control::{Refusal, TargetExpression};
+use crate::store::{self, Store};
 
 /// The matches by id, of which there is at least one, and what the operator should know about the others.
 pub(super) async fn resolve(
@@ -95,11 +96,15 @@ fn keep_if_matched(
 }
 
 impl Master {
-    /// The `id` grain is the session's, whatever the minion said.
-    pub(super) async fn stored_grains(&self, id: &MinionId) -> crate::store::Result<Option<Map>> {
-        let minion = id.clone();
-        let mut grains = self.read(move |store| store.grains(&minion)).await?;
-        grains.iter_mut().for_each(|grains| drop(grains.insert("id", id.as_str())));
-        Ok(grains)
+    pub(super) async fn stored_grains(&self, id: &MinionId) -> store::Result<Option<Map>> {
+        let id = id.clone();
+        self.read(move |store| grains_in(store, &id)).await
     }
+}
+
+/// The `id` grain is the session's, whatever the minion said.
+pub(super) fn grains_in(store: &dyn Store, id: &MinionId) -> store::Result<Option<Map>> {
+    let mut grains = store.grains(id)?;
+    grains.iter_mut().for_each(|grains| drop(grains.insert("id", id.as_str())));
+    Ok(grains)
 }

@@ -22,9 +22,9 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::paging::{Page, link_to_next};
 use super::{Answer, Api, Authorized, Problem, Server, large_json, shapes, to_the_end};
+use crate::ago_us;
 use crate::control::{JobRef, Start, Submission, TargetExpression};
 use crate::data::{summary_data, targets_data};
-use crate::now_us;
 use crate::store::JobFilter;
 
 const USUAL_PAGE: u32 = 100;
@@ -286,7 +286,7 @@ pub(super) async fn list(State(api): Api, who: Authorized, uri: Uri, Query(listi
     if limit > LARGEST_PAGE {
         return Err(Problem::invalid(format!("`limit` is at most {LARGEST_PAGE}")));
     }
-    let since_us = since.map(|since| now_us().saturating_sub_unsigned(micros(since.0)));
+    let since_us = since.map(|since| ago_us(since.0));
     let filter =
         JobFilter { function, minion, status, user, since_us, before, limit: limit + 1, ..JobFilter::default() };
     let mut jobs = api.master.jobs(&who.caller, filter).await?;
