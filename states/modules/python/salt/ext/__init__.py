@@ -1,0 +1,5 @@
+"""Libraries that older releases of Salt bundled."""
+
+from salt._support import submodules_on_demand
+
+__getattr__ = submodules_on_demand(__name__)

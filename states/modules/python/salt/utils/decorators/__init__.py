@@ -1,0 +1,58 @@
+"""Decorators for a module's functions."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from salt._support import submodules_on_demand
+from salt.exceptions import CommandExecutionError
+from salt.utils.path import which as _which
+
+__getattr__ = submodules_on_demand(__name__, {"which": "path", "which_bin": "path"})
+
+
+def memoize(func: Callable[..., Any]) -> Callable[..., Any]:
+    """Remembers results by how the arguments print, so lists and mappings may be among them."""
+    results: dict[str, Any] = {}
+
+    @functools.wraps(func)
+    def remembering(*args: Any, **kwargs: Any) -> Any:
+        key = repr((args, sorted(kwargs.items())))
+        if key not in results:
+            results[key] = func(*args, **kwargs)
+        return results[key]
+
+    return remembering
+
+
+def _is_met(dependency: str | bool) -> bool:
+    if isinstance(dependency, bool):
+        return dependency
+    try:
+        importlib.import_module(dependency)
+    except ImportError:
+        return _which(dependency) is not None
+    return True
+
+
+def depends(
+    *dependencies: str | bool, fallback_function: Callable[..., Any] | None = None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """The function needs these modules, programs or conditions. Without one it fails, or its fallback runs."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def checked(*args: Any, **kwargs: Any) -> Any:
+            unmet = [str(dependency) for dependency in dependencies if not _is_met(dependency)]
+            if not unmet:
+                return function(*args, **kwargs)
+            if fallback_function:
+                return fallback_function(*args, **kwargs)
+            raise CommandExecutionError(f"`{function.__name__}` has unmet dependencies: {', '.join(unmet)}")
+
+        return checked
+
+    return decorate

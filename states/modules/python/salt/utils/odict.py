@@ -1,0 +1,9 @@
+"""Ordered mappings, which all of Python's now are."""
+
+from __future__ import annotations
+
+from collections import OrderedDict, defaultdict
+
+DefaultOrderedDict = defaultdict
+
+__all__ = ["DefaultOrderedDict", "OrderedDict"]
