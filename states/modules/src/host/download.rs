@@ -81,10 +81,9 @@ impl Host<'_> {
         Ok(path)
     }
 
-    pub(super) fn download(&self, url: &str, verify_tls: bool, etag: Option<&str>) -> Result<Answer> {
-        self.context.check_running()?;
-        let failed = |cause: &dyn std::fmt::Display| Error::new(format!("cannot download {}: {cause}", shown(url)));
-        let agent = http_config(verify_tls)
+    /// A client for `url` that gives up on a silent server, and at the state's deadline.
+    pub(crate) fn http_agent(&self, url: &str, verify_tls: bool) -> ureq::Agent {
+        http_config(verify_tls)
             .https_only(url.starts_with("https:"))
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT))
@@ -92,7 +91,13 @@ impl Host<'_> {
             .timeout_per_write(Some(SILENCE_TIMEOUT))
             .timeout_global(self.context.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())))
             .build()
-            .new_agent();
+            .new_agent()
+    }
+
+    pub(super) fn download(&self, url: &str, verify_tls: bool, etag: Option<&str>) -> Result<Answer> {
+        self.context.check_running()?;
+        let failed = |cause: &dyn std::fmt::Display| Error::new(format!("cannot download {}: {cause}", shown(url)));
+        let agent = self.http_agent(url, verify_tls);
         self.context.waiting_for(&format!("the download of {}", shown(url)), || {
             let request = agent.get(url.replace(' ', "%20"));
             let request = if let Some(etag) = etag { request.header("If-None-Match", etag) } else { request };

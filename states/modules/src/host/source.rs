@@ -2,13 +2,13 @@
 
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use brine_proto::{Map, Value};
+use brine_proto::{Digest, Map, Value};
 
 use super::checksum::Checksum;
-use super::content::Content;
+use super::content::{Content, scratch_copy};
 use super::download::Answer;
 pub(crate) use super::download::shown;
 use super::signature::Signatures;
@@ -241,6 +241,22 @@ impl Host<'_> {
                 Answer::NotModified | Answer::NotFound => None,
             },
         })
+    }
+
+    /// A copy of `source` under its own name in Brine's cache, which the caller may change or remove. A local file is
+    /// its own copy.
+    pub(crate) fn cache_copy(&self, source: &Source, verification: &Verification) -> Result<Option<PathBuf>> {
+        let content = match verification.fetch_one(self, source, Hints::default())? {
+            None => return Ok(None),
+            Some((Content::Local(path), _)) => return Ok(Some(path.to_path_buf())),
+            Some((content, _)) => content,
+        };
+        let key = Digest::of(format!("{}\n{}", self.context.saltenv, source.url).as_bytes());
+        let folder = self.data_folder(&format!("copies/{key}"))?;
+        let path = folder.join(Path::new(source.file_name()).file_name().unwrap_or("index".as_ref()));
+        let draft = scratch_copy(self.context, &content, Some(&folder), "")?;
+        draft.persist(&path).map_err(|cause| Error::cannot("write", &path, cause))?;
+        Ok(Some(path))
     }
 
     /// For a source that comes with no digest, such as a script or a key.

@@ -184,7 +184,7 @@ def substr_in_list(string_to_search_for: str, list_to_search: Iterable[str]) -> 
 def flatten(data: Iterable[Any], levels: int | None = None, preserve_nulls: bool = False) -> list[Any]:
     flat = []
     for item in data:
-        if isinstance(item, (list, tuple)) and levels != 0:
+        if is_iter(item) and levels != 0:
             flat += flatten(item, levels and levels - 1, preserve_nulls)
         elif preserve_nulls or item not in (None, "None", "null"):
             flat.append(item)

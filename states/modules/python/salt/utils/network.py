@@ -38,15 +38,15 @@ def is_ipv4(ip_addr: Any) -> bool:
 
 
 def is_ipv6(ip_addr: Any) -> bool:
-    return _parses(ipaddress.IPv6Address, ip_addr)
+    return is_ip(ip_addr) and not is_ipv4(ip_addr)
 
 
 def is_ipv4_subnet(cidr: str) -> bool:
-    return "/" in cidr and _parses(ipaddress.IPv4Network, cidr)
+    return "/" in str(cidr) and _parses(ipaddress.IPv4Network, cidr)
 
 
 def is_ipv6_subnet(cidr: str) -> bool:
-    return "/" in cidr and _parses(ipaddress.IPv6Network, cidr)
+    return "/" in str(cidr) and _parses(ipaddress.IPv6Network, cidr)
 
 
 def is_subnet(cidr: str) -> bool:

@@ -66,8 +66,10 @@ def is_hex(value: Any) -> bool:
     return True
 
 
-def is_binary(data: str | bytes) -> bool:
+def is_binary(data: Any) -> bool:
     """Whether `data` holds a NUL, or is more than three tenths unreadable."""
+    if not isinstance(data, (str, bytes)):
+        return False
     text = data if isinstance(data, str) else data.decode(errors="replace")
     return "\0" in text or len(re.findall("[\x01-\x07\x0b\x0e-\x1f\x7f\ufffd]", text)) > 0.3 * len(text)
 
@@ -94,7 +96,7 @@ def expr_match(line: str, expr: str) -> bool:
     """Whether `expr`, as a glob or as a regular expression, matches all of `line`."""
     try:
         return fnmatch.fnmatch(line, expr) or re.fullmatch(expr, line) is not None
-    except re.error:
+    except (re.error, TypeError):
         return False
 
 

@@ -16,7 +16,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
     computes("match.glob", BY_ID, "Whether the minion's id matches a glob.", by_own_name),
     computes("match.pcre", BY_ID, "Whether the minion's id matches a regular expression.", by_own_name),
     computes("match.list", BY_ID, "Whether the minion's id is in a list.", by_own_name),
-    computes("match.compound", BY_ID, "Whether the minion matches a compound target.", by_own_name),
+    computes(
+        "match.compound",
+        "tgt, minion_id=None, grains=None, pillar=None",
+        "Whether the minion matches a compound target. The other arguments take the place of its own.",
+        by_own_name,
+    ),
     computes("match.grain", BY_DATA, "Whether a grain matches `key:glob`.", by_own_name),
     computes("match.grain_pcre", BY_DATA, "Whether a grain matches `key:regex`.", by_own_name),
     computes("match.pillar", BY_DATA, "Whether the pillar matches `key:glob`.", by_own_name),
@@ -98,7 +103,9 @@ fn matches(context: &Context, call: &Call, kind: TargetKind, target: &Value) -> 
             return Ok(false);
         }
     };
-    let pillar = if target.reads_pillar() { context.pillar()? } else { Arc::default() };
+    let pillar = if target.reads_pillar() && call.get("pillar").is_none() { context.pillar()? } else { Arc::default() };
     let id = call.optional_text("minion_id")?.unwrap_or_else(|| context.job.settings.minion_id.clone());
-    Ok(target.matches(Candidate { id: &id, grains: &context.grains(), pillar: &pillar }))
+    let grains = context.grains();
+    let (grains, pillar) = (call.get("grains").unwrap_or(&grains), call.get("pillar").unwrap_or(&pillar));
+    Ok(target.matches(Candidate { id: &id, grains, pillar }))
 }

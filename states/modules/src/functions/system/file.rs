@@ -13,7 +13,7 @@ use crate::host::checksum::Checksum;
 use crate::host::content::Content;
 use crate::host::files::{Action, Attributes};
 use crate::host::path::Place;
-use crate::host::source::{Source, Variables};
+use crate::host::source::{Source, Variables, Verification};
 use crate::host::{Host, Writer, accounts};
 use crate::states::file::{Copy, Directory, Replace, Touch};
 use crate::typed::{AbsolutePath, Argument, Fields, Mode, Plan};
@@ -219,6 +219,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Copies a source to the host, and returns where it is.",
         get_file,
     ),
+    acts(
+        "cp.cache_file",
+        "path, saltenv=None, source_hash=None, verify_ssl=True, use_etag=False",
+        "The path of a copy of a source in Brine's cache, or false if there is no such source.",
+        cache_file,
+    ),
     acts("cp.get_url", "path, dest, saltenv=None, makedirs=False", "The same as `cp.get_file`.", get_file),
     acts(
         "cp.get_template",
@@ -332,6 +338,15 @@ fn write(context: &Context, call: &Call, appends: bool) -> Result<Value> {
     };
     Plan::new("", "").with(change, Map::new()).carry_out(&host)?;
     Ok(format!("Wrote {} lines to \"{path}\"", given.len()).into())
+}
+
+fn cache_file(context: &Context, call: &Call) -> Result<Value> {
+    let context = &in_environment(context, call)?;
+    let mut options = call.named.clone();
+    options.insert("skip_verify", call.get("source_hash").is_none());
+    let verification = Verification::from_named(call.function, &options)?;
+    let copy = Host::new(context).cache_copy(&Source::new(&call.text("path")?)?, &verification)?;
+    Ok(copy.map_or(false.into(), |path| path.display().to_string().into()))
 }
 
 fn get_file(context: &Context, call: &Call) -> Result<Value> {

@@ -5,6 +5,7 @@ mod cmd;
 mod file;
 mod find;
 mod grains;
+mod http;
 mod pkg;
 mod service;
 mod status;
@@ -21,6 +22,7 @@ pub(super) const MODULES: &[&[Function]] = &[
     cmd::FUNCTIONS,
     file::FUNCTIONS,
     grains::FUNCTIONS,
+    http::FUNCTIONS,
     accounts::FUNCTIONS,
     status::FUNCTIONS,
     sys::FUNCTIONS,

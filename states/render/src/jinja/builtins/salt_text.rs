@@ -59,6 +59,7 @@ pub(super) const FILTERS: &[Builtin] = &[
     }),
     Builtin("which", "", |call| call.delegate("cmd.which")),
     Builtin("file_hashsum", "* **", |call| call.delegate("file.get_hash")),
+    Builtin("http_query", "* **", |call| call.delegate("http.query")),
     Builtin("get_uid", "", |call| Ok(call.delegate("user.info")?.item(&"uid".into())?.into())),
     Builtin("list_files", "", |call| call.delegate("file.find")),
     Builtin("is_empty", "", |call| {
