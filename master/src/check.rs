@@ -116,7 +116,7 @@ impl Services for AbsentHost {
         Ok(self.pillar.clone())
     }
 
-    fn grains(&self) -> Result<Map> {
+    fn grains(&self, _: &Context) -> Result<Map> {
         fail!("a minion's grains cannot be collected on the master")
     }
 

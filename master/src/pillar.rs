@@ -6,7 +6,9 @@ use std::time::Instant;
 use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
 use brine_modules::secrets::decrypt::{self, Cipher};
-use brine_modules::{Context, Job, JobSettings, Observer, PillarRequest, Result, Services, Unobserved, fail};
+use brine_modules::{
+    Context, Job, JobSettings, Observer, PillarRequest, Result, Services, Unobserved, extensions, fail,
+};
 use brine_proto::wire::Pillar;
 use brine_proto::{Arguments, Diagnostic, Map, MinionId, Value};
 use brine_tree::{FolderTree, Listing, Tree, TreeError, TreeFile};
@@ -57,6 +59,7 @@ pub(crate) fn render_in(
     let mut context = context.with_pillar(Arc::new(overrides.clone().into()));
     let deadline = Instant::now() + config.pillar_timeout.0;
     context.deadline = Some(deadline);
+    extensions::use_environments(&context, pillarenv);
     let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides };
     let rendered = brine_run::compile_pillar(&context, context.job.tree.clone(), &request);
     // A command that was cut short gives a template partial output rather than an error.
@@ -76,6 +79,7 @@ pub(crate) fn context(config: &MasterConfig, minion: &MinionId, grains: Map, dec
     let job = StandIn { config, minion, grains, reach, opts: config.opts() };
     let files = Arc::new(PillarFiles {
         tree: FolderTree::new(config.pillar_roots.clone()),
+        state_tree: Arc::new(FolderTree::new(config.file_roots.clone())),
         armour: Mutex::default(),
         decrypts,
     });
@@ -119,6 +123,8 @@ impl StandIn<'_> {
 /// a minion could otherwise send anyone's block, in its grains or as `pillar=`, and be given the plain text.
 struct PillarFiles {
     tree: FolderTree,
+    /// Has the extensions.
+    state_tree: Arc<FolderTree>,
     /// The [`armour_digits`] of each file with a block.
     armour: Mutex<Vec<String>>,
     decrypts: bool,
@@ -174,7 +180,7 @@ impl Services for PillarFiles {
         Ok(request.overrides.clone())
     }
 
-    fn grains(&self) -> Result<Map> {
+    fn grains(&self, _: &Context) -> Result<Map> {
         fail!("a minion's grains cannot be collected on the master")
     }
 
@@ -184,6 +190,10 @@ impl Services for PillarFiles {
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {
         Vec::new()
+    }
+
+    fn extension_tree(&self, _: &Job) -> Option<Arc<dyn Tree>> {
+        Some(self.state_tree.clone())
     }
 
     fn out_of_reach(&self, function: &Function) -> Result<Value> {

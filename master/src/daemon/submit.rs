@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use brine_config::MasterConfig;
+use brine_modules::extensions::has_extensions;
 use brine_pki::MasterSecret;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
@@ -62,7 +63,9 @@ pub(super) async fn submit(
         format!("a second host, at {address}, has the id and key of {minion}, and does not get this job")
     }));
     let (is_state_run, is_gradual) = (request.function.starts_with("state."), request.rollout.is_gradual());
-    if is_state_run && circumstances.snapshot.is_none() {
+    // A ping must say whether a minion is there, whatever state the tree is in.
+    let may_extend = || request.function != "test.ping" && has_extensions(&master.config().file_roots);
+    if circumstances.snapshot.is_none() && (is_state_run || may_extend()) {
         circumstances.snapshot = Some(take_snapshot(master).await?);
     }
     if is_state_run && is_gradual && !is_dry(&request.function, &request.arguments) {

@@ -54,7 +54,9 @@ impl Grains {
         let (sources, known) = (self.sources.lock().clone(), self.detected.lock().clone());
         let (detected, layered) = blocking(move || {
             let detected = if detect { grains::detect(&sources) } else { known };
-            let layered = grains::layer(detected.grains.clone(), &sources);
+            let mut found = detected.grains.clone();
+            found.extend(grains::persisted::load_trees(&sources.data_dir));
+            let layered = grains::layer(found, &sources);
             (detected, layered)
         })
         .await;

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use brine_modules::{Context, Result, fail, grains, process};
+use brine_modules::grains::{Collected, detect};
+use brine_modules::{Context, Result, extensions, fail, process};
 use brine_proto::job::{Ending, Event, Status, phase};
 use brine_proto::{Arguments, Value};
 use brine_run::Queueing;
 
-use super::{Assignment, Monitor};
+use super::{Assignment, Monitor, grains};
 use crate::queue::Ticket;
 
 /// Tells a job's commands which job they belong to.
@@ -24,6 +25,7 @@ pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &M
         Ok(()) => perform(assignment, context, monitor),
         Err(error) => Ending::returned(false, vec![error.to_string()].into()),
     };
+    extensions::finish(context);
     if let Some(ticket) = ticket {
         ticket.leave();
     }
@@ -66,13 +68,10 @@ fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Endi
 
     monitor.switch_phase(phase::GRAINS);
     let sources = settings.grain_sources();
-    let (detected, warnings) = detected.unwrap_or_else(|| {
-        let collected = grains::detect(&sources);
-        (collected.grains, collected.warnings)
-    });
-    let layered = grains::layer(detected, &sources);
-    warnings.iter().chain(&layered.warnings).for_each(|warning| context.warn(warning));
-    context.set_grains(layered.grains);
+    let detected = detected.map_or_else(|| detect(&sources), |(grains, warnings)| Collected { grains, warnings });
+    let own_saltenv = arguments.named.get("saltenv").and_then(Value::as_str);
+    extensions::use_environments(context, [context.saltenv.as_str()].into_iter().chain(own_saltenv));
+    grains::settle(context, &detected, &sources, grains::needs_fresh(&function));
 
     if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
         monitor.switch_phase(phase::COMPILE);
@@ -87,7 +86,9 @@ fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Endi
 fn call_function(context: &Context, function: &str, mut arguments: Arguments) -> Ending {
     let mut context = context.clone();
     context.called_directly = true;
-    let trims = TRIMMING_FUNCTIONS.contains(&function) && !arguments.named.contains_key("rstrip");
+    let trims = TRIMMING_FUNCTIONS.contains(&function)
+        && !extensions::might_replace_function(&context, function)
+        && !arguments.named.contains_key("rstrip");
     if trims {
         arguments.named.insert("rstrip", false);
     }

@@ -1,6 +1,7 @@
 //! Runs one job in this process, for a worker or for `minion call`, and sees that it ends.
 
 mod execution;
+mod grains;
 mod master;
 mod services;
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use brine_modules::grains::{self, GrainSources};
-use brine_modules::{Context, Error, Job, Observer, PillarRequest, Result, Services};
+use brine_modules::{Context, Error, Job, PillarRequest, Result, Services};
 use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
 use brine_run::RunSettings;
@@ -28,7 +28,6 @@ struct MinionServices {
     pillar: Pillar,
     grain_sources: GrainSources,
     runs: RunSettings,
-    monitor: Arc<Monitor>,
 }
 
 pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
@@ -47,12 +46,7 @@ pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor
             (Arc::new(tree), Pillar::Master(link.clone()), Some(link))
         }
     };
-    let services = MinionServices {
-        pillar,
-        grain_sources: settings.grain_sources(),
-        runs: settings.for_runs(),
-        monitor: monitor.clone(),
-    };
+    let services = MinionServices { pillar, grain_sources: settings.grain_sources(), runs: settings.for_runs() };
     let job = Job::new(settings.for_job(link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
     if let Some(link) = link {
         link.job.get_or_init(|| Arc::downgrade(&job));
@@ -78,10 +72,16 @@ impl Services for MinionServices {
         }
     }
 
-    fn grains(&self) -> Result<Map> {
-        let collected = grains::collect(&self.grain_sources);
-        collected.warnings.iter().for_each(|warning| self.monitor.warning(warning));
-        Ok(collected.grains)
+    fn grains(&self, context: &Context) -> Result<Map> {
+        Ok(super::grains::settle(context, &grains::detect(&self.grain_sources), &self.grain_sources, true))
+    }
+
+    /// A master sends a snapshot with every job whose tree has extensions, so no other job need ask for one.
+    fn extension_tree(&self, job: &Job) -> Option<Arc<dyn Tree>> {
+        match &self.pillar {
+            Pillar::Master(link) if link.snapshot.is_none() => None,
+            _ => Some(job.tree.clone()),
+        }
     }
 
     fn call(&self, context: &Context, function: &str, arguments: Arguments) -> Option<Result<Value>> {

@@ -4,11 +4,12 @@
 //! job's overrides), not what earlier files have set.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use brine_proto::{Diagnostic, Location, Map, Value, map};
-use brine_render::Cipher;
 use brine_render::limits::MAX_DEPTH;
 use brine_render::merge::{Merge, Strategy};
+use brine_render::{Cipher, RenderContext};
 use indexmap::{IndexMap, IndexSet};
 
 use crate::Compiler;
@@ -20,14 +21,41 @@ const MAX_RENDERS: usize = 100_000;
 /// What `key:` may add to the depth of included data, over all levels of inclusion.
 const MAX_KEY_DEPTH: usize = MAX_DEPTH / 2;
 
-/// Renders the files that the top files give the minion, and lays `overrides` over the result. Errors quote pillar
-/// source in their snippets.
-pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map) -> Result<Map, Vec<Diagnostic>> {
+/// Given the name and settings of an entry of `ext_pillar` and the pillar so far, returns what the entry adds.
+pub type ExternalPillar<'a> = &'a dyn Fn(&str, &Value, &Map) -> Result<Map, String>;
+
+/// Renders the files that the top files give the minion and the sources in `ext_pillar`, and lays `overrides` over
+/// the result. Errors quote pillar source in their snippets.
+pub fn compile(
+    compiler: &Compiler<'_>,
+    pillarenv: Option<&str>,
+    overrides: &Map,
+    external: ExternalPillar<'_>,
+) -> Result<Map, Vec<Diagnostic>> {
     let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
     let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
     let merge = Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() };
     let mut pillar = overrides.clone();
     let mut errors = IndexSet::new();
+    let add_external = |pillar: &mut Map| {
+        let entries = compiler.option("ext_pillar").map(Value::one_or_many).unwrap_or_default();
+        for (name, settings) in entries.iter().filter_map(Value::as_map).flatten() {
+            merge.apply(pillar, overrides.clone());
+            let added = external(&name.to_string(), settings, pillar)
+                .map_err(|cause| Diagnostic::error(format!("pillar: `{name}` of `ext_pillar`: {cause}")))?;
+            merge.apply(pillar, added);
+        }
+        Ok(())
+    };
+    let mut compiler = *compiler;
+    let with_external;
+    let external_first = compiler.option("ext_pillar_first").is_some();
+    if external_first {
+        add_external(&mut pillar).map_err(|error| vec![error])?;
+        with_external = RenderContext { pillar: Arc::new(pillar.clone().into()), ..compiler.render.clone() };
+        compiler.render = &with_external;
+    }
+    let compiler = &compiler;
     for rules in rules(compiler, pillarenv)? {
         let saltenv = &rules[0].saltenv;
         let optional = rules.iter().filter(|rule| rule.setting("ignore_missing").is_some_and(Value::is_truthy));
@@ -50,6 +78,9 @@ pub fn compile(compiler: &Compiler<'_>, pillarenv: Option<&str>, overrides: &Map
                 merge.apply(&mut pillar, builder.file(&sls, &Map::new(), location, 0));
             }
         }
+    }
+    if !external_first && errors.is_empty() {
+        errors.extend(add_external(&mut pillar).err());
     }
     merge.apply(&mut pillar, overrides.clone());
     errors.extend(decrypt_named_keys(compiler, &mut pillar).err());

@@ -192,7 +192,10 @@ fn pillar_follows_order_options_and_environments() {
         ("dev:only.sls", "dev: true"),
     ];
     let compiled = |opts, pillarenv| {
-        compiling(&files, opts, |compiler| pillar::compile(compiler, pillarenv, &map! {"given" => 1})).map(Value::Map)
+        compiling(&files, opts, |compiler| {
+            pillar::compile(compiler, pillarenv, &map! {"given" => 1}, &|_, _, _| Ok(map! {}))
+        })
+        .map(Value::Map)
     };
     let base = compiled("pillar_merge_lists: true", Some("base")).unwrap();
     assert_eq!(

@@ -13,6 +13,7 @@ use brine_proto::{Arguments, Map, Value};
 use brine_tree::Tree;
 use parking_lot::Mutex;
 
+use crate::extensions::Callers;
 use crate::function::{Function, Reach};
 use crate::orchestration::Orchestrator;
 use crate::process::Stream;
@@ -26,7 +27,7 @@ pub trait Services: Send + Sync {
     fn pillar(&self, job: &Context, request: &PillarRequest) -> Result<Map>;
 
     /// Collects the grains afresh.
-    fn grains(&self) -> Result<Map>;
+    fn grains(&self, context: &Context) -> Result<Map>;
 
     /// Calls a function that lives above this crate, such as `state.apply`; `None` if there is no such function.
     fn call(&self, context: &Context, function: &str, arguments: Arguments) -> Option<Result<Value>>;
@@ -47,6 +48,11 @@ pub trait Services: Send + Sync {
     /// Passes something about the mine or an event to the master. The caller has taken secrets out of it.
     fn share(&self, _sharing: Sharing) -> Result<Map> {
         Err(Error::new("the mine and events cannot be used here"))
+    }
+
+    /// The tree that has the job's extensions; `None` if it is known that there are none.
+    fn extension_tree(&self, job: &Job) -> Option<Arc<dyn Tree>> {
+        Some(job.tree.clone())
     }
 
     /// Only an orchestration has one.
@@ -170,6 +176,8 @@ pub struct Context {
     pub called_directly: bool,
     /// How many `state.*` calls from within the job enclose this one.
     pub nesting: usize,
+    /// Present within an extension's callback.
+    pub(crate) callers: Option<Callers>,
     pillar: Arc<LazyPillar>,
     failed: Arc<AtomicBool>,
     cpu_micros: Arc<AtomicU64>,
@@ -190,6 +198,7 @@ impl Context {
             task: None,
             called_directly: false,
             nesting: 0,
+            callers: None,
             pillar: Arc::default(),
             failed: Arc::default(),
             cpu_micros: Arc::default(),

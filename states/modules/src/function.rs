@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use brine_proto::{Arguments, Map, Value};
 
+use crate::extensions::{self, Kind};
 use crate::{Context, Error, Result, fail};
 
 /// How far a function reaches beyond its arguments.
@@ -132,17 +133,38 @@ pub fn all() -> impl Iterator<Item = &'static Function> {
     REGISTRY.values().copied()
 }
 
-pub fn exists(context: &Context, name: &str) -> bool {
+pub(crate) fn is_built_in(context: &Context, name: &str) -> bool {
     find(name).is_some() || context.job.services.functions().iter().any(|(known, _)| *known == name)
 }
 
+/// Fails with the cause if there is no such function, either built in or in the tree.
+pub fn require(context: &Context, name: &str) -> Result<()> {
+    if is_built_in(context, name) {
+        return Ok(());
+    }
+    let found = extensions::find(context, Kind::Function, name, false)?;
+    found.map(drop).map_err(|reasons| unavailable(context, name, &reasons))
+}
+
+fn unavailable(context: &Context, name: &str, reasons: &str) -> Error {
+    let above = context.job.services.functions().into_iter().map(|(known, _)| known);
+    let hint = closest_hint("function", name, REGISTRY.keys().copied().chain(above).filter(|_| reasons.is_empty()));
+    Error::new(format!("the function `{name}` is not available{reasons}{hint}"))
+}
+
+/// The tree's own function comes before Brine's.
 pub(crate) fn call(context: &Context, name: &str, arguments: Arguments) -> Result<Value> {
+    match extensions::find(context, Kind::Function, name, is_built_in(context, name))? {
+        Ok(provided) => provided.call(context, arguments),
+        Err(reasons) => call_built_in(context, name, arguments, &reasons),
+    }
+}
+
+/// `reasons` say why the tree does not have it.
+pub(crate) fn call_built_in(context: &Context, name: &str, arguments: Arguments, reasons: &str) -> Result<Value> {
     let Some(function) = find(name) else {
-        return context.job.services.call(context, name, arguments).unwrap_or_else(|| {
-            let above = context.job.services.functions().into_iter().map(|(known, _)| known);
-            let hint = closest_hint("function", name, REGISTRY.keys().copied().chain(above));
-            fail!("the function `{name}` is not available{hint}")
-        });
+        let called = context.job.services.call(context, name, arguments);
+        return called.unwrap_or_else(|| Err(unavailable(context, name, reasons)));
     };
     if function.reach > context.job.settings.reach {
         return context.job.services.out_of_reach(function);

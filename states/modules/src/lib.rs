@@ -5,10 +5,12 @@
 
 mod context;
 mod error;
+pub mod extensions;
 pub mod function;
 mod functions;
 pub mod grains;
 mod host;
+pub mod locks;
 pub mod orchestration;
 pub mod process;
 pub mod reference;
@@ -22,4 +24,4 @@ pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, 
 pub use error::{Error, Result};
 pub use functions::sharing::{has_mine_functions, send_event};
 pub use host::download::http_config;
-pub use states::{find_state, state_names};
+pub use states::{FoundState, find_built_in, find_state};

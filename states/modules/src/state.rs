@@ -42,13 +42,18 @@ pub enum Resource {
     Named(String),
 }
 
-pub trait StateFunction: Sync {
+pub trait StateFunction: Send + Sync {
     /// `file.managed`
-    fn name(&self) -> &'static str;
+    fn name(&self) -> &str;
 
     /// Whether the function gives its own meaning to an argument that is otherwise the lifecycle's, as `file.managed`
     /// does to `check_cmd` and `cmd.run` to `timeout`.
     fn owns(&self, argument: &str) -> bool;
+
+    /// Whether the function is given an argument that the lifecycle acts on too.
+    fn shares(&self, _argument: &str) -> bool {
+        false
+    }
 
     /// Turns the arguments into types, without looking at the host.
     fn prepare(&self, call: &StateCall, strict: bool) -> Result<Prepared>;

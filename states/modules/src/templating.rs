@@ -3,11 +3,11 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use brine_proto::{Arguments, Map, Value};
-use brine_render::{Cipher, Functions, Origin, RenderContext, Renderer};
+use brine_proto::{Arguments, Diagnostic, Map, Value};
+use brine_render::{Cipher, Functions, Origin, RenderContext, Renderer, Script};
 use brine_tree::Tree;
 
-use crate::{Context, Result, function};
+use crate::{Context, Result, extensions, function};
 
 /// Where a file's template came from.
 #[derive(Clone, Copy, Debug)]
@@ -18,7 +18,7 @@ pub struct TemplateOrigin<'a> {
     pub saltenv: &'a str,
 }
 
-/// Renders the template of `file.managed` and the like with `jinja` or `tera`. Binary content comes back untouched.
+/// Renders the template of `file.managed` and the like with `jinja`, `tera` or `py`. Binary content comes back untouched.
 pub fn render_file_template(
     context: &Context,
     engine: &str,
@@ -75,7 +75,14 @@ impl Functions for TemplateFunctions {
     }
 
     fn exists(&self, name: &str) -> bool {
-        function::exists(&self.0, name)
+        function::require(&self.0, name).is_ok()
+    }
+
+    fn run_python(&self, script: &Script<'_>) -> Result<Value, Diagnostic> {
+        let mut context = self.0.with_own_failure_mark();
+        context.called_directly = false;
+        script.origin.saltenv.clone_into(&mut context.saltenv);
+        extensions::render(&context, script)
     }
 
     fn check_running(&self) -> Result<(), String> {

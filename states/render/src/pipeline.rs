@@ -2,12 +2,16 @@
 
 use brine_proto::{Diagnostic, Location, Map, Value};
 
+use crate::document::LineMap;
+use crate::renderer::not_text;
 use crate::source::{self, snippet};
 use crate::{Cipher, Document, Engine, Mark, Origin, RenderContext, each_scalar, json, yaml};
 
 #[derive(Clone, Copy)]
 enum Stage {
     Template(Engine),
+    /// Gives text or data.
+    Python,
     Yaml,
     Json,
     /// Takes text or data.
@@ -47,6 +51,17 @@ impl RenderContext {
                         self.decrypt_source(cipher, text).map_err(|cause| vec![cipher.failure(&cause).at(place())])?;
                     continue;
                 }
+                Stage::Python => match self.run_python(source, origin, variables).map_err(|error| vec![error])? {
+                    Value::Str(output) if stages.len() > 0 => {
+                        text = output;
+                        document.line_maps.push(LineMap::default());
+                        continue;
+                    }
+                    data if stages.as_slice().iter().all(|stage| matches!(stage, Stage::Decrypt(_))) => {
+                        Ok((data, Mark::default()))
+                    }
+                    data => return Err(vec![not_text(&data, origin)]),
+                },
                 Stage::Yaml => yaml::load_marked(&text),
                 Stage::Json if text.trim().is_empty() => Ok(Default::default()),
                 Stage::Json => json::load(&text).map(|value| (value, Mark::default())).map_err(|error| vec![error]),
@@ -90,12 +105,14 @@ fn parse_pipeline(pipeline: &str) -> Result<Vec<Stage>, Diagnostic> {
         let stage = match name {
             "jinja" => Stage::Template(Engine::Jinja),
             "tera" => Stage::Template(Engine::Tera),
+            "py" if stages.is_empty() => Stage::Python,
+            "py" => return Err(Diagnostic::error(format!("in `{pipeline}`, `py` must come first"))),
             "yaml" => Stage::Yaml,
             "json" => Stage::Json,
             "age" | "gpg" => Stage::Decrypt(name.parse()?),
             _ => {
                 return Err(Diagnostic::error(format!("the renderer `{name}` is not supported"))
-                    .with_hint("the renderers are `jinja`, `tera`, `yaml`, `json`, `age` and `gpg`"));
+                    .with_hint("the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`"));
             }
         };
         let has_data = stages.iter().any(|stage| matches!(stage, Stage::Yaml | Stage::Json));

@@ -1,9 +1,10 @@
 //! The entry points: a job's [`Renderer`], and the [`RenderContext`] in which templates run.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use brine_proto::{Arguments, Diagnostic, Map, Value, map};
+use brine_proto::{Arguments, Diagnostic, Location, Map, Value, map};
 use brine_tree::Tree;
 
 use crate::document::LineMap;
@@ -14,6 +15,11 @@ pub trait Functions: Send + Sync {
     fn call(&self, name: &str, arguments: Arguments) -> Result<Value, String>;
 
     fn exists(&self, name: &str) -> bool;
+
+    /// What the script's `run()` returns.
+    fn run_python(&self, _script: &Script<'_>) -> Result<Value, Diagnostic> {
+        Err(Diagnostic::error("Python cannot be run here"))
+    }
 
     /// Asked now and then during a long render, which an error ends.
     fn check_running(&self) -> Result<(), String> {
@@ -27,6 +33,15 @@ pub trait Functions: Send + Sync {
 
     /// Told of each value that was encrypted.
     fn conceal(&self, _secret: &[u8]) {}
+}
+
+/// A `#!py` file, or a template for `py`.
+pub struct Script<'a> {
+    pub source: &'a str,
+    pub origin: Origin<'a>,
+    /// Where it lies on this host; `None` unless `source` is a file of the tree.
+    pub local_path: Option<PathBuf>,
+    pub variables: Map,
 }
 
 /// Reads a tree's templates and keeps them parsed. Make one per job, since it never reads a file twice.
@@ -57,6 +72,7 @@ pub struct RenderContext {
 pub enum Engine {
     Jinja,
     Tera,
+    Python,
 }
 
 impl FromStr for Engine {
@@ -66,8 +82,9 @@ impl FromStr for Engine {
         match name {
             "jinja" => Ok(Self::Jinja),
             "tera" => Ok(Self::Tera),
+            "py" => Ok(Self::Python),
             _ => Err(Diagnostic::error(format!("the template engine `{name}` is not supported"))
-                .with_hint("the engines are `jinja` and `tera`")),
+                .with_hint("the engines are `jinja`, `tera` and `py`")),
         }
     }
 }
@@ -98,7 +115,7 @@ impl RenderContext {
     ) -> Result<String, Diagnostic> {
         let text = source::decode(source, origin.path)?;
         let (mut output, _) = self.run_engine(engine, text, origin, variables)?;
-        if source.starts_with("\u{feff}".as_bytes()) {
+        if engine != Engine::Python && source.starts_with("\u{feff}".as_bytes()) {
             output.insert(0, '\u{feff}');
         }
         Ok(output)
@@ -116,8 +133,34 @@ impl RenderContext {
         match engine {
             Engine::Jinja => jinja::render(self, text, origin, all),
             Engine::Tera => tera::render(self, text, origin, &all),
+            Engine::Python => {
+                all.insert("context", variables.clone());
+                match self.run_python(text, origin, &all)? {
+                    Value::Str(output) => Ok((output, LineMap::default())),
+                    other => Err(not_text(&other, origin)),
+                }
+            }
         }
     }
+
+    pub(crate) fn run_python(&self, source: &str, origin: Origin<'_>, variables: &Map) -> Result<Value, Diagnostic> {
+        let written = self.tree().read(origin.saltenv, origin.path).ok().flatten();
+        let is_written = written.is_some_and(|written| source::decode(&written, origin.path) == Ok(source));
+        let file = is_written.then(|| self.tree().locate(origin.saltenv, origin.path).ok().flatten()).flatten();
+        let mut all = location_variables(origin);
+        all.extend(variables.clone());
+        self.functions.run_python(&Script {
+            source,
+            origin,
+            local_path: file.map(|file| file.local_path),
+            variables: all,
+        })
+    }
+}
+
+pub(crate) fn not_text(returned: &Value, origin: Origin<'_>) -> Diagnostic {
+    Diagnostic::error(format!("`run()` returned {} where text is needed", returned.kind()))
+        .at(Location { file: origin.path.to_owned(), ..Location::default() })
 }
 
 fn location_variables(origin: Origin<'_>) -> Map {

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use brine_compile::{Progress, State, Unwatched};
 use brine_modules::templating::{self, TemplateOrigin, render_file_template};
-use brine_modules::{Context, Error, Result, fail};
+use brine_modules::{Context, Error, Result, extensions, fail, find_state, function};
 use brine_proto::{Diagnostic, Map, Value, map};
 use brine_tree::Tree;
 
-use crate::lifecycle::rehearse;
+use crate::lifecycle::{function_name, rehearse};
 use crate::sources::{compiler, one_error};
 
 /// The state functions whose `source` is one file, which `template` renders.
@@ -22,6 +22,7 @@ pub fn check_states(context: &Context, only: &[String], progress: &dyn Progress)
         if matches.values().all(Vec::is_empty) {
             return Err(vec![Diagnostic::warning("no entry of the top file matches")]);
         }
+        extensions::use_environments(context, matches.keys().map(String::as_str));
         compiler.graph(&matches, &Value::Null)
     });
     match compiled {
@@ -49,7 +50,8 @@ fn check_state(context: &Context, state: &State, progress: &dyn Progress) -> Vec
         Diagnostic { hint: hint.map(Into::into), ..diagnostic }
     };
     let (mut warnings, mut errors) = (Vec::new(), missing_functions(context, state));
-    match rehearse(state, context.job.settings.strict) {
+    let function = find_state(context, &function_name(state));
+    match function.and_then(|function| rehearse(state, &*function, context.job.settings.strict)) {
         Ok(prepared) => {
             warnings = prepared.map(|prepared| prepared.warnings).unwrap_or_default();
             errors.extend(check_source(context, state, progress).err());
@@ -71,13 +73,12 @@ fn missing_functions(context: &Context, state: &State) -> Vec<Error> {
         named.extend(if keyed.is_empty() { state.arguments.get("name").into_iter().collect() } else { keyed });
     }
     let names = named.into_iter().filter_map(|name| name.as_str()?.split(':').next());
-    let missing = names.filter(|name| !brine_modules::function::exists(context, name));
-    missing.map(|name| Error::new(format!("the function `{name}` is not available"))).collect()
+    names.filter_map(|name| function::require(context, name).err()).collect()
 }
 
 fn check_source(context: &Context, state: &State, progress: &dyn Progress) -> Result<()> {
     let argument = |name| state.arguments.get(name).unwrap_or(&Value::Null);
-    if !WITH_ONE_SOURCE.contains(&format!("{}.{}", state.module, state.function).as_str()) {
+    if !WITH_ONE_SOURCE.contains(&function_name(state).as_str()) {
         return Ok(());
     }
     let sources = argument("source").one_or_many();

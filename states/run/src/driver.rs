@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 
 use brine_compile::Graph;
-use brine_modules::Context;
 use brine_modules::state::Outcome;
+use brine_modules::{Context, locks};
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
@@ -15,7 +15,7 @@ use crate::lifecycle::{self, Occasion, Report, switch};
 use crate::reporter::Reporter;
 use crate::run::{Run, RunSettings};
 use crate::scheduler::{Scheduler, Start, Task, Wait};
-use crate::{locks, spawn_with_stack};
+use crate::spawn_with_stack;
 
 /// Returns whether no state failed.
 pub(crate) fn run_graph(graph: Graph, context: Context, settings: RunSettings, reporter: &dyn Reporter) -> bool {
@@ -34,7 +34,7 @@ fn plan_tasks(run: &Run) -> (Vec<Task>, Vec<String>) {
     let mut users: HashMap<String, Vec<usize>> = HashMap::new();
     let mut tasks = Vec::with_capacity(states.len());
     for (index, state) in states.iter().enumerate() {
-        let prepared = lifecycle::rehearse(state, false).ok().flatten();
+        let prepared = lifecycle::rehearse_built_in(state);
         for resource in prepared.map(|prepared| prepared.state.resources()).unwrap_or_default() {
             users.entry(locks::describe(&resource)).or_default().push(index);
         }

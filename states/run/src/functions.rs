@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brine_compile::{Compiler, Graph, HighData, Matches};
 use brine_modules::function::{Call, bind};
-use brine_modules::{Context, PillarRequest, Result, fail, templating};
+use brine_modules::{Context, PillarRequest, Result, extensions, fail, templating};
 use brine_proto::job::{StateResult, phase, states_value};
 use brine_proto::{Arguments, Diagnostic, Map, Value};
 
@@ -217,6 +217,7 @@ enum Product {
 }
 
 struct Request<'a> {
+    context: &'a Context,
     call: &'a Call,
     settings: &'a RunSettings,
     compiler: Compiler<'a>,
@@ -232,7 +233,10 @@ impl Request<'_> {
             if self.call.given("mods").is_some() {
                 return Err(one_error("no SLS is named"));
             }
-            return self.compiler.top(self.settings.saltenv.as_deref());
+            let matches = self.compiler.top(self.settings.saltenv.as_deref())?;
+            let used = matches.iter().filter(|(_, names)| !names.is_empty()).map(|(saltenv, _)| saltenv.as_str());
+            extensions::use_environments(self.context, used);
+            return Ok(matches);
         };
         let listed: Vec<String> = mods.one_or_many().iter().map(Value::to_string).collect();
         let names = listed.iter().flat_map(|names| names.split(',')).map(str::trim).filter(|name| !name.is_empty());
@@ -272,11 +276,13 @@ fn try_call(
         context.with_pillar_request(PillarRequest { pillarenv: defaults.pillarenv.clone(), overrides: Map::new() })
     });
     let context = run_context(context, &call, &settings).map_err(one_error)?;
+    extensions::use_environments(&context, [context.saltenv.as_str()]);
     in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
     let product = in_phase(reporter, phase::COMPILE, || {
         let render = templating::render_context(&context).map_err(one_error)?;
         let progress = Reported { context: &context, reporter };
         (function.compile)(&Request {
+            context: &context,
             call: &call,
             settings: &settings,
             compiler: compiler(&context, &render, &progress),
@@ -294,6 +300,7 @@ fn try_call(
             let is_real = !settings.test;
             let succeeded = in_phase(reporter, phase::STATES, || {
                 let succeeded = run_graph(graph, context.clone(), settings, reporter);
+                extensions::warn_of_broken_files(&context);
                 if is_real {
                     refresh_mine(own_pillar.as_ref().unwrap_or(&context));
                 }

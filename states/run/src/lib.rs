@@ -7,7 +7,6 @@ pub mod check;
 mod driver;
 mod functions;
 mod lifecycle;
-mod locks;
 mod monitor;
 mod owed;
 mod reporter;

@@ -5,8 +5,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brine_compile::{Graph, Requisite, RequisiteKind};
-use brine_modules::Context;
 use brine_modules::state::Neighbour;
+use brine_modules::{Context, extensions};
 use brine_proto::Value;
 
 use crate::lifecycle::{self, Occasion, Settled};
@@ -109,8 +109,11 @@ impl Run {
     pub(crate) fn reacting_watchers(&self, index: usize) -> Vec<Neighbour> {
         use RequisiteKind::{Listen, Watch, WatchAny};
         let reacts = |watcher: usize| {
-            let prepared = || lifecycle::rehearse(&self.graph.states[watcher], false).ok().flatten();
-            *self.reacts[watcher].get_or_init(|| prepared().is_some_and(|prepared| prepared.state.reacts()))
+            let state = &self.graph.states[watcher];
+            *self.reacts[watcher].get_or_init(|| {
+                lifecycle::rehearse_built_in(state).is_some_and(|prepared| prepared.state.reacts())
+                    || extensions::might_provide_state(&self.context, &lifecycle::function_name(state))
+            })
         };
         let watchers = self.dependants[index].iter().filter(|edge| matches!(edge.kind, Watch | WatchAny | Listen));
         watchers.filter(|edge| reacts(edge.target)).map(|edge| self.neighbour(edge.target)).collect()

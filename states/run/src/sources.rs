@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use brine_compile::{Compiler, Progress, Unwatched};
-use brine_modules::{Context, PillarRequest, templating};
+use brine_modules::{Context, PillarRequest, extensions, templating};
 use brine_proto::job::phase;
-use brine_proto::{Diagnostic, Map, frame};
+use brine_proto::{Diagnostic, Map, Value, frame};
 use brine_render::RenderContext;
 use brine_tree::Tree;
 
@@ -33,17 +33,24 @@ pub(crate) fn compiler<'a>(
 pub fn compile_pillar(context: &Context, tree: Arc<dyn Tree>, request: &PillarRequest) -> Compiled<Map> {
     let render = templating::pillar_render_context(context, tree).map_err(one_error)?;
     let compiler = compiler(context, &render, &Unwatched);
-    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides).map_err(|errors| {
-        if frame::to_bytes(&request.overrides).len() > MAX_SEARCHED_OVERRIDE_BYTES {
-            let place_only = |error: Diagnostic| Diagnostic {
-                location: error.location,
-                ..Diagnostic::error("pillar: the cause is not shown, since it may quote so large a `pillar=` argument")
-            };
-            return errors.into_iter().map(place_only).collect();
-        }
-        context.job.secrets.add_from_pillar(&request.overrides, &context.opts);
-        errors.into_iter().map(|error| without_secrets(error, context, render.tree())).collect()
-    })
+    let external = |name: &str, settings: &Value, pillar: &Map| {
+        extensions::external_pillar(context, name, settings, pillar).map_err(|error| error.to_string())
+    };
+    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides, &external).map_err(
+        |errors| {
+            if frame::to_bytes(&request.overrides).len() > MAX_SEARCHED_OVERRIDE_BYTES {
+                let place_only = |error: Diagnostic| Diagnostic {
+                    location: error.location,
+                    ..Diagnostic::error(
+                        "pillar: the cause is not shown, since it may quote so large a `pillar=` argument",
+                    )
+                };
+                return errors.into_iter().map(place_only).collect();
+            }
+            context.job.secrets.add_from_pillar(&request.overrides, &context.opts);
+            errors.into_iter().map(|error| without_secrets(error, context, render.tree())).collect()
+        },
+    )
 }
 
 /// An error quotes the lines around it, and there is no pillar yet to say which of them are secret.

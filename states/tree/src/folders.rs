@@ -1,6 +1,6 @@
 //! A tree read straight from its roots.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -75,6 +75,15 @@ impl Tree for FolderTree {
             Found::Link(target) => drop(listing.links.entry(path.to_owned()).or_insert(target)),
         })?;
         Ok(listings.entry(environment.to_owned()).or_insert(Arc::new(listing)).clone())
+    }
+
+    fn files_below(&self, environment: &str, folder: &str) -> Result<Vec<String>, TreeError> {
+        let folders: Vec<PathBuf> = self.roots_of(environment).iter().map(|root| root.join(folder)).collect();
+        let mut files = BTreeSet::new();
+        walk(&folders, &[], &mut |path, found| {
+            files.extend(matches!(found, Found::File(..)).then(|| format!("{folder}/{path}")));
+        })?;
+        Ok(files.into_iter().collect())
     }
 }
 

@@ -38,6 +38,11 @@ pub trait Tree: Send + Sync {
 
     /// Everything in an environment; empty for an unknown one.
     fn listing(&self, environment: &str) -> Result<Arc<Listing>, TreeError>;
+
+    /// The paths of the files in a top-level folder, at any depth.
+    fn files_below(&self, environment: &str, folder: &str) -> Result<Vec<String>, TreeError> {
+        Ok(self.listing(environment)?.files.range(paths_below(folder)).cloned().collect())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +72,11 @@ impl TreeError {
     fn io(path: &std::path::Path, cause: &std::io::Error) -> Self {
         Self(format!("cannot read {}: {cause}", path.display()))
     }
+}
+
+fn paths_below(folder: &str) -> std::ops::Range<String> {
+    // `0` is the character after `/`.
+    format!("{folder}/")..format!("{folder}0")
 }
 
 /// `path` without empty, `.` and `..` parts; `None` if it would leave the root.

@@ -7,7 +7,7 @@ use brine_proto::Digest;
 use parking_lot::Mutex;
 
 use crate::manifest::{Environment, Manifest, ManifestFile};
-use crate::{BlobStore, Listing, Tree, TreeError, TreeFile, check_readable_size, normalize};
+use crate::{BlobStore, Listing, Tree, TreeError, TreeFile, check_readable_size, normalize, paths_below};
 
 /// A larger file is fetched only when it is needed.
 const PREFETCH_FILE_BYTES: u64 = 256 << 10;
@@ -131,5 +131,12 @@ impl<S: ContentSource> Tree for SnapshotTree<S> {
             links: environment.links.clone(),
         };
         Ok(self.listings.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(list())).clone())
+    }
+
+    fn files_below(&self, name: &str, folder: &str) -> Result<Vec<String>, TreeError> {
+        let manifest = self.manifest()?;
+        let Some(environment) = manifest.environment(name) else { return Ok(Vec::new()) };
+        let unreadable = environment.unreadable.range(paths_below(folder)).map(|(path, _)| path);
+        Ok(environment.files.range(paths_below(folder)).map(|(path, _)| path).chain(unreadable).cloned().collect())
     }
 }

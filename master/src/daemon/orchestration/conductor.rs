@@ -57,7 +57,7 @@ impl Services for Conductor {
         Ok(pillar.data)
     }
 
-    fn grains(&self) -> Result<Map> {
+    fn grains(&self, _: &Context) -> Result<Map> {
         let config = self.master.config();
         let sources = GrainSources {
             minion_id: MinionId::MASTER.to_owned(),

@@ -126,7 +126,7 @@ fn context(master: &Master, conductor: Conductor, monitor: &Arc<Monitor>) -> Con
 fn perform(context: &Context, settings: &RunSettings, monitor: &Monitor, arguments: Arguments) -> Ending {
     monitor.emit(Event::Started);
     monitor.switch_phase(phase::GRAINS);
-    context.set_grains(context.job.services.grains().unwrap_or_default());
+    context.set_grains(context.job.services.grains(context).unwrap_or_default());
     monitor.switch_phase(phase::COMPILE);
     let returned = brine_run::call(context, settings, monitor, "state.sls", arguments);
     let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));

@@ -68,7 +68,7 @@ impl Services for NoServices {
         Ok(Map::new())
     }
 
-    fn grains(&self) -> Result<Map> {
+    fn grains(&self, _: &Context) -> Result<Map> {
         Ok(Map::new())
     }
 

@@ -1,4 +1,4 @@
-//! The grains that `grains.setval` and its kin have stored.
+//! The grains that `grains.setval` and its kin have stored, and those that the tree's `_grains` last gave.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -10,11 +10,21 @@ use brine_render::yaml;
 use crate::{Error, Result};
 
 const FILE_NAME: &str = "grains.yaml";
+const TREE_FILE_NAME: &str = "tree-grains.yaml";
 const VERSION: i64 = 1;
 
 /// Empty if none were ever stored.
 pub fn load(data_dir: &Path) -> Result<Map> {
-    let path = data_dir.join(FILE_NAME);
+    load_from(data_dir, FILE_NAME)
+}
+
+/// They are only a copy, which the next state run makes again, so a damaged file counts as empty.
+pub fn load_trees(data_dir: &Path) -> Map {
+    load_from(data_dir, TREE_FILE_NAME).unwrap_or_default()
+}
+
+fn load_from(data_dir: &Path, file_name: &str) -> Result<Map> {
+    let path = data_dir.join(file_name);
     let text = match fs::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Map::new()),
         text => text.map_err(|error| Error::cannot("read", &path, error))?,
@@ -29,6 +39,14 @@ pub fn load(data_dir: &Path) -> Result<Map> {
 
 /// Replaces all that is stored.
 pub fn store(data_dir: &Path, grains: &Map) -> Result<()> {
+    store_in(data_dir, FILE_NAME, grains)
+}
+
+pub fn store_trees(data_dir: &Path, grains: &Map) -> Result<()> {
+    if load_trees(data_dir) == *grains { Ok(()) } else { store_in(data_dir, TREE_FILE_NAME, grains) }
+}
+
+fn store_in(data_dir: &Path, file_name: &str, grains: &Map) -> Result<()> {
     let stored = map! {"version" => VERSION, "grains" => grains.clone()}.into();
     let text = yaml::dump(&stored, &yaml::DumpOptions { sort_keys: false, ..yaml::DumpOptions::default() });
     let write = || -> io::Result<()> {
@@ -36,8 +54,8 @@ pub fn store(data_dir: &Path, grains: &Map) -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
         file.write_all(text.as_bytes())?;
         file.as_file().sync_all()?;
-        file.persist(data_dir.join(FILE_NAME))?;
+        file.persist(data_dir.join(file_name))?;
         Ok(())
     };
-    write().map_err(|error| Error::cannot("write", data_dir.join(FILE_NAME), error))
+    write().map_err(|error| Error::cannot("write", data_dir.join(file_name), error))
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use brine_proto::frame::{self, FrameError, MAX_LOCAL_FRAME_BYTES};
 use parking_lot::Mutex;
@@ -30,6 +30,10 @@ pub fn set_job_variable(context: &Context, name: &str, value: Option<&str>) {
     context.shared::<JobProcesses>().variables.lock().push((name.into(), value.map(Into::into)));
 }
 
+pub(crate) fn job_variables(context: &Context) -> Vec<(OsString, Option<OsString>)> {
+    context.shared::<JobProcesses>().variables.lock().clone()
+}
+
 /// Another copy of the running program, which is told its role as `argv[0]`.
 pub fn own_program(role: &str) -> std::process::Command {
     // This path names the running binary even after an upgrade has replaced the file.
@@ -48,7 +52,7 @@ pub(super) fn run(command: &Command, context: &Context) -> Result<Output> {
     let mut request = Box::new(command.clone());
     request.umask = command.umask.or(context.umask);
     if !command.clear_env {
-        request.env.splice(0..0, processes.variables.lock().iter().cloned());
+        request.env.splice(0..0, job_variables(context));
     }
     let cannot_start = |cause: String| Error::new(format!("cannot start `{}`: {cause}", command.describe()));
     let idle = processes.idle_launchers.lock().pop();
@@ -66,17 +70,22 @@ pub(super) fn run(command: &Command, context: &Context) -> Result<Output> {
     let watched = watch(&mut launcher, command, context, pid);
     context.job.observer.command_ended(context.task);
     let Ok((output, reusable)) = watched else {
-        if let Some(group) = Pid::from_raw(pid as i32) {
-            let _ = kill_process_group(group, Signal::KILL);
-        }
         drop(launcher);
-        super::end_abandoned_commands();
+        kill_abandoned(pid);
         return Err(Error::new(format!("`{}` was ended because its launcher was killed", command.describe())));
     };
     if reusable {
         processes.idle_launchers.lock().push(launcher);
     }
     Ok(output)
+}
+
+/// Ends a command whose launcher was killed.
+pub(super) fn kill_abandoned(pid: u32) {
+    if let Some(group) = Pid::from_raw(pid as i32) {
+        let _ = kill_process_group(group, Signal::KILL);
+    }
+    super::end_abandoned_commands();
 }
 
 /// Returns the output, and whether the launcher can take another command.
@@ -100,7 +109,7 @@ fn watch(
                 let _ = launcher.send(&ToLauncher::Terminate);
             }
         }
-        if !launcher.has_message() {
+        if !launcher.has_message(STOP_POLL) {
             continue;
         }
         match launcher.receive()? {
@@ -123,13 +132,13 @@ fn watch(
     }
 }
 
-struct Launcher {
+pub(super) struct Launcher {
     socket: BufReader<UnixStream>,
     process: Option<Child>,
 }
 
 impl Launcher {
-    fn spawn() -> io::Result<Self> {
+    pub(super) fn spawn() -> io::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = own_program(LAUNCHER_NAME)
             .env_remove("JOURNAL_STREAM")
@@ -140,17 +149,20 @@ impl Launcher {
         Ok(Self { socket: BufReader::new(ours), process: Some(process) })
     }
 
-    fn send(&mut self, message: &ToLauncher) -> Result<(), FrameError> {
+    pub(super) fn socket(&self) -> &UnixStream {
+        self.socket.get_ref()
+    }
+
+    pub(super) fn send(&mut self, message: &ToLauncher) -> Result<(), FrameError> {
         frame::write(self.socket.get_mut(), message)
     }
 
-    fn receive(&mut self) -> Result<FromLauncher, FrameError> {
+    pub(super) fn receive(&mut self) -> Result<FromLauncher, FrameError> {
         frame::read(&mut self.socket, MAX_LOCAL_FRAME_BYTES)
     }
 
-    /// Waits briefly for something to read.
-    fn has_message(&self) -> bool {
-        let patience = Timespec::try_from(STOP_POLL).unwrap_or_default();
+    pub(super) fn has_message(&self, patience: Duration) -> bool {
+        let patience = Timespec::try_from(patience).unwrap_or_default();
         !self.socket.buffer().is_empty()
             || poll(&mut [PollFd::new(self.socket.get_ref(), PollFlags::IN)], Some(&patience))
                 .is_ok_and(|ready| ready > 0)

@@ -10,10 +10,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setsid, wait};
 
 use super::cgroup::Cgroup;
-use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher};
+use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher, receive_streams};
 use super::spawn::{Spawned, spawn};
 use super::tree::descendants;
-use super::{Command, Ending, Stream};
+use super::{Ending, Stream};
 
 /// The time between TERM and KILL.
 pub const KILL_GRACE: Duration = Duration::from_secs(2);
@@ -57,9 +57,14 @@ impl Launcher {
 
     fn serve(mut self) {
         while let Ok(message) = frame::read(&mut self.job, MAX_LOCAL_FRAME_BYTES) {
-            if let ToLauncher::Start(command) = message
-                && !self.run(&command)
-            {
+            let (spawned, background) = match message {
+                ToLauncher::Start(command) => (spawn(&command, None), command.background),
+                ToLauncher::StartWithStreams(command) => {
+                    (receive_streams(&self.job).and_then(|streams| spawn(&command, Some(streams))), false)
+                }
+                ToLauncher::Terminate => continue,
+            };
+            if !self.run(spawned, background) {
                 break;
             }
         }
@@ -72,8 +77,8 @@ impl Launcher {
     }
 
     /// Returns whether another command may follow.
-    fn run(&mut self, command: &Command) -> bool {
-        let Spawned { pid, pipes } = match spawn(command) {
+    fn run(&mut self, spawned: io::Result<Spawned>, background: bool) -> bool {
+        let Spawned { pid, pipes } = match spawned {
             Ok(spawned) => spawned,
             Err(error) => {
                 self.tell(&FromLauncher::CannotStart(error.to_string()));
@@ -82,13 +87,13 @@ impl Launcher {
         };
         self.pipes = pipes;
         self.tell(&FromLauncher::Started { pid: pid.as_raw_pid() as u32 });
-        let ending = if command.background { Ending::Detached } else { self.supervise(pid) };
+        let ending = if background { Ending::Detached } else { self.supervise(pid) };
         for _ in 0..FINAL_CHUNKS {
             if !self.forward_output() {
                 break;
             }
         }
-        let reusable = !command.background && !reap(None).children_left;
+        let reusable = !background && !reap(None).children_left;
         if reusable {
             self.pipes.clear();
         }

@@ -1,7 +1,15 @@
 //! What a job and its launcher tell each other. Both are the same binary, so this is not versioned.
 
+use std::io::{self, IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+    recvmsg, sendmsg,
+};
 use serde::{Deserialize, Serialize};
 
 use super::{Command, Ending, Stream};
@@ -12,6 +20,8 @@ pub(super) const LAUNCHER_NAME: &str = "brine-launcher";
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToLauncher {
     Start(Box<Command>),
+    /// Followed by the command's three standard streams, from [`send_streams`].
+    StartWithStreams(Box<Command>),
     /// Ends the running command's whole tree. Closing the socket does the same.
     Terminate,
 }
@@ -29,4 +39,25 @@ pub(super) enum FromLauncher {
         cpu: Duration,
         reusable: bool,
     },
+}
+
+pub(super) fn send_streams(socket: &UnixStream, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut attached = SendAncillaryBuffer::new(&mut space);
+    attached.push(SendAncillaryMessage::ScmRights(&streams));
+    rustix::io::retry_on_intr(|| sendmsg(socket, &[IoSlice::new(&[0])], &mut attached, SendFlags::NOSIGNAL))?;
+    Ok(())
+}
+
+pub(super) fn receive_streams(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+    let mut attached = RecvAncillaryBuffer::new(&mut space);
+    rustix::io::retry_on_intr(|| {
+        recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut attached, RecvFlags::CMSG_CLOEXEC)
+    })?;
+    let streams: Vec<OwnedFd> = match attached.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(streams)) => streams.collect(),
+        _ => Vec::new(),
+    };
+    streams.try_into().map_err(|_| io::Error::other("its pipes did not reach its launcher"))
 }

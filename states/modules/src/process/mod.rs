@@ -7,6 +7,7 @@
 mod capture;
 mod cgroup;
 mod client;
+mod conversation;
 mod launcher;
 mod messages;
 mod spawn;
@@ -18,7 +19,9 @@ use std::time::Duration;
 
 pub(crate) use capture::CUT_NOTICE;
 pub use cgroup::end_abandoned_commands;
+pub(crate) use client::job_variables;
 pub use client::{own_program, set_job_variable};
+pub(crate) use conversation::Conversation;
 pub use launcher::{KILL_GRACE, serve_if_launcher};
 use serde::{Deserialize, Serialize};
 

@@ -3,6 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, PipeReader, Seek, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -19,7 +20,8 @@ pub(super) struct Spawned {
     pub(super) pipes: Vec<(Stream, PipeReader)>,
 }
 
-pub(super) fn spawn(command: &Command) -> io::Result<Spawned> {
+/// With `streams` as its standard ones, it has no pipes to the launcher.
+pub(super) fn spawn(command: &Command, streams: Option<[OwnedFd; 3]>) -> io::Result<Spawned> {
     let mut process = std::process::Command::new(&command.program);
     process.args(&command.args).process_group(0).stdin(input(&command.stdin)?);
     if command.clear_env {
@@ -31,7 +33,13 @@ pub(super) fn spawn(command: &Command) -> io::Result<Spawned> {
             None => process.env_remove(name),
         };
     }
-    let pipes = connect_output(command, &mut process)?;
+    let pipes = match streams {
+        Some([input, output, errors]) => {
+            process.stdin(input).stdout(output).stderr(errors);
+            Vec::new()
+        }
+        None => connect_output(command, &mut process)?,
+    };
     if command.credentials.is_some() || command.chroot.is_some() {
         change_identity(command, &mut process)?;
     } else if let Some(folder) = &command.cwd {

@@ -29,12 +29,17 @@ mod test;
 mod timezone;
 pub(crate) mod user;
 
+use std::ops::Deref;
+use std::sync::Arc;
+
 use brine_proto::Value;
 
-use crate::Result;
+use crate::extensions::{self, ExtensionState, Kind};
+use crate::function::closest_hint;
 use crate::host::Host;
 use crate::state::{Neighbour, Resource, StateFunction};
 use crate::typed::{Documented, Field, Fields, Parameter, Plan, Reader, State};
+use crate::{Context, Result, fail};
 
 const MODULES: &[&[&dyn Documented]] = &[
     archive::STATES,
@@ -71,13 +76,42 @@ pub(crate) fn all() -> impl Iterator<Item = &'static dyn Documented> {
     MODULES.iter().copied().flatten().copied()
 }
 
-/// The state function called `name`, such as `file.managed`.
-pub fn find_state(name: &str) -> Option<&'static dyn StateFunction> {
-    all().find(|state| state.name() == name).map(|state| state as &dyn StateFunction)
+pub(crate) fn built_in(name: &str) -> Option<&'static dyn Documented> {
+    all().find(|state| state.name() == name)
 }
 
-pub fn state_names() -> impl Iterator<Item = &'static str> {
-    all().map(StateFunction::name)
+#[derive(Clone)]
+pub enum FoundState {
+    BuiltIn(&'static dyn StateFunction),
+    Extension(Arc<dyn StateFunction>),
+}
+
+impl Deref for FoundState {
+    type Target = dyn StateFunction;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::BuiltIn(function) => *function,
+            Self::Extension(function) => &**function,
+        }
+    }
+}
+
+/// The state function called `name`, such as `file.managed`: the tree's own, or else Brine's.
+pub fn find_state(context: &Context, name: &str) -> Result<FoundState> {
+    match extensions::find(context, Kind::State, name, built_in(name).is_some())? {
+        Ok(provided) => Ok(FoundState::Extension(Arc::new(ExtensionState(provided)))),
+        Err(reasons) => find_built_in(name, &reasons),
+    }
+}
+
+/// `reasons` say why the tree does not have it.
+pub fn find_built_in(name: &str, reasons: &str) -> Result<FoundState> {
+    let Some(function) = built_in(name) else {
+        let hint = closest_hint("function", name, all().filter(|_| reasons.is_empty()).map(StateFunction::name));
+        fail!("the state function `{name}` is not available{reasons}{hint}");
+    };
+    Ok(FoundState::BuiltIn(function))
 }
 
 /// The `wait` form of a state: it acts only as a reaction.

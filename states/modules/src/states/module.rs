@@ -6,7 +6,7 @@ use crate::function::{self, Reach};
 use crate::host::{Host, Writer};
 use crate::state::Resource;
 use crate::typed::{Argument, Change, Declared, Documented, Effect, Others, Plan, Report, State, arguments};
-use crate::{Error, Result, fail};
+use crate::{Error, Result, extensions, fail};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Run>::new("module.run", "name: reload-units, service.systemctl_reload: []"),
@@ -148,14 +148,13 @@ impl State for Run {
     fn check(&self, host: &Host) -> Result<Vec<Invocation>> {
         let mut invocations = self.invocations()?;
         for Invocation { function: name, arguments, .. } in &mut invocations {
-            if !function::exists(host.context, name) {
-                let hint = function::closest_hint("function", name, function::all().map(|known| known.name));
-                fail!("the function `{name}` is not available{hint}");
-            }
+            function::require(host.context, name)?;
             if name == "cmd.run" && !arguments.named.contains_key("python_shell") {
                 arguments.named.insert("python_shell", false);
             }
-            function::find(name).map(|known| known.bind(arguments.clone())).transpose()?;
+            if !extensions::might_replace_function(host.context, name) {
+                function::find(name).map(|known| known.bind(arguments.clone())).transpose()?;
+            }
         }
         Ok(invocations)
     }

@@ -59,7 +59,7 @@ impl<S: State> Documented for Declared<S> {
 }
 
 impl<S: State> StateFunction for Declared<S> {
-    fn name(&self) -> &'static str {
+    fn name(&self) -> &str {
         self.name
     }
 
@@ -203,6 +203,11 @@ impl<S: State> state::Plan for Planned<'_, S> {
             Err(error) => Outcome::failed(error.to_string()),
         }
     }
+}
+
+/// Notes that a state of a dry run would have changed something, and that it is not known what.
+pub(crate) fn foresee_anything(context: &Context) {
+    context.shared::<Mutex<Foreseen>>().lock().anything = true;
 }
 
 /// What the earlier states of a dry run would have changed.

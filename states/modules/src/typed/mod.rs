@@ -6,7 +6,7 @@ mod arguments;
 mod plan;
 mod types;
 
-pub(crate) use adapter::{Declared, Documented};
+pub(crate) use adapter::{Declared, Documented, foresee_anything};
 pub(crate) use arguments::{Argument, Field, Fields, Others, Parameter, Reader, arguments, choice};
 pub(crate) use plan::{Change, Effect, Plan, Report};
 pub(crate) use types::{AbsolutePath, Line, Mode, Word};

@@ -48,7 +48,7 @@ fn pipelines_are_followed_or_refused_by_name() {
         assert_eq!(data(source), expected, "{source}");
     }
     assert_eq!(data("#!yaml\na: '{{ x }}'"), Ok(map! {"a" => "{{ x }}"}.into()));
-    assert_refused("#!py\n", &["the renderer `py` is not supported", "app/init.sls:1"]);
+    assert_refused("#!pydsl\n", &["the renderer `pydsl` is not supported", "app/init.sls:1"]);
     assert_refused("#!yaml|gpg|jinja\n", &["`jinja` is handed data where it needs text"]);
 }
 

@@ -4,15 +4,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_compile::RequisiteKind;
-use brine_modules::state::{Neighbour, Outcome, Plan, PreparedState, StateCall, StateFunction};
-use brine_modules::{Context, Result, fail};
+use brine_modules::state::{Neighbour, Outcome, Plan, PreparedState, StateCall};
+use brine_modules::{Context, FoundState, Result, fail, locks};
 use brine_proto::duration::micros;
 use brine_proto::{Map, Value};
 
 use super::guards::Guards;
 use super::options::Options;
 use super::{Occasion, Report, list_ids, slots};
-use crate::locks;
 use crate::owed::Owed;
 use crate::run::Run;
 
@@ -23,7 +22,7 @@ pub(super) struct Attempt {
     pub(super) run: Arc<Run>,
     pub(super) index: usize,
     pub(super) occasion: Occasion,
-    pub(super) function: &'static dyn StateFunction,
+    pub(super) function: FoundState,
     pub(super) options: Options,
     pub(super) arguments: Map,
     /// The watched states that changed in this run.

@@ -14,11 +14,10 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use brine_compile::RequisiteKind;
-use brine_modules::function::closest_hint;
 use brine_modules::process::KILL_GRACE;
 use brine_modules::state::{Neighbour, Outcome, Prepared, StateCall, StateFunction};
-use brine_modules::{Context, Error, Result, find_state, state_names};
-use brine_proto::duration::{describe, micros};
+use brine_modules::{Context, FoundState, Result, extensions, find_built_in, find_state};
+use brine_proto::duration::{self, describe, micros};
 use brine_proto::job::Timing;
 use brine_proto::{Map, Value};
 
@@ -91,18 +90,21 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
         }
     };
 
-    let function = state_function(&state.module, &state.function)?;
-    let (options, arguments) = Options::split(&state.arguments, function, run.settings.state_timeout)?;
     let mut context = run.context.with_fresh_tally();
     context.task = context.task.or(Some(index));
+    let function = find_function(run, index, &context)?;
+    let (options, arguments) = Options::split(&state.arguments, &*function, run.settings.state_timeout)?;
     context.saltenv.clone_from(options.saltenv.as_ref().unwrap_or(&state.saltenv));
     (context.umask, context.runas) = (options.umask, options.runas.clone());
 
     let attempt = Arc::new(Attempt { run: run.clone(), index, occasion, function, options, arguments, triggers });
     let mut report = with_retries(&attempt, &context);
     report.timing.cpu_us = micros(context.cpu_time());
+    if !attempt.is_dry() {
+        refresh_extensions(&attempt, &context, &report.outcome);
+    }
     if attempt.options.reload_grains && !attempt.is_dry() {
-        match context.job.services.grains() {
+        match context.job.services.grains(&context) {
             Ok(grains) => context.set_grains(grains),
             Err(error) => report.warnings.push(format!("the grains could not be reloaded: {error}")),
         }
@@ -113,19 +115,44 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
     Ok(report)
 }
 
-fn state_function(module: &str, function: &str) -> Result<&'static dyn StateFunction> {
-    let name = format!("{module}.{function}");
-    find_state(&name).ok_or_else(|| {
-        Error::new(format!(
-            "the state function `{name}` is not available{}",
-            closest_hint("function", &name, state_names())
-        ))
-    })
+/// A state's function is looked for in its turn, since an earlier state may install what an extension needs. Loading
+/// one counts as the state's work, and has its time limit.
+fn find_function(run: &Run, index: usize, context: &Context) -> Result<FoundState> {
+    let state = &run.graph.states[index];
+    let written = state.arguments.get("timeout").and_then(|timeout| duration::parse(&timeout.to_string()).ok());
+    let timeout = written.or(run.settings.state_timeout).filter(|timeout| !timeout.is_zero());
+    let mut context = context.clone();
+    context.deadline =
+        timeout.and_then(|timeout| Instant::now().checked_add(timeout)).into_iter().chain(context.deadline).min();
+    find_state(&context, &function_name(state))
 }
 
-/// Prepares a state ahead of its turn, to learn about it. Its slots are not resolved; `None` if it needs them.
-pub(crate) fn rehearse(state: &brine_compile::State, strict: bool) -> Result<Option<Prepared>> {
-    let function = state_function(&state.module, &state.function)?;
+/// After a change, a module that could not be loaded may load, and one that could may find more to import.
+fn refresh_extensions(attempt: &Attempt, context: &Context, outcome: &Outcome) {
+    let module = attempt.run.graph.states[attempt.index].module.as_str();
+    let reloads = attempt.options.reload_modules || ["pkg", "pip"].contains(&module);
+    if attempt.options.force_reload_modules || (reloads && outcome.has_changes()) {
+        extensions::reload(context);
+    } else if outcome.has_changes() {
+        extensions::retry_unavailable(context);
+    }
+}
+
+pub(crate) fn function_name(state: &brine_compile::State) -> String {
+    format!("{}.{}", state.module, state.function)
+}
+
+/// Prepares a built-in state ahead of its turn, to learn about it. No extension is started for that.
+pub(crate) fn rehearse_built_in(state: &brine_compile::State) -> Option<Prepared> {
+    rehearse(state, &*find_built_in(&function_name(state), "").ok()?, false).ok()?
+}
+
+/// Prepares a state ahead of its turn. Its slots are not resolved; `None` if it needs them.
+pub(crate) fn rehearse(
+    state: &brine_compile::State,
+    function: &dyn StateFunction,
+    strict: bool,
+) -> Result<Option<Prepared>> {
     let (options, arguments) = Options::split(&state.arguments, function, None)?;
     let has_slots = slots::has_slots(&arguments);
     let call = StateCall { id: state.id.clone(), sls: state.sls.clone(), arguments, ..StateCall::default() };

@@ -25,10 +25,10 @@ const LIFECYCLE_ARGUMENTS: [&str; 21] = [
     "__env__",
     "reload_grains",
     "reload_pillar",
-    // Nothing to do for these: there are no modules to reload, the package manager is asked once per run anyway,
-    // and only Windows needs a password to change user.
     "reload_modules",
     "force_reload_modules",
+    // Nothing to do for these: the package manager is asked once per run anyway, and only Windows needs a password to
+    // change user.
     "aggregate",
     "runas_password",
 ];
@@ -53,6 +53,8 @@ pub(crate) struct Options {
     pub(super) saltenv: Option<String>,
     pub(super) reload_grains: bool,
     pub(super) reload_pillar: bool,
+    pub(super) reload_modules: bool,
+    pub(super) force_reload_modules: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -109,10 +111,13 @@ impl Options {
             saltenv: given("saltenv").or(given("__env__")).map(Value::to_string),
             reload_grains: switch(ours("reload_grains")).unwrap_or(false),
             reload_pillar: switch(ours("reload_pillar")).unwrap_or(false),
+            reload_modules: switch(ours("reload_modules")).unwrap_or(false),
+            force_reload_modules: switch(ours("force_reload_modules")).unwrap_or(false),
             warnings,
         };
-        let is_theirs =
-            |name: &Value| !name.as_str().is_some_and(|name| is_ours(name) || UNSUPPORTED_ARGUMENTS.contains(&name));
+        let is_only_ours =
+            |name: &str| (is_ours(name) && !function.shares(name)) || UNSUPPORTED_ARGUMENTS.contains(&name);
+        let is_theirs = |name: &Value| !name.as_str().is_some_and(is_only_ours);
         let theirs = arguments.iter().filter(|(name, _)| is_theirs(name));
         Ok((options, theirs.map(|(name, value)| (name.clone(), value.clone())).collect()))
     }

@@ -4,7 +4,7 @@ use brine_proto::Value;
 
 use super::{computes, reads};
 use crate::function::{Call, Function};
-use crate::{Context, Result};
+use crate::{Context, Result, extensions};
 
 const SYNC: &str = "saltenv=None, refresh=True, extmod_whitelist=None, extmod_blacklist=None, **kwargs";
 const SYNC_DOC: &str = "Succeeds with nothing to report, since nothing is copied to a minion ahead of a job.";
@@ -24,16 +24,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "refresh_pillar=True, clean_pillar_cache=False",
         "Collects the grains afresh.",
         |context, call| {
-            context.set_grains(context.job.services.grains()?);
+            context.set_grains(context.job.services.grains(context)?);
             if call.flag("refresh_pillar", true) {
                 context.forget_pillar();
             }
             Ok(true.into())
         },
     ),
-    computes("saltutil.refresh_modules", "**kwargs", "Succeeds, since there are no modules to load again.", |_, _| {
-        Ok(true.into())
-    }),
+    computes(
+        "saltutil.refresh_modules",
+        "**kwargs",
+        "Makes the rest of the job load the tree's Python afresh.",
+        |context, _| {
+            extensions::reload(context);
+            Ok(true.into())
+        },
+    ),
     computes("saltutil.sync_all", SYNC, SYNC_DOC, |_, _| {
         Ok(Value::Map(
             ["grains", "modules", "renderers", "states", "utils"]

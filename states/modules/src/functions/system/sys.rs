@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use brine_proto::{Map, Value, glob};
 
 use super::computes;
+use crate::extensions::{self, Kind};
 use crate::function::{self, Call, Function};
-use crate::{Context, reference, states};
+use crate::{Context, Result, reference, states};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     computes(
@@ -15,43 +16,55 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The reference of execution functions, by name, module or glob. For a name that is only a state's, \
          that of the state.",
         |context, call| {
-            let found = select(call, functions(context));
-            Ok(if found.is_empty() { select(call, state_functions()) } else { found }.into())
+            let found = select(call, functions(context)?);
+            Ok(if found.is_empty() { select(call, state_functions(context)?) } else { found }.into())
         },
     ),
-    computes("sys.state_doc", "*args", "The reference of state functions, by name, module or glob.", |_, call| {
-        Ok(select(call, state_functions()).into())
-    }),
+    computes(
+        "sys.state_doc",
+        "*args",
+        "The reference of state functions, by name, module or glob.",
+        |context, call| Ok(select(call, state_functions(context)?).into()),
+    ),
     computes(
         "sys.list_functions",
         "*args, **kwargs",
         "The names of execution functions, by module or glob.",
-        |context, call| Ok(select(call, functions(context)).keys().cloned().collect()),
+        |context, call| Ok(select(call, functions(context)?).keys().cloned().collect()),
     ),
     computes(
         "sys.list_state_functions",
         "*args, **kwargs",
         "The names of state functions, by module or glob.",
-        |_, call| Ok(select(call, state_functions()).keys().cloned().collect()),
+        |context, call| Ok(select(call, state_functions(context)?).keys().cloned().collect()),
     ),
     computes("sys.list_modules", "*args", "The modules of execution functions.", |context, call| {
-        Ok(modules(&select(call, functions(context))))
+        Ok(modules(&select(call, functions(context)?)))
     }),
-    computes("sys.list_state_modules", "*args", "The modules of state functions.", |_, call| {
-        Ok(modules(&select(call, state_functions())))
+    computes("sys.list_state_modules", "*args", "The modules of state functions.", |context, call| {
+        Ok(modules(&select(call, state_functions(context)?)))
     }),
 ];
 
-fn functions(context: &Context) -> BTreeMap<&'static str, String> {
+fn functions(context: &Context) -> Result<BTreeMap<String, String>> {
     let above = context.job.services.functions().into_iter().map(|(name, doc)| (name, doc.to_owned()));
-    function::all().map(|function| (function.name, reference::of_function(function))).chain(above).collect()
+    let built_in = function::all().map(|function| (function.name, reference::of_function(function))).chain(above);
+    with_the_trees(context, Kind::Function, built_in)
 }
 
-fn state_functions() -> BTreeMap<&'static str, String> {
-    states::all().map(|state| (state.name(), reference::of_state(state))).collect()
+fn state_functions(context: &Context) -> Result<BTreeMap<String, String>> {
+    with_the_trees(context, Kind::State, states::all().map(|state| (state.name(), reference::of_state(state))))
 }
 
-fn select(call: &Call, all: BTreeMap<&str, String>) -> Map {
+fn with_the_trees<'a>(
+    context: &Context,
+    kind: Kind,
+    built_in: impl Iterator<Item = (&'a str, String)>,
+) -> Result<BTreeMap<String, String>> {
+    Ok(built_in.map(|(name, doc)| (name.to_owned(), doc)).chain(extensions::documented(context, kind)?).collect())
+}
+
+fn select(call: &Call, all: BTreeMap<String, String>) -> Map {
     let patterns: Vec<_> = call.rest.iter().map(Value::to_string).collect();
     let fits = |name: &str, pattern: &String| {
         glob::matches(pattern, name) || name.split('.').next() == Some(pattern.trim_end_matches('.'))

@@ -8,13 +8,14 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::Duration;
 
-use brine_modules::state::Resource;
-use brine_modules::{Context, Error, Result};
 use brine_proto::Digest;
+
+use crate::state::Resource;
+use crate::{Context, Error, Result};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
-pub(crate) fn describe(resource: &Resource) -> String {
+pub fn describe(resource: &Resource) -> String {
     match resource {
         Resource::PackageManager => "the package manager".to_owned(),
         Resource::UserDatabase => "the user database".to_owned(),
@@ -24,7 +25,7 @@ pub(crate) fn describe(resource: &Resource) -> String {
 }
 
 /// Takes all the resources, waiting visibly for those in use. They are held until the file is dropped.
-pub(crate) fn acquire(context: &Context, resources: &[Resource]) -> Result<Option<File>> {
+pub fn acquire(context: &Context, resources: &[Resource]) -> Result<Option<File>> {
     if resources.is_empty() {
         return Ok(None);
     }

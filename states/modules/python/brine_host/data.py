@@ -1,0 +1,52 @@
+"""`__grains__`, `__pillar__` and `__opts__`."""
+
+import copy
+from typing import Any, Dict, Iterator, MutableMapping
+
+from brine_host import bridge
+
+
+class Data(MutableMapping[Any, Any]):
+    """Fetched when first read, so that a function that needs no pillar has none rendered, and again once it changes."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._epoch = -1
+        self._value: Dict[Any, Any] = {}
+
+    def value(self) -> Dict[Any, Any]:
+        if self._epoch != bridge.epoch:
+            fresh = bridge.ask("data", name=self._name)
+            self._epoch = bridge.epoch
+            if fresh is not None:
+                self._value = fresh
+        return self._value
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.value()[key]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self.value()[key] = item
+
+    def __delitem__(self, key: Any) -> None:
+        del self.value()[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.value())
+
+    def __len__(self) -> int:
+        return len(self.value())
+
+    def __repr__(self) -> str:
+        return repr(self.value())
+
+    def __copy__(self) -> Dict[Any, Any]:
+        return self.value().copy()
+
+    def __deepcopy__(self, memo: Dict[int, Any]) -> Dict[Any, Any]:
+        return copy.deepcopy(self.value(), memo)
+
+    copy = __copy__
+
+
+GRAINS, PILLAR, OPTS = Data("grains"), Data("pillar"), Data("opts")

@@ -1,0 +1,114 @@
+"""Finds what is wrong with the tree's Python files without running them."""
+
+import ast
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import sys
+import sysconfig
+from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
+
+from brine_host import layout
+
+CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
+
+
+def findings(libraries: bool) -> List[Dict[str, Any]]:
+    """The answer depends only on the unpacked files and on Python's version, so it is kept beside them."""
+    kept = os.path.join(layout.ROOT, f"findings-{sys.hexversion:x}-{libraries}.json")
+    with contextlib.suppress(OSError, ValueError), open(kept) as file:
+        return list(json.load(file))
+    paths = [os.path.join(folder, name) for folder, _, names in os.walk(layout.TREE) for name in names]
+    found = [
+        {"file": layout.as_in_tree(path), "line": line, "message": message}
+        for path in sorted(paths)
+        if path.endswith(".py")
+        for line, message in _faults(path, libraries)
+    ]
+    with contextlib.suppress(OSError), open(kept, "w") as file:
+        json.dump(found, file)
+    return found
+
+
+def _faults(path: str, libraries: bool) -> Iterator[Tuple[int, str]]:
+    try:
+        with open(path, "rb") as file:
+            tree = ast.parse(file.read(), path)
+    except (SyntaxError, ValueError) as error:
+        yield getattr(error, "lineno", 0) or 0, f"it is not valid Python: {getattr(error, 'msg', error)}"
+        return
+    imports_salt = any(name.partition(".")[0] == "salt" for node in ast.walk(tree) for name in _imported(node))
+    told: Set[str] = set()
+    for line, name, is_import in _uses(tree):
+        top = name.partition(".")[0]
+        if top == "salt":
+            missing = _missing_stand_in(name) if imports_salt else None
+            message = f"Brine does not provide `{missing}`"
+        else:
+            missing = top if libraries and is_import and not _is_at_hand(top, path) else None
+            message = f"`{top}` is not in Python's standard library, so it must be installed where this file runs"
+        if missing and missing not in told:
+            told.add(missing)
+            yield line, message
+
+
+def _imported(node: ast.AST) -> List[str]:
+    if isinstance(node, ast.Import):
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom) and not node.level:
+        return [f"{node.module}.{alias.name}".replace(".*", "") for alias in node.names]
+    return []
+
+
+def _dotted(node: ast.AST) -> Optional[str]:
+    if isinstance(node, ast.Attribute):
+        owner = _dotted(node.value)
+        return owner and f"{owner}.{node.attr}"
+    return node.id if isinstance(node, ast.Name) else None
+
+
+def _catches_import_errors(handler: ast.ExceptHandler) -> bool:
+    return handler.type is None or any(_dotted(node) in CATCH_IMPORT_ERRORS for node in ast.walk(handler.type))
+
+
+def _uses(node: ast.AST, is_optional: bool = False) -> Iterator[Tuple[int, str, bool]]:
+    """Each dotted name that is imported or read, with its line and whether it is imported. An import that the file
+    is ready to do without is left out."""
+    line = getattr(node, "lineno", 0)
+    yield from ((line, name, True) for name in _imported(node) if not is_optional)
+    dotted = _dotted(node) if isinstance(node, ast.Attribute) else None
+    if dotted:
+        yield line, dotted, False
+        return
+    # The handlers hold the fallback, which is as optional as what they guard.
+    is_guarded = isinstance(node, ast.Try) and any(map(_catches_import_errors, node.handlers))
+    for child in ast.iter_child_nodes(node):
+        yield from _uses(child, is_optional or is_guarded)
+
+
+def _missing_stand_in(name: str) -> Optional[str]:
+    """The shortest start of `name` that does not exist."""
+    parts = name.split(".")
+    found = importlib.import_module("salt")
+    for end in range(2, len(parts) + 1):
+        start = ".".join(parts[:end])
+        try:
+            found = getattr(found, parts[end - 1], None) or importlib.import_module(start)
+        except ImportError:
+            return None if parts[end - 1] in vars(found) else start
+        if not isinstance(found, type(sys)):
+            break
+    return None
+
+
+def _is_at_hand(name: str, importer: str) -> bool:
+    own = [os.path.join(folder, name) for folder in (os.path.dirname(importer), os.path.join(layout.TREE, "_utils"))]
+    if name in sys.builtin_module_names or any(os.path.isdir(path) or os.path.isfile(path + ".py") for path in own):
+        return True
+    if hasattr(sys, "stdlib_module_names"):
+        return name in sys.stdlib_module_names
+    spec = importlib.util.find_spec(name)
+    origin = (spec and spec.origin) or ""
+    return origin.startswith(sysconfig.get_path("stdlib")) and "-packages" not in origin

@@ -1,0 +1,73 @@
+"""What the host sets for its whole process."""
+
+import faulthandler
+import functools
+import logging
+import os
+import resource
+import signal
+from importlib.machinery import SourceFileLoader
+from typing import Any, Dict
+
+from brine_host import bridge, layout
+
+# Brine's own templates on the master have a limit too, since a minion's grains steer them.
+MASTER_MEMORY_BYTES = 1 << 30
+SALT_LOG_LEVELS = {"garbage": 1, "trace": 5, "profile": 15}
+
+_START_UMASK = os.umask(0o077)
+os.umask(_START_UMASK)
+
+
+def prepare(role: str, log_level: str) -> None:
+    # Where a module was when it crashed, or when a time limit or a kill ended it.
+    faulthandler.enable()
+    faulthandler.register(signal.SIGTERM, chain=True)
+    _keep_bytecode_to_own_copies()
+    _pass_on_logging(log_level)
+    if role == "master":
+        soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+        if soft == resource.RLIM_INFINITY or soft > MASTER_MEMORY_BYTES:
+            resource.setrlimit(resource.RLIMIT_DATA, (MASTER_MEMORY_BYTES, hard))
+
+
+def adopt(circumstances: Dict[str, Any]) -> int:
+    """Takes on the job's environment variables and the state's umask. Returns the umask as it was."""
+    for name, value in circumstances["environment"].items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    return os.umask(_START_UMASK if circumstances["umask"] is None else circumstances["umask"])
+
+
+def _keep_bytecode_to_own_copies() -> None:
+    write = SourceFileLoader.set_data
+
+    def set_data(self: SourceFileLoader, path: str, data: Any, **options: Any) -> None:
+        if path.startswith(layout.ROOT + "/"):
+            write(self, path, data, **options)
+
+    SourceFileLoader.set_data = set_data  # type: ignore[method-assign]
+
+
+class _ToBrine(logging.Handler):
+    """Brine's log takes secrets out."""
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        # Without the handler's lock, which a thread would hold while it waits for the next request.
+        thresholds = [(logging.ERROR, "error"), (logging.WARNING, "warning"), (logging.INFO, "info")]
+        level = next((name for least, name in thresholds if record.levelno >= least), "debug")
+        try:
+            bridge.call("log." + level, layout.as_in_tree(self.format(record)))
+        except Exception:
+            self.handleError(record)
+        return True
+
+
+def _pass_on_logging(level: str) -> None:
+    for name, number in SALT_LOG_LEVELS.items():
+        setattr(logging, name.upper(), number)
+        setattr(logging.Logger, name, functools.partialmethod(logging.Logger.log, number))
+    logging.root.addHandler(_ToBrine())
+    logging.root.setLevel(level)

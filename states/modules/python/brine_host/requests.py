@@ -1,0 +1,133 @@
+"""Answers each of Brine's requests."""
+
+import inspect
+import linecache
+import os
+import sys
+import types
+from typing import Any, Callable, Dict, Optional
+
+from brine_host import failures, process, values
+from brine_host.bridge import Message
+from brine_host.data import GRAINS, OPTS, PILLAR
+from brine_host.loader import PACKAGE, Module
+from brine_host.registries import CONTEXT, FUNCTIONS, LOADER, STATES
+
+PROTOCOL = 1
+_generation = 0
+
+
+def answer(request: Message) -> bytes:
+    global _generation
+    if request["host"]["generation"] != _generation:
+        _generation = request["host"]["generation"]
+        LOADER.forget()
+    FUNCTIONS.found.clear()
+    STATES.found.clear()
+    # This request may have come while another waits for a callback.
+    outer = {name: LOADER.shared[name] for name in ("__env__", "__low__") if name in LOADER.shared}
+    outer_retcode = CONTEXT.pop("retcode", 0)
+    umask = process.adopt(request["host"])
+    LOADER.share({"__env__": request["saltenv"]})
+    try:
+        result = HANDLERS[request["request"]](request)
+        return values.encode({"result": result, "failed": bool(CONTEXT.get("retcode"))})
+    except BaseException as error:
+        return values.encode(failures.describe(error))
+    finally:
+        os.umask(umask)
+        LOADER.share(outer)
+        CONTEXT["retcode"] = outer_retcode
+
+
+def _describe(request: Message) -> Message:
+    if request["file"] in LOADER.loading:
+        return {"protocol": PROTOCOL, "unavailable": "it is still loading"}
+    module = LOADER.load(request["file"])
+    entries = {
+        name: {"parameters": _parameters(function), "doc": inspect.cleandoc(function.__doc__ or "")}
+        for name, function in module.functions.items()
+    }
+    kind = "states" if request["file"].startswith("_states/") else "functions"
+    return {"protocol": PROTOCOL, "unavailable": module.declined, "modules": module.names, kind: entries}
+
+
+def _parameters(function: Callable[..., Any]) -> Optional[str]:
+    def written(parameter: inspect.Parameter) -> str:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            return ("*" if parameter.kind == parameter.VAR_POSITIONAL else "**") + parameter.name
+        if parameter.default is parameter.empty:
+            return parameter.name
+        default = repr(parameter.default)
+        return f"{parameter.name}={'...' if ',' in default else default}"
+
+    try:
+        return ", ".join(map(written, inspect.signature(function).parameters.values()))
+    except (TypeError, ValueError):
+        return None
+
+
+def _module(request: Message) -> Module:
+    module = LOADER.load(request["file"])
+    if module.declined:
+        raise ImportError(f"{request['file']} is not loaded: {module.declined}")
+    return module
+
+
+def _function(request: Message) -> Any:
+    return _module(request).functions[request["function"]](*request["args"], **request["kwargs"])
+
+
+def _state(request: Message) -> Any:
+    module, arguments = _module(request), request["kwargs"]
+    low = dict(arguments, state=module.names[0], fun=request["function"])
+    low.update(__id__=request["id"], __sls__=request["sls"], __env__=request["saltenv"])
+    if "changed" in request:
+        low["__reqs__"] = arguments["__reqs__"] = {"watch": request["changed"]}
+    LOADER.share({"__low__": low})
+    if "mod_init" in module.functions and not module.is_initialised:
+        module.is_initialised = bool(module.functions["mod_init"](low))
+    function = module.functions[request["function"]]
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind == parameter.VAR_KEYWORD for parameter in parameters.values())
+    # Brine has refused unknown arguments. What is left to drop is meant for the state's other function, or for neither.
+    given = {str(name): value for name, value in arguments.items() if takes_any or name in parameters}
+    given.update({name: value for name, value in low.items() if name in parameters and name.startswith("__")})
+    if "saltenv" in parameters:
+        given.setdefault("saltenv", request["saltenv"])
+    return function(**given)
+
+
+def _render(request: Message) -> Any:
+    path, arguments = request["file"], request["kwargs"]
+    source, variables = arguments["source"], arguments["variables"]
+    failures.rendered.add(path)
+    linecache.cache[path] = (len(source), None, source.splitlines(True), path)
+    script = types.ModuleType(PACKAGE + "_script")
+    sys.modules[script.__name__] = script
+    names = dict(LOADER.shared, __file__=arguments["local_path"] or path, __sls__=variables["sls"], salt=FUNCTIONS)
+    for name, data in [("grains", GRAINS), ("pillar", PILLAR), ("opts", OPTS)]:
+        names[name] = names[f"__{name}__"] = data.value()
+    vars(script).update(names, **variables)
+    exec(compile(source, path, "exec"), vars(script))
+    if not callable(vars(script).get("run")):
+        raise NameError(f"{path} has no function `run()`")
+    # As in Salt, the variables win over what the script assigns or imports under the same name.
+    vars(script).update({name: value for name, value in names.items() if name.startswith("__")}, **variables)
+    return script.run()
+
+
+def _host(request: Message) -> Any:
+    if request["function"] == "render":
+        return _render(request)
+    from brine_host import inspection
+
+    return inspection.findings(**request["kwargs"])
+
+
+HANDLERS: Dict[str, Callable[[Message], Any]] = {
+    "describe": _describe,
+    "function": _function,
+    "state": _state,
+    "host": _host,
+}

@@ -1,0 +1,81 @@
+//! Grains from `_grains`, and pillar from the `ext_pillar` setting.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use brine_proto::{Arguments, Map, Value};
+
+use super::catalog;
+use super::catalog::Folder;
+use super::lookup::{Unavailable, call, describe, describe_leniently};
+use crate::{Context, Result, fail};
+
+/// For each file of `_grains`. Every state run waits for them, so one that hangs must not hold it up for long.
+const GRAINS_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What the functions in `_grains` return. One that fails costs its own grains and a warning.
+pub fn grains(context: &Context) -> Map {
+    let catalog = catalog(context);
+    // The pillar depends on the grains.
+    let mut context = context.with_own_failure_mark().with_pillar(Arc::new(Map::new().into()));
+    context.called_directly = false;
+    let (outer_deadline, mut grains) = (context.deadline, Map::new());
+    for provider in catalog.providers(Folder::Grains) {
+        context.deadline = outer_deadline.into_iter().chain([Instant::now() + GRAINS_PATIENCE]).min();
+        let described = describe_leniently(&context, &catalog, provider);
+        let missing = |error: &crate::Error| context.warn(&format!("grains are missing ({}): {error}", provider.path));
+        let Ok(Some(description)) = described.inspect_err(missing) else { continue };
+        for (function, signature) in &description.functions {
+            let mut arguments = Arguments::default();
+            if signature.has("grains") {
+                let mut so_far = context.grains().as_map().cloned().unwrap_or_default();
+                so_far.extend(grains.clone());
+                arguments.named.insert("grains", so_far);
+            }
+            arguments.named.extend(signature.has("proxy").then_some(("proxy", Value::Null)));
+            match call(&context, &provider.path, function, arguments) {
+                Ok(Value::Map(found)) => grains.extend(found),
+                Ok(_) => {}
+                Err(error) => missing(&error),
+            }
+        }
+    }
+    grains
+}
+
+/// What the source `name` of `ext_pillar`, with its `settings`, adds to the pillar so far.
+pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: &Map) -> Result<Map> {
+    let catalog = catalog(context);
+    let context = &context.with_pillar(Arc::new(pillar.clone().into()));
+    let mut reasons = String::new();
+    let providers = catalog.providers(Folder::Pillar).iter().chain(catalog.providers(Folder::Executables));
+    for provider in providers.filter(|provider| provider.is_named(name) || provider.computes_name) {
+        let description = match describe(context, &catalog, provider)? {
+            Ok(description) if description.modules.iter().any(|module| module == name) => description,
+            Ok(_) => continue,
+            Err(Unavailable::Declined(cause) | Unavailable::Broken(cause)) => {
+                reasons += &format!("\n{cause}");
+                continue;
+            }
+        };
+        if !description.functions.contains_key("ext_pillar") {
+            fail!("{} has no function `ext_pillar`", provider.path);
+        }
+        let mut arguments =
+            Arguments::positional([Value::from(&context.job.settings.minion_id), pillar.clone().into()]);
+        match settings {
+            Value::Map(named) => arguments.named = named.clone(),
+            Value::List(values) => arguments.positional.extend(values.clone()),
+            value => arguments.positional.push(value.clone()),
+        }
+        return match call(context, &provider.path, "ext_pillar", arguments)? {
+            Value::Map(added) => Ok(added),
+            nothing if !nothing.is_truthy() => Ok(Map::new()),
+            other => fail!("{} returned {}, not a mapping", provider.path, other.kind()),
+        };
+    }
+    if reasons.is_empty() {
+        reasons = format!("\nhint: none is built in; the file roots need `_pillar/{name}.py` or `_extensions/{name}`");
+    }
+    fail!("it is not available{reasons}")
+}

@@ -1,0 +1,256 @@
+//! Finds the extension that provides a function, by asking the files that might.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use brine_proto::{Arguments, Map, Value, map};
+
+use super::catalog::{Catalog, Folder, Provider, is_python};
+use super::session::{PROTOCOL, ask};
+use super::{Extensions, catalog};
+use crate::function::{Function, Reach};
+use crate::{Context, Error, Result};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Function,
+    State,
+}
+
+/// What a file says that it provides.
+pub(super) struct Description {
+    pub(super) modules: Vec<String>,
+    pub(super) functions: BTreeMap<String, Signature>,
+    states: BTreeMap<String, Signature>,
+}
+
+#[derive(Clone)]
+pub(super) struct Signature {
+    /// As in [`Function::parameters`]. Without them it takes any.
+    parameters: Option<String>,
+    doc: String,
+}
+
+/// Why a file provides nothing.
+#[derive(Clone)]
+pub(super) enum Unavailable {
+    /// It is not meant for this host.
+    Declined(String),
+    Broken(String),
+}
+
+pub(super) type Described = Result<Arc<Description>, Unavailable>;
+
+/// An extension's function or state function.
+#[derive(Clone)]
+pub(crate) struct Provided {
+    pub(super) file: String,
+    /// With its module.
+    pub(super) name: String,
+    pub(super) signature: Signature,
+    /// Whether its module has a `mod_watch`.
+    pub(super) reacts: bool,
+}
+
+impl Signature {
+    fn declared(&self) -> impl Iterator<Item = &str> {
+        self.parameters.as_deref().unwrap_or("**kwargs").split(',').map(str::trim).filter(|name| !name.is_empty())
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+        self.declared().filter(|name| !name.starts_with('*')).filter_map(|name| name.split('=').next())
+    }
+
+    pub(super) fn required(&self) -> impl Iterator<Item = &str> {
+        self.declared().filter(|name| !name.contains(['=', '*']))
+    }
+
+    pub(super) fn has(&self, parameter: &str) -> bool {
+        self.names().any(|name| name == parameter)
+    }
+
+    pub(super) fn takes(&self, argument: &str) -> bool {
+        self.has(argument) || self.declared().any(|name| name.starts_with("**"))
+    }
+}
+
+impl Description {
+    fn of_kind(&self, kind: Kind) -> &BTreeMap<String, Signature> {
+        if kind == Kind::State { &self.states } else { &self.functions }
+    }
+
+    fn parse(provider: &Provider, answer: &Value) -> Described {
+        let broken = |cause: String| Unavailable::Broken(format!("{} cannot be used: {cause}", provider.path));
+        match answer.get("protocol") {
+            Some(&Value::Int(PROTOCOL)) => {}
+            Some(other) => return Err(broken(format!("it speaks protocol {other}, and this release {PROTOCOL}"))),
+            None => return Err(broken("its answer to `describe` has no `protocol`".to_owned())),
+        }
+        if let Some(reason) = answer.get("unavailable").filter(|reason| reason.is_truthy()) {
+            return Err(Unavailable::Declined(format!("{} is not loaded: {reason}", provider.path)));
+        }
+        let signature = |(name, entry): (&Value, &Value)| {
+            let text = |key| entry.get(key).and_then(Value::as_str).map(str::to_owned);
+            (name.to_string(), Signature { parameters: text("parameters"), doc: text("doc").unwrap_or_default() })
+        };
+        let signatures = |key: &str| match answer.get(key).unwrap_or(&Value::Null) {
+            Value::Null => Ok(BTreeMap::new()),
+            Value::Map(entries) => Ok(entries.iter().map(signature).collect()),
+            other => Err(broken(format!("its `{key}` must be a mapping, not {}", other.kind()))),
+        };
+        let modules = answer.get("modules").filter(|_| is_python(&provider.path));
+        let modules = modules.map(|names| names.one_or_many().iter().map(Value::to_string).collect());
+        Ok(Arc::new(Self {
+            modules: modules.unwrap_or_else(|| vec![provider.stem.clone()]),
+            functions: signatures("functions")?,
+            states: signatures("states")?,
+        }))
+    }
+}
+
+/// An error means that the file's process could not be asked, or did not answer.
+pub(super) fn describe(context: &Context, catalog: &Catalog, provider: &Provider) -> Result<Described> {
+    let (extensions, path) = (context.shared::<Extensions>(), &provider.path);
+    if let Some(known) = extensions.descriptions.lock().get(path) {
+        return Ok(known.clone());
+    }
+    if !is_python(path) && !catalog.is_executable(path)? {
+        return Ok(Err(Unavailable::Declined(format!("{path} is not executable"))));
+    }
+    let described = match ask(context, path, &format!("loading {path}"), map! {"request" => "describe"})?.result {
+        Ok(answer) => Description::parse(provider, &answer),
+        Err(error) => Err(Unavailable::Broken(format!("{path} cannot be loaded: {error}"))),
+    };
+    extensions.descriptions.lock().insert(path.clone(), described.clone());
+    Ok(described)
+}
+
+/// Like [`describe`], but what keeps the file from answering is a warning.
+pub(super) fn describe_leniently(
+    context: &Context,
+    catalog: &Catalog,
+    provider: &Provider,
+) -> Result<Option<Arc<Description>>> {
+    match describe(context, catalog, provider) {
+        Ok(Ok(description)) => return Ok(Some(description)),
+        Ok(Err(Unavailable::Declined(_))) => {}
+        Ok(Err(Unavailable::Broken(cause))) => context.warn(&cause),
+        Err(error) => {
+            context.check_running()?;
+            context.warn(&error.to_string());
+        }
+    }
+    Ok(None)
+}
+
+fn providers(catalog: &Catalog, kind: Kind) -> impl Iterator<Item = &Provider> {
+    let folder = if kind == Kind::State { Folder::States } else { Folder::Modules };
+    catalog.providers(folder).iter().chain(catalog.providers(Folder::Executables))
+}
+
+/// The files whose source gives them the name, that of the same name first.
+fn candidates<'a>(catalog: &'a Catalog, kind: Kind, name: &str, is_built_in: bool) -> Vec<&'a Provider> {
+    let Some((module, function)) = name.split_once('.') else { return Vec::new() };
+    let fits = |provider: &&Provider| provider.is_named(module) && (!is_built_in || provider.might_define(function));
+    let mut candidates: Vec<_> = providers(catalog, kind).filter(fits).collect();
+    candidates.sort_by_key(|provider| provider.stem != module);
+    candidates
+}
+
+pub(super) fn might_provide(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> bool {
+    !candidates(&catalog(context), kind, name, is_built_in).is_empty()
+}
+
+/// The tree's function called `name`, or else why the files that might have had it do not, as lines to append.
+pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Result<Provided, String>> {
+    let (catalog, mut reasons) = (catalog(context), String::new());
+    let Some((module, function)) = name.split_once('.') else { return Ok(Err(reasons)) };
+    let provided = |provider: &Provider, description: &Description| {
+        let entries = description.of_kind(kind);
+        let signature = entries.get(function).filter(|_| description.modules.iter().any(|known| known == module))?;
+        let (file, reacts) = (provider.path.clone(), entries.contains_key("mod_watch"));
+        Some(Provided { file, name: name.to_owned(), signature: signature.clone(), reacts })
+    };
+    for provider in candidates(&catalog, kind, name, is_built_in) {
+        if !is_python(&provider.path) && context.job.settings.reach < Reach::Acts {
+            reasons += &format!("\n{}", refuse_executable(context, &provider.path));
+            continue;
+        }
+        match describe(context, &catalog, provider)? {
+            Ok(description) => match provided(provider, &description) {
+                Some(provided) => return Ok(Ok(provided)),
+                None => reasons += &what_it_has(provider, &description, kind, module),
+            },
+            Err(Unavailable::Broken(cause)) if is_built_in => {
+                context.warn(&format!("Brine's own `{module}` is used, since {cause}"));
+            }
+            Err(Unavailable::Declined(cause) | Unavailable::Broken(cause)) => reasons += &format!("\n{cause}"),
+        }
+    }
+    let unpredictable = |provider: &&Provider| !is_built_in && provider.computes_name && !provider.is_named(module);
+    for provider in providers(&catalog, kind).filter(unpredictable) {
+        let description = describe_leniently(context, &catalog, provider)?;
+        if let Some(provided) = description.and_then(|description| provided(provider, &description)) {
+            return Ok(Ok(provided));
+        }
+    }
+    Ok(Err(reasons))
+}
+
+fn refuse_executable(context: &Context, path: &str) -> String {
+    let name = "an executable of `_extensions`";
+    let function = Function { name, parameters: "", doc: "", reach: Reach::Acts, run: |_, _| Ok(Value::Null) };
+    let cause = context.job.services.out_of_reach(&function).err().map(|error| format!(": {error}"));
+    format!("{path} is not run on the master{}", cause.unwrap_or_default())
+}
+
+fn what_it_has(provider: &Provider, description: &Description, kind: Kind, module: &str) -> String {
+    if !description.modules.iter().any(|known| known == module) {
+        return format!("\n{} is loaded as `{}`", provider.path, description.modules.join("`, `"));
+    }
+    let names: Vec<&str> = description.of_kind(kind).keys().map(String::as_str).collect();
+    let names = if names.is_empty() { "none of that kind".to_owned() } else { names.join(", ") };
+    format!("\n{} has: {names}", provider.path)
+}
+
+/// Each of the tree's functions that can be used here, with its reference.
+pub(crate) fn documented(context: &Context, kind: Kind) -> Result<Vec<(String, String)>> {
+    let (catalog, mut documented) = (catalog(context), Vec::new());
+    let may_run = |provider: &&Provider| is_python(&provider.path) || context.job.settings.reach == Reach::Acts;
+    for provider in providers(&catalog, kind).filter(may_run) {
+        let Some(description) = describe_leniently(context, &catalog, provider)? else { continue };
+        for module in &description.modules {
+            documented.extend(description.of_kind(kind).iter().map(|(function, Signature { parameters, doc })| {
+                let (name, parameters) = (format!("{module}.{function}"), parameters.as_deref().unwrap_or("..."));
+                let text = format!("`{name}({parameters})`, from {}\n\n{}", provider.path, doc.trim());
+                (name, format!("{}\n", text.trim_end()))
+            }));
+        }
+    }
+    Ok(documented)
+}
+
+impl Provided {
+    pub(super) fn function(&self) -> &str {
+        self.name.split_once('.').map_or(&self.name, |(_, function)| function)
+    }
+
+    pub(crate) fn call(&self, context: &Context, arguments: Arguments) -> Result<Value> {
+        call(context, &self.file, self.function(), arguments)
+    }
+}
+
+pub(super) fn function_request(function: &str, arguments: Arguments) -> Map {
+    map! {"request" => "function", "function" => function, "args" => arguments.positional, "kwargs" => arguments.named}
+}
+
+pub(super) fn call(context: &Context, file: &str, function: &str, arguments: Arguments) -> Result<Value> {
+    let answer = ask(context, file, &format!("{function} of {file}"), function_request(function, arguments))?;
+    let value = answer.result.map_err(Error::from)?;
+    // Salt's commands take these for a failure.
+    let says_so = ["result", "success"].iter().any(|key| value.get(key) == Some(&false.into()));
+    if answer.failed || (says_so && context.called_directly) {
+        context.mark_failed();
+    }
+    Ok(value)
+}
