@@ -196,6 +196,11 @@ pub(crate) fn written_map(written: &Map, key: &str) -> Map {
     written.get(key).and_then(Value::as_map).cloned().unwrap_or_default()
 }
 
+/// Like [`written_map`], for a list of mappings.
+pub(crate) fn written_maps(written: &Map, key: &str) -> Vec<Map> {
+    written.get(key).into_iter().flat_map(Value::one_or_many).filter_map(Value::as_map).cloned().collect()
+}
+
 /// What templates see as `opts`: the operator's `options`, the written settings, and what is always there.
 pub(crate) fn template_opts(written: &Map, folder: &Path, data_dir: &Path, roots: [&brine_tree::Roots; 2]) -> Map {
     let text = |path: &Path| path.to_string_lossy().into_owned();

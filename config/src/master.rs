@@ -8,7 +8,7 @@ use brine_proto::target::{Nodegroups, Target, TargetKind};
 use brine_proto::wire::{DEFAULT_PORT, TreeSettings};
 use brine_tree::Roots;
 
-use crate::load::{DropIns, load, settings, template_opts};
+use crate::load::{DropIns, load, settings, template_opts, written_maps};
 use crate::{
     ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, anchor_paths, base_root,
 };
@@ -30,6 +30,9 @@ settings! {
         renderer: String = "jinja|yaml".to_owned(),
         failhard: Flag = Flag(false),
         pillar_commands: Flag = Flag(false),
+        ext_pillar: Vec<Map> = Vec::new(),
+        ext_pillar_first: Flag = Flag(false),
+        python: Option<String> = None,
         pillar_timeout: Span = Span(Duration::from_secs(60)),
         time_limit: Option<Span> = None,
         lost_after: Span = Span(Duration::from_secs(30)),
@@ -58,6 +61,7 @@ impl MasterConfig {
         let (mut config, folder) = load::<Self>(folder, "master", wanted)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.folder = folder;
+        config.ext_pillar = written_maps(&config.written, "ext_pillar");
         Ok(config)
     }
 
@@ -104,6 +108,7 @@ impl MasterConfig {
         // They can hold credentials, and pillar templates pass what they see on to minions.
         opts.remove("returners");
         opts.remove("schedule");
+        opts.remove("ext_pillar");
         opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
         opts
     }

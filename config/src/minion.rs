@@ -7,7 +7,7 @@ use brine_proto::wire::MAX_EVENT_BYTES;
 use brine_proto::{Map, MinionId};
 use brine_tree::Roots;
 
-use crate::load::{DropIns, load, settings, template_opts, written_map};
+use crate::load::{DropIns, load, settings, template_opts, written_map, written_maps};
 use crate::{ConfigError, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span, anchor_paths, base_root};
 
 settings! {
@@ -22,6 +22,9 @@ settings! {
         file_client: FileClient = FileClient::Remote,
         file_roots: Roots = base_root("/srv/salt") => merged,
         pillar_roots: Roots = base_root("/srv/pillar") => merged,
+        ext_pillar: Vec<Map> = Vec::new(),
+        ext_pillar_first: Flag = Flag(false),
+        python: Option<String> = None,
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         saltenv: Option<String> = None,
         pillarenv: Option<String> = None,
@@ -57,6 +60,7 @@ impl MinionConfig {
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.folder = folder;
         config.grains = written_map(&config.written, "grains");
+        config.ext_pillar = written_maps(&config.written, "ext_pillar");
         if config.max_output_size.0 > LARGEST_OUTPUT {
             return Err(ConfigError(format!("`max_output_size` can be at most {} MiB", LARGEST_OUTPUT >> 20)));
         }

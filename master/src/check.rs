@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brine_compile::Progress;
 use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
-use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, fail};
+use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, extensions, fail};
 use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
 use brine_render::Cipher;
@@ -37,6 +37,7 @@ pub(crate) struct Scope {
     /// The SLS files to check; none for those that the top file assigns.
     pub(crate) only: Vec<String>,
     pub(crate) decrypts: bool,
+    pub(crate) inspected: extensions::Inspected,
 }
 
 pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, scope: &Scope) -> Vec<Finding> {
@@ -66,12 +67,17 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, scope
     pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
     let diagnostics = brine_run::check::check_states(&context, &scope.only, &*host);
 
+    // The files are the same for every minion that uses the same environments.
+    let in_python = extensions::inspect_once(&context, &scope.inspected);
+    findings.extend(in_python.into_iter().map(|warning| (Kind::Warning, warning)));
+
     let notes = std::mem::take(&mut *host.notes.lock());
     for diagnostic in diagnostics.into_iter().chain(notes.warnings) {
         // An error may come only from the made-up answer that its template was given.
         let text = diagnostic.to_string();
         let kind = match diagnostic.severity {
             Severity::Warning => Kind::Warning,
+            Severity::Error if extensions::depends_on_the_host(&text) => Kind::Unknown,
             Severity::Error
                 if notes.questions.iter().any(|(file, _)| mentions(&text, file)) && !is_missing_feature(&text) =>
             {

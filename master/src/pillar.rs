@@ -6,9 +6,7 @@ use std::time::Instant;
 use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
 use brine_modules::secrets::decrypt::{self, Cipher};
-use brine_modules::{
-    Context, Job, JobSettings, Observer, PillarRequest, Result, Services, Unobserved, extensions, fail,
-};
+use brine_modules::{Context, Job, JobSettings, Observer, PillarRequest, Result, Services, Unobserved, fail};
 use brine_proto::wire::Pillar;
 use brine_proto::{Arguments, Diagnostic, Map, MinionId, Value};
 use brine_tree::{FolderTree, Listing, Tree, TreeError, TreeFile};
@@ -59,9 +57,8 @@ pub(crate) fn render_in(
     let mut context = context.with_pillar(Arc::new(overrides.clone().into()));
     let deadline = Instant::now() + config.pillar_timeout.0;
     context.deadline = Some(deadline);
-    extensions::use_environments(&context, pillarenv);
     let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides };
-    let rendered = brine_run::compile_pillar(&context, context.job.tree.clone(), &request);
+    let rendered = brine_run::compile_pillar(&context, context.job.tree.clone(), &request, &config.ext_pillar);
     // A command that was cut short gives a template partial output rather than an error.
     if Instant::now() >= deadline {
         let mut errors = rendered.err().unwrap_or_default();
@@ -123,7 +120,7 @@ impl StandIn<'_> {
 /// a minion could otherwise send anyone's block, in its grains or as `pillar=`, and be given the plain text.
 struct PillarFiles {
     tree: FolderTree,
-    /// Has the extensions.
+    /// Has the extensions. Only those of `base` are used, since a minion chooses its `pillarenv`.
     state_tree: Arc<FolderTree>,
     /// The [`armour_digits`] of each file with a block.
     armour: Mutex<Vec<String>>,

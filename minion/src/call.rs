@@ -93,7 +93,11 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
     }
     let settings = Settings::new(&config, "salt-call")?;
     let (link, source, settings) = if local {
-        let source = Source::Local { file_roots: config.file_roots.clone(), pillar_roots: config.pillar_roots.clone() };
+        let source = Source::Local {
+            file_roots: config.file_roots.clone(),
+            pillar_roots: config.pillar_roots.clone(),
+            ext_pillar: config.ext_pillar.clone(),
+        };
         (None, source, settings)
     } else {
         let (link, source, tree) = OwnLink::open(&config, settings.id.clone())?;

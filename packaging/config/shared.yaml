@@ -41,3 +41,11 @@
 #pillar_raise_on_missing: false
 #pillar_mask_output: true
 #pillarenv_from_saltenv: false
+
+# Sources of pillar in the file roots' _pillar or _extensions, each with its settings, and whether they come before the
+# pillar files. A minion uses its own only without a master.
+#ext_pillar: [{inventory: {url: "https://cmdb.example.com"}}]  # example
+#ext_pillar_first: false
+
+# The Python that runs a tree's own: a name in PATH, or an absolute path.
+#python: python3

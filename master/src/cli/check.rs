@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use brine_config::MasterConfig;
 use brine_console::{Color, Failure, OutputOptions, count, print, print_data, printable};
+use brine_modules::extensions::Inspected;
 use brine_proto::job::Exit;
 use brine_proto::{Diagnostic, Map, MinionId, Value, map};
 use clap::Args;
@@ -85,7 +86,8 @@ pub(super) fn run(
         arguments.grains.iter().map(|path| read_grains(path, arguments.target.as_deref())).collect::<Result<_, _>>()?
     };
     let checked = minions.len();
-    let findings = check_all(config, minions, Scope { only: arguments.sls, decrypts: !arguments.no_decrypt })?;
+    let scope = Scope { only: arguments.sls, decrypts: !arguments.no_decrypt, inspected: Inspected::default() };
+    let findings = check_all(config, minions, scope)?;
     let total = |wanted| findings.iter().filter(|((kind, _), _)| *kind == wanted).count();
     if output.format.is_data() {
         print_data(

@@ -10,6 +10,7 @@ const USE_GRAINS: [&str; 8] = ["state", "grains", "pillar", "config", "match", "
 /// Whether a job of this function runs the tree's `_grains`, rather than take what they last gave.
 pub(super) fn needs_fresh(function: &str) -> bool {
     function.split('.').next().is_some_and(|module| USE_GRAINS.contains(&module))
+        || ["saltutil.sync_all", "saltutil.sync_grains"].contains(&function)
         || (function::find(function).is_none() && function.contains('.'))
 }
 

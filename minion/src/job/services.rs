@@ -16,12 +16,12 @@ use crate::settings::Settings;
 /// Where a job's files and pillar come from.
 pub(crate) enum Source {
     Master { dial: Dial, jid: Option<JobId>, snapshot: Option<Digest> },
-    Local { file_roots: Roots, pillar_roots: Roots },
+    Local { file_roots: Roots, pillar_roots: Roots, ext_pillar: Vec<Map> },
 }
 
 enum Pillar {
     Master(Arc<MasterLink>),
-    Local(Roots),
+    Local { roots: Roots, ext_pillar: Vec<Map> },
 }
 
 struct MinionServices {
@@ -37,8 +37,8 @@ pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
 /// Its grains are still to be set.
 pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor>) -> Context {
     let (tree, pillar, link): (Arc<dyn Tree>, _, _) = match source {
-        Source::Local { file_roots, pillar_roots } => {
-            (Arc::new(FolderTree::new(file_roots)), Pillar::Local(pillar_roots), None)
+        Source::Local { file_roots, pillar_roots, ext_pillar } => {
+            (Arc::new(FolderTree::new(file_roots)), Pillar::Local { roots: pillar_roots, ext_pillar }, None)
         }
         Source::Master { dial, jid, snapshot } => {
             let link = Arc::new(MasterLink { dial, jid, snapshot, monitor: monitor.clone(), job: OnceLock::new() });
@@ -61,13 +61,12 @@ impl Services for MinionServices {
     fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
         match &self.pillar {
             Pillar::Master(link) => link.pillar(context, request),
-            Pillar::Local(roots) => {
-                brine_run::compile_pillar(context, Arc::new(FolderTree::new(roots.clone())), request).map_err(
-                    |errors| {
-                        let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
-                        Error::new(format!("Pillar failed to render: {}", errors.join("\n")))
-                    },
-                )
+            Pillar::Local { roots, ext_pillar } => {
+                let tree = Arc::new(FolderTree::new(roots.clone()));
+                brine_run::compile_pillar(context, tree, request, ext_pillar).map_err(|errors| {
+                    let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
+                    Error::new(format!("Pillar failed to render: {}", errors.join("\n")))
+                })
             }
         }
     }
@@ -91,7 +90,7 @@ impl Services for MinionServices {
     fn share(&self, sharing: Sharing) -> Result<Map> {
         match &self.pillar {
             Pillar::Master(link) => link.share(sharing),
-            Pillar::Local(_) => Ok(Map::new()),
+            Pillar::Local { .. } => Ok(Map::new()),
         }
     }
 

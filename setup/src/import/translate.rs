@@ -10,12 +10,12 @@ use crate::account::MASTER_USER;
 use crate::program::Program;
 
 /// Those that mean in Brine what they mean in Salt. A name that only Brine knows would be a key of the operator's own.
-const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order failhard file_client \
+const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order ext_pillar* failhard file_client \
                     file_roots gpg_* grains id interface jinja_* mine_functions nodegroups pillar_* pillarenv* renderer saltenv \
                     state_top* top_file_merging_strategy";
 
 /// Why a setting is left out, by the globs that its name matches.
-const REASONS: [(&str, &str); 12] = [
+const REASONS: [(&str, &str); 13] = [
     ("master_finger master_sign* verify_master* *pki_dir keysize", "Brine has keys of its own; see `minion join`"),
     (
         "publish_port ret_port master_port *zmq* tcp_* transport ipv6",
@@ -25,7 +25,8 @@ const REASONS: [(&str, &str); 12] = [
     ("log_* *_logfile", "Brine logs to standard error, and so to the journal"),
     ("user", "the systemd unit chooses the user"),
     ("gitfs_* git_pillar* fileserver_backend s3.* svnfs_* hgfs_*", "check the tree out into `file_roots`"),
-    ("ext_pillar* master_tops", "Brine has no external pillars or tops"),
+    ("master_tops", "Brine has no external tops"),
+    ("extension_modules *_dirs", "put a tree's own code in `_modules`, `_pillar` and the like in `file_roots`"),
     ("autosign_* autoreject_* open_mode", "admit minions with `master key token`"),
     (
         "publisher_acl* external_auth rest_* netapi_*",
@@ -64,6 +65,7 @@ pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Importe
             Err(reason) => imported.left_out.push((key, reason)),
         }
     }
+    keep_own_pillar_sources(&mut imported);
     for key in ["file_roots", "pillar_roots"] {
         let environments = imported.settings.get(key).and_then(Value::as_map).into_iter().flatten();
         let words = environments.flat_map(|(name, roots)| roots.one_or_many().iter().chain([name]));
@@ -81,6 +83,29 @@ pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Importe
         ));
     }
     imported
+}
+
+/// Salt's own sources, such as `git`, would make every pillar fail.
+fn keep_own_pillar_sources(imported: &mut Imported) {
+    let Some(entries) = imported.settings.remove("ext_pillar") else { return };
+    let default = "/srv/salt".into();
+    let roots = imported.settings.get("file_roots").and_then(|roots| roots.get("base")).unwrap_or(&default);
+    let is_in_the_tree = |name: &Value| {
+        let folders = roots.one_or_many().iter().map(|root| Path::new(&root.to_string()).join("_pillar"));
+        folders
+            .flat_map(|folder| [format!("{name}.py"), name.to_string()].map(|file| folder.join(file)))
+            .any(|path| path.exists())
+    };
+    let sources = entries.one_or_many().iter().filter_map(Value::as_map).flatten();
+    let (own, others): (Vec<_>, Vec<_>) = sources.partition(|(name, _)| is_in_the_tree(name));
+    for (name, _) in others {
+        let reason = format!("`{name}` is not in the file roots' `_pillar`, and Brine has no sources of its own");
+        imported.left_out.push(("ext_pillar".to_owned(), reason));
+    }
+    if !own.is_empty() {
+        let own: Value = own.into_iter().map(|(name, settings)| map! {name.clone() => settings.clone()}).collect();
+        imported.settings.insert("ext_pillar", own);
+    }
 }
 
 /// The setting's name and value in Brine, or why it has none.
@@ -124,5 +149,5 @@ fn hosts(masters: &Value) -> Value {
 }
 
 fn is_supported_pipeline(pipeline: &str) -> bool {
-    pipeline.split(['|', '_']).all(|stage| ["jinja", "yaml", "json", "gpg"].contains(&stage.trim()))
+    pipeline.split(['|', '_']).all(|stage| ["jinja", "yaml", "json", "gpg", "py"].contains(&stage.trim()))
 }

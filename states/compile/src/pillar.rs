@@ -21,8 +21,16 @@ const MAX_RENDERS: usize = 100_000;
 /// What `key:` may add to the depth of included data, over all levels of inclusion.
 const MAX_KEY_DEPTH: usize = MAX_DEPTH / 2;
 
-/// Given the name and settings of an entry of `ext_pillar` and the pillar so far, returns what the entry adds.
-pub type ExternalPillar<'a> = &'a dyn Fn(&str, &Value, &Map) -> Result<Map, String>;
+/// The `ext_pillar` setting.
+#[derive(Clone, Copy)]
+pub struct ExternalPillar<'a> {
+    /// Each source's name, with its settings.
+    pub entries: &'a [Map],
+    pub fetch: &'a Fetch<'a>,
+}
+
+/// Given a source's name and settings and the pillar so far, returns what the source adds.
+type Fetch<'a> = dyn Fn(&str, &Value, &Map) -> Result<Map, String> + 'a;
 
 /// Renders the files that the top files give the minion and the sources in `ext_pillar`, and lays `overrides` over
 /// the result. Errors quote pillar source in their snippets.
@@ -38,10 +46,9 @@ pub fn compile(
     let mut pillar = overrides.clone();
     let mut errors = IndexSet::new();
     let add_external = |pillar: &mut Map| {
-        let entries = compiler.option("ext_pillar").map(Value::one_or_many).unwrap_or_default();
-        for (name, settings) in entries.iter().filter_map(Value::as_map).flatten() {
+        for (name, settings) in external.entries.iter().flatten() {
             merge.apply(pillar, overrides.clone());
-            let added = external(&name.to_string(), settings, pillar)
+            let added = (external.fetch)(&name.to_string(), settings, pillar)
                 .map_err(|cause| Diagnostic::error(format!("pillar: `{name}` of `ext_pillar`: {cause}")))?;
             merge.apply(pillar, added);
         }

@@ -193,7 +193,12 @@ fn pillar_follows_order_options_and_environments() {
     ];
     let compiled = |opts, pillarenv| {
         compiling(&files, opts, |compiler| {
-            pillar::compile(compiler, pillarenv, &map! {"given" => 1}, &|_, _, _| Ok(map! {}))
+            pillar::compile(
+                compiler,
+                pillarenv,
+                &map! {"given" => 1},
+                pillar::ExternalPillar { entries: &[], fetch: &|_, _, _| Ok(map! {}) },
+            )
         })
         .map(Value::Map)
     };

@@ -137,6 +137,11 @@ pub(crate) fn is_built_in(context: &Context, name: &str) -> bool {
     find(name).is_some() || context.job.services.functions().iter().any(|(known, _)| *known == name)
 }
 
+/// A function whose file cannot be asked counts as there, so that its call says why rather than being passed over.
+pub(crate) fn exists(context: &Context, name: &str) -> bool {
+    is_built_in(context, name) || extensions::has_function(context, name).unwrap_or(true)
+}
+
 /// Fails with the cause if there is no such function, either built in or in the tree.
 pub fn require(context: &Context, name: &str) -> Result<()> {
     if is_built_in(context, name) {

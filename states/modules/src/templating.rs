@@ -75,7 +75,7 @@ impl Functions for TemplateFunctions {
     }
 
     fn exists(&self, name: &str) -> bool {
-        function::require(&self.0, name).is_ok()
+        function::exists(&self.0, name)
     }
 
     fn run_python(&self, script: &Script<'_>) -> Result<Value, Diagnostic> {

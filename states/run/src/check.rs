@@ -50,7 +50,10 @@ fn check_state(context: &Context, state: &State, progress: &dyn Progress) -> Vec
         Diagnostic { hint: hint.map(Into::into), ..diagnostic }
     };
     let (mut warnings, mut errors) = (Vec::new(), missing_functions(context, state));
+    // What a module asks the host while it loads is no question of the file that was rendered last.
+    progress.render_started(&state.saltenv, "_states");
     let function = find_state(context, &function_name(state));
+    progress.render_ended(&state.saltenv, "_states");
     match function.and_then(|function| rehearse(state, &*function, context.job.settings.strict)) {
         Ok(prepared) => {
             warnings = prepared.map(|prepared| prepared.warnings).unwrap_or_default();

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brine_compile::pillar::ExternalPillar;
 use brine_compile::{Compiler, Progress, Unwatched};
 use brine_modules::{Context, PillarRequest, extensions, templating};
 use brine_proto::job::phase;
@@ -29,14 +30,21 @@ pub(crate) fn compiler<'a>(
     Compiler { render, minion_id: &settings.minion_id, nodegroups: &settings.nodegroups, progress }
 }
 
-/// Renders a minion's pillar from `tree`. `context` must not need a pillar of its own to be rendered.
-pub fn compile_pillar(context: &Context, tree: Arc<dyn Tree>, request: &PillarRequest) -> Compiled<Map> {
+/// Renders a minion's pillar from `tree` and the sources in `ext_pillar`.
+/// `context` must not need a pillar of its own to be rendered.
+pub fn compile_pillar(
+    context: &Context,
+    tree: Arc<dyn Tree>,
+    request: &PillarRequest,
+    ext_pillar: &[Map],
+) -> Compiled<Map> {
     let render = templating::pillar_render_context(context, tree).map_err(one_error)?;
     let compiler = compiler(context, &render, &Unwatched);
-    let external = |name: &str, settings: &Value, pillar: &Map| {
+    let fetch = |name: &str, settings: &Value, pillar: &Map| {
         extensions::external_pillar(context, name, settings, pillar).map_err(|error| error.to_string())
     };
-    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides, &external).map_err(
+    let external = ExternalPillar { entries: ext_pillar, fetch: &fetch };
+    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides, external).map_err(
         |errors| {
             if frame::to_bytes(&request.overrides).len() > MAX_SEARCHED_OVERRIDE_BYTES {
                 let place_only = |error: Diagnostic| Diagnostic {

@@ -77,16 +77,19 @@ fn a_salt_masters_configuration_is_imported_with_a_list_of_what_is_not() {
     let scratch = Scratch::new();
     let master = "\u{feff}interface: 10.0.0.1\r\npublish_port: 4505\r\nkeep_jobs: 48\r\nauto_accept: True\r\n\
                   renderer: mako|yaml\r\nfile_roots: {old: [/old]}\r\nhttp: mine\r\ninclude: extra/*.yml\r\nfailhard: 7";
-    scratch.write("salt/master", master).write("salt/extra/a.yml", "nodegroups: {web: 'web*'}\next_pillar: [git: x]");
+    scratch
+        .write("salt/master", master)
+        .write("salt/extra/a.yml", "nodegroups: {web: 'web*'}\next_pillar: [git: x, own: 1]");
+    scratch.write("tree/_pillar/own.py", "");
     scratch.write("salt/master.d/a.conf", "file_roots: {base: [/srv/a]}").write("salt/master.d/c.bak", "not: [read");
-    scratch.write("salt/master.d/b.conf", "file_roots: {base: [/srv/b], dev: [/srv/*/dev]}");
+    scratch.write("salt/master.d/b.conf", "file_roots: {base: [@ROOT@/tree], dev: [/srv/*/dev]}");
 
     let printed = run(&scratch, "master", &["import-config", "salt"]).exits(0).says("`/srv/*/dev` in `file_roots`");
     let settings = serde_json::to_value(brine_render::yaml::load(&printed.text()).unwrap()).unwrap();
-    let roots = json!({"base": ["/srv/a", "/srv/b"], "dev": ["/srv/*/dev"]});
+    let roots = json!({"base": ["/srv/a", scratch.path("tree")], "dev": ["/srv/*/dev"]});
     assert_eq!(
         settings,
-        json!({"interface": "10.0.0.1", "keep_jobs": "48h", "auto_accept": true, "file_roots": roots, "nodegroups": {"web": "web*"}})
+        json!({"interface": "10.0.0.1", "keep_jobs": "48h", "auto_accept": true, "file_roots": roots, "nodegroups": {"web": "web*"}, "ext_pillar": [{"own": 1}]})
     );
     let left_out = printed.stderr.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0));
     assert_eq!(left_out.collect::<Vec<_>>(), ["publish_port", "renderer", "http", "failhard", "ext_pillar"]);

@@ -7,7 +7,9 @@ import sys
 def main() -> None:
     # In place of this file's own folder, and ahead of any Salt that is installed.
     here = os.path.dirname(os.path.abspath(__file__))
-    sys.path[:] = [os.path.dirname(here)] + [path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)]
+    sys.path[:] = [os.path.dirname(here)] + [
+        path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)
+    ]
     for name in [name for name in sys.modules if name.partition(".")[0] == "salt"]:
         del sys.modules[name]
 

@@ -78,7 +78,7 @@ class Known(Registry):
         self.found: Functions = {}
 
     def _names(self) -> Iterator[str]:
-        return iter(bridge.call(self._lister))
+        yield from bridge.call(self._lister)
 
     def _find(self, name: str) -> Function:
         if name in self.found:

@@ -25,7 +25,7 @@ def answer(request: Message) -> bytes:
     FUNCTIONS.found.clear()
     STATES.found.clear()
     # This request may have come while another waits for a callback.
-    outer = {name: LOADER.shared[name] for name in ("__env__", "__low__") if name in LOADER.shared}
+    outer = {name: value for name, value in LOADER.shared.items() if name in ("__env__", "__low__")}
     outer_retcode = CONTEXT.pop("retcode", 0)
     umask = process.adopt(request["host"])
     LOADER.share({"__env__": request["saltenv"]})

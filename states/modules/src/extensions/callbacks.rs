@@ -11,6 +11,8 @@ use crate::function::{self, Function, Reach};
 use crate::state::{Outcome, StateCall};
 use crate::{Context, Error, Result, fail, locks, states};
 
+pub(super) const REFUSED_HERE: &str = "may not be used on the master";
+
 pub(super) fn reply(result: Result<Value>) -> Map {
     match result {
         Ok(value) => map! {"result" => value},
@@ -79,13 +81,13 @@ fn refusal(context: &Context, action: &str) -> Result<Value> {
     let name = if action == "command" { "subprocess" } else { "Python's own input and output" };
     let function = Function { name, parameters: "", doc: "", reach: Reach::Acts, run: |_, _| Ok(Value::Null) };
     context.job.services.out_of_reach(&function)?;
-    fail!("`{name}` may not be used on the master")
+    fail!("`{name}` {REFUSED_HERE}")
 }
 
 /// Runs a state function by itself, without requisites or guards.
 fn call_state(context: &Context, name: &str, arguments: Arguments, built_in: bool) -> Result<Value> {
     if context.job.settings.reach < Reach::Acts {
-        fail!("the state `{name}` may not be run here");
+        fail!("the state `{name}` {REFUSED_HERE}");
     }
     let Arguments { positional, mut named } = arguments;
     let reaction = name.strip_suffix(".mod_watch").zip(named.remove("sfun"));

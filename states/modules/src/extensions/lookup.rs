@@ -5,11 +5,22 @@ use std::sync::Arc;
 
 use brine_proto::{Arguments, Map, Value, map};
 
+use super::callbacks::REFUSED_HERE;
 use super::catalog::{Catalog, Folder, Provider, is_python};
+use super::python::NEEDS_PYTHON;
 use super::session::{PROTOCOL, ask};
 use super::{Extensions, catalog};
-use crate::function::{Function, Reach};
+use crate::function::Reach;
 use crate::{Context, Error, Result};
+
+const NOT_RUN_HERE: &str = "is not run on the master";
+const DECLINED: &str = "is not loaded:";
+
+/// Whether an error that an extension gave on the master might not arise on a minion.
+pub fn depends_on_the_host(error: &str) -> bool {
+    let lacks_library = error.contains("No module named '") && !error.contains("No module named 'salt");
+    lacks_library || [NOT_RUN_HERE, DECLINED, REFUSED_HERE, NEEDS_PYTHON].iter().any(|sign| error.contains(sign))
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -26,7 +37,7 @@ pub(super) struct Description {
 
 #[derive(Clone)]
 pub(super) struct Signature {
-    /// As in [`Function::parameters`]. Without them it takes any.
+    /// As in [`crate::function::Function::parameters`]. Without them it takes any.
     parameters: Option<String>,
     doc: String,
 }
@@ -87,7 +98,7 @@ impl Description {
             None => return Err(broken("its answer to `describe` has no `protocol`".to_owned())),
         }
         if let Some(reason) = answer.get("unavailable").filter(|reason| reason.is_truthy()) {
-            return Err(Unavailable::Declined(format!("{} is not loaded: {reason}", provider.path)));
+            return Err(Unavailable::Declined(format!("{} {DECLINED} {reason}", provider.path)));
         }
         let signature = |(name, entry): (&Value, &Value)| {
             let text = |key| entry.get(key).and_then(Value::as_str).map(str::to_owned);
@@ -173,7 +184,10 @@ pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool)
     };
     for provider in candidates(&catalog, kind, name, is_built_in) {
         if !is_python(&provider.path) && context.job.settings.reach < Reach::Acts {
-            reasons += &format!("\n{}", refuse_executable(context, &provider.path));
+            reasons += &format!("\n{} {NOT_RUN_HERE}", provider.path);
+            if context.job.settings.reach == Reach::ReadsHost {
+                reasons += " unless `pillar_commands` is set";
+            }
             continue;
         }
         match describe(context, &catalog, provider)? {
@@ -197,11 +211,18 @@ pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool)
     Ok(Err(reasons))
 }
 
-fn refuse_executable(context: &Context, path: &str) -> String {
-    let name = "an executable of `_extensions`";
-    let function = Function { name, parameters: "", doc: "", reach: Reach::Acts, run: |_, _| Ok(Value::Null) };
-    let cause = context.job.services.out_of_reach(&function).err().map(|error| format!(": {error}"));
-    format!("{path} is not run on the master{}", cause.unwrap_or_default())
+/// For a template that only asks, and so would not hear why a file is broken.
+pub(crate) fn has_function(context: &Context, name: &str) -> Result<bool> {
+    let found = find(context, Kind::Function, name, false)?.is_ok();
+    let catalog = catalog(context);
+    for provider in candidates(&catalog, Kind::Function, name, false).into_iter().filter(|_| !found) {
+        if let Some(Err(Unavailable::Broken(cause))) =
+            context.shared::<Extensions>().descriptions.lock().get(&provider.path)
+        {
+            context.warn(cause);
+        }
+    }
+    Ok(found)
 }
 
 fn what_it_has(provider: &Provider, description: &Description, kind: Kind, module: &str) -> String {

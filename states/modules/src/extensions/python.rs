@@ -1,10 +1,12 @@
 //! Starting the Python host, and the work that it does besides serving modules.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
 use brine_proto::{Arguments, Diagnostic, Location, Map, Value, map};
 use brine_render::Script;
+use parking_lot::Mutex;
 
 use super::catalog::is_python;
 use super::lookup::function_request;
@@ -15,13 +17,15 @@ use crate::host::program::which;
 use crate::process::{Command, job_variables};
 use crate::{Context, Error, Result};
 
+pub(super) const NEEDS_PYTHON: &str = "needs Python";
+
 /// `file` is the one that needs it.
 pub(super) fn command(context: &Context, folder: &Path, file: &str) -> Result<Command> {
     let option = |name| context.opts.get(name).and_then(Value::as_str);
     let program = option("python").unwrap_or("python3");
     let path = which(program).ok_or_else(|| {
         Error::new(format!(
-            "{file} needs Python, and `{program}` is not installed\n\
+            "{file} {NEEDS_PYTHON}, and `{program}` is not installed\n\
              hint: install Python 3, or name it with the setting `python`"
         ))
     })?;
@@ -76,7 +80,7 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
 
 /// What is wrong with the tree's Python files, found without running them: syntax, and imports that are not provided.
 /// With `libraries`, also imports that a minion would need a package for.
-pub fn inspect(context: &Context, libraries: bool) -> Vec<Diagnostic> {
+fn inspect(context: &Context, libraries: bool) -> Vec<Diagnostic> {
     let catalog = catalog(context);
     let is_source = |path: &&str| is_python(path) && Path::new(path).extension().is_some_and(|kind| kind == "py");
     let Some(first) = catalog.paths().find(is_source) else { return Vec::new() };
@@ -89,6 +93,16 @@ pub fn inspect(context: &Context, libraries: bool) -> Vec<Diagnostic> {
         Ok(findings) => findings.one_or_many().iter().map(finding).collect(),
         Err(error) => vec![Diagnostic::warning(format!("the tree's Python was not checked: {error}"))],
     }
+}
+
+/// What has been found in one tree, by the environments used.
+#[derive(Default)]
+pub struct Inspected(Mutex<HashMap<Vec<String>, Vec<Diagnostic>>>);
+
+/// All that can be found without running the files, for the jobs of many minions.
+pub fn inspect_once(context: &Context, inspected: &Inspected) -> Vec<Diagnostic> {
+    let environments = context.shared::<Extensions>().environments.lock().clone();
+    inspected.0.lock().entry(environments).or_insert_with(|| inspect(context, true)).clone()
 }
 
 /// Tells of broken files that the job has not tried to load, if that needs no start of Python.

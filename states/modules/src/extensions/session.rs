@@ -4,14 +4,16 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brine_proto::{Diagnostic, Location, Map, Value};
+use brine_render::limits::MAX_SECONDS;
 use parking_lot::Mutex;
 
 use super::catalog::is_python;
 use super::unpack::unpacked;
 use super::{Extensions, callbacks, catalog, is_dry, python, values};
+use crate::function::Reach;
 use crate::process::{Command, Conversation};
 use crate::{Context, Error, Result, fail};
 
@@ -56,6 +58,12 @@ pub(super) struct Answer {
 
 /// Asks the process that serves `file`, which the operator sees as `label`. An error means that it did not answer.
 pub(super) fn ask(context: &Context, file: &str, label: &str, mut request: Map) -> Result<Answer> {
+    let mut context = context.clone();
+    // `master check` has no time limit of its own, and shows nothing while it waits.
+    if context.job.settings.reach == Reach::Data {
+        context.deadline.get_or_insert_with(|| Instant::now() + Duration::from_secs(MAX_SECONDS));
+    }
+    let context = &context;
     let callers = context.callers.clone().unwrap_or_default();
     if callers.depth >= MAX_DEPTH {
         fail!("extensions call each other more than {MAX_DEPTH} deep, at {file}");
@@ -103,10 +111,16 @@ fn exchange(
     mut outgoing: Map,
 ) -> Result<(Session, Answer)> {
     let observer = &context.job.observer;
+    // An executable may exit after an answer, and may not have got that far when it was chosen for this request.
+    let mut repeat = (session.has_answered && !session.is_python()).then(|| outgoing.clone());
     loop {
         observer.command_started(context.task, label, session.conversation.pid());
         let incoming = session.talk(context, outgoing);
         observer.command_ended(context.task);
+        if let Some(request) = repeat.take().filter(|_| incoming.is_err() && session.conversation.left_unread()) {
+            (session, outgoing) = (Session::start(context, session.program.clone(), file)?, request);
+            continue;
+        }
         let incoming =
             incoming.map_err(|cause| Error::new(format!("{file} failed: {cause}{}", session.last_words())))?;
         if !incoming.contains_key("request") {

@@ -27,6 +27,8 @@ pub(crate) struct Conversation {
     /// `None` once it has ended.
     output: Option<PipeReader>,
     errors: Option<PipeReader>,
+    /// How much of the last line went into the pipe.
+    sent: u64,
     received: Vec<u8>,
     /// How much of `received` is known to hold no end of line.
     searched: usize,
@@ -55,6 +57,7 @@ impl Conversation {
                     input: Some(input),
                     output: Some(output),
                     errors: Some(errors),
+                    sent: 0,
                     received: Vec::new(),
                     searched: 0,
                     error_output: Capture::new(KEPT_ERROR_OUTPUT_BYTES),
@@ -76,6 +79,12 @@ impl Conversation {
         self.ending.is_some()
     }
 
+    /// Whether it exited by itself before it had read any of the last line.
+    pub(crate) fn left_unread(&self) -> bool {
+        let unread = self.input.as_ref().and_then(|input| rustix::io::ioctl_fionread(input).ok());
+        matches!(self.ending, Some(Ending::Exited(_))) && unread.is_some_and(|unread| unread >= self.sent)
+    }
+
     /// Of the command and of the children that it has waited for.
     pub(crate) fn cpu_time(&self) -> Duration {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap_or_default();
@@ -92,9 +101,10 @@ impl Conversation {
     }
 
     pub(crate) fn send(&mut self, context: &Context, mut line: &[u8]) -> Result<()> {
+        self.sent = 0;
         while !line.is_empty() {
             match self.input.as_mut().map(|input| input.write(line)) {
-                Some(Ok(length)) => line = &line[length..],
+                Some(Ok(length)) => (line, self.sent) = (&line[length..], self.sent + length as u64),
                 Some(Err(error)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                     self.wait(context, true)?;
                 }
@@ -134,7 +144,8 @@ impl Conversation {
         }
         let too_long = || Error::new(format!("its message is longer than the limit of {} MiB", MAX_LINE_BYTES >> 20));
         let fits = if self.received.len() > MAX_LINE_BYTES { Err(too_long()) } else { Ok(()) };
-        if let Err(error) = context.check_running().and(fits) {
+        let late = |_| Error::new(context.job.stop_reason().unwrap_or_else(|| "it did not answer in time".to_owned()));
+        if let Err(error) = context.check_running().map_err(late).and(fits) {
             self.terminate(context);
             return Err(error);
         }

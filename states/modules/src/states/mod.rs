@@ -22,6 +22,7 @@ pub(crate) mod pkg;
 mod pkgrepo;
 mod python;
 mod salt;
+mod saltutil;
 mod service;
 mod ssh;
 mod sysctl;
@@ -47,6 +48,7 @@ const MODULES: &[&[&dyn Documented]] = &[
     environ::STATES,
     event::STATES,
     salt::STATES,
+    saltutil::STATES,
     grains::STATES,
     module::STATES,
     alias::STATES,

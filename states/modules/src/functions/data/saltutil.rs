@@ -48,12 +48,45 @@ pub(super) const FUNCTIONS: &[Function] = &[
                 .collect(),
         ))
     }),
-    computes("saltutil.sync_grains", SYNC, SYNC_DOC, nothing_synced),
-    computes("saltutil.sync_modules", SYNC, SYNC_DOC, nothing_synced),
-    computes("saltutil.sync_states", SYNC, SYNC_DOC, nothing_synced),
-    computes("saltutil.sync_renderers", SYNC, SYNC_DOC, nothing_synced),
-    computes("saltutil.sync_utils", SYNC, SYNC_DOC, nothing_synced),
+    computes(
+        "saltutil.sync_grains",
+        SYNC,
+        "Succeeds with nothing to report. As a job, it runs the tree's `_grains` and tells the master the result.",
+        nothing_synced,
+    ),
+    syncs("saltutil.sync_beacons"),
+    syncs("saltutil.sync_clouds"),
+    syncs("saltutil.sync_engines"),
+    syncs("saltutil.sync_executors"),
+    syncs("saltutil.sync_log_handlers"),
+    syncs("saltutil.sync_matchers"),
+    syncs("saltutil.sync_modules"),
+    syncs("saltutil.sync_output"),
+    syncs("saltutil.sync_outputters"),
+    syncs("saltutil.sync_pillar"),
+    syncs("saltutil.sync_proxymodules"),
+    syncs("saltutil.sync_renderers"),
+    syncs("saltutil.sync_resources"),
+    syncs("saltutil.sync_returners"),
+    syncs("saltutil.sync_sdb"),
+    syncs("saltutil.sync_serializers"),
+    syncs("saltutil.sync_states"),
+    syncs("saltutil.sync_thorium"),
+    syncs("saltutil.sync_tops"),
+    syncs("saltutil.sync_utils"),
+    syncs("saltutil.sync_wrapper"),
+    refreshes("saltutil.refresh_beacons"),
+    refreshes("saltutil.refresh_matchers"),
+    refreshes("saltutil.refresh_resources"),
 ];
+
+const fn syncs(name: &'static str) -> Function {
+    computes(name, SYNC, SYNC_DOC, nothing_synced)
+}
+
+const fn refreshes(name: &'static str) -> Function {
+    computes(name, "**kwargs", "Succeeds, since Brine has none of these.", |_, _| Ok(true.into()))
+}
 
 #[expect(clippy::unnecessary_wraps, reason = "every function has the same signature")]
 fn nothing_synced(_: &Context, _: &Call) -> Result<Value> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use brine_proto::{Value, map};
 
 use super::{acts, computes, integer};
+use crate::extensions::{self, Kind};
 use crate::function::{self, Call, Function};
 use crate::grains::SALT_VERSION;
 use crate::{Context, Result, fail};
@@ -25,11 +26,18 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |_, _| Ok(SALT_VERSION.map(|part| part.to_string()).join(".").into()),
     ),
     computes("test.get_opts", "", "The configuration.", |context, _| Ok(Value::clone(&context.opts))),
-    computes("test.provider", "module", "The module's name, or empty text if there is no such module.", |_, call| {
-        let module = call.text("module")?;
-        let exists = function::all().any(|function| function.name.split('.').next() == Some(&module));
-        Ok(if exists { module } else { String::new() }.into())
-    }),
+    computes(
+        "test.provider",
+        "module",
+        "The module's name, or empty text if there is no such module.",
+        |context, call| {
+            let module = call.text("module")?;
+            let has_it = |name: &str| name.split('.').next() == Some(&module);
+            let exists = function::all().any(|function| has_it(function.name))
+                || extensions::documented(context, Kind::Function)?.iter().any(|(name, _)| has_it(name));
+            Ok(if exists { module } else { String::new() }.into())
+        },
+    ),
     computes("test.exception", "message='Test Exception'", "Fails with the message.", |_, call| {
         fail!("{}", call.get("message").unwrap_or(&"Test Exception".into()))
     }),

@@ -81,7 +81,7 @@ fn request(url: &str, call: &Call) -> Result<Request<Option<Vec<u8>>>> {
     }
     let data = match call.get("data") {
         Some(Value::Map(fields)) => Some(form(fields).into_bytes()),
-        Some(Value::Bytes(bytes)) => Some(bytes.to_vec()),
+        Some(Value::Bytes(bytes)) => Some(bytes.clone()),
         _ => call.optional_text("data")?.map(String::into_bytes),
     };
     let data = data.or_else(|| matches!(method.as_str(), "POST" | "PUT" | "PATCH").then(Vec::new));

@@ -38,6 +38,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The names of state functions, by module or glob.",
         |context, call| Ok(select(call, state_functions(context)?).keys().cloned().collect()),
     ),
+    computes("sys.reload_modules", "", "The same as `saltutil.refresh_modules`.", |context, _| {
+        extensions::reload(context);
+        Ok(true.into())
+    }),
     computes("sys.list_modules", "*args", "The modules of execution functions.", |context, call| {
         Ok(modules(&select(call, functions(context)?)))
     }),
