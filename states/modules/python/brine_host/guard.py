@@ -1,7 +1,7 @@
 """Keeps a tree's Python from doing on the master what Brine's own functions may not do there.
 
 This catches a module that would pass a minion's grains to a command, or that expects to be on a minion. It is no
-defence against a module that sets out to get round it. Python has the hook from 3.8 on.
+defence against a module that sets out to get round it.
 """
 
 import os
@@ -30,6 +30,8 @@ FILE_CHANGES = {
 OUTREACH = {"socket.connect", "socket.bind", "socket.sendto", "socket.sendmsg", "os.kill", "os.killpg"}
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
+_is_unguarded = False
+
 
 def install(reach: str) -> None:
     """With `reads`, commands are refused. With `data`, so are the network and changes to files."""
@@ -40,9 +42,24 @@ def install(reach: str) -> None:
         elif reach == "data" and (event in OUTREACH or _changes_a_file(event, arguments)):
             _refuse("other")
 
-    add_hook = getattr(sys, "addaudithook", None)
-    if reach != "acts" and add_hook:
-        add_hook(hook)
+    global _is_unguarded
+    if reach == "acts":
+        return
+    if hasattr(sys, "addaudithook"):
+        sys.addaudithook(hook)
+        return
+    # Before 3.8 there is no hook. Commands all pass through these, but the ways to change a file are too many.
+    import subprocess
+
+    for owner, name in [(subprocess.Popen, "_execute_child"), (os, "system"), (os, "execv"), (os, "execve")]:
+        setattr(owner, name, lambda *args, **kwargs: _refuse("command"))
+    _is_unguarded = reach == "data"
+
+
+def require() -> None:
+    """Call this before running any of the tree's code."""
+    if _is_unguarded:
+        raise RuntimeError("`master check` needs Python 3.8 or later to run a tree's Python")
 
 
 def _changes_a_file(event: str, arguments: Tuple[Any, ...]) -> bool:

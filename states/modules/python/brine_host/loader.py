@@ -8,7 +8,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, List, Optional, Set
 
-from brine_host import layout
+from brine_host import guard, layout
 
 PACKAGE = "brine_tree"
 UTILS = os.path.join(layout.TREE, "_utils")
@@ -78,6 +78,7 @@ class Loader:
         """`file` is a path in the tree. One that fails or declines is tried again when it is next asked for."""
         if file in self._loaded:
             return self._loaded[file]
+        guard.require()
         folder, _, rest = file.partition("/")
         stem = rest.partition("/")[0] if "/" in rest else rest[: -len(".py")]
         name = f"{_package(folder)}.{stem}"

@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, Optional
 
-from brine_host import failures, process, values
+from brine_host import failures, guard, process, values
 from brine_host.bridge import Message
 from brine_host.data import GRAINS, OPTS, PILLAR
 from brine_host.loader import PACKAGE, Module
@@ -101,6 +101,7 @@ def _state(request: Message) -> Any:
 def _render(request: Message) -> Any:
     path, arguments = request["file"], request["kwargs"]
     source, variables = arguments["source"], arguments["variables"]
+    guard.require()
     failures.rendered.add(path)
     linecache.cache[path] = (len(source), None, source.splitlines(True), path)
     script = types.ModuleType(PACKAGE + "_script")
