@@ -275,6 +275,14 @@ arguments! {
 }
 
 impl Variables {
+    /// Lays `variables` under those that are there.
+    pub(crate) fn underlay(&mut self, mut variables: Map) {
+        variables.entries_mut().retain(|name, _| {
+            !self.defaults.entries().contains_key(name) && !self.context.entries().contains_key(name)
+        });
+        self.defaults.extend(variables);
+    }
+
     /// Renders `text`. `given` are the variables that the state itself supplies, such as `name`.
     pub(crate) fn render(
         &self,

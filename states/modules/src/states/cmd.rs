@@ -210,6 +210,10 @@ impl State for Script {
     const OWNS: &[&str] = &["timeout"];
     const REACTS: bool = true;
 
+    fn takes_variables(&mut self) -> Option<&mut Variables> {
+        self.template.as_ref().and(Some(&mut self.variables))
+    }
+
     fn check(&self, host: &Host) -> Result<Execution> {
         let invocation = self.options.look_up(host)?;
         let verification = Verification::by_hash(self.source_hash.as_deref(), false)?;

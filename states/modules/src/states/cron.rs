@@ -347,6 +347,10 @@ impl State for File {
     type Facts = (Crontab, String);
     const LACKS: &[&str] = &["backup"];
 
+    fn takes_variables(&mut self) -> Option<&mut Variables> {
+        self.template.as_ref().and(Some(&mut self.variables))
+    }
+
     fn resources(&self) -> Vec<Resource> {
         resources(&self.user)
     }

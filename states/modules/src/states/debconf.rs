@@ -113,6 +113,10 @@ arguments! {
 impl State for SetFile {
     type Facts = Facts;
 
+    fn takes_variables(&mut self) -> Option<&mut Variables> {
+        self.template.as_ref().and(Some(&mut self.variables))
+    }
+
     fn resources(&self) -> Vec<Resource> {
         vec![Resource::PackageManager]
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
-use brine_proto::Map;
+use brine_proto::{Map, map};
 use parking_lot::Mutex;
 
 use super::{Effect, Field, Parameter, Plan, Reader, State};
@@ -70,7 +70,7 @@ impl<S: State> StateFunction for Declared<S> {
     fn prepare(&self, call: &StateCall, strict: bool) -> Result<Prepared> {
         let function = self.name;
         let mut reader = Reader::new(function, &call.arguments);
-        let state = <S as Field>::take(&mut reader, "", None)?;
+        let mut state = <S as Field>::take(&mut reader, "", None)?;
         let (mut unknown, mut warnings) = (Vec::new(), Vec::new());
         for (key, value) in reader.left_over() {
             let key = key.to_string();
@@ -84,11 +84,18 @@ impl<S: State> StateFunction for Declared<S> {
                 continue;
             }
             let hint = closest_hint("argument", &key, S::parameters().iter().map(|parameter| parameter.name));
+            unknown.push(key.clone());
+            let variables = state.takes_variables().map(|variables| variables.underlay(map! {&key => value.clone()}));
+            let fate = match variables {
+                // Trees pass variables this way on purpose, so only a likely misspelling is worth a word.
+                Some(()) if hint.is_empty() => continue,
+                Some(()) => "only its template gets it",
+                None => "it is ignored",
+            };
             if strict {
                 fail!("`{function}` has no argument `{key}`{hint}");
             }
-            warnings.push(format!("`{function}` has no argument `{key}`, so it is ignored{hint}"));
-            unknown.push(key);
+            warnings.push(format!("`{function}` has no argument `{key}`, so {fate}{hint}"));
         }
         state.validate(&unknown)?;
         let call = StateCall {

@@ -13,6 +13,7 @@ pub(crate) use types::{AbsolutePath, Line, Mode, Word};
 
 use crate::Result;
 use crate::host::Host;
+use crate::host::source::Variables;
 use crate::state::{Neighbour, Resource};
 
 pub(crate) trait State: Fields + Send + Sync + 'static {
@@ -31,6 +32,11 @@ pub(crate) trait State: Fields + Send + Sync + 'static {
     /// Refuses combinations that make no sense. `unknown` are the arguments that neither Salt nor Brine has.
     fn validate(&self, _unknown: &[String]) -> Result<()> {
         Ok(())
+    }
+
+    /// Where those arguments go, if Salt hands them to this state's template.
+    fn takes_variables(&mut self) -> Option<&mut Variables> {
+        None
     }
 
     fn resources(&self) -> Vec<Resource> {

@@ -178,6 +178,10 @@ impl State for Managed {
     type Facts = Option<Facts>;
     const OWNS: &[&str] = &["check_cmd"];
 
+    fn takes_variables(&mut self) -> Option<&mut Variables> {
+        self.template.as_ref().and(Some(&mut self.variables))
+    }
+
     fn validate(&self, unknown: &[String]) -> Result<()> {
         let sources = ["source", "contents", "contents_pillar", "contents_grains"];
         match self.content_arguments() {

@@ -150,6 +150,10 @@ impl State for Recurse {
     type Facts = Facts;
     const INERT: &[&str] = &["keep_source", "sym_mode"];
 
+    fn takes_variables(&mut self) -> Option<&mut Variables> {
+        self.template.as_ref().and(Some(&mut self.variables))
+    }
+
     fn validate(&self, unknown: &[String]) -> Result<()> {
         if self.source.is_empty() {
             fail!("`file.recurse` needs the argument `source`");
