@@ -4,7 +4,7 @@ import doctest
 
 
 def run(path):
-    names = {name: globals()[name] for name in ("__salt__", "__opts__")}
+    names = {name: globals()[name] for name in ("__name__", "__salt__", "__opts__")}
     with open(path, encoding="utf-8") as file:
         test = doctest.DocTestParser().get_doctest(file.read(), names, path, path, 0)
     report = []

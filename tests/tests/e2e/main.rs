@@ -23,6 +23,7 @@ mod schedules;
 mod secrets;
 mod setup;
 mod sharing;
+mod stand_ins;
 mod support;
 mod targeting;
 mod trust;

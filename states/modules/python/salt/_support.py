@@ -1,13 +1,12 @@
 """What the stand-ins share."""
 
-from __future__ import annotations
-
 import importlib
-from collections.abc import Callable, Mapping
-from typing import Any
+import sys
+import types
+from typing import Any, Callable, Mapping, Optional
 
 
-def submodules_on_demand(package: str, moved: Mapping[str, str] | None = None) -> Callable[[str], Any]:
+def submodules_on_demand(package: str, moved: Optional[Mapping[str, str]] = None) -> Callable[[str], Any]:
     """A package's `__getattr__`. `moved` maps a name to the submodule that now holds it.
 
     Under Salt nearly everything is loaded already, so trees use `salt.utils.path` after a bare `import salt`.
@@ -23,6 +22,8 @@ def submodules_on_demand(package: str, moved: Mapping[str, str] | None = None) -
                 raise
             raise AttributeError(f"Brine does not provide `{package}.{name}`") from None
 
+    # Python 3.6 does not look for a `__getattr__` in a module, only in its class.
+    sys.modules[package].__class__ = type("module", (types.ModuleType,), {"__getattr__": staticmethod(find)})
     return find
 
 

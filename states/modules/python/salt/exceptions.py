@@ -1,8 +1,6 @@
 """The exceptions that a tree's modules raise and catch."""
 
-from __future__ import annotations
-
-from typing import Any
+from typing import Any, Optional
 
 
 class SaltException(Exception):
@@ -31,7 +29,7 @@ class SaltRenderError(SaltException):
     """A file could not be rendered."""
 
     def __init__(
-        self, message: Any, line_num: int | None = None, buf: str = "", marker: str = "", trace: str | None = None
+        self, message: Any, line_num: Optional[int] = None, buf: str = "", marker: str = "", trace: Optional[str] = None
     ) -> None:
         self.error, self.line_num, self.buffer = str(message), line_num, buf
         super().__init__(f"{message}\n{trace}" if trace else message)

@@ -1,11 +1,8 @@
 """Running a file or text through Brine's renderers."""
 
-from __future__ import annotations
-
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, Mapping, Optional
 
 from salt._support import call
 from salt.exceptions import CommandExecutionError, SaltRenderError
@@ -21,7 +18,11 @@ def _is_data(value: Any) -> bool:
 
 def _refuse_own_methods(text: str, name: str, value: Any) -> None:
     """A template gets a copy of the data, whose `get` would quietly differ from that of the caller's class."""
-    classes = [kind for kind in type(value).__mro__ if kind.__module__.split(".")[0] not in ("builtins", "collections")]
+    classes = [
+        kind
+        for kind in type(value).__mro__
+        if kind.__module__.split(".")[0] not in ("builtins", "collections", "typing")
+    ]
     for method in re.findall(rf"(?<![\w.]){re.escape(name)}\.(\w+)\s*\(", text):
         if any(method in vars(kind) for kind in classes):
             raise SaltRenderError(f"the template calls `{name}.{method}`, but only data can be passed to a template")
@@ -33,10 +34,10 @@ def compile_template(
     default: str,
     blacklist: Any = None,
     whitelist: Any = None,
-    saltenv: str | None = "base",
+    saltenv: Optional[str] = "base",
     sls: str = "",
     input_data: str = "",
-    context: Mapping[str, Any] | None = None,
+    context: Optional[Mapping[str, Any]] = None,
     **kwargs: Any,
 ) -> Any:
     """What the file `template` renders to, or `input_data` if it is `:string:`. A missing file is an empty one."""

@@ -1,7 +1,5 @@
 """The release of Salt that Brine follows."""
 
-from __future__ import annotations
-
 from salt._support import call
 
 __version__: str = call("test.version")

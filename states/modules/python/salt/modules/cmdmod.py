@@ -1,7 +1,5 @@
 """The `cmd` functions. Custom grains import them, since Salt gives grains no `__salt__`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from salt._support import call, delegate

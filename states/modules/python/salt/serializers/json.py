@@ -1,7 +1,5 @@
 """JSON."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from salt._support import text_of

@@ -1,7 +1,5 @@
 """YAML, read and written by Brine."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from salt._support import call, text_of

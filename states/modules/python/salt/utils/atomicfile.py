@@ -1,13 +1,10 @@
 """Replacing a file in one step."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, Iterator
 
 
 @contextlib.contextmanager

@@ -1,10 +1,7 @@
 """Lending globals to a function."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Callable, Iterator
 
 
 @contextlib.contextmanager

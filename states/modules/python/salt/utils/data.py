@@ -1,21 +1,18 @@
 """Walking, comparing and converting nested data."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from typing import Any
+from typing import Any, Callable, Dict, Iterable, Iterator, List, Mapping, MutableMapping, Optional, Tuple
 
 from salt.utils import stringutils, yaml
 
 _MISSING = object()
 
 
-class CaseInsensitiveDict(MutableMapping):  # type: ignore[type-arg]
+class CaseInsensitiveDict(MutableMapping[Any, Any]):
     """A mapping that finds a key in any case, and lists it as last written."""
 
     def __init__(self, init: Any = None, **kwargs: Any) -> None:
-        self._entries: dict[Any, tuple[Any, Any]] = {}
+        self._entries: Dict[Any, Tuple[Any, Any]] = {}
         self.update(init or {}, **kwargs)
 
     @staticmethod
@@ -71,13 +68,13 @@ def traverse_dict(data: Any, key: str, default: Any = None, delimiter: str = ":"
     return data
 
 
-def compare_dicts(old: Mapping[Any, Any] | None = None, new: Mapping[Any, Any] | None = None) -> dict[Any, Any]:
+def compare_dicts(old: Optional[Mapping[Any, Any]] = None, new: Optional[Mapping[Any, Any]] = None) -> Dict[Any, Any]:
     before, after = old or {}, new or {}
     changed = (key for key in {**before, **after} if before.get(key, _MISSING) != after.get(key, _MISSING))
     return {key: {"old": before.get(key, ""), "new": after.get(key, "")} for key in changed}
 
 
-def compare_lists(old: list[Any] | None = None, new: list[Any] | None = None) -> dict[str, list[Any]]:
+def compare_lists(old: Optional[List[Any]] = None, new: Optional[List[Any]] = None) -> Dict[str, List[Any]]:
     before, after = old or [], new or []
     sides = {
         "new": [item for item in after if item not in before],
@@ -104,13 +101,17 @@ def _recode(data: Any, convert: Callable[[Any], Any], keep: bool, options: Mappi
     return walk(data)
 
 
-def decode(data: Any, encoding: str | None = None, errors: str = "strict", keep: bool = False, **options: Any) -> Any:
+def decode(
+    data: Any, encoding: Optional[str] = None, errors: str = "strict", keep: bool = False, **options: Any
+) -> Any:
     """`data` with text in place of all its bytes. With `keep`, those that do not decode stay."""
     normalize = options.get("normalize", False)
     return _recode(data, lambda value: stringutils.to_str(value, encoding, errors, normalize), keep, options)
 
 
-def encode(data: Any, encoding: str | None = None, errors: str = "strict", keep: bool = False, **options: Any) -> Any:
+def encode(
+    data: Any, encoding: Optional[str] = None, errors: str = "strict", keep: bool = False, **options: Any
+) -> Any:
     return _recode(data, lambda value: stringutils.to_bytes(value, encoding, errors), keep, options)
 
 
@@ -129,7 +130,7 @@ def is_list(value: Any) -> bool:
     return isinstance(value, list)
 
 
-def is_iter(thing: Any, ignore: tuple[type, ...] = (str,)) -> bool:
+def is_iter(thing: Any, ignore: Tuple[type, ...] = (str,)) -> bool:
     return isinstance(thing, Iterable) and not isinstance(thing, ignore)
 
 
@@ -149,9 +150,9 @@ def repack_dictlist(
     data: Any,
     strict: bool = False,
     recurse: bool = False,
-    key_cb: Callable[[Any], Any] | None = None,
-    val_cb: Callable[[Any, Any], Any] | None = None,
-) -> dict[Any, Any]:
+    key_cb: Optional[Callable[[Any], Any]] = None,
+    val_cb: Optional[Callable[[Any, Any], Any]] = None,
+) -> Dict[Any, Any]:
     """A list of names and one-key mappings, as `pkgs` is, as one mapping. Anything else gives an empty one."""
     items = yaml.safe_load(data) if isinstance(data, str) else data
     if not isinstance(items, list):
@@ -169,11 +170,11 @@ def repack_dictlist(
     return packed
 
 
-def sorted_ignorecase(to_sort: Iterable[str]) -> list[str]:
+def sorted_ignorecase(to_sort: Iterable[str]) -> List[str]:
     return sorted(to_sort, key=str.lower)
 
 
-def stringify(data: Iterable[Any]) -> list[str]:
+def stringify(data: Iterable[Any]) -> List[str]:
     return [str(item) for item in data]
 
 
@@ -181,7 +182,7 @@ def substr_in_list(string_to_search_for: str, list_to_search: Iterable[str]) -> 
     return any(string_to_search_for in item for item in list_to_search)
 
 
-def flatten(data: Iterable[Any], levels: int | None = None, preserve_nulls: bool = False) -> list[Any]:
+def flatten(data: Iterable[Any], levels: Optional[int] = None, preserve_nulls: bool = False) -> List[Any]:
     flat = []
     for item in data:
         if is_iter(item) and levels != 0:
@@ -191,7 +192,7 @@ def flatten(data: Iterable[Any], levels: int | None = None, preserve_nulls: bool
     return flat
 
 
-def filter_falsey(data: Any, recurse_depth: int | None = None, ignore_types: Iterable[type] = ()) -> Any:
+def filter_falsey(data: Any, recurse_depth: Optional[int] = None, ignore_types: Iterable[type] = ()) -> Any:
     def inner(value: Any) -> Any:
         return filter_falsey(value, recurse_depth - 1, ignore_types) if recurse_depth else value
 

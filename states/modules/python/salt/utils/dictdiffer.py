@@ -1,9 +1,6 @@
 """How two mappings differ."""
 
-from __future__ import annotations
-
-from collections.abc import Container, Mapping
-from typing import Any
+from typing import Any, Container, Dict, Mapping, Optional, Set
 
 
 class DictDiffer:
@@ -11,23 +8,23 @@ class DictDiffer:
         self.current_dict, self.past_dict = current_dict, past_dict
         self.intersect = set(current_dict) & set(past_dict)
 
-    def added(self) -> set[Any]:
+    def added(self) -> Set[Any]:
         return set(self.current_dict) - self.intersect
 
-    def removed(self) -> set[Any]:
+    def removed(self) -> Set[Any]:
         return set(self.past_dict) - self.intersect
 
-    def changed(self) -> set[Any]:
+    def changed(self) -> Set[Any]:
         return {key for key in self.intersect if self.current_dict[key] != self.past_dict[key]}
 
-    def unchanged(self) -> set[Any]:
+    def unchanged(self) -> Set[Any]:
         return self.intersect - self.changed()
 
 
 diff = DictDiffer
 
 
-def _only_in(one: Mapping[Any, Any], other: Mapping[Any, Any]) -> dict[Any, Any]:
+def _only_in(one: Mapping[Any, Any], other: Mapping[Any, Any]) -> Dict[Any, Any]:
     differing = {key: value for key, value in one.items() if key not in other or other[key] != value}
     for key, value in differing.items():
         if isinstance(value, Mapping) and isinstance(other.get(key), Mapping):
@@ -35,7 +32,7 @@ def _only_in(one: Mapping[Any, Any], other: Mapping[Any, Any]) -> dict[Any, Any]
     return differing
 
 
-def deep_diff(old: Any, new: Any, ignore: Container[Any] | None = None) -> dict[str, Any]:
+def deep_diff(old: Any, new: Any, ignore: Optional[Container[Any]] = None) -> Dict[str, Any]:
     """A state's `changes`: what only `old` holds, and what only `new` does."""
     old, new = ({key: value for key, value in (side or {}).items() if key not in (ignore or ())} for side in (old, new))
     sides = {"old": _only_in(old, new), "new": _only_in(new, old)}

@@ -1,10 +1,7 @@
 """Merging mappings, and changing what lies deep in one."""
 
-from __future__ import annotations
-
 import copy
-from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Callable, List, Mapping
 
 from salt.exceptions import SaltInvocationError
 
@@ -45,7 +42,7 @@ def merge(obj_a: Any, obj_b: Any, strategy: str = "smart", renderer: str = "yaml
     return (merge_overwrite if strategy == "overwrite" else merge_recurse)(obj_a, obj_b, merge_lists)
 
 
-def _descend(mapping: Any, steps: list[str]) -> Any:
+def _descend(mapping: Any, steps: List[str]) -> Any:
     for step in steps:
         if not isinstance(mapping.get(step), dict):
             mapping[step] = {}

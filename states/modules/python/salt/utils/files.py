@@ -1,7 +1,5 @@
 """Opening, copying and removing files."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os
@@ -10,8 +8,7 @@ import shutil
 import stat
 import tempfile
 import urllib.parse
-from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Any, Iterator, List, Optional
 
 from salt.utils import atomicfile, stringutils
 
@@ -39,7 +36,7 @@ def flopen(file: Any, mode: str = "r", **kwargs: Any) -> Iterator[IO[Any]]:
 
 
 @contextlib.contextmanager
-def fpopen(*args: Any, uid: int = -1, gid: int = -1, mode: int | None = None, **kwargs: Any) -> Iterator[IO[Any]]:
+def fpopen(*args: Any, uid: int = -1, gid: int = -1, mode: Optional[int] = None, **kwargs: Any) -> Iterator[IO[Any]]:
     """`fopen` that gives the file an owner and permissions first."""
     with fopen(*args, **kwargs) as opened:
         if (uid, gid) != (-1, -1):
@@ -91,7 +88,7 @@ def rm_rf(path: str) -> None:
         remove(path)
 
 
-def list_files(directory: str) -> list[str]:
+def list_files(directory: str) -> List[str]:
     below = (os.path.join(folder, name) for folder, folders, names in os.walk(directory) for name in folders + names)
     return [directory, *below]
 
@@ -114,7 +111,7 @@ def get_umask() -> int:
 
 
 @contextlib.contextmanager
-def set_umask(mask: int | None) -> Iterator[None]:
+def set_umask(mask: Optional[int]) -> Iterator[None]:
     before = os.umask(get_umask() if mask is None else mask)
     try:
         yield
@@ -122,7 +119,7 @@ def set_umask(mask: int | None) -> Iterator[None]:
         os.umask(before)
 
 
-def normalize_mode(mode: Any) -> str | None:
+def normalize_mode(mode: Any) -> Optional[str]:
     """A mode as four octal digits. The number 644 means `0644`."""
     return None if mode is None else str(mode).strip("\"'").replace("0o", "").lstrip("0").zfill(4)
 

@@ -1,31 +1,29 @@
 """Digests and Base64."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import hmac
-from collections.abc import Callable
+from typing import Callable, Union
 
 from salt.utils.stringutils import to_bytes
 
 
-def _digest_by(form: str) -> Callable[[str | bytes], str]:
+def _digest_by(form: str) -> Callable[[Union[str, bytes]], str]:
     return lambda instr: hashlib.new(form, to_bytes(instr)).hexdigest()
 
 
 md5_digest, sha1_digest, sha256_digest, sha512_digest = map(_digest_by, ("md5", "sha1", "sha256", "sha512"))
 
 
-def base64_b64encode(instr: str | bytes) -> str:
+def base64_b64encode(instr: Union[str, bytes]) -> str:
     return base64.b64encode(to_bytes(instr)).decode()
 
 
-def base64_encodestring(instr: str | bytes) -> str:
+def base64_encodestring(instr: Union[str, bytes]) -> str:
     return base64.encodebytes(to_bytes(instr)).decode()
 
 
-def base64_b64decode(instr: str | bytes) -> str | bytes:
+def base64_b64decode(instr: Union[str, bytes]) -> Union[str, bytes]:
     """Text if the content is UTF-8, and otherwise bytes."""
     content = base64.b64decode(instr)
     try:
@@ -37,7 +35,7 @@ def base64_b64decode(instr: str | bytes) -> str | bytes:
 base64_decodestring = base64_b64decode
 
 
-def hmac_compute(string: str | bytes, shared_secret: str | bytes) -> str:
+def hmac_compute(string: Union[str, bytes], shared_secret: Union[str, bytes]) -> str:
     return hmac.new(to_bytes(shared_secret), to_bytes(string), "sha256").hexdigest()
 
 

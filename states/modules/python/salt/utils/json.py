@@ -1,7 +1,5 @@
 """The standard `json`, with text outside ASCII written as it is."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

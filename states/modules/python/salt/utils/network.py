@@ -1,12 +1,9 @@
 """Addresses, and the host's own."""
 
-from __future__ import annotations
-
 import ipaddress
 import random
 import socket
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable, List, Optional, Union
 
 from salt._support import delegate
 
@@ -70,7 +67,7 @@ def cidr_to_ipv4_netmask(cidr_bits: Any) -> str:
     return str(ipaddress.IPv4Network((0, int(cidr_bits))).netmask) if is_size else ""
 
 
-def in_subnet(cidr: str, addr: str | list[str] | None = None) -> bool:
+def in_subnet(cidr: str, addr: Union[str, List[str], None] = None) -> bool:
     """Whether any of the addresses, by default the host's, is in the subnet."""
     if not _parses(ipaddress.ip_network, cidr):
         return False
@@ -78,7 +75,7 @@ def in_subnet(cidr: str, addr: str | list[str] | None = None) -> bool:
     return any(ipaddress.ip_address(address) in ipaddress.ip_network(cidr) for address in addresses)
 
 
-def host_to_ips(host: str) -> list[str] | None:
+def host_to_ips(host: str) -> Optional[List[str]]:
     try:
         return [str(entry[4][0]) for entry in socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)]
     except OSError:

@@ -1,7 +1,5 @@
 """Ordered mappings, which all of Python's now are."""
 
-from __future__ import annotations
-
 from collections import OrderedDict, defaultdict
 
 DefaultOrderedDict = defaultdict

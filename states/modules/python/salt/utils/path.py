@@ -1,10 +1,8 @@
 """Paths, and finding programs."""
 
-from __future__ import annotations
-
 import os
 import shutil
-from collections.abc import Iterable
+from typing import Iterable, Optional
 
 from salt.exceptions import CommandNotFoundError
 
@@ -14,12 +12,12 @@ _SYSTEM_FOLDERS = "/sbin:/bin:/usr/sbin:/usr/bin:/usr/local/sbin:/usr/local/bin"
 islink, readlink, os_walk = os.path.islink, os.readlink, os.walk
 
 
-def which(exe: str | None = None) -> str | None:
+def which(exe: Optional[str] = None) -> Optional[str]:
     folders = [folder for folder in (os.environ.get("PATH"), _SYSTEM_FOLDERS) if folder]
     return shutil.which(exe, path=":".join(folders)) if exe else None
 
 
-def which_bin(exes: Iterable[str]) -> str | None:
+def which_bin(exes: Iterable[str]) -> Optional[str]:
     return next(filter(None, map(which, exes)), None)
 
 

@@ -1,7 +1,5 @@
 """Text and bytes."""
 
-from __future__ import annotations
-
 import base64
 import contextlib
 import difflib
@@ -9,13 +7,12 @@ import fnmatch
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, Callable, Sequence, TypeVar, Union
 
 _Converted = TypeVar("_Converted")
 
 
-def _convert(value: Any, encoding: str | Sequence[str] | None, convert: Callable[[str], _Converted]) -> _Converted:
+def _convert(value: Any, encoding: Union[str, Sequence[str], None], convert: Callable[[str], _Converted]) -> _Converted:
     """Converts with the first of the encodings that fits."""
     if not isinstance(value, (str, bytes, bytearray)):
         raise TypeError(f"text or bytes are needed, not {type(value).__name__}")
@@ -26,11 +23,13 @@ def _convert(value: Any, encoding: str | Sequence[str] | None, convert: Callable
     return convert(last)
 
 
-def to_bytes(s: Any, encoding: str | Sequence[str] | None = None, errors: str = "strict") -> bytes:
+def to_bytes(s: Any, encoding: Union[str, Sequence[str], None] = None, errors: str = "strict") -> bytes:
     return _convert(s, encoding, lambda name: s.encode(name, errors) if isinstance(s, str) else bytes(s))
 
 
-def to_str(s: Any, encoding: str | Sequence[str] | None = None, errors: str = "strict", normalize: bool = False) -> str:
+def to_str(
+    s: Any, encoding: Union[str, Sequence[str], None] = None, errors: str = "strict", normalize: bool = False
+) -> str:
     text = _convert(s, encoding, lambda name: s if isinstance(s, str) else str(s, name, errors))
     return unicodedata.normalize("NFC", text) if normalize else text
 

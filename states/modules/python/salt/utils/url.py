@@ -1,13 +1,11 @@
 """Addresses of files, `salt://` among them."""
 
-from __future__ import annotations
-
 import re
 import urllib.parse
-from collections.abc import Container
+from typing import Container, Optional, Tuple
 
 
-def parse(url: str) -> tuple[str, str | None]:
+def parse(url: str) -> Tuple[str, Optional[str]]:
     """The path and the environment of a `salt://` address."""
     if not url.startswith("salt://"):
         return url, None
@@ -15,7 +13,7 @@ def parse(url: str) -> tuple[str, str | None]:
     return path, saltenv or None
 
 
-def create(path: str, saltenv: str | None = None) -> str:
+def create(path: str, saltenv: Optional[str] = None) -> str:
     return f"salt://{path}?saltenv={saltenv}" if saltenv else f"salt://{path}"
 
 

@@ -1,13 +1,10 @@
 """Comparing versions."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import operator
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable, Optional, Tuple
 
 _PEP_440 = re.compile(
     r"v?(?:(?P<epoch>\d+)!)?(?P<release>\d+(?:\.\d+)*)"
@@ -26,7 +23,7 @@ class InvalidVersion(ValueError):
 class _Ordered:
     """A version, which also compares with text."""
 
-    _key: tuple[Any, ...]
+    _key: Tuple[Any, ...]
 
     def __init__(self, vstring: str) -> None:
         self.vstring = vstring
@@ -95,7 +92,7 @@ def compare(
     ver1: str = "",
     oper: str = "==",
     ver2: str = "",
-    cmp_func: Callable[..., Any] | None = None,
+    cmp_func: Optional[Callable[..., Any]] = None,
     ignore_epoch: bool = False,
 ) -> bool:
     order = (cmp_func or version_cmp)(ver1, ver2, ignore_epoch=ignore_epoch)

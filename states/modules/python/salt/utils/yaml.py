@@ -1,8 +1,6 @@
 """YAML by the rules of SLS files, read and written by Brine."""
 
-from __future__ import annotations
-
-from typing import IO, Any
+from typing import IO, Any, Optional
 
 from salt.serializers import DeserializationError, yaml
 
@@ -13,7 +11,7 @@ def safe_load(stream: Any, Loader: Any = None) -> Any:
     return yaml.deserialize(stream)
 
 
-def safe_dump(data: Any, stream: IO[str] | None = None, **kwargs: Any) -> str | None:
+def safe_dump(data: Any, stream: Optional[IO[str]] = None, **kwargs: Any) -> Optional[str]:
     text = yaml.serialize(data, **{"allow_unicode": True, **kwargs}) + "\n"
     if stream is None:
         return text

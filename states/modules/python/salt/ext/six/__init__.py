@@ -1,10 +1,7 @@
 """The Python 3 half of `six`, for modules written while Salt ran on Python 2."""
 
-from __future__ import annotations
-
 import io
-from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Iterator, Mapping, Tuple, Union
 
 from salt._support import submodules_on_demand
 
@@ -17,7 +14,7 @@ StringIO, BytesIO = io.StringIO, io.BytesIO
 unichr = chr
 
 
-def iteritems(mapping: Mapping[Any, Any]) -> Iterator[tuple[Any, Any]]:
+def iteritems(mapping: Mapping[Any, Any]) -> Iterator[Tuple[Any, Any]]:
     return iter(mapping.items())
 
 
@@ -37,11 +34,11 @@ def u(text: str) -> str:
     return text
 
 
-def ensure_binary(value: str | bytes, encoding: str = "utf-8", errors: str = "strict") -> bytes:
+def ensure_binary(value: Union[str, bytes], encoding: str = "utf-8", errors: str = "strict") -> bytes:
     return value.encode(encoding, errors) if isinstance(value, str) else value
 
 
-def ensure_str(value: str | bytes, encoding: str = "utf-8", errors: str = "strict") -> str:
+def ensure_str(value: Union[str, bytes], encoding: str = "utf-8", errors: str = "strict") -> str:
     return value.decode(encoding, errors) if isinstance(value, bytes) else value
 
 

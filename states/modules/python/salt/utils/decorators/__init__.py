@@ -1,11 +1,8 @@
 """Decorators for a module's functions."""
 
-from __future__ import annotations
-
 import functools
 import importlib
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable, Dict, Optional, Union
 
 from salt._support import submodules_on_demand
 from salt.exceptions import CommandExecutionError
@@ -16,7 +13,7 @@ __getattr__ = submodules_on_demand(__name__, {"which": "path", "which_bin": "pat
 
 def memoize(func: Callable[..., Any]) -> Callable[..., Any]:
     """Remembers results by how the arguments print, so lists and mappings may be among them."""
-    results: dict[str, Any] = {}
+    results: Dict[str, Any] = {}
 
     @functools.wraps(func)
     def remembering(*args: Any, **kwargs: Any) -> Any:
@@ -28,7 +25,7 @@ def memoize(func: Callable[..., Any]) -> Callable[..., Any]:
     return remembering
 
 
-def _is_met(dependency: str | bool) -> bool:
+def _is_met(dependency: Union[str, bool]) -> bool:
     if isinstance(dependency, bool):
         return dependency
     try:
@@ -39,7 +36,7 @@ def _is_met(dependency: str | bool) -> bool:
 
 
 def depends(
-    *dependencies: str | bool, fallback_function: Callable[..., Any] | None = None
+    *dependencies: Union[str, bool], fallback_function: Optional[Callable[..., Any]] = None
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """The function needs these modules, programs or conditions. Without one it fails, or its fallback runs."""
 

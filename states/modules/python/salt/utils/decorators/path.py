@@ -1,10 +1,7 @@
 """Decorators for functions that need a program."""
 
-from __future__ import annotations
-
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Callable, Sequence
 
 from salt.exceptions import CommandNotFoundError
 from salt.utils import path

@@ -1,10 +1,7 @@
 """Whether text is an address."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable
 
 from salt.utils import network
 
