@@ -7,6 +7,7 @@ use brine_proto::{Arguments, Diagnostic, Map, Value};
 use brine_render::{Cipher, Functions, Origin, RenderContext, Renderer, Script};
 use brine_tree::Tree;
 
+use crate::extensions::Lease;
 use crate::{Context, Result, extensions, function};
 
 /// Where a file's template came from.
@@ -55,23 +56,54 @@ fn with_renderer(context: &Context, renderer: Arc<Renderer>) -> Result<RenderCon
         grains: context.grains(),
         pillar: context.pillar()?,
         opts: context.opts.clone(),
-        functions: Arc::new(TemplateFunctions(context.clone())),
+        functions: Arc::new(TemplateFunctions(context.clone(), None)),
         default_pipeline: context.job.settings.renderer.clone(),
     })
 }
 
-struct TemplateFunctions(Context);
+struct TemplateFunctions(Context, #[expect(dead_code, reason = "held until it is dropped")] Option<Lease>);
+
+impl TemplateFunctions {
+    /// A command that fails in a template does not fail the state around it.
+    fn apart(&self, work: impl FnOnce(&Context) -> Result<Value>) -> Result<Value, String> {
+        let mut context = self.0.with_fresh_tally();
+        context.called_directly = false;
+        let result = work(&context);
+        self.0.add_cpu_time(context.cpu_time());
+        result.map_err(|error| error.to_string())
+    }
+
+    fn timed(&self, name: &str, arguments: &Arguments, call: Caller) -> Result<Value, String> {
+        let started = Instant::now();
+        let result = self.apart(|context| call(context, name, arguments.clone()));
+        self.0.job.observer.template_call(self.0.task, name, arguments, started.elapsed());
+        result
+    }
+}
+
+type Caller = fn(&Context, &str, Arguments) -> Result<Value>;
 
 impl Functions for TemplateFunctions {
     fn call(&self, name: &str, arguments: Arguments) -> Result<Value, String> {
-        // A command that fails in a template does not fail the state around it.
-        let mut context = self.0.with_fresh_tally();
-        context.called_directly = false;
-        let started = Instant::now();
-        let result = context.call(name, arguments.clone());
-        context.job.observer.template_call(context.task, name, &arguments, started.elapsed());
-        self.0.add_cpu_time(context.cpu_time());
-        result.map_err(|error| error.to_string())
+        self.timed(name, &arguments, Context::call)
+    }
+
+    fn is_python(&self, name: &str) -> bool {
+        extensions::is_python_function(&self.0, name)
+    }
+
+    fn keep_python(&self) -> Option<Arc<dyn Functions>> {
+        let mut context = self.0.clone();
+        let lease = Lease::begin(&mut context)?;
+        Some(Arc::new(Self(context, Some(lease))))
+    }
+
+    fn call_python(&self, name: &str, arguments: Arguments) -> Result<Value, String> {
+        self.timed(name, &arguments, extensions::call_for_objects)
+    }
+
+    fn operate(&self, operation: &str, operands: Vec<Value>) -> Result<Value, String> {
+        self.apart(|context| extensions::operate(context, operation, operands))
     }
 
     fn exists(&self, name: &str) -> bool {

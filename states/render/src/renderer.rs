@@ -10,15 +10,37 @@ use brine_tree::Tree;
 use crate::document::LineMap;
 use crate::{Cipher, jinja, source, tera};
 
+const NO_PYTHON: &str = "Python cannot be run here";
+
 /// How templates reach execution functions.
 pub trait Functions: Send + Sync {
     fn call(&self, name: &str, arguments: Arguments) -> Result<Value, String>;
 
     fn exists(&self, name: &str) -> bool;
 
+    /// Whether the function is the tree's Python, for which Jinja uses [`Functions::call_python`].
+    fn is_python(&self, _name: &str) -> bool {
+        false
+    }
+
+    /// Functions that keep to one Python process for as long as they are held. `None` if these do.
+    fn keep_python(&self) -> Option<Arc<dyn Functions>> {
+        None
+    }
+
+    /// A list of the result and of each argument that has changed, with its place. Values go both ways with marks.
+    fn call_python(&self, _name: &str, _arguments: Arguments) -> Result<Value, String> {
+        Err(NO_PYTHON.to_owned())
+    }
+
+    /// Does something with an object that Python has returned, and answers as [`Functions::call_python`] does.
+    fn operate(&self, _operation: &str, _operands: Vec<Value>) -> Result<Value, String> {
+        Err(NO_PYTHON.to_owned())
+    }
+
     /// What the script's `run()` returns.
     fn run_python(&self, _script: &Script<'_>) -> Result<Value, Diagnostic> {
-        Err(Diagnostic::error("Python cannot be run here"))
+        Err(Diagnostic::error(NO_PYTHON))
     }
 
     /// Asked now and then during a long render, which an error ends.

@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, Optional
 
-from brine_host import failures, guard, process, values
+from brine_host import failures, guard, objects, process, values
 from brine_host.bridge import Message
 from brine_host.data import GRAINS, OPTS, PILLAR
 from brine_host.loader import PACKAGE, Module
@@ -78,6 +78,10 @@ def _function(request: Message) -> Any:
     return _module(request).functions[request["function"]](*request["args"], **request["kwargs"])
 
 
+def _template_function(request: Message) -> Any:
+    return objects.call(_module(request).functions[request["function"]], ["$list"] + request["args"], request["kwargs"])
+
+
 def _state(request: Message) -> Any:
     module, arguments = _module(request), request["kwargs"]
     low = dict(arguments, state=module.names[0], fun=request["function"])
@@ -129,6 +133,8 @@ def _host(request: Message) -> Any:
 HANDLERS: Dict[str, Callable[[Message], Any]] = {
     "describe": _describe,
     "function": _function,
+    "template_function": _template_function,
+    "object": lambda request: objects.operate(request["operation"], request["operands"]),
     "state": _state,
     "host": _host,
 }

@@ -43,7 +43,7 @@ def _tagged(value: Any, depth: int) -> Any:
             return {_tagged(key, depth + 1): _tagged(item, depth + 1) for key, item in value.items()}
         return {"$map": [[_tagged(key, depth + 3), _tagged(item, depth + 3)] for key, item in value.items()]}
     if isinstance(value, (set, frozenset)):
-        return [_tagged(item, depth + 1) for item in _in_order(value)]
+        return [_tagged(item, depth + 1) for item in in_order(value)]
     # An address, a network, a date, a path or an exception.
     if not isinstance(value, (list, tuple)) and "__str__" in _own_attributes(type(value)):
         return str(value)
@@ -56,7 +56,7 @@ def _own_attributes(kind: type) -> Any:
     return {name for base in kind.__mro__[:-1] for name in vars(base)}
 
 
-def _in_order(items: Any) -> Any:
+def in_order(items: Any) -> Any:
     """A set's own order differs from run to run, and would change a file each time."""
     try:
         return sorted(items)

@@ -26,6 +26,30 @@ const MAX_DEPTH: usize = 32;
 pub(crate) struct Callers {
     depth: usize,
     waiting: Arc<Mutex<Vec<Session>>>,
+    /// A Python session stays here after its answer, until the [`Lease`] ends.
+    is_leased: bool,
+}
+
+/// Keeps a context's requests to one Python process, which a parallel state might otherwise take between two of them.
+pub(crate) struct Lease(Context);
+
+impl Lease {
+    /// `None` if `context` keeps to one already.
+    pub(crate) fn begin(context: &mut Context) -> Option<Self> {
+        let callers = context.callers.clone().unwrap_or_default();
+        if callers.is_leased || callers.waiting.lock().iter().any(Session::is_python) {
+            return None;
+        }
+        context.callers = Some(Callers { depth: callers.depth, waiting: Arc::default(), is_leased: true });
+        Some(Self(context.clone()))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let kept = self.0.callers.iter().flat_map(|callers| std::mem::take(&mut *callers.waiting.lock()));
+        self.0.shared::<Extensions>().idle.lock().extend(kept);
+    }
 }
 
 /// Requests that one process can serve have the same.
@@ -83,7 +107,8 @@ pub(super) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     // The Python host takes requests while it waits for a callback. An executable is started again instead.
     let extensions = context.shared::<Extensions>();
     let borrowed = take(&callers.waiting, |session| by_python && session.program == program);
-    let home = if borrowed.is_some() { &*callers.waiting } else { &extensions.idle };
+    let stays = borrowed.is_some() || (by_python && callers.is_leased);
+    let home = if stays { &*callers.waiting } else { &extensions.idle };
     let idle = || {
         let mut idle = std::iter::from_fn(|| take(&extensions.idle, |session| session.program == program));
         idle.find_map(|mut session| (!session.conversation.has_ended()).then_some(session))
@@ -131,7 +156,7 @@ fn exchange(
         callers.waiting.lock().push(session);
         let mut within = context.with_own_failure_mark();
         within.called_directly = false;
-        within.callers = Some(Callers { depth: callers.depth + 1, waiting: callers.waiting.clone() });
+        within.callers = Some(Callers { depth: callers.depth + 1, ..callers.clone() });
         let reply = callbacks::serve(&within, incoming);
         let Some(back) = take(&callers.waiting, |session| session.number == number) else {
             let cause = reply.map_or_else(|error| error.to_string(), |value| value.to_string());

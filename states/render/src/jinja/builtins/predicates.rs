@@ -21,8 +21,10 @@ pub(super) const TESTS: &[Builtin] = &[
     Builtin("sequence", "", |call| Ok(call.value.is_iterable().into())),
     Builtin("iterable", "", |call| Ok(call.value.defined()?.is_iterable().into())),
     Builtin("callable", "", |call| {
-        let is_data =
-            |object: &Object| matches!(object, Object::Namespace(_) | Object::Module { .. } | Object::Cycler(..));
+        let is_data = |object: &Object| match object {
+            Object::Python(object) => !object.is_callable,
+            other => matches!(other, Object::Namespace(_) | Object::Module { .. } | Object::Cycler(..)),
+        };
         Ok((call.value.is_undefined() || call.value.as_object().is_some_and(|object| !is_data(object))).into())
     }),
     Builtin("escaped", "", |_| Ok(false.into())),

@@ -80,6 +80,7 @@ impl Evaluator {
             Some(Object::Builtin(builtin, receiver)) => builtin.call(self, receiver.clone(), arguments),
             Some(Object::Macro(closure)) => self.call_macro(closure, arguments),
             Some(Object::Salt(name)) => self.call_function(name, arguments),
+            Some(Object::Python(object)) => self.call_object(callee, object, &arguments),
             Some(Object::Joiner(separator, is_started)) => {
                 Ok(if is_started.replace(true) { separator.clone() } else { "".into() })
             }

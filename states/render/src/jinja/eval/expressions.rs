@@ -145,6 +145,7 @@ impl Evaluator {
                 Object::Module { scope, .. } => scope.own(name),
                 Object::Loop(state) => super::loops::attribute(state, name),
                 Object::Salt(prefix) => self.salt_member(prefix, name),
+                Object::Python(object) => object.operate("attribute", &[owner, &name.into()])?.items()?.pop(),
                 Object::Cycler(items, position) if name == "current" => items.get(position.get()),
                 Object::Blocks => Some(Object::Block(name.into(), 0).into()),
                 Object::Macro(closure) if name == "name" => Some((*closure.code.name).into()),

@@ -4,6 +4,7 @@ mod calls;
 mod expressions;
 mod loops;
 mod output;
+mod python;
 mod salt;
 mod templates;
 

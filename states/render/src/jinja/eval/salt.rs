@@ -50,23 +50,26 @@ impl Evaluator {
     }
 
     fn call_with_data(&mut self, name: &str, arguments: &Arguments) -> Outcome {
-        let arguments = brine_proto::Arguments {
-            positional: arguments.positional.iter().map(Val::to_data).collect::<Outcome<_>>()?,
-            named: arguments
-                .named
-                .iter()
-                .map(|(name, value)| Ok((&**name, value.to_data()?)))
-                .collect::<Outcome<_>>()?,
+        let started = Instant::now();
+        let is_python = self.is_python(name);
+        self.deadline += started.elapsed();
+        let export = if is_python { Val::to_python } else { Val::to_data };
+        let exported = brine_proto::Arguments {
+            positional: arguments.positional.iter().map(export).collect::<Outcome<_>>()?,
+            named: arguments.named.iter().map(|(name, value)| Ok((&**name, export(value)?))).collect::<Outcome<_>>()?,
         };
         budget::spend(STEPS_PER_CALL)?;
-        let started = Instant::now();
-        let result = self.context.functions.call(name, arguments);
+        let (started, functions) = (Instant::now(), &self.context.functions);
+        let result = if is_python { functions.call_python(name, exported) } else { functions.call(name, exported) };
         self.deadline += started.elapsed();
         let result = result.map_err(|error| match error.rsplit_once("\nhint: ") {
             Some((message, hint)) => Fault::new(format!("`{name}` failed: {message}")).hint(hint),
             None => Fault::new(format!("`{name}` failed: {error}")),
         })?;
         budget::spend(footprint(&result) / BYTES_PER_STEP)?;
+        if is_python {
+            return self.take_answer(result.one_or_many(), arguments);
+        }
         Ok(Val::from_data(&result, name.starts_with("pillar.") || name.starts_with("config.")))
     }
 

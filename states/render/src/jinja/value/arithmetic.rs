@@ -37,6 +37,8 @@ pub(crate) fn arithmetic(operator: Operator, left: &Val, right: &Val) -> Outcome
             repeat(sequence, usize::try_from(count).unwrap_or(0))
         }
         (Operator::Remainder, Val::Str(template), values) => Ok(format_percent(template, values)?.into()),
+        _ if let Some(object) = left.as_python().or(right.as_python()) => object
+            .operate(["add", "sub", "mul", "truediv", "floordiv", "mod", "pow"][operator as usize], &[left, right]),
         _ => {
             let symbol = ["+", "-", "*", "/", "//", "%", "**"][operator as usize];
             let fault = Fault::new(format!("cannot apply `{symbol}` to {} and {}", left.kind(), right.kind()));

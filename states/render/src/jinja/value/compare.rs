@@ -29,6 +29,10 @@ impl Key {
                 other => budget::scan(other.as_str().map_or(0, str::len)),
             }
         }
+        // As in a dict that Python returns.
+        if value.as_python().is_some() {
+            return Ok(Self(Val::Str(value.to_text()?)));
+        }
         check(value, &mut 0).map(|()| Self(value.clone()))
     }
 
@@ -134,6 +138,7 @@ impl Val {
                 }
                 Ok(true)
             }
+            (a, b) if let Some(object) = a.as_python().or(b.as_python()) => object.operate("eq", &[a, b])?.is_true(),
             (a, b) => Ok(scalars_equal(a, b)),
         }
     }
@@ -155,6 +160,9 @@ impl Val {
                 Ok(Some(a.len().cmp(&b.len())))
             }
             (a, b) if a.as_number().is_some() && b.as_number().is_some() => Ok(number_order(a, b)),
+            (a, b) if let Some(object) = a.as_python().or(b.as_python()) => {
+                Ok(Some(object.operate("order", &[a, b])?.need_int()?.cmp(&0)))
+            }
             (a, b) => bail!("cannot compare {} with {}", a.kind(), b.kind()),
         }
     }
@@ -165,6 +173,7 @@ impl Val {
             Val::List(list) | Val::Tuple(list) => Ok(list.position(item)?.is_some()),
             Val::Dict(dict) => Ok(dict.get(&Key::new(item)?).is_some()),
             Val::Undefined(_) => Ok(false),
+            other if let Some(object) = other.as_python() => object.operate("contains", &[self, item])?.is_true(),
             other => bail!("cannot look for a value in {}", other.kind()),
         }
     }

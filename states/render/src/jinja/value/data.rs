@@ -70,12 +70,17 @@ impl Val {
     }
 
     pub(crate) fn to_data(&self) -> Outcome<Value> {
-        Exporter { sorts_plain_dicts: false, bytes: 0 }.export(self, 0)
+        Exporter::default().export(self, 0)
     }
 
     /// With the keys in the order in which Salt's YAML dumper writes them.
     pub(crate) fn to_sorted_data(&self) -> Outcome<Value> {
-        Exporter { sorts_plain_dicts: true, bytes: 0 }.export(self, 0)
+        Exporter { sorts_plain_dicts: true, ..Exporter::default() }.export(self, 0)
+    }
+
+    /// With the marks that [`Val::from_python`] reads.
+    pub(crate) fn to_python(&self) -> Outcome<Value> {
+        Exporter { marks: true, ..Exporter::default() }.export(self, 0)
     }
 
     pub(crate) fn deep_copy(&self, depth: usize) -> Outcome {
@@ -95,7 +100,9 @@ impl Val {
 }
 
 /// Shared parts are written out once for each place that holds them, so the size is watched on the way.
+#[derive(Default)]
 struct Exporter {
+    marks: bool,
     sorts_plain_dicts: bool,
     bytes: usize,
 }
@@ -118,9 +125,21 @@ impl Exporter {
             Val::Str(text) => Value::from(&**text),
             Val::Bytes(bytes) => self.grow(bytes.len()).and_then(|()| value.to_bytes()).map(Value::Bytes)?,
             Val::List(list) | Val::Tuple(list) => {
-                list.iter().map(|item| self.export(&item, inner)).collect::<Outcome<Value>>()?
+                let mark = match value {
+                    _ if !self.marks => None,
+                    Val::Tuple(_) => Some("$tuple"),
+                    _ => list
+                        .get(0)
+                        .filter(|first| first.as_str().is_some_and(|text| text.starts_with('$')))
+                        .and(Some("$list")),
+                };
+                let items = list.iter().map(|item| self.export(&item, inner));
+                mark.map(|mark| Ok(mark.into())).into_iter().chain(items).collect::<Outcome<Value>>()?
             }
-            Val::Dict(dict) if let Some(shared) = dict.untouched().filter(|_| depth < 8 && !self.sorts_plain_dicts) => {
+            Val::Dict(dict)
+                if let Some(shared) =
+                    dict.untouched().filter(|_| depth < 8 && !self.sorts_plain_dicts && !self.marks) =>
+            {
                 let copy = Value::Map(shared.map().clone());
                 self.grow(footprint(&copy))?;
                 copy
@@ -128,7 +147,8 @@ impl Exporter {
             Val::Dict(dict) => {
                 let mut map = Map::new();
                 for (key, value) in dict.pairs()? {
-                    map.insert(self.export(key.value(), inner)?, self.export(&value, inner)?);
+                    let key = if self.marks { key.value().to_data() } else { self.export(key.value(), inner) }?;
+                    map.insert(key, self.export(&value, inner)?);
                 }
                 if self.sorts_plain_dicts && !dict.is_ordered {
                     let keys: Vec<Value> = sorted_entries(&map, true).into_iter().map(|(key, _)| key.clone()).collect();
@@ -138,6 +158,8 @@ impl Exporter {
             }
             Val::Object(object) => match &**object {
                 Object::Module { output, .. } => self.export(output, inner)?,
+                Object::Python(object) if self.marks => object.reference.clone(),
+                Object::Python(object) => object.ask("data", &[value])?.swap_remove(0),
                 other => bail!("{} is not data", other.kind()),
             },
         })

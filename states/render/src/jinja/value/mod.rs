@@ -7,6 +7,7 @@ mod data;
 mod format;
 mod object;
 mod print;
+mod python;
 mod teardown;
 
 use std::ops::Deref;
@@ -18,6 +19,7 @@ pub(crate) use containers::{Dict, List};
 pub(crate) use format::{Alignment, format_braces, format_percent, pad};
 pub(crate) use object::{Closure, LoopState, Object, Scope};
 pub(crate) use print::append;
+pub(crate) use python::PythonObject;
 pub(crate) use teardown::Teardown;
 
 use super::budget;
@@ -220,12 +222,14 @@ impl Val {
             Self::Str(text) | Self::Bytes(text) => !text.is_empty(),
             Self::List(list) | Self::Tuple(list) => list.len() > 0,
             Self::Dict(dict) => dict.len() > 0,
+            other if let Some(object) = other.as_python() => object.operate("bool", &[self])?.is_true()?,
             Self::Object(_) => true,
         })
     }
 
     pub(crate) fn is_iterable(&self) -> bool {
         matches!(self, Self::Str(_) | Self::Bytes(_) | Self::List(_) | Self::Tuple(_) | Self::Dict(_))
+            || self.as_python().is_some_and(|object| object.is_iterable)
     }
 
     pub(crate) fn len(&self) -> Outcome<usize> {
@@ -234,12 +238,16 @@ impl Val {
             Self::Str(text) | Self::Bytes(text) => budget::scan(text.len()).map(|()| text.chars().count())?,
             Self::List(list) | Self::Tuple(list) => list.len(),
             Self::Dict(dict) => dict.len(),
+            other if let Some(object) = other.as_python() => object.operate("len", &[self])?.need_int()? as usize,
             other => bail!("{} has no length", other.kind()),
         })
     }
 
     /// What a `for` goes through: items, keys or characters.
     pub(crate) fn items(&self) -> Outcome<Vec<Val>> {
+        if let Some(object) = self.as_python() {
+            return object.operate("list", &[self])?.items();
+        }
         let count = if self.defined()?.is_iterable() { self.len()? } else { 0 };
         budget::spend(count / 4)?;
         budget::reserve(count * if self.as_str().is_some() { 64 } else { size_of::<Val>() })?;
@@ -266,12 +274,16 @@ impl Val {
             Self::Str(text) => position(self.len()?).and_then(|index| text.chars().nth(index)).map(Self::from),
             Self::Bytes(_) => Self::from(self.items()?).item(key)?,
             Self::Undefined(undefined) => return Err(undefined.fault()),
+            _ if let Some(object) = self.as_python() => object.operate("item", &[self, key])?.items()?.pop(),
             _ => None,
         })
     }
 
     /// `self[start:stop:step]`
     pub(crate) fn slice(&self, [start, stop, step]: [Option<i64>; 3]) -> Outcome {
+        if let Some(object) = self.as_python() {
+            return object.operate("slice", &[self, &start.into(), &stop.into(), &step.into()]);
+        }
         let length = self.len()? as i64;
         let step = step.unwrap_or(1);
         if step == 0 {

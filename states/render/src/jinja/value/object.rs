@@ -7,7 +7,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::teardown::{self, Clear};
-use super::{Dict, List, Val};
+use super::{Dict, List, PythonObject, Val};
 use crate::jinja::budget;
 use crate::jinja::builtins::Builtin;
 use crate::jinja::syntax::{ForLoop, Macro, Name, Template};
@@ -26,6 +26,7 @@ pub(crate) enum Object {
     Builtin(&'static Builtin, Val),
     /// `salt` itself when empty, else one of its modules or, with a dot, functions.
     Salt(String),
+    Python(PythonObject),
     Cycler(Rc<List>, Cell<usize>),
     /// The separator, and whether it has been called.
     Joiner(Val, Cell<bool>),
@@ -42,6 +43,7 @@ impl Object {
             Self::Macro(_) => "a macro",
             Self::Module { .. } | Self::Blocks => "a template",
             Self::Loop(_) => "a loop",
+            Self::Python(_) => "a Python object",
             Self::Cycler(..) => "a cycler",
             Self::Builtin(..) | Self::Salt(_) | Self::Joiner(..) | Self::Block(..) => "a function",
         }

@@ -57,6 +57,7 @@ impl Printer<'_> {
             Val::Undefined(_) => Ok(()),
             Val::Str(text) => append(self.out, text),
             Val::Object(object) if let Object::Module { output, .. } = &**object => self.text(output),
+            other if let Some(object) = other.as_python() => self.text(&object.operate("str", &[other])?),
             other => self.repr(other, 0),
         }
     }
@@ -84,6 +85,7 @@ impl Printer<'_> {
                 Object::Namespace(fields) => {
                     self.join(["<Namespace ", ">"], [fields], |this, fields| this.repr(&fields.clone().into(), depth))
                 }
+                Object::Python(object) => self.text(&object.operate("repr", &[value])?),
                 other => append(self.out, &format!("<{}>", other.kind())),
             },
             Val::None => append(self.out, "None"),
