@@ -32,7 +32,7 @@ settings! {
         pillar_commands: Flag = Flag(false),
         ext_pillar: Vec<Map> = Vec::new(),
         ext_pillar_first: Flag = Flag(false),
-        python: Option<String> = None,
+        python: String = "python3".to_owned(),
         pillar_timeout: Span = Span(Duration::from_secs(60)),
         time_limit: Option<Span> = None,
         lost_after: Span = Span(Duration::from_secs(30)),

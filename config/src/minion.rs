@@ -24,7 +24,7 @@ settings! {
         pillar_roots: Roots = base_root("/srv/pillar") => merged,
         ext_pillar: Vec<Map> = Vec::new(),
         ext_pillar_first: Flag = Flag(false),
-        python: Option<String> = None,
+        python: String = "python3".to_owned(),
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         saltenv: Option<String> = None,
         pillarenv: Option<String> = None,

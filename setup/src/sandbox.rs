@@ -32,7 +32,7 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
     let roots = config.file_roots.values().chain(config.pillar_roots.values()).flatten().cloned();
     let mut read: Vec<PathBuf> = roots.chain([config.folder.clone(), age_key_file(&opts)]).collect();
     // A virtual environment's packages lie beside its `bin`.
-    let python = config.python.as_deref().map(Path::new).filter(|path| path.is_absolute());
+    let python = Some(Path::new(&config.python)).filter(|path| path.is_absolute());
     read.extend(python.and_then(|path| path.parent()?.parent()).map(Path::to_owned));
     let certificates = config.http.iter().flat_map(|http| [&http.ssl_crt, &http.ssl_key]).flatten();
     read.extend(certificates.map(|path| config.folder.join(path)));
@@ -74,7 +74,7 @@ mod tests {
         let expected = [r#"BindReadOnlyPaths="-/home/no one/salt""#, r#"ReadWritePaths="-/nonexistent/100%%""#];
         assert_eq!(for_master(&config).unwrap(), expected);
 
-        config.python = Some("/home/no one/venv/bin/python".into());
+        config.python = "/home/no one/venv/bin/python".into();
         assert!(for_master(&config).unwrap().contains(&r#"BindReadOnlyPaths="-/home/no one/venv""#.to_owned()));
 
         config.port = 443;

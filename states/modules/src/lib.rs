@@ -24,4 +24,4 @@ pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, 
 pub use error::{Error, Result};
 pub use functions::sharing::{has_mine_functions, send_event};
 pub use host::download::http_config;
-pub use states::{FoundState, find_built_in, find_state};
+pub use states::{FoundState, built_in_state, find_state};

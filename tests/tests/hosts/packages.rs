@@ -199,12 +199,14 @@ fn a_lone_binary_installs_itself_as_a_sandboxed_service() {
     host.bash("master run web1 state.apply app").exits(0).says("from a home folder");
     assert_eq!(host.output("salt-call --out txt test.ping"), "local: True");
 
-    let leaks = r#"mkdir /srv/pillar; cd /srv/pillar; echo "base: {'*': [a]}" >top.sls
+    let leaks = r#"mkdir /srv/pillar; cd /srv/pillar; echo "base: {'*': [a, b]}" >top.sls
+        printf '#!py\nimport os\ndef run():\n    return {"python": "may write: %%s" %% os.access("/srv", os.W_OK)}' >b.sls
         echo "seen: {{ salt['cmd.shell']('touch /srv/x /etc/x; wc -c </etc/shadow; ls /root /var/lib/brine/minion') | json }}" >a.sls
         echo 'pillar_commands: true' >/etc/brine/master.d/a.yaml; systemctl restart brine-master"#;
     host.output(leaks);
     wait_until("the minion", || host.bash("master run web1 test.ping").code == Some(0));
-    host.bash("master run web1 pillar.raw").exits(0).says("Read-only").never_says("brine.tar.gz").never_says("journal");
+    let pillar = host.bash("master run web1 pillar.raw").exits(0).says("may write: False");
+    pillar.says("Read-only").never_says("brine.tar.gz").never_says("journal");
     assert_eq!(host.output(&format!("nsenter -m -t {} stat -c %s /etc/shadow", host.main_pid("master"))), "0");
 
     host.output("mkdir /etc/systemd/system/brine-minion.service.d; cd $_

@@ -107,8 +107,13 @@ pub fn find_state(context: &Context, name: &str) -> Result<FoundState> {
     }
 }
 
+/// Brine's own state function called `name`.
+pub fn built_in_state(name: &str) -> Option<&'static dyn StateFunction> {
+    built_in(name).map(|state| state as &dyn StateFunction)
+}
+
 /// `reasons` say why the tree does not have it.
-pub fn find_built_in(name: &str, reasons: &str) -> Result<FoundState> {
+pub(crate) fn find_built_in(name: &str, reasons: &str) -> Result<FoundState> {
     let Some(function) = built_in(name) else {
         let hint = closest_hint("function", name, all().filter(|_| reasons.is_empty()).map(StateFunction::name));
         fail!("the state function `{name}` is not available{reasons}{hint}");

@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use brine_compile::RequisiteKind;
 use brine_modules::process::KILL_GRACE;
 use brine_modules::state::{Neighbour, Outcome, Prepared, StateCall, StateFunction};
-use brine_modules::{Context, FoundState, Result, extensions, find_built_in, find_state};
+use brine_modules::{Context, FoundState, Result, built_in_state, extensions, find_state};
 use brine_proto::duration::{self, describe, micros};
 use brine_proto::job::Timing;
 use brine_proto::{Map, Value};
@@ -144,7 +144,7 @@ pub(crate) fn function_name(state: &brine_compile::State) -> String {
 
 /// Prepares a built-in state ahead of its turn, to learn about it. No extension is started for that.
 pub(crate) fn rehearse_built_in(state: &brine_compile::State) -> Option<Prepared> {
-    rehearse(state, &*find_built_in(&function_name(state), "").ok()?, false).ok()?
+    rehearse(state, built_in_state(&function_name(state))?, false).ok()?
 }
 
 /// Prepares a state ahead of its turn. Its slots are not resolved; `None` if it needs them.
