@@ -99,6 +99,8 @@ pub struct Outcome {
     pub comment: String,
     /// The changes do not stand in for a reaction to `watch`: a running service was only enabled, say.
     pub still_reacts: bool,
+    /// Only an extension has them this late.
+    pub warnings: Vec<String>,
 }
 
 impl Outcome {
@@ -107,7 +109,7 @@ impl Outcome {
     }
 
     pub fn changed(comment: impl Into<String>, changes: Map) -> Self {
-        Self { result: Some(true), changes, comment: comment.into(), still_reacts: false }
+        Self { result: Some(true), changes, comment: comment.into(), ..Self::default() }
     }
 
     pub fn pending(comment: impl Into<String>, changes: Map) -> Self {

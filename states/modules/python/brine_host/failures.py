@@ -36,5 +36,9 @@ def describe(error: BaseException) -> Dict[str, Any]:
         if _is_in_tree(file):
             answer.update(file=layout.as_in_tree(file), line=line)
     if "file" in answer:
-        answer["traceback"] = layout.as_in_tree("".join(report.format()))
+        lines = list(report.format())
+        # Such a message may quote another traceback, and would double at each level of calls through Brine.
+        if "\n" in text:
+            del lines[-len(list(report.format_exception_only())) :]
+        answer["traceback"] = layout.as_in_tree("".join(lines))
     return answer

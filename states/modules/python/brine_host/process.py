@@ -53,6 +53,7 @@ def _keep_bytecode_to_own_copies() -> None:
             write(self, path, data, **options)
 
     SourceFileLoader.set_data = set_data  # type: ignore[method-assign]
+    sys.dont_write_bytecode = False
 
 
 class _ToBrine(logging.Handler):

@@ -112,6 +112,9 @@ fn call_state(context: &Context, name: &str, arguments: Arguments, built_in: boo
         let plan = if reaction.is_some() { state.plan_reaction(context, &[])? } else { state.plan(context)? };
         Ok(if is_dry(context) { plan.predict(context) } else { plan.apply(context) })
     };
-    let Outcome { result, changes, comment, .. } = run().unwrap_or_else(|error| Outcome::failed(error.to_string()));
-    Ok(map! {"name" => subject, "result" => result, "changes" => changes, "comment" => comment}.into())
+    let Outcome { result, changes, comment, warnings, .. } =
+        run().unwrap_or_else(|error| Outcome::failed(error.to_string()));
+    let mut returned = map! {"name" => subject, "result" => result, "changes" => changes, "comment" => comment};
+    returned.extend((!warnings.is_empty()).then_some(("warnings", warnings)));
+    Ok(returned.into())
 }

@@ -90,8 +90,9 @@ pub fn retry_unavailable(context: &Context) {
 
 /// Lets the job's extensions exit. Without this they are ended with the job, and so are any daemons that they started.
 pub fn finish(context: &Context) {
-    let idle = std::mem::take(&mut *context.shared::<Extensions>().idle.lock());
-    drop(idle);
+    let extensions = context.shared::<Extensions>();
+    extensions.idle.lock().clear();
+    extensions.scratch.lock().take();
 }
 
 /// Whether a tree's file might turn out to provide the state function `name`. Starts nothing.

@@ -97,12 +97,11 @@ impl Request<'_> {
         }
         request.extend([("function", Value::from(function)), ("kwargs", arguments.into())]);
         let returned = ask(context, &provided.file, &format!("{function} of {}", provided.file), request)?.result?;
-        outcome(context, &returned)
-            .or_else(|fault| fail!("`{function}` of {} returned {fault}: {returned}", provided.file))
+        outcome(&returned).or_else(|fault| fail!("`{function}` of {} returned {fault}: {returned}", provided.file))
     }
 }
 
-fn outcome(context: &Context, returned: &Value) -> Result<Outcome, String> {
+fn outcome(returned: &Value) -> Result<Outcome, String> {
     let returned = returned.as_map().ok_or_else(|| format!("{}, not a mapping", returned.kind()))?;
     let field = |key| returned.get(key).unwrap_or(&Value::Null);
     let result = match returned.get("result") {
@@ -114,7 +113,7 @@ fn outcome(context: &Context, returned: &Value) -> Result<Outcome, String> {
         Value::Null => Map::new(),
         _ => return Err("`changes` that are not a mapping".to_owned()),
     };
-    field("warnings").one_or_many().iter().for_each(|warning| context.warn(&warning.to_string()));
+    let warnings = field("warnings").one_or_many().iter().map(Value::to_string).collect();
     let comment = field("comment").one_or_many().iter().map(Value::to_string).collect::<Vec<_>>().join("\n");
-    Ok(Outcome { result, changes, comment, still_reacts: field("force_mod_watch").is_truthy() })
+    Ok(Outcome { result, changes, comment, warnings, still_reacts: field("force_mod_watch").is_truthy() })
 }

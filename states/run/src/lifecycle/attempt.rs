@@ -49,6 +49,7 @@ impl Attempt {
         if self.is_dry() && guards.ran_commands {
             report.outcome.comment += "\n(This dry run really ran the state's guard commands.)";
         }
+        report.warnings.append(&mut report.outcome.warnings);
         report.warnings.extend(self.options.warnings.iter().cloned().chain(guards.warnings));
         report.timing.guards_us = micros(guards.spent);
         report.timing.slowest_guard = guards.slowest.filter(|(took, _)| *took >= NOTABLE_GUARD).map(|(_, label)| label);
@@ -123,6 +124,7 @@ impl Attempt {
         if reaction.result != Some(false) || !still_owed {
             self.settle_debts();
         }
+        report.warnings.extend(before.warnings.iter().cloned());
         if before.has_changes() {
             reaction.comment = format!("{}\n{}", before.comment, reaction.comment);
             reaction.changes.merge(before.changes);

@@ -89,6 +89,22 @@ fn secrets_are_taken_out_of_tracebacks_and_output() {
 }
 
 #[test]
+fn a_states_warnings_are_in_its_result_unless_it_has_no_log() {
+    let local = Local::new();
+    local.write("states/_states/own.py", &format!("{DONE}def go(name):\n    return dict(done(name), warnings=[name])"));
+    let reply = local.apply("a: {own.go: [name: shown]}\nb: {own.go: [name: private, no_log: true]}").exits(0);
+    assert_eq!(reply.never_says("private").state("local", "a")["warnings"][0], "shown");
+}
+
+#[test]
+fn endless_recursion_through_brine_fails_with_a_short_message() {
+    let local = Local::new();
+    let module = "def f():\n    return __salt__['slsutil.renderer'](string='{{ salt.own.f() }}')";
+    local.write("states/_modules/own.py", module);
+    assert!(local.call(&["own.f"]).exits(1).says("deep").stdout.len() < 50_000);
+}
+
+#[test]
 fn a_broken_module_that_is_not_used_is_a_warning() {
     let local = with_faulty_states();
     local.write("states/_modules/unparsed.py", "print 'old'\n");

@@ -6,6 +6,10 @@ use serde_json::json;
 use super::{DONE, comment, counted_python, returned, starts};
 use crate::support::summary;
 
+fn unpacked(local: &Local) -> std::path::PathBuf {
+    std::fs::read_dir(local.path("config/data/extensions-1")).unwrap().next().unwrap().unwrap().path()
+}
+
 #[test]
 fn python_starts_only_when_needed_and_once_for_a_serial_run() {
     let local = Local::new();
@@ -29,6 +33,7 @@ fn python_starts_only_when_needed_and_once_for_a_serial_run() {
     assert_eq!([comment(&reply, "c"), comment(&reply, "d")], ["6", "8"]);
     assert_eq!(starts(&local), 1);
     assert!(!local.exists("states/_states/__pycache__"));
+    assert!(unpacked(&local).join("tree/_states/__pycache__").exists());
 }
 
 #[test]
@@ -198,8 +203,7 @@ fn a_daemon_that_a_module_starts_outlives_the_job_and_a_damaged_copy_is_mended()
     let local = Local::new();
     local.write("states/_modules/own.py", "import subprocess\ndef start():\n    subprocess.Popen(['sleep', '86398'])");
     local.call(&["own.start"]).exits(0);
-    let copy = std::fs::read_dir(local.path("config/data/extensions-1")).unwrap().next().unwrap().unwrap().path();
-    std::fs::write(copy.join("python/brine_host/__main__.py"), "").unwrap();
+    std::fs::write(unpacked(&local).join("python/brine_host/__main__.py"), "").unwrap();
     local.call(&["own.start"]).exits(0);
     brine_tests::wait_until("the launchers to end", || local.processes_with("brine-launcher").is_empty());
     assert_eq!(local.processes_with("86398").len(), 2);
