@@ -161,6 +161,22 @@ fn an_unknown_argument_warns_unless_it_would_do_harm() {
 }
 
 #[test]
+fn an_argument_for_the_template_warns_only_if_it_looks_misspelt() {
+    let minion = Local::new();
+    let apply = |arguments: &str| {
+        minion.apply(&format!("#!yaml\n@ROOT@/host/a: {{file.managed: [contents: '{{{{ proto }}}}', {arguments}]}}"))
+    };
+    apply("proto: v4").exits(0).says("no argument `proto`, so it is ignored");
+    apply("proto: v4, template: jinja").exits(0).never_says("no argument");
+    assert_eq!(minion.read("host/a"), "v4\n");
+    apply("proto: v4, template: jinja, mdoe: 600").exits(0).says("no argument");
+    minion.configure("strict: true");
+    apply("proto: v6, template: jinja").exits(0);
+    apply("proto: v4, template: jinja, makedir: true").exits(1).says("the closest argument is `makedirs`");
+    assert_eq!(minion.read("host/a"), "v6\n");
+}
+
+#[test]
 fn a_dry_run_says_what_depends_on_an_earlier_change() {
     let minion = Local::new();
     minion.write(

@@ -5,12 +5,16 @@ A list whose first item is a mark stands for something else: `["$tuple", ...]`, 
 """
 
 import collections
+import itertools
 import operator
 import os
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Callable, Dict, List
 
 from brine_host import values
+
+# A generator may never end, and an IPv6 network as good as never.
+MAX_ITEMS = 100_000
 
 _held: Dict[str, Any] = {}
 # Tells this process's handles from those of one that has crashed.
@@ -31,7 +35,8 @@ def operate(operation: str, operands: List[Any]) -> List[Any]:
         callee, args, kwargs = operands
         return call(_unmarked(callee), args, kwargs)
     if operation == "data":
-        return [_unmarked(operands[0])]
+        value = _unmarked(operands[0])
+        return [_items(value) if isinstance(value, (range, Iterator)) else value]
     return [_marked(_OPERATIONS[operation](*map(_unmarked, operands)), 0)]
 
 
@@ -50,12 +55,21 @@ def _item(owner: Any, key: Any) -> List[Any]:
         return []
 
 
+def _items(source: Any) -> List[Any]:
+    items = list(itertools.islice(source, MAX_ITEMS + 1))
+    if len(items) > MAX_ITEMS:
+        raise ValueError(f"the `{type(source).__name__}` has more than the limit of {MAX_ITEMS:,} items")
+    return items
+
+
 _OPERATIONS: Dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
     "item": _item,
+    "list": _items,
+    "first": lambda source: list(itertools.islice(source, 1)),
     "slice": lambda owner, *bounds: owner[slice(*bounds)],
     "order": lambda left, right: -1 if left < right else int(right < left),
-    **{function.__name__: function for function in (str, repr, bool, len, list)},
+    **{function.__name__: function for function in (str, repr, bool, len)},
     **{name: getattr(operator, name) for name in "eq contains add sub mul truediv floordiv mod pow".split()},
 }
 
@@ -74,7 +88,7 @@ def _marked(value: Any, depth: int) -> Any:
         return ["$tuple"] + [_marked(item, depth + 1) for item in value]
     if isinstance(value, (set, frozenset)):
         return _marked(values.in_order(value), depth)
-    if isinstance(value, (list, range, Iterator, KeysView, ValuesView, ItemsView)):
+    if isinstance(value, (list, KeysView, ValuesView, ItemsView)):
         items = [_marked(item, depth + 1) for item in value]
         return ["$list"] + items if items and isinstance(items[0], str) and items[0].startswith("$") else items
     handle = f"{_PREFIX}-{id(value)}"

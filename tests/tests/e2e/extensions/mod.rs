@@ -3,6 +3,7 @@
 mod executables;
 mod faults;
 mod fleet;
+mod objects;
 mod python;
 
 use std::fs;

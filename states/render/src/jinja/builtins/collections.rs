@@ -13,7 +13,12 @@ pub(super) const FILTERS: &[Builtin] = &[
     Builtin("items", "", |call| {
         if call.value.is_undefined() { Ok(Vec::new().into()) } else { collection_methods::items(&call.value) }
     }),
-    Builtin("first", "", |call| pick(call, |_| 0)),
+    Builtin("first", "", |call| {
+        if let Some(object) = call.value.as_python() {
+            call.value = object.operate("first", &[&call.value])?;
+        }
+        pick(call, |_| 0)
+    }),
     Builtin("last", "", |call| pick(call, |length| length - 1)),
     Builtin("random", "", |call| pick(call, |length| fastrand::usize(..length))),
     Builtin("reverse", "", |call| match &call.value {
