@@ -49,4 +49,13 @@ class Data(MutableMapping[Any, Any]):
     copy = __copy__
 
 
-GRAINS, PILLAR, OPTS = Data("grains"), Data("pillar"), Data("opts")
+class Options(Data):
+    """Salt's options also hold the grains and the pillar."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if key in ("grains", "pillar"):
+            return (GRAINS if key == "grains" else PILLAR).value()
+        return super().__getitem__(key)
+
+
+GRAINS, PILLAR, OPTS = Data("grains"), Data("pillar"), Options("opts")

@@ -97,7 +97,7 @@ class Loader:
             # Modules assign these themselves, for the sake of linters and of their own tests.
             defaults = vars(module).get("__opts__")
             if isinstance(defaults, dict):
-                self.shared["__opts__"].update({**defaults, **self.shared["__opts__"]})
+                self.shared["__opts__"].update({**defaults, **self.shared["__opts__"].value()})
             vars(module).update(self.shared)
             if isinstance(vars(module).get("__init__"), types.FunctionType):
                 vars(module)["__init__"](self.shared["__opts__"])

@@ -2,7 +2,6 @@
 
 import faulthandler
 import functools
-import importlib
 import logging
 import os
 import resource
@@ -26,8 +25,6 @@ def prepare(role: str, log_level: str) -> None:
     faulthandler.enable()
     faulthandler.register(signal.SIGTERM, chain=True)
     _keep_bytecode_to_own_copies()
-    if sys.hexversion < 0x03070000:
-        importlib.import_module("brine_host.python36").install()
     _pass_on_logging(log_level)
     if role == "master":
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)

@@ -97,8 +97,6 @@ def _state(request: Message) -> Any:
     # Brine has refused unknown arguments. What is left to drop is meant for the state's other function, or for neither.
     given = {str(name): value for name, value in arguments.items() if takes_any or name in parameters}
     given.update({name: value for name, value in low.items() if name in parameters and name.startswith("__")})
-    if "saltenv" in parameters:
-        given.setdefault("saltenv", request["saltenv"])
     return function(**given)
 
 

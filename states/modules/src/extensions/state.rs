@@ -31,7 +31,7 @@ impl StateFunction for ExtensionState {
         if let Some(key) = given.find(|key| key != "name" && !key.starts_with("__") && !signature.takes(key)) {
             fail!("`{name}` has no argument `{key}`{}", closest_hint("argument", &key, signature.names()));
         }
-        let is_missing = |parameter: &&str| *parameter != "saltenv" && !call.arguments.contains_key(parameter);
+        let is_missing = |parameter: &&str| !parameter.starts_with("__") && !call.arguments.contains_key(parameter);
         if let Some(missing) = signature.required().find(is_missing) {
             fail!("`{name}` needs the argument `{missing}`");
         }
@@ -105,8 +105,10 @@ fn outcome(returned: &Value) -> Result<Outcome, String> {
     let returned = returned.as_map().ok_or_else(|| format!("{}, not a mapping", returned.kind()))?;
     let field = |key| returned.get(key).unwrap_or(&Value::Null);
     let result = match returned.get("result") {
-        Some(result @ (Value::Bool(_) | Value::Null)) => result.as_bool(),
-        _ => return Err("no `result` that is true, false or null".to_owned()),
+        Some(Value::Null) => None,
+        // Python's states give the likes of `changed and not errors`.
+        Some(result) => Some(result.is_truthy()),
+        None => return Err("no `result`".to_owned()),
     };
     let changes = match field("changes") {
         Value::Map(changes) => changes.clone(),

@@ -120,7 +120,8 @@ def made(name, timeout=None):
 def mod_watch(name, sfun, __reqs__):
     return done(name, [sfun, __reqs__['watch'][0]['__id__'], __low__['__id__']], {'reacted': True})
 def environment(name):
-    return done(name, os.environ.get('SET'))
+    assert __opts__['grains']['os'] == __grains__['os']
+    return dict(done(name, os.environ.get('SET')), result=1)
 ";
     local.write("states/_states/own.py", &format!("{states}{DONE}")).write("host/old", "");
     let sls = "\
