@@ -10,7 +10,8 @@ use brine_tree::Roots;
 
 use crate::load::{DropIns, load, settings, template_opts, written_maps};
 use crate::{
-    ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, anchor_paths, base_root,
+    Concealed, ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, anchor_paths,
+    base_root,
 };
 
 settings! {
@@ -19,6 +20,7 @@ settings! {
         interface: Parsed<IpAddr> = Parsed(Ipv4Addr::UNSPECIFIED.into()),
         port: u16 = DEFAULT_PORT,
         data_dir: PathBuf = "/var/lib/brine/master".into(),
+        store: Option<Concealed> = None,
         file_roots: Roots = base_root("/srv/salt") => merged,
         pillar_roots: Roots = base_root("/srv/pillar") => merged,
         auto_accept: Flag = Flag(false),
@@ -109,6 +111,7 @@ impl MasterConfig {
         opts.remove("returners");
         opts.remove("schedule");
         opts.remove("ext_pillar");
+        opts.remove("store");
         opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
         opts
     }

@@ -44,7 +44,31 @@ macro_rules! read_as_text {
     )*};
 }
 
-read_as_text!(Flag, Span, Size, LogLevel, MasterAddress);
+read_as_text!(Flag, Span, Size, LogLevel, MasterAddress, Concealed);
+
+/// Text that may hold a password, and so is not shown.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Concealed(String);
+
+impl Concealed {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Concealed {
+    type Err = std::convert::Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        Ok(Self(text.to_owned()))
+    }
+}
+
+impl fmt::Debug for Concealed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(brine_proto::job::HIDDEN)
+    }
+}
 
 /// A boolean, which may also be `yes`, `no`, `on` or `off`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

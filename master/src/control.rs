@@ -12,8 +12,8 @@ use brine_transport::LocalSocket;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{
-    AuditEntry, AuditFilter, Convergence, Invitation, JobFilter, JobSummary, LastRun, Scope, Sighting, StoreError,
-    Token,
+    AuditEntry, AuditFilter, Convergence, Fault, Invitation, JobFilter, JobSummary, LastRun, Scope, Sighting,
+    StoreError, Token, Trees,
 };
 
 pub(crate) fn socket(config: &MasterConfig) -> LocalSocket {
@@ -64,6 +64,7 @@ pub(crate) enum Request {
         runs: usize,
     },
     Minions,
+    Masters,
     Schedules,
     /// The accepted minions that match, with their stored grains.
     Grains(TargetExpression),
@@ -125,6 +126,7 @@ pub(crate) enum Response {
     Documents(Vec<Document>),
     History(Vec<StateRun>),
     Minions(Vec<MinionInfo>),
+    Masters(Vec<MasterInfo>),
     Schedules(Vec<ScheduleInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),
     Keys(Vec<KeyInfo>),
@@ -153,7 +155,7 @@ pub(crate) struct Refusal {
 }
 
 /// Why a request is refused, from which come both an exit code and an HTTP status.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Ground {
     Invalid,
     Missing,
@@ -163,6 +165,8 @@ pub(crate) enum Ground {
     /// A subscriber reads too slowly.
     Behind,
     Unable,
+    /// The database is away for now.
+    Outage,
 }
 
 impl Ground {
@@ -173,7 +177,7 @@ impl Ground {
     pub(crate) fn exit(self) -> Exit {
         match self {
             Self::Invalid | Self::Missing | Self::Conflict => Exit::Usage,
-            Self::Unauthenticated | Self::Forbidden | Self::Behind | Self::Unable => Exit::Unreachable,
+            Self::Unauthenticated | Self::Forbidden | Self::Behind | Self::Unable | Self::Outage => Exit::Unreachable,
         }
     }
 }
@@ -190,7 +194,12 @@ impl Refusal {
 
 impl From<StoreError> for Refusal {
     fn from(error: StoreError) -> Self {
-        Self::unable(error)
+        match error.fault {
+            Fault::Conflict => Ground::Conflict,
+            _ if error.is_outage() => Ground::Outage,
+            _ => Ground::Unable,
+        }
+        .refuse(error)
     }
 }
 
@@ -293,12 +302,27 @@ pub(crate) struct Progress {
 pub(crate) struct MinionInfo {
     pub(crate) id: MinionId,
     pub(crate) connected: bool,
+    /// The one that it is connected to, where masters share a store.
+    pub(crate) master: Option<String>,
     pub(crate) sighting: Option<Sighting>,
     /// The address of a second host that has its key.
     pub(crate) clone: Option<String>,
     pub(crate) active_jobs: Vec<JobId>,
     pub(crate) last_run: Option<LastRun>,
     pub(crate) convergence: Option<Convergence>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct MasterInfo {
+    pub(crate) name: String,
+    /// Whether it is the one that was asked.
+    pub(crate) is_this: bool,
+    pub(crate) is_silent: bool,
+    pub(crate) release: String,
+    pub(crate) started_us: i64,
+    pub(crate) minions: usize,
+    pub(crate) trees: Trees,
+    pub(crate) duties: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

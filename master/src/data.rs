@@ -49,6 +49,7 @@ pub(crate) fn minion_data(minion: &MinionInfo) -> Map {
     };
     map! {
         "connected" => minion.connected,
+        "master" => minion.master.as_ref(),
         "last_seen" => sighting.map(|sighting| utc_time(sighting.at_us)),
         "address" => sighting.map(|sighting| &sighting.address),
         "release" => sighting.map(|sighting| &sighting.release),

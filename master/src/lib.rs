@@ -8,6 +8,7 @@ pub mod cli;
 mod control;
 mod daemon;
 mod data;
+mod pem;
 mod pillar;
 mod scope;
 pub mod store;

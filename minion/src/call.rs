@@ -258,15 +258,24 @@ async fn first_to_admit(masters: &[MasterAddress], credentials: &Arc<Credentials
     let pending = || {
         Err(UplinkError::Refused(format!("this minion's key is pending; run `master key accept {}`", credentials.id)))
     };
-    let mut failures = Vec::new();
-    for master in masters {
-        let admitted = async {
-            let mut session = Session::open(master, credentials, Purpose::Ask).await?;
-            session.admission(pending).await.map(|_| session)
+    let (mut untried, mut failures) = (masters.to_vec(), Vec::new());
+    while !untried.is_empty() {
+        let failed = match crate::uplink::reach(&untried, credentials, None).await {
+            Ok(((master, _), dialed)) => {
+                let admitted = async {
+                    let mut session = Session::over(dialed, credentials, Purpose::Ask).await?;
+                    session.admission(pending).await.map(|_| session)
+                };
+                match admitted.await {
+                    Ok(session) => return Ok(session),
+                    Err(error) => vec![(master, error)],
+                }
+            }
+            Err(failed) => failed,
         };
-        match admitted.await {
-            Ok(session) => return Ok(session),
-            Err(error) => failures.push(format!("cannot use the master {master}: {error}")),
+        for (master, error) in failed {
+            untried.retain(|other| *other != master);
+            failures.push(format!("cannot use the master {master}: {error}"));
         }
     }
     Err(UplinkError::Unreachable(failures.join("\n")))

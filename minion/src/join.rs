@@ -12,7 +12,7 @@ use brine_proto::MinionId;
 use brine_proto::job::Exit;
 use clap::Args;
 
-use crate::uplink::{Purpose, Session, UplinkError};
+use crate::uplink::{self, Purpose, Session, UplinkError};
 
 const DROP_IN: &str = "minion.d/join.yaml";
 const UNIT: &str = "brine-minion.service";
@@ -21,13 +21,15 @@ const LONGEST_TOKEN: u64 = 4096;
 const EXAMPLES: &str = "\
 Examples:
   minion join master.example.com --token brine-join-1.…
+  minion join m1.example.com m2.example.com --token brine-join-1.…
   minion join master.example.com --id web1 --token - < token.txt";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct JoinArguments {
-    /// HOST or HOST:PORT
-    master: MasterAddress,
+    /// HOST or HOST:PORT, of each master that shares the store
+    #[arg(required = true, value_name = "MASTER")]
+    masters: Vec<MasterAddress>,
 
     /// What `master key token` printed, or - to read it from standard input
     #[arg(long, env = "BRINE_JOIN_TOKEN", hide_env_values = true)]
@@ -43,7 +45,7 @@ pub(crate) struct JoinArguments {
 }
 
 pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result<(), Failure> {
-    let JoinArguments { master, token, id: chosen_id, no_start } = arguments;
+    let JoinArguments { masters, token, id: chosen_id, no_start } = arguments;
     let token = read_token(token)?;
     let folder = &config.folder.clone();
     let path = folder.join(DROP_IN);
@@ -60,17 +62,20 @@ pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result
     config.id = kept_id.clone().map(Parsed).or(config.id);
     config.master_finger = Some(Parsed(token.master));
     let id = config.minion_id()?;
-    enrol(&config, &master, id.clone(), token.secret)?;
+    enrol(&config, &masters, id.clone(), token.secret)?;
 
     let id_line = kept_id.map(|id| format!("id: '{id}'\n")).unwrap_or_default();
-    let text = format!("# Written by `minion join`.\nmaster: '{master}'\nmaster_finger: '{}'\n{id_line}", token.master);
+    let names: Vec<String> = masters.iter().map(ToString::to_string).collect();
+    let (master, quoted) = (names.join(", "), format!("'{}'", names.join("', '")));
+    let setting = if masters.len() == 1 { quoted } else { format!("[{quoted}]") };
+    let text = format!("# Written by `minion join`.\nmaster: {setting}\nmaster_finger: '{}'\n{id_line}", token.master);
     file.write_all(text.as_bytes())
         .and_then(|()| file.as_file().set_permissions(std::fs::Permissions::from_mode(0o644)))
         .and_then(|()| file.as_file().sync_all())
         .and_then(|()| Ok(file.persist(&path)?))
         .map_err(unwritable)?;
     let saved = MinionConfig::load(Some(folder))?;
-    if saved.master.0 != [master.clone()] || saved.master_finger != config.master_finger || saved.minion_id()? != id {
+    if saved.master.0 != masters || saved.master_finger != config.master_finger || saved.minion_id()? != id {
         return Err(Failure::usage(format!(
             "{id} has joined, but a later file in {} overrides `master`, `master_finger` or `id`\nhint: remove those lines from it",
             drop_ins.display()
@@ -96,13 +101,21 @@ fn read_token(mut text: String) -> Result<JoinToken, Failure> {
     text.parse().map_err(Failure::usage)
 }
 
-fn enrol(config: &MinionConfig, master: &MasterAddress, id: MinionId, secret: String) -> Result<(), Failure> {
+/// With any one of the masters.
+fn enrol(config: &MinionConfig, masters: &[MasterAddress], id: MinionId, secret: String) -> Result<(), Failure> {
     let credentials = crate::daemon::credentials(config, id)?;
     let enrolled = crate::briefly(async {
-        let mut session = Session::open(master, &credentials, Purpose::Join(secret)).await?;
-        session.admission(|| Err(UplinkError::Refused("it did not take the token".to_owned()))).await
+        let ((master, _), dialed) = uplink::reach(masters, &credentials, None).await?;
+        let admitted = async {
+            let mut session = Session::over(dialed, &credentials, Purpose::Join(secret)).await?;
+            session.admission(|| Err(UplinkError::Refused("it did not take the token".to_owned()))).await
+        };
+        admitted.await.map_err(|error| vec![(master, error)])
     });
-    enrolled?.map(drop).map_err(|error| Failure::new(Exit::Unreachable, format!("cannot join {master}: {error}")))
+    enrolled?.map(drop).map_err(|failures| {
+        let lines: Vec<_> = failures.iter().map(|(master, error)| format!("cannot join {master}: {error}")).collect();
+        Failure::new(Exit::Unreachable, lines.join("\n"))
+    })
 }
 
 fn systemctl(arguments: &[&str]) -> bool {

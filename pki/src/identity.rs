@@ -25,7 +25,7 @@ impl Identity {
         files::read(path)?.map(|pem| Self::parse(path, &pem)).transpose()
     }
 
-    fn parse(path: &Path, pem: &str) -> Result<Self, PkiError> {
+    pub(crate) fn parse(path: &Path, pem: &str) -> Result<Self, PkiError> {
         SigningKey::from_pkcs8_pem(pem)
             .map(Self)
             .map_err(|_| PkiError::file(path, "it is not an Ed25519 private key in PEM form"))

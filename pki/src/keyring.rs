@@ -6,7 +6,8 @@ use brine_proto::MinionId;
 use brine_proto::wire::Succession;
 use hex::FromHex;
 
-use crate::{Holder, Identity, PkiError, PublicKey, files};
+use crate::succession::successors;
+use crate::{Fingerprint, Holder, Identity, PkiError, PublicKey, files};
 
 const SUCCESSION_FORMAT: &str = "brine-succession-1";
 
@@ -32,18 +33,42 @@ impl MasterKey {
         Self { identity, chain, folder: folder.to_owned() }
     }
 
-    /// Replaces the private key on disk, so the old one is gone.
-    pub fn rotate(&self) -> Result<Self, PkiError> {
+    pub fn fingerprint(&self) -> Fingerprint {
+        self.identity.public_key().fingerprint()
+    }
+
+    /// A new key that this one vouches for. It is not saved yet.
+    pub fn successor(&self) -> Self {
         let (next, mut chain) = (Identity::generate(), self.chain.clone());
         chain.push(Holder::Master.hand_over(&self.identity, next.public_key()));
+        Self::new(next, chain, &self.folder)
+    }
+
+    /// Whether it has replaced `earlier`, at once or through others.
+    pub fn follows(&self, earlier: &Self) -> bool {
+        successors(earlier.fingerprint(), &self.chain).contains(&self.fingerprint())
+    }
+
+    /// Replaces the private key on disk, so the old one is gone.
+    pub fn save(&self) -> Result<(), PkiError> {
+        files::replace(&self.folder.join("master.succession"), &self.chain_text())?;
+        files::replace(&self.folder.join("master.key"), &self.identity.pem())
+    }
+
+    fn chain_text(&self) -> String {
         let line = |link: &Succession| [&link.old[..], &link.new, &link.signature].map(hex::encode).join(" ");
-        let lines: Vec<String> = chain.iter().map(line).collect();
-        files::replace(
-            &self.folder.join("master.succession"),
-            &format!("{SUCCESSION_FORMAT}\n{}\n", lines.join("\n")),
-        )?;
-        files::replace(&self.folder.join("master.key"), &next.pem())?;
-        Ok(Self::new(next, chain, &self.folder))
+        format!("{SUCCESSION_FORMAT}\n{}\n", self.chain.iter().map(line).collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Both its files as one text, with the private key.
+    pub fn export(&self) -> String {
+        self.chain_text() + &self.identity.pem()
+    }
+
+    /// An exported key, to be saved where this one is.
+    pub fn import(&self, text: &str) -> Option<Self> {
+        let (chain, pem) = text.split_at(text.find("-----BEGIN")?);
+        Some(Self::new(Identity::parse(&self.folder, pem).ok()?, parse_chain(chain)?, &self.folder))
     }
 }
 
@@ -106,11 +131,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let first = MasterKey::load_or_create(folder.path()).unwrap();
         let fingerprint = |key: &MasterKey| key.identity.public_key().fingerprint();
-        let abandoned = first.rotate().unwrap();
+        let rotate = |key: &MasterKey| Some(key.successor()).inspect(|next| next.save().unwrap()).unwrap();
+        let abandoned = rotate(&first);
         std::fs::write(folder.path().join("master.key"), first.identity.pem()).unwrap();
-        MasterKey::load_or_create(folder.path()).unwrap().rotate().unwrap().rotate().unwrap();
+        rotate(&rotate(&MasterKey::load_or_create(folder.path()).unwrap()));
         let last = MasterKey::load_or_create(folder.path()).unwrap();
         assert_eq!(last.chain.len(), 2);
+        let imported = first.import(&last.export()).unwrap();
+        assert!(imported.follows(&first) && !imported.follows(&abandoned) && !first.follows(&imported));
 
         for (name, configured) in [("first-seen", None), ("configured", Some(fingerprint(&first)))] {
             let pin = MasterPin { configured, path: folder.path().join(name) };

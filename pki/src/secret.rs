@@ -22,6 +22,11 @@ impl MasterSecret {
         blake3::derive_key(purpose, &self.0)
     }
 
+    /// Another secret for each of the masters that have a copy of this one.
+    pub fn for_master(&self, name: &str) -> Self {
+        Self(blake3::keyed_hash(&self.derive("brine one master 1"), name.as_bytes()).into())
+    }
+
     /// Encrypts `plain` so that it opens only for the same `owner`.
     pub fn seal(&self, owner: &str, mut plain: Vec<u8>) -> Vec<u8> {
         let nonce = random::<NONCE_LEN>();

@@ -35,25 +35,52 @@ fn split_first(text: &str) -> Option<(char, &str)> {
 
 /// The rest of `pattern`, if its first element accepts `character`.
 fn consume(pattern: &str, character: char) -> Option<&str> {
-    let (first, rest) = split_first(pattern)?;
-    if first == '[' {
-        let (negated, body) = rest.strip_prefix('!').map_or((false, rest), |body| (true, body));
-        if let Some((end, _)) = body.char_indices().skip(1).find(|&(_, c)| c == ']') {
-            return (in_class(&body[..end], character) != negated).then(|| &body[end + 1..]);
-        }
+    if let Some((negated, class, rest)) = split_class(pattern) {
+        return (ranges(class).any(|(low, high)| (low..=high).contains(&character)) != negated).then_some(rest);
     }
+    let (first, rest) = split_first(pattern)?;
     (first == '?' || first == character).then_some(rest)
 }
 
-fn in_class(mut class: &str, character: char) -> bool {
-    while let Some((low, rest)) = split_first(class) {
-        let (high, rest) = rest.strip_prefix('-').and_then(split_first).unwrap_or((low, rest));
-        if (low..=high).contains(&character) {
-            return true;
+/// Whether the class that begins `pattern` is negated, its members, and what follows it.
+fn split_class(pattern: &str) -> Option<(bool, &str, &str)> {
+    let rest = pattern.strip_prefix('[')?;
+    let (negated, body) = rest.strip_prefix('!').map_or((false, rest), |body| (true, body));
+    let (end, _) = body.char_indices().skip(1).find(|&(_, c)| c == ']')?;
+    Some((negated, &body[..end], &body[end + 1..]))
+}
+
+fn ranges(mut class: &str) -> impl Iterator<Item = (char, char)> {
+    std::iter::from_fn(move || {
+        let (low, rest) = split_first(class)?;
+        let high;
+        (high, class) = rest.strip_prefix('-').and_then(split_first).unwrap_or((low, rest));
+        Some((low, high))
+    })
+}
+
+pub enum Piece {
+    Star,
+    Any,
+    Literal(char),
+    Class { negated: bool, ranges: Vec<(char, char)> },
+}
+
+/// For putting a pattern into another syntax.
+pub fn pieces(mut pattern: &str) -> impl Iterator<Item = Piece> {
+    std::iter::from_fn(move || {
+        if let Some((negated, class, rest)) = split_class(pattern) {
+            pattern = rest;
+            return Some(Piece::Class { negated, ranges: ranges(class).collect() });
         }
-        class = rest;
-    }
-    false
+        let first;
+        (first, pattern) = split_first(pattern)?;
+        Some(match first {
+            '*' => Piece::Star,
+            '?' => Piece::Any,
+            _ => Piece::Literal(first),
+        })
+    })
 }
 
 #[cfg(test)]

@@ -57,6 +57,8 @@ pub enum Greeting {
     Hello(Box<Hello>),
     /// From a minion that found another key than the pinned one. Answered by the master's [`Succession`]s, in order.
     WhichKey,
+    /// From a minion whose master is [cut off](Upkeep::CutOff). Answered by whether this one reaches the database.
+    IsServing,
 }
 
 /// An old key's signature on the key that replaces it.
@@ -136,6 +138,8 @@ pub enum Upkeep {
     MasterKey(Vec<Succession>),
     /// Make a new key, and come back with it.
     RotateKey,
+    /// Whether the master has lost the database that it shares with others. Another may still have it.
+    CutOff(bool),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

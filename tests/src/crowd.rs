@@ -15,25 +15,21 @@ const HANDSHAKES_IN_FLIGHT: usize = 256;
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Crowd {
-    server: SocketAddr,
     endpoints: Vec<Endpoint>,
     handshakes: Semaphore,
 }
 
 impl Crowd {
+    /// For servers of this one's address family.
     pub fn new(server: SocketAddr, clients: usize) -> std::io::Result<Self> {
         let endpoints = (0..clients.div_ceil(CLIENTS_PER_SOCKET)).map(|_| quic::client_endpoint(server));
-        Ok(Self {
-            server,
-            endpoints: endpoints.collect::<Result<_, _>>()?,
-            handshakes: Semaphore::new(HANDSHAKES_IN_FLIGHT),
-        })
+        Ok(Self { endpoints: endpoints.collect::<Result<_, _>>()?, handshakes: Semaphore::new(HANDSHAKES_IN_FLIGHT) })
     }
 
     /// Trusts any server.
-    pub async fn connect(&self, client: usize, identity: &Identity) -> Result<Connection, String> {
+    pub async fn connect(&self, server: SocketAddr, client: usize, identity: &Identity) -> Result<Connection, String> {
         let _turn = self.handshakes.acquire().await;
-        let connecting = quic::connect(&self.endpoints[client % self.endpoints.len()], self.server, identity, None);
+        let connecting = quic::connect(&self.endpoints[client % self.endpoints.len()], server, identity, None);
         tokio::time::timeout(HANDSHAKE_PATIENCE, connecting)
             .await
             .map_err(|late| late.to_string())?

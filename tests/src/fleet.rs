@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use serde_json::Value;
 
-use crate::{Background, Reply, Scratch, signal, wait_for, wait_until};
+use crate::{Background, Reply, Scratch, postgres, signal, wait_for, wait_until};
 
 /// The master's name among a fleet's daemons, and its folder.
 pub const MASTER: &str = "master";
@@ -53,9 +53,10 @@ impl Fleet {
         let ip = Ipv4Addr::new(127, FLEETS.fetch_add(1, Ordering::Relaxed) % 254 + 1, high, low);
         let fleet = Self { daemons: Mutex::default(), scratch: Scratch::new(), address: (ip, PORT).into() };
         let roots = "file_roots: {base: [../states]}\npillar_roots: {base: [../pillar]}";
+        let store = postgres::shared_store().map(|url| format!("store: {url}\n")).unwrap_or_default();
         fleet.write(
             "master/master.yaml",
-            &format!("interface: {ip}\nport: {PORT}\ndata_dir: data\nauto_accept: yes\n{roots}\n"),
+            &format!("interface: {ip}\nport: {PORT}\ndata_dir: data\nauto_accept: yes\n{roots}\n{store}"),
         );
         fleet
     }
@@ -89,13 +90,23 @@ impl Fleet {
     /// For the master, this waits until it answers.
     pub fn start(&self, daemon: &str) {
         self.start_as(daemon, self.command(program(daemon), daemon, &["serve"]));
-        if daemon == MASTER {
-            wait_until("the master to answer", || {
-                let ended = self.daemons.lock().unwrap().get_mut(MASTER).is_some_and(Background::has_ended);
-                assert!(!ended, "the master ended");
-                self.master(&["minions"]).code == Some(0)
-            });
+        if program(daemon) == MASTER {
+            self.await_master(daemon);
         }
+    }
+
+    pub fn await_master(&self, daemon: &str) {
+        wait_until("the master to answer", || {
+            let ended = self.daemons.lock().unwrap().get_mut(daemon).is_some_and(Background::has_ended);
+            assert!(!ended, "{daemon} ended");
+            self.at(daemon, &["minions"]).code == Some(0)
+        });
+    }
+
+    /// `master ARGUMENTS` at one of several masters, which are `master`, `master2` and so on.
+    #[track_caller]
+    pub fn at(&self, master: &str, arguments: &[&str]) -> Reply {
+        Background::start(self.command(MASTER, master, arguments)).finish()
     }
 
     pub fn start_as(&self, daemon: &str, command: std::process::Command) {
@@ -181,7 +192,7 @@ impl Fleet {
 }
 
 fn program(daemon: &str) -> &'static str {
-    if daemon == MASTER { "master" } else { "minion" }
+    if daemon.trim_end_matches(char::is_numeric) == MASTER { "master" } else { "minion" }
 }
 
 #[allow(clippy::print_stderr, reason = "the test runner shows it with the failure")]

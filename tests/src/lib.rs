@@ -9,6 +9,7 @@ pub mod crowd;
 mod fleet;
 mod local;
 mod lossy;
+pub mod postgres;
 mod processes;
 mod reply;
 mod scratch;

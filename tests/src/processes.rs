@@ -34,6 +34,7 @@ pub fn signal(pid: u32, name: &str) {
         ("TERM", Signal::TERM),
         ("INT", Signal::INT),
         ("HUP", Signal::HUP),
+        ("QUIT", Signal::QUIT),
         ("STOP", Signal::STOP),
         ("CONT", Signal::CONT),
     ];

@@ -14,9 +14,11 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
         print_data(output.format, &minions_data(&minions).into());
         return Ok(Exit::Success);
     }
-    let mut table =
-        Table::new(&["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS", "HIGHSTATE", "LAST CONVERGED"]);
-    for MinionInfo { id, connected, sighting, clone, active_jobs, convergence, .. } in minions {
+    let columns =
+        ["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS", "HIGHSTATE", "LAST CONVERGED", "MASTER"];
+    let shown = columns.len() - usize::from(minions.iter().all(|minion| minion.master.is_none()));
+    let mut table = Table::new(&columns[..shown]);
+    for MinionInfo { id, connected, master, sighting, clone, active_jobs, convergence, .. } in minions {
         let (status, seen) = match &sighting {
             _ if connected && clone.is_some() => ("online, cloned", "now".to_owned()),
             _ if connected => ("online", "now".to_owned()),
@@ -24,7 +26,7 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
             None => ("offline", "never".to_owned()),
         };
         let sighting = sighting.unwrap_or_default();
-        table.row([
+        let row = [
             id.to_string(),
             status.to_owned(),
             seen,
@@ -33,7 +35,9 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
             active_jobs.len().to_string(),
             convergence.as_ref().map_or("-", |latest| latest.verdict.name()).to_owned(),
             convergence.and_then(|latest| latest.converged_us).map_or_else(|| "never".to_owned(), local_time),
-        ]);
+            master.unwrap_or_default(),
+        ];
+        table.row(row.into_iter().take(shown));
     }
     print(&table.to_string());
     Ok(Exit::Success)

@@ -7,11 +7,13 @@ mod events;
 mod invitations;
 mod jobs;
 mod keys;
+mod masters;
 mod minions;
 mod profile;
 mod progress;
 mod run;
 mod schedules;
+mod store;
 mod target;
 mod tokens;
 mod wait;
@@ -60,6 +62,8 @@ enum Command {
     Orchestrate(run::OrchestrateArguments),
     /// List the accepted minions, whether they are connected, and whether they have drifted
     Minions,
+    /// List the masters that share the store, and whether their trees differ
+    Masters,
     /// List the schedules, with when each runs next and how it last went
     Schedules,
     /// Manage minions' keys, join tokens and the master's own key
@@ -79,6 +83,9 @@ enum Command {
     /// Create, list and revoke tokens for the HTTP API and the web page
     #[command(subcommand)]
     Token(tokens::TokenCommand),
+    /// Back up the SQLite store, or copy it into PostgreSQL
+    #[command(subcommand)]
+    Store(store::StoreCommand),
 }
 
 pub fn main() -> ExitCode {
@@ -87,7 +94,9 @@ pub fn main() -> ExitCode {
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     let config = match command {
-        Command::Serve | Command::Check(_) | Command::Setup(_) => MasterConfig::load(common.config_dir.as_deref())?,
+        Command::Serve | Command::Check(_) | Command::Setup(_) | Command::Store(_) => {
+            MasterConfig::load(common.config_dir.as_deref())?
+        }
         _ => MasterConfig::load_readable(common.config_dir.as_deref())?,
     };
     let serving = matches!(command, Command::Serve);
@@ -103,6 +112,8 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
         Command::Schedules => schedules::list(&config, output),
+        Command::Masters => masters::list(&config, output),
+        Command::Store(command) => store::execute(&config, output, command),
         Command::Minions => minions::list(&config, output),
         Command::Key(command) => {
             brine_setup::with_files_of_service(&config.data_dir, || keys::execute(&config, output, command))

@@ -74,11 +74,10 @@ async fn greet(master: &Master, incoming: Incoming) -> Result<Option<Peer>, Box<
     let connection = incoming.await?;
     let (mut orders, mut answers) = connection.accept_bi().await?;
     match read_frame(&mut answers, MAX_GREETING_BYTES).await? {
-        Greeting::Hello(hello) => Ok(Some(Peer { connection, orders, answers, hello })),
-        Greeting::WhichKey => {
-            write_frame(&mut orders, &master.own_key.chain(), MAX_CHAIN_BYTES).await?;
-            connection.closed().await;
-            Ok(None)
-        }
+        Greeting::Hello(hello) => return Ok(Some(Peer { connection, orders, answers, hello })),
+        Greeting::WhichKey => write_frame(&mut orders, &master.own_key.chain(), MAX_CHAIN_BYTES).await?,
+        Greeting::IsServing => write_frame(&mut orders, &master.store.is_in_touch(), MAX_GREETING_BYTES).await?,
     }
+    connection.closed().await;
+    Ok(None)
 }

@@ -9,14 +9,14 @@ use brine_proto::wire::Hello;
 use brine_proto::{MinionId, glob};
 
 use super::Master;
-use super::keys::Pass;
+use super::keys::{Pass, TRIES};
 use crate::now_us;
-use crate::store::{AuditEntry, Invitation, Write};
+use crate::store::{AuditEntry, Fault, Invitation, Notice, Write};
 
 impl Master {
     pub(super) async fn enrol(self: &Arc<Self>, hello: &Hello, key: PublicKey) -> Result<Pass, String> {
         let (master, hello) = (self.clone(), hello.clone());
-        // A task of its own, so that a peer that hangs up cannot leave a change stored but not in effect.
+        // A task of its own, so that a peer that hangs up cannot cut a change short.
         let enrolled = tokio::spawn(async move {
             let Hello { id, token, succession, .. } = hello;
             if let Some(old) = succession.and_then(|link| Holder::Minion(&id).predecessor(&link, key)) {
@@ -33,48 +33,59 @@ impl Master {
 
     /// Only an accepted key has a say in its successor, and only when it was asked.
     async fn replace_key(&self, id: &MinionId, old: PublicKey, new: PublicKey) -> Result<(), String> {
-        let is_wanted = || old != new && self.keys.due_for_rotation(id) == Some(old);
-        // Asked before the lock too, so that a stranger cannot hold up other keys.
-        let edit = if is_wanted() { self.keys.edit().await } else { return Ok(()) };
-        if !is_wanted() {
+        let keys = self.keys.keys_of(id);
+        // Another master may have asked a moment ago, or have taken the new key already.
+        if old == new || keys.contains(&(new, KeyState::Accepted)) || self.catch_up().await.is_err() {
+            return Ok(());
+        }
+        let expected = Write::ExpectKeys { minion: id.clone(), keys: self.keys.keys_of(id) };
+        if self.keys.due_for_rotation(id) != Some(old) {
             return Ok(());
         }
         let changes = vec![(id.clone(), old, None), (id.clone(), new, Some(KeyState::Accepted))];
-        edit.commit(changes, Some(&format!("minion:{id}")), Vec::new()).await.map_err(|error| error.to_string())
+        match self.keys.change(changes, Some(&format!("minion:{id}")), vec![expected]).await {
+            Err(error) if !self.keys.is_accepted(id, new) => Err(error.to_string()),
+            _ => Ok(()),
+        }
     }
 
     /// A token outranks a key that is merely pending, but never an operator's decision.
     async fn redeem(&self, id: &MinionId, key: PublicKey, secret: &str) -> Result<(), String> {
-        if self.keys.is_accepted(id, key) {
-            return Ok(());
-        }
-        // Asked before the lock too, so that a stranger cannot hold up other keys.
-        self.invitation_for(id, secret).await?;
-        let edit = self.keys.edit().await;
-        let known = edit.keys_of(id);
-        if known.contains(&(key, KeyState::Accepted)) {
-            return Ok(());
-        }
-        let invitation = self.invitation_for(id, secret).await?;
-        let mut changes = Vec::new();
-        for (other, state) in known {
-            match state {
-                KeyState::Rejected => {
-                    return Err(format!("an operator rejected a key of {id}; `master key delete {id}` undoes that"));
+        for _ in 0..TRIES {
+            let keys = self.keys.keys_of(id);
+            if keys.contains(&(key, KeyState::Accepted)) {
+                return Ok(());
+            }
+            let invitation = self.invitation_for(id, secret).await?;
+            let mut changes = Vec::new();
+            for &(other, state) in &keys {
+                match state {
+                    KeyState::Rejected => {
+                        return Err(format!(
+                            "an operator rejected a key of {id}; `master key delete {id}` undoes that"
+                        ));
+                    }
+                    KeyState::Accepted => {
+                        return Err(format!(
+                            "duplicate id: {id} has another key; choose an --id, or run `master key delete {id}`"
+                        ));
+                    }
+                    KeyState::Pending if other != key => changes.push((id.clone(), other, Some(KeyState::Denied))),
+                    _ => {}
                 }
-                KeyState::Accepted => {
-                    return Err(format!(
-                        "duplicate id: {id} has another key; choose an --id, or run `master key delete {id}`"
-                    ));
-                }
-                KeyState::Pending if other != key => changes.push((id.clone(), other, Some(KeyState::Denied))),
-                _ => {}
+            }
+            changes.push((id.clone(), key, Some(KeyState::Accepted)));
+            let user = format!("join token {} of {}", invitation.id(), invitation.creator);
+            let writes = vec![
+                Write::ExpectKeys { minion: id.clone(), keys },
+                Write::SpendInvitation { digest: invitation.digest },
+            ];
+            match self.keys.change(changes, Some(&user), writes).await {
+                Err(error) if error.fault == Fault::Conflict => {}
+                stored => return stored.map_err(|error| error.to_string()),
             }
         }
-        changes.push((id.clone(), key, Some(KeyState::Accepted)));
-        let user = format!("join token {} of {}", invitation.id(), invitation.creator);
-        let spent = Write::Invitation(Box::new(Invitation { uses_left: invitation.uses_left - 1, ..invitation }));
-        edit.commit(changes, Some(&user), vec![spent]).await.map_err(|error| error.to_string())
+        Err(format!("the keys of {id} keep changing; try again"))
     }
 
     async fn invitation_for(&self, id: &MinionId, secret: &str) -> Result<Invitation, String> {
@@ -86,11 +97,14 @@ impl Master {
 
     /// The earlier session is most often one that has not timed out yet. If it answers, there are two hosts.
     pub(super) async fn refuse_clone(&self, id: &MinionId, newcomer: SocketAddr) -> Result<(), String> {
-        let Some((holder, alive)) = self.dispatch.probe(id) else { return Ok(()) };
-        if !alive.await {
-            return Ok(());
-        }
-        if self.dispatch.note_clone(id, newcomer) {
+        let here = match self.dispatch.probe(id) {
+            Some((connection, answers)) => answers.await.then(|| connection.remote_address().to_string()),
+            None => None,
+        };
+        let Some(holder) = (if here.is_some() { here } else { self.probe_elsewhere(id).await }) else { return Ok(()) };
+        let is_news = self.dispatch.note_clone(id, newcomer.to_string());
+        self.tell_peers(|| Notice::Cloned { minion: id.clone(), address: newcomer.to_string() }).await;
+        if is_news {
             let finding = format!("{id} is connected from {holder}, and a second host at {newcomer} has its key");
             tracing::warn!("{finding}; that one is refused");
             drop(self.writer.write(vec![Write::Audit(AuditEntry::now(

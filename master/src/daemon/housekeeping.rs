@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::{Master, blocking};
 use crate::ago_us;
-use crate::store::{self, Write};
+use crate::store::{self, Duty, Store, Write};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
 const SIGHTING_INTERVAL: Duration = Duration::from_secs(60);
@@ -18,26 +18,36 @@ const YOUNGEST_PRUNED: Duration = Duration::from_secs(2);
 
 pub(super) async fn run(master: Arc<Master>) {
     let (mut last_sightings, mut last_sweep) = (Instant::now(), Instant::now());
-    prune_logs(&master).await;
+    let mut last_logs: Option<Instant> = None;
+    // Minions and watchers of an earlier daemon get a moment to return.
+    tokio::time::sleep(PRUNE_INTERVAL).await;
     loop {
-        tokio::time::sleep(PRUNE_INTERVAL).await;
-        if let Err(error) = prune(&master).await {
-            tracing::warn!("cannot remove old jobs: {error}");
+        let for_all = master.store.is_in_touch() && master.cluster.claim(&Duty::housekeeping()).await;
+        if for_all {
+            if last_logs.is_none_or(|pruned| pruned.elapsed() >= SIGHTING_INTERVAL) {
+                last_logs = Some(Instant::now());
+                prune_logs(&master).await;
+            }
+            if let Err(error) = prune(&master).await {
+                tracing::warn!("cannot remove old jobs: {error}");
+            }
+            let _ = master.keys.expire(ago_us(master.config().keep_pending_keys.0)).await;
         }
-        let _ = master.keys.expire(ago_us(master.config().keep_pending_keys.0)).await;
         if last_sightings.elapsed() >= SIGHTING_INTERVAL {
             last_sightings = Instant::now();
             let _ = master.writer.write(master.dispatch.sightings_now()).await;
-            prune_logs(&master).await;
         }
         if last_sweep.elapsed() >= SWEEP_INTERVAL
-            && let Ok(on_record) = master.read(|store| store.snapshots()).await
+            && let Ok(on_record) = master.read(Store::snapshots).await
         {
             last_sweep = Instant::now();
             let in_use: Vec<_> = master.dispatch.open_jobs().iter().filter_map(|job| job.spec.snapshot).collect();
             let master = master.clone();
-            blocking(move || master.files.sweep(&in_use, on_record)).await;
+            if let Err(error) = blocking(move || master.files.sweep(&in_use, on_record, for_all)).await {
+                tracing::warn!("cannot remove unused content: {error}");
+            }
         }
+        tokio::time::sleep(PRUNE_INTERVAL).await;
     }
 }
 
@@ -62,8 +72,5 @@ async fn prune(master: &Master) -> store::Result<()> {
             return Ok(());
         }
         master.writer.write(oldest.iter().map(|(jid, _)| Write::DeleteJob { jid: jid.clone() }).collect()).await?;
-        for (jid, _) in oldest {
-            master.dispatch.forget(&jid);
-        }
     }
 }

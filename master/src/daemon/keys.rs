@@ -6,16 +6,17 @@ use std::sync::Arc;
 use brine_pki::{KeyState, PublicKey, judge_new_key};
 use brine_proto::MinionId;
 use parking_lot::Mutex;
-use tokio::sync::{RwLock, RwLockWriteGuard, watch};
+use tokio::sync::watch;
 
 use super::allowance::Allowance;
-use crate::control::{Ground, KeyInfo, Refusal};
-use crate::now_us;
-use crate::store::{self, AuditEntry, Happening, StoredKey, Write, Writer};
+use crate::control::{KeyInfo, Refusal};
+use crate::store::{self, AuditEntry, Fault, Happening, StoredKey, Write, Writer};
 
 const MAX_KEYS_PER_ID: usize = 5;
 /// The daemon's, and one for each `minion call` under way.
 const MAX_CONNECTIONS_PER_KEY: usize = 32;
+/// Each try after the first follows a change that someone else made to the same id.
+pub(super) const TRIES: usize = 4;
 
 struct Entry {
     key: PublicKey,
@@ -49,6 +50,8 @@ pub(super) struct Pass {
 struct Table {
     by_id: BTreeMap<MinionId, Vec<Entry>>,
     unjudged: usize,
+    /// Unjudged keys on their way into the store.
+    offered: usize,
 }
 
 fn is_unjudged(state: KeyState) -> bool {
@@ -62,6 +65,10 @@ impl Table {
 
     fn find(&self, id: &MinionId, key: PublicKey) -> Option<&Entry> {
         self.of(id).iter().find(|entry| entry.key == key)
+    }
+
+    fn states(&self, id: &MinionId) -> Vec<(PublicKey, KeyState)> {
+        self.of(id).iter().map(|entry| (entry.key, entry.state())).collect()
     }
 
     fn entries(&self) -> impl Iterator<Item = (&MinionId, &Entry)> {
@@ -109,8 +116,6 @@ fn record((minion, key, state): Change, user: Option<&str>) -> impl Iterator<Ite
 pub(super) struct Keys {
     table: Mutex<Table>,
     writer: Arc<Writer>,
-    /// Shared by offers of new keys, and held alone by any other change from its check to its effect.
-    changing: RwLock<()>,
 }
 
 impl Keys {
@@ -122,7 +127,16 @@ impl Keys {
                 table.mark_for_rotation(&minion);
             }
         }
-        Self { table: Mutex::new(table), writer, changing: RwLock::default() }
+        Self { table: Mutex::new(table), writer }
+    }
+
+    /// The store has changed a key.
+    pub(super) fn changed(&self, id: &MinionId, key: PublicKey, state: Option<KeyState>, at_us: i64) {
+        self.table.lock().set(id, key, state, at_us);
+    }
+
+    pub(super) fn mark_for_rotation(&self, id: &MinionId) {
+        self.table.lock().mark_for_rotation(id);
     }
 
     /// Records the key if it is new. Anyone who can reach the port can do this, hence `max_unjudged`.
@@ -133,26 +147,32 @@ impl Keys {
         auto_accept: bool,
         max_unjudged: usize,
     ) -> Result<Pass, String> {
-        let _shared = self.changing.read().await;
-        let (state, stored) = {
-            let mut table = self.table.lock();
-            if let Some(known) = table.find(id, key) {
-                return known.pass();
-            }
-            let state = judge_new_key(table.of(id).iter().map(Entry::state), auto_accept);
-            if is_unjudged(state) && (table.unjudged >= max_unjudged || table.of(id).len() >= MAX_KEYS_PER_ID) {
-                return Err("too many keys are waiting for an operator; a join token still gets in".to_owned());
-            }
-            table.set(id, key, Some(state), now_us());
+        for _ in 0..TRIES {
+            let (state, keys) = {
+                let mut table = self.table.lock();
+                if let Some(known) = table.find(id, key) {
+                    return known.pass();
+                }
+                let state = judge_new_key(table.of(id).iter().map(Entry::state), auto_accept);
+                let is_full = table.unjudged + table.offered >= max_unjudged || table.of(id).len() >= MAX_KEYS_PER_ID;
+                if is_unjudged(state) && is_full {
+                    return Err("too many keys are waiting for an operator; a join token still gets in".to_owned());
+                }
+                table.offered += usize::from(is_unjudged(state));
+                (state, table.states(id))
+            };
             let user = (state == KeyState::Accepted).then_some("auto_accept");
-            (state, self.writer.write(record((id.clone(), key, Some(state)), user).collect()))
-        };
-        if stored.await.is_err() {
-            self.table.lock().set(id, key, None, 0);
-        } else {
-            tracing::info!("{id} offered the key {}, which is {}", key.fingerprint(), state.name());
+            let writes =
+                record((id.clone(), key, Some(state)), user).chain([Write::ExpectKeys { minion: id.clone(), keys }]);
+            let stored = self.writer.write(writes.collect()).await;
+            self.table.lock().offered -= usize::from(is_unjudged(state));
+            match stored {
+                Ok(_) => tracing::info!("{id} offered the key {}, which is {}", key.fingerprint(), state.name()),
+                Err(error) if error.fault == Fault::Conflict => {}
+                Err(_) => break,
+            }
         }
-        self.table.lock().find(id, key).ok_or("the master could not store the key")?.pass()
+        Err("the master could not store the key".to_owned())
     }
 
     pub(super) fn list(&self) -> Vec<KeyInfo> {
@@ -180,86 +200,67 @@ impl Keys {
         self.table.lock().find(id, key).is_some_and(|entry| entry.state() == KeyState::Accepted)
     }
 
-    pub(super) async fn edit(&self) -> Edit<'_> {
-        Edit { keys: self, _alone: self.changing.write().await }
-    }
-
-    /// Changes the keys that the operator was shown, provided that they are still as shown.
-    pub(super) async fn set(&self, keys: &[KeyInfo], state: Option<KeyState>, user: &str) -> Result<(), Refusal> {
-        let edit = self.edit().await;
-        let (mut changes, mut forgotten) = (Vec::new(), Vec::new());
-        for shown in keys {
-            let (minion, key) = (shown.id.clone(), PublicKey(shown.key));
-            if !edit.keys_of(&minion).contains(&(key, shown.state)) {
-                return Err(Ground::Conflict
-                    .refuse(format!("the key of {minion} has just changed, so nothing was done; try again")));
-            }
-            if shown.state == KeyState::Denied && state.is_some() {
-                return Err(Refusal::usage(format!("a denied key of {minion} can only be deleted")));
-            }
-            if state.is_none() && shown.state != KeyState::Denied {
-                forgotten.push(Write::Forget { minion: minion.clone() });
-            }
-            changes.push((minion, key, state));
-        }
-        Ok(edit.commit(changes, Some(user), forgotten).await?)
-    }
-
-    /// Each of these minions is told to make a new key, now or when it is next connected.
-    pub(super) async fn ask_for_rotation(&self, ids: &[MinionId], user: &str) -> store::Result<()> {
-        let _edit = self.edit().await;
-        let writes = ids.iter().flat_map(|id| {
-            [Write::RotationDue { minion: id.clone() }, Write::Audit(AuditEntry::now(user, "key rotation asked", id))]
-        });
-        self.writer.write(writes.collect()).await?;
-        let mut table = self.table.lock();
-        ids.iter().for_each(|id| table.mark_for_rotation(id));
-        Ok(())
-    }
-
-    /// Forgets the pending and denied keys from before a time that no minion is waiting with.
-    pub(super) async fn expire(&self, before_us: i64) -> store::Result<()> {
-        let stale = || -> Vec<Change> {
-            let table = self.table.lock();
-            let is_stale = |entry: &Entry| {
-                entry.since_us < before_us && is_unjudged(entry.state()) && entry.state.receiver_count() == 0
-            };
-            let stale = table.entries().take_while(|_| table.unjudged > 0).filter(|(_, entry)| is_stale(entry));
-            stale.map(|(id, entry)| (id.clone(), entry.key, None)).collect()
-        };
-        if stale().is_empty() {
-            return Ok(());
-        }
-        self.edit().await.commit(stale(), None, Vec::new()).await
-    }
-}
-
-/// No other key changes while this is held.
-pub(super) struct Edit<'a> {
-    keys: &'a Keys,
-    _alone: RwLockWriteGuard<'a, ()>,
-}
-
-impl Edit<'_> {
     pub(super) fn keys_of(&self, id: &MinionId) -> Vec<(PublicKey, KeyState)> {
-        self.keys.table.lock().of(id).iter().map(|entry| (entry.key, entry.state())).collect()
+        self.table.lock().states(id)
     }
 
-    /// Stores the changes in one transaction with `writes`, then puts them into effect. It must be awaited to its end.
-    pub(super) async fn commit(
-        self,
+    /// Stores the changes in one transaction with `writes`, which should expect the keys that they were decided on.
+    pub(super) async fn change(
+        &self,
         changes: Vec<Change>,
         user: Option<&str>,
         mut writes: Vec<Write>,
     ) -> store::Result<()> {
         writes.extend(changes.iter().flat_map(|change| record(change.clone(), user)));
-        self.keys.writer.write(writes).await?;
-        let mut table = self.keys.table.lock();
+        self.writer.write(writes).await?;
         for (id, key, state) in changes {
-            table.set(&id, key, state, now_us());
             let (done, user) = (state.map_or("deleted", KeyState::name), user.unwrap_or("expiry"));
             tracing::info!("the key {} of {id} was {done} by {user}", key.fingerprint());
         }
         Ok(())
+    }
+
+    /// Changes the keys that the operator was shown, provided that they are still as shown.
+    pub(super) async fn set(&self, keys: &[KeyInfo], state: Option<KeyState>, user: &str) -> Result<(), Refusal> {
+        let (mut changes, mut writes) = (Vec::new(), Vec::new());
+        for shown in keys {
+            let (minion, key) = (shown.id.clone(), PublicKey(shown.key));
+            if shown.state == KeyState::Denied && state.is_some() {
+                return Err(Refusal::usage(format!("a denied key of {minion} can only be deleted")));
+            }
+            let mut expected = self.keys_of(&minion);
+            expected.retain(|(other, _)| *other != key);
+            expected.push((key, shown.state));
+            writes.push(Write::ExpectKeys { minion: minion.clone(), keys: expected });
+            if state.is_none() && shown.state != KeyState::Denied {
+                writes.push(Write::Forget { minion: minion.clone() });
+            }
+            changes.push((minion, key, state));
+        }
+        Ok(self.change(changes, Some(user), writes).await?)
+    }
+
+    /// Each of these minions is told to make a new key, now or when it is next connected.
+    pub(super) async fn ask_for_rotation(&self, ids: &[MinionId], user: &str) -> store::Result<()> {
+        let writes = ids.iter().flat_map(|id| {
+            [Write::RotationDue { minion: id.clone() }, Write::Audit(AuditEntry::now(user, "key rotation asked", id))]
+        });
+        self.writer.write(writes.collect()).await.map(drop)
+    }
+
+    /// Forgets the pending and denied keys from before a time that no minion is waiting with.
+    pub(super) async fn expire(&self, before_us: i64) -> store::Result<()> {
+        let (mut changes, mut expected) = (Vec::new(), Vec::new());
+        {
+            let table = self.table.lock();
+            let is_stale = |entry: &Entry| {
+                entry.since_us < before_us && is_unjudged(entry.state()) && entry.state.receiver_count() == 0
+            };
+            for (id, entry) in table.entries().take_while(|_| table.unjudged > 0).filter(|(_, entry)| is_stale(entry)) {
+                changes.push((id.clone(), entry.key, None));
+                expected.push(Write::ExpectKeys { minion: id.clone(), keys: table.states(id) });
+            }
+        }
+        if changes.is_empty() { Ok(()) } else { self.change(changes, None, expected).await }
     }
 }

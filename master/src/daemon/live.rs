@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use brine_profile::Pace;
@@ -12,12 +13,13 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 
 use crate::control::Progress;
-use crate::now_us;
 use crate::store::OpenTarget;
 
 const STRAGGLERS_SHOWN: usize = 10;
 /// Pieces of command output that a slow watcher may fall behind by.
 const OUTPUT_BACKLOG: usize = 256;
+/// How often a master tells the others that it has a watcher of output.
+pub(super) const FOLLOW_REMINDER: Duration = Duration::from_secs(2);
 
 pub(super) struct LiveJob {
     pub(super) spec: JobSpec,
@@ -29,6 +31,8 @@ pub(super) struct LiveJob {
     age_at: (Duration, Instant),
     pub(super) state: Mutex<LiveState>,
     pub(super) changed: watch::Sender<()>,
+    /// Whether this master has taken up its rollout or orchestration.
+    pub(super) is_driven: AtomicBool,
 }
 
 #[derive(Default)]
@@ -38,6 +42,7 @@ pub(super) struct LiveState {
     pub(super) news: Vec<MinionId>,
     /// Made for the first watcher that follows output.
     pub(super) output: Option<broadcast::Sender<(MinionId, OutputLines)>>,
+    followed_elsewhere: Option<Instant>,
 }
 
 pub(super) struct LiveTarget {
@@ -69,8 +74,7 @@ impl LiveTarget {
 }
 
 impl LiveJob {
-    pub(super) fn new(spec: JobSpec, order: Option<Arc<[u8]>>, targets: Vec<OpenTarget>) -> Arc<Self> {
-        let age = Duration::from_micros((now_us() - spec.created_us).max(0).cast_unsigned());
+    pub(super) fn new(spec: JobSpec, order: Option<Arc<[u8]>>, targets: Vec<OpenTarget>, age: Duration) -> Arc<Self> {
         let breadth = targets.len();
         let targets = targets.into_iter().map(|open| {
             let OpenTarget { minion, status, reason, has_events, kill_requested } = open;
@@ -80,7 +84,35 @@ impl LiveJob {
             )
         });
         let state = Mutex::new(LiveState { targets: targets.collect(), ..LiveState::default() });
-        Arc::new(Self { spec, order, breadth, age_at: (age, Instant::now()), state, changed: watch::Sender::new(()) })
+        let (changed, is_driven) = Default::default();
+        Arc::new(Self { spec, order, breadth, age_at: (age, Instant::now()), state, changed, is_driven })
+    }
+
+    pub(super) fn needs_owner(&self) -> bool {
+        self.spec.rollout.is_gradual() || self.spec.is_orchestration()
+    }
+
+    pub(super) fn set_standing(&self, minion: &MinionId, status: Status, reason: Option<String>) {
+        let state = &mut *self.state.lock();
+        let Some(target) = state.targets.get_mut(minion) else { return };
+        (target.status, target.reason) = (status, reason);
+        target.received |= status == Status::Running;
+        if status == Status::Lost {
+            self.announce(state, minion);
+        }
+    }
+
+    /// Passes on to watchers what a minion says of its progress.
+    pub(super) fn show(&self, minion: &MinionId, activity: Option<Activity>, output: Vec<OutputLines>) {
+        let state = &mut *self.state.lock();
+        let Some(target) = state.targets.get_mut(minion) else { return };
+        target.received = true;
+        if let Some(activity) = activity {
+            target.activity = Some(Box::new((activity, Instant::now())));
+        }
+        for (watchers, lines) in state.output.iter().cycle().zip(output) {
+            let _ = watchers.send((minion.clone(), lines));
+        }
     }
 
     pub(super) fn age(&self) -> Duration {
@@ -102,7 +134,13 @@ impl LiveJob {
     }
 
     pub(super) fn is_followed(&self) -> bool {
-        self.state.lock().output.as_ref().is_some_and(|watchers| watchers.receiver_count() > 0)
+        let state = self.state.lock();
+        state.output.as_ref().is_some_and(|watchers| watchers.receiver_count() > 0)
+            || state.followed_elsewhere.is_some_and(|told| told.elapsed() < 5 * FOLLOW_REMINDER)
+    }
+
+    pub(super) fn note_followed_elsewhere(&self) {
+        self.state.lock().followed_elsewhere = Some(Instant::now());
     }
 
     pub(super) fn progress(

@@ -1,6 +1,8 @@
 //! `master serve`.
 
 mod allowance;
+mod changes;
+mod cluster;
 mod dispatch;
 mod doorway;
 mod enrolment;
@@ -13,6 +15,7 @@ mod operator;
 mod orchestration;
 mod orders;
 pub(crate) mod own_key;
+mod owners;
 mod publishers;
 mod reload;
 mod requests;
@@ -22,6 +25,7 @@ mod schedules;
 mod service;
 mod session;
 mod sharing;
+pub(crate) mod storage;
 mod submit;
 mod targeting;
 mod watch;
@@ -29,6 +33,7 @@ mod web;
 mod welcome;
 
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,16 +41,18 @@ use brine_config::MasterConfig;
 use brine_console::Failure;
 use brine_pki::MasterSecret;
 use brine_transport::{DataDir, blocking, quic};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::Semaphore;
+use quinn::Endpoint;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::{Semaphore, watch as news};
 
+use self::cluster::Cluster;
 use self::dispatch::Dispatch;
 use self::files::Files;
 use self::keys::Keys;
 use self::own_key::OwnKey;
 pub(crate) use self::reload::validate;
 use crate::control;
-use crate::store::{self, JobFilter, SqliteStore, Store, Writer};
+use crate::store::{self, Store, StoreError, Write, Writer};
 
 /// Connections of minions that are pending or are being refused.
 const LOBBY: usize = 20_000;
@@ -53,12 +60,21 @@ const LOBBY: usize = 20_000;
 const GUESTS: usize = 256;
 const READS_IN_FLIGHT: usize = 4;
 
+/// How long a master that stops waits for each of its goodbyes.
+const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
+
 struct Master {
+    /// What operators and other masters know it by.
+    name: String,
+    started_us: i64,
     config: parking_lot::RwLock<Arc<MasterConfig>>,
     own_key: OwnKey,
     secret: MasterSecret,
-    store: Arc<dyn Store>,
+    store: Arc<Store>,
     writer: Arc<Writer>,
+    cluster: Cluster,
+    /// Why it must start afresh.
+    out_of_step: news::Sender<Option<String>>,
     keys: Keys,
     dispatch: Dispatch,
     files: Files,
@@ -83,42 +99,77 @@ pub(crate) fn serve(config: MasterConfig) -> Result<(), Failure> {
     let runtime = runtime.map_err(Failure::usage)?;
     let result = runtime.block_on(run(config));
     runtime.shutdown_background();
-    result
+    match result? {
+        Stop::ForGood => Ok(()),
+        Stop::Afresh => Err(Failure::usage(format!("cannot start afresh: {}", replace_process()))),
+    }
 }
 
-async fn run(config: MasterConfig) -> Result<(), Failure> {
+enum Stop {
+    ForGood,
+    Afresh,
+}
+
+/// Nothing that the old process meant to do can outlast this.
+fn replace_process() -> std::io::Error {
+    let program = std::env::current_exe().unwrap_or_default();
+    // After an upgrade, the new release is at the old one's path.
+    let program =
+        program.to_str().and_then(|path| path.strip_suffix(" (deleted)")).map_or(&*program, std::path::Path::new);
+    std::process::Command::new(program).args(std::env::args_os().skip(1)).exec()
+}
+
+async fn run(config: MasterConfig) -> Result<Stop, Failure> {
     let claim = DataDir::claim(&config.data_dir, "master").map_err(Failure::usage)?;
     let hangups = signal(SignalKind::hangup()).map_err(Failure::usage)?;
-    let key = own_key::load(&config)?;
-    let secret = MasterSecret::load_or_create(&config.data_dir.join("pki/master.secret")).map_err(Failure::usage)?;
+    let (key, secret) = (own_key::load(&config)?, own_key::load_secret(&config)?);
     let address = SocketAddr::new(config.interface.0, config.port);
-    let endpoint = quic::listen(address, &key.identity, &secret).map_err(|error| {
-        let hint = if error.kind() == std::io::ErrorKind::AddrInUse {
-            "stop what uses it, or set `port`"
-        } else {
-            "check `interface` and `port`"
-        };
-        Failure::usage(format!("cannot listen on UDP {address}: {error}\nhint: {hint} in master.yaml"))
-    })?;
-    let master = Arc::new(Master::open(config, OwnKey::new(key, endpoint.clone()), secret).map_err(Failure::usage)?);
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let name = if address.ip().is_unspecified() { format!("{host}:{}", address.port()) } else { address.to_string() };
+    // With the same keys, one master could be made to reset the connections of another.
+    let endpoint =
+        quic::listen(address, &key.identity, &secret.for_master(&format!("{host} {address}"))).map_err(|error| {
+            let hint = if error.kind() == std::io::ErrorKind::AddrInUse {
+                "stop what uses it, or set `port`"
+            } else {
+                "check `interface` and `port`"
+            };
+            Failure::usage(format!("cannot listen on UDP {address}: {error}\nhint: {hint} in master.yaml"))
+        })?;
+    let own_key = OwnKey::new(key, endpoint.clone());
+    let master = blocking(move || Master::open(config, name, own_key, secret)).await?;
+    let stop = serve_until_stopped(&master, &claim, &endpoint, hangups).await;
+
+    let _ = std::fs::remove_file(control::socket(&master.config()).path());
+    // The others hear first, so that they expect this master's minions.
+    let mut last_writes = master.dispatch.sightings_now();
+    last_writes.extend(master.store.is_shared().then(|| Write::Expel { member: master.store.member(), beat: None }));
+    let _ = tokio::time::timeout(GOODBYE_PATIENCE, master.writer.write(last_writes)).await;
+    endpoint.close(0_u8.into(), b"the master is stopping");
+    let _ = tokio::time::timeout(GOODBYE_PATIENCE, endpoint.wait_idle()).await;
+    stop
+}
+
+async fn serve_until_stopped(
+    master: &Arc<Master>,
+    claim: &DataDir,
+    endpoint: &Endpoint,
+    hangups: Signal,
+) -> Result<Stop, Failure> {
+    master.agree_on_key().await?;
     let socket = control::socket(&master.config());
     let operators = socket
-        .listen(&claim)
+        .listen(claim)
         .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
     reload::set_socket_access(&socket, &master.config())?;
-    let address = endpoint.local_addr().unwrap_or(address);
+    let address = endpoint.local_addr().map_err(Failure::usage)?;
     tracing::info!("listening on UDP {address} with the key {}", master.own_key.fingerprint());
 
-    returners::start(&master).await?;
+    returners::start(master).await?;
     if let Some(settings) = &master.config().http {
-        http::start(&master, settings).await?;
+        http::start(master, settings).await?;
     }
-    for job in master.dispatch.open_jobs() {
-        rollout::take_up(&master, &job);
-        if job.spec.is_orchestration() {
-            tokio::spawn(orchestration::end_as_interrupted(master.clone(), job));
-        }
-    }
+    tokio::spawn(owners::adopt_orphans(master.clone()));
     tokio::spawn(schedules::run(master.clone()));
     tokio::spawn(housekeeping::run(master.clone()));
     tokio::spawn(dispatch::watch_absences(master.clone()));
@@ -126,16 +177,17 @@ async fn run(config: MasterConfig) -> Result<(), Failure> {
     tokio::spawn(doorway::accept(master.clone(), endpoint.clone()));
     tokio::spawn(reload::on_hangup(master.clone(), hangups));
     brine_setup::notify::ready();
-    brine_transport::shutdown_signal().await.map_err(Failure::usage)?;
+    let mut out_of_step = master.out_of_step.subscribe();
+    tokio::select! {
+        signal = brine_transport::shutdown_signal() => signal.map_err(Failure::usage)?,
+        Ok(cause) = out_of_step.wait_for(Option::is_some) => {
+            tracing::warn!("{}; starting afresh", cause.as_deref().unwrap_or_default());
+            return Ok(Stop::Afresh);
+        }
+    }
     brine_setup::notify::stopping();
-
-    tracing::info!("stopping; running jobs go on, and report when the master is back");
-    let _ = std::fs::remove_file(socket.path());
-    let last_writes = master.writer.write(master.dispatch.sightings_now());
-    endpoint.close(0_u8.into(), b"the master is stopping");
-    let _ =
-        tokio::time::timeout(Duration::from_secs(1), async { tokio::join!(endpoint.wait_idle(), last_writes) }).await;
-    Ok(())
+    tracing::info!("stopping; running jobs go on, and report when a master is back");
+    Ok(Stop::ForGood)
 }
 
 fn pillar_slot_count() -> usize {
@@ -143,17 +195,21 @@ fn pillar_slot_count() -> usize {
 }
 
 impl Master {
-    fn open(config: MasterConfig, own_key: OwnKey, secret: MasterSecret) -> Result<Self, Box<dyn std::error::Error>> {
-        let store: Arc<dyn Store> = Arc::new(SqliteStore::open(&config.data_dir.join("store.sqlite"))?);
-        let writer = Arc::new(Writer::start(store.clone())?);
-        let latest = store.jobs(&JobFilter { limit: 1, ..JobFilter::default() })?.pop().map(|job| job.spec.jid);
-        let dispatch = Dispatch::new(writer.clone(), config.lost_after.0, store.sightings()?, latest);
-        for job in store.open_jobs()? {
-            dispatch.open(&submit::reopen(&config, &secret, job));
+    fn open(config: MasterConfig, name: String, own_key: OwnKey, secret: MasterSecret) -> Result<Arc<Self>, Failure> {
+        let (store, (writer, queue)) = (Arc::new(storage::open(&config)?), Writer::new());
+        let mut world = store.join(&name).map_err(storage::failure)?;
+        let cluster = Cluster::new(&store, writer.clone(), &world);
+        let dispatch = Dispatch::new(writer.clone(), store.member(), config.lost_after.0, &mut world);
+        for job in world.open_jobs {
+            let age = submit::age_by_clock(&job.spec);
+            dispatch.open(&submit::reopen(&config, &secret, job, age, false));
         }
-        Ok(Self {
-            keys: Keys::new(store.keys()?, writer.clone()),
-            files: Files::new(&config),
+        let master = Arc::new(Self {
+            name,
+            started_us: crate::now_us(),
+            out_of_step: news::Sender::default(),
+            keys: Keys::new(world.keys, writer.clone()),
+            files: Files::new(&config, store.clone()),
             pillar_slots: Arc::new(Semaphore::new(pillar_slot_count())),
             read_slots: Semaphore::new(READS_IN_FLIGHT),
             watched: parking_lot::Mutex::default(),
@@ -168,8 +224,21 @@ impl Master {
             secret,
             store,
             writer,
+            cluster,
             dispatch,
-        })
+        });
+        let (applying, runtime) = (master.clone(), tokio::runtime::Handle::current());
+        let apply = move |entry| match entry {
+            Ok(entry) => applying.apply(&runtime, entry),
+            Err(error) => applying.start_afresh(&error),
+        };
+        let started = master.writer.clone().start(queue, master.store.clone(), apply);
+        started.and_then(|()| cluster::start(&master)).map_err(Failure::usage)?;
+        Ok(master)
+    }
+
+    fn start_afresh(&self, cause: &StoreError) {
+        self.out_of_step.send_replace(Some(cause.to_string()));
     }
 
     /// As it is now. A reload replaces it.
@@ -179,10 +248,10 @@ impl Master {
 
     async fn read<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&dyn Store) -> store::Result<T> + Send + 'static,
+        read: impl FnOnce(&Store) -> store::Result<T> + Send + 'static,
     ) -> store::Result<T> {
         let _slot = self.read_slots.acquire().await;
         let store = self.store.clone();
-        blocking(move || read(&*store)).await
+        blocking(move || read(&store)).await
     }
 }

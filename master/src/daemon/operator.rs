@@ -91,6 +91,8 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
     })?;
     publishers::acting_for(&mut caller, sudo_user);
     let caller = &caller;
+    // What needs the database says so itself if that is away.
+    let _ = master.catch_up().await;
     let response = match request {
         Request::Start { start, watch } => return run(master, operator, *start, caller, watch).await,
         Request::Watch { job, options } => return watch(master, operator, caller, job, options).await,
@@ -110,6 +112,7 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
             Response::History(master.history(caller, state, minion, runs).await?)
         }
         Request::Minions => Response::Minions(master.minions(caller, None).await?),
+        Request::Masters => Response::Masters(master.masters(caller).await?),
         Request::Schedules => Response::Schedules(master.schedules(caller).await?),
         Request::Grains(target) => Response::Grains(master.all_grains(caller, &target).await?),
         Request::Keys => Response::Keys(master.list_keys(caller)?),
@@ -142,7 +145,7 @@ async fn run(
 ) -> Outcome {
     let follow = watch.is_some_and(|options| options.follow);
     let circumstances = Circumstances { follow, ..Circumstances::default() };
-    let (Submitted { job, minions, warnings }, output) = master.start(caller, start, circumstances).await?;
+    let Submitted { job, minions, warnings, output } = master.start(caller, start, circumstances).await?;
     operator.send(&Response::Submitted { jid: job.spec.jid.clone(), minions: minions.clone(), warnings }).await?;
     let Some(options) = watch else { return Ok(()) };
     Watch { spec: job.spec.clone(), minions, live: Some(job), output, options }.stream(master, operator).await

@@ -83,7 +83,7 @@ pub(super) async fn give(master: &Master, peer: &mut Peer) -> &'static str {
     let session = Session { connection: connection.clone(), release, outbox, heard: heard.clone() };
     master.dispatch.connect(&hello.id, session);
     if master.keys.due_for_rotation(&hello.id).is_some() {
-        master.dispatch.tell(std::slice::from_ref(&hello.id), Upkeep::RotateKey);
+        master.dispatch.rotate_key(&hello.id);
     }
     tokio::select! {
         reason = write_orders(master, orders, queue, &heard) => reason,
@@ -134,7 +134,7 @@ async fn read_answers(
 async fn store_pong(master: &Master, id: &MinionId, jid: JobId, rtt: Duration) {
     let ending = Some(Ending::returned(true, true.into()));
     let report = Report { jid, first: 0, events: Vec::new(), ending, age_us: Some(0) };
-    while master.dispatch.job(&report.jid).is_some_and(|job| job.state.lock().targets.contains_key(id))
+    while master.dispatch.job_of(id, &report.jid).is_some()
         && requests::store_report(master, id.clone(), report.clone(), rtt).await.is_err()
     {
         sleep(STORE_RETRY).await;

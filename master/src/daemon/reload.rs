@@ -7,14 +7,16 @@ use brine_console::Failure;
 use brine_transport::{LocalSocket, blocking};
 use tokio::signal::unix::Signal;
 
-use super::{Master, http, publishers, schedules};
+use super::{Master, http, publishers, schedules, storage};
 use crate::control;
 
 /// What the daemon builds once from its settings.
-const READ_AT_START: [&str; 7] = ["interface", "port", "data_dir", "http", "returners", "lost_after", "log_level"];
+const READ_AT_START: [&str; 8] =
+    ["interface", "port", "data_dir", "store", "http", "returners", "lost_after", "log_level"];
 
 pub(crate) fn validate(config: &MasterConfig) -> Result<(), Failure> {
     config.validate()?;
+    storage::address(config)?;
     config.http.iter().try_for_each(|settings| http::check_certificate(settings, &config.folder))?;
     schedules::validate(config)?;
     publishers::validate(config)

@@ -7,7 +7,9 @@ use std::time::Duration;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Ending, Event, Status, Transit, phase};
-use brine_proto::wire::{MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, Pillar, Reply, Report, Request};
+use brine_proto::wire::{
+    MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, OutputLines, Pillar, Reply, Report, Request,
+};
 use brine_proto::{JobId, Map, MinionId};
 use brine_transport::{read_body, read_length};
 use quinn::{RecvStream, SendStream};
@@ -15,9 +17,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::allowance::Allowance;
 use super::files::Download;
+use super::live::LiveJob;
 use super::{Master, blocking};
+use crate::control::Ground;
 use crate::pillar::{self, PillarErrors};
-use crate::store::Write;
+use crate::store::{Notice, Write};
 
 /// A larger request waits its turn, and is decoded off the runtime's threads.
 const SMALL_REQUEST_BYTES: usize = 64 << 10;
@@ -27,6 +31,8 @@ pub(super) const DOWNLOADS: usize = 256;
 /// The largest event, and the batch that it ends.
 const MAX_REQUEST_ITEMS: usize = 2 * MAX_EVENT_ITEMS;
 const SLOWEST_BYTES_PER_SECOND: usize = 16 << 10;
+/// Slows the requests that a job repeats for as long as the database is away.
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Asker {
     pub(super) minion: MinionId,
@@ -62,9 +68,17 @@ pub(super) async fn answer(master: Arc<Master>, asker: Asker, mut stream: RecvSt
             let _turn = (allowance.downloads.acquire().await, master.download_slots.acquire().await);
             Box::pin(send_content(&master, Download::new(wanted), replies)).await;
         }
+        Ok(Request::Share { jid, sharing }) => {
+            let (_turn, is_for_job) = (allowance.render.acquire().await, jid.is_some());
+            match Box::pin(master.share(asker.minion.clone(), jid, sharing)).await {
+                // Without an answer the job waits and asks again, rather than fail.
+                Err(refusal) if refusal.ground == Ground::Outage && is_for_job => sleep(OUTAGE_PAUSE).await,
+                shared => send(&mut replies, shared.map(Reply::Shared).map_err(|refusal| refusal.message)).await,
+            }
+        }
         Ok(request) => {
             let mut _turn = None;
-            if matches!(request, Request::Pillar { .. } | Request::Snapshot | Request::Share { .. }) {
+            if matches!(request, Request::Pillar { .. } | Request::Snapshot) {
                 _turn = Some(allowance.render.acquire().await);
             }
             send(&mut replies, Box::pin(carry_out(&master, &asker, request)).await).await;
@@ -101,22 +115,25 @@ async fn send(replies: &mut SendStream, reply: Result<Reply, String>) {
 async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Result<Reply, String> {
     let (minion, rtt) = (asker.minion.clone(), asker.rtt);
     match request {
-        Request::Fetch(_) => Err("content is sent as a stream".to_owned()),
+        Request::Fetch(_) | Request::Share { .. } => Err("that is answered elsewhere".to_owned()),
         Request::Grains(encoded) => store_grains(master, minion, encoded.into_vec()).await,
         Request::Report(report) => store_report(master, minion, report, rtt).await,
         Request::Live { activity, output, .. } if frame::to_bytes(&(&activity, &output)).len() > MAX_LIVE_BYTES => {
             Err(format!("progress is limited to {MAX_LIVE_BYTES} bytes"))
         }
         Request::Live { jid, activity, output } => {
-            let job = master.dispatch.job(&jid).filter(|job| job.state.lock().targets.contains_key(&minion));
+            let job = master.dispatch.job_of(&minion, &jid);
             if let Some(job) = &job {
                 let has_begun =
                     |activity: &Activity| ![phase::DELIVERY, phase::QUEUE].contains(&activity.phase.as_str());
-                master.dispatch.heard(job, &minion, activity.as_ref().is_some_and(has_begun), activity, output);
+                master.hear_progress(job, &minion, activity.as_ref().is_some_and(has_begun), activity, output).await;
             }
             Ok(Reply::Live { follow: job.is_some_and(|job| job.is_followed()) })
         }
         Request::Pillar { jid, grains, pillarenv, overrides } => {
+            if jid.as_ref().is_none_or(|jid| master.dispatch.job_of(&minion, jid).is_none()) {
+                ensure_not_revoked(master).await?;
+            }
             match Box::pin(master.render_pillar(&minion, grains, pillarenv, overrides)).await {
                 Ok(pillar) => Ok(Reply::Pillar(pillar)),
                 Err(errors) => Err(keep_detail_from_minion(master, minion, jid, errors).await),
@@ -124,12 +141,22 @@ async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Res
         }
         Request::Snapshot => {
             let (tree, master) = (master.config().tree_settings(), master.clone());
-            let snapshot = blocking(move || master.files.snapshot()).await;
-            snapshot.map(|snapshot| Reply::Snapshot { snapshot, tree }).map_err(|error| error.to_string())
+            let snapshot = blocking(move || master.files.snapshot_in_any_case()).await;
+            snapshot.map(|snapshot| Reply::Snapshot { snapshot, tree }).map_err(|refusal| refusal.message)
         }
-        Request::Share { jid, sharing } => Box::pin(master.share(minion, jid, sharing)).await.map(Reply::Shared),
         Request::Presence => Ok(master.dispatch.presence(&minion)),
     }
+}
+
+/// A master that has lost its database would not hear of a revoked key, so it gives secrets only to running jobs.
+async fn ensure_not_revoked(master: &Master) -> Result<(), String> {
+    if master.store.is_in_touch() {
+        return Ok(());
+    }
+    master
+        .catch_up()
+        .await
+        .map_err(|_| "the master has lost its database, and renders pillar only for running jobs".to_owned())
 }
 
 /// Ends once the minion has it all, since until then the master keeps a copy.
@@ -142,7 +169,10 @@ async fn send_content(master: &Arc<Master>, mut download: Download, mut replies:
             Ok(chunk) if chunk.is_empty() => break,
             Ok(chunk) if matches!(timeout(patience(chunk.len()), replies.write_all(&chunk)).await, Ok(Ok(()))) => {}
             Ok(_) => return,
-            Err(error) => return tracing::error!("cannot read stored content: {error}"),
+            Err(error) => {
+                tracing::error!("cannot read stored content: {error}");
+                return sleep(OUTAGE_PAUSE).await;
+            }
         }
     }
     let _ = replies.finish();
@@ -154,8 +184,11 @@ async fn store_grains(master: &Master, minion: MinionId, encoded: Vec<u8>) -> Re
         return Err(format!("the grains are larger than {MAX_GRAINS_BYTES} bytes"));
     }
     frame::from_bytes::<Map>(&encoded).map_err(|error| error.to_string())?;
-    master.writer.write(vec![Write::Grains { minion, encoded }]).await.map_err(|error| error.to_string())?;
-    Ok(Reply::Done)
+    let stored = master.writer.write(vec![Write::Grains { minion: minion.clone(), encoded }]).await;
+    if stored.as_ref().is_err_and(crate::store::StoreError::is_outage) {
+        master.dispatch.note_stale_grains(&minion);
+    }
+    stored.map(|_| Reply::Done).map_err(|error| error.to_string())
 }
 
 pub(super) async fn store_report(
@@ -182,7 +215,7 @@ pub(super) async fn store_report(
     let stored = master.writer.write(vec![Write::Report { jid, minion: minion.clone(), first, events, ending }]).await;
     match (&job, &stored) {
         (None, _) => {}
-        (Some(job), Ok(receipt)) if receipt.ended => master.dispatch.close(job, &minion),
+        (_, Ok(receipt)) if receipt.ended => {}
         (Some(job), Ok(_)) => master.dispatch.heard(job, &minion, started, None, Vec::new()),
         (Some(job), Err(error)) => {
             let detail = Some(format!("the minion is keeping its results, because {error}"));
@@ -228,6 +261,20 @@ async fn keep_detail_from_minion(
 }
 
 impl Master {
+    /// Watchers may be at any master.
+    pub(super) async fn hear_progress(
+        &self,
+        job: &LiveJob,
+        minion: &MinionId,
+        started: bool,
+        activity: Option<Activity>,
+        output: Vec<OutputLines>,
+    ) {
+        self.dispatch.heard(job, minion, started, activity.clone(), output.clone());
+        self.tell_peers(|| Notice::Progress { jid: job.spec.jid.clone(), minion: minion.clone(), activity, output })
+            .await;
+    }
+
     pub(super) async fn render_pillar(
         self: &Arc<Self>,
         minion: &MinionId,

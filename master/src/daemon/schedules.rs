@@ -16,9 +16,9 @@ use jiff::tz::TimeZone;
 use super::Master;
 use super::service::Caller;
 use super::submit::{Circumstances, check_call};
-use crate::control::{ScheduleInfo, Start, Submission, TargetExpression};
+use crate::control::{Ground, Refusal, ScheduleInfo, Start, Submission, TargetExpression};
 use crate::now_us;
-use crate::store::{self, JobFilter, ScheduleMark, Store, Write};
+use crate::store::{self, Duty, JobFilter, ScheduleMark, Store, Write};
 
 /// A reload may bring a new schedule, and the clock may be set.
 const LOOK_INTERVAL: Duration = Duration::from_secs(1);
@@ -63,7 +63,7 @@ pub(super) async fn run(master: Arc<Master>) {
     loop {
         let has_any = !master.config().schedule.is_empty();
         let mut pause = LOOK_INTERVAL;
-        if has_any || had_any {
+        if (has_any || had_any) && master.store.is_in_touch() {
             match start_due(&master, started_us).await {
                 Ok(until_next) => (pause, had_any) = (until_next, has_any),
                 Err(error) => tracing::warn!("cannot follow the schedules: {error}"),
@@ -75,12 +75,21 @@ pub(super) async fn run(master: Arc<Master>) {
 
 /// Returns when to look again.
 async fn start_due(master: &Arc<Master>, started_us: i64) -> store::Result<Duration> {
-    let (config, marks) = (master.config(), master.read(|store| store.schedules()).await?);
-    for mark in marks.iter().filter(|mark| !config.schedule.contains_key(&mark.name)) {
-        master.writer.write(vec![Write::DeleteSchedule { name: mark.name.clone() }]).await?;
+    let (config, mut owned) = (master.config(), Vec::new());
+    for (name, schedule) in &config.schedule {
+        owned.extend(master.cluster.claim(&Duty::schedule(name)).await.then_some((name, schedule)));
+    }
+    // Read only now, since an earlier owner may have moved them on until the claim.
+    master.catch_up().await?;
+    let marks = master.read(Store::schedules).await?;
+    for ScheduleMark { name, .. } in marks.iter().filter(|mark| !config.schedule.contains_key(&mark.name)) {
+        let duty = Duty::schedule(name);
+        if master.cluster.claim(&duty).await {
+            master.writer.write(vec![Write::DeleteSchedule { name: name.clone() }, Write::Resign(duty)]).await?;
+        }
     }
     let mut pause = LOOK_INTERVAL;
-    for (name, schedule) in &config.schedule {
+    for (name, schedule) in owned {
         let now = now_us();
         let Some(mark) = marks.iter().find(|mark| mark.name == *name) else {
             let first = ScheduleMark { name: name.clone(), after_us: now, jid: None };
@@ -100,20 +109,23 @@ async fn start_due(master: &Arc<Master>, started_us: i64) -> store::Result<Durat
         let on_time = ScheduleMark { after_us: time_us, ..mark.clone() };
         let is_behind = due(schedule, &on_time).is_some_and(|(next_us, _)| next_us <= now);
         let mark = if is_behind { ScheduleMark { after_us: now, ..on_time } } else { on_time };
-        if let Err(cause) = start(master, schedule, &mark).await {
-            tracing::warn!("the schedule `{name}` starts nothing this time: {}", one_line(&cause, 300));
+        // After an outage, its time is still to be made up for.
+        if let Some(refusal) =
+            start(master, schedule, &mark).await.err().filter(|refusal| refusal.ground != Ground::Outage)
+        {
+            tracing::warn!("the schedule `{name}` starts nothing this time: {}", one_line(&refusal.message, 300));
             master.writer.write(vec![Write::Schedule(mark)]).await?;
         }
     }
     Ok(pause)
 }
 
-async fn start(master: &Arc<Master>, schedule: &Schedule, mark: &ScheduleMark) -> Result<(), String> {
+async fn start(master: &Arc<Master>, schedule: &Schedule, mark: &ScheduleMark) -> Result<(), Refusal> {
     // The job of a step may outlive its orchestration.
     let is_own =
         |spec: &JobSpec| mark.jid.as_ref().is_some_and(|jid| spec.jid == *jid || spec.parent.as_ref() == Some(jid));
     if let Some(job) = master.dispatch.open_jobs().iter().find(|job| is_own(&job.spec) && job.is_under_way()) {
-        return Err(format!("its job {} has not ended", job.spec.jid));
+        return Err(Refusal::unable(format!("its job {} has not ended", job.spec.jid)));
     }
     let Schedule { task, arguments, time_limit, .. } = schedule.clone();
     let start = match task {
@@ -125,10 +137,10 @@ async fn start(master: &Arc<Master>, schedule: &Schedule, mark: &ScheduleMark) -
     };
     let caller = Caller::own(&format!("schedule:{}", mark.name));
     let circumstances = Circumstances { schedule: Some(mark.clone()), ..Circumstances::default() };
-    master.start(&caller, start, circumstances).await.map(drop).map_err(|refusal| refusal.message)
+    master.start(&caller, start, circumstances).await.map(drop)
 }
 
-pub(super) fn describe_all(config: &MasterConfig, store: &dyn Store) -> store::Result<Vec<ScheduleInfo>> {
+pub(super) fn describe_all(config: &MasterConfig, store: &Store) -> store::Result<Vec<ScheduleInfo>> {
     let marks = store.schedules()?;
     let mut all = Vec::new();
     for (name, schedule) in &config.schedule {

@@ -12,19 +12,16 @@ use brine_proto::wire::{
 use brine_proto::{JobId, Map, MinionId, Value, frame};
 
 use super::{Master, blocking, targeting};
+use crate::control::Refusal;
 use crate::store::{Happening, Write};
 
 const LOOKUP_PATIENCE: Duration = Duration::from_secs(20);
 
-fn text(error: impl std::fmt::Display) -> String {
-    format!("{error}")
-}
-
-fn check_label(what: &str, label: &str) -> Result<(), String> {
+fn check_label(what: &str, label: &str) -> Result<(), Refusal> {
     if (1..=MAX_TAG_BYTES).contains(&label.len()) && !label.contains(char::is_control) {
         return Ok(());
     }
-    Err(format!("{what} has 1 to {MAX_TAG_BYTES} bytes on one line, unlike `{}`", one_line(label, 60)))
+    Err(Refusal::usage(format!("{what} has 1 to {MAX_TAG_BYTES} bytes on one line, unlike `{}`", one_line(label, 60))))
 }
 
 impl Master {
@@ -33,7 +30,7 @@ impl Master {
         origin: MinionId,
         jid: Option<JobId>,
         sharing: Sharing,
-    ) -> Result<Map, String> {
+    ) -> Result<Map, Refusal> {
         let writes = match sharing {
             Sharing::Lookup { target, kind, names } => {
                 let (_slot, master) = (self.pillar_slots.acquire().await, self.clone());
@@ -47,7 +44,10 @@ impl Master {
             Sharing::Event { mut tag, data, of_state } => {
                 check_label("an event's tag", &tag)?;
                 if frame::to_bytes(&data).len() > MAX_SENT_EVENT_BYTES {
-                    return Err(format!("an event's data is limited to {} KiB", MAX_SENT_EVENT_BYTES >> 10));
+                    return Err(Refusal::usage(format!(
+                        "an event's data is limited to {} KiB",
+                        MAX_SENT_EVENT_BYTES >> 10
+                    )));
                 }
                 if of_state {
                     tag = format!("salt/state_result/{}/{origin}/{tag}", jid.as_ref().map_or("local", JobId::as_str));
@@ -55,26 +55,26 @@ impl Master {
                 vec![Write::Announce { minion: origin, happening: Happening::Sent { tag, data } }]
             }
         };
-        self.writer.write(writes).await.map(|_| Map::new()).map_err(text)
+        self.writer.write(writes).await.map(|_| Map::new()).map_err(Refusal::from)
     }
 
-    async fn publication(&self, origin: MinionId, entries: Map, clear: bool) -> Result<Vec<Write>, String> {
+    async fn publication(&self, origin: MinionId, entries: Map, clear: bool) -> Result<Vec<Write>, Refusal> {
         let too_many =
             || format!("a minion may have {MAX_MINE_NAMES} names in the mine\nhint: `mine.delete` removes one");
         if entries.len() > MAX_MINE_NAMES {
-            return Err(too_many());
+            return Err(Refusal::usage(too_many()));
         }
         let minion = origin.clone();
-        let stored = self.read(move |store| store.mine_names(&minion)).await.map_err(text)?;
+        let stored = self.read(move |store| store.mine_names(&minion)).await?;
         let (mut others, mut writes) = (BTreeSet::from_iter(stored), Vec::new());
         for (name, value) in entries {
             let (name, value) = (name.to_string(), frame::to_bytes(&value));
             check_label("a name in the mine", &name)?;
             if value.len() > MAX_MINE_VALUE_BYTES {
-                return Err(format!(
+                return Err(Refusal::usage(format!(
                     "`{name}` is larger than the {} KiB that the mine takes",
                     MAX_MINE_VALUE_BYTES >> 10
-                ));
+                )));
             }
             others.remove(&name);
             writes.push(Write::Mine { minion: origin.clone(), name, value: Some(value) });
@@ -82,47 +82,52 @@ impl Master {
         if clear {
             writes.extend(others.into_iter().map(|name| Write::Mine { minion: origin.clone(), name, value: None }));
         } else if others.len() + writes.len() > MAX_MINE_NAMES {
-            return Err(too_many());
+            return Err(Refusal::usage(too_many()));
         }
         Ok(writes)
     }
 
-    fn look_up(&self, kind: TargetKind, target: &str, names: &[String]) -> Result<Map, String> {
-        let target = Target::parse(kind, target, &self.config().nodegroups).map_err(text)?;
+    fn look_up(&self, kind: TargetKind, target: &str, names: &[String]) -> Result<Map, Refusal> {
+        let target = Target::parse(kind, target, &self.config().nodegroups).map_err(Refusal::usage)?;
         if target.reads_pillar() {
-            return Err("the mine cannot be searched by pillar, since a match would give the pillar away".to_owned());
+            return Err(Refusal::usage(
+                "the mine cannot be searched by pillar, since a match would give the pillar away",
+            ));
         }
         if names.len() > MAX_MINE_NAMES {
-            return Err(format!("the mine can be asked for {MAX_MINE_NAMES} names at once"));
+            return Err(Refusal::usage(format!("the mine can be asked for {MAX_MINE_NAMES} names at once")));
         }
         let (started, mut bytes, mut found) = (Instant::now(), 0, Map::new());
         for name in names {
             let mut values = Map::new();
-            for holder in self.store.mine_holders(name).map_err(text)? {
+            for holder in self.store.mine_holders(name)? {
                 if started.elapsed() > LOOKUP_PATIENCE {
-                    return Err("searching the mine took too long; use a simpler target".to_owned());
+                    return Err(Refusal::usage("searching the mine took too long; use a simpler target"));
                 }
                 if !self.keys.has_accepted_key(&holder) || !self.is_matched_by(&target, &holder)? {
                     continue;
                 }
-                let Some(encoded) = self.store.mine_value(&holder, name).map_err(text)? else { continue };
+                let Some(encoded) = self.store.mine_value(&holder, name)? else { continue };
                 bytes += encoded.len();
                 if bytes > MAX_MINE_ANSWER_BYTES {
-                    return Err(format!("an answer from the mine is limited to {} MiB", MAX_MINE_ANSWER_BYTES >> 20));
+                    return Err(Refusal::usage(format!(
+                        "an answer from the mine is limited to {} MiB",
+                        MAX_MINE_ANSWER_BYTES >> 20
+                    )));
                 }
-                values.insert(holder.as_str(), frame::from_bytes::<Value>(&encoded).map_err(text)?);
+                values.insert(holder.as_str(), frame::from_bytes::<Value>(&encoded).map_err(Refusal::usage)?);
             }
             found.insert(name, values);
         }
         Ok(found)
     }
 
-    fn is_matched_by(&self, target: &Target, minion: &MinionId) -> Result<bool, String> {
+    fn is_matched_by(&self, target: &Target, minion: &MinionId) -> Result<bool, Refusal> {
         let mut grains = Value::Null;
         if target.reads_grains() {
-            let Some(stored) = targeting::grains_in(&*self.store, minion).map_err(text)? else { return Ok(false) };
+            let Some(stored) = targeting::grains_in(&self.store, minion)? else { return Ok(false) };
             grains = stored.into();
         }
-        target.decide(Candidate { id: minion.as_str(), grains: &grains, pillar: &Value::Null }).map_err(text)
+        target.decide(Candidate { id: minion.as_str(), grains: &grains, pillar: &Value::Null }).map_err(Refusal::usage)
     }
 }

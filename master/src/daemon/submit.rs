@@ -1,6 +1,7 @@
 //! Turns an operator's request into a stored job on its way to every minion.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_modules::extensions::has_extensions;
@@ -13,15 +14,23 @@ use brine_proto::{Arguments, Digest, JobId, MinionId, Value};
 
 use super::live::LiveJob;
 use super::service::Caller;
-use super::{Master, blocking};
-use crate::control::{Refusal, Submission};
+use super::watch::OutputFeed;
+use super::{Master, blocking, owners};
+use crate::control::{Ground, Refusal, Submission};
 use crate::now_us;
-use crate::store::{AuditEntry, OpenJob, OpenTarget, ScheduleMark, Standing, Write};
+use crate::store::{
+    AuditEntry, Checkpoint, Duty, Fault, OpenJob, OpenTarget, ScheduleMark, Standing, StoreError, Write,
+};
+
+/// Another master may give a job the same id in the same microsecond.
+const TRIES: usize = 3;
 
 pub(super) struct Submitted {
     pub(super) job: Arc<LiveJob>,
     pub(super) minions: Vec<MinionId>,
     pub(super) warnings: Vec<String>,
+    /// If it is followed.
+    pub(super) output: Option<OutputFeed>,
 }
 
 /// The hashes of an idempotency key and of the request that came with it.
@@ -31,6 +40,13 @@ pub(super) struct Idempotency {
     pub(super) request: Digest,
 }
 
+/// The step of an orchestration that starts a job. It is stored with the job, so that the step starts it once.
+pub(super) struct Step {
+    pub(super) parent: JobId,
+    pub(super) number: u32,
+    pub(super) dry: bool,
+}
+
 /// What goes with a job, besides what was asked.
 #[derive(Default)]
 pub(super) struct Circumstances {
@@ -38,7 +54,7 @@ pub(super) struct Circumstances {
     pub(super) idempotency: Option<Idempotency>,
     /// The tree of an earlier job, in place of the tree as it is now.
     pub(super) snapshot: Option<Digest>,
-    pub(super) parent: Option<JobId>,
+    pub(super) step: Option<Step>,
     pub(super) retry_of: Option<JobId>,
     pub(super) excused: Vec<String>,
     /// Stored with the job, so that a schedule starts exactly one for each of its times.
@@ -52,6 +68,7 @@ pub(super) async fn submit(
     mut circumstances: Circumstances,
 ) -> Result<Submitted, Refusal> {
     let created_us = now_us();
+    ensure_store(master).await?;
     check_call(&request.function, &request.arguments)?;
     request.rollout.validate().map_err(Refusal::usage)?;
     let (mut minions, mut warnings) = master.targets_for(caller, &request.function, &request.target).await?;
@@ -62,6 +79,7 @@ pub(super) async fn submit(
     warnings.extend(master.dispatch.clones_among(&minions).into_iter().map(|(minion, address)| {
         format!("a second host, at {address}, has the id and key of {minion}, and does not get this job")
     }));
+    warnings.extend(master.cluster.differences());
     let (is_state_run, is_gradual) = (request.function.starts_with("state."), request.rollout.is_gradual());
     // A ping must say whether a minion is there, whatever state the tree is in.
     let may_extend = || request.function != "test.ping" && has_extensions(&master.config().file_roots);
@@ -77,8 +95,12 @@ pub(super) async fn submit(
     for (_, standing) in targets.iter_mut().filter(|(_, standing)| is_gradual && standing.open) {
         (standing.status, standing.reason) = (Status::Waiting, None);
     }
-    let job = enter(master, request, caller, circumstances, created_us, targets).await?;
-    Ok(Submitted { job, minions, warnings })
+    Ok(Submitted { warnings, ..enter(master, request, caller, circumstances, created_us, targets).await? })
+}
+
+/// Says at once that no job can start, before anything else can fail in other words.
+pub(super) async fn ensure_store(master: &Master) -> Result<(), Refusal> {
+    if master.store.is_in_touch() { Ok(()) } else { master.catch_up().await.map_err(not_started) }
 }
 
 /// At random, and from those that are offline only if the others are too few.
@@ -95,41 +117,69 @@ fn pick(master: &Master, mut minions: Vec<MinionId>, subset: Share) -> Result<Ve
 
 pub(super) async fn take_snapshot(master: &Arc<Master>) -> Result<Digest, Refusal> {
     let master = master.clone();
-    blocking(move || master.files.snapshot()).await.map_err(Refusal::unable)
+    blocking(move || master.files.snapshot()).await.map_err(not_started)
 }
 
-/// Stores a job that has been checked.
+pub(super) fn not_started(refusal: impl Into<Refusal>) -> Refusal {
+    let Refusal { ground, message } = refusal.into();
+    ground.refuse(format!("{message}; the job was not started"))
+}
+
+/// Stores a job that has been checked, upon which every master sends it to its minions.
 pub(super) async fn enter(
-    master: &Master,
+    master: &Arc<Master>,
     request: Submission,
     caller: &Caller,
     circumstances: Circumstances,
     created_us: i64,
     targets: Vec<(MinionId, Standing)>,
-) -> Result<Arc<LiveJob>, Refusal> {
+) -> Result<Submitted, Refusal> {
     let Submission { target, function, arguments, time_limit, offline_ttl, rollout, .. } = request;
-    let Circumstances { follow, idempotency, snapshot, parent, retry_of, excused, schedule } = circumstances;
-    let jid = master.dispatch.next_job_id();
-    let mut shown = arguments.clone();
-    let secret = shown.named.get_mut("pillar").map(|pillar| std::mem::replace(pillar, HIDDEN.into()));
-    let sealed = secret.map(|pillar| master.secret.seal(jid.as_str(), frame::to_bytes(&pillar)));
-    let spec = JobSpec {
-        jid,
+    let mut spec = JobSpec {
+        jid: master.dispatch.next_job_id(),
         function,
-        arguments: shown,
+        arguments: arguments.clone(),
         target: target.text,
         target_kind: target.kind,
         user: caller.name.clone(),
         created_us,
         time_limit_us: time_limit.map(micros),
         offline_ttl_us: offline_ttl.map(micros),
-        snapshot,
+        snapshot: circumstances.snapshot,
         rollout,
-        parent,
-        retry_of,
-        excused,
+        parent: circumstances.step.as_ref().map(|step| step.parent.clone()),
+        retry_of: circumstances.retry_of.clone(),
+        excused: circumstances.excused.clone(),
     };
+    spec.arguments.named.get_mut("pillar").into_iter().for_each(|pillar| *pillar = HIDDEN.into());
+    let mut tries = 1;
+    let submitted = loop {
+        match store(master, &spec, &arguments, &circumstances, &targets).await {
+            Err(error) if error.fault == Fault::Conflict && tries < TRIES => {
+                (spec.jid, tries) = (master.dispatch.next_job_id(), tries + 1);
+            }
+            Err(error) if error.fault == Fault::Doubtful => {
+                return Err(Ground::Outage.refuse(format!(
+                    "{error}; the job may have been stored, and then runs\nhint: once the database is back, `master jobs show {}` tells",
+                    spec.jid
+                )));
+            }
+            stored => break stored.map_err(not_started)?,
+        }
+    };
+    tracing::info!("{} submitted job {}: {} on {} minions", spec.user, spec.jid, spec.function, targets.len());
+    owners::take_up(master, &submitted.job).await;
+    Ok(submitted)
+}
 
+async fn store(
+    master: &Master,
+    spec: &JobSpec,
+    arguments: &Arguments,
+    circumstances: &Circumstances,
+    targets: &[(MinionId, Standing)],
+) -> Result<Submitted, StoreError> {
+    let (jid, Circumstances { follow, idempotency, step, schedule, .. }) = (&spec.jid, circumstances);
     let open = targets.iter().filter(|(_, standing)| standing.open).map(|(minion, standing)| OpenTarget {
         minion: minion.clone(),
         status: standing.status,
@@ -137,16 +187,33 @@ pub(super) async fn enter(
         has_events: false,
         kill_requested: false,
     });
-    let job = LiveJob::new(spec.clone(), encode_order(&master.config(), &spec, arguments, follow), open.collect());
-    let key =
-        idempotency.map(|Idempotency { key, request }| Write::IdempotencyKey { key, request, jid: spec.jid.clone() });
-    let mark = schedule.map(|mark| Write::Schedule(ScheduleMark { jid: Some(spec.jid.clone()), ..mark }));
-    let (audit, minions) = (Write::Audit(audit_entry(&spec)), targets.len());
-    let writes = [Write::Job { spec: Box::new(spec), sealed, targets }, audit].into_iter().chain(key).chain(mark);
-    let stored = master.writer.write(writes.collect()).await;
-    stored.map_err(|error| Refusal::unable(format!("{error}; the job was not started")))?;
-    tracing::info!("{} submitted job {}: {} on {minions} minions", job.spec.user, job.spec.jid, job.spec.function);
-    Ok(job)
+    let order = encode_order(&master.config(), spec, arguments.clone(), *follow);
+    let job = LiveJob::new(spec.clone(), order, open.collect(), age_by_clock(spec));
+    let output = follow.then(|| job.subscribe_to_output());
+
+    let sealed = arguments.named.get("pillar").map(|pillar| master.secret.seal(jid.as_str(), frame::to_bytes(pillar)));
+    let mut writes = Vec::from_iter(job.needs_owner().then(|| Write::Claim(Duty::job(jid))));
+    writes.push(Write::Job { spec: Box::new(spec.clone()), sealed, targets: targets.to_vec(), follow: *follow });
+    writes.push(Write::Audit(audit_entry(spec)));
+    writes.extend(idempotency.map(|Idempotency { key, request }| Write::IdempotencyKey {
+        key,
+        request,
+        jid: jid.clone(),
+    }));
+    writes.extend(schedule.clone().map(|mark| Write::Schedule(ScheduleMark { jid: Some(jid.clone()), ..mark })));
+    writes.extend(step.as_ref().map(|Step { parent, number, dry }| Write::Checkpoint {
+        jid: parent.clone(),
+        checkpoint: Checkpoint::Child { step: *number, dry: *dry, jid: jid.clone() },
+    }));
+    master.dispatch.prepare(&job);
+    let stored = master.writer.write(writes).await;
+    master.dispatch.take_prepared(jid);
+    let minions = targets.iter().map(|(minion, _)| minion.clone()).collect();
+    stored.map(|_| Submitted { job, minions, warnings: Vec::new(), output })
+}
+
+pub(super) fn age_by_clock(spec: &JobSpec) -> Duration {
+    Duration::from_micros((now_us() - spec.created_us).max(0).cast_unsigned())
 }
 
 fn audit_entry(spec: &JobSpec) -> AuditEntry {
@@ -203,13 +270,23 @@ pub(super) fn unseal(secret: &MasterSecret, spec: &JobSpec, sealed: Option<Vec<u
     Some(spec.arguments.clone().with("pillar", frame::from_bytes::<Value>(&opened).ok()?))
 }
 
-/// A job that was open when the master last stopped.
-pub(super) fn reopen(config: &MasterConfig, secret: &MasterSecret, job: OpenJob) -> Arc<LiveJob> {
+/// A job that another master took, or that was open when this one last stopped.
+pub(super) fn reopen(
+    config: &MasterConfig,
+    secret: &MasterSecret,
+    job: OpenJob,
+    age: Duration,
+    follow: bool,
+) -> Arc<LiveJob> {
     let OpenJob { spec, sealed, targets } = job;
     let arguments = unseal(secret, &spec, sealed);
     if arguments.is_none() && !spec.is_orchestration() {
         tracing::warn!("job {} will not be sent to any more minions: its pillar cannot be decrypted", spec.jid);
     }
-    let order = arguments.and_then(|arguments| encode_order(config, &spec, arguments, false));
-    LiveJob::new(spec, order, targets)
+    let order = arguments.and_then(|arguments| encode_order(config, &spec, arguments, follow));
+    let job = LiveJob::new(spec, order, targets, age);
+    if follow {
+        job.note_followed_elsewhere();
+    }
+    job
 }

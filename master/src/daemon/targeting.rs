@@ -103,7 +103,7 @@ impl Master {
 }
 
 /// The `id` grain is the session's, whatever the minion said.
-pub(super) fn grains_in(store: &dyn Store, id: &MinionId) -> store::Result<Option<Map>> {
+pub(super) fn grains_in(store: &Store, id: &MinionId) -> store::Result<Option<Map>> {
     let mut grains = store.grains(id)?;
     grains.iter_mut().for_each(|grains| drop(grains.insert("id", id.as_str())));
     Ok(grains)

@@ -9,13 +9,13 @@ use brine_proto::job::{JobSpec, MinionRecord};
 use brine_proto::wire::OutputLines;
 use brine_proto::{JobId, MinionId};
 use tokio::sync::broadcast::{self, error::RecvError};
-use tokio::time::{Instant, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, MissedTickBehavior, interval, interval_at};
 
 use super::Master;
-use super::live::LiveJob;
-use super::operator::{Operator, Outcome};
-use crate::control::{Response, WatchOptions};
-use crate::store::{self, StoredRecord};
+use super::live::{FOLLOW_REMINDER, LiveJob};
+use super::operator::{Halt, Operator, Outcome};
+use crate::control::{Ground, Refusal, Response, WatchOptions};
+use crate::store::{self, Notice, StoredRecord};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// A quicker job is not worth reading its history for.
@@ -67,6 +67,8 @@ impl Watch {
         let mut progress = interval_at(Instant::now() + PROGRESS_INTERVAL, PROGRESS_INTERVAL);
         progress.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut out_of_patience = std::pin::pin!(tokio::time::sleep(self.options.patience.unwrap_or(Duration::MAX)));
+        let mut reminders = interval(FOLLOW_REMINDER);
+        reminders.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut paces = None;
         let mut candidates = self.minions.clone();
         let mut read_up_to = job.state.lock().news.len();
@@ -84,9 +86,18 @@ impl Watch {
                 while let Some(Ok((minion, lines))) = self.output.as_mut().map(OutputFeed::try_recv) {
                     self.send_output(operator, &Response::Output(minion, lines)).await?;
                 }
-                for minion in self.send_records(master, operator, &std::mem::take(&mut candidates)).await? {
-                    unsent.remove(&minion);
+                candidates.reverse();
+                while !candidates.is_empty() {
+                    let rest = candidates.len().saturating_sub(RECORDS_PER_MESSAGE);
+                    let batch: Vec<_> = candidates[rest..].iter().rev().cloned().collect();
+                    match self.send_records(master, operator, &batch).await {
+                        // They are sent when the database is back.
+                        Err(Halt::Refused(Refusal { ground: Ground::Outage, .. })) => break,
+                        sent => sent?.iter().for_each(|minion| drop(unsent.take(minion))),
+                    }
+                    candidates.truncate(rest);
                 }
+                candidates.reverse();
             }
             if unsent.is_empty() {
                 return Ok(());
@@ -100,6 +111,7 @@ impl Watch {
                     let progress = job.progress(&self.minions, self.options.await_offline, paces.as_ref().unwrap_or(&HashMap::new()));
                     operator.send(&Response::Progress(progress)).await?;
                 }
+                _ = reminders.tick(), if self.output.is_some() => master.tell_peers(|| Notice::Followed(job.spec.jid.clone())).await,
                 output = next_output(self.output.as_mut()) => self.send_output(operator, &output).await?,
                 () = operator.stopped_waiting() => return Ok(()),
                 () = &mut out_of_patience => return Ok(()),

@@ -7,7 +7,7 @@ use brine_proto::{Arguments, MinionId};
 
 use super::Master;
 use super::service::Caller;
-use super::submit::Circumstances;
+use super::submit::{Circumstances, submit};
 use crate::control::{Submission, TargetExpression};
 
 const USER: &str = "highstate_on_join";
@@ -26,10 +26,10 @@ pub(super) async fn newcomer(master: &Arc<Master>, id: &MinionId) -> Result<(), 
     let target = TargetExpression::list(std::slice::from_ref(id));
     let job =
         Submission { offline_ttl: Some(PATIENCE), ..Submission::plain(target, "state.apply", Arguments::default()) };
-    // A task of its own, so that a minion that hangs up cannot leave the job stored but not open.
+    // A task of its own, so that a minion that hangs up cannot cut the submission short.
     let master = master.clone();
     let submitted =
-        tokio::spawn(async move { master.submit(&Caller::own(USER), job, Circumstances::default()).await.map(drop) });
+        tokio::spawn(async move { submit(&master, job, &Caller::own(USER), Circumstances::default()).await.map(drop) });
     let submitted = submitted.await.map_err(|error| error.to_string())?;
     submitted.map_err(|refusal| format!("the master cannot start the first highstate: {}", refusal.message))
 }

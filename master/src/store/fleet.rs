@@ -1,4 +1,4 @@
-//! What the store keeps about rollouts, schedules and drift. Each can be taken up again from this alone.
+//! What the store keeps about minions, rollouts, schedules and drift. Each can be taken up again from this alone.
 
 use brine_proto::job::Status;
 use brine_proto::{JobId, MinionId};
@@ -64,4 +64,20 @@ impl Verdict {
             Self::Failed => "failed",
         }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sighting {
+    pub at_us: i64,
+    pub address: String,
+    pub release: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LastRun {
+    pub jid: JobId,
+    pub function: String,
+    pub created_us: i64,
+    pub status: Status,
+    pub wall_us: u64,
 }

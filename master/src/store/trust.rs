@@ -4,6 +4,8 @@ use brine_pki::{KeyState, PublicKey};
 use brine_proto::{Digest, MinionId};
 use serde::{Deserialize, Serialize};
 
+use crate::scope::Scope;
+
 const LONGEST_SUBJECT: usize = 1000;
 
 #[derive(Clone, Debug)]
@@ -54,4 +56,14 @@ pub struct AuditFilter {
     pub user: Option<String>,
     pub since_us: Option<i64>,
     pub limit: u32,
+}
+
+/// What is known of an API token. Its secret is not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Token {
+    pub name: String,
+    pub scope: Scope,
+    pub creator: String,
+    pub created_us: i64,
+    pub expires_us: i64,
 }

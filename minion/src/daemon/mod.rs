@@ -8,6 +8,7 @@ mod mine;
 mod reload;
 mod report;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -26,7 +27,7 @@ use self::jobs::Jobs;
 use self::reload::Configured;
 use crate::journal::Journals;
 use crate::relay::{self, Relay};
-use crate::uplink::{Backoff, Credentials, Purpose, Session, Uplink, UplinkError};
+use crate::uplink::{self, Backoff, Credentials, Dialed, Place, Purpose, Session, Uplink, UplinkError};
 
 /// A session that lasted this long was a good one, so the next attempt need not wait long.
 const STABLE_SESSION: Duration = Duration::from_secs(5);
@@ -122,32 +123,72 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
 }
 
 async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddress], credentials: &Arc<Credentials>) {
-    let mut backoff = Backoff::default();
-    let mut complaints = vec![String::new(); masters.len()];
-    for turn in (0..masters.len()).cycle() {
-        let mut ready_since = None;
-        let Err(error) = converse(daemon, &masters[turn], credentials, &mut ready_since).await;
-        daemon.uplink.set(None);
-        let complaint = format!("no session with the master {}: {error}", masters[turn]);
-        if ready_since.is_some() || complaint != complaints[turn] {
-            tracing::warn!("{}", brine_console::printable(&complaint));
-            notify::status(&complaint);
-            complaints[turn] = complaint;
+    let (mut backoff, mut complaints) = (Backoff::default(), HashMap::new());
+    let (mut last, mut better) = (None, None);
+    loop {
+        let reached = match better.take() {
+            Some(better) => Ok(better),
+            None => uplink::reach(masters, credentials, last.as_ref()).await,
+        };
+        let failures = match reached {
+            Ok((place, dialed)) => {
+                let (master, mut ready_since) = (last.insert(place).0.clone(), None);
+                let ended = converse(daemon, masters, &master, dialed, credentials, &mut ready_since).await;
+                daemon.uplink.set(None);
+                if let Some(since) = ready_since {
+                    complaints.clear();
+                    backoff = if since.elapsed() >= STABLE_SESSION { Backoff::default() } else { backoff };
+                }
+                match ended {
+                    Ok(found) => {
+                        tracing::warn!("leaving the master {master}, which is silent or has lost its database");
+                        better = Some(found);
+                        continue;
+                    }
+                    Err(error) => vec![(master, error)],
+                }
+            }
+            Err(failures) => failures,
+        };
+        for (master, error) in &failures {
+            let complaint = format!("no session with the master {master}: {error}");
+            if complaints.insert(master.to_string(), complaint.clone()).as_ref() != Some(&complaint) {
+                tracing::warn!("{}", brine_console::printable(&complaint));
+                notify::status(&complaint);
+            }
         }
-        if ready_since.is_some_and(|since: Instant| since.elapsed() >= STABLE_SESSION) {
-            backoff = Backoff::default();
+        // One that is only unreachable may be back in a moment.
+        let errors = failures.iter().map(|(_, error)| error);
+        if let Some(error) = errors.min_by_key(|error| matches!(error, UplinkError::Refused(_))) {
+            backoff.pause(error).await;
         }
-        backoff.pause(&error).await;
     }
 }
 
+/// Ends with an error, or with a connection to a master that does better.
 async fn converse(
     daemon: &Arc<Daemon>,
+    masters: &[MasterAddress],
     master: &MasterAddress,
+    dialed: Dialed,
     credentials: &Arc<Credentials>,
     ready_since: &mut Option<Instant>,
+) -> Result<(Place, Dialed), UplinkError> {
+    let session = Session::over(dialed, credentials, Purpose::TakeJobs).await?;
+    let (connection, cut_off) = (session.connection.clone(), session.cut_off());
+    tokio::select! {
+        Err(error) = take_orders(daemon, master, session, credentials, ready_since) => Err(error),
+        better = uplink::await_better(masters, credentials, &connection, cut_off) => Ok(better),
+    }
+}
+
+async fn take_orders(
+    daemon: &Arc<Daemon>,
+    master: &MasterAddress,
+    mut session: Session,
+    credentials: &Credentials,
+    ready_since: &mut Option<Instant>,
 ) -> Result<std::convert::Infallible, UplinkError> {
-    let mut session = Session::open(master, credentials, Purpose::TakeJobs).await?;
     let pending = || {
         tracing::info!("waiting for an operator to run `master key accept {}`", credentials.id);
         notify::status("waiting for its key to be accepted");

@@ -11,14 +11,13 @@ use brine_proto::wire::{Greeting, MAX_CHAIN_BYTES, Succession};
 use brine_transport::quic::{self, ConnectError};
 use brine_transport::{read_frame, write_frame};
 use quinn::{Connection, Endpoint};
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::UplinkError;
+use super::{Credentials, Dial, Dialed, UplinkError};
 
 const RESOLVE_PATIENCE: Duration = Duration::from_secs(10);
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
-const ADDRESSES_TRIED: usize = 8;
+const ADDRESSES_TRIED: usize = 32;
 
 fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
     UplinkError::Unreachable(cause.to_string())
@@ -33,38 +32,25 @@ pub(crate) async fn resolve(master: &MasterAddress) -> Result<Vec<SocketAddr>, U
     if addresses.is_empty() { Err(unresolved(&"it has no address")) } else { Ok(addresses) }
 }
 
-/// Tries all the addresses at once.
-pub(crate) async fn connect(
-    addresses: &[SocketAddr],
-    identity: Identity,
-    pin: &MasterPin,
-) -> Result<Connection, UplinkError> {
-    let identity = Arc::new(identity);
-    let mut attempts: JoinSet<_> =
-        addresses.iter().map(|&address| handshake(address, identity.clone(), pin.clone())).collect();
-    let mut failure = unreachable("it has no address");
-    while let Some(Ok(attempt)) = attempts.join_next().await {
-        match attempt {
-            Ok(connection) => return Ok(connection),
-            Err(_) if matches!(failure, UplinkError::Refused(_)) => {}
-            Err(error) => failure = error,
-        }
+impl Dial for Arc<Credentials> {
+    async fn dial(&self, address: SocketAddr) -> Result<Dialed, UplinkError> {
+        let (identity, succession) = self.key.load_or_create(&self.id)?;
+        Ok(Dialed { connection: handshake(address, &identity, &self.pin).await?, succession })
     }
-    Err(failure)
 }
 
-async fn handshake(address: SocketAddr, identity: Arc<Identity>, pin: MasterPin) -> Result<Connection, UplinkError> {
+async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) -> Result<Connection, UplinkError> {
     let silence = |_| unreachable(format!("no answer from UDP {address}; is the master running, and the port open?"));
     let endpoint = quic::client_endpoint(address).map_err(unreachable)?;
     loop {
         let expected = pin.expected()?;
-        let connecting = timeout(HANDSHAKE_PATIENCE, quic::connect(&endpoint, address, &identity, expected));
+        let connecting = timeout(HANDSHAKE_PATIENCE, quic::connect(&endpoint, address, identity, expected));
         match connecting.await.map_err(silence)? {
             Ok(connection) => {
                 let key = quic::peer_key(&connection).ok_or_else(|| unreachable("the master showed no key"))?;
                 let seen = key.fingerprint();
                 if pin.settle(seen)? != seen {
-                    return Err(wrong_key(&pin, seen));
+                    return Err(wrong_key(pin, seen));
                 }
                 if expected.is_none() {
                     tracing::info!("pinned the master's key {seen}");
@@ -73,9 +59,9 @@ async fn handshake(address: SocketAddr, identity: Arc<Identity>, pin: MasterPin)
             }
             Err(ConnectError::WrongKey(seen)) => {
                 let chain = timeout(HANDSHAKE_PATIENCE, ask_for_chain(&endpoint, address, seen)).await;
-                follow_rotations(&pin, &chain.map_err(silence)??)?;
+                follow_rotations(pin, &chain.map_err(silence)??)?;
                 if pin.expected()? != Some(seen) {
-                    return Err(wrong_key(&pin, seen));
+                    return Err(wrong_key(pin, seen));
                 }
             }
             Err(error) => return Err(unreachable(error)),
@@ -90,9 +76,18 @@ async fn ask_for_chain(
     seen: Fingerprint,
 ) -> Result<Vec<Succession>, UplinkError> {
     let connection = quic::connect(endpoint, address, &Identity::generate(), Some(seen)).await.map_err(unreachable)?;
+    question(&connection, &Greeting::WhichKey, MAX_CHAIN_BYTES).await
+}
+
+/// For a greeting that is all that the connection is for.
+pub(super) async fn question<T: serde::de::DeserializeOwned>(
+    connection: &Connection,
+    greeting: &Greeting,
+    longest_answer: usize,
+) -> Result<T, UplinkError> {
     let (mut question, mut answer) = connection.open_bi().await.map_err(|_| FrameError::Closed)?;
-    write_frame(&mut question, &Greeting::WhichKey, MAX_GREETING_BYTES).await?;
-    Ok(read_frame(&mut answer, MAX_CHAIN_BYTES).await?)
+    write_frame(&mut question, greeting, MAX_GREETING_BYTES).await?;
+    Ok(read_frame(&mut answer, longest_answer).await?)
 }
 
 pub(super) fn follow_rotations(pin: &MasterPin, chain: &[Succession]) -> Result<(), UplinkError> {

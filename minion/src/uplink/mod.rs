@@ -1,6 +1,7 @@
 //! A minion's link to its master: making requests on whichever connection it has, and coming back when it has none.
 
 pub(crate) mod handshake;
+mod roaming;
 mod session;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ use quinn::Connection;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+pub use self::roaming::{Dial, Dialed, Failures, Place, await_better, reach};
 pub use self::session::{Purpose, Session};
 
 pub struct Credentials {

@@ -11,8 +11,9 @@ use brine_proto::wire::{
 use brine_proto::{Digest, MinionId};
 use brine_transport::{read_frame, write_frame};
 use quinn::{Connection, RecvStream, SendStream};
+use tokio::sync::watch;
 
-use super::{Credentials, UplinkError, ask, handshake};
+use super::{Credentials, Dialed, UplinkError, ask, handshake, roaming};
 
 pub enum Purpose {
     TakeJobs,
@@ -30,6 +31,7 @@ pub struct Session {
     credentials: Option<Arc<Credentials>>,
     /// The session's key, while it is replacing the accepted one.
     next_key: Option<PublicKey>,
+    cut_off: watch::Sender<bool>,
 }
 
 impl Session {
@@ -39,9 +41,11 @@ impl Session {
         credentials: &Arc<Credentials>,
         purpose: Purpose,
     ) -> Result<Self, UplinkError> {
-        let addresses = handshake::resolve(master).await?;
-        let (identity, succession) = credentials.key.load_or_create(&credentials.id)?;
-        let connection = handshake::connect(&addresses, identity, &credentials.pin).await?;
+        Self::over(roaming::reach_one(master, credentials, None).await?, credentials, purpose).await
+    }
+
+    pub async fn over(dialed: Dialed, credentials: &Arc<Credentials>, purpose: Purpose) -> Result<Self, UplinkError> {
+        let Dialed { connection, succession } = dialed;
         let mut session = Self::greet(connection, credentials.id.clone(), purpose, succession).await?;
         session.credentials = Some(credentials.clone());
         Ok(session)
@@ -65,7 +69,12 @@ impl Session {
             succession,
         };
         write_frame(&mut answers, &Greeting::Hello(Box::new(hello)), MAX_GREETING_BYTES).await?;
-        Ok(Self { connection, answers, orders, credentials: None, next_key })
+        Ok(Self { connection, answers, orders, credentials: None, next_key, cut_off: watch::Sender::default() })
+    }
+
+    /// Whether the master has said that it has lost its database.
+    pub fn cut_off(&self) -> watch::Receiver<bool> {
+        self.cut_off.subscribe()
     }
 
     /// Waits until the key is accepted, and returns the hash of the grains that the master has. `pending` is called
@@ -124,6 +133,10 @@ impl Session {
     async fn keep_up(&mut self, upkeep: Upkeep) -> Result<(), UplinkError> {
         let done = match (upkeep, &self.credentials) {
             (Upkeep::Probe, _) => return self.answer(&Answer::Ready).await,
+            (Upkeep::CutOff(is_cut_off), _) => {
+                self.cut_off.send_replace(is_cut_off);
+                Ok(())
+            }
             (_, None) => Ok(()),
             (Upkeep::MasterKey(chain), Some(credentials)) => handshake::follow_rotations(&credentials.pin, &chain),
             (Upkeep::RotateKey, Some(credentials)) => match credentials.key.begin_rotation() {

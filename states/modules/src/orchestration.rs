@@ -1,5 +1,6 @@
 //! What the `salt.*` states need of the master that runs them.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use brine_proto::job::{Rollout, Share, Status};
@@ -20,6 +21,11 @@ pub trait Orchestrator {
     /// Some of the events after `position`, which it moves on, and which starts as `None` for the beginning of the
     /// orchestration. `None` once there are no more for now.
     fn next_events(&self, position: &mut Option<u64>) -> Result<Option<Vec<FleetEvent>>>;
+
+    /// The positions of the events that have ended a wait of this orchestration.
+    fn used_events(&self) -> HashSet<u64>;
+
+    fn use_events(&self, context: &Context, positions: Vec<u64>) -> Result<()>;
 }
 
 #[derive(Clone, Debug)]

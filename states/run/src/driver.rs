@@ -11,14 +11,17 @@ use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
 use brine_proto::{Value, frame, map};
 
-use crate::lifecycle::{self, Occasion, Report, switch};
+use crate::lifecycle::{self, Occasion, Report, Settled, switch};
 use crate::reporter::Reporter;
 use crate::run::{Run, RunSettings};
 use crate::scheduler::{Scheduler, Start, Task, Wait};
-use crate::spawn_with_stack;
+use crate::{Resumption, checkpoints, spawn_with_stack};
 
 /// Returns whether no state failed.
 pub(crate) fn run_graph(graph: Graph, context: Context, settings: RunSettings, reporter: &dyn Reporter) -> bool {
+    if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
+        return false;
+    }
     reporter.planned(graph.states.len());
     let run = Run::new(graph, context, settings);
     let (tasks, lock_names) = plan_tasks(&run);
@@ -59,6 +62,14 @@ fn begins_order(graph: &Graph, index: usize) -> bool {
     index > 0 && graph.states[index - 1].order != graph.states[index].order
 }
 
+fn resume(run: &Arc<Run>, index: usize, resumption: Resumption, occasion: Occasion) -> Report {
+    match resumption {
+        Resumption::Refuse(comment) => Outcome::failed(comment).into(),
+        Resumption::Rejoin if occasion == Occasion::InOrder => lifecycle::live(run, index, Occasion::Rejoined),
+        _ => lifecycle::live(run, index, occasion),
+    }
+}
+
 struct Driver<'a> {
     run: Arc<Run>,
     reporter: &'a dyn Reporter,
@@ -73,7 +84,7 @@ impl Driver<'_> {
     /// Returns the state that ended last.
     fn run_in_order(&mut self) -> Option<usize> {
         let mut scheduler = Scheduler::new(self.tasks.clone(), self.run.settings.max_parallel);
-        let (sender, endings) = mpsc::channel::<(usize, Report)>();
+        let (sender, endings) = mpsc::channel::<(usize, Option<Report>)>();
         let mut in_progress = HashMap::new();
         let mut turn_came_us = Vec::with_capacity(self.tasks.len());
         let mut last = None;
@@ -87,22 +98,30 @@ impl Driver<'_> {
             let alone = scheduler.running() == 1;
             for start in starts {
                 let index = start.task;
+                let resumption = self.resumption(index, index);
+                if let Resumption::Ended { result, changed } = resumption {
+                    self.run.settle(index, Settled { result, changed });
+                    drop(sender.send((index, None)));
+                    continue;
+                }
                 in_progress.insert(index, self.begin(start, now_us - turn_came_us[index], Occasion::InOrder));
                 let (run, ending) = (self.run.clone(), sender.clone());
-                let live = move || drop(ending.send((index, lifecycle::live(&run, index, Occasion::InOrder))));
+                let live = move || drop(ending.send((index, Some(resume(&run, index, resumption, Occasion::InOrder)))));
                 // With nothing else running, nothing can need this thread before the state ends.
                 if alone {
                     live();
                 } else if let Err(error) = spawn_with_stack(live) {
-                    drop(sender.send((index, Outcome::failed(error.to_string()).into())));
+                    drop(sender.send((index, Some(Outcome::failed(error.to_string()).into()))));
                 }
             }
             if scheduler.running() == 0 {
                 return last;
             }
             let (index, report) = endings.recv().expect("this function holds a sender");
-            self.run.settle(index, report.settled());
-            self.end(index, in_progress.remove(&index).expect("each state ends once"), report);
+            if let Some(report) = report {
+                self.run.settle(index, report.settled());
+                self.end(index, in_progress.remove(&index).expect("each state ends once"), report);
+            }
             scheduler.finish(index);
             last = Some(index);
         }
@@ -117,14 +136,38 @@ impl Driver<'_> {
             if self.must_halt() {
                 break;
             }
+            let resumption = self.resumption(number, index);
+            if matches!(resumption, Resumption::Ended { .. }) {
+                continue;
+            }
             let start = Start { task: index, released_by: last.map(|last| (last, Wait::Order)) };
             let mut result = self.begin(start, 0, Occasion::Listener);
             let released_by = result.schedule.released_by.take();
             result.schedule = Schedule { index: number as u32, begins_order: true, released_by, ..Schedule::default() };
             self.reporter.state_started(&result, index, self.is_secret(index));
-            self.end(index, result, lifecycle::live(&run, index, Occasion::Listener));
+            self.end(index, result, resume(&run, index, resumption, Occasion::Listener));
             last = Some(number);
         }
+    }
+
+    /// Also takes account of a state that ended in an earlier process.
+    fn resumption(&mut self, number: usize, index: usize) -> Resumption {
+        let Some(checkpoints) = self.reporter.checkpoints() else { return Resumption::Begin };
+        let resumption = checkpoints.before(number as u32, &self.run.graph.states[index].module);
+        if let Resumption::Ended { result, .. } = resumption {
+            self.started += 1;
+            if result == Some(false) {
+                self.note_failure(index);
+            }
+        }
+        resumption
+    }
+
+    fn note_failure(&mut self, index: usize) {
+        let settings = &self.run.settings;
+        let failhard = switch(self.run.graph.states[index].arguments.get("failhard")).unwrap_or(settings.failhard);
+        self.failed = true;
+        self.halted |= failhard && !settings.test;
     }
 
     fn must_halt(&self) -> bool {
@@ -200,10 +243,7 @@ impl Driver<'_> {
             if let Some(reason) = self.run.context.job.stop_reason().filter(|reason| !result.comment.contains(reason)) {
                 result.comment = format!("{}\nCut short: {reason}", result.comment);
             }
-            let settings = &self.run.settings;
-            let failhard = switch(self.run.graph.states[index].arguments.get("failhard")).unwrap_or(settings.failhard);
-            self.failed = true;
-            self.halted |= failhard && !settings.test;
+            self.note_failure(index);
         }
         if let Err(error) = self.fire_event(index, &result) {
             result.warnings.push(format!("`fire_event` sent nothing: {error}"));

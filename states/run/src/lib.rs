@@ -4,6 +4,7 @@
 //! Results leave through a [`Reporter`]. This crate knows no network, journal or queue.
 
 pub mod check;
+mod checkpoints;
 mod driver;
 mod functions;
 mod lifecycle;
@@ -16,6 +17,7 @@ mod sources;
 
 use brine_modules::{Error, Result};
 
+pub use checkpoints::{Checkpoints, Resumption};
 pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
 pub use monitor::Monitor;
 pub use reporter::{Reporter, in_phase};

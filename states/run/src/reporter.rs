@@ -5,6 +5,8 @@ use std::time::{Duration, Instant};
 use brine_proto::job::StateResult;
 use parking_lot::Mutex;
 
+use crate::Checkpoints;
+
 pub trait Reporter: Send + Sync {
     /// The monotonic time since the job was received.
     fn now(&self) -> Duration;
@@ -15,6 +17,10 @@ pub trait Reporter: Send + Sync {
     fn leave_phase(&self) {}
 
     fn planned(&self, _states: usize) {}
+
+    fn checkpoints(&self) -> Option<&dyn Checkpoints> {
+        None
+    }
 
     /// `state` has everything but its outcome, and `task` is its context's. A `secret` state's commands and output
     /// must not be shown.

@@ -44,7 +44,7 @@ async fn echo(server: SocketAddr, count: usize) -> Result<(), Failure> {
     let client = |number| {
         let crowd = crowd.clone();
         async move {
-            let (mut send, mut receive) = crowd.connect(number, &Identity::generate()).await?.open_bi().await?;
+            let (mut send, mut receive) = crowd.connect(server, number, &Identity::generate()).await?.open_bi().await?;
             let mut message = MESSAGE;
             loop {
                 send.write_all(&message).await?;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use brine_config::MasterAddress;
-use brine_minion::uplink::{Backoff, Purpose, Session, Uplink, UplinkError};
+use brine_minion::uplink::{self, Backoff, Dial, Dialed, Purpose, Session, Uplink, UplinkError};
 use brine_pki::Identity;
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Status, Timing, phase};
@@ -21,8 +21,9 @@ const STATES_PER_REPORT: usize = 50;
 
 #[derive(Parser)]
 struct Options {
-    #[arg(long, value_name = "HOST:PORT")]
-    master: MasterAddress,
+    /// Once for each master
+    #[arg(long, value_name = "HOST:PORT", required = true)]
+    master: Vec<MasterAddress>,
     /// Their ids are sim00000 and so on. Their keys are new each time
     #[arg(long)]
     count: usize,
@@ -33,7 +34,6 @@ struct Options {
 
 struct Swarm {
     options: Options,
-    master: SocketAddr,
     crowd: crowd::Crowd,
     connected: AtomicUsize,
 }
@@ -41,14 +41,10 @@ struct Swarm {
 #[tokio::main]
 async fn main() -> std::io::Result<()> {
     let options = Options::parse();
-    let addresses = (options.master.host.as_str(), options.master.port).to_socket_addrs()?;
+    let addresses = (options.master[0].host.as_str(), options.master[0].port).to_socket_addrs()?;
     let master = addresses.min_by_key(SocketAddr::is_ipv6).ok_or(std::io::ErrorKind::AddrNotAvailable)?;
-    let swarm = Arc::new(Swarm {
-        crowd: crowd::Crowd::new(master, options.count)?,
-        options,
-        master,
-        connected: AtomicUsize::new(0),
-    });
+    let swarm =
+        Arc::new(Swarm { crowd: crowd::Crowd::new(master, options.count)?, options, connected: AtomicUsize::new(0) });
     for number in 0..swarm.options.count {
         tokio::spawn(live(swarm.clone(), number));
     }
@@ -57,7 +53,7 @@ async fn main() -> std::io::Result<()> {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let connected = swarm.connected.load(Ordering::Relaxed);
         if std::mem::replace(&mut shown, connected) != connected {
-            eprintln!("{connected} of {} connected to {}", swarm.options.count, swarm.master);
+            eprintln!("{connected} of {} connected", swarm.options.count);
         }
     }
 }
@@ -73,17 +69,37 @@ async fn live(swarm: Arc<Swarm>, number: usize) {
     let id: MinionId = format!("sim{number:05}").parse().expect("a valid id");
     let grains = map! {"id" => id.as_str(), "os" => "Debian", "os_family" => "Debian", "kernel" => "Linux", "rack" => number / 40};
     let minion = Arc::new(Minion { id, grains, uplink: Uplink::default(), at_work: parking_lot::Mutex::default() });
-    let identity = Identity::generate();
-    let mut backoff = Backoff::default();
+    let dialer = Dialer { swarm: swarm.clone(), number, identity: Arc::new(Identity::generate()) };
+    let (masters, mut backoff) = (&swarm.options.master, Backoff::default());
+    let (mut last, mut better) = (None, None);
     loop {
-        let error = match Box::pin(join(&swarm, number, &minion, &identity)).await {
+        let reached = match better.take() {
+            Some(better) => Ok(better),
+            None => Box::pin(uplink::reach(masters, &dialer, last.as_ref())).await,
+        };
+        let joined = match reached {
+            Ok((place, dialed)) => {
+                last = Some(place);
+                Box::pin(join(&minion, dialed)).await
+            }
+            Err(mut failures) => Err(failures.swap_remove(0).1),
+        };
+        let error = match joined {
             Ok(mut session) => {
                 swarm.connected.fetch_add(1, Ordering::Relaxed);
                 backoff = Backoff::default();
-                minion.uplink.set(Some(session.connection.clone()));
-                let error = obey(&swarm, &minion, &mut session).await;
+                let (connection, cut_off) = (session.connection.clone(), session.cut_off());
+                minion.uplink.set(Some(connection.clone()));
+                let ended = tokio::select! {
+                    error = obey(&swarm, &minion, &mut session) => Some(error),
+                    found = uplink::await_better(masters, &dialer, &connection, cut_off) => {
+                        better = Some(found);
+                        None
+                    }
+                };
                 minion.uplink.set(None);
                 swarm.connected.fetch_sub(1, Ordering::Relaxed);
+                let Some(error) = ended else { continue };
                 error
             }
             Err(error) => error,
@@ -92,9 +108,22 @@ async fn live(swarm: Arc<Swarm>, number: usize) {
     }
 }
 
-async fn join(swarm: &Swarm, number: usize, minion: &Minion, identity: &Identity) -> Result<Session, UplinkError> {
-    let connection = swarm.crowd.connect(number, identity).await.map_err(UplinkError::Unreachable)?;
-    let mut session = Session::greet(connection, minion.id.clone(), Purpose::TakeJobs, None).await?;
+#[derive(Clone)]
+struct Dialer {
+    swarm: Arc<Swarm>,
+    number: usize,
+    identity: Arc<Identity>,
+}
+
+impl Dial for Dialer {
+    async fn dial(&self, address: SocketAddr) -> Result<Dialed, UplinkError> {
+        let connection = self.swarm.crowd.connect(address, self.number, &self.identity).await;
+        Ok(Dialed { connection: connection.map_err(UplinkError::Unreachable)?, succession: None })
+    }
+}
+
+async fn join(minion: &Minion, dialed: Dialed) -> Result<Session, UplinkError> {
+    let mut session = Session::greet(dialed.connection, minion.id.clone(), Purpose::TakeJobs, None).await?;
     let stored = session.admission(|| Ok(())).await?;
     session.get_ready(stored, frame::to_bytes(&minion.grains)).await?;
     Ok(session)

@@ -47,7 +47,7 @@ impl From<Refusal> for Problem {
             Ground::Missing => StatusCode::NOT_FOUND,
             Ground::Conflict => StatusCode::CONFLICT,
             Ground::Behind => StatusCode::TOO_MANY_REQUESTS,
-            Ground::Unable => StatusCode::SERVICE_UNAVAILABLE,
+            Ground::Unable | Ground::Outage => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self { status, message }
     }

@@ -74,7 +74,7 @@ impl Metrics {
             states: zeroed("result", RESULTS),
             state_seconds: Family::new_with_constructor(|| Histogram::new(SECONDS)),
         };
-        Ok(Self { counts, position: Arc::new(Mutex::new(master.read(|store| store.feed_end()).await?)) })
+        Ok(Self { counts, position: Arc::new(Mutex::new(master.read(Store::feed_end).await?)) })
     }
 
     async fn catch_up(&self, master: &Master) -> store::Result<()> {
@@ -97,7 +97,7 @@ impl Metrics {
 }
 
 impl Counts {
-    fn add(&self, store: &dyn Store, entry: &FeedEntry) -> store::Result<()> {
+    fn add(&self, store: &Store, entry: &FeedEntry) -> store::Result<()> {
         match (&entry.happening, &entry.jid, &entry.minion) {
             (Happening::JobEnded { exit }, ..) => drop(self.jobs.get_or_create(&[("outcome", outcome(*exit))]).inc()),
             (Happening::MinionLost, ..) => drop(self.returns.get_or_create(&[("status", Status::Lost.name())]).inc()),
@@ -142,6 +142,8 @@ pub(super) async fn scrape(State(api): Api, who: Authorized) -> Answer {
     let mut registry = Registry::with_prefix("brine");
     for (name, help, value) in [
         ("minions_connected", "Accepted minions that are connected", census.connected as i64),
+        ("masters", "Masters that use the store", census.masters as i64),
+        ("masters_differing", "Other masters whose trees differ from this one's", census.masters_differing as i64),
         ("jobs_open", "Jobs that some minion may still run or report on", census.open_jobs as i64),
         ("pillar_renders", "Pillar renders under way", census.pillar_renders as i64),
         ("store_queue_depth", "Writes that wait for the store", census.store_backlog as i64),

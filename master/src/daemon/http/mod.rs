@@ -35,6 +35,7 @@ use self::auth::Authorized;
 use self::errors::Problem;
 pub(super) use self::listener::check_certificate;
 use self::metrics::Metrics;
+use crate::store::Store;
 use super::{Master, blocking, web};
 
 const WHOLE_JOBS_IN_FLIGHT: usize = 4;
@@ -151,7 +152,7 @@ async fn openapi(State(api): Api, _: Authorized) -> Response {
 /// Whether the master is up and can read its store. It needs no token.
 #[utoipa::path(get, path = "/health", tag = "master", security(()), responses((status = OK, description = "It is", body = shapes::Health)))]
 async fn health(State(api): Api) -> Answer<Json<shapes::Health>> {
-    match api.master.read(|store| store.feed_end()).await {
+    match api.master.read(Store::feed_end).await {
         Ok(_) => Ok(Json(shapes::Health { status: "ok" })),
         Err(error) => {
             tracing::error!("{error}");

@@ -199,6 +199,8 @@ pub(super) struct MinionTimes {
 #[derive(ToSchema)]
 pub(super) struct Minion {
     connected: bool,
+    /// The master that it is connected to, where several share a store.
+    master: Option<String>,
     #[schema(format = DateTime)]
     last_seen: Option<String>,
     address: Option<String>,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rustls::ServerConfig;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
+
+use crate::pem;
 
 /// The chain, and its key.
 type Files = [PathBuf; 2];
@@ -40,16 +40,7 @@ fn modified(files: &Files) -> [Option<SystemTime>; 2] {
 }
 
 fn read([chain_path, key_path]: &Files) -> Result<TlsAcceptor, String> {
-    let pem = |path: &PathBuf| {
-        let text = std::fs::read_to_string(path)
-            .map_err(|error| format!("cannot read {} as PEM text: {error}", path.display()))?;
-        Ok::<_, String>(text.trim_start_matches('\u{feff}').to_owned())
-    };
-    let chain = CertificateDer::pem_slice_iter(pem(chain_path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|chain| !chain.is_empty());
-    let chain = chain.ok_or_else(|| format!("{} holds no PEM certificate", chain_path.display()))?;
-    let key = PrivateKeyDer::from_pem_slice(pem(key_path)?.as_bytes())
-        .map_err(|_| format!("{} holds no unencrypted PEM private key", key_path.display()))?;
+    let (chain, key) = (pem::certificates(chain_path)?, pem::private_key(key_path)?);
     let mut config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))

@@ -1,5 +1,6 @@
 //! What the master gives an orchestration's steps. They call it from threads of their own, so it may block.
 
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -7,19 +8,21 @@ use brine_console::count;
 use brine_modules::grains::{self, GrainSources};
 use brine_modules::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
 use brine_modules::{Context, Error, PillarRequest, Result, Services};
-use brine_proto::job::{JobSpec, StateResult};
+use brine_proto::job::StateResult;
 use brine_proto::target::TargetKind;
 use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, JobId, Map, MinionId, Value, frame};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::Children;
-use crate::control::{JobRef, Refusal, Submission, TargetExpression};
+use super::record::{Record, STORE_RETRY};
+use crate::control::{Ground, JobRef, Refusal, Submission, TargetExpression};
 use crate::daemon::service::Caller;
-use crate::daemon::submit::{Circumstances, Submitted};
+use crate::daemon::submit::{Circumstances, Step, submit};
 use crate::daemon::{Master, targeting};
 use crate::pillar;
-use crate::store::{FeedEntry, Happening, StoreError};
+use crate::store::{Checkpoint, FeedEntry, Happening};
 
 const STOP_POLL: Duration = Duration::from_millis(100);
 /// How long a step that is stopped waits for its job to end.
@@ -30,21 +33,22 @@ const RECORDS_PER_READ: usize = 64;
 const ENTRIES_PER_READ: usize = 1024;
 
 pub(super) struct Conductor {
-    pub(super) master: Arc<Master>,
-    pub(super) runtime: Handle,
-    pub(super) spec: JobSpec,
-    pub(super) caller: Caller,
-    pub(super) children: Children,
-    /// Where the feed stood when the orchestration began.
-    pub(super) feed_start: u64,
+    pub(super) record: Arc<Record>,
+    master: Arc<Master>,
+    runtime: Handle,
+    caller: Caller,
+    children: Children,
+    /// How many jobs each step has asked this master for, in dry runs and in real ones.
+    asked: Mutex<HashMap<(u32, bool), usize>>,
+    used_events: Mutex<HashSet<u64>>,
 }
 
 fn refused(refusal: Refusal) -> Error {
     Error::new(refusal.message)
 }
 
-fn unstored(error: StoreError) -> Error {
-    refused(error.into())
+fn step_of(context: &Context) -> u32 {
+    context.task.map_or(u32::MAX, |step| step as u32)
 }
 
 impl Services for Conductor {
@@ -77,8 +81,9 @@ impl Services for Conductor {
     }
 
     fn share(&self, sharing: Sharing) -> Result<Map> {
-        let shared = self.master.share(MinionId::master(), Some(self.spec.jid.clone()), sharing);
-        self.runtime.block_on(shared).map_err(Error::new)
+        self.patiently(|| {
+            self.master.share(MinionId::master(), Some(self.record.job.spec.jid.clone()), sharing.clone())
+        })
     }
 
     fn orchestrator(&self) -> Option<&dyn Orchestrator> {
@@ -87,6 +92,60 @@ impl Services for Conductor {
 }
 
 impl Conductor {
+    pub(super) fn new(record: Arc<Record>, children: Children) -> Self {
+        let (master, runtime) = (record.master.clone(), record.runtime.clone());
+        // Only a caller without limits may start an orchestration.
+        let (caller, used_events) = (Caller::own(&record.job.spec.user), record.history.used_events.clone().into());
+        Self { record, master, runtime, caller, children, asked: Mutex::default(), used_events }
+    }
+
+    /// Tries again for as long as the database is away, unless the orchestration is to stop.
+    fn patiently<T, E: Into<Refusal>, F: Future<Output = Result<T, E>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+        loop {
+            match self.runtime.block_on(attempt()).map_err(Into::into) {
+                Err(Refusal { ground: Ground::Outage, .. }) if super::cause_to_stop(&self.record.job).is_none() => {
+                    std::thread::sleep(STORE_RETRY);
+                }
+                done => return done.map_err(refused),
+            }
+        }
+    }
+
+    /// The step's job of this number, which this or an earlier master may have started already, with its minions.
+    async fn start_once(
+        &self,
+        context: &Context,
+        job: ChildJob,
+        (step, dry): (u32, bool),
+        number: usize,
+    ) -> Result<(JobId, Vec<MinionId>), Refusal> {
+        let (master, spec) = (&self.master, &self.record.job.spec);
+        master.catch_up().await?;
+        let parent = spec.jid.clone();
+        let earlier = master.read(move |store| {
+            let mut own = store.checkpoints(&parent)?.into_iter().filter_map(|checkpoint| match checkpoint {
+                Checkpoint::Child { step: its, dry: is_dry, jid } if (its, is_dry) == (step, dry) => Some(jid),
+                _ => None,
+            });
+            own.nth(number).map(|jid| store.targets(&jid).map(|minions| (jid, minions))).transpose()
+        });
+        match earlier.await? {
+            Some((jid, minions)) if minions.is_empty() => {
+                return Err(Ground::Missing.refuse(format!("job {jid} is no longer kept")));
+            }
+            Some(earlier) => return Ok(earlier),
+            None => {}
+        }
+        let ChildJob { target, kind, function, arguments, rollout, subset, time_limit, excused } = job;
+        let plain = Submission::plain(TargetExpression { kind, text: target }, &function, arguments);
+        let step = Some(Step { parent: spec.jid.clone(), number: step, dry });
+        let circumstances = Circumstances { snapshot: spec.snapshot, step, excused, ..Circumstances::default() };
+        let submitted =
+            submit(master, Submission { time_limit, rollout, subset, ..plain }, &self.caller, circumstances).await?;
+        submitted.warnings.iter().for_each(|warning| context.warn(warning));
+        Ok((submitted.job.spec.jid.clone(), submitted.minions))
+    }
+
     /// Ends the job if the step is stopped.
     fn await_job(&self, context: &Context, jid: &JobId, minions: &[MinionId]) -> Result<()> {
         let has_ended = |patience| self.runtime.block_on(self.master.await_job(jid, minions, patience));
@@ -105,7 +164,7 @@ impl Conductor {
     fn parts(&self, jid: &JobId, minions: &[MinionId]) -> Result<Vec<Part>> {
         let (mut parts, mut bytes) = (Vec::new(), 0);
         for batch in minions.chunks(RECORDS_PER_READ) {
-            for (minion, record) in self.runtime.block_on(self.master.records(jid, batch.to_vec())).map_err(unstored)? {
+            for (minion, record) in self.patiently(|| self.master.records(jid, batch.to_vec()))? {
                 let changed = record.states.iter().any(|state| state.has_changes() || state.result.is_none());
                 let room = KEPT_RETURN_BYTES * if record.status.is_failure() { 2 } else { 1 };
                 let mut returned = record.return_or_status();
@@ -129,12 +188,11 @@ impl Conductor {
 impl Orchestrator for Conductor {
     fn has_match(&self, kind: TargetKind, target: &str) -> Result<bool> {
         let target = TargetExpression { kind, text: target.to_owned() };
-        let matched = self.runtime.block_on(targeting::filter(&self.master, &target, self.master.keys.accepted()));
-        Ok(!matched.map_err(refused)?.0.is_empty())
+        Ok(!self.patiently(|| targeting::filter(&self.master, &target, self.master.keys.accepted()))?.0.is_empty())
     }
 
     fn run_job(&self, context: &Context, job: ChildJob) -> Result<(JobId, Vec<Part>)> {
-        let ChildJob { target, kind, function, arguments, rollout, subset, time_limit, excused } = job;
+        let ChildJob { function, arguments, .. } = &job;
         let shown = arguments.named.iter().filter(|(name, _)| name.as_str() != Some("pillar")).map(|(_, value)| value);
         if arguments
             .positional
@@ -145,14 +203,9 @@ impl Orchestrator for Conductor {
         {
             context.warn(&format!("an argument of `{function}` holds a secret, and is stored and shown with its job"));
         }
-        let plain = Submission::plain(TargetExpression { kind, text: target }, &function, arguments);
-        let request = Submission { time_limit, rollout, subset, ..plain };
-        let (snapshot, parent) = (self.spec.snapshot, Some(self.spec.jid.clone()));
-        let circumstances = Circumstances { snapshot, parent, excused, ..Circumstances::default() };
-        let submitted = self.runtime.block_on(self.master.submit(&self.caller, request, circumstances));
-        let (Submitted { job, minions, warnings }, _) = submitted.map_err(refused)?;
-        let jid = job.spec.jid.clone();
-        warnings.iter().for_each(|warning| context.warn(warning));
+        let kind = (step_of(context), brine_proto::job::is_dry(function, arguments));
+        let number = *self.asked.lock().entry(kind).and_modify(|asked| *asked += 1).or_default();
+        let (jid, minions) = self.patiently(|| self.start_once(context, job.clone(), kind, number))?;
         self.children.lock().extend(context.task.map(|step| (step, jid.clone())));
         let reason = format!("job {jid} on {}", count(minions.len(), "minion"));
         context.waiting_for(&reason, || self.await_job(context, &jid, &minions))?;
@@ -165,8 +218,8 @@ impl Orchestrator for Conductor {
     }
 
     fn next_events(&self, position: &mut Option<u64>) -> Result<Option<Vec<FleetEvent>>> {
-        let entries =
-            self.master.store.feed(position.unwrap_or(self.feed_start), ENTRIES_PER_READ).map_err(unstored)?;
+        let after = position.unwrap_or(self.record.history.feed_start);
+        let entries = self.patiently(|| self.master.read(move |store| store.feed(after, ENTRIES_PER_READ)))?;
         let Some(last) = entries.last() else { return Ok(None) };
         *position = Some(last.position);
         let event = |FeedEntry { position, minion, happening, .. }: FeedEntry| {
@@ -179,5 +232,14 @@ impl Orchestrator for Conductor {
             Some(FleetEvent { position, origin, tag, data })
         };
         Ok(Some(entries.into_iter().filter_map(event).collect()))
+    }
+
+    fn used_events(&self) -> HashSet<u64> {
+        self.used_events.lock().clone()
+    }
+
+    fn use_events(&self, context: &Context, positions: Vec<u64>) -> Result<()> {
+        self.used_events.lock().extend(&positions);
+        self.record.note(&Checkpoint::UsedEvents { step: step_of(context), positions }).map_err(Error::new)
     }
 }

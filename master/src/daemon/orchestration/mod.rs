@@ -1,13 +1,15 @@
 //! Runs an orchestration: a state run on the master, stored as a job whose one minion is the master itself.
 //!
-//! It runs on threads of the daemon, so it outlives the command line. It does not outlive the daemon: the next one
-//! ends it as interrupted, since nobody can know how far a command had got.
+//! It runs on threads of the daemon, so it outlives the command line. If the daemon stops, whichever master takes it
+//! up compiles it again and goes on from its [`record`].
 
 mod conductor;
+mod record;
 
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use brine_console::describe_call;
@@ -15,53 +17,68 @@ use brine_modules::function::Reach;
 use brine_modules::process::{self, KILL_GRACE};
 use brine_modules::{Context, Services};
 use brine_proto::duration::{describe, micros};
-use brine_proto::job::{Ending, Event, Status, Transit, phase};
+use brine_proto::job::{Ending, Event, Status, phase};
 use brine_proto::{Arguments, JobId, Map, MinionId, Value};
 use brine_run::{Monitor, RunSettings};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use self::conductor::Conductor;
-use super::Master;
+use self::record::{History, Record, STORE_RETRY};
 use super::live::LiveJob;
-use super::service::Caller;
+use super::{Master, submit};
 use crate::pillar::StandIn;
-use crate::store::Write;
 
 const TICK: Duration = Duration::from_millis(50);
-const STORE_RETRY: Duration = Duration::from_secs(2);
 /// How long a stopped orchestration may take to end its commands and its jobs.
 const WIND_UP: Duration = KILL_GRACE.saturating_add(Duration::from_secs(10));
 
 /// The job that each running step has started, by the step's place in the graph.
 type Children = Arc<Mutex<HashMap<usize, JobId>>>;
 
-/// The events that the store does not have yet.
-#[derive(Default)]
-struct Backlog {
-    stored: u64,
-    events: Vec<Event>,
+pub(super) async fn run(master: Arc<Master>, job: Arc<LiveJob>) {
+    let mut history = loop {
+        let job = job.clone();
+        match master.read(move |store| History::read(store, &job)).await {
+            Ok(history) => break history,
+            Err(error) => tracing::debug!("an orchestration waits for its record: {error}"),
+        }
+        tokio::time::sleep(STORE_RETRY).await;
+    };
+    let arguments = submit::unseal(&master.secret, &job.spec, history.sealed.take());
+    let record = Record::new(master, job, history);
+    let ending = match arguments {
+        Some(arguments) => conduct(&record, arguments).await,
+        None => interrupted(&record, "its `pillar=` cannot be decrypted"),
+    };
+    while record.store(None, Some(&ending)).await.is_err() {
+        tokio::time::sleep(STORE_RETRY).await;
+    }
 }
 
-/// `job` is stored and open. `arguments` are for `state.sls`.
-pub(super) async fn run(master: Arc<Master>, job: Arc<LiveJob>, caller: Caller, arguments: Arguments, feed_start: u64) {
-    let (backlog, children) = (Arc::new(Mutex::new(Backlog::default())), Children::default());
+/// `arguments` are for `state.sls`.
+async fn conduct(record: &Arc<Record>, arguments: Arguments) -> Ending {
+    let (Record { master, job, history, .. }, children) = (&**record, Children::default());
     let clock = {
         let job = job.clone();
         move || job.age()
     };
-    let monitor = Arc::new(Monitor::new(clock, job.is_followed(), {
-        let (backlog, children) = (backlog.clone(), children.clone());
+    let monitor = Monitor::new(clock, job.is_followed(), {
+        let (record, children) = (record.clone(), children.clone());
         move |mut event| {
             if let Event::State(step) = &mut event {
                 step.job = children.lock().remove(&(step.schedule.index as usize));
             }
-            backlog.lock().events.push(event);
+            record.backlog.lock().push(event);
         }
-    }));
-    let runtime = tokio::runtime::Handle::current();
-    let conductor = Conductor { master: master.clone(), runtime, spec: job.spec.clone(), caller, children, feed_start };
-    let (context, settings) = (context(&master, conductor, &monitor), run_settings(&master.config()));
+    });
+    let monitor = Arc::new(monitor.with_checkpoints(record.clone(), history.accounted, history.ended.len()));
+    if history.events > 0 {
+        tracing::info!("going on with the orchestration {}", job.spec.jid);
+        monitor.emit(Event::Warning(format!("its master stopped, and {} went on with it", master.name)));
+    }
+    let conductor = Conductor::new(record.clone(), children);
+    let (context, settings) = (context(master, conductor, &monitor), run_settings(&master.config()));
     if let Some(overrides) = arguments.named.get("pillar").and_then(Value::as_map) {
         context.job.secrets.add_from_pillar(overrides, &context.opts);
     }
@@ -80,33 +97,61 @@ pub(super) async fn run(master: Arc<Master>, job: Arc<LiveJob>, caller: Caller, 
         if let Ok(ending) = tokio::time::timeout(TICK, &mut outcome).await {
             break ending.unwrap_or_else(|_| spawned.err().map(failed).unwrap_or_default());
         }
-        show_progress(&master, &job, &monitor);
-        store(&master, &job, &backlog, None).await;
+        show_progress(master, job, &monitor).await;
+        let trouble = record.store(None, None).await.err().map(|error| format!("the next step waits, because {error}"));
+        if trouble.is_some() {
+            tokio::time::sleep(STORE_RETRY).await;
+        }
+        monitor.set_trouble(trouble);
         if stopped.as_ref().is_some_and(|(.., since)| since.elapsed() >= WIND_UP) {
             break Ending::default();
         }
-        if let Some((status, reason)) = cause_to_stop(&job).filter(|_| stopped.is_none()) {
+        if let Some((status, reason)) = cause_to_stop(job).filter(|_| stopped.is_none()) {
             context.job.stop(&reason);
             stopped = Some((status, reason, Instant::now()));
         }
     };
-    if let Some((status, reason, _)) = stopped {
+    if let Some((status, reason)) = stopped
+        .map(|(status, reason, _)| (status, reason))
+        .or_else(|| cause_to_stop(job).filter(|_| ending.status != Status::Succeeded))
+    {
         (ending.status, ending.error) = (status, Some(reason));
+        kill_leftovers(record).await;
+    } else if record.has_other_plan.load(Ordering::Relaxed) {
+        ending = interrupted(record, "it now compiles to other steps");
     }
-    show_progress(&master, &job, &monitor);
+    show_progress(master, job, &monitor).await;
     ending.elapsed_us = monitor.close(ending.error.as_deref().unwrap_or("the orchestration ended"));
-    end(&master, &job, &backlog, monitor.redacted(ending)).await;
+    monitor.redacted(ending)
 }
 
-/// For an orchestration that an earlier daemon left.
-pub(super) async fn end_as_interrupted(master: Arc<Master>, job: Arc<LiveJob>) {
-    let mut reason = "the master stopped during the orchestration. The steps shown had ended; others may have begun, \
-                      and none is run again"
-        .to_owned();
-    for step in master.dispatch.open_jobs().iter().filter(|step| step.spec.parent.as_ref() == Some(&job.spec.jid)) {
+fn open_steps(Record { master, job, .. }: &Record) -> impl Iterator<Item = Arc<LiveJob>> {
+    master.dispatch.open_jobs().into_iter().filter(|step| step.spec.parent.as_ref() == Some(&job.spec.jid))
+}
+
+/// The jobs that an earlier owner started, and that no step has come to wait for.
+async fn kill_leftovers(record: &Record) {
+    for step in open_steps(record) {
+        let minions: Vec<_> = {
+            let state = step.state.lock();
+            let spared = state.targets.iter().filter(|(_, target)| target.status.is_active() && !target.kill_requested);
+            spared.map(|(minion, _)| minion.clone()).collect()
+        };
+        if !minions.is_empty() {
+            let _ = record.master.dispatch.kill(&step, &minions, &record.job.spec.user).await;
+        }
+    }
+}
+
+fn interrupted(record: &Record, cause: &str) -> Ending {
+    let mut reason = format!(
+        "the master stopped during the orchestration, which cannot go on since {cause}. The steps shown had ended; \
+         others may have begun, and none is run again"
+    );
+    for step in open_steps(record) {
         reason += &format!("\nIts job {} ({}) goes on", step.spec.jid, describe_call(&step.spec, 60));
     }
-    end(&master, &job, &Mutex::default(), Ending::aborted(Status::Interrupted, reason)).await;
+    Ending::aborted(Status::Interrupted, reason)
 }
 
 fn run_settings(config: &brine_config::MasterConfig) -> RunSettings {
@@ -116,7 +161,7 @@ fn run_settings(config: &brine_config::MasterConfig) -> RunSettings {
 /// Its grains are still to be set.
 fn context(master: &Master, conductor: Conductor, monitor: &Arc<Monitor>) -> Context {
     let (config, minion) = (master.config(), MinionId::master());
-    let tree = master.files.tree(conductor.spec.snapshot);
+    let tree = master.files.tree(conductor.record.job.spec.snapshot);
     let services: Arc<dyn Services> = Arc::new(conductor);
     let stand_in =
         StandIn { config: &config, minion: &minion, grains: Map::new(), reach: Reach::Acts, opts: config.opts() };
@@ -142,35 +187,10 @@ fn cause_to_stop(job: &LiveJob) -> Option<(Status, String)> {
     Some((Status::TimedOut, format!("the orchestration reached its time limit of {limit}")))
 }
 
-fn show_progress(master: &Master, job: &LiveJob, monitor: &Monitor) {
+async fn show_progress(master: &Master, job: &LiveJob, monitor: &Monitor) {
     monitor.set_follow(job.is_followed());
-    let (activity, output) = monitor.progress();
-    master.dispatch.heard(job, &MinionId::master(), true, Some(activity), output);
-}
-
-/// Returns whether the store has it all. If not, the backlog stays.
-async fn store(master: &Master, job: &LiveJob, backlog: &Mutex<Backlog>, ending: Option<&Ending>) -> bool {
-    let (first, events) = {
-        let backlog = backlog.lock();
-        (backlog.stored, backlog.events.clone())
-    };
-    let sent = events.len();
-    if sent == 0 && ending.is_none() {
-        return true;
+    if monitor.has_news() || monitor.has_output() {
+        let (activity, output) = monitor.progress();
+        master.hear_progress(job, &MinionId::master(), true, Some(activity), output).await;
     }
-    let ending = ending.map(|ending| Box::new((ending.clone(), Transit::default())));
-    let report = Write::Report { jid: job.spec.jid.clone(), minion: MinionId::master(), first, events, ending };
-    if master.writer.write(vec![report]).await.is_err() {
-        tokio::time::sleep(STORE_RETRY).await;
-        return false;
-    }
-    let mut backlog = backlog.lock();
-    backlog.events.drain(..sent);
-    backlog.stored += sent as u64;
-    true
-}
-
-async fn end(master: &Master, job: &LiveJob, backlog: &Mutex<Backlog>, ending: Ending) {
-    while !store(master, job, backlog, Some(&ending)).await {}
-    master.dispatch.close(job, &MinionId::master());
 }

@@ -15,10 +15,11 @@ use brine_proto::{JobId, MinionId};
 
 use self::sinks::{Delivery, Undelivered};
 use super::{Master, blocking};
-use crate::store::{self, FeedEntry, Happening, Store, Write};
+use crate::store::{self, Duty, FeedEntry, Happening, Store, Write};
 
 const ENTRIES_PER_ROUND: usize = 32;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const STANDBY_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// A minion's finished part in a job.
@@ -38,22 +39,42 @@ pub(super) async fn start(master: &Arc<Master>) -> Result<(), Failure> {
             return Err(Failure::usage(format!("`returners` has {} twice; give each a `name`", delivery.label)));
         }
         names.push(name.clone());
-        let position = master
-            .read(move |store| store.cursor(&name)?.map_or_else(|| store.feed_end(), Ok))
-            .await
-            .map_err(Failure::usage)?;
-        drop(master.writer.write(vec![Write::Cursor { name: delivery.cursor_name.clone(), position }]));
-        tokio::spawn(follow(master.clone(), Arc::new(delivery), position));
+        let duty = Duty::returner(&name);
+        // Before any job can end, where this master is the one to deliver.
+        let position = take_up(master, &duty, &name).await.map_err(super::storage::failure)?;
+        tokio::spawn(follow(master.clone(), Arc::new(delivery), duty, position));
     }
     Ok(())
 }
 
-async fn follow(master: Arc<Master>, delivery: Arc<Delivery>, mut position: u64) {
+/// How far the sink has got, unless another master delivers to it.
+async fn take_up(master: &Master, duty: &Duty, name: &str) -> store::Result<Option<u64>> {
+    if !master.cluster.claim(duty).await {
+        return Ok(None);
+    }
+    let (name, asked) = (name.to_owned(), name.to_owned());
+    let position = master.read(move |store| store.cursor(&asked)?.map_or_else(|| store.feed_end(), Ok)).await?;
+    drop(master.writer.write(vec![Write::Cursor { name, position }]));
+    Ok(Some(position))
+}
+
+async fn follow(master: Arc<Master>, delivery: Arc<Delivery>, duty: Duty, mut taken_up: Option<u64>) {
+    let mut position = loop {
+        if let Some(position) = taken_up {
+            break position;
+        }
+        tokio::time::sleep(STANDBY_INTERVAL).await;
+        taken_up = take_up(&master, &duty, &delivery.cursor_name).await.unwrap_or(None);
+    };
     let (mut commits, mut pause) = (master.writer.commits(), FIRST_PAUSE);
     loop {
+        // It may have been taken over meanwhile.
+        while !master.store.is_in_touch() {
+            tokio::time::sleep(STANDBY_INTERVAL).await;
+        }
         commits.mark_unchanged();
         let (store, sink) = (master.store.clone(), delivery.clone());
-        let (reached, failure) = blocking(move || deliver_some(&*store, &sink, position)).await;
+        let (reached, failure) = blocking(move || deliver_some(&store, &sink, position)).await;
         if reached > position {
             (position, pause) = (reached, FIRST_PAUSE);
             let _ = master.writer.write(vec![Write::Cursor { name: delivery.cursor_name.clone(), position }]).await;
@@ -69,7 +90,7 @@ async fn follow(master: Arc<Master>, delivery: Arc<Delivery>, mut position: u64)
 }
 
 /// Returns how far it got, and what stopped it.
-fn deliver_some(store: &dyn Store, delivery: &Delivery, mut position: u64) -> (u64, Option<String>) {
+fn deliver_some(store: &Store, delivery: &Delivery, mut position: u64) -> (u64, Option<String>) {
     let start = position;
     let mut deliver = || {
         for FeedEntry { position: next, jid, minion, happening, .. } in
@@ -98,7 +119,7 @@ fn deliver_some(store: &dyn Store, delivery: &Delivery, mut position: u64) -> (u
     delivery.flush().map_or_else(|error| (start, Some(error.to_string())), |()| (position, failure))
 }
 
-fn load(store: &dyn Store, jid: &JobId, minion: MinionId) -> store::Result<Option<Return>> {
+fn load(store: &Store, jid: &JobId, minion: MinionId) -> store::Result<Option<Return>> {
     let found = store.job(jid)?.zip(store.records(jid, &[minion])?.pop());
     Ok(found.map(|(spec, (minion, stored))| Return { spec, minion, record: stored.record }))
 }

@@ -1,6 +1,7 @@
 //! Lets a job's minions have it a few at a time.
 //!
-//! Each decision is made afresh from the store, so a rollout goes on after a restart just as it does after a result.
+//! Each decision is made afresh from the store, so a rollout goes on after a restart, or at another master, just as it
+//! does after a result.
 
 mod window;
 
@@ -14,19 +15,12 @@ use brine_proto::job::Status;
 use self::window::Decision;
 use super::Master;
 use super::live::LiveJob;
-use crate::store::{self, Standing, Turn};
+use crate::store::{self, Standing, Turn, Write};
 
 /// A minion that connects or goes away does not wake its rollouts.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// Between two decisions, for each minion, so that a large rollout does not keep the store busy.
 const REST_PER_MINION: Duration = Duration::from_micros(10);
-
-/// Does nothing for a job that goes to all its minions at once.
-pub(super) fn take_up(master: &Arc<Master>, job: &Arc<LiveJob>) {
-    if job.spec.rollout.is_gradual() {
-        tokio::spawn(drive(master.clone(), job.clone()));
-    }
-}
 
 fn closed(status: Status, reason: String) -> Standing {
     Standing { status, reason: Some(reason), open: false }
@@ -36,13 +30,14 @@ pub(super) fn killed_before_turn() -> Standing {
     closed(Status::Skipped, "the job was killed before this minion's turn".to_owned())
 }
 
-async fn drive(master: Arc<Master>, job: Arc<LiveJob>) {
+pub(super) async fn drive(master: Arc<Master>, job: Arc<LiveJob>) {
     let mut changed = job.changed.subscribe();
     loop {
         changed.mark_unchanged();
         let pause = match advance(&master, &job).await {
             Ok(None) => return,
             Ok(Some(pause)) => pause,
+            Err(error) if error.is_outage() => LOOK_INTERVAL,
             Err(error) => {
                 tracing::warn!("the rollout of job {} is held up: {error}", job.spec.jid);
                 10 * LOOK_INTERVAL
@@ -56,6 +51,7 @@ async fn drive(master: Arc<Master>, job: Arc<LiveJob>) {
 /// Returns when to look again, or `None` once no minion is waiting.
 async fn advance(master: &Master, job: &LiveJob) -> store::Result<Option<Duration>> {
     let (jid, dispatch) = (job.spec.jid.clone(), &master.dispatch);
+    master.catch_up().await?;
     let mut turns = master.read(move |store| store.turns(&jid)).await?;
     window::judge_as_step(&job.spec, &mut turns);
     let waiting = |killed: bool| -> Vec<MinionId> {
@@ -63,7 +59,7 @@ async fn advance(master: &Master, job: &LiveJob) -> store::Result<Option<Duratio
         turns.iter().filter(is_wanted).map(|turn| turn.minion.clone()).collect()
     };
     let (killed, waiting) = (waiting(true), waiting(false));
-    dispatch.settle(job, killed, &killed_before_turn()).await?;
+    dispatch.settle(job, &killed, &killed_before_turn()).await?;
     if waiting.is_empty() {
         return Ok(None);
     }
@@ -71,7 +67,7 @@ async fn advance(master: &Master, job: &LiveJob) -> store::Result<Option<Duratio
         Decision::Start { places, next_place_in } => (places, next_place_in),
         Decision::Halt(cause) => {
             tracing::warn!("the rollout of job {} has stopped: {cause}", job.spec.jid);
-            dispatch.settle(job, waiting, &closed(Status::Skipped, format!("the rollout stopped: {cause}"))).await?;
+            dispatch.settle(job, &waiting, &closed(Status::Skipped, format!("the rollout stopped: {cause}"))).await?;
             return Ok(None);
         }
     };
@@ -79,7 +75,12 @@ async fn advance(master: &Master, job: &LiveJob) -> store::Result<Option<Duratio
     let absence = |minion: &MinionId| Some(job.state.lock().targets.get(minion)?.away_since?.elapsed());
     let (mut present, mut absent): (Vec<_>, Vec<_>) = waiting.into_iter().partition(|minion| absence(minion).is_none());
     present.truncate(places);
-    dispatch.release(job, &present).await?;
+    if !present.is_empty() {
+        // Whichever master has a minion sends it the job once this is stored, so no more are ever at work than counted.
+        let age_us = micros(job.age());
+        let release = |minion: &MinionId| Write::Release { jid: job.spec.jid.clone(), minion: minion.clone(), age_us };
+        master.writer.write(present.iter().map(release).collect()).await?;
+    }
     // Those that are away go last, and get time to return: after a restart of the master, all of them are away.
     let (ttl, lost_after) = (job.spec.offline_ttl_us.map(Duration::from_micros), master.config().lost_after.0);
     if present.len() < places && ttl.is_none_or(|ttl| job.age() >= ttl) {
@@ -89,7 +90,7 @@ async fn advance(master: &Master, job: &LiveJob) -> store::Result<Option<Duratio
             Some(ttl) => closed(Status::Expired, format!("did not connect within {}", describe(ttl))),
             None => closed(Status::Offline, "not connected when its turn came".to_owned()),
         };
-        dispatch.settle(job, absent, &standing).await?;
+        dispatch.settle(job, &absent, &standing).await?;
     }
     Ok(Some(next_place_in.map_or(LOOK_INTERVAL, |wait| wait.min(LOOK_INTERVAL))))
 }

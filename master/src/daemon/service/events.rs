@@ -55,7 +55,7 @@ impl Master {
             Some(job) => Some(self.find_job(caller, job).await?.0.jid),
             None => None,
         };
-        let end = self.read(|store| store.feed_end()).await?;
+        let end = self.read(Store::feed_end).await?;
         let position = after.unwrap_or(end);
         let least_backlog = end.checked_sub(position).ok_or_else(|| {
             Refusal::usage(format!(
@@ -72,7 +72,13 @@ impl Subscription {
     pub(crate) async fn next(&mut self) -> Result<Vec<Map>, Refusal> {
         self.commits.mark_unchanged();
         let after = self.position;
-        let batch = self.master.read(move |store| Batch::read(store, after)).await?;
+        let batch = match self.master.read(move |store| Batch::read(store, after)).await {
+            Err(error) if error.is_outage() => {
+                tokio::time::sleep(LONGEST_SILENCE).await;
+                return Ok(Vec::new());
+            }
+            batch => batch?,
+        };
         let backlog = batch.end.saturating_sub(after);
         if backlog == 0 {
             self.least_backlog = 0;
@@ -113,7 +119,7 @@ impl Subscription {
 }
 
 impl Batch {
-    fn read(store: &dyn Store, after: u64) -> store::Result<Self> {
+    fn read(store: &Store, after: u64) -> store::Result<Self> {
         let end = store.feed_end()?;
         let entries = if end > after { store.feed(after, ENTRIES_PER_READ)? } else { Vec::new() };
         let (mut specs, mut targets) = (HashMap::new(), HashMap::new());

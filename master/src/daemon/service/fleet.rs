@@ -1,4 +1,4 @@
-//! Minions, their grains and their keys.
+//! Masters, and minions with their grains and keys.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,12 +8,15 @@ use brine_proto::job::Status;
 use brine_proto::{Map, MinionId};
 
 use super::Caller;
-use crate::control::{Ground, KeyInfo, MinionInfo, Refusal, TargetExpression};
-use crate::daemon::{Master, targeting};
+use crate::control::{Ground, KeyInfo, MasterInfo, MinionInfo, Refusal, TargetExpression};
+use crate::daemon::{Master, cluster, targeting};
+use crate::store::{Member, Store};
 
 /// How the master stands at one moment.
 pub(crate) struct Census {
     pub(crate) connected: usize,
+    pub(crate) masters: usize,
+    pub(crate) masters_differing: usize,
     pub(crate) keys: Vec<KeyState>,
     pub(crate) open_jobs: usize,
     /// Of each minion in each open job.
@@ -36,9 +39,9 @@ impl Master {
         if let Some(target) = matching {
             ids = self.search(caller, &target, ids).await?;
         }
-        let mut last_runs: HashMap<_, _> = self.read(|store| store.last_runs()).await?.into_iter().collect();
-        let mut convergence: HashMap<_, _> = self.read(|store| store.convergence()).await?.into_iter().collect();
-        let mut minions = self.dispatch.describe_minions(ids);
+        let mut last_runs: HashMap<_, _> = self.read(Store::last_runs).await?.into_iter().collect();
+        let mut convergence: HashMap<_, _> = self.read(Store::convergence).await?.into_iter().collect();
+        let mut minions = self.dispatch.describe_minions(ids, &self.cluster.names());
         for minion in &mut minions {
             minion.convergence = convergence.remove(&minion.id).filter(|_| reach.covers("state.apply", &minion.id));
             minion.last_run = last_runs.remove(&minion.id).filter(|run| reach.covers(&run.function, &minion.id));
@@ -49,6 +52,28 @@ impl Master {
             }
         }
         Ok(minions)
+    }
+
+    /// By name.
+    pub(crate) async fn masters(self: &Arc<Self>, caller: &Caller) -> Result<Vec<MasterInfo>, Refusal> {
+        caller.must_see_all("list masters")?;
+        let (own, trees) = (self.store.member(), cluster::read_trees(self.clone()).await);
+        let mut members = self.read(Store::members).await?;
+        if members.is_empty() {
+            let (name, release) = (self.name.clone(), env!("CARGO_PKG_VERSION").to_owned());
+            members.push(Member { id: own, name, release, joined_us: self.started_us, beat: 0, trees });
+        }
+        let describe = |member: Member| MasterInfo {
+            is_this: member.id == own,
+            is_silent: self.cluster.is_silent(member.id),
+            started_us: member.joined_us,
+            minions: self.dispatch.minions_at(member.id),
+            trees: if member.id == own { trees } else { member.trees },
+            duties: self.cluster.duties_of(member.id),
+            name: member.name,
+            release: member.release,
+        };
+        Ok(members.into_iter().map(describe).collect())
     }
 
     /// `None` if it has never connected.
@@ -81,7 +106,7 @@ impl Master {
         caller.must_see_all("list keys").map(|()| self.keys.list())
     }
 
-    /// Must be awaited to its end, or the store could change and the sessions not.
+    /// Must be awaited to its end, or jobs could stay open for a key that has gone.
     pub(crate) async fn set_keys(
         &self,
         caller: &Caller,
@@ -101,14 +126,17 @@ impl Master {
         for job in &jobs {
             open_targets.extend(job.state.lock().targets.values().map(|target| target.status));
         }
-        let minions = self.dispatch.describe_minions(self.keys.accepted());
+        let names = self.cluster.names();
+        let minions = self.dispatch.describe_minions(self.keys.accepted(), &names);
         Ok(Census {
             connected: minions.iter().filter(|minion| minion.connected).count(),
+            masters: names.len().max(1),
+            masters_differing: self.cluster.differences().len(),
             keys: self.keys.list().into_iter().map(|key| key.state).collect(),
             open_jobs: jobs.len(),
             open_targets,
             store_backlog: self.writer.backlog(),
-            store_bytes: self.read(|store| store.size()).await?,
+            store_bytes: self.read(Store::size).await?,
             pillar_renders: crate::daemon::pillar_slot_count().saturating_sub(self.pillar_slots.available_permits()),
         })
     }

@@ -37,20 +37,40 @@ impl Master {
             request: Digest::of(&frame::to_bytes(&(key, &request))),
         });
         let mut _alone = None;
-        if let Some(Idempotency { key, request }) = idempotency {
-            _alone = Some(self.submission_locks[key.prefix() as usize % self.submission_locks.len()].lock().await);
-            if let Some((jid, earlier)) = self.read(move |store| store.job_with_key(key)).await? {
-                if earlier != request {
-                    let message = format!("this idempotency key started job {jid}, with a different request");
-                    return Err(Ground::Conflict.refuse(message));
-                }
-                let (spec, minions) = self.find_job(caller, JobRef::Id(jid)).await?;
-                return Ok(Accepted { jid: spec.jid, minions, warnings: Vec::new(), replayed: true });
-            }
+        if let Some(idempotency) = idempotency {
+            _alone = Some(
+                self.submission_locks[idempotency.key.prefix() as usize % self.submission_locks.len()].lock().await,
+            );
         }
-        let circumstances = Circumstances { idempotency, ..Circumstances::default() };
-        let (Submitted { job, minions, warnings }, _) = self.start(caller, request, circumstances).await?;
-        Ok(Accepted { jid: job.spec.jid.clone(), minions, warnings, replayed: false })
+        if let Some(earlier) = self.replay(caller, idempotency).await? {
+            return Ok(earlier);
+        }
+        match self.start(caller, request, Circumstances { idempotency, ..Circumstances::default() }).await {
+            Ok(Submitted { job, minions, warnings, .. }) => {
+                Ok(Accepted { jid: job.spec.jid.clone(), minions, warnings, replayed: false })
+            }
+            // The same request may have reached another master.
+            Err(refusal) if refusal.ground == Ground::Conflict => {
+                self.replay(caller, idempotency).await?.ok_or(refusal)
+            }
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    async fn replay(
+        self: &Arc<Self>,
+        caller: &Caller,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Option<Accepted>, Refusal> {
+        let Some(Idempotency { key, request }) = idempotency else { return Ok(None) };
+        let Some((jid, earlier)) = self.read(move |store| store.job_with_key(key)).await? else { return Ok(None) };
+        if earlier != request {
+            return Err(
+                Ground::Conflict.refuse(format!("this idempotency key started job {jid}, with a different request"))
+            );
+        }
+        let (spec, minions) = self.find_job(caller, JobRef::Id(jid)).await?;
+        Ok(Some(Accepted { jid: spec.jid, minions, warnings: Vec::new(), replayed: true }))
     }
 
     /// A job, and those of its minions that the caller sees, of which there is at least one.
@@ -71,6 +91,8 @@ impl Master {
         let missing = format!("there is no job {jid}\nhint: `master jobs list` shows those that are kept");
         let (spec, mut minions) = self.read(move |store| Ok((store.job(&jid)?, store.targets(&jid)?))).await?;
         let spec = spec.ok_or_else(|| Ground::Missing.refuse(missing))?;
+        // Or a job that another master has only just taken would pass for one that is no longer open.
+        self.catch_up().await?;
         let reach = self.reach(caller, &minions).await?;
         minions.retain(|minion| reach.covers(&spec.function, minion));
         if minions.is_empty() {

@@ -9,16 +9,13 @@ use brine_proto::{Arguments, JobId, Map, MinionId};
 use super::Caller;
 use crate::control::{Ground, JobRef, Refusal, ScheduleInfo, Start, Submission, TargetExpression};
 use crate::daemon::submit::{self, Circumstances, Submitted};
-use crate::daemon::watch::OutputFeed;
-use crate::daemon::{Master, blocking, orchestration, rollout, schedules};
+use crate::daemon::{Master, blocking, schedules};
 use crate::now_us;
 use crate::store::{JobFilter, Standing};
 
-/// A job that is on its way, and its output if that is followed.
-type Started = Result<(Submitted, Option<OutputFeed>), Refusal>;
+type Started = Result<Submitted, Refusal>;
 
 impl Master {
-    /// Must be awaited to its end, or a job could be stored and not sent.
     pub(crate) async fn start(
         self: &Arc<Self>,
         caller: &Caller,
@@ -26,27 +23,12 @@ impl Master {
         circumstances: Circumstances,
     ) -> Started {
         match start {
-            Start::Job(request) => self.submit(caller, request, circumstances).await,
+            Start::Job(request) => submit::submit(self, request, caller, circumstances).await,
             Start::Retry { job, rollout } => Box::pin(self.retry(caller, job, rollout, circumstances)).await,
             Start::Orchestration { sls, options, time_limit } => {
                 Box::pin(self.orchestrate(caller, sls, options, time_limit, circumstances)).await
             }
         }
-    }
-
-    /// Must be awaited to its end, as [`Self::start`].
-    pub(crate) async fn submit(
-        self: &Arc<Self>,
-        caller: &Caller,
-        request: Submission,
-        circumstances: Circumstances,
-    ) -> Started {
-        let follow = circumstances.follow;
-        let submitted = submit::submit(self, request, caller, circumstances).await?;
-        let output = follow.then(|| submitted.job.subscribe_to_output());
-        self.dispatch.open(&submitted.job);
-        rollout::take_up(self, &submitted.job);
-        Ok((submitted, output))
     }
 
     async fn retry(
@@ -95,7 +77,8 @@ impl Master {
             rollout: rollout.or(spec.rollout),
             ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
         };
-        self.submit(caller, request, Circumstances { snapshot, retry_of: Some(jid.clone()), ..circumstances }).await
+        submit::submit(self, request, caller, Circumstances { snapshot, retry_of: Some(jid.clone()), ..circumstances })
+            .await
     }
 
     /// Each with its minions, which may have succeeded there and must not run the job once more.
@@ -119,19 +102,16 @@ impl Master {
     ) -> Started {
         // Its steps run commands on the master, and jobs on any minion.
         caller.must_be_unlimited("orchestrate")?;
-        let (created_us, follow, minions) = (now_us(), circumstances.follow, vec![MinionId::master()]);
+        let (created_us, minions) = (now_us(), [MinionId::master()]);
         let arguments = Arguments { positional: vec![sls.into()], named: options };
         submit::check_call(ORCHESTRATE, &arguments)?;
+        submit::ensure_store(self).await?;
         circumstances.snapshot = Some(submit::take_snapshot(self).await?);
-        let feed_start = self.read(|store| store.feed_end()).await?;
-        let plain = Submission::plain(TargetExpression::list(&minions), ORCHESTRATE, arguments.clone());
+        let plain = Submission::plain(TargetExpression::list(&minions), ORCHESTRATE, arguments);
         let targets = vec![(MinionId::master(), Standing { status: Status::Running, reason: None, open: true })];
-        let job =
-            submit::enter(self, Submission { time_limit, ..plain }, caller, circumstances, created_us, targets).await?;
-        let output = follow.then(|| job.subscribe_to_output());
-        self.dispatch.open(&job);
-        tokio::spawn(orchestration::run(self.clone(), job.clone(), caller.clone(), arguments, feed_start));
-        Ok((Submitted { job, minions, warnings: Vec::new() }, output))
+        let submitted =
+            submit::enter(self, Submission { time_limit, ..plain }, caller, circumstances, created_us, targets);
+        Ok(Submitted { warnings: self.cluster.differences(), ..submitted.await? })
     }
 
     pub(crate) async fn schedules(&self, caller: &Caller) -> Result<Vec<ScheduleInfo>, Refusal> {

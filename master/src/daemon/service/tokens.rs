@@ -11,7 +11,7 @@ use crate::control::{Ground, Refusal};
 use crate::daemon::Master;
 use crate::now_us;
 use crate::scope::Scope;
-use crate::store::{AuditEntry, Token, Write};
+use crate::store::{Store, AuditEntry, Token, Write};
 
 /// Lets secret scanners, and people, tell what they have found.
 const PREFIX: &str = "brine_";
@@ -51,15 +51,6 @@ impl Master {
             warnings.push("the master serves no HTTP; set `http` in master.yaml to use the token".to_owned());
         }
         let (created_us, mut writes) = (now_us(), Vec::new());
-        match self.read(|store| store.tokens()).await?.into_iter().find(|token| token.name == name) {
-            Some(old) if old.expires_us <= created_us => writes.push(Write::DeleteToken { name: old.name }),
-            Some(_) => {
-                return Err(Ground::Conflict
-                    .refuse(format!("there is already a token `{name}`\nhint: `master token revoke {name}` ends it")));
-            }
-            None => {}
-        }
-
         let mut random = [0; 32];
         aws_lc_rs::rand::fill(&mut random).map_err(|_| Refusal::unable("the kernel supplies no randomness"))?;
         let secret = format!("{PREFIX}{}", hex::encode(random));
@@ -78,7 +69,7 @@ impl Master {
 
     /// A caller with limits has only the tokens that it made.
     pub(crate) async fn tokens(&self, caller: &Caller) -> Result<Vec<Token>, Refusal> {
-        let mut tokens = self.read(|store| store.tokens()).await?;
+        let mut tokens = self.read(Store::tokens).await?;
         tokens.retain(|token| caller.scope == Scope::EVERYTHING || token.creator == caller.name);
         Ok(tokens)
     }
@@ -97,7 +88,7 @@ impl Master {
     /// The token with this hash, if it is good at this moment.
     pub(crate) async fn authenticate(&self, hash: Digest) -> Result<Token, Refusal> {
         match self.read(move |store| store.token(hash)).await? {
-            Some(token) if now_us() < token.expires_us => Ok(token),
+            Some(token) if now_us() < token.expires_us => Ok(self.catch_up().await.map(|()| token)?),
             Some(token) => {
                 Err(Ground::Unauthenticated.refuse(format!("the token expired at {}", utc_time(token.expires_us))))
             }

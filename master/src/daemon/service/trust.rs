@@ -5,14 +5,13 @@ use std::time::Duration;
 use brine_console::{one_line, utc_time};
 use brine_pki::{Fingerprint, JoinToken};
 use brine_proto::duration::micros;
-use brine_proto::wire::Upkeep;
 use brine_proto::{MinionId, glob};
 
 use super::Caller;
 use crate::control::{Ground, Refusal};
 use crate::daemon::Master;
 use crate::now_us;
-use crate::store::{AuditEntry, AuditFilter, Invitation, Write};
+use crate::store::{Store, AuditEntry, AuditFilter, Invitation, Write};
 
 const LONGEST_GLOB: usize = 1024;
 
@@ -43,14 +42,12 @@ impl Master {
     /// Those that can still be used.
     pub(crate) async fn invitations(&self, caller: &Caller) -> Result<Vec<Invitation>, Refusal> {
         caller.must_be_unlimited("list join tokens")?;
-        let mut invitations = self.read(|store| store.invitations()).await?;
+        let mut invitations = self.read(Store::invitations).await?;
         invitations.retain(|invitation| invitation.uses_left > 0 && invitation.expires_us > now_us());
         Ok(invitations)
     }
 
     pub(crate) async fn revoke_invitation(&self, caller: &Caller, id: &str) -> Result<(), Refusal> {
-        // A join that is under way would write the token back.
-        let _edit = self.keys.edit().await;
         let found = self.invitations(caller).await?.into_iter().find(|invitation| invitation.id() == id);
         let missing =
             format!("there is no join token `{}`\nhint: `master key token --list` shows them", one_line(id, 16));
@@ -61,12 +58,8 @@ impl Master {
 
     pub(crate) async fn rotate_own_key(&self, caller: &Caller) -> Result<Fingerprint, Refusal> {
         caller.must_be_unlimited("rotate keys")?;
-        // Recorded first: a rotation cannot be taken back if the store then fails.
-        let audit = AuditEntry::now(&caller.name, "master key retired", self.own_key.fingerprint());
-        self.writer.write(vec![Write::Audit(audit)]).await?;
-        let fingerprint = self.own_key.rotate().await?;
+        let fingerprint = self.replace_own_key(&caller.name).await?;
         tracing::info!("{} rotated the master's key, which is now {fingerprint}", caller.name);
-        self.dispatch.tell(&self.keys.accepted(), Upkeep::MasterKey(self.own_key.chain()));
         Ok(fingerprint)
     }
 
@@ -78,7 +71,6 @@ impl Master {
             return Err(Refusal::usage(format!("no accepted key matches `{}`", one_line(pattern, 200))));
         }
         self.keys.ask_for_rotation(&minions, &caller.name).await?;
-        self.dispatch.tell(&minions, Upkeep::RotateKey);
         Ok(minions)
     }
 

@@ -57,7 +57,9 @@ impl Attempt {
     }
 
     fn guarded(&self, context: &Context, guards: &mut Guards, attempted: &mut Attempted) -> Result<Outcome> {
-        let mut outcome = if let Some(reason) = guards.reason_to_skip(context, &self.options)? {
+        let skip =
+            if self.occasion == Occasion::Rejoined { None } else { guards.reason_to_skip(context, &self.options)? };
+        let mut outcome = if let Some(reason) = skip {
             attempted.skipped = true;
             self.settle_debts();
             Outcome::unchanged(reason)

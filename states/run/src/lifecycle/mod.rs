@@ -33,6 +33,8 @@ use crate::spawn_with_stack;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Occasion {
     InOrder,
+    /// In order, to wait for work that an earlier process began.
+    Rejoined,
     /// At the end of the run, to react to what it listens to.
     Listener,
     /// Tried dry, for a state that has it as a `prereq`.

@@ -20,7 +20,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use self::phases::Phases;
 use self::tasks::Tasks;
-use crate::Reporter;
+use crate::{Checkpoints, Reporter};
 
 /// A quicker call in a template is not worth naming.
 const NOTABLE_CALL: Duration = Duration::from_millis(10);
@@ -47,6 +47,7 @@ pub struct Monitor {
     timed_thread: OnceLock<ThreadId>,
     state: Mutex<State>,
     secrets: Arc<Secrets>,
+    checkpoints: Option<Arc<dyn Checkpoints>>,
 }
 
 impl Monitor {
@@ -74,7 +75,19 @@ impl Monitor {
             timed_thread: OnceLock::new(),
             state: Mutex::new(state),
             secrets: Arc::default(),
+            checkpoints: None,
         }
+    }
+
+    /// For a run that others may go on with, or have begun. Their phases cover `accounted`, and `done` states ended.
+    pub fn with_checkpoints(mut self, checkpoints: Arc<dyn Checkpoints>, accounted: Duration, done: usize) -> Self {
+        let state = self.state.get_mut();
+        if !accounted.is_zero() {
+            state.phases.switch(accounted, phase::STATES);
+            state.phases.drain(accounted);
+        }
+        state.states_done = done as u32;
+        Self { checkpoints: Some(checkpoints), ..self }
     }
 
     fn change(&self) -> MutexGuard<'_, State> {
@@ -193,6 +206,10 @@ impl Monitor {
 impl Reporter for Monitor {
     fn now(&self) -> Duration {
         (self.clock)()
+    }
+
+    fn checkpoints(&self) -> Option<&dyn Checkpoints> {
+        self.checkpoints.as_deref()
     }
 
     fn enter_phase(&self, phase: &'static str, sls: Option<&str>) {

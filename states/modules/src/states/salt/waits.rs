@@ -1,11 +1,9 @@
 //! The steps that wait for minions.
 
-use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use brine_proto::duration::describe;
 use brine_proto::{Map, MinionId, Value, glob, map};
-use parking_lot::Mutex;
 
 use super::{orchestrator, some_of};
 use crate::host::{Host, Writer};
@@ -56,10 +54,6 @@ arguments! {
     }
 }
 
-/// The events that have ended a wait of this orchestration.
-#[derive(Default)]
-struct Used(Mutex<HashSet<u64>>);
-
 impl ForEvent {
     fn ids_in(&self, event: &FleetEvent) -> Vec<String> {
         match self.event_id.as_str() {
@@ -72,8 +66,8 @@ impl ForEvent {
 
 impl Change for ForEvent {
     fn apply(&self, host: &Writer, report: &mut Report) -> Result<()> {
-        let (master, used) = (orchestrator(host.context)?, host.context.shared::<Used>());
-        let used_before = used.0.lock().clone();
+        let master = orchestrator(host.context)?;
+        let used_before = master.used_events();
         let (mut position, mut missing, mut matching) = (None, self.id_list.clone(), Vec::new());
         let what = format!("the event {} from", self.name);
         let waited = wait(host.context, &what, self.timeout, &mut missing, |missing| {
@@ -87,7 +81,7 @@ impl Change for ForEvent {
             }
             Ok(())
         });
-        used.0.lock().extend(matching);
+        let waited = waited.and(master.use_events(host.context, matching));
         let seen: Value = self.id_list.iter().filter(|id| !missing.contains(id)).collect();
         if seen.is_truthy() {
             report.changes = map! {"minions_seen" => seen};

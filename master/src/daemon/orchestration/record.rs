@@ -1,0 +1,146 @@
+//! What is stored of an orchestration as it runs, and how another master goes on from that.
+//!
+//! A step is noted before it begins, with the results of those before it. So a master that takes over knows which
+//! steps have ended, and which may have had effects.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use brine_proto::job::{Ending, Event, Transit};
+use brine_proto::{Digest, MinionId, frame};
+use brine_run::{Checkpoints, Resumption};
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use crate::daemon::Master;
+use crate::daemon::live::LiveJob;
+use crate::store::{self, Checkpoint, Store, Write};
+
+pub(super) const STORE_RETRY: Duration = Duration::from_millis(500);
+
+/// What earlier owners left.
+#[derive(Default)]
+pub(super) struct History {
+    pub(super) sealed: Option<Vec<u8>>,
+    /// Where the feed stood when the orchestration began.
+    pub(super) feed_start: u64,
+    pub(super) events: u64,
+    /// The time that the stored phases account for.
+    pub(super) accounted: Duration,
+    pub(super) ended: HashMap<u32, Resumption>,
+    pub(super) used_events: HashSet<u64>,
+    plan: Option<Digest>,
+    begun: HashSet<u32>,
+    with_jobs: HashSet<u32>,
+}
+
+impl History {
+    pub(super) fn read(store: &Store, job: &LiveJob) -> store::Result<Self> {
+        let (jid, own) = (&job.spec.jid, MinionId::master());
+        let (sealed, feed_start, events) =
+            (store.sealed(jid)?, store.submitted_at(jid)?.unwrap_or(0), store.event_count(jid, &own)?);
+        let mut history = Self { sealed, feed_start, events, ..Self::default() };
+        for (_, stored) in store.records(jid, &[own])? {
+            history.accounted = Duration::from_micros(stored.record.phases.iter().map(|phase| phase.us).sum());
+            for step in stored.record.states {
+                history.ended.insert(
+                    step.schedule.index,
+                    Resumption::Ended { result: step.result, changed: step.has_changes() },
+                );
+            }
+        }
+        for checkpoint in store.checkpoints(jid)? {
+            match checkpoint {
+                Checkpoint::Plan(plan) => history.plan = Some(plan),
+                Checkpoint::Begun { step } => history.begun.extend([step]),
+                Checkpoint::Child { step, dry, .. } => history.with_jobs.extend((!dry).then_some(step)),
+                Checkpoint::UsedEvents { step, positions } if history.ended.contains_key(&step) => {
+                    history.used_events.extend(positions);
+                }
+                Checkpoint::UsedEvents { .. } => {}
+            }
+        }
+        Ok(history)
+    }
+}
+
+pub(super) struct Record {
+    pub(super) master: Arc<Master>,
+    pub(super) job: Arc<LiveJob>,
+    pub(super) runtime: Handle,
+    pub(super) history: History,
+    /// The events that the store does not have yet.
+    pub(super) backlog: Mutex<Vec<Event>>,
+    /// How many it has.
+    stored: tokio::sync::Mutex<u64>,
+    pub(super) has_other_plan: AtomicBool,
+}
+
+impl Record {
+    pub(super) fn new(master: Arc<Master>, job: Arc<LiveJob>, history: History) -> Arc<Self> {
+        let (stored, (backlog, has_other_plan)) = (history.events.into(), Default::default());
+        Arc::new(Self { master, job, runtime: Handle::current(), history, backlog, stored, has_other_plan })
+    }
+
+    /// Stores the backlog with these. After an error the backlog stays.
+    pub(super) async fn store(&self, checkpoint: Option<Checkpoint>, ending: Option<&Ending>) -> store::Result<()> {
+        let mut stored = self.stored.lock().await;
+        let (jid, events) = (self.job.spec.jid.clone(), self.backlog.lock().clone());
+        let sent = events.len();
+        if sent == 0 && checkpoint.is_none() && ending.is_none() {
+            return Ok(());
+        }
+        let mut writes =
+            Vec::from_iter(checkpoint.map(|checkpoint| Write::Checkpoint { jid: jid.clone(), checkpoint }));
+        let ending = ending.map(|ending| Box::new((ending.clone(), Transit::default())));
+        writes.push(Write::Report { jid, minion: MinionId::master(), first: *stored, events, ending });
+        self.master.writer.write(writes).await?;
+        self.backlog.lock().drain(..sent);
+        *stored += sent as u64;
+        Ok(())
+    }
+
+    /// Waits for the store, unless the orchestration is to stop. Then it returns why.
+    pub(super) fn note(&self, checkpoint: &Checkpoint) -> Result<(), String> {
+        loop {
+            if let Some((_, reason)) = super::cause_to_stop(&self.job) {
+                return Err(reason);
+            }
+            if self.runtime.block_on(self.store(Some(checkpoint.clone()), None)).is_ok() {
+                return Ok(());
+            }
+            std::thread::sleep(STORE_RETRY);
+        }
+    }
+}
+
+impl Checkpoints for Record {
+    fn confirm(&self, plan: Digest) -> bool {
+        // The steps' arguments may hold secrets.
+        let plan = Digest::of(&frame::to_bytes(&(self.master.secret.derive("brine orchestration plan 1"), plan)));
+        if self.history.begun.is_empty() {
+            return self.note(&Checkpoint::Plan(plan)).is_ok();
+        }
+        self.has_other_plan.store(self.history.plan != Some(plan), Ordering::Relaxed);
+        self.history.plan == Some(plan)
+    }
+
+    fn before(&self, step: u32, module: &str) -> Resumption {
+        let History { ended, begun, with_jobs, .. } = &self.history;
+        match ended.get(&step) {
+            Some(ended) => ended.clone(),
+            None if !begun.contains(&step) => {
+                self.note(&Checkpoint::Begun { step }).map_or_else(Resumption::Refuse, |()| Resumption::Begin)
+            }
+            None if with_jobs.contains(&step) && module == "salt" => Resumption::Rejoin,
+            // These only wait, or start a job that would be on record.
+            None if module == "salt" => Resumption::Begin,
+            None => Resumption::Refuse(
+                "This step had begun on a master that stopped. It may have had effects, so it is not run again."
+                    .to_owned(),
+            ),
+        }
+    }
+}

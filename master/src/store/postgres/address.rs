@@ -1,0 +1,132 @@
+//! The `store` setting: a PostgreSQL URL, as libpq reads it.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
+use tokio_postgres_rustls::MakeRustlsConnect;
+
+use super::tls::{Check, Tls};
+
+const DEFAULT_PORT: u16 = 5432;
+/// For each host, so that the next in a list is tried before a heartbeat gives up.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// After this long without an acknowledgement, a connection that a firewall has forgotten is given up.
+const SILENCE: Duration = Duration::from_secs(15);
+
+/// It is shown without its password.
+#[derive(Clone)]
+pub struct Address {
+    config: Config,
+    tls: Tls,
+}
+
+impl Address {
+    /// Relative paths are taken from `folder`. No error quotes the URL.
+    pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
+        let url = url.trim();
+        if !["postgres://", "postgresql://"].iter().any(|scheme| url.starts_with(scheme)) {
+            return Err(
+                "write it like postgres://brine:PASSWORD@db.example.com/brine, or leave it out for SQLite".to_owned()
+            );
+        }
+        let query_at = url.find('@').map_or(0, |at| at + 1);
+        let (base, query) =
+            url[query_at..].find('?').map_or((url, ""), |at| (&url[..query_at + at], &url[query_at + at + 1..]));
+        if base[query_at..].contains('@') {
+            return Err("write an `@` in the password as %40".to_owned());
+        }
+        let (mut tls, mut mode, mut others) = (Tls::default(), None, Vec::new());
+        for pair in query.split('&').filter(|pair| !pair.is_empty()) {
+            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
+            let value = percent_decode_str(value).decode_utf8_lossy();
+            match name {
+                "sslmode" => mode = Some(value.into_owned()),
+                "sslrootcert" => tls.roots = (value != "system").then(|| folder.join(&*value)),
+                "sslcert" => tls.certificate = Some(folder.join(&*value)),
+                "sslkey" => tls.key = Some(folder.join(&*value)),
+                _ => others.push(pair),
+            }
+        }
+        let mut config: Config = format!("{base}?{}", others.join("&")).parse().map_err(|error| {
+            std::error::Error::source(&error).map_or_else(|| "it is not a URL".to_owned(), ToString::to_string)
+        })?;
+        if config.get_hosts().is_empty() {
+            return Err("it names no host; for the local socket, add ?host=/var/run/postgresql".to_owned());
+        }
+        let is_local =
+            config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
+        let is_plain = is_local && tls.roots.is_none() && tls.certificate.is_none();
+        let ssl_mode;
+        (ssl_mode, tls.check) = match mode.as_deref().unwrap_or(if is_plain { "prefer" } else { "verify-full" }) {
+            "disable" => (SslMode::Disable, Check::Nothing),
+            "allow" | "prefer" => (SslMode::Prefer, Check::Nothing),
+            "require" if tls.roots.is_none() => (SslMode::Require, Check::Nothing),
+            "require" | "verify-ca" => (SslMode::Require, Check::Issuer),
+            "verify-full" => (SslMode::Require, Check::IssuerAndName),
+            _ => return Err("`sslmode` is one of disable, prefer, require, verify-ca and verify-full".to_owned()),
+        };
+        config.ssl_mode(ssl_mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
+        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
+        config.tcp_user_timeout(SILENCE).keepalives_idle(SILENCE / 3).keepalives_interval(SILENCE / 3);
+        tls.connector()?;
+        Ok(Self { config, tls })
+    }
+
+    /// Certificates are read afresh, so a renewed one needs no restart.
+    pub(super) fn connector(&self) -> Result<(Config, MakeRustlsConnect), String> {
+        Ok((self.config.clone(), self.tls.connector()?))
+    }
+}
+
+fn is_local(host: &Host) -> bool {
+    match host {
+        Host::Tcp(name) => name == "localhost" || name.parse().is_ok_and(|address: IpAddr| address.is_loopback()),
+        Host::Unix(_) => true,
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let ports = self.config.get_ports().iter().chain([&DEFAULT_PORT]).cycle();
+        let hosts = self.config.get_hosts().iter().zip(ports).map(|(host, port)| match host {
+            Host::Tcp(name) => format!("{name}:{port}"),
+            Host::Unix(folder) => folder.display().to_string(),
+        });
+        let database = self.config.get_dbname().or(self.config.get_user()).unwrap_or_default();
+        write!(f, "postgres://{}/{database}", hosts.collect::<Vec<_>>().join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(url: &str) -> Result<Address, String> {
+        Address::parse(url, Path::new("/nowhere"))
+    }
+
+    #[test]
+    fn a_password_is_read_whole_and_never_shown() {
+        let address = parse(" postgres://me:p?ss%40word@localhost,127.0.0.2:6432/brine?sslmode=disable\n").unwrap();
+        assert_eq!(address.config.get_password(), Some(&b"p?ss@word"[..]));
+        assert_eq!(address.to_string(), "postgres://localhost:5432,127.0.0.2:6432/brine");
+        for url in ["mysql://me:hunter2@db/x", "postgres://me:a@hunter2@db/x", "postgres://me:hunter2@db:port/x"] {
+            assert!(!parse(url).err().unwrap().contains("hunter2"), "{url}");
+        }
+    }
+
+    #[test]
+    fn a_server_on_another_host_must_prove_its_name_unless_told_otherwise() {
+        let check = |url| parse(url).map(|address| (address.config.get_ssl_mode(), address.tls.check)).unwrap();
+        assert_eq!(check("postgres://db.example.com/x"), (SslMode::Require, Check::IssuerAndName));
+        assert_eq!(check("postgres://localhost/x?hostaddr=192.0.2.1"), (SslMode::Require, Check::IssuerAndName));
+        assert_eq!(check("postgres://db.example.com/x?sslmode=require"), (SslMode::Require, Check::Nothing));
+        assert_eq!(check("postgres:///x?host=/var/run/postgresql"), (SslMode::Prefer, Check::Nothing));
+        assert!(parse("postgres://db/x?sslrootcert=ca.pem").err().unwrap().contains("/nowhere/ca.pem"));
+    }
+}

@@ -1,0 +1,151 @@
+//! One connection, used from blocking code. It has a runtime of its own, so a busy daemon cannot hold it up.
+
+use std::collections::HashMap;
+use std::error::Error as _;
+use std::future::poll_fn;
+use std::time::Duration;
+
+use tokio::runtime::Runtime;
+use tokio::sync::watch;
+use tokio_postgres::{AsyncMessage, Client, Statement};
+
+use super::{Address, application_name};
+use crate::store::{Fault, MemberId, Result, StoreError};
+
+/// Its handshake included. A server that is frozen still takes connections.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(15);
+const CACHED_STATEMENTS: usize = 256;
+
+/// Every statement has an index to use, and a table may have grown a thousandfold since the planner last saw it.
+/// A confirmed commit must survive a crash, since the minion then drops its copy.
+const SETTINGS: &str = "
+    SET enable_seqscan = off; SET jit = off; SET default_transaction_isolation = 'read committed';
+    SET statement_timeout = '2min'; SET lock_timeout = 0; SET idle_in_transaction_session_timeout = '30s';
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+
+/// How long to wait for an answer.
+pub(super) enum Patience {
+    For(Duration),
+    UntilOutage(watch::Receiver<Option<String>>),
+}
+
+impl Patience {
+    async fn end(&self) -> StoreError {
+        let cause = match self {
+            Self::For(duration) => {
+                tokio::time::sleep(*duration).await;
+                None
+            }
+            Self::UntilOutage(outage) => {
+                outage.clone().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone())
+            }
+        };
+        Fault::Unreachable.because(cause.as_deref().unwrap_or("it does not answer"))
+    }
+}
+
+/// It may be dropped in asynchronous code, where a plain runtime may not.
+struct OwnRuntime(Option<Runtime>);
+
+impl OwnRuntime {
+    fn block_on<T>(&self, work: impl Future<Output = T>) -> T {
+        self.0.as_ref().expect("it is taken only when dropped").block_on(work)
+    }
+
+    fn within<T>(&self, patience: &Patience, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.block_on(async {
+            tokio::select! {
+                biased;
+                result = work => result,
+                error = patience.end() => Err(error),
+            }
+        })
+    }
+}
+
+impl Drop for OwnRuntime {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+pub(super) struct Link {
+    client: Client,
+    runtime: OwnRuntime,
+    patience: Patience,
+    pub(super) statements: HashMap<String, Statement>,
+    pub(super) is_broken: bool,
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        if let Some(refusal) = error.as_db_error() {
+            // Lost connections, shutdowns, too many clients, a standby, and a transaction that stood still.
+            let is_passing =
+                ["08", "57P", "53300", "25006", "25P03"].iter().any(|code| refusal.code().code().starts_with(code));
+            return if is_passing { Fault::Unreachable } else { Fault::Failed }.because(refusal.message());
+        }
+        let io = error.source().and_then(|source| source.downcast_ref::<std::io::Error>());
+        let is_network =
+            io.is_some_and(|io| !io.get_ref().is_some_and(<dyn std::error::Error + Send + Sync>::is::<rustls::Error>));
+        let fault = if is_network || error.is_closed() { Fault::Unreachable } else { Fault::Failed };
+        fault.because(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
+    }
+}
+
+impl Link {
+    /// `notified` gets the payload of each notification.
+    pub(super) fn open(
+        address: &Address,
+        member: MemberId,
+        patience: Patience,
+        notified: impl Fn(&str) + Send + 'static,
+    ) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = OwnRuntime(Some(runtime.map_err(|error| Fault::Failed.because(error))?));
+        let (mut config, tls) = address.connector().map_err(|cause| Fault::Failed.because(cause))?;
+        config.application_name(application_name(member));
+        let client = runtime.within(&patience, async {
+            let connected = tokio::time::timeout(CONNECT_PATIENCE, config.connect(tls)).await;
+            let (client, mut connection) =
+                connected.map_err(|_| Fault::Unreachable.because("it does not answer"))??;
+            tokio::spawn(async move {
+                while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
+                    if let AsyncMessage::Notification(notification) = message {
+                        notified(notification.payload());
+                    }
+                }
+            });
+            Ok(client)
+        })?;
+        let mut link = Self { client, runtime, patience, statements: HashMap::new(), is_broken: false };
+        link.script(SETTINGS)?;
+        Ok(link)
+    }
+
+    pub(super) fn run<T>(&mut self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
+        let result = self.runtime.within(&self.patience, work(&self.client));
+        self.is_broken |= result.as_ref().is_err_and(StoreError::is_outage);
+        if self.statements.len() > CACHED_STATEMENTS {
+            self.statements.clear();
+        }
+        result
+    }
+
+    pub(super) fn script(&mut self, sql: &str) -> Result<()> {
+        self.run(async |client| Ok(client.batch_execute(sql).await?))
+    }
+
+    /// Lets it notice that the server has closed it while it was idle.
+    pub(super) fn is_open(&self) -> bool {
+        self.runtime.block_on(async {
+            tokio::task::yield_now().await;
+            tokio::task::yield_now().await;
+        });
+        !self.is_broken && !self.client.is_closed()
+    }
+
+    pub(super) fn listen_for(&self, duration: Duration) {
+        self.runtime.block_on(async { tokio::time::sleep(duration).await });
+    }
+}

@@ -1,0 +1,172 @@
+//! Which of several masters to be connected to. Names are resolved afresh each time.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use brine_config::MasterAddress;
+use brine_proto::frame::MAX_GREETING_BYTES;
+use brine_proto::wire::{Greeting, Succession};
+use quinn::Connection;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use super::{UplinkError, handshake};
+
+/// How long one master has to answer before the next is tried beside it.
+const HEAD_START: Duration = Duration::from_secs(1);
+const SILENCE_CHECK: Duration = Duration::from_secs(1);
+/// A master that lives acknowledges a keep-alive every three seconds.
+const SILENT_CHECKS: u32 = 5;
+/// Where the database itself is down, every master is cut off, and a whole fleet keeps asking.
+const LONGEST_CUT_OFF_PAUSE: Duration = Duration::from_secs(30);
+
+pub trait Dial: Clone + Send + Sync + 'static {
+    fn dial(&self, address: SocketAddr) -> impl Future<Output = Result<Dialed, UplinkError>> + Send;
+}
+
+pub struct Dialed {
+    pub connection: Connection,
+    /// While the connection's key is replacing the accepted one.
+    pub succession: Option<Succession>,
+}
+
+/// A master's name, and the address at which it answered.
+pub type Place = (MasterAddress, SocketAddr);
+
+/// Why each master could not be used. There is at least one.
+pub type Failures = Vec<(MasterAddress, UplinkError)>;
+
+/// The first to succeed. Each starts when the one before has failed or has had its head start.
+async fn race<T: Send + 'static, E: Send + 'static>(
+    attempts: impl IntoIterator<Item = impl Future<Output = Result<T, E>> + Send + 'static>,
+    head_start: Duration,
+) -> Result<T, Vec<E>> {
+    let (mut waiting, mut running, mut failures) = (attempts.into_iter(), JoinSet::new(), Vec::new());
+    loop {
+        let has_started = waiting.next().map(|attempt| running.spawn(attempt)).is_some();
+        match timeout(if has_started { head_start } else { Duration::MAX }, running.join_next()).await {
+            Ok(Some(Ok(Ok(won)))) => return Ok(won),
+            Ok(Some(Ok(Err(failure)))) => failures.push(failure),
+            Ok(None) => return Err(failures),
+            Ok(Some(Err(_))) | Err(_) => {}
+        }
+    }
+}
+
+/// A refusal says more than silence.
+fn most_telling(failures: Vec<UplinkError>) -> UplinkError {
+    let telling = failures.into_iter().min_by_key(|failure| !matches!(failure, UplinkError::Refused(_)));
+    telling.unwrap_or_else(|| UplinkError::Unreachable("it has no other address".to_owned()))
+}
+
+/// A name may stand for several masters. Its IPv4 and IPv6 addresses are tried side by side.
+pub(super) async fn reach_one(
+    master: &MasterAddress,
+    dial: &impl Dial,
+    last: Option<SocketAddr>,
+) -> Result<Dialed, UplinkError> {
+    let mut addresses = handshake::resolve(master).await?;
+    fastrand::shuffle(&mut addresses);
+    addresses.sort_by_key(|address| Some(*address) == last);
+    let family = |addresses: Vec<SocketAddr>| {
+        let attempt = |address| {
+            let dial = dial.clone();
+            async move { dial.dial(address).await }
+        };
+        race(addresses.into_iter().map(attempt).collect::<Vec<_>>(), HEAD_START)
+    };
+    let families = <[_; 2]>::from(addresses.into_iter().partition::<Vec<_>, _>(SocketAddr::is_ipv4)).map(family);
+    race(families, Duration::ZERO).await.map_err(|failures| most_telling(failures.into_iter().flatten().collect()))
+}
+
+/// One of the masters at random, so that a fleet spreads over them. The one that failed `last` is tried last.
+pub async fn reach(
+    masters: &[MasterAddress],
+    dial: &impl Dial,
+    last: Option<&Place>,
+) -> Result<(Place, Dialed), Failures> {
+    let mut masters = masters.to_vec();
+    fastrand::shuffle(&mut masters);
+    masters.sort_by_key(|master| last.is_some_and(|(failed, _)| failed == master));
+    let attempt = |master: MasterAddress| {
+        let (dial, last) = (dial.clone(), last.map(|(_, address)| *address));
+        async move {
+            match reach_one(&master, &dial, last).await {
+                Ok(dialed) => Ok(((master, dialed.connection.remote_address()), dialed)),
+                Err(error) => Err((master, error)),
+            }
+        }
+    };
+    race(masters.into_iter().map(attempt).collect::<Vec<_>>(), HEAD_START).await
+}
+
+/// Dials any master but the present one.
+#[derive(Clone)]
+struct Elsewhere<D> {
+    dial: D,
+    present: SocketAddr,
+    must_serve: bool,
+}
+
+impl<D: Dial> Dial for Elsewhere<D> {
+    async fn dial(&self, address: SocketAddr) -> Result<Dialed, UplinkError> {
+        let unfit = || UplinkError::Unreachable("it is no better".to_owned());
+        if address == self.present {
+            return Err(unfit());
+        }
+        if self.must_serve {
+            let asked = self.dial.dial(address).await?.connection;
+            let answer =
+                timeout(5 * HEAD_START, handshake::question(&asked, &Greeting::IsServing, MAX_GREETING_BYTES)).await;
+            if !matches!(answer, Ok(Ok(true))) {
+                return Err(unfit());
+            }
+        }
+        self.dial.dial(address).await
+    }
+}
+
+/// Ends with a connection to another master, once the present one is silent or has lost its database. Where no other
+/// does better, the present one is kept.
+pub async fn await_better(
+    masters: &[MasterAddress],
+    dial: &impl Dial,
+    present: &Connection,
+    mut cut_off: watch::Receiver<bool>,
+) -> (Place, Dialed) {
+    let elsewhere = |must_serve| Elsewhere { dial: dial.clone(), present: present.remote_address(), must_serve };
+    let heard = || present.stats().udp_rx.datagrams;
+    let after_silence = async {
+        let (mut last_heard, mut checks) = (heard(), 0);
+        loop {
+            sleep(SILENCE_CHECK).await;
+            checks = if std::mem::replace(&mut last_heard, heard()) == last_heard { checks + 1 } else { 0 };
+            if checks >= SILENT_CHECKS
+                && let Ok(found) = Box::pin(reach(masters, &elsewhere(false), None)).await
+                && heard() == last_heard
+            {
+                return found;
+            }
+        }
+    };
+    let after_cut_off = async {
+        while cut_off.wait_for(|is_cut_off| *is_cut_off).await.is_ok() {
+            let mut pause = 2 * HEAD_START;
+            while *cut_off.borrow() {
+                sleep(pause.mul_f64(fastrand::f64())).await;
+                if let Ok(found) = Box::pin(reach(masters, &elsewhere(true), None)).await
+                    && *cut_off.borrow()
+                {
+                    return found;
+                }
+                pause = (2 * pause).min(LONGEST_CUT_OFF_PAUSE);
+            }
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        found = after_silence => found,
+        found = after_cut_off => found,
+    }
+}

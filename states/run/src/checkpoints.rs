@@ -1,0 +1,33 @@
+//! Lets one process go on with a run that another began.
+
+use brine_compile::Graph;
+use brine_proto::{Digest, frame};
+
+pub trait Checkpoints: Send + Sync {
+    /// Whether a run of the graph with this hash may begin, or go on.
+    fn confirm(&self, plan: Digest) -> bool;
+
+    /// Called when a state's turn has come, before it can have any effect. `step` is its place in the schedule.
+    fn before(&self, step: u32, module: &str) -> Resumption;
+}
+
+#[derive(Clone, Debug)]
+pub enum Resumption {
+    Begin,
+    /// Its work is under way elsewhere and its guards have passed, so it runs without them.
+    Rejoin,
+    /// Its result has been reported already.
+    Ended {
+        result: Option<bool>,
+        changed: bool,
+    },
+    /// It fails with this comment.
+    Refuse(String),
+}
+
+pub(crate) fn hash(graph: &Graph) -> Digest {
+    let states = graph.states.iter();
+    let states =
+        states.map(|state| (&state.id, &state.sls, &state.module, &state.function, &state.arguments, &state.after));
+    Digest::of(&frame::to_bytes(&states.collect::<Vec<_>>()))
+}
