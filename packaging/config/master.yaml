@@ -8,6 +8,10 @@
 # Keys, the store and snapshots. After changing it, run `master install-service`.
 #data_dir: /var/lib/brine/master
 
+# The database that several masters share. Without it, the store is a SQLite file in data_dir.
+# With a password, keep it in a file in master.d/ that only root and the service can read.
+#store: postgres://brine@db.example.com/brine  # example
+
 # Each environment's folders. Every accepted minion can read all of file_roots.
 # The service sees a folder under /home, /root or /tmp only after `master install-service`.
 #file_roots: {base: [/srv/salt]}

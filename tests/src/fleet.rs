@@ -120,6 +120,14 @@ impl Fleet {
         running.finish()
     }
 
+    /// Everything in the master's store, as text to search.
+    pub fn stored(&self) -> String {
+        match self.read("master/master.yaml").lines().find_map(|line| line.strip_prefix("store: ")) {
+            Some(url) => postgres::contents(url),
+            None => self.read("master/data/store.sqlite") + &self.read("master/data/store.sqlite-wal"),
+        }
+    }
+
     pub fn pid(&self, daemon: &str) -> u32 {
         self.daemons.lock().unwrap()[daemon].pid()
     }

@@ -12,10 +12,6 @@ const SHARED_SERVER: &str = "BRINE_TEST_POSTGRES";
 const PORT: u16 = 15432;
 const NOBODY: u32 = 65534;
 
-pub fn is_wanted() -> bool {
-    std::env::var_os(SHARED_SERVER).is_some()
-}
-
 /// The URL of a new, empty schema, if the tests are to run on PostgreSQL.
 pub fn shared_store() -> Option<String> {
     let (server, schema) = (std::env::var(SHARED_SERVER).ok()?, format!("test_{}", fastrand::u64(..)));
@@ -31,10 +27,21 @@ pub fn sql(url: &str, statement: &str) -> String {
     String::from_utf8_lossy(&Background::start(psql).finish().exits(0).stdout).trim_end().to_owned()
 }
 
+/// Every row of a store, with the text in its blobs legible.
+pub fn contents(url: &str) -> String {
+    let each =
+        "SELECT format('SELECT t::text FROM %I t', tablename) FROM pg_tables WHERE schemaname = current_schema()";
+    sql(url, &format!("SET bytea_output = escape; {}", sql(url, each).replace('\n', " UNION ALL ")))
+}
+
 /// Debian keeps the server's programs off the path.
 fn program(name: &str) -> PathBuf {
     let versions = std::fs::read_dir("/usr/lib/postgresql").into_iter().flatten().flatten();
-    versions.map(|version| version.path().join("bin").join(name)).filter(|path| path.exists()).max().unwrap_or(name.into())
+    versions
+        .map(|version| version.path().join("bin").join(name))
+        .filter(|path| path.exists())
+        .max()
+        .unwrap_or(name.into())
 }
 
 /// A server on a loopback address. Its superuser `brine` needs no password.

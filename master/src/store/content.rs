@@ -50,9 +50,9 @@ impl Store {
             take_turn(db)?;
             let sql = "UPDATE contents SET used_us = ?1 WHERE digest = ANY(?2) RETURNING digest";
             db.each(sql, &parameters, &mut |row| {
- digests.remove(&row.parsed(0)?);
- Ok(())
-})
+                digests.remove(&row.parsed(0)?);
+                Ok(())
+            })
         })?;
         Ok(digests)
     }

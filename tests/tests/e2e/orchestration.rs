@@ -141,12 +141,29 @@ fn held_in_a_job() -> Fleet {
 }
 
 #[test]
-fn a_restart_ends_it_as_interrupted_and_runs_no_step_twice() {
+fn after_a_restart_it_goes_on_and_runs_no_step_twice() {
     let fleet = held_in_a_job();
     let jid = start(&fleet, "orch");
     await_log(&fleet, "held");
-    fleet.await_entry(&jid, OWN, "the first step", |entry| entry["return"].to_string().contains("before"));
     fleet.stop(MASTER, "KILL");
+    fleet.start(MASTER);
+    fleet.write("go", "");
+    assert_eq!(summary(&fleet.wait(&jid).exits(0).json()[OWN]), "before:true job:true after:true");
+    assert_eq!(fleet.read("log"), "before\nheld\nafter\n");
+    let own = fleet.master(&["jobs", "profile", &jid, "--out", "json"]).exits(0).json()["minions"][OWN].take();
+    let phases: f64 = own["phases"].as_object().unwrap().values().map(|time| time.as_f64().unwrap()).sum();
+    assert!((phases - own["wall_ms"].as_f64().unwrap()).abs() < 1.0, "{own}");
+}
+
+#[test]
+fn after_a_restart_it_ends_as_interrupted_if_its_steps_are_no_longer_the_same() {
+    let fleet = held_in_a_job();
+    fleet.write("pillar/top.sls", "base: {'*': [word]}\n").write("pillar/word.sls", "word: after\n");
+    fleet.write("states/orch.sls", &fleet.read("states/orch.sls").replace("echo after", "echo {{ pillar.word }}"));
+    let jid = start(&fleet, "orch");
+    await_log(&fleet, "held");
+    fleet.stop(MASTER, "KILL");
+    fleet.write("pillar/word.sls", "word: other\n");
     fleet.start(MASTER);
     assert_eq!(summary(&fleet.await_status(&jid, OWN, "interrupted")["return"]), "before:true");
     fleet.wait(&jid).exits(1).says(&format!("Its job {} (state.sls held) goes on", latest_job(&fleet)));

@@ -193,7 +193,7 @@ fn a_kill_reaches_a_minion_that_was_away() {
 
 #[test]
 fn a_store_from_a_newer_release_is_refused_untouched() {
-    let fleet = Fleet::of(&[]);
+    let fleet = Fleet::configured("store: null", &[]);
     fleet.stop(MASTER, "TERM");
     let path = fleet.path("master/data/store.sqlite");
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 9999).unwrap();

@@ -55,11 +55,7 @@ fn a_token_lets_in_only_as_many_and_only_those_that_it_names() {
     fleet.await_connected("web1", true);
     assert_eq!(fleet.run(&["web1", "grains.get", "kept"]).exits(0).json(), json!({"web1": true}));
     let secret = invitation.rsplit('.').next().unwrap();
-    assert!(
-        ["store.sqlite", "store.sqlite-wal"]
-            .iter()
-            .all(|file| !fleet.read(&format!("master/data/{file}")).contains(secret))
-    );
+    assert!(fleet.stored().contains("web1") && !fleet.stored().contains(secret));
 }
 
 #[test]

@@ -35,8 +35,8 @@ use self::auth::Authorized;
 use self::errors::Problem;
 pub(super) use self::listener::check_certificate;
 use self::metrics::Metrics;
-use crate::store::Store;
 use super::{Master, blocking, web};
+use crate::store::Store;
 
 const WHOLE_JOBS_IN_FLIGHT: usize = 4;
 const JSON: [(axum::http::HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];

@@ -11,7 +11,7 @@ use crate::control::{Ground, Refusal};
 use crate::daemon::Master;
 use crate::now_us;
 use crate::scope::Scope;
-use crate::store::{Store, AuditEntry, Token, Write};
+use crate::store::{AuditEntry, Store, Token, Write};
 
 /// Lets secret scanners, and people, tell what they have found.
 const PREFIX: &str = "brine_";

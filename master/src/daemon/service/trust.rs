@@ -11,7 +11,7 @@ use super::Caller;
 use crate::control::{Ground, Refusal};
 use crate::daemon::Master;
 use crate::now_us;
-use crate::store::{Store, AuditEntry, AuditFilter, Invitation, Write};
+use crate::store::{AuditEntry, AuditFilter, Invitation, Store, Write};
 
 const LONGEST_GLOB: usize = 1024;
 

@@ -300,7 +300,13 @@ impl Ledger<'_> {
         self.save(jid, minion, target, None).map(|()| receipt)
     }
 
-    fn end(&mut self, jid: &JobId, minion: &MinionId, mut target: Target, ended: &(Ending, Transit)) -> Result<Receipt> {
+    fn end(
+        &mut self,
+        jid: &JobId,
+        minion: &MinionId,
+        mut target: Target,
+        ended: &(Ending, Transit),
+    ) -> Result<Receipt> {
         let ((ending, transit), encoded) = (ended, frame::to_bytes(ended));
         let (status, receipt) = (ending.status, Receipt { events: target.event_count, ended: true });
         let wall_us = ending.elapsed_us.saturating_add(transit.delivery_us).saturating_add(transit.return_us);

@@ -84,7 +84,8 @@ struct Unfinished {
 
 impl Unfinished {
     fn read(row: &Row<'_>) -> Result<Self> {
-        let mut record = MinionRecord { status: row.parsed(1)?, error: row.maybe(2, Row::parsed)?, ..MinionRecord::default() };
+        let mut record =
+            MinionRecord { status: row.parsed(1)?, error: row.maybe(2, Row::parsed)?, ..MinionRecord::default() };
         record.transit.held_us = row.maybe(6, Row::unsigned)?.unwrap_or(0);
         Ok(Self { record, ending: row.maybe(4, Row::decoded)?, note: row.maybe(3, Row::parsed)? })
     }

@@ -196,7 +196,7 @@ fn tokens_are_stored_hashed_and_outlive_the_master() {
     assert_eq!(Api::new(&fleet, &["brief"]).get("token").json()["name"], "brief");
 
     fleet.stop("master", "KILL").never_says(&secret);
-    let stored = fleet.read("master/data/store.sqlite") + &fleet.read("master/data/store.sqlite-wal");
+    let stored = fleet.stored();
     assert!(stored.contains("state.*") && !stored.contains(secret.trim_start_matches("brine_")));
     fleet.start("master");
     assert_eq!(api.get("token").json()["read_only"], true);

@@ -1,0 +1,146 @@
+//! Setting up the database, reaching it, and moving into it.
+
+use std::process::Command;
+
+use brine_tests::{Background, MASTER, signal, wait_until};
+
+use super::{Cluster, MASTERS};
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn masters_that_start_together_migrate_once_and_a_newer_store_is_refused_untouched() {
+    let cluster = Cluster::unstarted("");
+    // They all wait for the database, and so reach it at the same moment.
+    cluster.database.crash();
+    MASTERS.iter().for_each(|master| cluster.start_as(master, cluster.command(MASTER, master, &["serve"])));
+    MASTERS.iter().for_each(|master| cluster.await_log(master, "waiting for it"));
+    cluster.database.start();
+    MASTERS.iter().for_each(|master| cluster.await_master(master));
+    assert_eq!(cluster.database.sql("SELECT (SELECT count(*) FROM head), (SELECT count(*) FROM members)"), "1|3");
+
+    cluster.stop("master3", "TERM");
+    std::fs::remove_dir_all(cluster.path("master3/data/pki")).unwrap();
+    cluster.at("master3", &["serve"]).exits(2).says("replace it with a copy of theirs");
+
+    cluster.stop("master2", "TERM");
+    cluster.database.sql("UPDATE format SET version = 9999");
+    cluster.await_log(MASTER, "this one knows 1; starting afresh");
+    cluster.stop(MASTER, "CONT").exits(2);
+    let dump = || {
+        let dumped = cluster.database.run("pg_dump", &[&cluster.database.url()]).text();
+        dumped.lines().filter(|line| !line.contains("restrict ")).collect::<String>()
+    };
+    let before = dump();
+    cluster.at("master2", &["serve"]).exits(2).says("format 9999, from a newer release");
+    assert!(dump() == before);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_master_starts_afresh_when_the_database_has_gone_back() {
+    let cluster = Cluster::spread("", &["a", "b"]);
+    cluster.run(&["*", "test.ping"]).exits(0);
+    signal(cluster.pid("master2"), "STOP");
+    cluster.database.sql("UPDATE head SET changes = changes - 1, tag = 0; TRUNCATE changes");
+    signal(cluster.pid("master2"), "CONT");
+    MASTERS.iter().for_each(|master| cluster.await_log(master, "starting afresh"));
+    wait_until("the fleet to answer", || cluster.run(&["*", "test.ping"]).code == Some(0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_database_must_prove_its_name_and_the_password_is_never_shown() {
+    let cluster = Cluster::unstarted("");
+    let (ip, database) = (cluster.address.ip(), &cluster.database);
+    let openssl = |arguments: &str| {
+        let mut command = cluster.own(Command::new("openssl"));
+        command
+            .args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split(' '))
+            .args(arguments.split(' '));
+        Background::start(command).finish().exits(0);
+    };
+    openssl("-subj /CN=authority -keyout ca.key -out ca.pem");
+    openssl("-subj /CN=stranger -keyout stranger.key -out stranger.pem");
+    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE";
+    openssl(&format!("-subj /CN=db -keyout db.key -out db.pem {signed} -addext subjectAltName=IP:{ip}"));
+    openssl(&format!("-subj /CN=app -keyout app.key -out app.pem {signed}"));
+    for (file, from) in [("server.crt", "db.pem"), ("server.key", "db.key"), ("root.crt", "ca.pem")] {
+        database.write(file, &cluster.read(from));
+    }
+    database.write(
+        "pg_hba.conf",
+        "local all all trust\nhostssl all app 127.0.0.0/8 scram-sha-256 clientcert=verify-full\n",
+    );
+    for statement in [
+        "CREATE ROLE app LOGIN PASSWORD 'hunter2/@'",
+        "CREATE DATABASE app OWNER app",
+        "ALTER SYSTEM SET ssl = on",
+        "ALTER SYSTEM SET ssl_ca_file = 'root.crt'",
+    ] {
+        database.sql(statement);
+    }
+    database.crash();
+    database.start();
+
+    let configure = |password: &str, host: &str, options: &str| {
+        let identity = "sslcert=../app.pem&sslkey=../app.key";
+        cluster.configure(MASTER, &format!("store: postgres://app:{password}@{host}:15432/app?{identity}&{options}"));
+    };
+    let (host, by_other_name) = (ip.to_string(), format!("hostaddr={ip}&sslrootcert=../ca.pem"));
+    for (password, host, options, complaint) in [
+        ("hunter2%2F%40", &*host, "sslrootcert=../stranger.pem", "UnknownIssuer"),
+        ("hunter2%2F%40", "db.invalid", &*by_other_name, "not valid for name"),
+        ("hunter2%2F%40", &*host, "sslmode=disable", "no encryption"),
+        ("hunter2", &*host, "sslrootcert=../ca.pem", "password authentication failed"),
+        ("hunter2", &*host, "sslmode=maybe", "`sslmode` is one of"),
+    ] {
+        configure(password, host, options);
+        cluster.master(&["serve"]).exits(2).says(complaint).never_says("hunter2");
+    }
+    configure("hunter2%2F%40", "db.invalid", &format!("{by_other_name}&sslmode=verify-ca"));
+    cluster.start(MASTER);
+    cluster.stop(MASTER, "TERM");
+    configure("hunter2%2F%40", &host, "sslrootcert=../ca.pem");
+    cluster.start(MASTER);
+    cluster.join("a", "");
+    cluster.write("pillar/top.sls", "base: {'*': [all]}\n").write("pillar/all.sls", "opts: {{ opts | json }}\n");
+    cluster.call("a", &["pillar.items"]).exits(0).says("file_roots").never_says("hunter2");
+    cluster.master(&["check-config"]).exits(0).never_says("hunter2");
+    cluster.stop(MASTER, "TERM").never_says("hunter2");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
+    let cluster = Cluster::unstarted("");
+    cluster.configure(MASTER, "store: null").start(MASTER);
+    ["web1", "web2"].iter().for_each(|minion| cluster.join(minion, &cluster.knowing(&MASTERS[..2])));
+    cluster.write_gated("app");
+    cluster.run(&["*", "mine.send", "test.echo", "kept"]).exits(0);
+    cluster.master(&["token", "create", "ci"]).exits(0);
+    let views = |master| {
+        [&["jobs", "show", "last"][..], &["token", "list"], &["key", "list"]]
+            .map(|view| cluster.ask(master, view).exits(0).json())
+    };
+    let (earlier, audit) = (views(MASTER), cluster.ask(MASTER, &["audit"]).json());
+    let first = earlier[0]["jid"].as_str().unwrap();
+    let jid = cluster.submit(&["*", "state.sls", "app", "pillar={a: b}", "--batch", "1"]);
+    cluster.await_logged("app-web1");
+
+    cluster.master(&["store", "copy"]).exits(2).says("set `store: postgres://");
+    cluster.configure(MASTER, "").master(&["store", "copy"]).exits(2).says("stop it first");
+    cluster.stop(MASTER, "KILL");
+    cluster.master(&["serve"]).exits(2).says("`master store copy`");
+    let copied = cluster.ask(MASTER, &["store", "copy"]).exits(0).json();
+    assert_eq!([&copied["rows"]["jobs"], &copied["rows"]["targets"], &copied["rows"]["keys"]], [2, 4, 2]);
+    cluster.master(&["store", "copy"]).exits(2).says("the database is in use");
+
+    cluster.write("states/app.sls", "not: [the same").write("go", "");
+    cluster.start("master2");
+    cluster.expect_whole("master2", &jid, &["web1", "web2"]);
+    assert_eq!(cluster.logged(), "app-web1 app-web2");
+    assert_eq!(cluster.ask("master2", &["jobs", "show", first]).json(), earlier[0]);
+    assert_eq!(views("master2")[1..], earlier[1..]);
+    assert!(cluster.ask("master2", &["audit"]).json().as_array().unwrap().ends_with(audit.as_array().unwrap()));
+    cluster.ask("master2", &["run", "web1", "mine.get", "web2", "test.echo"]).exits(0).says("kept");
+}
