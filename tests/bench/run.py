@@ -9,6 +9,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import several_masters
 from setting import HERE, Setting
 
 BENCHMARKS = {
@@ -17,6 +18,7 @@ BENCHMARKS = {
     "formula": against_peers.formula,
     "host": against_peers.packages_and_services,
     "fleet": at_scale.large_fleet,
+    "masters": several_masters.beside_one,
     "results": at_scale.many_results,
     "jobs": at_scale.many_jobs,
     "tree": at_scale.large_tree,

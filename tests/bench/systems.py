@@ -120,6 +120,7 @@ class System:
 class Brine(System):
     name = "brine"
     address = ""
+    store = ""
 
     def master(self, *arguments: str) -> Command:
         return [self.programs / "master", "-c", self.home / "master", *arguments]
@@ -131,7 +132,7 @@ class Brine(System):
         self.address = self.address or f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
         interface, port = self.address.split(":")
         settings = {"interface": interface, "port": int(port), "data_dir": "data", "auto_accept": True}
-        write_json(self.home / "master/master.yaml", settings | self.roots)
+        write_json(self.home / "master/master.yaml", settings | self.roots | ({"store": self.store} if self.store else {}))
         self.spawn("master", self.master("serve"))
         wait_until("the master", lambda: bool(run(self.master("jobs", "list", "--limit", "0"))), 0.01)
 

@@ -37,23 +37,35 @@ impl Fleet {
 
     /// The same, with more settings for the master.
     pub fn configured(settings: &str, minions: &[&str]) -> Self {
-        let fleet = Self::unstarted();
-        fleet.configure(MASTER, settings).start(MASTER);
+        Self::unstarted().started(settings, minions)
+    }
+
+    /// For what only holds of a master with a store of its own.
+    pub fn on_sqlite(minions: &[&str]) -> Self {
+        Self::with_store(None).started("", minions)
+    }
+
+    fn started(self, settings: &str, minions: &[&str]) -> Self {
+        self.configure(MASTER, settings).start(MASTER);
         for minion in minions {
-            fleet.add_minion(minion, "");
+            self.add_minion(minion, "");
         }
-        minions.iter().for_each(|minion| fleet.await_connected(minion, true));
-        fleet
+        minions.iter().for_each(|minion| self.await_connected(minion, true));
+        self
     }
 
     pub fn unstarted() -> Self {
+        Self::with_store(postgres::shared_store())
+    }
+
+    fn with_store(url: Option<String>) -> Self {
         // Each fleet has a loopback address of its own.
         static FLEETS: AtomicU8 = AtomicU8::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
         let ip = Ipv4Addr::new(127, FLEETS.fetch_add(1, Ordering::Relaxed) % 254 + 1, high, low);
         let fleet = Self { daemons: Mutex::default(), scratch: Scratch::new(), address: (ip, PORT).into() };
         let roots = "file_roots: {base: [../states]}\npillar_roots: {base: [../pillar]}";
-        let store = postgres::shared_store().map(|url| format!("store: {url}\n")).unwrap_or_default();
+        let store = url.map(|url| format!("store: {url}\n")).unwrap_or_default();
         fleet.write(
             "master/master.yaml",
             &format!("interface: {ip}\nport: {PORT}\ndata_dir: data\nauto_accept: yes\n{roots}\n{store}"),

@@ -41,7 +41,7 @@ fn a_second_key_for_an_id_is_denied_even_with_auto_accept() {
 
 #[test]
 fn a_minion_keeps_to_the_master_that_it_first_saw_or_was_told_of() {
-    let fleet = Fleet::of(&["m"]);
+    let fleet = Fleet::on_sqlite(&["m"]);
     let first = fleet.master(&["key", "fingerprint"]).exits(0).text();
     fleet.stop(MASTER, "TERM");
     std::fs::remove_dir_all(fleet.path("master/data")).unwrap();

@@ -47,7 +47,7 @@ fn a_restarted_master_resets_its_old_connections_rather_than_letting_them_time_o
     let fleet = Fleet::of(&["m"]);
     fleet.stop(MASTER, "KILL");
     fleet.start(MASTER);
-    fleet.await_connected("m", true);
+    fleet.await_log("m", "no session with the master");
     assert!(fleet.log("m").contains("reset by peer"), "{}", fleet.log("m"));
 }
 
@@ -193,7 +193,7 @@ fn a_kill_reaches_a_minion_that_was_away() {
 
 #[test]
 fn a_store_from_a_newer_release_is_refused_untouched() {
-    let fleet = Fleet::configured("store: null", &[]);
+    let fleet = Fleet::on_sqlite(&[]);
     fleet.stop(MASTER, "TERM");
     let path = fleet.path("master/data/store.sqlite");
     rusqlite::Connection::open(&path).unwrap().pragma_update(None, "user_version", 9999).unwrap();

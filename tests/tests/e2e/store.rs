@@ -268,7 +268,7 @@ fn any_text_can_be_stored_and_a_talkative_minion_keeps_only_its_latest_events() 
 
 #[test]
 fn a_backup_taken_while_jobs_are_stored_can_be_served() {
-    let fleet = Fleet::configured("store: null", &["a"]);
+    let fleet = Fleet::on_sqlite(&["a"]);
     let first = fleet.submit(&["a", "test.echo", "kept"]);
     fleet.wait(&first).exits(0);
     let busy: Vec<_> = (0..8).map(|_| fleet.start_master_command(&["run", "a", "test.ping"])).collect();

@@ -150,7 +150,7 @@ fn a_cloned_host_is_refused_and_reported_but_a_restarted_one_is_not() {
 
 #[test]
 fn minions_follow_the_masters_key_online_or_not_and_then_distrust_the_old_one() {
-    let fleet = Fleet::of(&["online", "offline"]);
+    let fleet = Fleet::on_sqlite(&["online", "offline"]);
     let (old_key, first) = (fleet.read("master/data/pki/master.key"), fleet.master(&["key", "fingerprint"]).text());
     fleet.join("told", &format!("master_finger: {first}"));
     let invitation = token(&fleet, &[]);

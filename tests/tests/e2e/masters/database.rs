@@ -113,7 +113,8 @@ fn the_database_must_prove_its_name_and_the_password_is_never_shown() {
 #[ignore = "needs PostgreSQL"]
 fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     let cluster = Cluster::unstarted("");
-    cluster.configure(MASTER, "store: null").start(MASTER);
+    let shared = cluster.read("master/master.yaml");
+    cluster.write("master/master.yaml", &shared.replace("store:", "#")).start(MASTER);
     ["web1", "web2"].iter().for_each(|minion| cluster.join(minion, &cluster.knowing(&MASTERS[..2])));
     cluster.write_gated("app");
     cluster.run(&["*", "mine.send", "test.echo", "kept"]).exits(0);
@@ -128,7 +129,7 @@ fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     cluster.await_logged("app-web1");
 
     cluster.master(&["store", "copy"]).exits(2).says("set `store: postgres://");
-    cluster.configure(MASTER, "").master(&["store", "copy"]).exits(2).says("stop it first");
+    cluster.write("master/master.yaml", &shared).master(&["store", "copy"]).exits(2).says("stop it first");
     cluster.stop(MASTER, "KILL");
     cluster.master(&["serve"]).exits(2).says("`master store copy`");
     let copied = cluster.ask(MASTER, &["store", "copy"]).exits(0).json();

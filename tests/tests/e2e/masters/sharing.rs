@@ -27,7 +27,7 @@ fn a_job_from_any_master_is_run_followed_and_killed_at_all() {
     wait_until("its progress", || cluster.at("master3", &["jobs", "show", &jid]).text().contains("pid"));
     let follower = Background::start(cluster.command(MASTER, "master3", &["run", "b", "cmd.run", "--follow", &script]));
     cluster.write("speak", "");
-    wait_until("the output", || (follower.stdout_so_far() + &follower.stderr_so_far()).contains("| from afar"));
+    wait_until("the output", || (follower.stdout_so_far() + &follower.stderr_so_far()).contains("] from afar"));
     assert_eq!(cluster.read("returns").lines().count(), 9);
     for job in [&*jid, "last"] {
         cluster.master(&["jobs", "kill", job]).exits(0);
@@ -65,7 +65,7 @@ fn keys_are_accepted_rotated_and_revoked_everywhere() {
     cluster.await_fleet(MASTER, &["a", joined]);
 
     cluster.stop("master3", "TERM");
-    cluster.master(&["key", "rotate", "--master"]).exits(0);
+    cluster.master(&["key", "rotate"]).exits(0);
     cluster.master(&["key", "rotate", "a"]).exits(0);
     cluster.await_log("a", "now has the key");
     cluster.start("master3");
