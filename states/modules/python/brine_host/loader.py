@@ -6,7 +6,8 @@ import importlib.util
 import os
 import sys
 import types
-from typing import Any, Callable, Dict, List, Optional, Set
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from typing import Any, Callable, Dict, List, Optional, Sequence, Set
 
 from brine_host import guard, layout
 
@@ -48,6 +49,18 @@ def _is_own_function(value: Any) -> bool:
     return str(value.__module__).startswith(PACKAGE + ".") or getattr(home, value.__name__, None) is not value
 
 
+class _Preparing(SourceFileLoader):
+    """Hands each new module to `prepare` before its code runs."""
+
+    def __init__(self, plain: SourceFileLoader, prepare: Callable[[types.ModuleType], None]) -> None:
+        super().__init__(plain.name, plain.path)
+        self._prepare = prepare
+
+    def exec_module(self, module: types.ModuleType) -> None:
+        self._prepare(module)
+        super().exec_module(module)
+
+
 class Loader:
     """`shared` are the names that every module finds among its globals."""
 
@@ -57,6 +70,20 @@ class Loader:
         self._globals: List[Dict[str, Any]] = []
         self.loading: Set[str] = set()
         sys.path.append(UTILS)
+        sys.meta_path.insert(0, self)
+
+    def find_spec(
+        self, name: str, path: Optional[Sequence[str]], target: Optional[types.ModuleType] = None
+    ) -> Optional[ModuleSpec]:
+        """Gives the shared names to a module that another imports, as in `from .node import roles`."""
+        spec = PathFinder.find_spec(name, path) if name.startswith(PACKAGE + ".") else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Preparing(spec.loader, self._adopt)
+        return spec
+
+    def _adopt(self, module: types.ModuleType) -> None:
+        vars(module).update(self.shared)
+        self._globals.append(vars(module))
 
     def share(self, names: Dict[str, Any]) -> None:
         self.shared.update(names)

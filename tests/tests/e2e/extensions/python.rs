@@ -209,3 +209,11 @@ fn a_daemon_that_a_module_starts_outlives_the_job_and_a_damaged_copy_is_mended()
     brine_tests::wait_until("the launchers to end", || local.processes_with("brine-launcher").is_empty());
     assert_eq!(local.processes_with("86398").len(), 2);
 }
+
+#[test]
+fn a_neighbour_that_is_imported_before_it_is_called_has_its_globals() {
+    let local = Local::new();
+    local.write("states/_modules/node.py", "def site():\n    return [__grains__['site']['dc'], __env__]\n");
+    local.write("states/_modules/search.py", "from .node import site\ndef config():\n    return site()\n");
+    assert_eq!(returned(&local, &["search.config"]), json!(["ams", "base"]));
+}
