@@ -65,7 +65,8 @@ pub(super) fn read(db: &mut dyn Sql, member: MemberId, from: Place, head: &Head)
     let mut follows = None;
     let entries = db.rows(&sql, &cells![from.position], |row| {
         follows.get_or_insert(Place { position: row.number(0)? - 1, tag: row.number(1)? });
-        Ok(Entry { member: MemberId(row.number(2)?), lag_us: row.unsigned(3)?, changes: row.decoded(4)? })
+        let changes = row.decoded(4).map_err(|error| Fault::OutOfStep.because(error.cause))?;
+        Ok(Entry { member: MemberId(row.number(2)?), lag_us: row.unsigned(3)?, changes })
     })?;
     if follows != Some(from) {
         return Err(Fault::OutOfStep.because("it has lost commits that it had confirmed, as after a restore"));

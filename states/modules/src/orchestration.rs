@@ -16,6 +16,9 @@ pub trait Orchestrator {
     /// Starts the job and waits for its end. If the step is stopped, so is the job.
     fn run_job(&self, context: &Context, job: ChildJob) -> Result<(JobId, Vec<Part>)>;
 
+    /// Waits until it is sure that no other master has taken the orchestration over.
+    fn await_ownership(&self, context: &Context) -> Result<()>;
+
     fn is_connected(&self, minion: &MinionId) -> bool;
 
     /// Some of the events after `position`, which it moves on, and which starts as `None` for the beginning of the

@@ -213,6 +213,13 @@ impl Orchestrator for Conductor {
         Ok((jid, parts))
     }
 
+    fn await_ownership(&self, context: &Context) -> Result<()> {
+        while !self.master.store.is_in_touch() {
+            context.waiting_for("the database", || context.sleep(STORE_RETRY))?;
+        }
+        Ok(())
+    }
+
     fn is_connected(&self, minion: &MinionId) -> bool {
         self.master.dispatch.is_connected(minion)
     }

@@ -143,6 +143,10 @@ impl Attempt {
         if self.is_dry() {
             return plan.predict(context);
         }
+        // A master may have been paused since the step began, as during a guard or before a retry.
+        if let Some(Err(error)) = context.job.services.orchestrator().map(|master| master.await_ownership(context)) {
+            return Outcome::failed(error.to_string());
+        }
         let watchers = if plan.is_empty() { Vec::new() } else { self.run.reacting_watchers(self.index) };
         if watchers.is_empty() {
             return plan.apply(context);

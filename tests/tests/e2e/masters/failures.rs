@@ -220,6 +220,23 @@ fn minions_leave_a_master_that_alone_has_lost_the_database() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_step_whose_guard_passed_while_its_master_was_frozen_does_not_run() {
+    let cluster = Cluster::spread("", &[]);
+    let guard = format!("onlyif: 'echo guard >> @ROOT@/log; {}'", gate("go"));
+    cluster.write("states/orch.sls", &command("late", "echo late >> @ROOT@/log", &[&guard]));
+    let jid = orchestrate(&cluster, &["orch"]);
+    cluster.await_logged("guard");
+    signal(cluster.pid(MASTER), "STOP");
+    cluster.write("go", "");
+    cluster.ask("master2", &["jobs", "wait", &jid]).exits(1).says("it is not run again");
+    signal(cluster.pid(MASTER), "CONT");
+    cluster.await_log(MASTER, "starting afresh");
+    wait_until("its return", || cluster.log(MASTER).matches("listening on UDP").count() == 2);
+    assert_eq!(cluster.logged(), "guard");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_command_that_had_begun_on_a_dead_master_is_not_run_again() {
     let cluster = Cluster::spread("", &[]);
     let steps = command("begun", &format!("echo begun >> @ROOT@/log; {}", gate("never")), &[])
