@@ -17,6 +17,7 @@ mod orchestration;
 mod parallel;
 mod profile;
 mod recovery;
+mod released;
 mod returners;
 mod rollouts;
 mod runs;

@@ -114,7 +114,8 @@ fn the_database_must_prove_its_name_and_the_password_is_never_shown() {
 fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     let cluster = Cluster::unstarted("");
     let shared = cluster.read("master/master.yaml");
-    cluster.write("master/master.yaml", &shared.replace("store:", "#")).start(MASTER);
+    cluster.write("master/master.yaml", &shared.replace("store:", "#"));
+    cluster.start(MASTER);
     ["web1", "web2"].iter().for_each(|minion| cluster.join(minion, &cluster.knowing(&MASTERS[..2])));
     cluster.write_gated("app");
     cluster.run(&["*", "mine.send", "test.echo", "kept"]).exits(0);
@@ -129,7 +130,8 @@ fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     cluster.await_logged("app-web1");
 
     cluster.master(&["store", "copy"]).exits(2).says("set `store: postgres://");
-    cluster.write("master/master.yaml", &shared).master(&["store", "copy"]).exits(2).says("stop it first");
+    cluster.write("master/master.yaml", &shared);
+    cluster.master(&["store", "copy"]).exits(2).says("stop it first");
     cluster.stop(MASTER, "KILL");
     cluster.master(&["serve"]).exits(2).says("`master store copy`");
     let copied = cluster.ask(MASTER, &["store", "copy"]).exits(0).json();
@@ -142,6 +144,6 @@ fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     assert_eq!(cluster.logged(), "app-web1 app-web2");
     assert_eq!(cluster.ask("master2", &["jobs", "show", first]).json(), earlier[0]);
     assert_eq!(views("master2")[1..], earlier[1..]);
-    assert!(cluster.ask("master2", &["audit"]).json().as_array().unwrap().ends_with(audit.as_array().unwrap()));
+    assert!(cluster.ask("master2", &["audit"]).json().as_array().unwrap().starts_with(audit.as_array().unwrap()));
     cluster.ask("master2", &["run", "web1", "mine.get", "web2", "test.echo"]).exits(0).says("kept");
 }

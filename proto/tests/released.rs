@@ -1,0 +1,101 @@
+//! The messages of protocol 1, as its first release sent them. An older minion must keep working with a newer master,
+//! so `released-1.txt` is never edited.
+
+use std::fmt::Debug;
+
+use brine_proto::job::{Activity, Ending, Event, Running};
+use brine_proto::target::TargetKind;
+use brine_proto::wire::{
+    Admission, Answer, Greeting, Hello, JobOrder, Order, OutputLines, Pillar, Reply, Report, Request, Sharing,
+    Succession, TreeSettings, Upkeep,
+};
+use brine_proto::{Arguments, Digest, JobId, Value, frame, map};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+struct Samples(std::str::Lines<'static>);
+
+/// Whether `now` has all that `then` had. It may have more fields.
+fn extends(now: &Value, then: &Value) -> bool {
+    match (now.as_map(), then.as_map()) {
+        (Some(now), Some(then)) => {
+            then.iter().all(|(key, old)| now.iter().any(|(own, new)| own == key && extends(new, old)))
+        }
+        _ => now == then,
+    }
+}
+
+impl Samples {
+    fn check<T: Serialize + DeserializeOwned + PartialEq + Debug>(&mut self, messages: &[T]) {
+        for message in messages {
+            let line = self.0.next().expect("a sample for each message");
+            let sent: Vec<u8> =
+                (0..line.len()).step_by(2).map(|at| u8::from_str_radix(&line[at..at + 2], 16).unwrap()).collect();
+            assert_eq!(frame::from_bytes::<T>(&sent).unwrap(), *message);
+            let [now, then] = [frame::to_bytes(message), sent].map(|bytes| frame::from_bytes::<Value>(&bytes).unwrap());
+            assert!(extends(&now, &then), "an older peer would miss a part of {message:?}");
+        }
+    }
+}
+
+#[test]
+fn every_message_of_the_first_protocol_is_still_read_and_written() {
+    let mut samples = Samples(include_str!("released-1.txt").lines());
+    let (jid, digest) = (|| "20260101000000000000".parse::<JobId>().unwrap(), Digest::of(b""));
+    let (text, data) = (|| "x".to_owned(), || map! {"k" => vec![1.5], 2 => Value::Bytes(vec![255])});
+    let link = Succession { old: [1; 32], new: [2; 32], signature: [3; 64] };
+    let (id, succession) = ("web1".parse().unwrap(), Some(link.clone()));
+    let hello = Hello { protocol: 1..=1, id, release: text(), takes_jobs: true, token: Some(text()), succession };
+    samples.check(&[Greeting::Hello(Box::new(hello)), Greeting::WhichKey, Greeting::IsServing]);
+    samples.check(&[
+        Admission::Pending,
+        Admission::Accepted { protocol: 1, grains: Some(digest) },
+        Admission::Refused { reason: text() },
+    ]);
+    samples.check(&[Answer::Ready, Answer::Taken, Answer::Pong(jid())]);
+
+    let (arguments, tree) =
+        (Arguments::positional([1]).with("test", true), TreeSettings { options: data(), ..TreeSettings::default() });
+    let (snapshot, time_limit_us) = (Some(digest), Some(9));
+    let run =
+        JobOrder { jid: jid(), function: text(), arguments, snapshot, time_limit_us, tree: tree.clone(), follow: true };
+    samples.check(&[Order::Run(Box::new(run)), Order::Collect { jid: jid() }, Order::Kill { jid: jid() }]);
+    samples.check(
+        &[Upkeep::Probe, Upkeep::MasterKey(vec![link]), Upkeep::RotateKey, Upkeep::CutOff(true)].map(Order::Upkeep),
+    );
+
+    let (events, ending) = (vec![frame::to_bytes(&Event::Started).into()], Some(Ending::returned(true, data().into())));
+    let activity = Some(Activity {
+        phase: text(),
+        running: vec![Running { pid: Some(7), ..Running::default() }],
+        ..Activity::default()
+    });
+    samples.check(&[
+        Request::Grains(vec![0x80].into()),
+        Request::Report(Report { jid: jid(), first: 3, events, ending, age_us: Some(5) }),
+        Request::Live { jid: jid(), activity, output: vec![OutputLines { source: text(), text: text() }] },
+        Request::Pillar { jid: Some(jid()), grains: data(), pillarenv: Some(text()), overrides: data() },
+        Request::Snapshot,
+        Request::Fetch(vec![(digest, 4)]),
+        Request::Presence,
+    ]);
+    let sharings = [
+        Sharing::Publish { entries: data(), clear: true },
+        Sharing::Withdraw { name: text() },
+        Sharing::Lookup { target: text(), kind: TargetKind::Compound, names: vec![text()] },
+        Sharing::Event { tag: text(), data: data(), of_state: true },
+    ];
+    samples.check(&sharings.map(|sharing| Request::Share { jid: Some(jid()), sharing }));
+    samples.check(&[
+        Reply::Done,
+        Reply::Stored { events: 2, ended: true },
+        Reply::Live { follow: true },
+        Reply::Pillar(Pillar { data: data(), secrets: vec![vec![1].into()] }),
+        Reply::Snapshot { snapshot: digest, tree },
+        Reply::Content { length: 8 },
+        Reply::Presence { daemon: Some(text()), clone: Some(text()) },
+        Reply::Shared(data()),
+        Reply::Failed(text()),
+    ]);
+    assert_eq!(samples.0.next(), None);
+}
