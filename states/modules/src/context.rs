@@ -13,7 +13,7 @@ use brine_proto::{Arguments, Map, Value};
 use brine_tree::Tree;
 use parking_lot::Mutex;
 
-use crate::extensions::Callers;
+use crate::extensions::{Callers, History};
 use crate::function::{Function, Reach};
 use crate::orchestration::Orchestrator;
 use crate::process::Stream;
@@ -78,6 +78,11 @@ pub trait Observer: Send + Sync {
     fn warning(&self, _message: &str) {}
     /// A template called a function, which has returned after `took`.
     fn template_call(&self, _task: Option<usize>, _function: &str, _arguments: &Arguments, _took: Duration) {}
+
+    /// Whether the task is a state with `no_log`.
+    fn hides(&self, _task: Option<usize>) -> bool {
+        false
+    }
 
     /// Where the job is to note its secrets, so that the observer can keep them out of what it passes on.
     fn secrets(&self) -> Arc<Secrets> {
@@ -178,6 +183,8 @@ pub struct Context {
     pub nesting: usize,
     /// Present within an extension's callback.
     pub(crate) callers: Option<Callers>,
+    /// Present in a state run whose Python might read it.
+    pub(crate) history: Option<Arc<History>>,
     pillar: Arc<LazyPillar>,
     failed: Arc<AtomicBool>,
     cpu_micros: Arc<AtomicU64>,
@@ -199,6 +206,7 @@ impl Context {
             called_directly: false,
             nesting: 0,
             callers: None,
+            history: None,
             pillar: Arc::default(),
             failed: Arc::default(),
             cpu_micros: Arc::default(),

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use brine_compile::Graph;
 use brine_modules::state::Outcome;
-use brine_modules::{Context, locks};
+use brine_modules::{Context, extensions, locks};
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
@@ -248,6 +248,7 @@ impl Driver<'_> {
         if let Err(error) = self.fire_event(index, &result) {
             result.warnings.push(format!("`fire_event` sent nothing: {error}"));
         }
+        extensions::add_to_history(&self.run.context, &result);
         self.reporter.state_ended(result, index);
     }
 

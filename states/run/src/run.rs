@@ -7,7 +7,7 @@ use std::time::Duration;
 use brine_compile::{Graph, Requisite, RequisiteKind};
 use brine_modules::state::Neighbour;
 use brine_modules::{Context, extensions};
-use brine_proto::Value;
+use brine_proto::{Map, Value, map};
 
 use crate::lifecycle::{self, Occasion, Settled};
 use crate::owed::Owed;
@@ -54,8 +54,16 @@ pub(crate) struct Run {
     changes_pending: AtomicBool,
 }
 
+fn low_data(state: &brine_compile::State) -> Map {
+    let mut low = state.arguments.clone();
+    low.extend(map! {"state" => &state.module, "fun" => &state.function});
+    low.extend(map! {"__id__" => &state.id, "__sls__" => &state.sls, "__env__" => &state.saltenv});
+    low
+}
+
 impl Run {
-    pub(crate) fn new(graph: Graph, context: Context, settings: RunSettings) -> Arc<Self> {
+    pub(crate) fn new(graph: Graph, mut context: Context, settings: RunSettings) -> Arc<Self> {
+        extensions::begin_history(&mut context, || graph.states.iter().map(low_data).collect());
         let count = graph.states.len();
         let mut dependants = vec![Vec::new(); count];
         for (index, state) in graph.states.iter().enumerate() {

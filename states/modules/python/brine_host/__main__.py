@@ -24,6 +24,7 @@ def main() -> None:
 
     guard.install(reach)
     bridge.serve(requests.answer)
+    process.exit_soon()
 
 
 main()

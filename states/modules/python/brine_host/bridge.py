@@ -5,14 +5,19 @@ import io
 import os
 import sys
 import threading
-from typing import Any, BinaryIO, Callable, Dict
+import weakref
+from typing import Any, BinaryIO, Callable, Dict, List, MutableMapping, Optional
 
 from brine_host import values
 
 Message = Dict[str, Any]
 
 # Held by whichever thread is waiting for Brine. Between requests that is the main one, so others wait for the next.
-_turn = threading.RLock()
+_turn = threading.Condition()
+# The requests that are being answered. Brine takes any answer for the last one's.
+_open: List[Message] = []
+# The request that each thread is answering, or was started for.
+_serving: MutableMapping[threading.Thread, Optional[Message]] = weakref.WeakKeyDictionary()
 _pid = os.getpid()
 _input: BinaryIO
 _output: BinaryIO
@@ -40,25 +45,66 @@ def serve(answer: Callable[[Message], bytes]) -> None:
     """Answers requests until Brine has no more."""
     global _answer
     _answer = answer
-    line = b""
-    while True:
-        with _turn:
+    _follow_threads()
+    with contextlib.suppress(EOFError):
+        _converse(b"")
+
+
+def _converse(line: bytes) -> Message:
+    """Sends the line, and answers Brine's requests until it sends something else."""
+    with _turn:
+        _turn.wait_for(_may_ask)
+        while True:
             _send(line)
             line = _input.readline()
-        if not line:
-            return
-        line = _answered(values.decode(line))
+            if not line:
+                raise EOFError("Brine's job has ended")
+            message: Message = values.decode(line)
+            if "request" not in message:
+                return message
+            line = _answered(message)
 
 
 def _answered(request: Message) -> bytes:
     global epoch
+    thread = threading.current_thread()
+    outer = _serving.get(thread)
+    _serving[thread] = request
+    _open.append(request)
     epoch += 1
+    # The function may wait for threads that call Brine.
+    _turn.release()
     line = _answer(request)
-    epoch += 1
-    if os.getpid() != _pid:
-        # A module has forked, and this child has returned from it too.
+    if is_fork():
+        # This child has returned from the module too.
         os._exit(0)
+    _turn.acquire()
+    _turn.wait_for(lambda: _open[-1] is request)
+    _open.pop()
+    _turn.notify_all()
+    _serving[thread] = outer
+    epoch += 1
     return line
+
+
+def _may_ask() -> bool:
+    """Brine takes any callback for the last request's, so a thread that works for an earlier one must wait."""
+    own = _serving.get(threading.current_thread())
+    return not any(request is own for request in _open[:-1])
+
+
+def _follow_threads() -> None:
+    start = threading.Thread.start
+
+    def start_for_same_request(self: threading.Thread) -> None:
+        _serving[self] = _serving.get(threading.current_thread())
+        start(self)
+
+    threading.Thread.start = start_for_same_request  # type: ignore[method-assign]
+
+
+def is_fork() -> bool:
+    return os.getpid() != _pid
 
 
 def _send(line: bytes) -> None:
@@ -70,21 +116,11 @@ def _send(line: bytes) -> None:
 def ask(request: str, **fields: Any) -> Any:
     """Makes a callback. Brine may make requests of its own before it answers."""
     global epoch
-    if os.getpid() != _pid:
+    if is_fork():
         raise RuntimeError("only the process that Brine started can call Brine, not a fork of it")
-    line = values.encode(dict(fields, request=request))
-    with _turn:
-        while True:
-            _send(line)
-            line = _input.readline()
-            if not line:
-                raise EOFError("Brine's job has ended")
-            message = values.decode(line)
-            if "request" not in message:
-                break
-            line = _answered(message)
-        if request in ("function", "state"):
-            epoch += 1
+    message = _converse(values.encode(dict(fields, request=request)))
+    if request in ("function", "state"):
+        epoch += 1
     if "error" in message:
         from salt.exceptions import CommandExecutionError
 

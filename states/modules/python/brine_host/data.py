@@ -15,12 +15,16 @@ class Data(MutableMapping[Any, Any]):
         self._value: Dict[Any, Any] = {}
 
     def value(self) -> Dict[Any, Any]:
-        if self._epoch != bridge.epoch:
+        # A fork cannot ask, and makes do with what its parent has read.
+        if self._epoch != bridge.epoch and not (self._epoch >= 0 and bridge.is_fork()):
             fresh = bridge.ask("data", name=self._name)
             self._epoch = bridge.epoch
             if fresh is not None:
-                self._value = fresh
+                self._replace(fresh)
         return self._value
+
+    def _replace(self, fresh: Dict[Any, Any]) -> None:
+        self._value = fresh
 
     def __getitem__(self, key: Any) -> Any:
         return self.value()[key]
@@ -50,7 +54,18 @@ class Data(MutableMapping[Any, Any]):
 
 
 class Options(Data):
-    """Salt's options also hold the grains and the pillar."""
+    """Salt's options also hold the grains and the pillar. `test` is the request's, or what a module has made it."""
+
+    @property
+    def test(self) -> Any:
+        return self._value.get("test", False)
+
+    @test.setter
+    def test(self, test: Any) -> None:
+        self._value["test"] = test
+
+    def _replace(self, fresh: Dict[Any, Any]) -> None:
+        self._value = {**fresh, "test": self.test}
 
     def __getitem__(self, key: Any) -> Any:
         if key in ("grains", "pillar"):

@@ -6,6 +6,7 @@ from typing import Any, Dict, Set
 
 from brine_host import layout
 
+MAX_CHARACTERS = 1 << 20
 # The files that were rendered, whose names are paths in the tree already.
 rendered: Set[str] = set()
 
@@ -18,11 +19,25 @@ def _is_ours(file: str) -> bool:
     return os.path.dirname(file) == layout.HOST or file.startswith("<frozen importlib")
 
 
+def _shown(text: str) -> str:
+    """Fit to be sent, whatever the module put in its exception."""
+    text = layout.as_in_tree(text).encode("utf-8", "backslashreplace").decode("utf-8")
+    # Where a line ends so, Brine looks for the start of a secret.
+    return text if len(text) <= MAX_CHARACTERS else text[:MAX_CHARACTERS] + "..."
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return ""
+
+
 def describe(error: BaseException) -> Dict[str, Any]:
     """The answer that reports `error`, with the innermost place in the tree and without the host's own frames."""
     report = traceback.TracebackException.from_exception(error)
     places = [(frame.filename, frame.lineno) for frame in report.stack]
-    text = str(error)
+    text = _text(error)
     if isinstance(error, SyntaxError):
         places.append((error.filename or "", error.lineno))
         text = error.msg
@@ -31,7 +46,7 @@ def describe(error: BaseException) -> Dict[str, Any]:
         link.stack[:] = [frame for frame in link.stack if not _is_ours(frame.filename)]
         link = link.__cause__ or link.__context__
     kind = type(error).__name__
-    answer: Dict[str, Any] = {"error": layout.as_in_tree(f"{kind}: {text}" if text else kind)}
+    answer: Dict[str, Any] = {"error": _shown(f"{kind}: {text}" if text else kind)}
     for file, line in places:
         if _is_in_tree(file):
             answer.update(file=layout.as_in_tree(file), line=line)
@@ -40,5 +55,5 @@ def describe(error: BaseException) -> Dict[str, Any]:
         # Such a message may quote another traceback, and would double at each level of calls through Brine.
         if "\n" in text:
             del lines[-len(list(report.format_exception_only())) :]
-        answer["traceback"] = layout.as_in_tree("".join(lines))
+        answer["traceback"] = _shown("".join(lines))
     return answer

@@ -8,6 +8,7 @@ import collections
 import itertools
 import operator
 import os
+import types
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Callable, Dict, List
 
@@ -15,6 +16,9 @@ from brine_host import values
 
 # A generator may never end, and an IPv6 network as good as never.
 MAX_ITEMS = 100_000
+
+# A frame leads to every built-in function, `eval` among them.
+INTERNALS = (types.FrameType, types.CodeType, types.TracebackType)
 
 _held: Dict[str, Any] = {}
 # Tells this process's handles from those of one that has crashed.
@@ -41,11 +45,12 @@ def operate(operation: str, operands: List[Any]) -> List[Any]:
 
 
 def _attribute(owner: Any, name: str) -> List[Any]:
-    """Empty if there is none. Salt's templates cannot reach private ones either."""
+    """Empty if there is none. Salt's templates cannot reach private ones, or the interpreter's, either."""
     try:
-        return [] if name.startswith("_") else [getattr(owner, name)]
+        found = [] if name.startswith("_") or isinstance(owner, INTERNALS) else [getattr(owner, name)]
     except AttributeError:
         return []
+    return [value for value in found if not isinstance(value, INTERNALS)]
 
 
 def _item(owner: Any, key: Any) -> List[Any]:

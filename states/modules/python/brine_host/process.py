@@ -7,13 +7,17 @@ import os
 import resource
 import signal
 import sys
+import threading
+import traceback
 from importlib.machinery import SourceFileLoader
-from typing import Any, Dict
+from typing import Any, Dict, NoReturn
 
 from brine_host import bridge, layout
 
 # Brine's own templates on the master have a limit too, since a minion's grains steer them.
 MASTER_MEMORY_BYTES = 1 << 30
+# Less than Brine waits before it ends this process and every daemon that a module has started.
+EXIT_PATIENCE_SECONDS = 1.0
 SALT_LOG_LEVELS = {"garbage": 1, "trace": 5, "profile": 15}
 
 _START_UMASK = os.umask(0o077)
@@ -42,6 +46,22 @@ def adopt(circumstances: Dict[str, Any]) -> int:
     return os.umask(_START_UMASK if circumstances["umask"] is None else circumstances["umask"])
 
 
+def exit_soon() -> None:
+    """Python would wait for every thread that a module has left running."""
+    if threading.active_count() > 1:
+        timer = threading.Timer(EXIT_PATIENCE_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
+
+
+def end_fork(error: BaseException) -> NoReturn:
+    """Ends a module's child with the status that Python would have given it."""
+    if not isinstance(error, SystemExit):
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+
+
 def _keep_bytecode_to_own_copies() -> None:
     write = SourceFileLoader.set_data
 
@@ -61,7 +81,11 @@ class _ToBrine(logging.Handler):
         thresholds = [(logging.ERROR, "error"), (logging.WARNING, "warning"), (logging.INFO, "info")]
         level = next((name for least, name in thresholds if record.levelno >= least), "debug")
         try:
-            bridge.call("log." + level, layout.as_in_tree(self.format(record)))
+            text = layout.as_in_tree(self.format(record))
+            if bridge.is_fork():
+                print(text)
+            else:
+                bridge.call("log." + level, text)
         except Exception:
             self.handleError(record)
         return True

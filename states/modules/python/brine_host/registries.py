@@ -102,7 +102,7 @@ class Known(Registry):
         def remote(*args: Any, **kwargs: Any) -> Any:
             # Modules set `__opts__["test"]` to try a state dry.
             test = name.startswith("state.") or self._kind == "state"
-            return bridge.ask(self._kind, function=name, args=args, kwargs=kwargs, test=test and OPTS.get("test"))
+            return bridge.ask(self._kind, function=name, args=args, kwargs=kwargs, test=test and OPTS.test)
 
         remote.__name__ = name.partition(".")[2]
         return remote
@@ -170,5 +170,7 @@ LOADER = Loader(
         "__opts__": OPTS,
         "__context__": CONTEXT,
         "__proxy__": {},
+        "__running__": {},
+        "__lowstate__": [],
     }
 )

@@ -7,13 +7,14 @@ import sys
 import types
 from typing import Any, Callable, Dict, Optional
 
-from brine_host import failures, guard, objects, process, values
+from brine_host import bridge, failures, guard, objects, process, values
 from brine_host.bridge import Message
 from brine_host.data import GRAINS, OPTS, PILLAR
 from brine_host.loader import PACKAGE, Module
 from brine_host.registries import CONTEXT, FUNCTIONS, LOADER, STATES
 
 PROTOCOL = 1
+PER_REQUEST = ("__env__", "__low__", "__running__", "__lowstate__")
 _generation = 0
 
 
@@ -25,18 +26,24 @@ def answer(request: Message) -> bytes:
     FUNCTIONS.found.clear()
     STATES.found.clear()
     # This request may have come while another waits for a callback.
-    outer = {name: value for name, value in LOADER.shared.items() if name in ("__env__", "__low__")}
+    outer = {name: value for name, value in LOADER.shared.items() if name in PER_REQUEST}
     outer_retcode = CONTEXT.pop("retcode", 0)
+    # A module may have made the rest of its own work dry. It cannot decide that for another state.
+    outer_test = OPTS.test
+    OPTS.test = request["test"] or (request["request"] != "state" and outer_test)
     umask = process.adopt(request["host"])
-    LOADER.share({"__env__": request["saltenv"]})
+    LOADER.share(dict(request.get("globals", {}), __env__=request["saltenv"]))
     try:
         result = HANDLERS[request["request"]](request)
         return values.encode({"result": result, "failed": bool(CONTEXT.get("retcode"))})
     except BaseException as error:
+        if bridge.is_fork():
+            process.end_fork(error)
         return values.encode(failures.describe(error))
     finally:
         os.umask(umask)
         LOADER.share(outer)
+        OPTS.test = outer_test
         CONTEXT["retcode"] = outer_retcode
 
 

@@ -1,6 +1,7 @@
 """A message as one line of JSON. What JSON cannot hold is a mapping whose only key is a tag."""
 
 import base64
+import itertools
 import json
 import math
 from collections.abc import Iterable, Mapping
@@ -9,10 +10,16 @@ from typing import Any, Dict
 TAGS = ("$bytes", "$float", "$map")
 # Brine reads 128 levels of JSON.
 MAX_DEPTH = 120
+# Brine would end this process for more, and a generator may never end.
+MAX_ITEMS = 2_000_000
+MAX_BYTES = 64 << 20
 
 
 def encode(message: Dict[str, Any]) -> bytes:
-    return json.dumps(_tagged(message, 0), separators=(",", ":")).encode("ascii") + b"\n"
+    line = json.dumps(_tagged(message, 0), separators=(",", ":")).encode("ascii") + b"\n"
+    if len(line) > MAX_BYTES:
+        raise ValueError(f"a value for Brine is longer than the limit of {MAX_BYTES >> 20} MiB")
+    return line
 
 
 def decode(line: bytes) -> Any:
@@ -48,7 +55,10 @@ def _tagged(value: Any, depth: int) -> Any:
     if not isinstance(value, (list, tuple)) and "__str__" in _own_attributes(type(value)):
         return str(value)
     if isinstance(value, Iterable):
-        return [_tagged(item, depth + 1) for item in value]
+        items = list(itertools.islice(value, MAX_ITEMS + 1))
+        if len(items) > MAX_ITEMS:
+            raise ValueError(f"a `{type(value).__name__}` for Brine has more than the limit of {MAX_ITEMS:,} items")
+        return [_tagged(item, depth + 1) for item in items]
     raise TypeError(f"a value of the type `{type(value).__name__}` cannot be passed to Brine")
 
 

@@ -84,6 +84,17 @@ fn refusal(context: &Context, action: &str) -> Result<Value> {
     fail!("`{name}` {REFUSED_HERE}")
 }
 
+/// The parameters after `name` that a built-in state takes by position.
+fn positions(name: &str) -> Vec<&'static str> {
+    let listed = include_str!("positions.txt").lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+    if let Some(listed) = listed {
+        return listed.split(' ').collect();
+    }
+    let parameters = states::built_in(name).map(crate::typed::Documented::parameters).unwrap_or_default();
+    let required = parameters.iter().filter(|parameter| parameter.name != "name").take_while(|known| known.required);
+    required.map(|parameter| parameter.name).collect()
+}
+
 /// Runs a state function by itself, without requisites or guards.
 fn call_state(context: &Context, name: &str, arguments: Arguments, built_in: bool) -> Result<Value> {
     if context.job.settings.reach < Reach::Acts {
@@ -94,13 +105,11 @@ fn call_state(context: &Context, name: &str, arguments: Arguments, built_in: boo
     let name = reaction.as_ref().map_or_else(|| name.to_owned(), |(module, function)| format!("{module}.{function}"));
     let function = if built_in { states::find_built_in(&name, "")? } else { states::find_state(context, &name)? };
 
-    // Beyond those that are required, Salt's order of parameters is not known.
-    let parameters = states::built_in(&name).map(crate::typed::Documented::parameters).unwrap_or_default();
-    let required = parameters.iter().filter(|parameter| parameter.name != "name").take_while(|known| known.required);
-    let mut names = std::iter::once("name").chain(required.map(|parameter| parameter.name));
+    let mut names = std::iter::once("name").chain(positions(&name));
     for value in positional {
-        let key = names.next().ok_or_else(|| Error::new(format!("give the arguments of `{name}` by name")))?;
-        named.insert(key, value);
+        let key = names.next().ok_or_else(|| Error::new(format!("give the later arguments of `{name}` by name")))?;
+        // `None` only holds the place of a parameter that Brine may lack.
+        named.extend((!value.is_null()).then_some((key, value)));
     }
     let subject = named.get("name").cloned().unwrap_or_default();
     let call = StateCall { id: subject.to_string(), arguments: named, ..StateCall::default() };

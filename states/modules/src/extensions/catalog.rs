@@ -153,6 +153,10 @@ impl Provider {
         self.stem == module || self.virtual_names.iter().any(|name| name == module)
     }
 
+    pub(super) fn mentions(&self, word: &str) -> bool {
+        self.source.as_ref().is_some_and(|source| source.contains(word))
+    }
+
     /// False only if the source plainly has no such function, so that a built-in one need not wait for Python.
     pub(super) fn might_define(&self, function: &str) -> bool {
         let Some(source) = &self.source else { return true };

@@ -7,6 +7,7 @@
 mod callbacks;
 mod catalog;
 mod data;
+mod history;
 mod lookup;
 mod objects;
 mod python;
@@ -25,6 +26,8 @@ use parking_lot::Mutex;
 use self::catalog::Catalog;
 pub use self::catalog::has_extensions;
 pub use self::data::{external_pillar, grains};
+pub(crate) use self::history::History;
+pub use self::history::{add_to_history, begin_history};
 pub use self::lookup::depends_on_the_host;
 use self::lookup::might_provide;
 pub(crate) use self::lookup::{Kind, documented, find, has_function};

@@ -62,6 +62,14 @@ struct Program {
     umask: Option<u32>,
 }
 
+impl Program {
+    /// What the first line of a script names.
+    fn interpreter(&self) -> Option<PathBuf> {
+        let script = std::fs::read_to_string(self.folder.join("tree").join(self.executable.as_ref()?)).ok()?;
+        script.strip_prefix("#!")?.split_whitespace().next().map(PathBuf::from)
+    }
+}
+
 pub(super) struct Session {
     program: Program,
     conversation: Conversation,
@@ -174,8 +182,12 @@ impl Session {
         };
         let label = program.executable.clone().or(command.label);
         let command = Command { umask: program.umask, label, ..command };
+        let conversation = Conversation::start(&command, context).map_err(|error| match program.interpreter() {
+            Some(needed) if !needed.exists() => Error::new(format!("{error}\nhint: it needs `{}`", needed.display())),
+            _ => error,
+        })?;
         Ok(Self {
-            conversation: Conversation::start(&command, context)?,
+            conversation,
             program,
             number: context.shared::<Extensions>().sessions_started.fetch_add(1, Ordering::Relaxed),
             has_answered: false,
@@ -215,6 +227,10 @@ impl Session {
                 Err(fault) => fault,
             };
             self.conversation.terminate(context);
+            // Nothing else can write there, so it is the module's value that is at fault.
+            if self.is_python() {
+                fail!("what it gave cannot be passed to Brine: {fault}");
+            }
             let line = context.job.secrets.redact(String::from_utf8_lossy(&line).trim());
             let line = &line[..line.floor_char_boundary(200)];
             fail!("it wrote `{line}`, which is not a message: {fault}\nhint: write anything else to standard error");

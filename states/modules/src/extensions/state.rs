@@ -2,9 +2,9 @@
 
 use brine_proto::{Map, Value, map};
 
-use super::dry;
 use super::lookup::Provided;
 use super::session::ask;
+use super::{dry, history};
 use crate::function::closest_hint;
 use crate::state::{Neighbour, Outcome, Plan, Prepared, PreparedState, Resource, StateCall, StateFunction};
 use crate::typed::foresee_anything;
@@ -96,6 +96,8 @@ impl Request<'_> {
             request.insert("changed", triggers.iter().map(described).collect::<Value>());
         }
         request.extend([("function", Value::from(function)), ("kwargs", arguments.into())]);
+        let globals = history::globals(context, &provided.file);
+        request.extend((!globals.is_empty()).then_some(("globals", globals)));
         let returned = ask(context, &provided.file, &format!("{function} of {}", provided.file), request)?.result?;
         outcome(&returned).or_else(|fault| fail!("`{function}` of {} returned {fault}: {returned}", provided.file))
     }
@@ -117,5 +119,25 @@ fn outcome(returned: &Value) -> Result<Outcome, String> {
     };
     let warnings = field("warnings").one_or_many().iter().map(Value::to_string).collect();
     let comment = field("comment").one_or_many().iter().map(Value::to_string).collect::<Vec<_>>().join("\n");
-    Ok(Outcome { result, changes, comment, warnings, still_reacts: field("force_mod_watch").is_truthy() })
+    let mut whole = Outcome { result, changes, comment, warnings, still_reacts: field("force_mod_watch").is_truthy() };
+    for part in field("sub_state_run").one_or_many() {
+        let low = part.get("low");
+        let id = ["__id__", "name"].iter().find_map(|key| low?.get(key)).map(Value::to_string).unwrap_or_default();
+        absorb(&mut whole, &id, outcome(part).map_err(|fault| format!("a `sub_state_run` with {fault}"))?);
+    }
+    Ok(whole)
+}
+
+/// Salt lists the states that a state has run as results of their own. Here a run's states are fixed when it begins.
+fn absorb(whole: &mut Outcome, id: &str, part: Outcome) {
+    if part.result != Some(true) && whole.result != Some(false) {
+        whole.result = part.result;
+    }
+    whole.comment = format!("{}\n{id}: {}", whole.comment, part.comment).trim_start().to_owned();
+    whole.warnings.extend(part.warnings);
+    if !part.changes.is_empty() {
+        let mut parts = whole.changes.get("sub_state_run").map(Value::one_or_many).unwrap_or_default().to_vec();
+        parts.push(map! {id => part.changes}.into());
+        whole.changes.insert("sub_state_run", parts);
+    }
 }

@@ -28,7 +28,7 @@ fn unpack(context: &Context, catalog: &Catalog, python: bool) -> Result<PathBuf>
     let mut files: Vec<(String, Vec<u8>)> = embedded.map(|&(path, source)| (path.to_owned(), source.into())).collect();
     for path in catalog.paths().filter(|path| is_python(path) == python) {
         match catalog.content(path) {
-            Ok(content) => files.push((format!("tree/{path}"), content)),
+            Ok(content) => files.push((format!("tree/{path}"), if python { content } else { runnable(content) })),
             Err(error) => {
                 context.check_running()?;
                 context.warn(&error.to_string());
@@ -50,6 +50,14 @@ fn unpack(context: &Context, catalog: &Catalog, python: bool) -> Result<PathBuf>
     Ok(folder)
 }
 
+/// The kernel and the shell cannot read a script that was saved with a BOM or with CRLF.
+fn runnable(content: Vec<u8>) -> Vec<u8> {
+    let text = str::from_utf8(&content).map(|text| text.trim_start_matches('\u{feff}'));
+    let Some(script) = text.ok().filter(|text| text.starts_with("#!")) else { return content };
+    let has_crlf = script.split('\n').next().is_some_and(|line| line.ends_with('\r'));
+    if has_crlf { script.replace("\r\n", "\n").into() } else { script.into() }
+}
+
 /// Files that one user made in another's `data_dir` would be in that one's way, and could be changed by that one.
 fn parent(context: &Context) -> Result<PathBuf> {
     let settings = &context.job.settings;
@@ -59,7 +67,9 @@ fn parent(context: &Context) -> Result<PathBuf> {
     }
     let extensions = context.shared::<Extensions>();
     let mut scratch = extensions.scratch.lock();
-    let made = scratch.take().map_or_else(|| tempfile::Builder::new().prefix("brine-extensions-").tempdir(), Ok);
+    let make =
+        || tempfile::Builder::new().prefix("brine-extensions-").permissions(Permissions::from_mode(0o700)).tempdir();
+    let made = scratch.take().map_or_else(make, Ok);
     let made = made.map_err(|error| Error::cannot("write to", std::env::temp_dir(), error))?;
     Ok(scratch.insert(made).path().to_owned())
 }

@@ -252,6 +252,10 @@ impl Observer for Monitor {
         self.secrets.clone()
     }
 
+    fn hides(&self, task: Option<usize>) -> bool {
+        self.state.lock().tasks.running.get(&task).is_some_and(|task| task.secret)
+    }
+
     fn command_started(&self, task: Option<usize>, command: &str, pid: u32) {
         let mut state = self.change();
         Self::label_passing_task(&mut state, task);

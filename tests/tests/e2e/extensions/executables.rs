@@ -92,7 +92,7 @@ fn an_executable_that_breaks_the_protocol_fails_only_its_own_state() {
         ("sorry", script(r#"echo '{"error": "no luck", "file": "x.c", "line": 7}'"#), "no luck (x.c:7)"),
         ("endless", script("cat /dev/zero"), "longer than the limit of 64 MiB"),
         ("newer", script("true").replace("\"protocol\":1", "\"protocol\":2"), "it speaks protocol 2"),
-        ("foreign", "#!/no/such/interpreter\n".to_owned(), "cannot start `_extensions/foreign`"),
+        ("foreign", "#!/no/such/interpreter\n".to_owned(), "hint: it needs `/no/such/interpreter`"),
     ];
     let mut sls = String::new();
     for (name, text, _) in &faults {
@@ -106,4 +106,12 @@ fn an_executable_that_breaks_the_protocol_fails_only_its_own_state() {
     }
     assert!(comment(&reply, "plain").contains("_extensions/plain is not executable"));
     assert_eq!(reply.state("local", "last")["result"], true);
+}
+
+#[test]
+fn a_script_runs_however_it_was_saved() {
+    let local = Local::new();
+    let saved = format!("\u{feff}{}", script(r#"echo '{"result": 7}'"#).trim_end().replace('\n', "\r\n"));
+    write_executable(&local, "states/_extensions/saved", &saved);
+    assert_eq!(returned(&local, &["saved.go"]), 7);
 }

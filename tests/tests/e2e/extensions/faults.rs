@@ -2,7 +2,7 @@
 
 use brine_tests::{Local, wait_until};
 
-use super::{DONE, comment, returned};
+use super::{DONE, comment, counted_python, returned, starts};
 use crate::support::summary;
 
 const FAULTY: &str = "\
@@ -137,4 +137,57 @@ fn a_script_that_fails_stops_the_run_at_its_line() {
     local.apply("#!py\ndef run(:\n").exits(1).says("(app.sls:2)");
     local.apply("#!py|yaml\ndef run():\n    return {}\n").exits(1).says("returned a mapping where text is needed");
     local.apply("#!jinja|py\n").exits(1).says("`py` must come first");
+}
+
+#[test]
+fn what_cannot_be_sent_fails_its_state_and_python_goes_on() {
+    let local = Local::new();
+    let states = "\
+import itertools
+class Unprintable(Exception):
+    def __str__(self):
+        return self.absent
+def unprintable(name):
+    raise Unprintable()
+def surrogate(name):
+    raise ValueError('\\ud800')
+def endless(name):
+    return done(name, changes={'x': itertools.count()})
+def huge(name):
+    return done(name, 'x' * (65 << 20))
+";
+    local.configure(counted_python(&local)).write("states/_states/bad.py", &format!("{states}{DONE}"));
+    let reply = local.apply("a: bad.unprintable\nb: bad.surrogate\nc: bad.endless\nd: bad.huge\ne: bad.done").exits(1);
+    let causes = ["Unprintable (_states/bad.py:6)", "(_states/bad.py:8)", "2,000,000 items", "limit of 64 MiB"];
+    for (id, cause) in ["a", "b", "c", "d"].into_iter().zip(causes) {
+        assert!(comment(&reply, id).contains(cause), "{}", comment(&reply, id));
+    }
+    assert_eq!(starts(&local), 1);
+}
+
+#[test]
+fn a_state_that_leaves_test_changed_does_not_decide_for_the_next() {
+    let local = Local::new();
+    let states = "\
+def flips(name):
+    __opts__['test'] = not __opts__['test']
+    raise ValueError()
+def reads(name):
+    return done(name, __opts__['test'])
+";
+    local
+        .write("states/_states/own.py", &format!("{states}{DONE}"))
+        .write("states/app.sls", "a: own.flips\nb: own.reads");
+    for test in ["True", "False"] {
+        assert_eq!(comment(&local.call(&["state.apply", "app", &format!("test={test}")]).exits(1), "b"), test);
+    }
+}
+
+#[test]
+fn no_log_keeps_a_states_messages_out_of_the_log() {
+    let local = Local::new();
+    let states = "import logging\ndef go(name, word):\n    logging.warning('got %s', word)\n    return done(name)\n";
+    local.write("states/_states/own.py", &format!("{states}{DONE}"));
+    let reply = local.apply("a: {own.go: [word: shown]}\nb: {own.go: [word: private, no_log: true]}").exits(0);
+    reply.says("got shown").never_says("private");
 }

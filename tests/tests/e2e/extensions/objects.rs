@@ -13,6 +13,8 @@ def thing():
     return Thing()
 def endless():
     return itertools.count()
+def generator():
+    yield 1
 ";
 
 fn with_things() -> Local {
@@ -60,4 +62,11 @@ fn an_endless_object_gives_its_first_item_and_is_refused_as_a_whole() {
     for filter in ["list", "json"] {
         local.apply(&format!("{{{{ salt['make.endless']() | {filter} }}}}")).exits(1).says("limit of 100,000 items");
     }
+}
+
+#[test]
+fn a_template_cannot_reach_the_interpreter_through_an_object() {
+    let sls = "{% set made = salt['make.generator']() %}\n\
+               {{ made.gi_running is defined }}-{{ made.gi_frame is defined }}-{{ made['gi_code'] is defined }}: test.nop";
+    with_things().apply(sls).exits(0).state("local", "True-False-False");
 }

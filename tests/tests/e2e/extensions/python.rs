@@ -106,6 +106,70 @@ def failing():
 }
 
 #[test]
+fn threads_call_brine_at_any_depth_and_forks_end_as_in_plain_python() {
+    let local = Local::new();
+    let module = "\
+import logging, os, sys
+from concurrent.futures import ThreadPoolExecutor
+def each(function):
+    with ThreadPoolExecutor(4) as pool:
+        return ''.join(pool.map(function, 'abcd'))
+def inner(outer):
+    return each(lambda letter: outer + __salt__['other.echo'](letter))
+def nested():
+    return each(lambda letter: __salt__['slsutil.renderer'](string='{{ salt.own.inner(x) }}', x=letter))
+def looked_up():
+    return each(__salt__['pillar.get'])
+def status(child):
+    pid = os.fork()
+    return os.waitpid(pid, 0)[1] >> 8 if pid else child()
+def reads():
+    logging.warning('in a fork')
+    sys.exit(__grains__['site']['rack'])
+def forks():
+    __salt__['test.echo'](__grains__['id'])
+    return [status(reads), status(sys.exit), status(lambda: 1 / 0)]
+";
+    local.write("states/_modules/own.py", module);
+    local.write(
+        "states/_modules/other.py",
+        "import time\ntime.sleep(0.1)\ndef echo(text):\n    return __salt__['test.echo'](text)",
+    );
+    assert_eq!(returned(&local, &["own.nested"]), "aaabacadbabbbcbdcacbcccddadbdcdd");
+    // While one thread's call renders the pillar, the others must not be answered from within that.
+    local.write("pillar/top.sls", "base: {'*': [p]}");
+    local.write(
+        "pillar/p.sls",
+        "#!py\nimport time\ndef run():\n    time.sleep(0.1)\n    return dict(zip('abcd', 'ABCD'))",
+    );
+    assert_eq!(returned(&local, &["own.looked_up"]), "ABCD");
+    assert_eq!(returned(&local, &["own.forks"]), json!([7, 0, 1]));
+}
+
+#[test]
+fn a_state_sees_its_run_and_reports_the_states_that_it_ran() {
+    let local = Local::new();
+    let states = "\
+def looks(name):
+    ended = [(key, result['result']) for key, result in __running__.items()]
+    return done(name, [ended, [low['__id__'] + ':' + low['fun'] for low in __lowstate__]])
+def parent(name, source):
+    part = __states__['file.managed'](name, source, None, None)
+    return dict(done(name), sub_state_run=[dict(part, low={'__id__': 'part', 'state': 'file', 'fun': 'managed'})])
+";
+    local.write("states/_states/own.py", &format!("{states}{DONE}")).write("states/text", "copied");
+    let parent =
+        |source| format!("{source}: {{own.parent: [name: '@ROOT@/host/{source}', source: 'salt://{source}']}}\n");
+    let reply = local.apply(&format!("a: test.nop\nb: own.looks\n{}{}", parent("text"), parent("absent"))).exits(1);
+    let seen = "[[('test_|-a_|-a_|-nop', True)], ['a:nop', 'b:looks', 'text:parent', 'absent:parent']]";
+    assert_eq!(comment(&reply, "b"), seen);
+    assert_eq!(local.read("host/text"), "copied");
+    assert_eq!(reply.state("local", "text")["changes"]["sub_state_run"][0]["part"]["diff"], "New file");
+    assert_eq!(reply.state("local", "absent")["result"], false);
+    assert!(comment(&reply, "absent").contains("salt://absent"), "{}", comment(&reply, "absent"));
+}
+
+#[test]
 fn a_python_state_has_the_whole_lifecycle() {
     let local = Local::new();
     let states = "\
@@ -202,7 +266,9 @@ fn an_installed_salt_and_a_noisy_start_do_not_matter() {
 #[test]
 fn a_daemon_that_a_module_starts_outlives_the_job_and_a_damaged_copy_is_mended() {
     let local = Local::new();
-    local.write("states/_modules/own.py", "import subprocess\ndef start():\n    subprocess.Popen(['sleep', '86398'])");
+    let module = "import subprocess, threading\ndef start():\n    subprocess.Popen(['sleep', '86398'])\n    \
+                  threading.Thread(target=threading.Event().wait).start()";
+    local.write("states/_modules/own.py", module);
     local.call(&["own.start"]).exits(0);
     std::fs::write(unpacked(&local).join("python/brine_host/__main__.py"), "").unwrap();
     local.call(&["own.start"]).exits(0);

@@ -6,7 +6,9 @@ use crate::function::Function;
 macro_rules! logger {
     ($name:literal, $level:ident) => {
         computes($name, "message, *args", "Writes the message to the log at that level.", |context, call| {
-            tracing::$level!("{}", context.job.secrets.redact(&call.value("message").to_string()));
+            if !context.job.observer.hides(context.task) {
+                tracing::$level!("{}", context.job.secrets.redact(&call.value("message").to_string()));
+            }
             Ok(true.into())
         })
     };
