@@ -116,8 +116,9 @@ def _render(request: Message) -> Any:
     script = types.ModuleType(PACKAGE + "_script")
     sys.modules[script.__name__] = script
     names = dict(LOADER.shared, __file__=arguments["local_path"] or path, __sls__=variables["sls"], salt=FUNCTIONS)
-    for name, data in [("grains", GRAINS), ("pillar", PILLAR), ("opts", OPTS)]:
-        names[name] = names[f"__{name}__"] = data.value()
+    data = {"grains": GRAINS.value(), "pillar": PILLAR.value()}
+    for name, value in dict(data, opts={**OPTS.value(), **data}).items():
+        names[name] = names[f"__{name}__"] = value
     vars(script).update(names, **variables)
     exec(compile(source, path, "exec"), vars(script))
     if not callable(vars(script).get("run")):

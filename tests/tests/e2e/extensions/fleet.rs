@@ -54,7 +54,7 @@ fn the_master_renders_python_pillar_and_external_sources_in_order() {
         .write("states/_pillar/inventory.py", inventory)
         .write("states/_modules/own.py", "def role():\n    return __opts__['__role']")
         .write("pillar/top.sls", "base: {'*': [script, template]}")
-        .write("pillar/script.sls", "#!py\ndef run():\n    return {'app': {'port': 1, 'id': __grains__['id']}}")
+        .write("pillar/script.sls", "#!py\ndef run():\n    return {'app': {'port': 1, 'id': __opts__['grains']['id']}}")
         .write("pillar/template.sls", "seen: {{ [salt['own.role'](), 'ext_pillar' in opts, 'app' in pillar] }}");
     let shell = r#"#!/bin/sh
 exec jq -c --unbuffered '{result: (if .request == "describe" then {protocol: 1, functions: {ext_pillar: {}}}
