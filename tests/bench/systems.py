@@ -132,7 +132,9 @@ class Brine(System):
         self.address = self.address or f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
         interface, port = self.address.split(":")
         settings = {"interface": interface, "port": int(port), "data_dir": "data", "auto_accept": True}
-        write_json(self.home / "master/master.yaml", settings | self.roots | ({"store": self.store} if self.store else {}))
+        write_json(
+            self.home / "master/master.yaml", settings | self.roots | ({"store": self.store} if self.store else {})
+        )
         self.spawn("master", self.master("serve"))
         wait_until("the master", lambda: bool(run(self.master("jobs", "list", "--limit", "0"))), 0.01)
 
