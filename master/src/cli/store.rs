@@ -87,7 +87,7 @@ fn copy(config: &MasterConfig, output: &OutputOptions, own: &Path) -> Result<(),
     let files = content.len();
     // Content first: it may be copied again, and the tables may not.
     let copied = to.share_content(&blobs, content).and_then(|()| store::copy(&from, &to, &key));
-    let mut copied = copied.map_err(|error| Failure::usage(format!("{error}; no table was copied")))?;
+    let mut copied = copied.map_err(|error| Failure::usage(format!("no table was copied: {error}")))?;
     copied.retain(|table| table.rows > 0);
     if output.format.is_data() {
         let rows: Map = copied.into_iter().map(|Copied { table, rows }| (table, rows.cast_signed())).collect();

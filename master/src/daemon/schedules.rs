@@ -84,7 +84,8 @@ async fn start_due(master: &Arc<Master>, started_us: i64) -> store::Result<Durat
     let marks = master.read(Store::schedules).await?;
     for ScheduleMark { name, .. } in marks.iter().filter(|mark| !config.schedule.contains_key(&mark.name)) {
         let duty = Duty::schedule(name);
-        if master.cluster.claim(&duty).await {
+        // One that this master never had may be that of a master that is away.
+        if master.cluster.holds(&duty) {
             master.writer.write(vec![Write::DeleteSchedule { name: name.clone() }, Write::Resign(duty)]).await?;
         }
     }

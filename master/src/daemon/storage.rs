@@ -36,10 +36,10 @@ pub(super) fn open(config: &MasterConfig) -> Result<Store, Failure> {
             opened => break opened.map_err(failure)?,
         }
     };
-    let is_new = store.own_key().map_err(failure)?.is_none();
-    if is_new && file.exists() && Store::sqlite(&file).and_then(|own| own.has_keys()).map_err(failure)? {
+    let is_new = !store.has_accepted_keys().map_err(failure)?;
+    if is_new && file.exists() && Store::sqlite(&file).and_then(|own| own.has_accepted_keys()).map_err(failure)? {
         return Err(Failure::usage(format!(
-            "{address} is empty, while {} holds minions' keys\n\
+            "{address} has no accepted key, while {} has\n\
              hint: `master store copy` brings them over; to start without them, move that file away",
             file.display()
         )));

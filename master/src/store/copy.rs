@@ -50,11 +50,11 @@ pub fn copy(own: &Store, shared: &Store, own_key: &(String, Vec<u8>)) -> Result<
     })
 }
 
-/// A master that only started on it and stopped again has left nothing that matters.
+/// Content may be there from an earlier try, and a key from a master that only started and stopped.
 fn refuse_used(to: &mut dyn Sql, tables: &[String]) -> Result<()> {
     for table in tables.iter().filter(|table| !["own_key", "contents", "content_parts"].contains(&table.as_str())) {
         if to.exists(&format!("SELECT 1::bigint FROM {table} LIMIT 1"), &[])? {
-            return Err(Fault::Conflict.because(format!("the database is in use: its table `{table}` has rows")));
+            return Err(Fault::Conflict.because(format!("the database is in use: its table `{table}` has rows\nhint: if nothing in it matters, stop its masters, and drop and create it")));
         }
     }
     Ok(())

@@ -69,6 +69,10 @@ pub struct JobSummary {
 pub enum Checkpoint {
     /// A keyed hash of the compiled steps.
     Plan(Digest),
+    /// A master was driving it at this time.
+    Driven {
+        at_us: i64,
+    },
     Begun {
         step: u32,
     },

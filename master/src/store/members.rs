@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brine_proto::{Digest, JobId, MinionId};
 
 use super::log::{self, Head};
 use super::postgres::Pulse;
 use super::sql::{Access, Cell, IntoCell, Row, Sql, cells};
-use super::{Backend, Change, Duty, Fault, OpenJob, Result, Sighting, Store, StoredKey, reads};
+use super::stalls::Stalls;
+use super::{Backend, Change, Duty, Fault, OpenJob, Result, Sighting, Store, StoreError, StoredKey, reads};
 
 /// One master from its start to its stop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
@@ -122,7 +123,7 @@ impl Store {
     /// `None` unless the store is shared. `wake` is called when another master has committed.
     pub fn heartbeat(&self, wake: impl Fn() + Send + Sync + 'static) -> Option<Heartbeat<'_>> {
         let Backend::Shared(postgres) = &self.backend else { return None };
-        Some(Heartbeat { store: self, pulse: postgres.pulse(wake) })
+        Some(Heartbeat { store: self, pulse: postgres.pulse(wake), stalls: Stalls::default() })
     }
 }
 
@@ -130,19 +131,26 @@ impl Store {
 pub struct Heartbeat<'a> {
     store: &'a Store,
     pulse: Pulse<'a>,
+    stalls: Stalls,
 }
 
 impl Heartbeat<'_> {
-    /// Returns all members. While this fails, everything else that needs the database fails at once.
-    pub fn beat(&mut self, trees: Trees) -> Result<Vec<Member>> {
-        let row = cells![self.store.member, self.store.place.lock().position, trees.states, trees.pillar];
-        self.pulse.run(|db| {
+    /// Returns all members, and why commits stand still if they do. While either goes wrong, everything else that
+    /// needs the database fails at once.
+    pub fn beat(&mut self, trees: Trees) -> Result<(Vec<Member>, Option<StoreError>)> {
+        let (member, position) = (self.store.member, self.store.place.lock().position);
+        let (began, stalls) = (Instant::now(), &mut self.stalls);
+        let (members, stall) = self.pulse.run(|db| {
             let sql = "UPDATE members SET beat = beat + 1, position = ?2, tree = ?3, pillar = ?4 WHERE member = ?1";
-            if db.execute(sql, &row)? == 0 {
+            if db.execute(sql, &cells![member, position, trees.states, trees.pillar])? == 0 {
                 return Err(Fault::OutOfStep.because("the others have taken it for dead"));
             }
-            members(db)
-        })
+            Ok((members(db)?, stalls.look(db, member, position)?))
+        })?;
+        if stall.is_none() {
+            self.pulse.note_health(began);
+        }
+        Ok((members, stall.map(|cause| self.pulse.note_outage(cause))))
     }
 
     /// Drops the changes that every member has read.

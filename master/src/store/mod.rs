@@ -20,6 +20,7 @@ mod reads;
 mod schema;
 mod sql;
 mod sqlite;
+mod stalls;
 mod trust;
 mod write;
 mod writer;

@@ -20,28 +20,29 @@ pub(super) fn run(master: &Master) {
     let (mut missed, mut failures, mut comparison) = (HashMap::new(), 0, Comparison::default());
     loop {
         let own_trees = master.cluster.state.lock().own_trees;
-        match heartbeat.beat(own_trees) {
-            Ok(mut members) => {
-                if std::mem::take(&mut failures) > 0 {
-                    tracing::info!("the database is back");
-                }
+        let trouble = match heartbeat.beat(own_trees) {
+            Ok((mut members, stall)) => {
                 // In case a notification was missed.
                 master.writer.wake();
                 members.retain(|member| member.id != master.store.member());
                 judge(master, &mut heartbeat, &members, &mut missed);
                 master.cluster.state.lock().differences = comparison.update(own_trees, &members);
                 let _ = heartbeat.prune_changes();
+                stall
             }
             Err(error) if error.fault == Fault::OutOfStep => return master.start_afresh(&error),
             Err(error) => {
-                if failures == 0 {
-                    tracing::error!("{error}; running jobs go on, and new ones are refused");
-                }
-                failures += 1;
                 // The others could not show a sign of life either.
                 missed.clear();
+                Some(error)
             }
+        };
+        match (&trouble, failures) {
+            (Some(error), 0) => tracing::error!("{error}; running jobs go on, and new ones are refused"),
+            (None, 1..) => tracing::info!("the database is back"),
+            _ => {}
         }
+        failures = if trouble.is_some() { failures + 1 } else { 0 };
         master.dispatch.set_cut_off(failures >= FAILURES_UNTIL_CUT_OFF);
         heartbeat.rest(INTERVAL);
     }

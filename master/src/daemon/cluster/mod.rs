@@ -56,10 +56,14 @@ impl Cluster {
         if self.member.is_some() && self.holder(duty).is_none() {
             let _ = self.writer.write(vec![Write::Claim(duty.clone())]).await;
         }
+        self.holds(duty)
+    }
+
+    pub(super) fn holds(&self, duty: &Duty) -> bool {
         self.holder(duty) == self.member
     }
 
-    pub(super) fn holder(&self, duty: &Duty) -> Option<MemberId> {
+    fn holder(&self, duty: &Duty) -> Option<MemberId> {
         self.state.lock().duties.get(duty).copied()
     }
 

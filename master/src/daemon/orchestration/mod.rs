@@ -28,8 +28,13 @@ use self::record::{History, Record, STORE_RETRY};
 use super::live::LiveJob;
 use super::{Master, submit};
 use crate::pillar::StandIn;
+use crate::store::Checkpoint;
+use crate::{ago_us, now_us};
 
 const TICK: Duration = Duration::from_millis(50);
+/// After this long without a master it may no longer be wanted, or be from a backup and have ended since.
+const LONGEST_GAP: Duration = Duration::from_secs(15 * 60);
+const SIGN_OF_LIFE: Duration = Duration::from_secs(60);
 /// How long a stopped orchestration may take to end its commands and its jobs.
 const WIND_UP: Duration = KILL_GRACE.saturating_add(Duration::from_secs(10));
 
@@ -48,6 +53,9 @@ pub(super) async fn run(master: Arc<Master>, job: Arc<LiveJob>) {
     let arguments = submit::unseal(&master.secret, &job.spec, history.sealed.take());
     let record = Record::new(master, job, history);
     let ending = match arguments {
+        _ if record.history.driven_us.is_some_and(|driven_us| driven_us < ago_us(LONGEST_GAP)) => {
+            interrupted(&record, &format!("that was more than {} ago", describe(LONGEST_GAP)))
+        }
         Some(arguments) => conduct(&record, arguments).await,
         None => interrupted(&record, "its `pillar=` cannot be decrypted"),
     };
@@ -93,14 +101,19 @@ async fn conduct(record: &Arc<Record>, arguments: Arguments) -> Ending {
     });
 
     let mut stopped: Option<(Status, String, Instant)> = None;
+    let mut next_sign = Instant::now();
     let mut ending = loop {
         if let Ok(ending) = tokio::time::timeout(TICK, &mut outcome).await {
             break ending.unwrap_or_else(|_| spawned.err().map(failed).unwrap_or_default());
         }
         show_progress(master, job, &monitor).await;
-        let trouble = record.store(None, None).await.err().map(|error| format!("the next step waits, because {error}"));
+        let sign = (Instant::now() >= next_sign).then(|| Checkpoint::Driven { at_us: now_us() });
+        let is_signing = sign.is_some();
+        let trouble = record.store(sign, None).await.err().map(|error| format!("the next step waits, because {error}"));
         if trouble.is_some() {
             tokio::time::sleep(STORE_RETRY).await;
+        } else if is_signing {
+            next_sign = Instant::now() + SIGN_OF_LIFE;
         }
         monitor.set_trouble(trouble);
         if stopped.as_ref().is_some_and(|(.., since)| since.elapsed() >= WIND_UP) {
@@ -129,16 +142,17 @@ fn open_steps(Record { master, job, .. }: &Record) -> impl Iterator<Item = Arc<L
     master.dispatch.open_jobs().into_iter().filter(|step| step.spec.parent.as_ref() == Some(&job.spec.jid))
 }
 
-/// The jobs that an earlier owner started, and that no step has come to wait for.
+/// The jobs that no step could kill: an earlier owner started them, or the database was away.
 async fn kill_leftovers(record: &Record) {
     for step in open_steps(record) {
         let minions: Vec<_> = {
             let state = step.state.lock();
-            let spared = state.targets.iter().filter(|(_, target)| target.status.is_active() && !target.kill_requested);
+            let spared = state.targets.iter().filter(|(_, target)| target.status.is_active());
             spared.map(|(minion, _)| minion.clone()).collect()
         };
-        if !minions.is_empty() {
-            let _ = record.master.dispatch.kill(&step, &minions, &record.job.spec.user).await;
+        while !minions.is_empty() && record.master.dispatch.kill(&step, &minions, &record.job.spec.user).await.is_err()
+        {
+            tokio::time::sleep(STORE_RETRY).await;
         }
     }
 }

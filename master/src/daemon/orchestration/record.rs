@@ -31,6 +31,7 @@ pub(super) struct History {
     pub(super) accounted: Duration,
     pub(super) ended: HashMap<u32, Resumption>,
     pub(super) used_events: HashSet<u64>,
+    pub(super) driven_us: Option<i64>,
     plan: Option<Digest>,
     begun: HashSet<u32>,
     with_jobs: HashSet<u32>,
@@ -54,6 +55,7 @@ impl History {
         for checkpoint in store.checkpoints(jid)? {
             match checkpoint {
                 Checkpoint::Plan(plan) => history.plan = Some(plan),
+                Checkpoint::Driven { at_us } => history.driven_us = Some(at_us),
                 Checkpoint::Begun { step } => history.begun.extend([step]),
                 Checkpoint::Child { step, dry, .. } => history.with_jobs.extend((!dry).then_some(step)),
                 Checkpoint::UsedEvents { step, positions } if history.ended.contains_key(&step) => {
@@ -138,7 +140,8 @@ impl Checkpoints for Record {
             // These only wait, or start a job that would be on record.
             None if module == "salt" => Resumption::Begin,
             None => Resumption::Refuse(
-                "This step had begun on a master that stopped. It may have had effects, so it is not run again."
+                "This step had begun on a master that has stopped or lost touch. It may have had effects, or still be running there, \
+                 so it is not run again."
                     .to_owned(),
             ),
         }

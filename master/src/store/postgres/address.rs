@@ -37,8 +37,10 @@ impl Address {
         let query_at = url.find('@').map_or(0, |at| at + 1);
         let (base, query) =
             url[query_at..].find('?').map_or((url, ""), |at| (&url[..query_at + at], &url[query_at + at + 1..]));
-        if base[query_at..].contains('@') {
-            return Err("write an `@` in the password as %40".to_owned());
+        // Read any other way, a part of the password would be taken for the host, and shown.
+        let host = base[query_at..].split('/').next().filter(|_| query_at > 0).unwrap_or_default();
+        if base[query_at..].contains('@') || url[..query_at].matches('/').count() > 2 || host.contains(['&', '=']) {
+            return Err("write an `@` in a name or a password as %40, and a `/` as %2F".to_owned());
         }
         let (mut tls, mut mode, mut others) = (Tls::default(), None, Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
@@ -115,7 +117,14 @@ mod tests {
         let address = parse(" postgres://me:p?ss%40word@localhost,127.0.0.2:6432/brine?sslmode=disable\n").unwrap();
         assert_eq!(address.config.get_password(), Some(&b"p?ss@word"[..]));
         assert_eq!(address.to_string(), "postgres://localhost:5432,127.0.0.2:6432/brine");
-        for url in ["mysql://me:hunter2@db/x", "postgres://me:a@hunter2@db/x", "postgres://me:hunter2@db:port/x"] {
+        for url in [
+            "mysql://me:hunter2@db/x",
+            "postgres://me:a@hunter2@db/x",
+            "postgres://me:hunter2@db:port/x",
+            "postgres://db/x?user=me@db&password=hunter2",
+            "postgres://db?user=me@db&password=hunter2",
+            "postgres://db/x?password=a@hunter2",
+        ] {
             assert!(!parse(url).err().unwrap().contains("hunter2"), "{url}");
         }
     }

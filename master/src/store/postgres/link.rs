@@ -24,22 +24,21 @@ const SETTINGS: &str = "
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// How long to wait for an answer.
-pub(super) enum Patience {
-    For(Duration),
-    UntilOutage(watch::Receiver<Option<String>>),
+pub(super) struct Patience {
+    pub(super) limit: Duration,
+    /// Ends the wait sooner.
+    pub(super) outage: Option<watch::Receiver<Option<String>>>,
 }
 
 impl Patience {
     async fn end(&self) -> StoreError {
-        let cause = match self {
-            Self::For(duration) => {
-                tokio::time::sleep(*duration).await;
-                None
-            }
-            Self::UntilOutage(outage) => {
-                outage.clone().wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone())
+        let outage = async {
+            match self.outage.clone() {
+                Some(mut outage) => outage.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone()),
+                None => std::future::pending().await,
             }
         };
+        let cause = tokio::time::timeout(self.limit, outage).await.ok().flatten();
         Fault::Unreachable.because(cause.as_deref().unwrap_or("it does not answer"))
     }
 }
@@ -72,7 +71,7 @@ impl Drop for OwnRuntime {
 pub(super) struct Link {
     client: Client,
     runtime: OwnRuntime,
-    patience: Patience,
+    pub(super) patience: Patience,
     pub(super) statements: HashMap<String, Statement>,
     pub(super) is_broken: bool,
 }
@@ -80,9 +79,9 @@ pub(super) struct Link {
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         if let Some(refusal) = error.as_db_error() {
-            // Lost connections, shutdowns, too many clients, a standby, and a transaction that stood still.
+            // Lost connections, shutdowns and timeouts, too many clients, a standby, and a transaction that stood still.
             let is_passing =
-                ["08", "57P", "53300", "25006", "25P03"].iter().any(|code| refusal.code().code().starts_with(code));
+                ["08", "57", "53300", "25006", "25P03"].iter().any(|code| refusal.code().code().starts_with(code));
             return if is_passing { Fault::Unreachable } else { Fault::Failed }.because(refusal.message());
         }
         let io = error.source().and_then(|source| source.downcast_ref::<std::io::Error>());
@@ -109,6 +108,12 @@ impl Link {
             let connected = tokio::time::timeout(CONNECT_PATIENCE, config.connect(tls)).await;
             let (client, mut connection) =
                 connected.map_err(|_| Fault::Unreachable.because("it does not answer"))??;
+            if let Some(other) =
+                connection.parameter("server_encoding").filter(|name| !["UTF8", "SQL_ASCII"].contains(name))
+            {
+                return Err(Fault::Failed
+                    .because(format!("its encoding is {other}; create it with `createdb --encoding UTF8`")));
+            }
             tokio::spawn(async move {
                 while let Some(Ok(message)) = poll_fn(|context| connection.poll_message(context)).await {
                     if let AsyncMessage::Notification(notification) = message {

@@ -15,11 +15,13 @@ pub use self::address::Address;
 use self::link::{Link, Patience};
 use self::transaction::Transaction;
 use super::sql::{Access, Database, Sql};
-use super::{Fault, MemberId, Result, log};
+use super::{Fault, MemberId, Result, StoreError, log};
 
 /// With the heartbeat's and the writer's, what one master may take of the server's `max_connections`.
 const POOLED: usize = 10;
 const BEAT_PATIENCE: Duration = Duration::from_secs(5);
+/// Longer than the server lets a statement run.
+const POOL_PATIENCE: Duration = Duration::from_secs(150);
 /// With no heartbeat for this long, a master may be about to be expelled.
 const TOUCH: Duration = Duration::from_secs(3);
 
@@ -97,8 +99,10 @@ impl Database for Postgres {
         let idle = pool.idle.pop();
         drop(pool);
         let mut loan = Loan { postgres: self, link: idle.filter(Link::is_open) };
-        if loan.link.is_none() {
-            let patience = Patience::UntilOutage(self.outage.subscribe());
+        if let Some(link) = &mut loan.link {
+            link.patience.limit = POOL_PATIENCE;
+        } else {
+            let patience = Patience { limit: POOL_PATIENCE, outage: Some(self.outage.subscribe()) };
             loan.link = Some(Link::open(&self.address, self.member, patience, |_| {})?);
         }
         Ok(Box::new(Transaction::begin(loan, access)?))
@@ -115,21 +119,28 @@ pub(super) struct Pulse<'a> {
 impl Pulse<'_> {
     /// Each statement is a transaction of its own, so a master that freezes holds no lock here.
     pub(super) fn run<T>(&mut self, work: impl FnOnce(&mut dyn Sql) -> Result<T>) -> Result<T> {
-        let began = Instant::now();
         let result = self.connect().and_then(|link| work(&mut Transaction::begin(link, Access::Glance)?));
-        match &result {
-            Ok(_) => {
-                *self.postgres.last_beat.lock() = began;
-                self.postgres.outage.send_if_modified(|outage| outage.take().is_some());
-            }
-            Err(error) if error.fault == Fault::Unreachable || self.link.is_none() => {
-                self.link = None;
-                self.postgres.outage.send_replace(Some(format!("{}: {}", self.postgres.address, error.cause)));
-                self.postgres.pool.lock().idle.clear();
-            }
-            Err(_) => {}
+        if let Some(error) =
+            result.as_ref().err().filter(|error| error.fault == Fault::Unreachable || self.link.is_none())
+        {
+            self.link = None;
+            self.note_outage(&error.cause);
         }
         result
+    }
+
+    /// All was well at that time.
+    pub(super) fn note_health(&self, at: Instant) {
+        *self.postgres.last_beat.lock() = at;
+        self.postgres.outage.send_if_modified(|outage| outage.take().is_some());
+    }
+
+    /// Ends every wait on a pooled connection.
+    pub(super) fn note_outage(&self, cause: &str) -> StoreError {
+        let error = Fault::Unreachable.because(cause).at(&self.postgres.address);
+        self.postgres.outage.send_replace(Some(error.cause.clone()));
+        self.postgres.pool.lock().idle.clear();
+        error
     }
 
     fn connect(&mut self) -> Result<&mut Link> {
@@ -138,11 +149,12 @@ impl Pulse<'_> {
         } else {
             let Postgres { address, member, .. } = self.postgres;
             let (wake, own) = (self.wake.clone(), member.to_string());
-            let mut link = Link::open(address, *member, Patience::For(BEAT_PATIENCE), move |sender| {
-                if sender != own {
-                    wake();
-                }
-            })?;
+            let mut link =
+                Link::open(address, *member, Patience { limit: BEAT_PATIENCE, outage: None }, move |sender| {
+                    if sender != own {
+                        wake();
+                    }
+                })?;
             // A heartbeat that a crash undoes is no loss, and must not wait for a slow disk.
             link.script(&format!("SET synchronous_commit = off; LISTEN {}", log::CHANNEL))?;
             link

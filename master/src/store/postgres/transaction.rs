@@ -215,6 +215,7 @@ impl<L: BorrowMut<Link>> Sql for Transaction<L> {
     }
 
     fn lock_format(&mut self) -> Result<()> {
+        self.link().patience.limit = std::time::Duration::MAX;
         self.link().script("SET LOCAL statement_timeout = 0")?;
         self.execute("SELECT pg_advisory_xact_lock(?1)", &cells![FORMAT_LOCK]).map(drop)
     }

@@ -51,8 +51,8 @@ impl Store {
         Ok(self.all(sql, parameters, read)?.pop())
     }
 
-    pub fn has_keys(&self) -> Result<bool> {
-        self.transact(Access::Glance, |db| db.exists("SELECT minion FROM keys LIMIT 1", &[]))
+    pub fn has_accepted_keys(&self) -> Result<bool> {
+        self.transact(Access::Glance, |db| db.exists("SELECT minion FROM keys WHERE state = 'accepted' LIMIT 1", &[]))
     }
 
     /// The fingerprint of the masters' key, and that key encrypted.

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use brine_tests::{Background, MASTER, signal, wait_until};
+use brine_tests::{Background, MASTER, signal, wait_for, wait_until};
 
 use super::{Cluster, MASTERS};
 
@@ -19,6 +19,10 @@ fn masters_that_start_together_migrate_once_and_a_newer_store_is_refused_untouch
     assert_eq!(cluster.database.sql("SELECT (SELECT count(*) FROM head), (SELECT count(*) FROM members)"), "1|3");
 
     cluster.stop("master3", "TERM");
+    cluster.database.sql("CREATE DATABASE latin ENCODING 'LATIN1' TEMPLATE template0");
+    cluster.configure("master3", &format!("store: {}?dbname=latin", cluster.database.url()));
+    cluster.at("master3", &["serve"]).exits(2).says("its encoding is LATIN1");
+    cluster.configure("master3", "");
     std::fs::remove_dir_all(cluster.path("master3/data/pki")).unwrap();
     cluster.at("master3", &["serve"]).exits(2).says("replace it with a copy of theirs");
 
@@ -45,6 +49,44 @@ fn a_master_starts_afresh_when_the_database_has_gone_back() {
     signal(cluster.pid("master2"), "CONT");
     MASTERS.iter().for_each(|master| cluster.await_log(master, "starting afresh"));
     wait_until("the fleet to answer", || cluster.run(&["*", "test.ping"]).code == Some(0));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_missing_standby_is_named_rather_than_waited_for() {
+    let cluster = Cluster::spread("", &["a"]);
+    let await_standby = |names: &str| {
+        cluster.database.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
+        cluster.database.sql("SELECT pg_reload_conf()");
+    };
+    await_standby("absent");
+    wait_until("a job to be held up", || cluster.run(&["a", "test.ping"]).stderr.contains("may have been stored"));
+    wait_until("the other to say why", || cluster.log("master2").contains("synchronous standby"));
+    cluster
+        .at("master2", &["run", "a", "test.ping"])
+        .exits(4)
+        .says("waiting for a synchronous standby; the job was not started");
+    await_standby("");
+    wait_until("jobs to start again", || cluster.run(&["a", "test.ping"]).code == Some(0));
+    assert!(MASTERS.iter().all(|master| !cluster.log(master).contains("afresh")));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_stalled_connection_does_not_keep_a_revocation_from_its_master() {
+    let cluster = Cluster::spread("", &["a", "b"]);
+    let member =
+        format!("SELECT 'brine-master ' || member FROM members WHERE name = '{}'", cluster.address_of("master2"));
+    let pooled = format!(
+        "SELECT pid FROM pg_stat_activity WHERE application_name = ({member}) AND query = 'COMMIT' AND state = 'idle'"
+    );
+    let stalled =
+        wait_for("its pool to be idle", || Some(cluster.database.sql(&pooled)).filter(|pids| !pids.is_empty()));
+    let tell = |name| stalled.lines().for_each(|pid| signal(pid.parse().unwrap(), name));
+    tell("STOP");
+    cluster.master(&["key", "reject", "b", "-y"]).exits(0);
+    cluster.await_log("b", "rejected");
+    tell("CONT");
 }
 
 #[test]
@@ -133,6 +175,8 @@ fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     cluster.write("master/master.yaml", &shared);
     cluster.master(&["store", "copy"]).exits(2).says("stop it first");
     cluster.stop(MASTER, "KILL");
+    cluster.start("master3");
+    cluster.stop("master3", "TERM");
     cluster.master(&["serve"]).exits(2).says("`master store copy`");
     let copied = cluster.ask(MASTER, &["store", "copy"]).exits(0).json();
     assert_eq!([&copied["rows"]["jobs"], &copied["rows"]["targets"], &copied["rows"]["keys"]], [2, 4, 2]);

@@ -196,6 +196,27 @@ fn while_the_database_is_down_running_jobs_go_on_and_new_ones_are_refused() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_time_limit_that_passes_during_an_outage_still_ends_the_job_of_a_step() {
+    let cluster = Cluster::spread("", &["other", "web1"]);
+    cluster.write_gated("step");
+    cluster.write(
+        "states/orch.sls",
+        &format!(
+            "job:\n  salt.state: [tgt: web1, sls: step, parallel: true]\n{}",
+            command("local", &format!("echo local >> @ROOT@/log; {}", gate("never")), &[])
+        ),
+    );
+    let jid = orchestrate(&cluster, &["orch", "--time-limit", "15s"]);
+    cluster.await_logged("local step-web1");
+    cluster.database.crash();
+    wait_until("the time limit", || cluster.processes_with("/never").is_empty());
+    cluster.database.start();
+    wait_until("the step's job to be killed", || cluster.processes_with("go-step-web1").is_empty());
+    wait_until("its ending", || cluster.ask(MASTER, &["jobs", "show", &jid]).text().contains("timed_out"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn minions_leave_a_master_that_alone_has_lost_the_database() {
     let cluster = Cluster::unstarted("");
     let link = cluster.path("socket");

@@ -97,6 +97,25 @@ fn a_copy_of_a_minion_is_refused_at_another_master_too() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_schedule_keeps_its_time_while_the_only_master_that_has_it_is_away() {
+    let cluster = Cluster::unstarted("");
+    for (master, name, every) in [(MASTER, "rare", "1d"), ("master2", "often", "1s")] {
+        cluster
+            .configure(master, &format!("schedule: {{{name}: {{every: {every}, target: x, function: test.ping}}}}"))
+            .start(master);
+    }
+    let mark = || cluster.database.sql("SELECT after_us FROM schedules WHERE name = 'rare'");
+    wait_until("its first time", || !mark().is_empty());
+    let first = mark();
+    cluster.stop(MASTER, "TERM");
+    let rounds = || cluster.log("master2").matches("`often` starts nothing").count();
+    let before = rounds();
+    wait_until("the other to go through its schedules", || rounds() > before + 1);
+    assert_eq!(mark(), first);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn minions_spread_over_the_masters() {
     let cluster = Cluster::spread("", &[]);
     let mut swarm = cluster.own(std::process::Command::new(brine_tests::binary("swarm")));
