@@ -6,6 +6,7 @@ import os
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, Callable, Dict, List, MutableMapping, Optional
 
 from brine_host import values
@@ -16,7 +17,7 @@ Message = Dict[str, Any]
 _turn = threading.Condition()
 # The requests that are being answered. Brine takes any answer for the last one's.
 _open: List[Message] = []
-# The request that each thread is answering, or was started for.
+# The request that each thread is answering, or was started or given its work for.
 _serving: MutableMapping[threading.Thread, Optional[Message]] = weakref.WeakKeyDictionary()
 _pid = os.getpid()
 _input: BinaryIO
@@ -94,13 +95,24 @@ def _may_ask() -> bool:
 
 
 def _follow_threads() -> None:
-    start = threading.Thread.start
+    start, submit = threading.Thread.start, ThreadPoolExecutor.submit
 
     def start_for_same_request(self: threading.Thread) -> None:
         _serving[self] = _serving.get(threading.current_thread())
         start(self)
 
+    # A pool's threads may outlast the request that started them.
+    def submit_for_same_request(__pool: Any, __work: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        request = _serving.get(threading.current_thread())
+
+        def work() -> Any:
+            _serving[threading.current_thread()] = request
+            return __work(*args, **kwargs)
+
+        return submit(__pool, work)
+
     threading.Thread.start = start_for_same_request  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_for_same_request  # type: ignore[method-assign]
 
 
 def is_fork() -> bool:

@@ -118,6 +118,11 @@ def inner(outer):
     return each(lambda letter: outer + __salt__['other.echo'](letter))
 def nested():
     return each(lambda letter: __salt__['slsutil.renderer'](string='{{ salt.own.inner(x) }}', x=letter))
+POOL = ThreadPoolExecutor(1)
+def pooled(text):
+    return POOL.submit(__salt__['test.echo'], text=text).result()
+def pooled_twice():
+    return pooled('a') + __salt__['slsutil.renderer'](string='{{ salt.own.pooled(x) }}', x='b')
 def looked_up():
     return each(__salt__['pillar.get'])
 def status(child):
@@ -136,6 +141,7 @@ def forks():
         "import time\ntime.sleep(0.1)\ndef echo(text):\n    return __salt__['test.echo'](text)",
     );
     assert_eq!(returned(&local, &["own.nested"]), "aaabacadbabbbcbdcacbcccddadbdcdd");
+    assert_eq!(returned(&local, &["own.pooled_twice"]), "ab");
     // While one thread's call renders the pillar, the others must not be answered from within that.
     local.write("pillar/top.sls", "base: {'*': [p]}");
     local.write(
