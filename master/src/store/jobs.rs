@@ -63,6 +63,14 @@ pub struct JobSummary {
     pub wall_us: Option<u64>,
 }
 
+/// A reaction to `watch` or `listen` that an orchestration owes. The run gives the name and the cause their meaning.
+#[derive(Debug)]
+pub struct Debt {
+    pub name: String,
+    pub since_us: i64,
+    pub cause: Vec<u8>,
+}
+
 /// What a master must know to go on with an orchestration that another began. Steps go by their place in the graph.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -34,7 +34,7 @@ pub use self::copy::{Copied, copy};
 pub use self::error::{Fault, Result, StoreError};
 pub use self::feed::{FeedEntry, Happening, SENT_EVENTS_KEPT};
 pub use self::fleet::{Convergence, LastRun, ScheduleMark, Sighting, Turn, Verdict};
-pub use self::jobs::{Checkpoint, JobFilter, JobSummary, OpenJob, OpenTarget, Standing, StoredRecord};
+pub use self::jobs::{Checkpoint, Debt, JobFilter, JobSummary, OpenJob, OpenTarget, Standing, StoredRecord};
 use self::ledger::Ledger;
 use self::log::Place;
 pub use self::members::{Heartbeat, Member, MemberId, Trees, World};

@@ -5,7 +5,8 @@ use brine_proto::job::{Ending, Event, JobSpec, Transit};
 use brine_proto::{Digest, JobId, MinionId};
 
 use super::{
-    AuditEntry, Checkpoint, Duty, Happening, Invitation, MemberId, Notice, ScheduleMark, Sighting, Standing, Token,
+    AuditEntry, Checkpoint, Debt, Duty, Happening, Invitation, MemberId, Notice, ScheduleMark, Sighting, Standing,
+    Token,
 };
 
 #[derive(Debug)]
@@ -80,6 +81,10 @@ pub enum Write {
     /// Adds or replaces it.
     Schedule(ScheduleMark),
     DeleteSchedule {
+        name: String,
+    },
+    Debt(Debt),
+    DeleteDebt {
         name: String,
     },
     KillRequested {

@@ -4,6 +4,7 @@
 //! dry runs belong to the lifecycle in `brine-run`, which sees states through [`state`].
 
 mod context;
+pub mod debts;
 mod error;
 pub mod extensions;
 pub mod function;

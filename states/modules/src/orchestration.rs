@@ -7,9 +7,10 @@ use brine_proto::job::{Rollout, Share, Status};
 use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, JobId, Map, MinionId, Value};
 
+use crate::debts::DebtBook;
 use crate::{Context, Result};
 
-pub trait Orchestrator {
+pub trait Orchestrator: DebtBook {
     /// Whether some accepted minion matches.
     fn has_match(&self, kind: TargetKind, target: &str) -> Result<bool>;
 

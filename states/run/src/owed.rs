@@ -1,16 +1,18 @@
 //! Reactions that are owed: a watched state changed, and its watcher has not reacted yet.
 //!
 //! A debt is written before the change and removed after the reaction, so a run that fails or dies in between leaves
-//! it to the next. Each is a file named after the watcher and the trigger, holding the trigger's id.
+//! it to the next. Each is named after the watcher and the trigger, and holds the trigger's id. A minion keeps them as
+//! files. An orchestration keeps them in the store, since any master may be the one to react.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
+use std::fs::{self, DirEntry, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
-use brine_modules::secrets::Secrets;
+use brine_modules::debts::{DebtBook, StoredDebt};
 use brine_modules::state::Neighbour;
+use brine_modules::{Context, Error, Result};
 use brine_proto::{Digest, frame};
 use parking_lot::Mutex;
 
@@ -19,36 +21,45 @@ const FOLDER: &str = "owed-1";
 const EXPIRY: Duration = Duration::from_secs(90 * 86_400);
 
 pub(crate) struct Owed {
-    folder: PathBuf,
+    context: Context,
+    folder: Folder,
     /// By the watcher's key.
     debts: Mutex<HashMap<String, Vec<Debt>>>,
 }
 
-/// Its file, and its trigger if it comes from an earlier run.
-type Debt = (PathBuf, Option<Neighbour>);
+/// Its name, and its trigger if it comes from an earlier run.
+type Debt = (String, Option<Neighbour>);
 
 fn key(state: &Neighbour) -> String {
     format!("{:016x}", Digest::of(&frame::to_bytes(&(&state.module, &state.id, &state.name))).prefix())
 }
 
 impl Owed {
-    pub(crate) fn load(data_dir: &Path) -> Self {
-        let folder = data_dir.join(FOLDER);
-        let mut debts: HashMap<String, Vec<_>> = HashMap::new();
-        for entry in fs::read_dir(&folder).into_iter().flatten().flatten() {
-            let age =
-                entry.metadata().and_then(|metadata| metadata.modified()).ok().and_then(|time| time.elapsed().ok());
-            if age.is_some_and(|age| age > EXPIRY) {
-                let _ = fs::remove_file(entry.path());
-            } else if let Some((watcher, _)) = entry.file_name().to_string_lossy().split_once('-') {
-                // A crash may have left the name without its content. The debt stands all the same.
-                let content = fs::read(entry.path()).ok().and_then(|bytes| frame::from_bytes(&bytes).ok());
-                let (module, function, id): (String, String, String) = content.unwrap_or_default();
-                let trigger = Neighbour { name: id.clone(), id, module, function };
-                debts.entry(watcher.to_owned()).or_default().push((entry.path(), Some(trigger)));
-            }
+    pub(crate) fn load(context: &Context) -> Self {
+        let folder = Folder(context.job.settings.data_dir.join(FOLDER));
+        let owed = Self { context: context.clone(), folder, debts: Mutex::default() };
+        let stored = owed.book().debts().unwrap_or_else(|error| {
+            context.warn(&format!("cannot read the reactions that earlier runs owe: {error}"));
+            Vec::new()
+        });
+        let (expired, standing): (Vec<_>, _) = stored.into_iter().partition(|debt| debt.age > EXPIRY);
+        owed.cancel(expired.into_iter().map(|debt| debt.name).collect());
+        for StoredDebt { name, trigger, .. } in standing {
+            // A crash may have left a file without its content. The debt stands all the same.
+            let (module, function, id): (String, String, String) = frame::from_bytes(&trigger).unwrap_or_default();
+            owed.remember(name, Some(Neighbour { name: id.clone(), id, module, function }));
         }
-        Self { folder, debts: Mutex::new(debts) }
+        owed
+    }
+
+    fn book(&self) -> &dyn DebtBook {
+        self.context.job.services.orchestrator().map_or(&self.folder, |master| master as &dyn DebtBook)
+    }
+
+    fn remember(&self, name: String, trigger: Option<Neighbour>) {
+        if let Some((watcher, _)) = name.split_once('-') {
+            self.debts.lock().entry(watcher.to_owned()).or_default().push((name, trigger));
+        }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -60,36 +71,61 @@ impl Owed {
         self.debts.lock().get(&key(watcher)).into_iter().flatten().filter_map(|(_, trigger)| trigger.clone()).collect()
     }
 
-    /// Returns the files that are new, for [`Owed::cancel`].
-    pub(crate) fn record(
-        &self,
-        watchers: &[Neighbour],
-        trigger: &Neighbour,
-        secrets: &Secrets,
-    ) -> io::Result<Vec<PathBuf>> {
-        fs::create_dir_all(&self.folder)?;
-        let mut created = Vec::new();
-        for watcher in watchers.iter().map(key) {
-            let path = self.folder.join(format!("{watcher}-{}", key(trigger)));
-            if !path.exists() {
-                fs::write(&path, frame::to_bytes(&(&trigger.module, &trigger.function, secrets.redact(&trigger.id))))?;
-                self.debts.lock().entry(watcher).or_default().push((path.clone(), None));
-                created.push(path);
-            }
+    /// Returns the debts that are new, for [`Owed::cancel`].
+    pub(crate) fn record(&self, watchers: &[Neighbour], trigger: &Neighbour) -> Result<Vec<String>> {
+        if watchers.is_empty() {
+            return Ok(Vec::new());
         }
-        File::open(&self.folder)?.sync_all()?;
-        Ok(created)
+        let names = watchers.iter().map(|watcher| format!("{}-{}", key(watcher), key(trigger))).collect();
+        let id = self.context.job.secrets.redact(&trigger.id);
+        let added = self.book().add_debts(names, &frame::to_bytes(&(&trigger.module, &trigger.function, id)))?;
+        added.iter().for_each(|name| self.remember(name.clone(), None));
+        Ok(added)
     }
 
     /// The change did not happen after all.
-    pub(crate) fn cancel(files: &[PathBuf]) {
-        for path in files {
-            let _ = fs::remove_file(path);
+    pub(crate) fn cancel(&self, names: Vec<String>) {
+        if !names.is_empty()
+            && let Err(error) = self.book().remove_debts(names)
+        {
+            self.context.warn(&format!("the next run may make a reaction that is not owed: {error}"));
         }
     }
 
     pub(crate) fn settle(&self, watcher: &Neighbour) {
         let debts = self.debts.lock().remove(&key(watcher)).unwrap_or_default();
-        Self::cancel(&debts.into_iter().map(|(path, _)| path).collect::<Vec<_>>());
+        self.cancel(debts.into_iter().map(|(name, _)| name).collect());
+    }
+}
+
+struct Folder(PathBuf);
+
+impl DebtBook for Folder {
+    fn debts(&self) -> Result<Vec<StoredDebt>> {
+        let debt = |entry: DirEntry| {
+            let modified = entry.metadata().and_then(|metadata| metadata.modified());
+            StoredDebt {
+                name: entry.file_name().to_string_lossy().into_owned(),
+                age: modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default(),
+                trigger: fs::read(entry.path()).unwrap_or_default(),
+            }
+        };
+        Ok(fs::read_dir(&self.0).into_iter().flatten().flatten().map(debt).collect())
+    }
+
+    fn add_debts(&self, mut names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+        names.retain(|name| !self.0.join(name).exists());
+        fs::create_dir_all(&self.0)
+            .and_then(|()| names.iter().try_for_each(|name| fs::write(self.0.join(name), trigger)))
+            .and_then(|()| File::open(&self.0)?.sync_all())
+            .map_err(|cause| Error::cannot("write to", &self.0, cause))?;
+        Ok(names)
+    }
+
+    fn remove_debts(&self, names: Vec<String>) -> Result<()> {
+        names.iter().map(|name| self.0.join(name)).try_for_each(|path| match fs::remove_file(&path) {
+            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::cannot("remove", path, cause)),
+            _ => Ok(()),
+        })
     }
 }

@@ -72,7 +72,7 @@ impl Run {
             }
         }
         Arc::new(Self {
-            owed: Owed::load(&context.job.settings.data_dir),
+            owed: Owed::load(&context),
             graph,
             context,
             settings,

@@ -100,7 +100,10 @@ impl Conductor {
     }
 
     /// Tries again for as long as the database is away, unless the orchestration is to stop.
-    fn patiently<T, E: Into<Refusal>, F: Future<Output = Result<T, E>>>(&self, attempt: impl Fn() -> F) -> Result<T> {
+    pub(super) fn patiently<T, E: Into<Refusal>, F: Future<Output = Result<T, E>>>(
+        &self,
+        attempt: impl Fn() -> F,
+    ) -> Result<T> {
         loop {
             match self.runtime.block_on(attempt()).map_err(Into::into) {
                 Err(Refusal { ground: Ground::Outage, .. }) if super::cause_to_stop(&self.record.job).is_none() => {

@@ -4,6 +4,7 @@
 //! up compiles it again and goes on from its [`record`].
 
 mod conductor;
+mod debts;
 mod record;
 
 use std::collections::HashMap;

@@ -122,6 +122,13 @@ CREATE TABLE checkpoints (
     PRIMARY KEY (jid, serial)
 );
 
+-- Reactions to `watch` and `listen` that orchestrations owe.
+CREATE TABLE debts (
+    name TEXT PRIMARY KEY,
+    since_us INTEGER NOT NULL,
+    cause BLOB NOT NULL
+) WITHOUT ROWID;
+
 CREATE TABLE feed (
     position INTEGER PRIMARY KEY,
     at_us INTEGER NOT NULL,

@@ -10,7 +10,7 @@ use super::error::damaged;
 use super::log::Head;
 use super::sql::{Access, Cell, Row, Sql, cells};
 use super::{
-    AuditEntry, AuditFilter, Convergence, FeedEntry, Invitation, LastRun, Result, ScheduleMark, Sighting, Store,
+    AuditEntry, AuditFilter, Convergence, Debt, FeedEntry, Invitation, LastRun, Result, ScheduleMark, Sighting, Store,
     StoredKey, Token, Verdict,
 };
 
@@ -152,6 +152,12 @@ impl Store {
     pub fn schedules(&self) -> Result<Vec<ScheduleMark>> {
         self.all("SELECT name, after_us, jid FROM schedules", &[], |row| {
             Ok(ScheduleMark { name: row.parsed(0)?, after_us: row.number(1)?, jid: row.maybe(2, Row::parsed)? })
+        })
+    }
+
+    pub fn debts(&self) -> Result<Vec<Debt>> {
+        self.all("SELECT name, since_us, cause FROM debts", &[], |row| {
+            Ok(Debt { name: row.parsed(0)?, since_us: row.number(1)?, cause: row.bytes(2)?.to_vec() })
         })
     }
 

@@ -12,7 +12,6 @@ use brine_proto::{Map, Value};
 use super::guards::Guards;
 use super::options::Options;
 use super::{Occasion, Report, list_ids, slots};
-use crate::owed::Owed;
 use crate::run::Run;
 
 /// A quicker guard is not worth naming in every stored result.
@@ -143,22 +142,16 @@ impl Attempt {
         if self.is_dry() {
             return plan.predict(context);
         }
-        // A master may have been paused since the step began, as during a guard or before a retry.
-        if let Some(Err(error)) = context.job.services.orchestrator().map(|master| master.await_ownership(context)) {
-            return Outcome::failed(error.to_string());
-        }
         let watchers = if plan.is_empty() { Vec::new() } else { self.run.reacting_watchers(self.index) };
-        if watchers.is_empty() {
-            return plan.apply(context);
-        }
-        let trigger = self.run.neighbour(self.index);
-        let debts = self.run.owed.record(&watchers, &trigger, &context.job.secrets).unwrap_or_else(|error| {
+        let debts = self.run.owed.record(&watchers, &self.run.neighbour(self.index)).unwrap_or_else(|error| {
             report.warnings.push(format!("cannot note the reaction that {} will owe: {error}", list_ids(&watchers)));
             Vec::new()
         });
-        let outcome = plan.apply(context);
+        // A master may have been paused since the step began, as during a guard or before a retry.
+        let ownership = context.job.services.orchestrator().map_or(Ok(()), |master| master.await_ownership(context));
+        let outcome = ownership.map_or_else(|error| Outcome::failed(error.to_string()), |()| plan.apply(context));
         if !outcome.has_changes() || (outcome.result == Some(false) && context.job.stop_reason().is_none()) {
-            Owed::cancel(&debts);
+            self.run.owed.cancel(debts);
         }
         outcome
     }
