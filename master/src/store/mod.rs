@@ -26,6 +26,7 @@ mod write;
 mod writer;
 
 use std::path::Path;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
@@ -104,6 +105,11 @@ impl Store {
             Backend::Own(_) => true,
             Backend::Shared(postgres) => postgres.is_in_touch(),
         }
+    }
+
+    /// Whether the database has dropped this master within that time, if only between two heartbeats.
+    pub fn was_interrupted_within(&self, time: Duration) -> bool {
+        matches!(&self.backend, Backend::Shared(postgres) if postgres.last_break().is_some_and(|at| at.elapsed() < time))
     }
 
     fn database(&self) -> &dyn Database {

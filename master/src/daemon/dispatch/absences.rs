@@ -83,7 +83,7 @@ pub(in crate::daemon) async fn watch_absences(master: Arc<Master>) {
         if !master.store.is_in_touch() {
             blind_until = Instant::now() + RECOVERY;
         }
-        if Instant::now() < blind_until {
+        if Instant::now() < blind_until || master.store.was_interrupted_within(RECOVERY) {
             master.dispatch.excuse_absences();
             continue;
         }

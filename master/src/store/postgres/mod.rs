@@ -37,6 +37,8 @@ pub(super) struct Postgres {
     /// Why the latest heartbeat failed, if it did.
     outage: watch::Sender<Option<String>>,
     last_beat: Mutex<Instant>,
+    /// When the heartbeat last found its connection closed, which is all that it sees of a short outage.
+    last_break: Mutex<Option<Instant>>,
 }
 
 #[derive(Default)]
@@ -47,12 +49,16 @@ struct Pool {
 
 impl Postgres {
     pub(super) fn new(address: Address, member: MemberId) -> Self {
-        let (pool, returned, outage) = Default::default();
-        Self { address, member, pool, returned, outage, last_beat: Mutex::new(Instant::now()) }
+        let (pool, returned, outage, last_break) = Default::default();
+        Self { address, member, pool, returned, outage, last_beat: Mutex::new(Instant::now()), last_break }
     }
 
     pub(super) fn is_in_touch(&self) -> bool {
         self.outage.borrow().is_none() && self.last_beat.lock().elapsed() < TOUCH
+    }
+
+    pub(super) fn last_break(&self) -> Option<Instant> {
+        *self.last_break.lock()
     }
 
     pub(super) fn pulse(&self, wake: impl Fn() + Send + Sync + 'static) -> Pulse<'_> {
@@ -144,7 +150,10 @@ impl Pulse<'_> {
     }
 
     fn connect(&mut self) -> Result<&mut Link> {
-        let link = if let Some(link) = self.link.take().filter(Link::is_open) {
+        if self.link.take_if(|link| !link.is_open()).is_some() {
+            *self.postgres.last_break.lock() = Some(Instant::now());
+        }
+        let link = if let Some(link) = self.link.take() {
             link
         } else {
             let Postgres { address, member, .. } = self.postgres;

@@ -1,5 +1,7 @@
 //! A master dies or freezes, or the database goes. No result may be lost, and nothing may run twice.
 
+use std::time::{Duration, Instant};
+
 use brine_tests::postgres::Server;
 use brine_tests::{MASTER, signal, wait_for, wait_until};
 
@@ -203,6 +205,7 @@ fn while_the_database_is_down_running_jobs_go_on_and_new_ones_are_refused() {
             .exits(4)
             .says("the database is down")
             .says("not started");
+        cluster.await_log(master, "running jobs go on, and new ones are refused");
     }
     cluster.write("go", "");
     wait_until("the jobs to end", || WEB[..3].iter().all(|minion| cluster.exists(&finished(minion))));
@@ -222,6 +225,20 @@ fn while_the_database_is_down_running_jobs_go_on_and_new_ones_are_refused() {
         cluster.run(&["-G", "done:True", "test.ping"]).text().matches("true").count() == WEB.len()
     });
     assert!(MASTERS.iter().all(|master| !cluster.log(master).contains("afresh")));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_outage_between_two_heartbeats_also_gives_a_minion_time_to_show_at_another_master() {
+    let cluster = Cluster::spread("lost_after: 2s", &WEB[..1]);
+    cluster.write_gated("app");
+    let jid = cluster.submit(&["web1", "state.sls", "app"]);
+    cluster.await_logged("app-web1");
+    let dropped = Instant::now();
+    cluster.database.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name LIKE 'brine%'");
+    cluster.stop("web1", "TERM");
+    wait_until("it to be lost", || cluster.ask(MASTER, &["jobs", "show", &jid]).text().contains("went away"));
+    assert!(dropped.elapsed() > Duration::from_secs(5), "it was lost without the time for recovery");
 }
 
 #[test]
