@@ -40,9 +40,12 @@ def _faults(path: str, libraries: bool) -> Iterator[Tuple[int, str]]:
         yield getattr(error, "lineno", 0) or 0, f"it is not valid Python: {getattr(error, 'msg', error)}"
         return
     imports_salt = any(name.partition(".")[0] == "salt" for node in ast.walk(tree) for name in _imported(node))
+    short_names = _short_names(tree)
     told: Set[str] = set()
     for line, name, is_import in _uses(tree):
-        top = name.partition(".")[0]
+        top, _, rest = name.partition(".")
+        if top in short_names and not is_import:
+            top, name = "salt", f"{short_names[top]}.{rest}"
         if top == "salt":
             missing = _missing_stand_in(name) if imports_salt else None
             message = f"Brine does not provide `{missing}`"
@@ -60,6 +63,20 @@ def _imported(node: ast.AST) -> List[str]:
     if isinstance(node, ast.ImportFrom) and not node.level:
         return [f"{node.module}.{alias.name}".replace(".*", "") for alias in node.names]
     return []
+
+
+def _short_names(tree: ast.AST) -> Dict[str, str]:
+    """What `files` means after `from salt.utils import files`. A name that is also used otherwise is left out."""
+    meanings: Dict[str, Set[str]] = {}
+    for node in ast.walk(tree):
+        for alias, imported in zip(getattr(node, "names", ()), _imported(node)):
+            meanings.setdefault(alias.asname or alias.name, set()).add(imported)
+        if isinstance(node, ast.arg):
+            meanings.setdefault(node.arg, set()).add("")
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            meanings.setdefault(node.id, set()).add("")
+    sole = {name: found.pop() for name, found in meanings.items() if len(found) == 1}
+    return {name: full for name, full in sole.items() if full.startswith("salt.") and not _missing_stand_in(full)}
 
 
 def _dotted(node: ast.AST) -> Optional[str]:

@@ -7,7 +7,7 @@ use brine_proto::{Arguments, Map, Value};
 
 use super::catalog;
 use super::catalog::Folder;
-use super::lookup::{Unavailable, call, describe, describe_leniently};
+use super::lookup::{Signature, Unavailable, call, describe, describe_leniently};
 use crate::{Context, Result, fail};
 
 /// For each file of `_grains`. Every state run waits for them, so one that hangs must not hold it up for long.
@@ -47,6 +47,8 @@ pub fn grains(context: &Context) -> Map {
 pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: &Map) -> Result<Map> {
     let catalog = catalog(context);
     let context = &context.with_pillar(Arc::new(pillar.clone().into()));
+    // An error or a log line of the source may quote what it is given.
+    context.job.secrets.add_from_pillar(pillar, &context.opts);
     let mut reasons = String::new();
     let providers = catalog.providers(Folder::Pillar).iter().chain(catalog.providers(Folder::Executables));
     for provider in providers.filter(|provider| provider.is_named(name) || provider.computes_name) {
@@ -58,9 +60,10 @@ pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: 
                 continue;
             }
         };
-        if !description.functions.contains_key("ext_pillar") {
+        let Some(signature) = description.functions.get("ext_pillar") else {
             fail!("{} has no function `ext_pillar`", provider.path);
-        }
+        };
+        note_credentials(context, signature, settings);
         let mut arguments =
             Arguments::positional([Value::from(&context.job.settings.minion_id), pillar.clone().into()]);
         match settings {
@@ -78,4 +81,19 @@ pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: 
         reasons = format!("\nhint: none is built in; the file roots need `_pillar/{name}.py` or `_extensions/{name}`");
     }
     fail!("it is not available{reasons}")
+}
+
+/// The settings under a secret key or for a parameter with such a name, and the passwords in URLs.
+fn note_credentials(context: &Context, signature: &Signature, settings: &Value) {
+    let secrets = &context.job.secrets;
+    let parameters = signature.names().skip(2).map(Value::from).chain((0_i64..).map(Value::from));
+    let by_position = || parameters.zip(settings.one_or_many().iter().cloned()).collect();
+    secrets.add_from_pillar(&settings.as_map().map_or_else(by_position, Map::clone), &context.opts);
+    brine_render::each_scalar(settings, &mut |text| {
+        let text = String::from_utf8_lossy(text);
+        let authority = text.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+        if let Some((_, password)) = authority.and_then(|authority| authority.rsplit_once('@')?.0.split_once(':')) {
+            secrets.add(password.as_bytes());
+        }
+    });
 }

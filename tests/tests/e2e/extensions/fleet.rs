@@ -78,6 +78,23 @@ exec jq -c --unbuffered '{result: (if .request == "describe" then {protocol: 1, 
 }
 
 #[test]
+fn a_sources_error_and_log_lose_its_credentials_and_the_pillars_secrets() {
+    for settings in
+        ["{url: 'https://u:in-the-url@cmdb.invalid', token: by-its-name}", "['https://u:in-the-url@x', by-its-name]"]
+    {
+        let fleet = Fleet::configured(&format!("ext_pillar: [inventory: {settings}]"), &["web"]);
+        let source = "import logging\ndef ext_pillar(minion_id, pillar, url, token):\n    \
+                      logging.warning('logged %s', [pillar, url, token])\n    raise OSError(pillar, url, token)";
+        fleet.write("states/_pillar/inventory.py", source);
+        fleet.write("pillar/top.sls", "base: {'*': [p]}").write("pillar/p.sls", "password: in-the-pillar");
+        let reply = fleet.master(&["run", "web", "pillar.items"]).exits(1).says("OSError");
+        let shown = reply.text() + &fleet.master(&["check"]).exits(1).text() + &fleet.log(MASTER);
+        assert!(shown.contains("logged"), "{shown}");
+        assert!(!["in-the-url", "by-its-name", "in-the-pillar"].iter().any(|secret| shown.contains(secret)), "{shown}");
+    }
+}
+
+#[test]
 fn pillars_python_runs_no_command_unless_allowed_and_has_limits() {
     let fleet = Fleet::configured("pillar_timeout: 5s", &["web"]);
     write_executable(&fleet, "states/_extensions/tool", "#!/bin/sh\ntouch @ROOT@/ran");
@@ -115,7 +132,9 @@ fn pillars_python_runs_no_command_unless_allowed_and_has_limits() {
 fn check_reports_imports_and_arguments_and_lets_no_module_act() {
     let fleet = Fleet::unstarted();
     let imports = "import json, salt.utils.files, helper\nimport salt.cloud\nimport not_installed\n\
-                   try:\n    import optional\nexcept ImportError:\n    pass\nsalt.utils.files.no_such()\n";
+                   try:\n    import optional\nexcept ImportError:\n    pass\nsalt.utils.files.no_such()\n\
+                   import salt.utils.json as j\nfrom salt.utils import data, path\nj.no_such(j.dumps)\ndata.no_such()\n\
+                   def f(path):\n    return path.strip()\n";
     let acting = "import os\ndef write():\n    open('@ROOT@/ran', 'w')\ndef run():\n    os.system('touch @ROOT@/ran')";
     write_executable(&fleet, "states/_extensions/tool", "#!/bin/sh\ntouch @ROOT@/ran");
     fleet
@@ -135,7 +154,8 @@ fn check_reports_imports_and_arguments_and_lets_no_module_act() {
         report["findings"].as_array().unwrap().iter().map(|finding| place(finding).replace('"', "")).collect::<Vec<_>>()
     };
     let expected = "error app.sls:2, error app.sls:5, warning _modules/unused.py:2, warning _modules/unused.py:3, \
-                    warning _modules/unused.py:8, unknown app.sls:3, unknown app.sls:4";
+                    warning _modules/unused.py:8, warning _modules/unused.py:11, warning _modules/unused.py:12, \
+                    unknown app.sls:3, unknown app.sls:4";
     assert_eq!(check("app").join(", "), expected);
     let findings = check("writes,runs");
     assert!(
