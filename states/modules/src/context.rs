@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use crate::extensions::{Callers, History};
 use crate::function::{Function, Reach};
 use crate::orchestration::Orchestrator;
-use crate::process::Stream;
+use crate::process::{Stream, Variable};
 use crate::secrets::Secrets;
 use crate::secrets::decrypt::{self, Cipher};
 use crate::{Error, Result};
@@ -183,6 +183,8 @@ pub struct Context {
     pub nesting: usize,
     /// Present within an extension's callback.
     pub(crate) callers: Option<Callers>,
+    /// What a module that calls back has changed in its environment, laid over the job's variables.
+    pub(crate) variables: Option<Arc<[Variable]>>,
     /// Present in a state run whose Python might read it.
     pub(crate) history: Option<Arc<History>>,
     pillar: Arc<LazyPillar>,
@@ -206,6 +208,7 @@ impl Context {
             called_directly: false,
             nesting: 0,
             callers: None,
+            variables: None,
             history: None,
             pillar: Arc::default(),
             failed: Arc::default(),

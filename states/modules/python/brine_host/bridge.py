@@ -125,8 +125,8 @@ def _send(line: bytes) -> None:
         _output.flush()
 
 
-def ask(request: str, **fields: Any) -> Any:
-    """Makes a callback. Brine may make requests of its own before it answers."""
+def exchange(request: str, **fields: Any) -> Message:
+    """Makes a callback, and returns its whole answer. Brine may make requests of its own before that."""
     global epoch
     if is_fork():
         raise RuntimeError("only the process that Brine started can call Brine, not a fork of it")
@@ -137,9 +137,8 @@ def ask(request: str, **fields: Any) -> Any:
         from salt.exceptions import CommandExecutionError
 
         raise CommandExecutionError(message["error"])
-    return message["result"]
+    return message
 
 
-def call(__name: str, *args: Any, **kwargs: Any) -> Any:
-    """Calls one of Brine's own execution functions, even where the tree has one of the same name."""
-    return ask("function", function=__name, args=args, kwargs=kwargs, builtin=True)
+def ask(request: str, **fields: Any) -> Any:
+    return exchange(request, **fields)["result"]

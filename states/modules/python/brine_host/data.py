@@ -1,4 +1,4 @@
-"""`__grains__`, `__pillar__` and `__opts__`."""
+"""`__grains__`, `__pillar__`, `__opts__` and `__context__`."""
 
 import copy
 from typing import Any, Dict, Iterator, MutableMapping
@@ -45,10 +45,10 @@ class Data(MutableMapping[Any, Any]):
         return repr(self.value())
 
     def __copy__(self) -> Dict[Any, Any]:
-        return self.value().copy()
+        return dict(self)
 
     def __deepcopy__(self, memo: Dict[int, Any]) -> Dict[Any, Any]:
-        return copy.deepcopy(self.value(), memo)
+        return copy.deepcopy(dict(self), memo)
 
     copy = __copy__
 
@@ -72,5 +72,12 @@ class Options(Data):
             return (GRAINS if key == "grains" else PILLAR).value()
         return super().__getitem__(key)
 
+    def __iter__(self) -> Iterator[Any]:
+        return iter({**self.value(), "grains": None, "pillar": None})
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
 
 GRAINS, PILLAR, OPTS = Data("grains"), Data("pillar"), Options("opts")
+CONTEXT: Dict[str, Any] = {}

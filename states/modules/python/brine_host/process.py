@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 from importlib.machinery import SourceFileLoader
-from typing import Any, Dict, NoReturn
+from typing import Any, NoReturn, Optional
 
 from brine_host import bridge, layout
 
@@ -19,9 +19,6 @@ MASTER_MEMORY_BYTES = 1 << 30
 # Less than Brine waits before it ends this process and every daemon that a module has started.
 EXIT_PATIENCE_SECONDS = 1.0
 SALT_LOG_LEVELS = {"garbage": 1, "trace": 5, "profile": 15}
-
-_START_UMASK = os.umask(0o077)
-os.umask(_START_UMASK)
 
 
 def prepare(role: str, log_level: str) -> None:
@@ -34,16 +31,6 @@ def prepare(role: str, log_level: str) -> None:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         if soft == resource.RLIM_INFINITY or soft > MASTER_MEMORY_BYTES:
             resource.setrlimit(resource.RLIMIT_DATA, (MASTER_MEMORY_BYTES, hard))
-
-
-def adopt(circumstances: Dict[str, Any]) -> int:
-    """Takes on the job's environment variables and the state's umask. Returns the umask as it was."""
-    for name, value in circumstances["environment"].items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value
-    return os.umask(_START_UMASK if circumstances["umask"] is None else circumstances["umask"])
 
 
 def exit_soon() -> None:
@@ -85,7 +72,7 @@ class _ToBrine(logging.Handler):
             if bridge.is_fork():
                 print(text)
             else:
-                bridge.call("log." + level, text)
+                bridge.ask("function", function="log." + level, args=[text], builtin=True)
         except Exception:
             self.handleError(record)
         return True
@@ -95,5 +82,13 @@ def _pass_on_logging(level: str) -> None:
     for name, number in SALT_LOG_LEVELS.items():
         setattr(logging, name.upper(), number)
         setattr(logging.Logger, name, functools.partialmethod(logging.Logger.log, number))
+    log = logging.Logger._log
+
+    def log_as_salt(*args: Any, exc_info_on_loglevel: Optional[int] = None, once: bool = False, **kwargs: Any) -> None:
+        if exc_info_on_loglevel is not None and logging.root.isEnabledFor(exc_info_on_loglevel):
+            kwargs["exc_info"] = True
+        log(*args, **kwargs)
+
+    logging.Logger._log = log_as_salt  # type: ignore[method-assign]
     logging.root.addHandler(_ToBrine())
     logging.root.setLevel(level)

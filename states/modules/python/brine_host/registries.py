@@ -4,8 +4,8 @@ import importlib
 import os
 from typing import Any, Callable, Dict, Iterator, MutableMapping
 
-from brine_host import bridge, layout
-from brine_host.data import GRAINS, OPTS, PILLAR
+from brine_host import bridge, calls, layout
+from brine_host.data import CONTEXT, GRAINS, OPTS, PILLAR
 from brine_host.loader import UTILS, Functions, Loader
 
 Function = Callable[..., Any]
@@ -78,7 +78,7 @@ class Known(Registry):
         self.found: Functions = {}
 
     def _names(self) -> Iterator[str]:
-        yield from bridge.call(self._lister)
+        yield from calls.call("function", self._lister, (), {}, builtin=True)
 
     def _find(self, name: str) -> Function:
         if name in self.found:
@@ -100,9 +100,7 @@ class Known(Registry):
 
     def _remote(self, name: str) -> Function:
         def remote(*args: Any, **kwargs: Any) -> Any:
-            # Modules set `__opts__["test"]` to try a state dry.
-            test = name.startswith("state.") or self._kind == "state"
-            return bridge.ask(self._kind, function=name, args=args, kwargs=kwargs, test=test and OPTS.test)
+            return calls.call(self._kind, name, args, kwargs)
 
         remote.__name__ = name.partition(".")[2]
         return remote
@@ -158,7 +156,6 @@ def _spells_virtual_name(file: str, name: str) -> bool:
 
 FUNCTIONS = Known("function", "sys.list_functions")
 STATES = Known("state", "sys.list_state_functions")
-CONTEXT: Dict[str, Any] = {}
 LOADER = Loader(
     {
         "__salt__": FUNCTIONS,

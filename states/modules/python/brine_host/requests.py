@@ -7,11 +7,11 @@ import sys
 import types
 from typing import Any, Callable, Dict, Optional
 
-from brine_host import bridge, failures, guard, objects, process, values
+from brine_host import bridge, failures, guard, objects, process, surroundings, values
 from brine_host.bridge import Message
-from brine_host.data import GRAINS, OPTS, PILLAR
+from brine_host.data import CONTEXT, GRAINS, OPTS, PILLAR
 from brine_host.loader import PACKAGE, Module
-from brine_host.registries import CONTEXT, FUNCTIONS, LOADER, STATES
+from brine_host.registries import FUNCTIONS, LOADER, STATES
 
 PROTOCOL = 1
 PER_REQUEST = ("__env__", "__low__", "__running__", "__lowstate__")
@@ -31,7 +31,7 @@ def answer(request: Message) -> bytes:
     # A module may have made the rest of its own work dry. It cannot decide that for another state.
     outer_test = OPTS.test
     OPTS.test = request["test"] or (request["request"] != "state" and outer_test)
-    umask = process.adopt(request["host"])
+    umask = surroundings.adopt(request["host"])
     LOADER.share(dict(request.get("globals", {}), __env__=request["saltenv"]))
     try:
         result = HANDLERS[request["request"]](request)
@@ -116,8 +116,7 @@ def _render(request: Message) -> Any:
     script = types.ModuleType(PACKAGE + "_script")
     sys.modules[script.__name__] = script
     names = dict(LOADER.shared, __file__=arguments["local_path"] or path, __sls__=variables["sls"], salt=FUNCTIONS)
-    data = {"grains": GRAINS.value(), "pillar": PILLAR.value()}
-    for name, value in dict(data, opts={**OPTS.value(), **data}).items():
+    for name, value in {"grains": GRAINS.value(), "pillar": PILLAR.value(), "opts": dict(OPTS)}.items():
         names[name] = names[f"__{name}__"] = value
     vars(script).update(names, **variables)
     exec(compile(source, path, "exec"), vars(script))

@@ -28,8 +28,8 @@ def submodules_on_demand(package: str, moved: Optional[Mapping[str, str]] = None
 
 
 def call(function: str, *args: Any, **kwargs: Any) -> Any:
-    """Calls one of Brine's execution functions."""
-    return importlib.import_module("brine_host.bridge").call(function, *args, **kwargs)
+    """Calls one of Brine's own execution functions, even where the tree has one of the same name."""
+    return importlib.import_module("brine_host.calls").call("function", function, args, kwargs, builtin=True)
 
 
 def delegate(function: str) -> Callable[..., Any]:

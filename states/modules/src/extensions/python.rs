@@ -1,6 +1,8 @@
 //! Starting the Python host, and the work that it does besides serving modules.
 
 use std::collections::HashMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 use std::sync::atomic::Ordering;
 
@@ -44,12 +46,25 @@ pub(super) fn command(context: &Context, folder: &Path, file: &str) -> Result<Co
 
 /// What a command would get by being started afresh.
 pub(super) fn circumstances(context: &Context) -> Map {
-    let text = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let text = |text: OsString| text.to_string_lossy().into_owned();
     map! {
         "generation" => context.shared::<Extensions>().generation.load(Ordering::Relaxed),
         "umask" => context.umask,
         "environment" => job_variables(context).into_iter().map(|(name, value)| (text(name), value.map(text))).collect::<Map>(),
     }
+}
+
+/// Takes on the umask and the variables that a module has set before its callback.
+pub(super) fn adopt_surroundings(context: &mut Context, surroundings: &Value) {
+    let text = |value: &Value| match value {
+        Value::Bytes(bytes) => OsString::from_vec(bytes.clone()),
+        other => other.to_string().into(),
+    };
+    let umask = surroundings.get("umask").and_then(Value::as_int);
+    context.umask = umask.and_then(|umask| u32::try_from(umask).ok());
+    context.variables = surroundings.get("environment").and_then(Value::as_map).map(|changed| {
+        changed.iter().map(|(name, value)| (text(name), (!value.is_null()).then(|| text(value)))).collect()
+    });
 }
 
 fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result<Value, Diagnostic> {

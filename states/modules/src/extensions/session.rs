@@ -119,7 +119,9 @@ pub(super) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     let home = if stays { &*callers.waiting } else { &extensions.idle };
     let idle = || {
         let mut idle = std::iter::from_fn(|| take(&extensions.idle, |session| session.program == program));
-        idle.find_map(|mut session| (!session.conversation.has_ended()).then_some(session))
+        let mut session = idle.find_map(|mut session| (!session.conversation.has_ended()).then_some(session))?;
+        session.conversation.spare_daemons_so_far();
+        Some(session)
     };
     let session = borrowed.or_else(idle).map_or_else(|| Session::start(context, program.clone(), file), Ok)?;
     let (session, answer) = exchange(context, &callers, session, file, label, request)?;
@@ -165,12 +167,16 @@ fn exchange(
         let mut within = context.with_own_failure_mark();
         within.called_directly = false;
         within.callers = Some(Callers { depth: callers.depth + 1, ..callers.clone() });
+        if let Some(surroundings) = incoming.get("host") {
+            python::adopt_surroundings(&mut within, surroundings);
+        }
         let reply = callbacks::serve(&within, incoming);
         let Some(back) = take(&callers.waiting, |session| session.number == number) else {
             let cause = reply.map_or_else(|error| error.to_string(), |value| value.to_string());
             fail!("{file} failed: Python ended during a call that it made: {cause}");
         };
         (session, outgoing) = (back, callbacks::reply(reply));
+        outgoing.extend(within.has_failed().then_some(("failed", true)));
     }
 }
 

@@ -298,17 +298,18 @@ impl Invocation {
             || holds(&output.stdout, &reading.stdout)
             || holds(&output.stderr, &reading.stderr);
         let retcode = if excused && !timed_out && output.ending != Ending::Stopped { 0 } else { output.retcode() };
-        let mut stderr = output.stderr;
+        let (mut stdout, mut stderr) = (output.stdout, output.stderr);
         if timed_out {
             let after = command.timeout.map(|timeout| format!(" after {} seconds", timeout.as_secs_f64()));
-            stderr.extend(
-                format!("{}Timed out{}", if stderr.is_empty() { "" } else { "\n" }, after.unwrap_or_default()).bytes(),
+            let errors = if command.merge_stderr { &mut stdout } else { &mut stderr };
+            errors.extend(
+                format!("{}Timed out{}", if errors.is_empty() { "" } else { "\n" }, after.unwrap_or_default()).bytes(),
             );
         }
         Ok(Finished {
             pid: output.pid,
             retcode,
-            stdout: reading.value(output.stdout),
+            stdout: reading.value(stdout),
             stderr: reading.value(stderr),
             timed_out,
         })

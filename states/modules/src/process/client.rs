@@ -1,6 +1,5 @@
 //! The job's side: keeps a pool of launchers, and watches one command to its end.
 
-use std::ffi::OsString;
 use std::io::{self, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -15,14 +14,14 @@ use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::capture::Capture;
 use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher};
-use super::{Command, Ending, Output, Stream};
+use super::{Command, Ending, Output, Stream, Variable};
 use crate::context::STOP_POLL;
 use crate::{Context, Error, Result};
 
 #[derive(Default)]
 struct JobProcesses {
     idle_launchers: Mutex<Vec<Launcher>>,
-    variables: Mutex<Vec<(OsString, Option<OsString>)>>,
+    variables: Mutex<Vec<Variable>>,
 }
 
 /// Sets or removes an environment variable for every later command of the job.
@@ -30,7 +29,7 @@ pub fn set_job_variable(context: &Context, name: &str, value: Option<&str>) {
     context.shared::<JobProcesses>().variables.lock().push((name.into(), value.map(Into::into)));
 }
 
-pub(crate) fn job_variables(context: &Context) -> Vec<(OsString, Option<OsString>)> {
+pub(crate) fn job_variables(context: &Context) -> Vec<Variable> {
     context.shared::<JobProcesses>().variables.lock().clone()
 }
 
@@ -52,7 +51,8 @@ pub(super) fn run(command: &Command, context: &Context) -> Result<Output> {
     let mut request = Box::new(command.clone());
     request.umask = command.umask.or(context.umask);
     if !command.clear_env {
-        request.env.splice(0..0, job_variables(context));
+        let own = context.variables.as_deref().unwrap_or_default().iter().cloned();
+        request.env.splice(0..0, job_variables(context).into_iter().chain(own));
     }
     let cannot_start = |cause: String| Error::new(format!("cannot start `{}`: {cause}", command.describe()));
     let idle = processes.idle_launchers.lock().pop();
@@ -106,7 +106,7 @@ fn watch(
             cut_short = context.job.stop_reason().map(|_| Ending::Stopped).or(timed_out);
             if cut_short.is_some() {
                 // A launcher that has just finished may be gone; its last messages are still there to read.
-                let _ = launcher.send(&ToLauncher::Terminate);
+                let _ = launcher.send(&ToLauncher::Terminate { spares_before: None });
             }
         }
         if !launcher.has_message(STOP_POLL) {

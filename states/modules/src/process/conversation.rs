@@ -10,6 +10,7 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use super::capture::Capture;
 use super::client::{Launcher, job_variables, kill_abandoned};
 use super::messages::{FromLauncher, ToLauncher, send_streams};
+use super::tree::Moment;
 use super::{Command, Ending, KILL_GRACE, Stream};
 use crate::context::STOP_POLL;
 use crate::{Context, Error, Result, fail};
@@ -19,7 +20,7 @@ const KEPT_ERROR_OUTPUT_BYTES: usize = 16 << 10;
 /// More than the largest pipe holds, so that a command that never stops writing cannot hold up a kill.
 const READS_AT_ONCE: usize = 32;
 
-/// Any error ends the command and all that it started.
+/// Any error ends the command and all that it started, but for the daemons that are spared.
 pub(crate) struct Conversation {
     launcher: Launcher,
     pid: u32,
@@ -34,6 +35,7 @@ pub(crate) struct Conversation {
     searched: usize,
     error_output: Capture,
     ending: Option<Ending>,
+    spares_before: Option<Moment>,
 }
 
 impl Conversation {
@@ -49,7 +51,9 @@ impl Conversation {
             }
             let mut launcher = Launcher::spawn()?;
             launcher.send(&ToLauncher::StartWithStreams(request)).map_err(io::Error::other)?;
-            send_streams(launcher.socket(), [their_input.as_fd(), their_output.as_fd(), their_errors.as_fd()])?;
+            let streams =
+                [their_input.as_fd(), their_output.as_fd(), their_errors.as_fd(), output.as_fd(), errors.as_fd()];
+            send_streams(launcher.socket(), streams)?;
             match launcher.receive() {
                 Ok(FromLauncher::Started { pid }) => Ok(Self {
                     launcher,
@@ -62,6 +66,7 @@ impl Conversation {
                     searched: 0,
                     error_output: Capture::new(KEPT_ERROR_OUTPUT_BYTES),
                     ending: None,
+                    spares_before: None,
                 }),
                 Ok(FromLauncher::CannotStart(cause)) => Err(io::Error::other(cause)),
                 _ => Err(io::Error::other("its launcher ended")),
@@ -72,6 +77,11 @@ impl Conversation {
 
     pub(crate) fn pid(&self) -> u32 {
         self.pid
+    }
+
+    /// They were started by work that has finished, so later work that is cut short leaves them running.
+    pub(crate) fn spare_daemons_so_far(&mut self) {
+        self.spares_before = Some(Moment::now());
     }
 
     pub(crate) fn has_ended(&mut self) -> bool {
@@ -181,9 +191,9 @@ impl Conversation {
         }
     }
 
-    /// Ends the command and all that it started, and keeps its last words.
+    /// Ends the command and what it started, and keeps its last words.
     pub(crate) fn terminate(&mut self, context: &Context) {
-        let _ = self.launcher.send(&ToLauncher::Terminate);
+        let _ = self.launcher.send(&ToLauncher::Terminate { spares_before: self.spares_before });
         while self.ending.is_none() {
             self.await_ending(STOP_POLL);
             self.read_errors(context);

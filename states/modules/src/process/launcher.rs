@@ -12,8 +12,8 @@ use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_
 use super::cgroup::Cgroup;
 use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher, receive_streams};
 use super::spawn::{Spawned, spawn};
-use super::tree::descendants;
-use super::{Ending, Stream};
+use super::tree::{Moment, descendants, descendants_but_daemons, has_daemons};
+use super::{Command, Ending, Stream};
 
 /// The time between TERM and KILL.
 pub const KILL_GRACE: Duration = Duration::from_secs(2);
@@ -37,6 +37,9 @@ struct Launcher {
     job_is_gone: bool,
     child_signals: UnixStream,
     pipes: Vec<(Stream, PipeReader)>,
+    /// Those that the job reads itself, for as long as it is there.
+    job_pipes: Vec<(Stream, PipeReader)>,
+    spares_before: Option<Moment>,
     buffer: Vec<u8>,
     cpu_reported: Duration,
 }
@@ -51,29 +54,36 @@ impl Launcher {
         child_signals.set_nonblocking(true)?;
         signal_hook::low_level::pipe::register(signal_hook::consts::SIGCHLD, notifier)?;
         let job = io::stdin().as_fd().try_clone_to_owned()?.into();
-        let buffer = vec![0; CHUNK_BYTES];
-        Ok(Self { job, job_is_gone: false, child_signals, pipes: Vec::new(), buffer, cpu_reported: Duration::ZERO })
+        let (buffer, (pipes, job_pipes, spares_before, cpu_reported)) = (vec![0; CHUNK_BYTES], Default::default());
+        Ok(Self { job, job_is_gone: false, child_signals, pipes, job_pipes, spares_before, buffer, cpu_reported })
     }
 
     fn serve(mut self) {
         while let Ok(message) = frame::read(&mut self.job, MAX_LOCAL_FRAME_BYTES) {
             let (spawned, background) = match message {
                 ToLauncher::Start(command) => (spawn(&command, None), command.background),
-                ToLauncher::StartWithStreams(command) => {
-                    (receive_streams(&self.job).and_then(|streams| spawn(&command, Some(streams))), false)
-                }
-                ToLauncher::Terminate => continue,
+                ToLauncher::StartWithStreams(command) => (self.spawn_with_streams(&command), false),
+                ToLauncher::Terminate { .. } => continue,
             };
             if !self.run(spawned, background) {
                 break;
             }
         }
+        // The job may still want a command's last words.
+        while !self.job_pipes.is_empty() && frame::read::<ToLauncher>(&mut self.job, MAX_LOCAL_FRAME_BYTES).is_ok() {}
         // A daemon that still holds the command's pipes would die of SIGPIPE if they closed.
         self.job_is_gone = true;
+        self.pipes.append(&mut self.job_pipes);
         while !self.pipes.is_empty() {
             self.wait_for_news(None);
             reap(None);
         }
+    }
+
+    fn spawn_with_streams(&mut self, command: &Command) -> io::Result<Spawned> {
+        let [input, output, errors, job_output, job_errors] = receive_streams(&self.job)?;
+        self.job_pipes = vec![(Stream::Stdout, job_output.into()), (Stream::Stderr, job_errors.into())];
+        spawn(command, Some([input, output, errors]))
     }
 
     /// Returns whether another command may follow.
@@ -112,7 +122,7 @@ impl Launcher {
                 return ending;
             }
             if told_to_end || self.job_is_gone {
-                self.terminate(cgroup.as_ref());
+                self.terminate(pid, cgroup.as_ref());
                 return Ending::Stopped;
             }
             if cgroup_due.take_if(|due| Instant::now() >= *due).is_some() {
@@ -121,14 +131,19 @@ impl Launcher {
         }
     }
 
-    fn terminate(&mut self, cgroup: Option<&Cgroup>) {
-        let started = Instant::now();
+    fn terminate(&mut self, command: Pid, cgroup: Option<&Cgroup>) {
+        let (started, spares_before) =
+            (Instant::now(), self.spares_before.filter(|&moment| has_daemons(command, moment)));
+        let doomed = || spares_before.map_or_else(descendants, |moment| descendants_but_daemons(command, moment));
         // CONT lets a stopped process act on the TERM.
-        signal_descendants(&[Signal::TERM, Signal::CONT]);
-        while reap(None).children_left && started.elapsed() < KILL_GRACE + KILL_PATIENCE {
+        signal_each(&doomed(), &[Signal::TERM, Signal::CONT]);
+        while reap(None).children_left
+            && (spares_before.is_none() || !doomed().is_empty())
+            && started.elapsed() < KILL_GRACE + KILL_PATIENCE
+        {
             if started.elapsed() >= KILL_GRACE {
-                cgroup.inspect(|cgroup| cgroup.kill());
-                signal_descendants(&[Signal::KILL]);
+                cgroup.filter(|_| spares_before.is_none()).inspect(|cgroup| cgroup.kill());
+                signal_each(&doomed(), &[Signal::KILL]);
             }
             self.wait_for_news(Some(Duration::from_millis(20)));
         }
@@ -146,7 +161,10 @@ impl Launcher {
         let _ = self.child_signals.read(&mut self.buffer);
         self.forward_output();
         if job_spoke {
-            self.job_is_gone |= frame::read::<ToLauncher>(&mut self.job, MAX_LOCAL_FRAME_BYTES).is_err();
+            match frame::read(&mut self.job, MAX_LOCAL_FRAME_BYTES) {
+                Ok(ToLauncher::Terminate { spares_before }) => self.spares_before = spares_before,
+                other => self.job_is_gone |= other.is_err(),
+            }
         }
         job_spoke
     }
@@ -194,8 +212,8 @@ fn reap(wanted: Option<Pid>) -> Reaped {
     }
 }
 
-fn signal_descendants(signals: &[Signal]) {
-    for pid in descendants() {
+fn signal_each(processes: &[Pid], signals: &[Signal]) {
+    for &pid in processes {
         for &signal in signals {
             let _ = kill_process(pid, signal);
         }

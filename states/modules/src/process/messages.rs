@@ -12,18 +12,22 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 
+use super::tree::Moment;
 use super::{Command, Ending, Stream};
 
 /// The `argv[0]` that makes a Brine binary a launcher.
 pub(super) const LAUNCHER_NAME: &str = "brine-launcher";
+const STREAMS: usize = 5;
 
 #[derive(Serialize, Deserialize)]
 pub(super) enum ToLauncher {
     Start(Box<Command>),
-    /// Followed by the command's three standard streams, from [`send_streams`].
+    /// Followed by the command's three standard streams and the job's ends of the last two, from [`send_streams`].
     StartWithStreams(Box<Command>),
-    /// Ends the running command's whole tree. Closing the socket does the same.
-    Terminate,
+    /// Ends the running command's tree, but for the daemons from before a moment. Closing the socket ends all of it.
+    Terminate {
+        spares_before: Option<Moment>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,16 +45,16 @@ pub(super) enum FromLauncher {
     },
 }
 
-pub(super) fn send_streams(socket: &UnixStream, streams: [BorrowedFd<'_>; 3]) -> io::Result<()> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+pub(super) fn send_streams(socket: &UnixStream, streams: [BorrowedFd<'_>; STREAMS]) -> io::Result<()> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(STREAMS))];
     let mut attached = SendAncillaryBuffer::new(&mut space);
     attached.push(SendAncillaryMessage::ScmRights(&streams));
     rustix::io::retry_on_intr(|| sendmsg(socket, &[IoSlice::new(&[0])], &mut attached, SendFlags::NOSIGNAL))?;
     Ok(())
 }
 
-pub(super) fn receive_streams(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(3))];
+pub(super) fn receive_streams(socket: &UnixStream) -> io::Result<[OwnedFd; STREAMS]> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(STREAMS))];
     let mut attached = RecvAncillaryBuffer::new(&mut space);
     rustix::io::retry_on_intr(|| {
         recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut attached, RecvFlags::CMSG_CLOEXEC)

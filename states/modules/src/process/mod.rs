@@ -33,6 +33,9 @@ pub enum Stream {
     Stderr,
 }
 
+/// Of the environment. `None` removes it.
+pub type Variable = (OsString, Option<OsString>);
+
 /// Whom a command runs as.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Credentials {
@@ -47,8 +50,8 @@ pub struct Command {
     /// Searched in the command's own `PATH` unless it has a slash.
     pub program: OsString,
     pub args: Vec<OsString>,
-    /// Laid over the inherited environment; `None` removes a variable.
-    pub env: Vec<(OsString, Option<OsString>)>,
+    /// Laid over the inherited environment.
+    pub env: Vec<Variable>,
     /// Inherit no environment.
     pub clear_env: bool,
     pub cwd: Option<PathBuf>,

@@ -97,7 +97,7 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
     let function = find_function(run, index, &context)?;
     let (options, arguments) = Options::split(&state.arguments, &*function, run.settings.state_timeout)?;
     context.saltenv.clone_from(options.saltenv.as_ref().unwrap_or(&state.saltenv));
-    (context.umask, context.runas) = (options.umask, options.runas.clone());
+    (context.umask, context.runas) = (options.umask.or(context.umask), options.runas.clone());
 
     let attempt = Arc::new(Attempt { run: run.clone(), index, occasion, function, options, arguments, triggers });
     let mut report = with_retries(&attempt, &context);

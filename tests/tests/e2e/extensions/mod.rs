@@ -1,5 +1,6 @@
 //! A tree's own Python and executables.
 
+mod callbacks;
 mod executables;
 mod faults;
 mod fleet;

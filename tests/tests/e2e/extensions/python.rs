@@ -278,8 +278,30 @@ fn a_daemon_that_a_module_starts_outlives_the_job_and_a_damaged_copy_is_mended()
     local.call(&["own.start"]).exits(0);
     std::fs::write(unpacked(&local).join("python/brine_host/__main__.py"), "").unwrap();
     local.call(&["own.start"]).exits(0);
-    brine_tests::wait_until("the launchers to end", || local.processes_with("brine-launcher").is_empty());
+    brine_tests::wait_until("Python to end", || local.processes_with("brine_host").is_empty());
     assert_eq!(local.processes_with("86398").len(), 2);
+}
+
+#[test]
+fn a_finished_states_daemon_survives_a_later_timeout_and_its_own_late_output() {
+    let local = Local::new();
+    let states = "\
+import subprocess, time
+def start(name):
+    wait = 'for i in $(seq 1200); do test -e @ROOT@/go && break; sleep 0.05; done'
+    subprocess.Popen(f'{wait}; echo log; touch @ROOT@/{name}', shell=True, start_new_session=True)
+    return done(name)
+def hang(name):
+    subprocess.Popen(['sleep', '86397'], start_new_session=True)
+    time.sleep(600)
+";
+    local.write("states/_states/own.py", &format!("{DONE}{states}"));
+    let reply = local.apply("before: own.start\nstuck: {own.hang: [timeout: 2]}\nafter: own.start").exits(1);
+    assert_eq!(summary(&reply.json()["local"]), "before:true stuck:false after:true");
+    assert!(local.processes_with("86397").is_empty());
+    local.write("go", "");
+    brine_tests::wait_until("both daemons to go on", || local.exists("before") && local.exists("after"));
+    brine_tests::wait_until("the launchers to end", || local.processes_with("brine-launcher").is_empty());
 }
 
 #[test]

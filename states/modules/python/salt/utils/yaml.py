@@ -1,6 +1,7 @@
 """YAML by the rules of SLS files, read and written by Brine."""
 
-from typing import IO, Any, Optional
+from collections import OrderedDict
+from typing import IO, Any, Mapping, Optional
 
 from salt.serializers import DeserializationError, yaml
 
@@ -11,8 +12,22 @@ def safe_load(stream: Any, Loader: Any = None) -> Any:
     return yaml.deserialize(stream)
 
 
-def safe_dump(data: Any, stream: Optional[IO[str]] = None, **kwargs: Any) -> Optional[str]:
-    text = yaml.serialize(data, **{"allow_unicode": True, **kwargs}) + "\n"
+def _sorted(data: Any) -> Any:
+    """An `OrderedDict` keeps its order, and so do keys that cannot be compared."""
+    if isinstance(data, (list, tuple)):
+        return [_sorted(item) for item in data]
+    if not isinstance(data, Mapping):
+        return data
+    try:
+        keys = list(data) if isinstance(data, OrderedDict) else sorted(data)
+    except TypeError:
+        keys = list(data)
+    return {key: _sorted(data[key]) for key in keys}
+
+
+def safe_dump(data: Any, stream: Optional[IO[str]] = None, sort_keys: bool = True, **kwargs: Any) -> Optional[str]:
+    text = yaml.serialize(_sorted(data) if sort_keys else data, **{"allow_unicode": True, "sort_keys": False, **kwargs})
+    text += "\n"
     if stream is None:
         return text
     stream.write(text)

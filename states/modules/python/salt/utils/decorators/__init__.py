@@ -2,6 +2,8 @@
 
 import functools
 import importlib
+import shlex
+import subprocess
 from typing import Any, Callable, Dict, Optional, Union
 
 from salt._support import submodules_on_demand
@@ -35,15 +37,32 @@ def _is_met(dependency: Union[str, bool]) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=None)
+def _status(command: str) -> int:
+    try:
+        return subprocess.call(shlex.split(command), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    except FileNotFoundError:
+        return -1
+
+
 def depends(
-    *dependencies: Union[str, bool], fallback_function: Optional[Callable[..., Any]] = None
+    *dependencies: Union[str, bool],
+    fallback_function: Optional[Callable[..., Any]] = None,
+    retcode: Optional[int] = None,
+    nonzero_retcode: Optional[bool] = None,
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """The function needs these modules, programs or conditions. Without one it fails, or its fallback runs."""
+    """The function needs these modules, programs or conditions, or with either `retcode` argument, commands that
+    exit so. Without one it fails, or its fallback runs."""
+
+    def is_met(dependency: Union[str, bool]) -> bool:
+        if retcode is not None:
+            return _status(str(dependency)) == retcode
+        return _is_met(dependency) if nonzero_retcode is None else bool(_status(str(dependency))) == nonzero_retcode
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def checked(*args: Any, **kwargs: Any) -> Any:
-            unmet = [str(dependency) for dependency in dependencies if not _is_met(dependency)]
+            unmet = [str(dependency) for dependency in dependencies if not is_met(dependency)]
             if not unmet:
                 return function(*args, **kwargs)
             if fallback_function:
