@@ -67,6 +67,7 @@ pub struct JobSummary {
 #[derive(Debug)]
 pub struct Debt {
     pub name: String,
+    pub jid: JobId,
     pub since_us: i64,
     pub cause: Vec<u8>,
 }

@@ -2,12 +2,18 @@
 
 use std::time::Duration;
 
+use brine_proto::{Digest, Map};
+
 use crate::Result;
 
 pub trait DebtBook {
+    /// What tells apart watchers with the same module, id and name, if they can be different ones here.
+    fn variant(&self, arguments: &Map) -> Option<Digest>;
+
+    /// Without those of other jobs that are still running, which may yet cancel or pay them.
     fn debts(&self) -> Result<Vec<StoredDebt>>;
 
-    /// Returns the names that are new, once they would survive a crash. The others stay as they are.
+    /// Returns once they would survive a crash, with the full names of those that are this job's to cancel.
     fn add_debts(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>>;
 
     fn remove_debts(&self, names: Vec<String>) -> Result<()>;
@@ -15,7 +21,10 @@ pub trait DebtBook {
 
 #[derive(Debug)]
 pub struct StoredDebt {
+    /// Begins with the name that it was added under.
     pub name: String,
     pub age: Duration,
     pub trigger: Vec<u8>,
+    /// This job wrote it at another master, and knows by itself what has changed.
+    pub is_own: bool,
 }

@@ -9,6 +9,9 @@ pub trait Checkpoints: Send + Sync {
 
     /// Called when a state's turn has come, before it can have any effect. `step` is its place in the schedule.
     fn before(&self, step: u32, module: &str) -> Resumption;
+
+    /// Whether its turn came in an earlier process.
+    fn had_begun(&self, step: u32) -> bool;
 }
 
 #[derive(Clone, Debug)]

@@ -129,10 +129,13 @@ impl Driver<'_> {
 
     fn run_listeners(&mut self, mut last: Option<usize>) {
         let run = self.run.clone();
-        let is_owed = |index| !run.owed.inherited(&run.neighbour(index)).is_empty();
-        let due = (0..self.tasks.len())
-            .filter(|&index| run.listens(index) && (!run.heard_by(index).is_empty() || is_owed(index)));
-        for (number, index) in (self.tasks.len()..).zip(due) {
+        let is_owed = |index: usize| !run.owed.inherited(&run.graph.states[index]).is_empty();
+        for index in (0..self.tasks.len()).filter(|&index| run.listens(index)) {
+            // It must not depend on which others are due, since an earlier process may have paid their debts.
+            let number = self.tasks.len() + index;
+            if run.heard_by(index).is_empty() && !is_owed(index) && !self.had_begun(number) {
+                continue;
+            }
             if self.must_halt() {
                 break;
             }
@@ -160,7 +163,16 @@ impl Driver<'_> {
                 self.note_failure(index);
             }
         }
+        let (run, occasion) = (&self.run, if number == index { Occasion::InOrder } else { Occasion::Listener });
+        let was_tried = matches!(resumption, Resumption::Refuse(_)) && self.had_begun(number) && !run.settings.test;
+        if was_tried && run.pays_debts(index, occasion) && !run.may_repeat_reaction(index) {
+            run.owed.settle(&run.graph.states[index]);
+        }
         resumption
+    }
+
+    fn had_begun(&self, number: usize) -> bool {
+        self.reporter.checkpoints().is_some_and(|checkpoints| checkpoints.had_begun(number as u32))
     }
 
     fn note_failure(&mut self, index: usize) {

@@ -10,10 +10,11 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use brine_compile::State;
 use brine_modules::debts::{DebtBook, StoredDebt};
 use brine_modules::state::Neighbour;
 use brine_modules::{Context, Error, Result};
-use brine_proto::{Digest, frame};
+use brine_proto::{Digest, Map, frame};
 use parking_lot::Mutex;
 
 const FOLDER: &str = "owed-1";
@@ -30,10 +31,6 @@ pub(crate) struct Owed {
 /// Its name, and its trigger if it comes from an earlier run.
 type Debt = (String, Option<Neighbour>);
 
-fn key(state: &Neighbour) -> String {
-    format!("{:016x}", Digest::of(&frame::to_bytes(&(&state.module, &state.id, &state.name))).prefix())
-}
-
 impl Owed {
     pub(crate) fn load(context: &Context) -> Self {
         let folder = Folder(context.job.settings.data_dir.join(FOLDER));
@@ -44,16 +41,22 @@ impl Owed {
         });
         let (expired, standing): (Vec<_>, _) = stored.into_iter().partition(|debt| debt.age > EXPIRY);
         owed.cancel(expired.into_iter().map(|debt| debt.name).collect());
-        for StoredDebt { name, trigger, .. } in standing {
+        for StoredDebt { name, trigger, is_own, .. } in standing {
             // A crash may have left a file without its content. The debt stands all the same.
             let (module, function, id): (String, String, String) = frame::from_bytes(&trigger).unwrap_or_default();
-            owed.remember(name, Some(Neighbour { name: id.clone(), id, module, function }));
+            owed.remember(name, (!is_own).then(|| Neighbour { name: id.clone(), id, module, function }));
         }
         owed
     }
 
     fn book(&self) -> &dyn DebtBook {
         self.context.job.services.orchestrator().map_or(&self.folder, |master| master as &dyn DebtBook)
+    }
+
+    fn key(&self, state: &State) -> String {
+        let name = state.arguments.get("name").map(ToString::to_string);
+        let identity = (&state.module, &state.id, name, self.book().variant(&state.arguments));
+        format!("{:016x}", Digest::of(&frame::to_bytes(&identity)).prefix())
     }
 
     fn remember(&self, name: String, trigger: Option<Neighbour>) {
@@ -67,16 +70,22 @@ impl Owed {
     }
 
     /// The states whose changes in earlier runs `watcher` has not reacted to.
-    pub(crate) fn inherited(&self, watcher: &Neighbour) -> Vec<Neighbour> {
-        self.debts.lock().get(&key(watcher)).into_iter().flatten().filter_map(|(_, trigger)| trigger.clone()).collect()
+    pub(crate) fn inherited(&self, watcher: &State) -> Vec<Neighbour> {
+        self.debts
+            .lock()
+            .get(&self.key(watcher))
+            .into_iter()
+            .flatten()
+            .filter_map(|(_, trigger)| trigger.clone())
+            .collect()
     }
 
     /// Returns the debts that are new, for [`Owed::cancel`].
-    pub(crate) fn record(&self, watchers: &[Neighbour], trigger: &Neighbour) -> Result<Vec<String>> {
+    pub(crate) fn record(&self, watchers: &[&State], trigger: &State) -> Result<Vec<String>> {
         if watchers.is_empty() {
             return Ok(Vec::new());
         }
-        let names = watchers.iter().map(|watcher| format!("{}-{}", key(watcher), key(trigger))).collect();
+        let names = watchers.iter().map(|watcher| format!("{}-{}", self.key(watcher), self.key(trigger))).collect();
         let id = self.context.job.secrets.redact(&trigger.id);
         let added = self.book().add_debts(names, &frame::to_bytes(&(&trigger.module, &trigger.function, id)))?;
         added.iter().for_each(|name| self.remember(name.clone(), None));
@@ -92,8 +101,8 @@ impl Owed {
         }
     }
 
-    pub(crate) fn settle(&self, watcher: &Neighbour) {
-        let debts = self.debts.lock().remove(&key(watcher)).unwrap_or_default();
+    pub(crate) fn settle(&self, watcher: &State) {
+        let debts = self.debts.lock().remove(&self.key(watcher)).unwrap_or_default();
         self.cancel(debts.into_iter().map(|(name, _)| name).collect());
     }
 }
@@ -101,6 +110,11 @@ impl Owed {
 struct Folder(PathBuf);
 
 impl DebtBook for Folder {
+    /// A host has one such service or command, even if its arguments have been edited since.
+    fn variant(&self, _: &Map) -> Option<Digest> {
+        None
+    }
+
     fn debts(&self) -> Result<Vec<StoredDebt>> {
         let debt = |entry: DirEntry| {
             let modified = entry.metadata().and_then(|metadata| metadata.modified());
@@ -108,6 +122,7 @@ impl DebtBook for Folder {
                 name: entry.file_name().to_string_lossy().into_owned(),
                 age: modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default(),
                 trigger: fs::read(entry.path()).unwrap_or_default(),
+                is_own: false,
             }
         };
         Ok(fs::read_dir(&self.0).into_iter().flatten().flatten().map(debt).collect())

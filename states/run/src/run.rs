@@ -106,6 +106,16 @@ impl Run {
         self.graph.states[index].requisites.iter().any(|requisite| requisite.kind == RequisiteKind::Listen)
     }
 
+    /// A state that listens pays its debts at the end of the run, and any other in its turn.
+    pub(crate) fn pays_debts(&self, index: usize, occasion: Occasion) -> bool {
+        occasion == if self.listens(index) { Occasion::Listener } else { Occasion::InOrder } && !self.owed.is_empty()
+    }
+
+    /// A restart is safe to try again. An arbitrary command that has been begun once may not be.
+    pub(crate) fn may_repeat_reaction(&self, index: usize) -> bool {
+        self.graph.states[index].module == "service"
+    }
+
     /// The states that this one listens to and that changed.
     pub(crate) fn heard_by(&self, index: usize) -> Vec<usize> {
         let requisites = self.graph.states[index].requisites.iter();
@@ -114,7 +124,7 @@ impl Run {
     }
 
     /// The states that will owe a reaction if this one changes.
-    pub(crate) fn reacting_watchers(&self, index: usize) -> Vec<Neighbour> {
+    pub(crate) fn reacting_watchers(&self, index: usize) -> Vec<usize> {
         use RequisiteKind::{Listen, Watch, WatchAny};
         let reacts = |watcher: usize| {
             let state = &self.graph.states[watcher];
@@ -124,7 +134,7 @@ impl Run {
             })
         };
         let watchers = self.dependants[index].iter().filter(|edge| matches!(edge.kind, Watch | WatchAny | Listen));
-        watchers.filter(|edge| reacts(edge.target)).map(|edge| self.neighbour(edge.target)).collect()
+        watchers.map(|edge| edge.target).filter(|&watcher| reacts(watcher)).collect()
     }
 
     pub(crate) fn neighbour(&self, index: usize) -> Neighbour {

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use brine_modules::Result;
 use brine_modules::debts::{DebtBook, StoredDebt};
+use brine_proto::{Digest, Map, frame};
 
 use super::conductor::Conductor;
 use crate::now_us;
-use crate::store::{Debt, Store, Write};
+use crate::store::{Debt, Write};
 
 impl Conductor {
     fn write_each(&self, names: &[String], write: impl Fn(String) -> Write) -> Result<()> {
@@ -16,18 +17,29 @@ impl Conductor {
 }
 
 impl DebtBook for Conductor {
-    fn debts(&self) -> Result<Vec<StoredDebt>> {
-        let aged = |Debt { name, since_us, cause }| {
-            let age = Duration::from_micros(u64::try_from(now_us() - since_us).unwrap_or(0));
-            StoredDebt { name, age, trigger: cause }
-        };
-        Ok(self.patiently(|| self.record.master.read(Store::debts))?.into_iter().map(aged).collect())
+    /// One SLS serves many targets, by its `pillar=`. The hash is keyed, since arguments may hold secrets.
+    fn variant(&self, arguments: &Map) -> Option<Digest> {
+        Some(Digest::of(&frame::to_bytes(&(self.record.master.secret.derive("brine owed reaction 1"), arguments))))
     }
 
-    fn add_debts(&self, mut names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
-        let standing = self.debts()?;
-        names.retain(|name| standing.iter().all(|debt| debt.name != *name));
-        self.write_each(&names, |name| Write::Debt(Debt { name, since_us: now_us(), cause: trigger.into() }))?;
+    fn debts(&self) -> Result<Vec<StoredDebt>> {
+        let stored = |Debt { name, jid, since_us, cause }| {
+            let age = Duration::from_micros(u64::try_from(now_us() - since_us).unwrap_or(0));
+            StoredDebt { name, age, trigger: cause, is_own: jid == self.record.job.spec.jid }
+        };
+        let debts = self.patiently(|| {
+            let own = self.record.job.spec.jid.clone();
+            self.record.master.read(move |store| store.debts_for(&own))
+        })?;
+        Ok(debts.into_iter().map(stored).collect())
+    }
+
+    fn add_debts(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+        let jid = &self.record.job.spec.jid;
+        let names: Vec<_> = names.iter().map(|name| format!("{name}-{jid}")).collect();
+        self.write_each(&names, |name| {
+            Write::Debt(Debt { name, jid: jid.clone(), since_us: now_us(), cause: trigger.into() })
+        })?;
         Ok(names)
     }
 

@@ -129,6 +129,10 @@ impl Checkpoints for Record {
         self.history.plan == Some(plan)
     }
 
+    fn had_begun(&self, step: u32) -> bool {
+        self.history.begun.contains(&step)
+    }
+
     fn before(&self, step: u32, module: &str) -> Resumption {
         let History { ended, begun, with_jobs, .. } = &self.history;
         match ended.get(&step) {

@@ -29,7 +29,7 @@ const SIGHTINGS: Put = Put::new("sightings", &["minion"], "at_us, address, relea
 const GRAINS: Put = Put::new("grains", &["minion"], "digest, grains");
 const MINE: Put = Put::new("mine", &["minion", "name"], "value");
 const SCHEDULES: Put = Put::new("schedules", &["name"], "after_us, jid");
-const DEBTS: Put = Put::new("debts", &["name"], "since_us, cause");
+const DEBTS: Put = Put::new("debts", &["name"], "jid, since_us, cause");
 const CURSORS: Put = Put::new("cursors", &["name"], "position");
 const IDEMPOTENCY_KEYS: Put = Put::new("idempotency_keys", &[], "key, request, jid");
 const CHECKPOINTS: Put = Put::new("checkpoints", &[], "jid, serial, checkpoint");
@@ -179,7 +179,7 @@ impl<'a> Ledger<'a> {
                 self.put(&SCHEDULES, cells![name, *after_us, jid.as_ref()])
             }
             Write::DeleteSchedule { name } => self.execute("DELETE FROM schedules WHERE name = ?1", &cells![name]),
-            Write::Debt(Debt { name, since_us, cause }) => self.put(&DEBTS, cells![name, *since_us, cause]),
+            Write::Debt(Debt { name, jid, since_us, cause }) => self.put(&DEBTS, cells![name, jid, *since_us, cause]),
             Write::DeleteDebt { name } => self.execute("DELETE FROM debts WHERE name = ?1", &cells![name]),
             Write::Cursor { name, position } => self.put(&CURSORS, cells![name, *position]),
             Write::Announce { minion, happening } => self.announce(None, Some(minion), happening),

@@ -125,6 +125,7 @@ CREATE TABLE checkpoints (
 -- Reactions to `watch` and `listen` that orchestrations owe.
 CREATE TABLE debts (
     name TEXT PRIMARY KEY,
+    jid TEXT NOT NULL,
     since_us INTEGER NOT NULL,
     cause BLOB NOT NULL
 ) WITHOUT ROWID;

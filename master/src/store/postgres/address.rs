@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
@@ -13,7 +15,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::tls::{Check, Tls};
 
 const DEFAULT_PORT: u16 = 5432;
-/// For each host, so that the next in a list is tried before a heartbeat gives up.
+/// For each host, so that the next in a list is tried beside it before a heartbeat gives up.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// After this long without an acknowledgement, a connection that a firewall has forgotten is given up.
 const SILENCE: Duration = Duration::from_secs(15);
@@ -23,6 +25,8 @@ const SILENCE: Duration = Duration::from_secs(15);
 pub struct Address {
     config: Config,
     tls: Tls,
+    /// The host that last took a connection, which is tried first.
+    chosen: Arc<AtomicUsize>,
 }
 
 impl Address {
@@ -72,17 +76,50 @@ impl Address {
             "verify-full" => (SslMode::Require, Check::IssuerAndName),
             _ => return Err("`sslmode` is one of disable, prefer, require, verify-ca and verify-full".to_owned()),
         };
-        config.ssl_mode(ssl_mode).target_session_attrs(TargetSessionAttrs::ReadWrite);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
-        config.tcp_user_timeout(SILENCE).keepalives_idle(SILENCE / 3).keepalives_interval(SILENCE / 3);
+        config.ssl_mode(ssl_mode);
+        let hosts = config.get_hosts().len();
+        if ![0, 1, hosts].contains(&config.get_ports().len()) || ![0, hosts].contains(&config.get_hostaddrs().len()) {
+            return Err("its ports or `hostaddr` are not one for each host".to_owned());
+        }
         tls.connector()?;
-        Ok(Self { config, tls })
+        Ok(Self { config, tls, chosen: Arc::default() })
     }
 
     /// Certificates are read afresh, so a renewed one needs no restart.
-    pub(super) fn connector(&self) -> Result<(Config, MakeRustlsConnect), String> {
-        Ok((self.config.clone(), self.tls.connector()?))
+    pub(super) fn connector(&self) -> Result<MakeRustlsConnect, String> {
+        self.tls.connector()
     }
+
+    /// Each host's number and settings, in the order to try them.
+    pub(super) fn hosts(&self) -> impl Iterator<Item = (usize, Config)> {
+        let (first, count) = (self.chosen.load(Ordering::Relaxed), self.config.get_hosts().len());
+        (first..count).chain(0..first).map(|number| (number, only_host(&self.config, number)))
+    }
+
+    pub(super) fn choose(&self, host: usize) {
+        self.chosen.store(host, Ordering::Relaxed);
+    }
+}
+
+/// The library's own walk of the list never gets past a server that takes a connection and then says nothing.
+fn only_host(all: &Config, number: usize) -> Config {
+    let mut one = Config::new();
+    match &all.get_hosts()[number] {
+        Host::Tcp(name) => one.host(name),
+        Host::Unix(folder) => one.host_path(folder),
+    };
+    one.port(*all.get_ports().get(number).or(all.get_ports().first()).unwrap_or(&DEFAULT_PORT));
+    all.get_hostaddrs().get(number).map(|&address| one.hostaddr(address));
+    all.get_user().map(|user| one.user(user));
+    all.get_password().map(|password| one.password(password));
+    all.get_dbname().map(|name| one.dbname(name));
+    all.get_options().map(|options| one.options(options));
+    all.get_keepalives_retries().map(|retries| one.keepalives_retries(retries));
+    one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
+    one.channel_binding(all.get_channel_binding()).target_session_attrs(TargetSessionAttrs::ReadWrite);
+    one.connect_timeout(all.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT)).keepalives(all.get_keepalives());
+    one.tcp_user_timeout(SILENCE).keepalives_idle(SILENCE / 3).keepalives_interval(SILENCE / 3);
+    one
 }
 
 fn is_local(host: &Host) -> bool {
@@ -106,6 +143,8 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
+    use tokio_postgres::config::ChannelBinding;
+
     use super::*;
 
     fn parse(url: &str) -> Result<Address, String> {
@@ -127,6 +166,20 @@ mod tests {
         ] {
             assert!(!parse(url).err().unwrap().contains("hunter2"), "{url}");
         }
+    }
+
+    #[test]
+    fn each_host_gets_all_the_settings_and_the_last_good_one_comes_first() {
+        let settings = "/db?options=-cx%3D1&channel_binding=require&connect_timeout=9&sslmode=require";
+        let hosts = |address: &Address| address.hosts().map(|(_, config)| config).collect::<Vec<_>>();
+        let both = parse(&format!("postgres://me:pw@a:1,b:2{settings}")).unwrap();
+        both.choose(1);
+        let apart = ["b:2", "a:1"].map(|host| hosts(&parse(&format!("postgres://me:pw@{host}{settings}")).unwrap()));
+        assert_eq!(hosts(&both), apart.concat());
+        let first = &hosts(&both)[0];
+        assert_eq!((first.get_password(), first.get_options()), (Some(&b"pw"[..]), Some("-cx=1")));
+        assert_eq!((first.get_ssl_mode(), first.get_channel_binding()), (SslMode::Require, ChannelBinding::Require));
+        assert!(parse("postgres://a,b/db?hostaddr=192.0.2.1").err().unwrap().contains("for each host"));
     }
 
     #[test]

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
-use tokio_postgres::{AsyncMessage, Client, Statement};
+use tokio::task::JoinSet;
+use tokio_postgres::tls::MakeTlsConnect;
+use tokio_postgres::{AsyncMessage, Client, Connection, Socket, Statement};
+use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Address, application_name};
 use crate::store::{Fault, MemberId, Result, StoreError};
@@ -92,6 +95,32 @@ impl From<tokio_postgres::Error> for StoreError {
     }
 }
 
+type Connected = (Client, Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>);
+
+/// Takes the first host that accepts writes. One that is slow to answer is left to go on beside the next.
+async fn connect(address: &Address, member: MemberId) -> Result<Connected> {
+    let tls = address.connector().map_err(|cause| Fault::Failed.because(cause))?;
+    let (mut hosts, mut attempts, mut head_start) = (address.hosts(), JoinSet::new(), Duration::ZERO);
+    let mut failure = Fault::Unreachable.because("it does not answer");
+    loop {
+        if let Some((number, mut config)) = hosts.next() {
+            head_start = config.get_connect_timeout().copied().unwrap_or_default();
+            let tls = tls.clone();
+            attempts
+                .spawn(async move { (number, config.application_name(application_name(member)).connect(tls).await) });
+        }
+        match tokio::time::timeout(head_start, attempts.join_next()).await {
+            Ok(Some(Ok((number, Ok(connected))))) => {
+                address.choose(number);
+                return Ok(connected);
+            }
+            Ok(Some(Ok((_, Err(error))))) => failure = error.into(),
+            Ok(None) => return Err(failure),
+            _ => {}
+        }
+    }
+}
+
 impl Link {
     /// `notified` gets the payload of each notification.
     pub(super) fn open(
@@ -102,10 +131,8 @@ impl Link {
     ) -> Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = OwnRuntime(Some(runtime.map_err(|error| Fault::Failed.because(error))?));
-        let (mut config, tls) = address.connector().map_err(|cause| Fault::Failed.because(cause))?;
-        config.application_name(application_name(member));
         let client = runtime.within(&patience, async {
-            let connected = tokio::time::timeout(CONNECT_PATIENCE, config.connect(tls)).await;
+            let connected = tokio::time::timeout(CONNECT_PATIENCE, connect(address, member)).await;
             let (client, mut connection) =
                 connected.map_err(|_| Fault::Unreachable.because("it does not answer"))??;
             if let Some(other) =

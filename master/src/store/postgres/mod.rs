@@ -131,6 +131,9 @@ impl Pulse<'_> {
         {
             self.link = None;
             self.note_outage(&error.cause);
+        } else if let Some(error) = result.as_ref().err().filter(|_| self.postgres.outage.borrow().is_some()) {
+            // The server is back, and the outage has another cause now.
+            self.note_outage(&error.cause);
         }
         result
     }

@@ -12,7 +12,7 @@ use tokio_postgres::types::{ToSql, Type};
 use super::link::Link;
 use crate::store::error::damaged;
 use crate::store::sql::{Access, Cell, Put, Row, Sql, Visit, cells};
-use crate::store::{Fault, Result};
+use crate::store::{Fault, Result, schema};
 
 /// Rows wait for others until there is this much of them.
 const WAITING_BYTES: usize = 8 << 20;
@@ -211,7 +211,12 @@ impl<L: BorrowMut<Link>> Sql for Transaction<L> {
         if !db.exists(sql, &[])? {
             return Ok(0);
         }
-        Ok(db.rows("SELECT version FROM format", &[], |row| row.unsigned(0))?.pop().unwrap_or(0) as usize)
+        // A dump makes the keys after it has brought all the rows.
+        let keyed = "SELECT 1::bigint FROM pg_indexes WHERE schemaname = current_schema() AND tablename = 'tokens'";
+        match db.rows("SELECT version FROM format", &[], |row| row.unsigned(0))?.pop() {
+            Some(format) if format as usize > schema::FORMAT || db.exists(keyed, &[])? => Ok(format as usize),
+            _ => Err(Fault::Unreachable.because("a restore of it has not finished")),
+        }
     }
 
     fn lock_format(&mut self) -> Result<()> {

@@ -3,7 +3,7 @@
 mod jobs;
 
 use brine_pki::{KeyState, PublicKey};
-use brine_proto::{Digest, Map, MinionId};
+use brine_proto::{Digest, JobId, Map, MinionId};
 
 pub(super) use self::jobs::open_jobs;
 use super::error::damaged;
@@ -155,9 +155,17 @@ impl Store {
         })
     }
 
-    pub fn debts(&self) -> Result<Vec<Debt>> {
-        self.all("SELECT name, since_us, cause FROM debts", &[], |row| {
-            Ok(Debt { name: row.parsed(0)?, since_us: row.number(1)?, cause: row.bytes(2)?.to_vec() })
+    /// The job's own, and those of jobs that have ended.
+    pub fn debts_for(&self, jid: &JobId) -> Result<Vec<Debt>> {
+        let sql = "SELECT name, jid, since_us, cause FROM debts WHERE jid = ?1 OR NOT EXISTS (
+                       SELECT 1 FROM tallies WHERE tallies.jid = debts.jid AND open > 0)";
+        self.all(sql, &cells![jid], |row| {
+            Ok(Debt {
+                name: row.parsed(0)?,
+                jid: row.parsed(1)?,
+                since_us: row.number(2)?,
+                cause: row.bytes(3)?.into(),
+            })
         })
     }
 

@@ -120,8 +120,7 @@ impl Attempt {
     ) -> Result<Outcome> {
         let triggers = if self.triggers.is_empty() { inherited } else { &self.triggers };
         let mut reaction = self.carry_out(context, state.plan_reaction(context, triggers)?, report);
-        // A restart is safe to try again. An arbitrary command that has failed once may not be.
-        let still_owed = self.run.graph.states[self.index].module == "service" || context.job.stop_reason().is_some();
+        let still_owed = self.run.may_repeat_reaction(self.index) || context.job.stop_reason().is_some();
         if reaction.result != Some(false) || !still_owed {
             self.settle_debts();
         }
@@ -143,8 +142,11 @@ impl Attempt {
             return plan.predict(context);
         }
         let watchers = if plan.is_empty() { Vec::new() } else { self.run.reacting_watchers(self.index) };
-        let debts = self.run.owed.record(&watchers, &self.run.neighbour(self.index)).unwrap_or_else(|error| {
-            report.warnings.push(format!("cannot note the reaction that {} will owe: {error}", list_ids(&watchers)));
+        let states = &self.run.graph.states;
+        let debtors: Vec<_> = watchers.iter().map(|&watcher| &states[watcher]).collect();
+        let debts = self.run.owed.record(&debtors, &states[self.index]).unwrap_or_else(|error| {
+            let ids = list_ids(&watchers.iter().map(|&watcher| self.run.neighbour(watcher)).collect::<Vec<_>>());
+            report.warnings.push(format!("cannot note the reaction that {ids} will owe: {error}"));
             Vec::new()
         });
         // A master may have been paused since the step began, as during a guard or before a retry.
@@ -156,19 +158,14 @@ impl Attempt {
         outcome
     }
 
-    /// A state that listens pays its debts at the end of the run, and any other in its turn.
-    fn pays_debts(&self) -> bool {
-        let due = if self.run.listens(self.index) { Occasion::Listener } else { Occasion::InOrder };
-        self.occasion == due && !self.run.owed.is_empty()
-    }
-
     fn inherited_debts(&self) -> Vec<Neighbour> {
-        if self.pays_debts() { self.run.owed.inherited(&self.run.neighbour(self.index)) } else { Vec::new() }
+        let Self { run, index, occasion, .. } = self;
+        if run.pays_debts(*index, *occasion) { run.owed.inherited(&run.graph.states[*index]) } else { Vec::new() }
     }
 
     fn settle_debts(&self) {
-        if self.pays_debts() && !self.is_dry() {
-            self.run.owed.settle(&self.run.neighbour(self.index));
+        if self.run.pays_debts(self.index, self.occasion) && !self.is_dry() {
+            self.run.owed.settle(&self.run.graph.states[self.index]);
         }
     }
 

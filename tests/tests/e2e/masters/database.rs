@@ -41,6 +41,35 @@ fn masters_that_start_together_migrate_once_and_a_newer_store_is_refused_untouch
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_host_that_takes_connections_and_says_nothing_is_passed_over() {
+    let cluster = Cluster::unstarted("");
+    let silent = std::net::TcpListener::bind((cluster.address.ip(), 0)).unwrap();
+    let both = cluster.database.url().replace('@', &format!("@{},", silent.local_addr().unwrap()));
+    cluster.configure(MASTER, &format!("store: {both}")).start(MASTER);
+    cluster.master(&["key", "token"]).exits(0);
+    assert_eq!(cluster.database.sql("SELECT count(*) FROM invitations"), "1");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_master_waits_for_a_restore_to_finish() {
+    let cluster = Cluster::spread("", &["a"]);
+    let jid = cluster.submit(&["a", "test.echo", "kept"]);
+    cluster.wait(&jid).exits(0);
+    MASTERS.iter().for_each(|master| drop(cluster.stop(master, "TERM")));
+    let (database, url) = (&cluster.database, cluster.database.url());
+    database.run("pg_dump", &["--format=custom", "--file=dump", &url]);
+    database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    database.run("pg_restore", &["--section=pre-data", "--section=data", "--dbname", &url, "dump"]);
+    cluster.start_as(MASTER, cluster.command(MASTER, MASTER, &["serve"]));
+    cluster.await_log(MASTER, "a restore of it has not finished; waiting");
+    database.run("pg_restore", &["--section=post-data", "--single-transaction", "--dbname", &url, "dump"]);
+    cluster.await_master(MASTER);
+    cluster.wait(&jid).exits(0).says("kept");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn a_master_starts_afresh_when_the_database_has_gone_back() {
     let cluster = Cluster::spread("", &["a", "b"]);
     cluster.run(&["*", "test.ping"]).exits(0);

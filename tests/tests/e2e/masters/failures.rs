@@ -5,15 +5,10 @@ use std::time::{Duration, Instant};
 use brine_tests::postgres::Server;
 use brine_tests::{MASTER, signal, wait_for, wait_until};
 
-use super::{Cluster, MASTERS};
+use super::{Cluster, MASTERS, orchestrate};
 use crate::support::{command, gate, summary};
 
 const WEB: [&str; 4] = ["web1", "web2", "web3", "web4"];
-
-fn orchestrate(cluster: &Cluster, arguments: &[&str]) -> String {
-    let started = cluster.ask(MASTER, &[&["orchestrate", "--async"], arguments].concat());
-    started.exits(0).json()["jid"].as_str().unwrap().to_owned()
-}
 
 /// A command on the master, a gated job on web1, and another command.
 fn write_orchestration(cluster: &Cluster) {
@@ -77,36 +72,6 @@ fn a_rollout_and_an_orchestration_go_on_when_their_owner_is_killed() {
     assert_eq!(summary(&steps.json()["_master"]), "before:true job:true then:true");
     assert!(steps.state("_master", "job")["__jid__"].is_string());
     assert_eq!(cluster.logged(), "app-web2 app-web3 app-web4 before-kept step-web1 then-kept");
-}
-
-#[test]
-#[ignore = "needs PostgreSQL"]
-fn a_reaction_that_an_orchestration_owes_is_made_once_at_whichever_master() {
-    let cluster = Cluster::led_by_first("", &WEB[..1], &[]);
-    cluster.write_gated("step");
-    let steps = "config:\n  file.managed: [name: '@ROOT@/app.conf', contents: '{{ pillar.word }}']\n\
-                 job:\n  salt.state: [tgt: web1, sls: step]\n"
-        .to_owned()
-        + &command("check", "test ! -e @ROOT@/broken", &["failhard: true"])
-        + &command("restart", "echo restart >> @ROOT@/restarts", &["watch: [config]"]).replace("cmd.run", "cmd.wait");
-    cluster.write("states/orch.sls", &steps);
-    let run_at = |master, word| cluster.ask(master, &["orchestrate", "orch", &format!("pillar={{word: {word}}}")]);
-
-    let jid = orchestrate(&cluster, &["orch", "pillar={word: one}"]);
-    cluster.await_logged("step-web1");
-    cluster.stop(MASTER, "KILL");
-    cluster.write("go", "");
-    cluster.ask("master2", &["jobs", "wait", &jid]).exits(0);
-    cluster.start(MASTER);
-    run_at(MASTER, "one").exits(0).never_says("owed");
-    assert_eq!(cluster.read("restarts"), "restart\n");
-
-    cluster.write("broken", "");
-    run_at(MASTER, "two").exits(1);
-    std::fs::remove_file(cluster.path("broken")).unwrap();
-    run_at("master3", "two").exits(0).says("This was owed: `config` changed");
-    run_at(MASTER, "two").exits(0).never_says("owed");
-    assert_eq!(cluster.read("restarts"), "restart\nrestart\n");
 }
 
 #[test]

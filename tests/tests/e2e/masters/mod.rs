@@ -2,6 +2,7 @@
 
 mod database;
 mod failures;
+mod reactions;
 mod sharing;
 
 use std::net::SocketAddr;
@@ -136,4 +137,10 @@ impl Cluster {
             assert_eq!(crate::support::summary(&returns[minion]), "first:true held:true last:true");
         }
     }
+}
+
+/// Starts it at the first master, and returns its id.
+fn orchestrate(cluster: &Cluster, arguments: &[&str]) -> String {
+    let started = cluster.ask(MASTER, &[&["orchestrate", "--async"], arguments].concat());
+    started.exits(0).json()["jid"].as_str().unwrap().to_owned()
 }
