@@ -174,6 +174,7 @@ fn a_scope_is_held_against_the_minions_that_a_target_resolves_to() {
     let held = admin.submit("*", "cmd.run", &[&fleet.expand(&gate("go"))]);
     assert_eq!(ci.post(&format!("jobs/{held}/kill"), &json!({})).json()["minions"], json!(["db1"]));
     assert_eq!(ci.get("minions").json()["web1"]["jobs"], json!([]));
+    fleet.await_status(&held, "db1", "killed");
     fleet.write("go", "");
     let job = admin.wait(&held);
     assert_eq!([&job["minions"]["db1"]["status"], &job["minions"]["web1"]["status"]], ["killed", "succeeded"]);
