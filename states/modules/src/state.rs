@@ -120,6 +120,11 @@ impl Outcome {
         Self { result: Some(false), ..Self::unchanged(comment) }
     }
 
+    /// The changes, for an execution function that does a state's work.
+    pub(crate) fn into_changes(self) -> Result<Map> {
+        if self.result == Some(true) { Ok(self.changes) } else { Err(crate::Error::new(self.comment)) }
+    }
+
     /// Whether the state changed something, or would.
     pub fn has_changes(&self) -> bool {
         self.result.is_none() || !self.changes.is_empty()

@@ -5,6 +5,7 @@ pub(crate) mod checksum;
 pub(crate) mod content;
 pub(crate) mod download;
 pub(crate) mod files;
+pub(crate) mod inputs;
 pub(crate) mod labels;
 pub(crate) mod mounts;
 pub(crate) mod packages;
@@ -20,6 +21,7 @@ mod write;
 
 use std::ops::Deref;
 
+use self::inputs::Inputs;
 use crate::Context;
 use crate::state::{Neighbour, StateCall};
 
@@ -28,15 +30,20 @@ use crate::state::{Neighbour, StateCall};
 pub(crate) struct Host<'a> {
     pub context: &'a Context,
     call: Option<&'a StateCall>,
+    inputs: Option<&'a Inputs>,
 }
 
 impl<'a> Host<'a> {
     pub(crate) fn new(context: &'a Context) -> Self {
-        Self { context, call: None }
+        Self { context, call: None, inputs: None }
     }
 
     pub(crate) fn of_state(context: &'a Context, call: &'a StateCall) -> Self {
-        Self { context, call: Some(call) }
+        Self { context, call: Some(call), inputs: None }
+    }
+
+    pub(crate) fn remembering(self, inputs: &'a Inputs) -> Self {
+        Self { inputs: Some(inputs), ..self }
     }
 
     pub(crate) fn state_id(&self) -> &'a str {

@@ -11,6 +11,7 @@ use super::checksum::Checksum;
 use super::content::{Content, scratch_copy};
 use super::download::Answer;
 pub(crate) use super::download::shown;
+use super::inputs::Input;
 use super::signature::Signatures;
 use super::{Host, accounts};
 use crate::templating::{TemplateOrigin, render_file_template};
@@ -38,6 +39,8 @@ impl Source {
             Some(("salt", rest)) => {
                 let (path, environment) =
                     rest.split_once("?saltenv=").map_or((rest, None), |(path, name)| (path, Some(name)));
+                // Salt wants a `|` in front of a path that holds a `?`.
+                let path = path.strip_prefix('|').unwrap_or(path);
                 let Some(path) = brine_tree::normalize(path) else { fail!("{url} lies outside the tree") };
                 Location::Tree { path, environment: environment.map(str::to_owned) }
             }
@@ -209,18 +212,21 @@ impl Verification {
             return Ok(cached.map(|content| (content, None)));
         }
         let etag = host.cached_etag(&source.url).filter(|_| checksum.is_none());
-        let content = match host.download(&source.url, self.verify_ssl, etag.as_deref())? {
-            Answer::NotFound => None,
-            Answer::NotModified => cached,
-            Answer::Body { file, etag } => {
-                require(&Content::Stored(file.to_path_buf()), checksum.as_ref())?;
-                Some(if self.keep_source {
-                    Content::Stored(host.keep_in_cache(&source.url, file, etag)?)
-                } else {
-                    Content::Temporary(Arc::new(file))
+        let content =
+            host.once(Input::Download(source.url.clone(), checksum.as_ref().map(Checksum::to_string)), || {
+                Ok(match host.download(&source.url, self.verify_ssl, etag.as_deref())? {
+                    Answer::NotFound => None,
+                    Answer::NotModified => cached,
+                    Answer::Body { file, etag } => {
+                        require(&Content::Stored(file.to_path_buf()), checksum.as_ref())?;
+                        Some(if self.keep_source {
+                            Content::Stored(host.keep_in_cache(&source.url, file, etag)?)
+                        } else {
+                            Content::Temporary(Arc::new(file))
+                        })
+                    }
                 })
-            }
-        };
+            })?;
         Ok(content.map(|content| (content, None)))
     }
 }
@@ -236,10 +242,13 @@ impl Host<'_> {
                 let place = self.place(path)?;
                 place.entry.map(|entry| (Content::Local(place.path), Some(entry.mode() & 0o7777)))
             }
-            Location::Web => match self.download(&source.url, verify_tls, None)? {
-                Answer::Body { file, .. } => Some((Content::Temporary(Arc::new(file)), None)),
-                Answer::NotModified | Answer::NotFound => None,
-            },
+            Location::Web => {
+                let download = || match self.download(&source.url, verify_tls, None)? {
+                    Answer::Body { file, .. } => Ok(Some(Content::Temporary(Arc::new(file)))),
+                    Answer::NotModified | Answer::NotFound => Ok(None),
+                };
+                self.once(Input::Download(source.url.clone(), None), download)?.map(|content| (content, None))
+            }
         })
     }
 
@@ -269,7 +278,7 @@ arguments! {
     pub(crate) struct Variables {
         /// Variables for the template.
         defaults: Map,
-        /// Variables that are laid over `defaults`.
+        /// Variables that replace those of `defaults`, each as a whole.
         context: Map,
     }
 }
@@ -291,24 +300,28 @@ impl Variables {
         text: &[u8],
         source: Option<&Source>,
         mut given: Map,
-    ) -> Result<Vec<u8>> {
+    ) -> Result<Content> {
+        let input = Input::Rendering {
+            template: source.map_or_else(|| String::from_utf8_lossy(text).into_owned(), |source| source.url.clone()),
+            destination: given.get("name").map(Value::to_string),
+        };
         given.insert("source", source.map(|source| &source.url));
-        let mut own = self.defaults.clone();
-        own.merge(self.context.clone());
-        given.extend(own);
+        given.extend(self.defaults.clone());
+        given.extend(self.context.clone());
         let label = source.map_or_else(|| "contents".to_owned(), Source::to_string);
         let (path, saltenv) = match source.map(|source| &source.location) {
             Some(Location::Tree { path, environment }) => (path, environment.as_ref()),
             _ => (&label, None),
         };
         let origin = TemplateOrigin { path, saltenv: saltenv.unwrap_or(&host.context.saltenv) };
-        render_file_template(host.context, engine, text, origin, &given)
+        let render = || Ok(Some(render_file_template(host.context, engine, text, origin, &given)?.into()));
+        Ok(host.once(input, render)?.expect("a template renders to something"))
     }
 
     /// A command, rendered if there is an `engine`.
     pub(crate) fn render_line(&self, host: &Host, engine: Option<&str>, line: &str) -> Result<String> {
         let Some(engine) = engine else { return Ok(line.to_owned()) };
-        Content::from(self.render(host, engine, line.as_bytes(), None, Map::new())?).load_text()
+        self.render(host, engine, line.as_bytes(), None, Map::new())?.load_text()
     }
 
     /// `content`, rendered if there is an `engine`.
@@ -321,6 +334,6 @@ impl Variables {
         given: Map,
     ) -> Result<Content> {
         let Some(engine) = engine else { return Ok(content) };
-        Ok(self.render(host, engine, &content.load()?, Some(source), given)?.into())
+        self.render(host, engine, &content.load()?, Some(source), given)
     }
 }

@@ -74,7 +74,9 @@ impl Execution {
 
     fn plan(self) -> Plan {
         let predicted = map! {"cmd" => &self.name};
-        Plan::new(format_args!("Command \"{}\"", self.name), "run").with_self_reporting(self, predicted)
+        Plan::new(format_args!("Command \"{}\"", self.name), "run")
+            .with_self_reporting(self, predicted)
+            .acting_every_time(true)
     }
 
     fn judge(&self, mut finished: Finished, report: &mut Report) -> Result<()> {

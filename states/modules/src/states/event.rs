@@ -48,6 +48,8 @@ impl State for SendEvent {
         let mut named = self.others.0.clone();
         named.entries_mut().retain(|key, _| !key.to_string().starts_with("__"));
         named.extend(changes.clone());
-        Ok(Plan::new("The event", "sent").with(Sending(Arguments { positional: Vec::new(), named }), changes))
+        Ok(Plan::new("The event", "sent")
+            .with(Sending(Arguments { positional: Vec::new(), named }), changes)
+            .acting_every_time(true))
     }
 }

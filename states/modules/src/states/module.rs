@@ -161,7 +161,7 @@ impl State for Run {
 
     fn plan(&self, invocations: Vec<Invocation>) -> Result<Plan> {
         let names: Vec<_> = invocations.iter().map(|invocation| invocation.function.as_str()).collect();
-        let plan = Plan::new(format_args!("Function {}", names.join(", ")), "executed");
+        let plan = Plan::new(format_args!("Function {}", names.join(", ")), "executed").acting_every_time(true);
         Ok(invocations.into_iter().fold(plan, |plan, invocation| {
             let predicted = map! {&invocation.function => "would be called"};
             plan.with_self_reporting(invocation, predicted)

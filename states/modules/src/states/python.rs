@@ -328,6 +328,7 @@ impl State for Installed {
 
     fn plan(&self, (run, predicted): Self::Facts) -> Result<Plan> {
         let plan = Plan::new(format_args!("Python package {}", crate::host::source::shown(&self.name)), "installed");
+        let plan = plan.acting_every_time(run.reinstalls);
         Ok(if predicted.is_empty() { plan } else { plan.with_self_reporting(run, predicted) })
     }
 }

@@ -53,7 +53,7 @@ impl Pretence {
     }
 
     fn plan(self) -> Plan {
-        Plan::new("", "").with(self, Map::new())
+        Plan::new("", "").with(self, Map::new()).acting_every_time(true)
     }
 }
 

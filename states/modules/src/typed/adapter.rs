@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::{Effect, Field, Parameter, Plan, Reader, State};
 use crate::error::Lack;
 use crate::function::closest_hint;
+use crate::host::inputs::Inputs;
 use crate::host::{Host, Writer};
 use crate::state::{self, Neighbour, Outcome, Prepared, PreparedState, Resource, StateCall, StateFunction};
 use crate::{Context, Result, fail};
@@ -106,13 +107,14 @@ impl<S: State> StateFunction for Declared<S> {
             dependencies: call.dependencies.clone(),
             earlier_changes_pending: call.earlier_changes_pending,
         };
-        Ok(Prepared { state: Box::new(Bound { state, call }), warnings })
+        Ok(Prepared { state: Box::new(Bound { state, call, inputs: Inputs::default() }), warnings })
     }
 }
 
 struct Bound<S> {
     state: S,
     call: StateCall,
+    inputs: Inputs,
 }
 
 impl<S: State> PreparedState for Bound<S> {
@@ -135,7 +137,7 @@ impl<S: State> PreparedState for Bound<S> {
 
 impl<S: State> Bound<S> {
     fn check_and_plan(&self, context: &Context, triggers: Option<&[Neighbour]>) -> Result<Plan> {
-        let host = Host::of_state(context, &self.call);
+        let host = Host::of_state(context, &self.call).remembering(&self.inputs);
         match triggers {
             Some(triggers) => self.state.react(&host, triggers),
             None => self.state.plan(self.state.check(&host)?),
@@ -206,7 +208,8 @@ impl<S: State> state::Plan for Planned<'_, S> {
         let host = Writer::new(context);
         let replan = || self.bound.check_and_plan(context, self.triggers.as_deref());
         match self.plan.and_then(|plan| plan.prepared(&host, replan)) {
-            Ok(plan) => plan.apply(&host),
+            // A reaction is confirmed by the ordinary check: a service that was restarted must be running.
+            Ok(plan) => plan.apply_and_confirm(&host, || self.bound.check_and_plan(context, None)),
             Err(error) => Outcome::failed(error.to_string()),
         }
     }

@@ -1,5 +1,6 @@
 //! The shape of every built-in state: typed arguments, a check through a read-only [`Host`], a pure plan, and
-//! changes that alone are handed a [`Writer`](crate::host::Writer).
+//! changes that alone are handed a [`Writer`](crate::host::Writer). After a change, the check and the plan are made
+//! again, and must find nothing to do.
 
 mod adapter;
 mod arguments;

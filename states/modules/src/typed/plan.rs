@@ -74,13 +74,22 @@ pub(crate) struct Plan {
     steps: Vec<Step>,
     preparation: Option<Preparation>,
     still_reacts: bool,
+    acts_every_time: bool,
 }
 
 impl Plan {
     /// Its comments read "`subject` `participle`" and "`subject` would be `participle`".
     pub(crate) fn new(subject: impl Display, participle: impl Into<String>) -> Self {
         let (subject, participle) = (subject.to_string(), participle.into());
-        Self { subject, participle, settled: None, steps: Vec::new(), preparation: None, still_reacts: false }
+        Self {
+            subject,
+            participle,
+            settled: None,
+            steps: Vec::new(),
+            preparation: None,
+            still_reacts: false,
+            acts_every_time: false,
+        }
     }
 
     pub(crate) fn nothing(comment: impl Into<String>) -> Self {
@@ -115,6 +124,7 @@ impl Plan {
 
     pub(crate) fn extend(&mut self, other: Self) {
         self.steps.extend(other.steps);
+        self.acts_every_time |= other.acts_every_time;
     }
 
     /// Has a real run make `change` first, and then check and plan again.
@@ -142,6 +152,11 @@ impl Plan {
         Self { still_reacts, ..self }
     }
 
+    /// Says that the state would plan this again however well it went, so that no second check can confirm it.
+    pub(crate) fn acting_every_time(self, acts_every_time: bool) -> Self {
+        Self { acts_every_time, ..self }
+    }
+
     pub(crate) fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         self.steps.iter().map(|step| step.change.effect())
     }
@@ -165,7 +180,28 @@ impl Plan {
         Outcome { still_reacts: self.still_reacts, ..Outcome::pending(comment, changes) }
     }
 
-    pub(crate) fn apply(self, host: &Writer) -> Outcome {
+    /// Applies the plan, and fails if what `replan` gives afterwards still has something to do.
+    pub(crate) fn apply_and_confirm(self, host: &Writer, replan: impl FnOnce() -> Result<Self>) -> Outcome {
+        let needs_confirming = !self.is_empty() && !self.acts_every_time;
+        let outcome = self.apply(host);
+        if !needs_confirming || outcome.result != Some(true) {
+            return outcome;
+        }
+        let doubt = match replan() {
+            Ok(plan) if plan.is_empty() || plan.acts_every_time => return outcome,
+            Ok(plan) => {
+                let mut pending = Map::new();
+                plan.steps.into_iter().for_each(|step| gather(&mut pending, step.predicted));
+                let details = if pending.is_empty() { String::new() } else { format!(": {}", Value::from(pending)) };
+                format!("{} is still to be {}{details}", plan.subject, plan.participle)
+            }
+            Err(error) => error.to_string(),
+        };
+        let comment = format!("The change was made, but a second check does not confirm it. {doubt}");
+        Outcome { changes: outcome.changes, ..Outcome::failed(comment) }
+    }
+
+    fn apply(self, host: &Writer) -> Outcome {
         if self.is_empty() {
             return self.unchanged();
         }
@@ -187,9 +223,8 @@ impl Plan {
         Outcome { still_reacts: self.still_reacts, ..Outcome::changed(comment, report.changes) }
     }
 
-    /// Applies the plan for an execution function, and returns its changes.
+    /// Applies the plan for an execution function that has no check of its own, and returns its changes.
     pub(crate) fn carry_out(self, host: &Writer) -> Result<Map> {
-        let outcome = self.apply(host);
-        if outcome.result == Some(true) { Ok(outcome.changes) } else { Err(crate::Error::new(outcome.comment)) }
+        self.apply(host).into_changes()
     }
 }

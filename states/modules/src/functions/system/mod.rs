@@ -15,6 +15,7 @@ use brine_proto::{Map, Value};
 
 use crate::function::{Call, Function, Reach, closest_hint};
 use crate::host::Writer;
+use crate::host::inputs::Inputs;
 use crate::typed::{Fields, Reader, State};
 use crate::{Context, Result, fail};
 
@@ -58,8 +59,9 @@ fn apply_state<S: State>(context: &Context, call: &Call, arguments: &Map) -> Res
     let state = parse_strictly::<S>(call, arguments)?;
     state.validate(&[])?;
     let host = Writer::new(context);
-    let plan = || state.plan(state.check(&host)?);
-    plan()?.prepared(&host, plan)?.carry_out(&host)
+    let inputs = Inputs::default();
+    let plan = || state.plan(state.check(&host.remembering(&inputs))?);
+    plan()?.prepared(&host, plan)?.apply_and_confirm(&host, plan).into_changes()
 }
 
 /// Parses `arguments`, of which none may be unknown.

@@ -290,6 +290,6 @@ impl State for Extracted {
                 plan.add(record, Map::new());
             }
         }
-        Ok(plan)
+        Ok(plan.acting_every_time(self.overwrite))
     }
 }

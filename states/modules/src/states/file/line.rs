@@ -226,6 +226,8 @@ impl State for EditLine {
             plan.add(file.place.path.change(Action::SetAttributes(wanted.attributes)), differences);
         }
         plan.extend(file.plan_edit(&text, || file.diff(&text, self.show_changes), backup.as_deref())?);
-        Ok(plan)
+        // `replace` takes one kind of line in each run, and another kind may match next.
+        let repeats = self.mode == Operation::Replace && text != file.text && self.edit(&text)? != text;
+        Ok(plan.acting_every_time(repeats))
     }
 }

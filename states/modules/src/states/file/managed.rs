@@ -152,7 +152,7 @@ impl Managed {
             }
             None => text.into(),
         };
-        Ok((Some(self.encoded(content.into())?), None))
+        Ok((Some(self.encoded(content)?), None))
     }
 
     /// The lines that the `ignore_` arguments leave to compare.

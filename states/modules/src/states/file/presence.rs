@@ -119,7 +119,8 @@ impl State for Touch {
     }
 
     fn plan(&self, place: Place) -> Result<Plan> {
-        let mut plan = Plan::new(format_args!("File {}", self.name), "touched");
+        let mut plan = Plan::new(format_args!("File {}", self.name), "touched")
+            .acting_every_time(self.atime.is_none() && self.mtime.is_none());
         let stamp = place.path.change(Action::SetTimes(self.atime, self.mtime));
         let Some(entry) = &place.entry else {
             plan.make_parents(&place, self.makedirs, Attributes::default())?;

@@ -112,7 +112,8 @@ impl State for Replace {
         }
         file.place.existing()?;
         let mut lines = file.lines();
-        let substituted = self.substitute(&file.text, lines.line_end == "\r\n")?;
+        let crlf = lines.line_end == "\r\n";
+        let substituted = self.substitute(&file.text, crlf)?;
         if substituted.is_none() && (self.append_if_not_found || self.prepend_if_not_found) {
             let addition = self
                 .not_found_content
@@ -126,6 +127,9 @@ impl State for Replace {
             }
         }
         let text = substituted.unwrap_or_else(|| lines.text());
-        file.plan_edit(&text, || file.diff(&text, self.show_changes), self.backup.0.as_deref())
+        // A pattern may match its own replacement, and `count` may leave matches. Trees guard such states.
+        let repeats = text != file.text && self.substitute(&text, crlf)?.is_some_and(|again| again != text);
+        let plan = file.plan_edit(&text, || file.diff(&text, self.show_changes), self.backup.0.as_deref())?;
+        Ok(plan.acting_every_time(repeats))
     }
 }

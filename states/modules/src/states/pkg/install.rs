@@ -246,7 +246,7 @@ impl State for Installed {
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan> {
-        self.installer.plan(facts)
+        Ok(self.installer.plan(facts)?.acting_every_time(self.reinstall))
     }
 }
 

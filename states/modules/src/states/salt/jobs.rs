@@ -312,7 +312,9 @@ impl State for StateRun {
         let excused = self.audience.excused();
         let job = self.audience.job(function, arguments, Some(self.allow_fail));
         let judge = Judge { excused, expect_minions: self.expect_minions, allow_fail: self.allow_fail as usize };
-        Ok(Plan::new("States", "run").with_self_reporting(RunStates { job, judge, may_come }, Map::new()))
+        Ok(Plan::new("States", "run")
+            .with_self_reporting(RunStates { job, judge, may_come }, Map::new())
+            .acting_every_time(true))
     }
 }
 
@@ -387,6 +389,8 @@ impl State for FunctionCall {
         let job = self.audience.job(&self.name, arguments, None);
         let subject = format!("Function {} on {}", self.name, job.target);
         let judge = Judge { excused: self.audience.excused(), expect_minions: self.expect_minions, allow_fail: 0 };
-        Ok(Plan::new(subject, "executed").with_self_reporting(CallFunction { job, judge }, Map::new()))
+        Ok(Plan::new(subject, "executed")
+            .with_self_reporting(CallFunction { job, judge }, Map::new())
+            .acting_every_time(true))
     }
 }

@@ -112,7 +112,9 @@ impl State for ForEvent {
     }
 
     fn plan(&self, (): ()) -> Result<Plan> {
-        Ok(Plan::new(format_args!("The event {}", self.name), "awaited").with_self_reporting(self.clone(), Map::new()))
+        Ok(Plan::new(format_args!("The event {}", self.name), "awaited")
+            .with_self_reporting(self.clone(), Map::new())
+            .acting_every_time(true))
     }
 }
 
