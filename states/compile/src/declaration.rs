@@ -3,6 +3,8 @@
 use brine_proto::{Diagnostic, Location, Value, map};
 use brine_render::{Document, Mark};
 
+use crate::reference::is_requisite;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Argument {
     pub(crate) name: String,
@@ -67,6 +69,10 @@ impl BodyReader<'_> {
         entries.sort_by_key(|(key, ..)| key.contains('.'));
         let mut declarations: Vec<Declaration> = Vec::new();
         for (key, arguments, mark) in entries.into_iter().filter(|(key, ..)| !key.starts_with("__")) {
+            if is_requisite(&key) {
+                self.misplaced_requisite(&key, mark);
+                continue;
+            }
             let declaration = self.declaration(&key, arguments, mark);
             if declarations.iter().any(|earlier| earlier.module == declaration.module) {
                 let problem = format!("has two functions of the module `{}`", declaration.module);
@@ -76,6 +82,15 @@ impl BodyReader<'_> {
             }
         }
         declarations
+    }
+
+    /// Salt 3007 passes over a `require` or a `watch` that stands beside the function, so working trees have them.
+    fn misplaced_requisite(&mut self, key: &str, mark: &Mark) {
+        let message = format!("the state `{}` has `{key}` beside its function, where it has no effect", self.id);
+        let diagnostic =
+            if matches!(key, "require" | "watch") { Diagnostic::warning(message) } else { Diagnostic::error(message) };
+        let hint = format!("indent it among the function's arguments, as `- {key}:`");
+        self.diagnostics.push(diagnostic.at(self.document.locate(mark)).with_hint(hint));
     }
 
     fn declaration(&mut self, key: &str, arguments: Value, mark: &Mark) -> Declaration {

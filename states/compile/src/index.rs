@@ -71,17 +71,25 @@ impl<'a> Index<'a> {
         if reference.scope == "sls" {
             return self.in_files(&reference.name, false);
         }
-        let has_id = self.high.entries.contains_key(&reference.name);
+        let entry = self.high.entries.get_index_of(&reference.name);
+        if let Some(entry) = entry.filter(|_| reference.scope == "id") {
+            return Some(self.between((entry, 0), (entry, usize::MAX)).collect());
+        }
         let declared = || {
             let places = self.finder.find(self.high, reference);
-            (places.len() == 1).then(|| self.of_declaration(places[0]).collect())
+            (places.len() == 1).then(|| self.between(places[0], places[0]).collect())
         };
-        if has_id { declared().or_else(|| self.targets(reference)) } else { self.targets(reference).or_else(declared) }
+        if entry.is_some() {
+            declared().or_else(|| self.targets(reference))
+        } else {
+            self.targets(reference).or_else(declared)
+        }
     }
 
-    fn of_declaration(&self, place: Place) -> std::ops::Range<usize> {
-        self.chunks.partition_point(|chunk| chunk.place < place)
-            ..self.chunks.partition_point(|chunk| chunk.place <= place)
+    /// The chunks of the declarations from `first` to `last`.
+    fn between(&self, first: Place, last: Place) -> std::ops::Range<usize> {
+        self.chunks.partition_point(|chunk| chunk.place < first)
+            ..self.chunks.partition_point(|chunk| chunk.place <= last)
     }
 
     fn in_files(&self, pattern: &str, with_includes: bool) -> Option<Vec<usize>> {

@@ -1,6 +1,6 @@
 //! IP addresses as Python's `ipaddress` sorts them into kinds.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use ipnet::IpNet;
 
@@ -11,6 +11,7 @@ const PRIVATE: [&str; 19] = [
     "169.254.0.0/16",
     "172.16.0.0/12",
     "192.0.0.0/29",
+    "192.0.0.170/31",
     "192.0.2.0/24",
     "192.168.0.0/16",
     "198.18.0.0/15",
@@ -18,7 +19,6 @@ const PRIVATE: [&str; 19] = [
     "203.0.113.0/24",
     "240.0.0.0/4",
     "::/127",
-    "::ffff:0:0/96",
     "100::/64",
     "2001::/23",
     "2001:db8::/32",
@@ -26,14 +26,49 @@ const PRIVATE: [&str; 19] = [
     "fe80::/10",
 ];
 
-/// Reads `192.0.2.1`, `192.0.2.1/24` or `192.0.2.1/255.255.255.0`. The host's bits are kept.
+/// An address as it is written in a host's configuration.
+pub struct Interface<'a> {
+    /// With the host's bits.
+    pub network: IpNet,
+    /// The `%eth0` of a link-local IPv6 address, or nothing.
+    pub zone: &'a str,
+    pub has_prefix: bool,
+}
+
+impl<'a> Interface<'a> {
+    /// Reads `192.0.2.1` or `fe80::1%eth0`, and after a `/` a prefix length or, for IPv4, a netmask or a host mask.
+    pub fn parse(text: &'a str) -> Option<Self> {
+        let (written, size) = text.split_once('/').map_or((text, None), |(address, size)| (address, Some(size)));
+        let (address, zone) = written.split_at(written.find('%').unwrap_or(written.len()));
+        let address: IpAddr = address.parse().ok()?;
+        if !zone.is_empty() && (address.is_ipv4() || zone.len() == 1 || zone[1..].contains('%')) {
+            return None;
+        }
+        let network = match size {
+            None => address.into(),
+            Some(length) if length.bytes().all(|byte| byte.is_ascii_digit()) => {
+                IpNet::new(address, length.parse().ok()?).ok()?
+            }
+            Some(mask) => {
+                let mask: Ipv4Addr = mask.parse().ok().filter(|_| address.is_ipv4())?;
+                [mask, !mask].into_iter().find_map(|mask| IpNet::with_netmask(address, mask.into()).ok())?
+            }
+        };
+        Some(Self { network, zone, has_prefix: size.is_some() })
+    }
+
+    pub fn without_prefix(&self) -> String {
+        format!("{}{}", self.network.addr(), self.zone)
+    }
+
+    pub fn with_prefix(&self) -> String {
+        format!("{}/{}", self.without_prefix(), self.network.prefix_len())
+    }
+}
+
+/// The network of an [`Interface`].
 pub fn parse(text: &str) -> Option<IpNet> {
-    let Some((address, size)) = text.split_once('/') else { return text.parse::<IpAddr>().ok().map(IpNet::from) };
-    let address = address.parse().ok()?;
-    size.parse().map_or_else(
-        |_| IpNet::with_netmask(address, size.parse().ok()?).ok(),
-        |length| IpNet::new(address, length).ok(),
-    )
+    Interface::parse(text).map(|interface| interface.network)
 }
 
 /// Whether `address` is `private`, `loopback` and so on; `None` for a kind that there is not.
@@ -42,8 +77,9 @@ pub fn is_of_kind(address: IpAddr, kind: &str) -> Option<bool> {
         networks.iter().filter_map(|network| parse(network)).any(|network| network.contains(&address))
     };
     Some(match kind {
+        "private" if address != address.to_canonical() => return is_of_kind(address.to_canonical(), kind),
         "private" => within(&PRIVATE),
-        "public" | "global" => !within(&PRIVATE),
+        "public" | "global" => !is_of_kind(address, "private")?,
         "loopback" | "lo" => address.is_loopback(),
         "multicast" => address.is_multicast(),
         "unspecified" => address.is_unspecified(),

@@ -100,7 +100,7 @@ impl Driver<'_> {
                 let index = start.task;
                 let resumption = self.resumption(index, index);
                 if let Resumption::Ended { result, changed } = resumption {
-                    self.run.settle(index, Settled { result, changed });
+                    self.run.settle(index, Settled { result, changed, ran: true });
                     drop(sender.send((index, None)));
                     continue;
                 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use brine_proto::Map;
 
 use super::content::Content;
-use super::path::{Place, RealPath};
+use super::path::{Place, RealPath, unready};
 use super::{Host, Writer, accounts};
 use crate::error::Lack;
 use crate::typed::{Change, Effect, Line, Mode, Plan, Report, arguments};
@@ -182,6 +182,9 @@ impl Change for FileChange {
 impl Plan {
     /// Makes the folders above `place`, or fails if they are missing and may not be made.
     pub(crate) fn make_parents(&mut self, place: &Place, allowed: bool, attributes: Attributes) -> Result<()> {
+        if let Some(obstacle) = place.missing_parents.first().filter(|_| place.is_blocked) {
+            return Err(unready(obstacle, format!("{} is not a folder", obstacle.display())));
+        }
         if let Some(parent) = place.missing_parents.last().filter(|_| !allowed) {
             let message = format!("the folder {} does not exist", parent.display());
             return Err(Error::lacking(Lack::Folder, message));

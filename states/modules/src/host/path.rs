@@ -103,6 +103,8 @@ pub(crate) struct Place {
     pub entry: Option<Metadata>,
     /// The folders above it that do not exist, outermost first.
     pub missing_parents: Vec<RealPath>,
+    /// Whether something else stands where the outermost of those would be.
+    pub is_blocked: bool,
 }
 
 impl Place {
@@ -202,25 +204,26 @@ impl Host<'_> {
         let path = RealPath(std::path::absolute(path).map_err(|cause| Error::cannot("resolve", path, cause))?);
         if path.components().all(|part| part != Component::ParentDir) && path.open_folder().is_ok() {
             let path = RealPath(path.components().collect());
-            return Ok(Place { entry: entry(&path)?, path, missing_parents: Vec::new() });
+            return Ok(Place { entry: entry(&path)?, path, missing_parents: Vec::new(), is_blocked: false });
         }
         self.place_at(RealPath(resolve(&path, false, &mut 0)?))
     }
 
     fn place_at(&self, path: RealPath) -> Result<Place> {
-        let mut missing_parents = Vec::new();
+        let (mut missing_parents, mut is_blocked) = (Vec::new(), false);
         for ancestor in path.ancestors().skip(1) {
-            if entry(ancestor)?.is_some_and(|found| found.is_dir()) {
-                break;
+            match entry(ancestor)? {
+                Some(found) if found.is_dir() => break,
+                found => is_blocked = found.is_some(),
             }
             missing_parents.insert(0, RealPath(ancestor.to_owned()));
         }
-        Ok(Place { entry: entry(&path)?, path, missing_parents })
+        Ok(Place { entry: entry(&path)?, path, missing_parents, is_blocked })
     }
 
     /// What is at `path`, for a caller that has seen to its folders.
     pub(crate) fn place_below(&self, path: RealPath) -> Result<Place> {
-        Ok(Place { entry: entry(&path)?, path, missing_parents: Vec::new() })
+        Ok(Place { entry: entry(&path)?, path, missing_parents: Vec::new(), is_blocked: false })
     }
 
     pub(crate) fn link_target(&self, path: &Path) -> Result<PathBuf> {

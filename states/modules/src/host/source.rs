@@ -182,6 +182,10 @@ impl Verification {
         }
     }
 
+    pub(crate) fn fetch_if_there(&self, host: &Host, source: &Source) -> Result<Option<Content>> {
+        Ok(self.fetch_one(host, source, Hints::default())?.map(|(content, _)| content))
+    }
+
     fn fetch_one(&self, host: &Host, source: &Source, hints: Hints) -> Result<Option<(Content, Option<u32>)>> {
         let destination = hints.destination.and_then(|place| place.path.file_name()?.to_str());
         let require = |content: &Content, wanted: Option<&Checksum>| {

@@ -45,8 +45,8 @@ impl Change for Pretence {
 }
 
 impl Pretence {
-    fn new(succeeds: bool, changes: bool, comment: Option<&str>) -> Self {
-        let comment = comment.unwrap_or(if succeeds { "Success!" } else { "Failure!" }).to_owned();
+    fn new(succeeds: bool, changes: bool, comment: Option<String>) -> Self {
+        let comment = comment.unwrap_or_else(|| if succeeds { "Success!" } else { "Failure!" }.to_owned());
         let predicted = (!changes).then_some(succeeds);
         let pretended = map! {"testing" => map! {"old" => "Unchanged", "new" => "Something pretended to change"}};
         Self { succeeds, changes: if changes { pretended } else { Map::new() }, comment, predicted }
@@ -60,7 +60,7 @@ impl Pretence {
 fn reaction(triggers: &[Neighbour]) -> Plan {
     let names: Value = triggers.iter().map(|trigger| format!("{}: {}", trigger.module, trigger.id)).collect();
     let changes = map! {"Requisites with changes" => names};
-    Pretence { succeeds: true, changes, comment: "Watch statement fired.".into(), predicted: None }.plan()
+    Pretence { succeeds: true, changes, comment: "Watch statement fired.".into(), predicted: Some(true) }.plan()
 }
 
 macro_rules! fixed_outcome {
@@ -68,8 +68,8 @@ macro_rules! fixed_outcome {
         arguments! {
             $(#[doc = $doc])*
             struct $name {
-                /// The comment of the result.
-                comment: Option<String>,
+                /// The comment of the result: text, or a list of lines.
+                comment: Option<Vec<String>>,
             }
         }
 
@@ -82,7 +82,7 @@ macro_rules! fixed_outcome {
             }
 
             fn plan(&self, (): ()) -> Result<Plan> {
-                Ok(Pretence::new($succeeds, $changes, self.comment.as_deref()).plan())
+                Ok(Pretence::new($succeeds, $changes, self.comment.as_ref().map(|lines| lines.join("\n"))).plan())
             }
 
             fn react(&self, _: &Host, triggers: &[Neighbour]) -> Result<Plan> {
@@ -130,8 +130,8 @@ arguments! {
         changes: Toss = true,
         /// Whether to succeed.
         result: Toss = true,
-        /// The comment of the result.
-        comment: String = "",
+        /// The comment of the result: text, or a list of lines.
+        comment: Vec<String>,
         /// Warnings to show.
         warnings: Vec<String>,
         /// Fail in a dry run too, if `result` is false.
@@ -153,7 +153,7 @@ impl State for Configurable {
     fn plan(&self, (succeeds, changes): (bool, bool)) -> Result<Plan> {
         let predicted =
             if self.allow_test_mode_failure && !succeeds { Some(false) } else { (!changes).then_some(true) };
-        Ok(Pretence { predicted, ..Pretence::new(succeeds, changes, Some(&self.comment)) }.plan())
+        Ok(Pretence { predicted, ..Pretence::new(succeeds, changes, Some(self.comment.join("\n"))) }.plan())
     }
 
     fn react(&self, _: &Host, triggers: &[Neighbour]) -> Result<Plan> {
@@ -164,8 +164,8 @@ impl State for Configurable {
 arguments! {
     /// Shows a message as its comment.
     struct Notification {
-        /// The message.
-        text: String,
+        /// The message: text, or a list of lines.
+        text: Vec<String>,
     }
 }
 
@@ -173,12 +173,19 @@ impl State for Notification {
     type Facts = ();
     const REACTS: bool = true;
 
+    fn validate(&self, _: &[String]) -> Result<()> {
+        if self.text.is_empty() {
+            fail!("`test.show_notification` needs the argument `text`");
+        }
+        Ok(())
+    }
+
     fn check(&self, _: &Host) -> Result<()> {
         Ok(())
     }
 
     fn plan(&self, (): ()) -> Result<Plan> {
-        Ok(Plan::nothing(&self.text))
+        Ok(Plan::nothing(self.text.join("\n")))
     }
 
     fn react(&self, _: &Host, triggers: &[Neighbour]) -> Result<Plan> {

@@ -102,7 +102,7 @@ impl Attempt {
         if outcome.result == Some(false) {
             return Ok(outcome);
         }
-        let triggered = self.occasion != Occasion::Probe && !(self.triggers.is_empty() && inherited.is_empty());
+        let triggered = !(self.triggers.is_empty() && inherited.is_empty());
         if triggered && state.reacts() && (!outcome.has_changes() || outcome.still_reacts) {
             return self.react(context, state, outcome, &inherited, report);
         }
@@ -120,6 +120,9 @@ impl Attempt {
     ) -> Result<Outcome> {
         let triggers = if self.triggers.is_empty() { inherited } else { &self.triggers };
         let mut reaction = self.carry_out(context, state.plan_reaction(context, triggers)?, report);
+        if self.occasion == Occasion::Probe && reaction.result == Some(true) && reaction.has_changes() {
+            reaction.result = None;
+        }
         let still_owed = self.run.may_repeat_reaction(self.index) || context.job.stop_reason().is_some();
         if reaction.result != Some(false) || !still_owed {
             self.settle_debts();
@@ -160,7 +163,9 @@ impl Attempt {
 
     fn inherited_debts(&self) -> Vec<Neighbour> {
         let Self { run, index, occasion, .. } = self;
-        if run.pays_debts(*index, *occasion) { run.owed.inherited(&run.graph.states[*index]) } else { Vec::new() }
+        // A `prereq` prepares for an owed reaction too.
+        let occasion = if *occasion == Occasion::Probe { Occasion::InOrder } else { *occasion };
+        if run.pays_debts(*index, occasion) { run.owed.inherited(&run.graph.states[*index]) } else { Vec::new() }
     }
 
     fn settle_debts(&self) {

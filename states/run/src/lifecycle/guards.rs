@@ -60,6 +60,7 @@ impl Guards {
                         Result::<bool>::Ok(skips_on)
                     })?
                 }
+                Value::Map(call) if call.is_empty() => continue,
                 Value::Map(call) => self.function_holds(context, guard, call.clone())?,
                 other => {
                     if other.as_bool() != Some(!skips_on) {

@@ -49,6 +49,8 @@ pub(crate) struct Report {
     pub(crate) timing: Timing,
     /// The state's name, if a slot supplied it.
     pub(crate) name: Option<String>,
+    /// Its requisites kept it from running.
+    held_back: bool,
 }
 
 impl From<Outcome> for Report {
@@ -58,8 +60,12 @@ impl From<Outcome> for Report {
 }
 
 impl Report {
+    fn held_back(outcome: Outcome) -> Self {
+        Self { held_back: true, ..outcome.into() }
+    }
+
     pub(crate) fn settled(&self) -> Settled {
-        Settled { result: self.outcome.result, changed: self.outcome.has_changes() }
+        Settled { result: self.outcome.result, changed: self.outcome.has_changes(), ran: !self.held_back }
     }
 }
 
@@ -83,12 +89,15 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
     };
     let triggers = match verdict {
         Verdict::Run { triggers } => triggers.into_iter().map(|trigger| run.neighbour(trigger)).collect(),
-        Verdict::NotNeeded(comment) => return Ok(Outcome::unchanged(comment).into()),
+        Verdict::NotNeeded(comment) => return Ok(Report::held_back(Outcome::unchanged(comment))),
         Verdict::Blocked(failed) => {
             let named = failed.iter().map(|&failed| &run.graph.states[failed]);
             let mut names: Vec<_> = named.map(|state| format!("{}.{}", state.sls, state.id)).collect();
             names.dedup();
-            return Ok(Outcome::failed(format!("One or more requisite failed: {}", names.join(", "))).into());
+            return Ok(Report::held_back(Outcome::failed(format!(
+                "One or more requisite failed: {}",
+                names.join(", ")
+            ))));
         }
     };
 

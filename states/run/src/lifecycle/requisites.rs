@@ -8,6 +8,8 @@ pub(crate) struct Settled {
     /// `None` is "would change".
     pub(crate) result: Option<bool>,
     pub(crate) changed: bool,
+    /// False where its own requisites kept it from running.
+    pub(crate) ran: bool,
 }
 
 impl Settled {
@@ -44,7 +46,7 @@ pub(super) fn judge(requisites: &[Requisite], outcome: impl Fn(&Requisite) -> Op
 
     let mut failed = targets(&[Kind::Require, Kind::Watch, Kind::Prereq, Kind::Prerequired], Settled::failed);
     for any in [&[Kind::RequireAny], &[Kind::WatchAny]] {
-        if none(any, |settled| !settled.failed()) {
+        if none(any, |settled| settled.ran && !settled.failed()) {
             failed.extend(targets(any, Settled::failed));
         }
     }
@@ -57,20 +59,16 @@ pub(super) fn judge(requisites: &[Requisite], outcome: impl Fn(&Requisite) -> Op
         return Verdict::NotNeeded("No changes detected");
     }
 
-    // A state with both `onchanges` and `onfail` runs on a change, as in Salt.
-    let on_changes = &[Kind::OnChanges, Kind::OnChangesAny];
-    if targets(on_changes, Settled::changed_well).is_empty() {
-        // In a dry run a pending change may yet fail, so its handler is predicted.
-        let may_have_failed = |settled: Settled| settled.result != Some(true);
-        if none(&[Kind::OnFail], may_have_failed)
-            || none(&[Kind::OnFailAny], may_have_failed)
-            || !targets(&[Kind::OnFailAll], |settled| settled.result == Some(true)).is_empty()
-        {
-            return Verdict::NotNeeded("State was not run because its onfail requisites did not fail");
-        }
-        if of(on_changes).next().is_some() {
-            return Verdict::NotNeeded("State was not run because none of its onchanges requisites changed");
-        }
+    // In a dry run a pending change may yet fail, so its handler is predicted.
+    let may_have_failed = |settled: Settled| settled.result != Some(true);
+    if none(&[Kind::OnFail], may_have_failed)
+        || none(&[Kind::OnFailAny], may_have_failed)
+        || !targets(&[Kind::OnFailAll], |settled| settled.result == Some(true)).is_empty()
+    {
+        return Verdict::NotNeeded("State was not run because its onfail requisites did not fail");
+    }
+    if none(&[Kind::OnChanges, Kind::OnChangesAny], Settled::changed_well) {
+        return Verdict::NotNeeded("State was not run because none of its onchanges requisites changed");
     }
     Verdict::Run { triggers: targets(&[Kind::Watch, Kind::WatchAny], Settled::changed_well) }
 }

@@ -88,7 +88,7 @@ fn has_path(listing: &Listing, path: &str) -> bool {
 pub(super) fn read(context: &Context, path: &str, saltenv: &str) -> Result<Option<Vec<u8>>> {
     if let Some(path) = path.strip_prefix("salt://") {
         let (path, saltenv) = path.split_once("?saltenv=").unwrap_or((path, saltenv));
-        return Ok(context.job.tree.read(saltenv, path)?);
+        return Ok(context.job.tree.read(saltenv, path.strip_prefix('|').unwrap_or(path))?);
     }
     let path = path.trim_start_matches("file://");
     match std::fs::metadata(path) {

@@ -13,7 +13,7 @@ use crate::host::checksum::Checksum;
 use crate::host::content::Content;
 use crate::host::files::{Action, Attributes};
 use crate::host::path::Place;
-use crate::host::source::{Source, Variables, Verification};
+use crate::host::source::{Hints, Source, Variables, Verification};
 use crate::host::{Host, Writer, accounts};
 use crate::states::file::{Copy, Directory, Replace, Touch};
 use crate::typed::{AbsolutePath, Argument, Fields, Mode, Plan};
@@ -225,7 +225,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The path of a copy of a source in Brine's cache, or false if there is no such source.",
         cache_file,
     ),
-    acts("cp.get_url", "path, dest, saltenv=None, makedirs=False", "The same as `cp.get_file`.", get_file),
+    acts(
+        "cp.get_url",
+        "path, dest='', saltenv=None, makedirs=False, source_hash=None",
+        "Like `cp.get_file`. With an empty `dest` it is `cp.cache_file`, and with `None` it returns the content.",
+        get_url,
+    ),
     acts(
         "cp.get_template",
         "path, dest, template='jinja', saltenv=None, makedirs=False, **kwargs",
@@ -349,13 +354,28 @@ fn cache_file(context: &Context, call: &Call) -> Result<Value> {
     Ok(copy.map_or(false.into(), |path| path.display().to_string().into()))
 }
 
+fn get_url(context: &Context, call: &Call) -> Result<Value> {
+    match call.given("dest") {
+        Some(Value::Null) => {
+            let host_context = &in_environment(context, call)?;
+            let verification = Verification::by_hash(call.optional_text("source_hash")?.as_deref(), false)?;
+            let found = verification.fetch_if_there(&Host::new(host_context), &Source::new(&call.text("path")?)?)?;
+            found.map_or(Ok(false.into()), |content| Ok(Value::from_bytes(content.load()?.into_owned())))
+        }
+        Some(dest) if dest.is_truthy() => get_file(context, call),
+        _ => cache_file(context, call),
+    }
+}
+
 fn get_file(context: &Context, call: &Call) -> Result<Value> {
     let context = &in_environment(context, call)?;
     let (host, source, dest) = (Writer::new(context), Source::new(&call.text("path")?)?, absolute(call, "dest")?);
     let engine = call.optional_text("template")?.unwrap_or_else(|| "jinja".into());
     let engine = Some(engine.as_str()).filter(|_| call.function == "cp.get_template");
     let variables = Variables::from_named(call.function, &call.named)?;
-    let content = variables.render_file(&host, engine, host.fetch_unverified(&source)?, &source, call.named.clone())?;
+    let verification = Verification::by_hash(call.optional_text("source_hash")?.as_deref(), false)?;
+    let content = verification.fetch(&host, std::slice::from_ref(&source), Hints::default())?.content;
+    let content = variables.render_file(&host, engine, content, &source, call.named.clone())?;
     let into_folder = dest.is_dir() || call.text("dest")?.ends_with('/');
     let place = host.place(&if into_folder { dest.join(source.file_name()) } else { dest.to_path_buf() })?;
     let mut plan = Plan::new("", "");

@@ -1,6 +1,6 @@
 use brine_proto::{Map, map};
 
-use super::selection::{Pattern, plan_cleaning, refuse_foreign_hard_link, strays};
+use super::selection::{Pattern, Spared, plan_cleaning, refuse_foreign_hard_link, strays};
 use super::symlink::Obstacle;
 use crate::host::Host;
 use crate::host::files::{Action, Attributes, Ownership, Wanted};
@@ -134,7 +134,7 @@ impl State for Directory {
         }
         let wanted = self.ownership.look_up(host)?.with_mode(self.dir_mode.or(self.mode));
         let strays = if self.clean && place.is_folder() {
-            strays(host, &place.path, Vec::new(), &self.exclude_pat)?
+            strays(host, &place.path, Spared::by_requisites(host)?, &self.exclude_pat)?
         } else {
             Vec::new()
         };

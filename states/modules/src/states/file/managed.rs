@@ -127,6 +127,9 @@ impl Managed {
             if engine.is_none() {
                 return Ok((Some(fetched.content), fetched.mode));
             }
+            if !fetched.source.is_web() && fetched.content.path() == Some(&place.path) {
+                fail!("{} is its own template, which rendering it would destroy", self.name);
+            }
             let variables = self.template_variables(host);
             let rendered = self.variables.render_file(host, engine, fetched.content, &fetched.source, variables)?;
             return Ok((Some(self.encoded(rendered)?), fetched.mode));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use brine_proto::{Map, map};
 
 use super::install::{FileMode, Installation, Reporting};
-use super::selection::{Pattern, Recursed, any_matches, plan_cleaning, refuse_misspelt_exclusion, strays};
+use super::selection::{Pattern, Recursed, Spared, any_matches, plan_cleaning, refuse_misspelt_exclusion, strays};
 use crate::host::Host;
 use crate::host::files::{Action, Ownership, Wanted};
 use crate::host::path::{Place, RealPath};
@@ -81,6 +81,8 @@ impl Recurse {
     /// By relative path, so that a folder comes before what it holds.
     fn members(&self, host: &Host) -> Result<BTreeMap<PathBuf, Member>> {
         let (mut members, mut found) = (BTreeMap::new(), false);
+        // Each link that leads to a folder of its source, with that folder.
+        let mut folder_links = Vec::new();
         for source in &self.source {
             let Location::Tree { path, environment } = &source.location else {
                 fail!("{source} is not a salt:// address")
@@ -104,8 +106,21 @@ impl Recurse {
                 Ok(())
             };
             let inside = |full: &&String| full.starts_with(&prefix);
-            for (full, target) in listing.links.iter().filter(|(full, _)| self.keep_symlinks && inside(full)) {
-                add(full, Member::Link(target.into()))?;
+            for (full, target) in listing.links.iter().filter(|(full, _)| inside(full)) {
+                let leads_to =
+                    brine_tree::normalize(&format!("{full}/../{target}")).filter(|_| !target.starts_with('/'));
+                let folder = leads_to.filter(|path| path.is_empty() || listing.folders.contains(path));
+                let is_served = folder.is_some() || listing.files.contains(full) || listing.folders.contains(full);
+                if self.keep_symlinks {
+                    add(full, Member::Link(target.into()))?;
+                    let inner = folder.as_deref().and_then(|folder| folder.strip_prefix(&prefix));
+                    folder_links
+                        .extend(inner.map(|inner| (PathBuf::from(&full[prefix.len()..]), PathBuf::from(inner))));
+                } else if !is_served && self.selects(&full[prefix.len()..])? {
+                    fail!(
+                        "salt://{full} is a link to {target}, which is not in the tree\nhint: `keep_symlinks` copies it as a link"
+                    );
+                }
             }
             for full in listing.files.range(prefix.clone()..).take_while(inside) {
                 let location = Location::Tree { path: full.clone(), environment: Some(environment.clone()) };
@@ -118,6 +133,13 @@ impl Recurse {
         if !found {
             let sources: Vec<_> = self.source.iter().map(Source::to_string).collect();
             fail!("the folder {} was not found in the environment {}", sources.join(" or "), host.context.saltenv);
+        }
+        // A link to a folder that is not copied would dangle, and so would a link to that link.
+        while let Some(at) = folder_links
+            .iter()
+            .position(|(_, folder)| !self.include_empty && *folder != Path::new("") && !members.contains_key(folder))
+        {
+            members.remove(&folder_links.swap_remove(at).0);
         }
         Ok(members)
     }
@@ -174,10 +196,11 @@ impl State for Recurse {
         if root.entry.is_some() && !root.is_folder() {
             fail!("{} is not a folder", self.name);
         }
-        let managed: Vec<_> = listed.keys().map(|relative| root.path.below(relative)).collect();
-        host.context.shared::<Recursed>().0.lock().insert(root.path.clone(), managed.clone());
+        let mut spared = Spared::by_requisites(host)?;
+        spared.managed.extend(listed.keys().map(|relative| root.path.below(relative)));
+        host.context.shared::<Recursed>().0.lock().insert(root.path.clone(), spared.clone());
         let mut strays = if self.clean && root.is_folder() {
-            strays(host, &root.path, managed, &self.exclude_pat)?
+            strays(host, &root.path, spared, &self.exclude_pat)?
         } else {
             Vec::new()
         };

@@ -3,7 +3,7 @@ use brine_render::python_regex::{Flags, Regex, Replacement, escape};
 
 use super::BackupSuffix;
 use crate::host::Host;
-use crate::host::text::{Encoding, TextFile};
+use crate::host::text::{Encoding, Lines, TextFile};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Argument, Plan, State, arguments};
 use crate::{Result, fail};
@@ -85,6 +85,25 @@ impl Replace {
         }
         Ok(copied.map(|end| new + &text[end..]))
     }
+
+    fn edit(&self, text: &str) -> Result<String> {
+        let mut lines = Lines::of(text);
+        let crlf = lines.line_end == "\r\n";
+        let substituted = self.substitute(text, crlf)?;
+        if substituted.is_none() && (self.append_if_not_found || self.prepend_if_not_found) {
+            let addition = self
+                .not_found_content
+                .as_ref()
+                .unwrap_or(&self.repl)
+                .replace("\r\n", "\n")
+                .replace('\n', lines.line_end);
+            let flags = Flags { multiline: true, ignore_case: self.flags.ignore_case, ..Flags::default() };
+            if !Regex::new(&format!(r"^{}\r?$", escape(&addition)), flags)?.is_match(text)? {
+                lines.insert(if self.prepend_if_not_found { 0 } else { lines.len() }, addition);
+            }
+        }
+        Ok(substituted.unwrap_or_else(|| lines.text()))
+    }
 }
 
 impl State for Replace {
@@ -111,24 +130,9 @@ impl State for Replace {
             return Ok(Plan::nothing(format!("File {} is missing", self.name)));
         }
         file.place.existing()?;
-        let mut lines = file.lines();
-        let crlf = lines.line_end == "\r\n";
-        let substituted = self.substitute(&file.text, crlf)?;
-        if substituted.is_none() && (self.append_if_not_found || self.prepend_if_not_found) {
-            let addition = self
-                .not_found_content
-                .as_ref()
-                .unwrap_or(&self.repl)
-                .replace("\r\n", "\n")
-                .replace('\n', lines.line_end);
-            let flags = Flags { multiline: true, ignore_case: self.flags.ignore_case, ..Flags::default() };
-            if !Regex::new(&format!(r"^{}\r?$", escape(&addition)), flags)?.is_match(&file.text)? {
-                lines.insert(if self.prepend_if_not_found { 0 } else { lines.len() }, addition);
-            }
-        }
-        let text = substituted.unwrap_or_else(|| lines.text());
+        let text = self.edit(&file.text)?;
         // A pattern may match its own replacement, and `count` may leave matches. Trees guard such states.
-        let repeats = text != file.text && self.substitute(&text, crlf)?.is_some_and(|again| again != text);
+        let repeats = text != file.text && self.edit(&text)? != text;
         let plan = file.plan_edit(&text, || file.diff(&text, self.show_changes), self.backup.0.as_deref())?;
         Ok(plan.acting_every_time(repeats))
     }

@@ -47,33 +47,55 @@ pub(super) fn any_matches(patterns: &[Pattern], relative: &str) -> Result<bool> 
     Ok(false)
 }
 
-/// The paths that each `file.recurse` of the job manages, by its folder.
-#[derive(Default)]
-pub(super) struct Recursed(pub Mutex<HashMap<RealPath, Vec<RealPath>>>);
+/// Paths that `clean` leaves, with the folders that lead to them.
+#[derive(Clone, Default)]
+pub(super) struct Spared {
+    pub managed: Vec<RealPath>,
+    /// With all that lies below them.
+    whole: HashSet<RealPath>,
+}
 
-/// What `clean` removes below `root`: all but `managed`, what `exclude` matches, what the required file states
-/// manage, and the folders that lead to any of those.
-pub(super) fn strays(
-    host: &Host,
-    root: &RealPath,
-    mut managed: Vec<RealPath>,
-    exclude: &[Pattern],
-) -> Result<Vec<RealPath>> {
+/// What each `file.recurse` of the job spares, by its folder.
+#[derive(Default)]
+pub(super) struct Recursed(pub Mutex<HashMap<RealPath, Spared>>);
+
+impl Spared {
+    /// What the file states that this one requires manage.
+    pub(super) fn by_requisites(host: &Host) -> Result<Self> {
+        let mut spared = Self::default();
+        for state in host.dependencies().iter().filter(|state| state.module == "file") {
+            let Ok(path) = AbsolutePath::parse(&state.name.as_str().into()) else { continue };
+            // A state may manage a link, or what it leads to.
+            let link = host.link_place(&path)?.path;
+            let target = host.place(&path).map_or_else(|_| link.clone(), |place| place.path);
+            let recursed = host
+                .context
+                .shared::<Recursed>()
+                .0
+                .lock()
+                .get(&target)
+                .filter(|_| state.function == "recurse")
+                .cloned();
+            match recursed {
+                Some(inner) => {
+                    spared.managed.extend(inner.managed);
+                    spared.whole.extend(inner.whole);
+                }
+                None => drop(spared.whole.insert(link.clone())),
+            }
+            spared.managed.push(link);
+            spared.managed.extend((state.function != "symlink").then_some(target));
+        }
+        Ok(spared)
+    }
+}
+
+/// What `clean` removes below `root`: all but what is `spared` and what `exclude` matches.
+pub(super) fn strays(host: &Host, root: &RealPath, spared: Spared, exclude: &[Pattern]) -> Result<Vec<RealPath>> {
     if root.parent().is_none() {
         fail!("refusing to clean /");
     }
-    let mut whole = HashSet::new();
-    for state in host.dependencies().iter().filter(|state| state.module == "file") {
-        let Ok(path) = AbsolutePath::parse(&state.name.as_str().into()) else { continue };
-        let path = host.link_place(&path)?.path;
-        let recursed =
-            host.context.shared::<Recursed>().0.lock().get(&path).filter(|_| state.function == "recurse").cloned();
-        match recursed {
-            Some(paths) => managed.extend(paths),
-            None => drop(whole.insert(path.clone())),
-        }
-        managed.push(path);
-    }
+    let Spared { mut managed, whole } = spared;
     if whole.contains(root) {
         return Ok(Vec::new());
     }

@@ -36,7 +36,11 @@ pub(super) const FILTERS: &[Builtin] = &[
     Builtin("sort", "reverse case_sensitive attribute", |call| {
         sorted(call, call.value.items()?, call.optional("attribute"))
     }),
-    Builtin("sorted_ignorecase", "", |call| sorted(call, call.value.items()?, None)),
+    Builtin("sorted_ignorecase", "", |call| {
+        let items = call.value.items()?;
+        items.iter().try_for_each(|item| item.need_text().map(drop))?;
+        sorted(call, items, None)
+    }),
     Builtin("dictsort", "case_sensitive by reverse", |call| {
         let column = match &*call.string_or("by", "key")? {
             "key" => 0,
@@ -60,12 +64,12 @@ pub(super) const FILTERS: &[Builtin] = &[
     Builtin("selectattr", "attribute * **", |call| select(call, true)),
     Builtin("rejectattr", "attribute * **", |call| select(call, false)),
     Builtin("batch", "linecount fill_with", |call| {
-        let size = call.required("linecount").and_then(|_| call.size("linecount", 1))?.max(1);
+        let size = call.required("linecount").and_then(|_| call.size_from(1, "linecount", 1))?;
         call.value.items()?.chunks(size).map(|batch| filled(call, batch, size)).collect()
     }),
     Builtin("slice", "slices fill_with", |call| {
         let (items, count) =
-            (call.value.items()?, call.required("slices").and_then(|_| call.size("slices", 1))?.max(1));
+            (call.value.items()?, call.required("slices").and_then(|_| call.size_from(1, "slices", 1))?);
         let start = |index: usize| index * (items.len() / count) + index.min(items.len() % count);
         (0..count).map(|index| filled(call, &items[start(index)..start(index + 1)], items.len() / count + 1)).collect()
     }),

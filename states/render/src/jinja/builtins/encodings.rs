@@ -24,7 +24,7 @@ pub(super) const FILTERS: &[Builtin] = &[
         Ok((STANDARD.encode(signature(call)?) == *call.string("challenge_hmac")?).into())
     }),
     Builtin("hmac_compute", "shared_secret", |call| Ok(hex::encode(signature(call)?).into())),
-    Builtin("to_bytes", "encoding errors", |call| Ok(Val::bytes(&call.value.to_bytes()?))),
+    Builtin("to_bytes", "encoding errors", super::charsets::encode),
     Builtin("base64_encode", "", |call| Ok(STANDARD.encode(call.value.to_bytes()?).into())),
     Builtin("base64_decode", "", |call| {
         let digits = call.text()?.replace(|c: char| c.is_whitespace() || c == '=', "");

@@ -1,6 +1,7 @@
 //! Filters, tests, global functions and the methods of values, each a row in a table.
 
 mod addresses;
+mod charsets;
 mod collection_methods;
 mod collections;
 mod encodings;
@@ -179,6 +180,12 @@ impl Call<'_> {
     /// A count or a width, of which a negative one is zero.
     fn size(&self, name: &str, default: i64) -> Outcome<usize> {
         Ok(usize::try_from(self.int(name, default)?).unwrap_or(0))
+    }
+
+    /// A count or a width that makes no sense below `least`.
+    fn size_from(&self, least: usize, name: &str, default: i64) -> Outcome<usize> {
+        let size = usize::try_from(self.int(name, default)?).ok().filter(|size| *size >= least);
+        size.ok_or_else(|| Fault::new(format!("`{name}` of `{}` must be at least {least}", self.builtin.name())))
     }
 
     fn string(&self, name: &str) -> Outcome<Text> {

@@ -2,31 +2,28 @@
 
 use super::{Builtin, Call};
 use crate::jinja::fault::{Outcome, bail};
-use crate::jinja::value::{Val, negate};
+use crate::jinja::value::{Val, negate, truncated};
+use crate::python_regex::{Flags, Regex};
 
 pub(super) const FILTERS: &[Builtin] = &[
     Builtin("int", "default base", |call| {
         let base = u32::try_from(call.int("base", 10)?).unwrap_or(0);
         let exact = call.value.defined()?.as_int().or_else(|| parse_int(call.value.as_str()?, base));
-        let whole =
-            exact.or_else(|| to_float(&call.value).filter(|number| number.abs() < 9.2e18).map(|number| number as i64));
+        let rough = || to_float(&call.value).filter(|number| number.is_finite()).map(truncated);
+        let whole = exact.map(Ok).or_else(rough).transpose()?;
         Ok(whole.map_or_else(|| call.or("default", Val::Int(0)), Val::Int))
     }),
     Builtin("float", "default", |call| {
         Ok(to_float(call.value.defined()?).map_or_else(|| call.or("default", 0.0), Val::Float))
     }),
     Builtin("to_num str_to_num", "", |call| {
-        let whole = call
-            .value
-            .defined()?
-            .as_number()
-            .map(|number| number as i64)
-            .or_else(|| parse_int(call.value.as_str()?, 10));
+        let exact = call.value.defined()?.as_int().or_else(|| parse_int(call.value.as_str()?, 10));
+        let whole = exact.map(Ok).or_else(|| call.value.as_number().map(truncated)).transpose()?;
         Ok(whole.map(Val::Int).or_else(|| to_float(&call.value).map(Val::Float)).unwrap_or_else(|| call.value.clone()))
     }),
     Builtin("is_hex", "", |call| {
-        let digits = call.value.as_str().unwrap_or_default().trim().trim_start_matches("0x");
-        Ok((!digits.is_empty() && digits.chars().all(|c| c.is_ascii_hexdigit())).into())
+        let pattern = Regex::new(r"(?i)\A\s*[+-]?(0x_?)?[0-9a-f]+(_[0-9a-f]+)*\s*\Z", Flags::default())?;
+        Ok(pattern.is_match(call.value.as_str().unwrap_or_default())?.into())
     }),
     Builtin(
         "abs",

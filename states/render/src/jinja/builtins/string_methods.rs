@@ -1,14 +1,18 @@
 //! The methods of Python's `str`.
 
-use super::{Builtin, Call};
+use super::{Builtin, Call, charsets};
 use crate::jinja::budget;
 use crate::jinja::eval::Arguments;
 use crate::jinja::fault::{Fault, Outcome, bail};
-use crate::jinja::value::{Alignment, Val, append, format_braces, pad};
+use crate::jinja::value::{Alignment, Text, Val, append, format_braces, pad};
+use crate::python_regex::{Flags, Regex};
 use crate::text::{centre, split_lines};
 
 pub(super) const METHODS: &[Builtin] = &[
-    Builtin("lower casefold", "", |call| Ok(call.text()?.to_lowercase().into())),
+    Builtin("lower", "", |call| Ok(call.text()?.to_lowercase().into())),
+    Builtin("casefold", "", |call| {
+        Ok(call.text()?.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).collect::<String>().into())
+    }),
     Builtin("upper", "", |call| Ok(call.text()?.to_uppercase().into())),
     Builtin("capitalize", "", |call| Ok(capitalize(&call.text()?).into())),
     Builtin("title", "", |call| Ok(title(&call.text()?, |c| !c.is_alphabetic()).into())),
@@ -47,12 +51,17 @@ pub(super) const METHODS: &[Builtin] = &[
     Builtin("index", "sub start end", |call| find(call, false)?.map(Val::from).ok_or_else(not_found)),
     Builtin("rindex", "sub start end", |call| find(call, true)?.map(Val::from).ok_or_else(not_found)),
     Builtin("count", "sub start end", |call| {
-        Ok(window(call)?.to_text()?.matches(&*call.string("sub")?).count().into())
+        let wanted = call.string("sub")?;
+        Ok(window(call)?.map_or(0, |text| text.matches(&*wanted).count()).into())
     }),
     Builtin("ljust", "width fillchar", |call| justify(call, Alignment::Left)),
     Builtin("rjust", "width fillchar", |call| justify(call, Alignment::Right)),
     Builtin("center", "width fillchar", |call| justify(call, Alignment::Centre)),
-    Builtin("zfill", "width", |call| Ok(pad(&call.text()?, call.size("width", 0)?, '0', Alignment::AfterSign)?.into())),
+    Builtin("zfill", "width", |call| {
+        let text = call.text()?;
+        let alignment = if text.starts_with(['+', '-']) { Alignment::AfterSign } else { Alignment::Right };
+        Ok(pad(&text, call.size("width", 0)?, '0', alignment)?.into())
+    }),
     Builtin("expandtabs", "tabsize", expand_tabs),
     Builtin("format", "* **", |call| Ok(format_braces(&call.text()?, &call.rest)?.into())),
     Builtin("format_map", "mapping", |call| {
@@ -60,11 +69,11 @@ pub(super) const METHODS: &[Builtin] = &[
         let named = pairs.into_iter().filter_map(|(key, value)| Some((key.value().as_str()?.into(), value))).collect();
         Ok(format_braces(&call.text()?, &Arguments { positional: Vec::new(), named })?.into())
     }),
-    Builtin("encode", "encoding errors", |call| Ok(Val::bytes(&call.value.to_bytes()?))),
-    Builtin("decode", "encoding errors", |call| {
-        Ok(String::from_utf8_lossy(&call.value.to_bytes()?).into_owned().into())
-    }),
-    Builtin("isdigit isdecimal isnumeric", "", |call| consists_of(call, char::is_numeric)),
+    Builtin("encode", "encoding errors", charsets::encode),
+    Builtin("decode", "encoding errors", charsets::decode),
+    Builtin("isdecimal", "", |call| consists_of_digits(call, r"\d+")),
+    Builtin("isdigit", "", |call| consists_of_digits(call, r"[\d²³¹⁰⁴-⁹₀-₉①-⑨]+")),
+    Builtin("isnumeric", "", |call| consists_of(call, char::is_numeric)),
     Builtin("isalpha", "", |call| consists_of(call, char::is_alphabetic)),
     Builtin("isalnum", "", |call| consists_of(call, char::is_alphanumeric)),
     Builtin("isspace", "", |call| consists_of(call, char::is_whitespace)),
@@ -93,6 +102,14 @@ pub(super) fn is_upper(call: &mut Call<'_>) -> Outcome {
 
 fn consists_of(call: &Call<'_>, test: fn(char) -> bool) -> Outcome {
     call.text().map(|text| (!text.is_empty() && text.chars().all(test)).into())
+}
+
+fn consists_of_digits(call: &Call<'_>, digits: &str) -> Outcome {
+    let text = call.text()?;
+    if text.is_ascii() {
+        return consists_of(call, |c| c.is_ascii_digit());
+    }
+    Ok(Regex::new(&format!(r"\A{digits}\Z"), Flags::default())?.is_match(&text)?.into())
 }
 
 pub(super) fn capitalize(text: &str) -> String {
@@ -171,6 +188,9 @@ fn words(mut rest: &str, limit: usize, from_end: bool) -> impl Iterator<Item = &
 
 fn partition(call: &Call<'_>, from_end: bool) -> Outcome {
     let (text, separator) = (call.text()?, call.string("sep")?);
+    if separator.is_empty() {
+        bail!("the separator is empty");
+    }
     let parts = match if from_end { text.rsplit_once(&*separator) } else { text.split_once(&*separator) } {
         Some((before, after)) => [before, &separator, after],
         None if from_end => ["", "", &text],
@@ -179,23 +199,26 @@ fn partition(call: &Call<'_>, from_end: bool) -> Outcome {
     Ok(Val::tuple(parts.map(Val::from).into()))
 }
 
-/// The part of the text between the arguments `start` and `end`.
-fn window(call: &Call<'_>) -> Outcome {
-    match ["start", "end"].map(|name| call.optional(name).map(Val::need_int).transpose()) {
-        [Ok(None), Ok(None)] => Ok(call.value.clone()),
-        [start, end] => call.value.slice([start?, end?, None]),
+/// The part of the text between the arguments `start` and `end`; `None` if it would start after its end.
+fn window(call: &Call<'_>) -> Outcome<Option<Text>> {
+    if call.optional("start").or(call.optional("end")).is_none() {
+        return call.text().map(Some);
     }
+    let length = call.value.len()? as i64;
+    let position = |name, default| call.int(name, default).map(|at| if at < 0 { (at + length).max(0) } else { at });
+    let (start, end) = (position("start", 0)?, position("end", length)?.min(length));
+    (start <= end).then(|| call.value.slice([Some(start), Some(end), None])?.to_text()).transpose()
 }
 
 fn has_affix(call: &Call<'_>, name: &str, test: fn(&str, &str) -> bool) -> Outcome {
-    let (text, wanted) = (window(call)?.to_text()?, call.required(name)?);
+    let (text, wanted) = (window(call)?, call.required(name)?);
     let choices = wanted.as_sequence().map_or_else(|| vec![wanted.clone()], |choices| choices.to_vec());
     let choices = choices.iter().map(Val::need_text).collect::<Outcome<Vec<_>>>()?;
-    Ok(choices.iter().any(|choice| test(&text, choice)).into())
+    Ok(text.is_some_and(|text| choices.iter().any(|choice| test(&text, choice))).into())
 }
 
 fn find(call: &Call<'_>, from_end: bool) -> Outcome<Option<usize>> {
-    let (text, wanted) = (window(call)?.to_text()?, call.string("sub")?);
+    let (Some(text), wanted) = (window(call)?, call.string("sub")?) else { return Ok(None) };
     let skipped = call.value.slice([None, Some(call.int("start", 0)?), None])?.len()?;
     let found = if from_end { text.rfind(&*wanted) } else { text.find(&*wanted) };
     Ok(found.map(|offset| skipped + text[..offset].chars().count()))
@@ -207,7 +230,7 @@ fn not_found() -> Fault {
 
 pub(super) fn justify(call: &Call<'_>, alignment: Alignment) -> Outcome {
     let (text, width) = (call.text()?, call.size("width", 80)?);
-    let fill = call.string_or("fillchar", " ")?.chars().next().unwrap_or(' ');
+    let Ok(fill) = call.string_or("fillchar", " ")?.parse() else { bail!("`fillchar` must be one character") };
     budget::reserve(width.saturating_mul(8))?;
     Ok(if alignment == Alignment::Centre { centre(&text, width, fill) } else { pad(&text, width, fill, alignment)? }
         .into())

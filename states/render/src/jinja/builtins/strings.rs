@@ -60,7 +60,7 @@ pub(super) const FILTERS: &[Builtin] = &[
         {
             append(
                 &mut out,
-                &format!(" {}=\"{}\"", escape_html(&name.value().to_text()?), escape_html(&value.to_text()?)),
+                &format!(" {}=\"{}\"", escape_html(&name.value().need_text()?), escape_html(&value.to_text()?)),
             )?;
         }
         Ok(if call.flag("autospace", true)? { &out } else { out.trim_start() }.into())
@@ -93,7 +93,8 @@ fn indent(call: &mut Call<'_>) -> Outcome {
 }
 
 fn truncate(call: &mut Call<'_>) -> Outcome {
-    let (text, length, end) = (call.text()?, call.size("length", 255)?, call.string_or("end", "...")?);
+    let (text, end) = (call.text()?, call.string_or("end", "...")?);
+    let length = call.size_from(end.chars().count(), "length", 255)?;
     if text.chars().count() <= length.saturating_add(call.size("leeway", 5)?) {
         return Ok(Val::Str(text));
     }
@@ -103,7 +104,7 @@ fn truncate(call: &mut Call<'_>) -> Outcome {
 }
 
 fn word_wrap(call: &mut Call<'_>) -> Outcome {
-    let (width, separator) = (call.size("width", 79)?, call.string_or("wrapstring", "\n")?);
+    let (width, separator) = (call.size_from(1, "width", 79)?, call.string_or("wrapstring", "\n")?);
     let (break_words, break_hyphens) = (call.flag("break_long_words", true)?, call.flag("break_on_hyphens", true)?);
     let text = call.text()?;
     budget::spend(text.len() / 8)?;

@@ -7,12 +7,12 @@ use brine_proto::{Map, Value};
 use foldhash::HashMap;
 
 use super::{Arguments, Evaluator};
-use crate::Origin;
 use crate::jinja::budget;
 use crate::jinja::builtins::{self, Family};
 use crate::jinja::fault::{Fault, Outcome, bail};
 use crate::jinja::syntax::{Binding, Body, Name, Template};
 use crate::jinja::value::{Object, Scope, Val};
+use crate::{Origin, source};
 
 pub(super) struct Loader {
     saltenv: String,
@@ -59,6 +59,12 @@ impl Evaluator {
         if let Some(template) = self.loader.read.get(name) {
             return Ok(Some(template.clone()));
         }
+        if name.starts_with('/')
+            && let Some(template) = self.host_template(name)?
+        {
+            self.loader.read.insert(name.to_owned(), template.clone());
+            return Ok(Some(template));
+        }
         let is_relative = name.starts_with("./") || name.starts_with("../");
         let folders = if is_relative {
             &[&self.loader.last_folder, folder_of(&self.template.path), &self.loader.own_folder][..]
@@ -79,6 +85,16 @@ impl Evaluator {
             }
         }
         Ok(None)
+    }
+
+    /// A file of the host. An execution function reads it, so that the limits on those apply.
+    fn host_template(&mut self, path: &str) -> Outcome<Option<Arc<Template>>> {
+        let content = self.call_function("cp.get_file_str", Arguments::of([path.into()]))?;
+        if matches!(content, Val::Bool(false)) {
+            return Ok(None);
+        }
+        let bytes = content.to_bytes()?;
+        self.context.renderer.jinja.parse(path, source::decode(&bytes, path)?, 0, &self.settings).map(Some)
     }
 
     /// `names` is one name, or a list of which the first that exists counts.

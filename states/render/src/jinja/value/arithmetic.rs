@@ -96,3 +96,8 @@ fn floats(operator: Operator, a: f64, b: f64) -> f64 {
 fn overflow() -> Fault {
     Fault::new("the result is beyond the limit of a 64-bit integer")
 }
+
+/// Python's `int` of a float.
+pub(crate) fn truncated(number: f64) -> Outcome<i64> {
+    if number.abs() < 2_f64.powi(63) { Ok(number as i64) } else { Err(overflow()) }
+}

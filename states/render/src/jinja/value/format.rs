@@ -1,6 +1,6 @@
 //! Python's two ways to format: `'%s' % value` and `'{}'.format(value)`.
 
-use super::{Val, append};
+use super::{Val, append, truncated};
 use crate::jinja::budget;
 use crate::jinja::eval::Arguments;
 use crate::jinja::fault::{Fault, Outcome, bail};
@@ -27,6 +27,8 @@ struct Spec {
     grouping: Option<char>,
     precision: Option<usize>,
     kind: Option<char>,
+    /// A `0` before the width: a number is filled after its sign.
+    is_zeroed: bool,
 }
 
 pub(crate) fn pad(text: &str, width: usize, fill: char, alignment: Alignment) -> Outcome<String> {
@@ -88,9 +90,7 @@ pub(crate) fn format_percent(template: &str, values: &Val) -> Outcome<String> {
             's' => (Val::Str(value.to_text()?), 's'),
             'r' | 'a' => (value.repr()?.into(), 's'),
             'c' if value.as_str().is_some() => (value, 's'),
-            'd' | 'i' | 'u' => {
-                (Val::Int(value.as_int().map_or_else(|| value.need_number().map(|number| number as i64), Ok)?), 'd')
-            }
+            'd' | 'i' | 'u' => (Val::Int(value.as_int().map_or_else(|| truncated(value.need_number()?), Ok)?), 'd'),
             _ => (value, kind),
         };
         let is_zeroed = flags.contains('0') && !flags.contains('-') && kind != 's';
@@ -110,6 +110,7 @@ pub(crate) fn format_percent(template: &str, values: &Val) -> Outcome<String> {
             grouping: None,
             precision,
             kind: Some(kind),
+            is_zeroed: false,
         };
         append(&mut out, &spec.apply(&value)?)?;
     }
@@ -185,7 +186,8 @@ impl Spec {
         let zero = take_char(&mut rest, |c| c == '0');
         let spec = Self {
             fill: fill.or(zero),
-            alignment: alignment.or(zero.map(|_| Alignment::AfterSign)),
+            alignment,
+            is_zeroed: zero.is_some(),
             sign,
             is_alternate,
             width: take_number(&mut rest),
@@ -198,6 +200,9 @@ impl Spec {
 
     fn apply(&self, value: &Val) -> Outcome<String> {
         let (text, usual) = match (value, self.kind) {
+            (Val::Str(_), None | Some('s')) if self.grouping.or(self.sign).is_some() => {
+                bail!("only a number can be formatted with a sign or in groups")
+            }
             (Val::Str(text), None | Some('s')) => {
                 (text.chars().take(self.precision.unwrap_or(usize::MAX)).collect(), Alignment::Left)
             }
@@ -205,7 +210,7 @@ impl Spec {
                 let character = u32::try_from(value.need_int()?).ok().and_then(char::from_u32);
                 (character.ok_or_else(|| Fault::new("the number is not a character"))?.to_string(), Alignment::Right)
             }
-            _ => (self.number(value)?, Alignment::Right),
+            _ => (self.number(value)?, if self.is_zeroed { Alignment::AfterSign } else { Alignment::Right }),
         };
         pad(&text, self.width, self.fill.unwrap_or(' '), self.alignment.unwrap_or(usual))
     }
@@ -217,33 +222,40 @@ impl Spec {
             bail!("the format's precision is beyond the limit of {MAX_PRECISION}");
         }
         let whole = || value.need_int().map(i64::unsigned_abs);
-        let kind = self.kind.unwrap_or(if value.as_int().is_some() {
-            'd'
-        } else if self.precision.is_some() {
-            'g'
-        } else {
-            'r'
-        });
+        let kind = self.kind.unwrap_or(if value.as_int().is_some() { 'd' } else { 'r' });
         let prefix = if self.is_alternate && "xXob".contains(kind) { format!("0{kind}") } else { String::new() };
         let mut digits = match kind.to_ascii_lowercase() {
             'd' | 'n' => format!("{:01$}", whole()?, self.precision.unwrap_or(0)),
-            'x' => format!("{:x}", whole()?),
-            'o' => format!("{:o}", whole()?),
+            'x' => format!("{:01$x}", whole()?, self.precision.unwrap_or(0)),
+            'o' => format!("{:01$o}", whole()?, self.precision.unwrap_or(0)),
             'b' => format!("{:b}", whole()?),
             'f' | 'e' | 'g' | '%' if !size.is_finite() => Val::Float(size).repr()?,
             'f' => format!("{size:.precision$}"),
             '%' => format!("{:.precision$}%", size * 100.0),
             'e' => scientific(size, precision).0,
-            'g' => general(size, precision.max(1)),
+            'g' => general(size, precision.max(1), false),
+            'r' if self.precision.is_some() && size.is_finite() => general(size, precision.max(1), true),
             'r' => Val::Float(size).repr()?,
             _ => bail!("the format `{kind}` does not fit {}", value.kind()),
         };
-        if let Some(separator) = self.grouping {
-            let end = digits.find(|c: char| !c.is_ascii_digit()).unwrap_or(digits.len());
-            (1..end).rev().skip(2).step_by(3).for_each(|at| digits.insert(at, separator));
-        }
         let sign = if number.is_sign_negative() { Some('-') } else { self.sign };
-        let text = sign.into_iter().chain(prefix.chars()).chain(digits.chars()).collect::<String>();
+        let lead: String = sign.into_iter().chain(prefix.chars()).collect();
+        let (radix, group) = if "xXob".contains(kind) { (16, 4) } else { (10, 3) };
+        let mut end = digits.find(|c: char| !c.is_digit(radix)).unwrap_or(digits.len());
+        // Zeros that fill a number go after its prefix, and are grouped like its digits.
+        if self.fill == Some('0') && self.alignment.map_or(self.is_zeroed, |set| set == Alignment::AfterSign) {
+            budget::reserve(self.width)?;
+            let separators = |length: usize| self.grouping.map_or(0, |_| length.saturating_sub(1) / group);
+            let others = lead.len() + digits.len() - end;
+            let length = (end..).find(|&length| others + length + separators(length) >= self.width).unwrap_or(end);
+            digits.insert_str(0, &"0".repeat(length - end));
+            end = length;
+        }
+        if let Some(separator) = self.grouping {
+            let groups: Vec<_> = digits.as_bytes()[..end].rchunks(group).rev().map(String::from_utf8_lossy).collect();
+            digits = groups.join(&separator.to_string()) + &digits[end..];
+        }
+        let text = lead + &digits;
         Ok(if kind.is_ascii_uppercase() { text.to_uppercase() } else { text })
     }
 }
@@ -256,11 +268,12 @@ fn scientific(size: f64, precision: usize) -> (String, i32) {
     (format!("{digits}e{exponent:+03}"), exponent)
 }
 
-fn general(size: f64, significant: usize) -> String {
+/// With `keeps_point`, a number without an exponent has a digit after its point.
+fn general(size: f64, significant: usize, keeps_point: bool) -> String {
     let (text, exponent) = scientific(size, significant - 1);
-    let is_plain = (-4..significant as i32).contains(&exponent);
+    let is_plain = (-4..significant as i32 - i32::from(keeps_point)).contains(&exponent);
     let text = if is_plain { format!("{size:.*}", (significant as i32 - 1 - exponent) as usize) } else { text };
     let (digits, suffix) = text.split_at(text.find('e').unwrap_or(text.len()));
     let digits = if digits.contains('.') { digits.trim_end_matches('0').trim_end_matches('.') } else { digits };
-    [digits, suffix].concat()
+    [digits, if keeps_point && is_plain && !digits.contains('.') { ".0" } else { suffix }].concat()
 }

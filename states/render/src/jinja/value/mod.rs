@@ -13,7 +13,7 @@ mod teardown;
 use std::ops::Deref;
 use std::rc::Rc;
 
-pub(crate) use arithmetic::{arithmetic, negate};
+pub(crate) use arithmetic::{arithmetic, negate, truncated};
 pub(crate) use compare::{Key, sort_by_keys};
 pub(crate) use containers::{Dict, List};
 pub(crate) use format::{Alignment, format_braces, format_percent, pad};
