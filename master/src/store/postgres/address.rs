@@ -8,9 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
+use postgres_openssl::MakeTlsConnector;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::tls::{Check, Tls};
 
@@ -47,12 +47,16 @@ impl Address {
             return Err("write an `@` in a name or a password as %40, and a `/` as %2F".to_owned());
         }
         let (mut tls, mut mode, mut others) = (Tls::default(), None, Vec::new());
+        let mut trusts_system = false;
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             let value = percent_decode_str(value).decode_utf8_lossy();
             match name {
                 "sslmode" => mode = Some(value.into_owned()),
-                "sslrootcert" => tls.roots = (value != "system").then(|| folder.join(&*value)),
+                "sslrootcert" => {
+                    trusts_system = value == "system";
+                    tls.roots = (!trusts_system).then(|| folder.join(&*value));
+                }
                 "sslcert" => tls.certificate = Some(folder.join(&*value)),
                 "sslkey" => tls.key = Some(folder.join(&*value)),
                 _ => others.push(pair),
@@ -66,7 +70,7 @@ impl Address {
         }
         let is_local =
             config.get_hosts().iter().all(is_local) && config.get_hostaddrs().iter().all(IpAddr::is_loopback);
-        let is_plain = is_local && tls.roots.is_none() && tls.certificate.is_none();
+        let is_plain = is_local && !trusts_system && tls.roots.is_none() && tls.certificate.is_none();
         let ssl_mode;
         (ssl_mode, tls.check) = match mode.as_deref().unwrap_or(if is_plain { "prefer" } else { "verify-full" }) {
             "disable" => (SslMode::Disable, Check::Nothing),
@@ -76,6 +80,10 @@ impl Address {
             "verify-full" => (SslMode::Require, Check::IssuerAndName),
             _ => return Err("`sslmode` is one of disable, prefer, require, verify-ca and verify-full".to_owned()),
         };
+        // Anyone can get a certificate from one of the system's authorities, so only its name proves anything.
+        if trusts_system && tls.check != Check::IssuerAndName {
+            return Err("`sslrootcert=system` needs `sslmode=verify-full`".to_owned());
+        }
         config.ssl_mode(ssl_mode);
         let hosts = config.get_hosts().len();
         if ![0, 1, hosts].contains(&config.get_ports().len()) || ![0, hosts].contains(&config.get_hostaddrs().len()) {
@@ -86,7 +94,7 @@ impl Address {
     }
 
     /// Certificates are read afresh, so a renewed one needs no restart.
-    pub(super) fn connector(&self) -> Result<MakeRustlsConnect, String> {
+    pub(super) fn connector(&self) -> Result<MakeTlsConnector, String> {
         self.tls.connector()
     }
 
@@ -190,5 +198,15 @@ mod tests {
         assert_eq!(check("postgres://db.example.com/x?sslmode=require"), (SslMode::Require, Check::Nothing));
         assert_eq!(check("postgres:///x?host=/var/run/postgresql"), (SslMode::Prefer, Check::Nothing));
         assert!(parse("postgres://db/x?sslrootcert=ca.pem").err().unwrap().contains("/nowhere/ca.pem"));
+    }
+
+    #[test]
+    fn the_systems_authorities_go_only_with_a_check_of_the_name() {
+        let local = parse("postgres://localhost/x?sslrootcert=system").unwrap();
+        assert_eq!((local.config.get_ssl_mode(), local.tls.check), (SslMode::Require, Check::IssuerAndName));
+        for mode in ["disable", "allow", "prefer", "require", "verify-ca"] {
+            let refusal = parse(&format!("postgres://db/x?sslmode={mode}&sslrootcert=system")).err().unwrap();
+            assert!(refusal.contains("needs `sslmode=verify-full`"), "{mode}");
+        }
     }
 }

@@ -5,12 +5,12 @@ use std::error::Error as _;
 use std::future::poll_fn;
 use std::time::Duration;
 
+use postgres_openssl::MakeTlsConnector;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_postgres::tls::MakeTlsConnect;
 use tokio_postgres::{AsyncMessage, Client, Connection, Socket, Statement};
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::{Address, application_name};
 use crate::store::{Fault, MemberId, Result, StoreError};
@@ -87,15 +87,13 @@ impl From<tokio_postgres::Error> for StoreError {
                 ["08", "57", "53300", "25006", "25P03"].iter().any(|code| refusal.code().code().starts_with(code));
             return if is_passing { Fault::Unreachable } else { Fault::Failed }.because(refusal.message());
         }
-        let io = error.source().and_then(|source| source.downcast_ref::<std::io::Error>());
-        let is_network =
-            io.is_some_and(|io| !io.get_ref().is_some_and(<dyn std::error::Error + Send + Sync>::is::<rustls::Error>));
+        let is_network = error.source().is_some_and(super::tls::is_network_failure);
         let fault = if is_network || error.is_closed() { Fault::Unreachable } else { Fault::Failed };
         fault.because(error.source().map_or_else(|| error.to_string(), |source| format!("{error}: {source}")))
     }
 }
 
-type Connected = (Client, Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>);
+type Connected = (Client, Connection<Socket, <MakeTlsConnector as MakeTlsConnect<Socket>>::Stream>);
 
 /// Takes the first host that accepts writes. One that is slow to answer is left to go on beside the next.
 async fn connect(address: &Address, member: MemberId) -> Result<Connected> {

@@ -1,17 +1,25 @@
-//! TLS to the database, with the degrees of checking that libpq's `sslmode` has.
+//! TLS to the database, with the degrees of checking that libpq's `sslmode` has. It is OpenSSL's, as libpq's is, so
+//! both accept the same certificates.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::error::Error;
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
 
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
-use rustls::crypto::{WebPkiSupportedAlgorithms, aws_lc_rs, verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use openssl::error::ErrorStack;
+use openssl::nid::Nid;
+use openssl::pkey::PKey;
+use openssl::ssl::{SslConnector, SslConnectorBuilder, SslMethod, SslVerifyMode, SslVersion};
+use openssl::x509::store::X509StoreBuilder;
+use openssl::x509::verify::X509VerifyFlags;
+use openssl::x509::{X509, X509Ref, X509StoreContextRef};
+use postgres_openssl::MakeTlsConnector;
 
 use crate::pem;
+
+/// `X509_V_ERR_IP_ADDRESS_MISMATCH`
+const ADDRESS_MISMATCH: i32 = 64;
+/// `SSL_R_UNEXPECTED_EOF_WHILE_READING`
+const UNEXPECTED_END: i32 = 294;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Check {
@@ -31,80 +39,99 @@ pub(super) struct Tls {
 }
 
 impl Tls {
-    pub(super) fn connector(&self) -> Result<MakeRustlsConnect, String> {
-        let trusted = match &self.roots {
-            _ if self.check == Check::Nothing => Vec::new(),
-            Some(path) => pem::certificates(path)?,
-            None => rustls_native_certs::load_native_certs().certs,
-        };
-        let (provider, mut roots) = (aws_lc_rs::default_provider(), RootCertStore::empty());
-        roots.add_parsable_certificates(trusted.iter().cloned());
-        let verifier =
-            Verifier { check: self.check, trusted, roots, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions();
-        let builder = builder
-            .map_err(|error| error.to_string())?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        let mut config = match (&self.certificate, &self.key) {
-            (None, None) => builder.with_no_client_auth(),
-            (Some(certificate), Some(key)) => builder
-                .with_client_auth_cert(pem::certificates(certificate)?, pem::private_key(key)?)
-                .map_err(|error| format!("cannot use {} with {}: {error}", certificate.display(), key.display()))?,
+    pub(super) fn connector(&self) -> Result<MakeTlsConnector, String> {
+        let mut builder = builder().map_err(|cause| format!("cannot set up TLS: {cause}"))?;
+        match &self.roots {
+            _ if self.check == Check::Nothing => builder.set_verify(SslVerifyMode::NONE),
+            Some(path) => {
+                let trusted =
+                    certificates(path)?.into_iter().try_for_each(|root| builder.cert_store_mut().add_cert(root));
+                trusted.map_err(|cause| format!("cannot trust {}: {cause}", path.display()))?;
+            }
+            None => trust_the_systems_roots(&mut builder)?,
+        }
+        match (&self.certificate, &self.key) {
+            (None, None) => {}
+            (Some(certificate), Some(key)) => {
+                identify(&mut builder, certificates(certificate)?, pem::private_key(key)?.secret_der())
+                    .map_err(|cause| format!("cannot use {} with {}: {cause}", certificate.display(), key.display()))?;
+            }
             _ => return Err("`sslcert` and `sslkey` go together".to_owned()),
-        };
-        config.alpn_protocols = vec![b"postgresql".to_vec()];
-        Ok(MakeRustlsConnect::new(config))
+        }
+        let (mut connector, checks_name) = (MakeTlsConnector::new(builder.build()), self.check == Check::IssuerAndName);
+        connector.set_callback(move |connection, host| {
+            connection.set_verify_hostname(checks_name);
+            if checks_name && host.parse::<IpAddr>().is_ok() {
+                let address = host.to_owned();
+                connection.set_verify_callback(SslVerifyMode::PEER, move |valid, chain| {
+                    valid || has_address_as_a_name(chain, &address)
+                });
+            }
+            Ok(())
+        });
+        Ok(connector)
     }
 }
 
-#[derive(Debug)]
-struct Verifier {
-    check: Check,
-    trusted: Vec<CertificateDer<'static>>,
-    roots: RootCertStore,
-    algorithms: WebPkiSupportedAlgorithms,
+/// It trusts nothing yet.
+fn builder() -> Result<SslConnectorBuilder, ErrorStack> {
+    let mut builder = SslConnector::builder(SslMethod::tls_client())?;
+    builder.set_min_proto_version(Some(SslVersion::TLS1_2))?;
+    builder.set_cert_store(X509StoreBuilder::new()?.build());
+    // A certificate that the operator names is trusted, whether or not it is a root.
+    builder.verify_param_mut().set_flags(X509VerifyFlags::PARTIAL_CHAIN)?;
+    postgres_openssl::set_postgresql_alpn(&mut builder)?;
+    Ok(builder)
 }
 
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        own: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        _: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        // A self-signed certificate that the operator has named is its own proof, though it may claim to be a CA.
-        if self.check != Check::Nothing && !self.trusted.iter().any(|trusted| trusted == own) {
-            let own = ParsedCertificate::try_from(own)?;
-            verify_server_cert_signed_by_trust_anchor(&own, &self.roots, intermediates, now, self.algorithms.all)?;
+fn certificates(path: &Path) -> Result<Vec<X509>, String> {
+    let parsed = pem::certificates(path)?.iter().map(|der| X509::from_der(der)).collect::<Result<_, _>>();
+    parsed.map_err(|cause| format!("{} holds a damaged certificate: {cause}", path.display()))
+}
+
+fn trust_the_systems_roots(builder: &mut SslConnectorBuilder) -> Result<(), String> {
+    let found = openssl_probe::probe();
+    // The `openssl` crate takes only paths that are text.
+    for path in found.cert_file.iter().chain(&found.cert_dir).filter(|path| path.to_str().is_some()) {
+        let (file, folder) = if path.is_dir() { (None, Some(&**path)) } else { (Some(&**path), None) };
+        let loaded = builder.load_verify_locations(file, folder);
+        loaded.map_err(|cause| format!("cannot read the certificates in {}: {cause}", path.display()))?;
+    }
+    Ok(())
+}
+
+fn identify(builder: &mut SslConnectorBuilder, chain: Vec<X509>, key: &[u8]) -> Result<(), ErrorStack> {
+    let mut chain = chain.into_iter();
+    chain.next().map(|own| builder.set_certificate(&own)).transpose()?;
+    chain.try_for_each(|issuer| builder.add_extra_chain_cert(issuer))?;
+    builder.set_private_key(&*PKey::private_key_from_der(key)?)?;
+    builder.check_private_key()
+}
+
+/// Unlike OpenSSL, libpq also finds an IP address among the DNS names, and in the common name of a certificate that
+/// lists no address.
+fn has_address_as_a_name(chain: &X509StoreContextRef, address: &str) -> bool {
+    let has_it = |own: &X509Ref| {
+        let names = own.subject_alt_names();
+        let names = || names.iter().flatten();
+        let common_name = own.subject_name().entries_by_nid(Nid::COMMONNAME).next();
+        names().any(|name| name.dnsname() == Some(address))
+            || (names().all(|name| name.ipaddress().is_none())
+                && common_name.is_some_and(|name| name.data().as_slice() == address.as_bytes()))
+    };
+    chain.error().as_raw() == ADDRESS_MISMATCH && chain.current_cert().is_some_and(has_it)
+}
+
+/// Whether the connection broke, as opposed to one side refusing the other.
+pub(super) fn is_network_failure(error: &(dyn Error + 'static)) -> bool {
+    if let Some(tls) = error.downcast_ref::<openssl::ssl::Error>() {
+        let causes = tls.ssl_error().map(ErrorStack::errors).unwrap_or_default();
+        return causes.is_empty() || causes.iter().any(|cause| cause.reason_code() == UNEXPECTED_END);
+    }
+    match error.downcast_ref::<std::io::Error>() {
+        Some(io) => {
+            io.get_ref().filter(|inner| inner.is::<openssl::ssl::Error>()).is_none_or(|tls| is_network_failure(tls))
         }
-        if self.check == Check::IssuerAndName {
-            verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, own, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        own: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, own, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        None => error.source().is_some_and(is_network_failure),
     }
 }

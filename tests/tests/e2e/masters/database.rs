@@ -120,6 +120,42 @@ fn a_stalled_connection_does_not_keep_a_revocation_from_its_master() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
+fn a_home_made_certificate_is_accepted_where_libpq_accepts_it() {
+    let cluster = Cluster::unstarted("");
+    let (ip, database) = (cluster.address.ip(), &cluster.database);
+    // Signed without extensions, each has only a common name and, before OpenSSL 3.2, is of X.509 version 1.
+    let script = format!(
+        "new='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
+         openssl req -x509 $new -subj /CN=authority -keyout ca.key -out ca.pem
+         for name in db.invalid {ip}; do
+             openssl req $new -subj /CN=$name -keyout $name.key | openssl x509 -req -CA ca.pem -CAkey ca.key -out $name.pem
+         done"
+    );
+    let mut shell = cluster.own(Command::new("sh"));
+    shell.args(["-ec", &script]);
+    Background::start(shell).finish().exits(0);
+    database.sql("ALTER SYSTEM SET ssl = on");
+    let names = ["db.invalid".to_owned(), ip.to_string()];
+    for (name, other) in [(&names[0], &names[1]), (&names[1], &names[0])] {
+        database.write("server.crt", &cluster.read(&format!("{name}.pem")));
+        database.write("server.key", &cluster.read(&format!("{name}.key")));
+        database.crash();
+        database.start();
+        let url =
+            |host: &str, mode: &str| format!("postgres://brine@{host}:15432/postgres?hostaddr={ip}&sslmode={mode}");
+        let checked = cluster.expand("verify-full&sslrootcert=@ROOT@/ca.pem");
+        for url in [url(name, &checked), url(other, "require")] {
+            brine_tests::postgres::sql(&url, "SELECT 1");
+            cluster.configure(MASTER, &format!("store: {url}")).start(MASTER);
+            cluster.stop(MASTER, "TERM");
+        }
+        cluster.configure(MASTER, &format!("store: {}", url(other, &checked)));
+        cluster.master(&["serve"]).exits(2).says("mismatch");
+    }
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
 fn the_database_must_prove_its_name_and_the_password_is_never_shown() {
     let cluster = Cluster::unstarted("");
     let (ip, database) = (cluster.address.ip(), &cluster.database);
@@ -159,8 +195,8 @@ fn the_database_must_prove_its_name_and_the_password_is_never_shown() {
     };
     let (host, by_other_name) = (ip.to_string(), format!("hostaddr={ip}&sslrootcert=../ca.pem"));
     for (password, host, options, complaint) in [
-        ("hunter2%2F%40", &*host, "sslrootcert=../stranger.pem", "UnknownIssuer"),
-        ("hunter2%2F%40", "db.invalid", &*by_other_name, "not valid for name"),
+        ("hunter2%2F%40", &*host, "sslrootcert=../stranger.pem", "certificate verify failed"),
+        ("hunter2%2F%40", "db.invalid", &*by_other_name, "hostname mismatch"),
         ("hunter2%2F%40", &*host, "sslmode=disable", "no encryption"),
         ("hunter2", &*host, "sslrootcert=../ca.pem", "password authentication failed"),
         ("hunter2", &*host, "sslmode=maybe", "`sslmode` is one of"),
