@@ -1,8 +1,8 @@
 //! The system calls that change files. Each works relative to a folder that was opened without following links.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -27,10 +27,6 @@ static PROCESS_UMASK: LazyLock<u32> = LazyLock::new(|| {
     let digits = status.lines().find_map(|line| line.strip_prefix("Umask:"));
     digits.and_then(|digits| u32::from_str_radix(digits.trim(), 8).ok()).unwrap_or(0o022)
 });
-
-fn neighbour_name() -> OsString {
-    format!(".brine-{:016x}", fastrand::u64(..)).into()
-}
 
 fn chown(file: impl AsFd, name: &OsStr, owner: Attributes) -> io::Result<()> {
     if owner.uid.is_none() && owner.gid.is_none() {
@@ -98,8 +94,8 @@ fn remove_in(context: &Context, folder: &OwnedFd, name: &OsStr, depth: u32) -> i
 }
 
 /// Has `make` create a uniquely named neighbour of `path`, which then takes its place. A failure leaves no trace.
-fn replace(path: &RealPath, make: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>) -> io::Result<()> {
-    let (folder, neighbour) = (path.open_folder()?, neighbour_name());
+fn replace(host: &Writer, path: &RealPath, make: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>) -> io::Result<()> {
+    let (folder, neighbour) = (path.open_folder()?, host.draft_name(&path.folder()));
     let replaced =
         make(&folder, &neighbour).and_then(|()| match fs::renameat(&folder, &neighbour, &folder, path.name()) {
             Err(Errno::BUSY) => overwrite_mount_point(&path.folder().below(&neighbour), path),
@@ -121,6 +117,24 @@ fn overwrite_mount_point(finished: &RealPath, path: &RealPath) -> io::Result<()>
     file.set_len(length)?;
     file.sync_data()?;
     Ok(fs::unlinkat(finished.open_folder()?, finished.name(), AtFlags::empty())?)
+}
+
+/// Passes over each piece that is all zeros.
+struct WithHoles<'a>(&'a mut File);
+
+impl Write for WithHoles<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+        if ZEROS.starts_with(bytes) {
+            self.0.seek_relative(bytes.len() as i64).map(|()| bytes.len())
+        } else {
+            self.0.write(bytes)
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 #[expect(clippy::unused_self, reason = "only the holder of a writing handle may call these")]
@@ -150,10 +164,28 @@ impl Writer<'_> {
 
     /// Replaces `path` in one step. Attributes that are not given are those of the file that was there.
     pub(crate) fn write(&self, path: &RealPath, content: &mut dyn Read, attributes: Attributes) -> Result<()> {
+        self.write_with(path, attributes, |file| pour(self.context, content, file))
+    }
+
+    /// Like [`Writer::write`], but long runs of zeros take no room on the disk.
+    pub(crate) fn write_sparse(&self, path: &RealPath, content: &mut dyn Read, attributes: Attributes) -> Result<()> {
+        self.write_with(path, attributes, |file| {
+            pour(self.context, content, &mut WithHoles(file))?;
+            let length = file.stream_position()?;
+            file.set_len(length)
+        })
+    }
+
+    fn write_with(
+        &self,
+        path: &RealPath,
+        attributes: Attributes,
+        fill: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> Result<()> {
         let old = entry(path)?.filter(std::fs::Metadata::is_file);
         let attributes = old.as_ref().map_or(attributes, |old| attributes.copied_from(old));
         let mode = attributes.mode.unwrap_or(0o666 & !self.umask());
-        let written = replace(path, |folder, name| {
+        let written = replace(self, path, |folder, name| {
             let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file = File::from(fs::openat(folder, name, flags, Mode::from_raw_mode(mode & 0o600))?);
             chown(&file, OsStr::new(""), attributes)?;
@@ -161,7 +193,7 @@ impl Writer<'_> {
                 copy_extended_attributes(&old, &file)?;
             }
             fs::fchmod(&file, Mode::from_raw_mode(mode & 0o777))?;
-            pour(self.context, content, &mut file)?;
+            fill(&mut file)?;
             if mode > 0o777 {
                 // Writing clears the set-id bits, and half a program must not have them.
                 fs::fchmod(&file, Mode::from_raw_mode(mode))?;
@@ -173,7 +205,7 @@ impl Writer<'_> {
     }
 
     pub(crate) fn link(&self, path: &RealPath, target: &Path, owner: Attributes) -> Result<()> {
-        let linked = replace(path, |folder, name| {
+        let linked = replace(self, path, |folder, name| {
             fs::symlinkat(target, folder, name)?;
             chown(folder, name, owner)
         });
@@ -186,7 +218,7 @@ impl Writer<'_> {
             if identity(path).is_some() && identity(path) == identity(original) {
                 return Ok(());
             }
-            replace(path, |folder, name| Ok(fs::linkat(from, original.name(), folder, name, AtFlags::empty())?))
+            replace(self, path, |folder, name| Ok(fs::linkat(from, original.name(), folder, name, AtFlags::empty())?))
         });
         linked.map_err(|cause| Error::cannot("make the hard link", path, cause))
     }
@@ -209,7 +241,7 @@ impl Writer<'_> {
         match Errno::from_io_error(&cause) {
             Some(Errno::XDEV) => self.copy_tree(from, to, Attributes::default()).and_then(|()| self.remove(from)),
             Some(Errno::ISDIR | Errno::NOTDIR | Errno::NOTEMPTY | Errno::EXIST) if !from.starts_with(to) => {
-                let aside = to.folder().below(neighbour_name());
+                let aside = to.folder().below(self.draft_name(&to.folder()));
                 rename(to, &aside).map_err(failed)?;
                 if let Err(cause) = rename(from, to) {
                     rename(&aside, to).map_err(failed)?;
@@ -223,7 +255,7 @@ impl Writer<'_> {
 
     /// Copies a file, a link or a tree beside `to`, and only then puts it there.
     pub(crate) fn copy_tree(&self, from: &RealPath, to: &RealPath, wanted: Attributes) -> Result<()> {
-        let staged = to.folder().below(neighbour_name());
+        let staged = to.folder().below(self.draft_name(&to.folder()));
         let copied = self.copy_entries(from, &staged, wanted).and_then(|()| self.rename(&staged, to));
         if copied.is_err() {
             let _ = self.remove(&staged);

@@ -1,14 +1,16 @@
 //! Reads the members of an archive as a stream, each with a path that cannot leave the target.
 
 use std::ffi::OsStr;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use tar::EntryType;
 
+use super::compression::decompressed;
 use super::options::Options;
+use super::pax::Records;
 use crate::host::content::{Content, pour};
 use crate::host::{Host, Writer};
 use crate::process::Command;
@@ -46,6 +48,7 @@ pub(super) enum Kind {
 pub(super) struct Stamp {
     pub mode: Option<u32>,
     pub modified: Option<i64>,
+    pub is_sparse: bool,
     /// Numbers, and names where the archive has them.
     pub user: Option<(u32, Option<String>)>,
     pub group: Option<(u32, Option<String>)>,
@@ -59,20 +62,6 @@ pub(super) struct Archive {
     pub format: Format,
     pub options: Options,
     pub password: Option<String>,
-}
-
-fn decompressed<'a>(mut input: Box<dyn BufRead + 'a>) -> io::Result<Box<dyn Read + 'a>> {
-    Ok(match input.fill_buf()? {
-        start if start.get(257..262) == Some(b"ustar") => input,
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
-        [b'B', b'Z', b'h', ..] => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => Box::new(lzma_rust2::XzReader::new(input, true)),
-        [0x5d, 0, 0, ..] => Box::new(lzma_rust2::LzmaReader::new_mem_limit(input, u32::MAX, None)?),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            Box::new(ruzstd::decoding::StreamingDecoder::new(input).map_err(io::Error::other)?)
-        }
-        _ => input,
-    })
 }
 
 impl Archive {
@@ -94,8 +83,8 @@ impl Archive {
         Ok(Some(kept).filter(|path| path.file_name().is_some()))
     }
 
-    /// Each member in order. `thorough` also reads a zip's content, so that damage shows before anything is removed.
-    pub(super) fn list(&self, host: &Host, thorough: bool) -> Result<Vec<(PathBuf, Kind)>> {
+    /// Each member in order.
+    pub(super) fn list(&self, host: &Host) -> Result<Vec<(PathBuf, Kind)>> {
         let mut members = Vec::new();
         if !self.options.foreign.is_empty() {
             let listing =
@@ -106,15 +95,21 @@ impl Archive {
             }
             return Ok(members);
         }
-        self.read_natively(host, &mut |path, kind, _, content| {
+        self.read_natively(host, &mut |path, kind, _, _| {
             members.push((path, kind));
-            if thorough {
-                pour(host.context, content, &mut io::sink()).map_err(|cause| self.damaged(cause))
-            } else {
-                Ok(())
-            }
+            Ok(())
         })?;
         Ok(members)
+    }
+
+    /// Makes damage show before anything is changed. Listing a tar archive has read all of it already.
+    pub(super) fn verify(&self, host: &Host) -> Result<()> {
+        if self.format == Format::Tar {
+            return Ok(());
+        }
+        self.read_zip(host, &mut |_, _, _, content| {
+            pour(host.context, content, &mut io::sink()).map_err(|cause| self.damaged(cause))
+        })
     }
 
     pub(super) fn read(&self, host: &Writer, visit: Visit) -> Result<()> {
@@ -140,11 +135,16 @@ impl Archive {
             host.context.check_running()?;
             is_empty = false;
             let mut entry = entry.map_err(damaged)?;
-            let (name, target) =
-                (entry.path_bytes().into_owned(), entry.link_name_bytes().unwrap_or_default().into_owned());
+            if entry.header().entry_type() == EntryType::XGlobalHeader {
+                continue;
+            }
+            let records = Records::of(&mut entry).map_err(damaged)?;
+            let (name, target) = (
+                records.name.clone().unwrap_or_else(|| entry.path_bytes().into_owned()),
+                entry.link_name_bytes().unwrap_or_default().into_owned(),
+            );
             let header = entry.header();
             let kind = match header.entry_type() {
-                EntryType::XGlobalHeader => continue,
                 EntryType::Directory => Kind::Folder,
                 EntryType::Regular if name.ends_with(b"/") => Kind::Folder,
                 EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => Kind::File,
@@ -158,12 +158,14 @@ impl Archive {
             };
             let stamp = Stamp {
                 mode: header.mode().ok().map(|mode| mode & 0o7777),
-                modified: header.mtime().ok().and_then(|seconds| i64::try_from(seconds).ok()),
-                user: account(header.uid(), header.username_bytes()),
-                group: account(header.gid(), header.groupname_bytes()),
+                modified: records.modified.or_else(|| i64::try_from(header.mtime().ok()?).ok()),
+                is_sparse: records.sparse_size.is_some() || header.entry_type() == EntryType::GNUSparse,
+                user: account(header.uid(), records.user.as_deref().or(header.username_bytes())),
+                group: account(header.gid(), records.group.as_deref().or(header.groupname_bytes())),
             };
             if let Some(path) = self.confine(&name, &kind)? {
-                visit(path, kind, stamp, &mut entry)?;
+                let stored_size = entry.size();
+                visit(path, kind, stamp, &mut records.content(&mut entry, stored_size).map_err(damaged)?)?;
             }
         }
         if is_empty && self.content.open()?.1 == 0 {
@@ -217,7 +219,8 @@ impl Archive {
         let read = host.walk(&root, |visited| {
             let (entry, name) = (visited.entry, visited.path.strip_prefix(&root).unwrap_or(visited.path));
             let (user, group) = (Some((entry.uid(), None)), Some((entry.gid(), None)));
-            let stamp = Stamp { mode: Some(entry.mode() & 0o7777), modified: Some(entry.mtime()), user, group };
+            let (mode, is_sparse) = (Some(entry.mode() & 0o7777), entry.blocks() * 512 < entry.size());
+            let stamp = Stamp { mode, modified: Some(entry.mtime()), is_sparse, user, group };
             let (kind, content) = match entry {
                 entry if entry.is_dir() => (Kind::Folder, "".into()),
                 entry if entry.is_symlink() => (Kind::Link(host.link_target(visited.path)?), "".into()),

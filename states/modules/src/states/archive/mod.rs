@@ -1,7 +1,9 @@
 //! Unpacking tar and zip archives.
 
+mod compression;
 mod members;
 mod options;
+mod pax;
 mod unpack;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -11,7 +13,7 @@ use brine_proto::{Digest, Map, Value, map};
 
 use self::members::{Archive, Format, Kind};
 use self::options::Options;
-use self::unpack::{Remember, Unpack};
+use self::unpack::{Progress, Remember, Unpack};
 use super::file::refuse_foreign_hard_link;
 use crate::host::Host;
 use crate::host::checksum::Checksum;
@@ -32,6 +34,7 @@ const TRIMMED_LENGTH: usize = 100;
 arguments! {
     /// Unpacks a zip or a tar archive, plain or compressed with gzip, bzip2, xz, lzma or zstd, unless every member
     /// is there already. An archive is refused whole if a member would land outside the folder, or is a device.
+    /// After a failure or a kill, the next run unpacks again, whatever `if_missing` finds.
     struct Extracted {
         /// The folder to unpack into. It is made if it is missing.
         name: AbsolutePath,
@@ -82,6 +85,14 @@ struct Survey {
     removals: Vec<RealPath>,
     misowned: Vec<RealPath>,
     record: Option<Remember>,
+    note: Note,
+}
+
+/// What goes into the [`Progress`] note, and what was in it.
+struct Note {
+    path: PathBuf,
+    made_earlier: BTreeSet<PathBuf>,
+    new_folders: BTreeSet<PathBuf>,
 }
 
 enum Facts {
@@ -98,7 +109,7 @@ impl Extracted {
     /// The members and the folders that they imply, with every check that needs no look at the target.
     fn layout(&self, host: &Host, archive: &Archive) -> Result<BTreeMap<PathBuf, Kind>> {
         let mut layout = BTreeMap::new();
-        for (path, kind) in archive.list(host, self.clean || self.clean_parent)? {
+        for (path, kind) in archive.list(host)? {
             for folder in path.ancestors().skip(1).filter(|folder| *folder != Path::new("")) {
                 if *layout.entry(folder.to_owned()).or_insert(Kind::Folder) != Kind::Folder {
                     fail!("the member {} lies behind {}, which is not a folder", path.display(), folder.display());
@@ -165,6 +176,86 @@ impl Extracted {
         Ok(misowned)
     }
 
+    fn note_path(&self, host: &Host) -> PathBuf {
+        let key = Digest::of(format!("{}\0{}", self.name, host.state_id()).as_bytes());
+        host.context.job.settings.data_dir.join("extracted").join(format!("{key}.unfinished"))
+    }
+
+    /// `unfinished` has the folders that an interrupted attempt made.
+    fn survey(&self, host: &Host, unfinished: Option<&BTreeSet<PathBuf>>, trust_cache: bool) -> Result<Facts> {
+        let (root, owner) = (host.place(&self.name)?, self.ownership.look_up(host)?);
+        if root.entry.is_some() && !root.is_folder() {
+            fail!("{} is not a folder", self.name);
+        }
+        let recorded = |source| {
+            Ok::<_, crate::Error>(
+                host.read_system_file(self.record_path(host, source))?.as_deref().and_then(Checksum::parse),
+            )
+        };
+        if self.skip_files_list_verify && root.is_folder() && !self.overwrite && unfinished.is_none() {
+            let stated = self.verification.checksum(host, &self.source[0], None)?;
+            if stated.is_some() && stated == recorded(&self.source[0])? {
+                return Ok(Facts::Settled(format!("{} was already unpacked into {}", self.source[0], self.name)));
+            }
+        }
+        let fetched = self.verification.fetch(host, &self.source, Hints { destination: None, trust_cache })?;
+        let Some(format) = self.archive_format.or_else(|| Format::of_name(fetched.source.file_name())) else {
+            fail!("the name of {} does not tell its kind\nhint: give `archive_format`", fetched.source);
+        };
+        let mut record = None;
+        if self.source_hash_update || self.skip_files_list_verify {
+            let checksum = match self.verification.checksum(host, &fetched.source, None)? {
+                Some(stated) => stated,
+                None => Checksum::of(host.context, &fetched.content, "sha256")?,
+            };
+            let outdated = recorded(&fetched.source)?.as_ref() != Some(&checksum);
+            record = outdated.then(|| Remember { path: self.record_path(host, &fetched.source), checksum });
+        }
+        let mut options = Options::parse(self.options.as_deref().unwrap_or_default(), format)?;
+        options.takes_modes = format == Format::Tar || self.extract_perms;
+        let archive = Archive {
+            name: fetched.source.to_string(),
+            content: fetched.content,
+            format,
+            options,
+            password: self.password.clone(),
+        };
+        let layout = self.layout(host, &archive)?;
+        let top: BTreeSet<_> =
+            layout.keys().filter_map(|path| path.components().next()).map(|top| root.path.below(top)).collect();
+        let (incomplete, mut removals) = Self::compare(host, &root, &layout)?;
+        let unpacks =
+            incomplete || unfinished.is_some() || self.overwrite || (self.source_hash_update && record.is_some());
+        let made_earlier = unfinished.cloned().unwrap_or_default();
+        let mut new_folders = made_earlier.clone();
+        if unpacks {
+            archive.verify(host)?;
+            let folders = layout.iter().filter(|(_, kind)| **kind == Kind::Folder).map(|(path, _)| path);
+            let is_cleaned = self.clean || self.clean_parent;
+            new_folders.extend(folders.filter(|path| is_cleaned || !host.exists(root.path.below(path))).cloned());
+        }
+        if unpacks && (self.clean || self.clean_parent) {
+            let present =
+                host.list(&root.path)?.into_iter().filter_map(|path| Some(root.path.below(path.file_name()?)));
+            removals = present.filter(|path| self.clean_parent || top.contains(path)).collect();
+        } else if let Some(obstacle) = removals.first().filter(|_| !self.force) {
+            fail!("{} is in the way of a member of another kind\nhint: `force` removes it", obstacle.display());
+        }
+        if let Some(path) =
+            archive.content.path().filter(|path| removals.iter().any(|removed| path.starts_with(removed)))
+        {
+            fail!("cleaning would remove the archive {} itself", path.display());
+        }
+        let owned = match &self.enforce_ownership_on {
+            Some(path) => vec![root.path.below(path.strip_prefix(&*self.name).unwrap_or(path))],
+            None => top.into_iter().collect(),
+        };
+        let misowned = Self::misowned(host, &owner, &owned, &removals)?;
+        let members = if unpacks { layout.into_keys().collect() } else { Vec::new() };
+        let note = Note { path: self.note_path(host), made_earlier, new_folders };
+        Ok(Facts::Surveyed(Box::new(Survey { root, archive, owner, owned, members, removals, misowned, record, note })))
+    }
+
     fn listed(&self, members: &[PathBuf]) -> Vec<String> {
         let limit = match self.trim_output {
             Value::Bool(true) => TRIMMED_LENGTH,
@@ -198,78 +289,32 @@ impl State for Extracted {
     }
 
     fn check(&self, host: &Host) -> Result<Facts> {
-        if let Some(marker) = self.if_missing.as_ref().filter(|marker| host.exists(&***marker)) {
+        let unfinished = Progress::unfinished(host, &self.note_path(host))?;
+        if let Some(marker) = self.if_missing.as_ref().filter(|marker| unfinished.is_none() && host.exists(&***marker))
+        {
             return Ok(Facts::Settled(format!("{marker} exists")));
         }
-        let (root, owner) = (host.place(&self.name)?, self.ownership.look_up(host)?);
-        if root.entry.is_some() && !root.is_folder() {
-            fail!("{} is not a folder", self.name);
-        }
-        let recorded = |source| {
-            Ok::<_, crate::Error>(
-                host.read_system_file(self.record_path(host, source))?.as_deref().and_then(Checksum::parse),
-            )
-        };
-        if self.skip_files_list_verify && root.is_folder() && !self.overwrite {
-            let stated = self.verification.checksum(host, &self.source[0], None)?;
-            if stated.is_some() && stated == recorded(&self.source[0])? {
-                return Ok(Facts::Settled(format!("{} was already unpacked into {}", self.source[0], self.name)));
-            }
-        }
-        let fetched = self.verification.fetch(host, &self.source, Hints { destination: None, trust_cache: true })?;
-        let Some(format) = self.archive_format.or_else(|| Format::of_name(fetched.source.file_name())) else {
-            fail!("the name of {} does not tell its kind\nhint: give `archive_format`", fetched.source);
-        };
-        let mut record = None;
-        if self.source_hash_update || self.skip_files_list_verify {
-            let checksum = match self.verification.checksum(host, &fetched.source, None)? {
-                Some(stated) => stated,
-                None => Checksum::of(host.context, &fetched.content, "sha256")?,
-            };
-            let outdated = recorded(&fetched.source)?.as_ref() != Some(&checksum);
-            record = outdated.then(|| Remember { path: self.record_path(host, &fetched.source), checksum });
-        }
-        let mut options = Options::parse(self.options.as_deref().unwrap_or_default(), format)?;
-        options.takes_modes = format == Format::Tar || self.extract_perms;
-        let archive = Archive {
-            name: fetched.source.to_string(),
-            content: fetched.content,
-            format,
-            options,
-            password: self.password.clone(),
-        };
-        let layout = self.layout(host, &archive)?;
-        let top: BTreeSet<_> =
-            layout.keys().filter_map(|path| path.components().next()).map(|top| root.path.below(top)).collect();
-        let (incomplete, mut removals) = Self::compare(host, &root, &layout)?;
-        let unpacks = incomplete || self.overwrite || (self.source_hash_update && record.is_some());
-        if unpacks && (self.clean || self.clean_parent) {
-            let present =
-                host.list(&root.path)?.into_iter().filter_map(|path| Some(root.path.below(path.file_name()?)));
-            removals = present.filter(|path| self.clean_parent || top.contains(path)).collect();
-        } else if let Some(obstacle) = removals.first().filter(|_| !self.force) {
-            fail!("{} is in the way of a member of another kind\nhint: `force` removes it", obstacle.display());
-        }
-        if let Some(path) =
-            archive.content.path().filter(|path| removals.iter().any(|removed| path.starts_with(removed)))
+        // Without a digest, an earlier download may be out of date or damaged. It only serves to show that all is there.
+        if self.verification.skip_verify
+            && !(self.verification.use_etag || self.source_hash_update || self.overwrite)
+            && self.source.iter().any(|source| host.has_cached(&source.url))
+            && let Ok(facts) = self.survey(host, unfinished.as_ref(), true)
+            && !matches!(&facts, Facts::Surveyed(survey) if !survey.members.is_empty())
         {
-            fail!("cleaning would remove the archive {} itself", path.display());
+            return Ok(facts);
         }
-        let owned = match &self.enforce_ownership_on {
-            Some(path) => vec![root.path.below(path.strip_prefix(&*self.name).unwrap_or(path))],
-            None => top.into_iter().collect(),
-        };
-        let misowned = Self::misowned(host, &owner, &owned, &removals)?;
-        let members = if unpacks { layout.into_keys().collect() } else { Vec::new() };
-        Ok(Facts::Surveyed(Box::new(Survey { root, archive, owner, owned, members, removals, misowned, record })))
+        self.survey(host, unfinished.as_ref(), false)
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan> {
-        let Survey { root, archive, owner, owned, members, removals, misowned, record } = match facts {
+        let Survey { root, archive, owner, owned, members, removals, misowned, record, note } = match facts {
             Facts::Settled(reason) => return Ok(Plan::nothing(reason)),
             Facts::Surveyed(survey) => *survey,
         };
         let mut plan = Plan::new(format_args!("The content of {} in {}", archive.name, self.name), "updated");
+        if !members.is_empty() {
+            plan.add(Progress::Begin(note.path.clone(), note.new_folders), Map::new());
+        }
         for path in removals {
             plan.add(path.change(Action::Remove), map! {"removed" => vec![path.text()]});
         }
@@ -285,10 +330,14 @@ impl State for Extracted {
         }
         if !members.is_empty() {
             let changes = map! {"extracted_files" => self.listed(&members)};
-            plan.add(Unpack { archive, root: root.path, owner: owner.attributes, owned }, changes);
+            plan.add(
+                Unpack { archive, root: root.path, owner: owner.attributes, owned, made_earlier: note.made_earlier },
+                changes,
+            );
             if let Some(record) = record {
                 plan.add(record, Map::new());
             }
+            plan.add(Progress::End(note.path), Map::new());
         }
         Ok(plan.acting_every_time(self.overwrite))
     }

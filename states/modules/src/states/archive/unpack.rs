@@ -1,15 +1,17 @@
 //! Puts an archive's members in place. No link is followed on the way, not even one that the archive brings.
 
-use std::collections::{BTreeMap, HashMap};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use super::members::{Archive, Kind, Stamp};
-use crate::Result;
-use crate::host::Writer;
 use crate::host::checksum::Checksum;
 use crate::host::files::Attributes;
 use crate::host::path::RealPath;
+use crate::host::{Host, Writer};
 use crate::typed::{Change, Effect, Report};
+use crate::{Error, Result};
 
 pub(super) struct Unpack {
     pub archive: Archive,
@@ -17,6 +19,8 @@ pub(super) struct Unpack {
     /// What the state asks for, which applies below `owned`.
     pub owner: Attributes,
     pub owned: Vec<RealPath>,
+    /// The folders that an unfinished attempt made, relative to `root`.
+    pub made_earlier: BTreeSet<PathBuf>,
 }
 
 /// Names that were looked up already; `true` marks a user's.
@@ -61,7 +65,8 @@ impl Change for Unpack {
             let mut folder = self.root.clone();
             for part in relative.components().take(relative.components().count() - usize::from(kind != Kind::Folder)) {
                 folder = folder.below(part);
-                if !made.contains_key(&folder) && host.place_below(folder.clone())?.entry.is_none() {
+                let is_ours = || folder.strip_prefix(&self.root).is_ok_and(|name| self.made_earlier.contains(name));
+                if !made.contains_key(&folder) && (is_ours() || host.place_below(folder.clone())?.entry.is_none()) {
                     let implied = self.attributes(host, &folder, &Stamp::default(), &mut accounts);
                     let mode = attributes.mode.filter(|_| folder == path).map(|mode| mode | 0o700);
                     host.make_folder(&folder, Attributes { mode, ..implied })?;
@@ -73,7 +78,11 @@ impl Change for Unpack {
                 Kind::Link(target) => host.link(&path, &target, attributes)?,
                 Kind::HardLink(original) => host.hard_link(&path, &self.root.below(original))?,
                 Kind::File | Kind::FileOrLink => {
-                    host.write(&path, content, attributes)?;
+                    if stamp.is_sparse {
+                        host.write_sparse(&path, content, attributes)?;
+                    } else {
+                        host.write(&path, content, attributes)?;
+                    }
                     host.set_times(&path, None, stamp.modified)?;
                 }
             }
@@ -103,6 +112,41 @@ impl Change for Remember {
     fn apply(&self, host: &Writer, _: &mut Report) -> Result<()> {
         host.data_folder("extracted")?;
         host.write(&host.place(&self.path)?.path, &mut self.checksum.to_string().as_bytes(), Attributes::default())
+    }
+
+    fn effect(&self) -> Effect<'_> {
+        Effect::None
+    }
+}
+
+/// A note that exists from an unpacking's first change to its last, so that what a failure or a kill leaves is not
+/// taken for the whole. It lists the folders that are being made.
+pub(super) enum Progress {
+    Begin(PathBuf, BTreeSet<PathBuf>),
+    End(PathBuf),
+}
+
+impl Progress {
+    /// The folders in the note at `path`, if there is one.
+    pub(super) fn unfinished(host: &Host, path: &Path) -> Result<Option<BTreeSet<PathBuf>>> {
+        if !host.exists(path) {
+            return Ok(None);
+        }
+        let note = std::fs::read(path).map_err(|cause| Error::cannot("read", path, cause))?;
+        Ok(Some(note.split(|byte| *byte == 0).map(|name| OsStr::from_bytes(name).into()).collect()))
+    }
+}
+
+impl Change for Progress {
+    fn apply(&self, host: &Writer, _: &mut Report) -> Result<()> {
+        host.data_folder("extracted")?;
+        match self {
+            Self::Begin(path, folders) => {
+                let names: Vec<_> = folders.iter().map(|name| name.as_os_str().as_bytes()).collect();
+                host.write(&host.place(path)?.path, &mut &names.join(&0)[..], Attributes::default())
+            }
+            Self::End(path) => host.remove(&host.place(path)?.path),
+        }
     }
 
     fn effect(&self) -> Effect<'_> {
