@@ -1,9 +1,8 @@
 use std::collections::BTreeMap;
 
-use brine_proto::{Map, Value, map};
+use brine_proto::{Map, Value, glob, map};
 
-use super::{Origin, is_occupied, is_repository, within};
-use crate::error::Lack;
+use super::{Origin, is_occupied, is_repository, lacks_default_branch, within};
 use crate::host::Host;
 use crate::host::files::Action;
 use crate::host::path::Place;
@@ -12,7 +11,7 @@ use crate::host::source::shown;
 use crate::process::Command;
 use crate::state::Resource;
 use crate::typed::{Plan, State, Word, arguments, choice};
-use crate::{Error, Result, fail};
+use crate::{Result, fail};
 
 choice! {
     enum Reset { Never = "false", Always = "true", WithRemoteChanges = "remote-changes" }
@@ -51,7 +50,7 @@ arguments! {
         fetch_tags: bool = true,
         /// When fetching, delete the tags that the remote lacks.
         sync_tags: bool = true,
-        /// Clone only this many commits.
+        /// Clone only this many commits. An update then fetches only the new commits of `rev`, and their tags.
         depth: Option<u32>,
         /// The branches to fetch.
         refspec_branch: Word = "*",
@@ -78,6 +77,8 @@ struct Checkout {
     commit: Option<String>,
     has_branch: bool,
     is_dirty: bool,
+    /// The state has a `depth`, and the repository lacks history.
+    is_shallow: bool,
     /// Whether the wanted commit is here, and whether it descends from `commit`.
     has_wanted: bool,
     fast_forwards: bool,
@@ -117,6 +118,12 @@ impl Latest {
             Some(Revision { commit: commit.into(), branch: branch.map(str::to_owned), is_tag })
         };
         Ok(match (remote.get(&format!("refs/heads/{rev}")), tag) {
+            _ if rev == "HEAD" && !self.is_bare() && self.update_head && lacks_default_branch(listing) => {
+                fail!(
+                    "the default branch of {} does not exist\nhint: name a branch with `rev`",
+                    shown(&self.origin.name)
+                )
+            }
             _ if rev == "HEAD" => remote.get("HEAD").and_then(|commit| revision(commit, default, false)),
             (Some(commit), _) => revision(commit, Some(rev), false),
             (_, Some(commit)) => revision(commit, None, true),
@@ -137,8 +144,10 @@ impl Latest {
         let branch = host.query(git.with(["branch", "--show-current"]))?.trim().to_owned();
         let url = ask(&["config", "--get", &format!("remote.{}.url", self.remote)])?;
         let references = references(&ask(&["show-ref"])?.unwrap_or_default());
+        let is_shallow =
+            self.depth.is_some() && ask(&["rev-parse", "--is-shallow-repository"])?.as_deref() == Some("true");
         if self.is_bare() {
-            return Ok(Checkout { url, references, ..Checkout::default() });
+            return Ok(Checkout { url, is_shallow, references, ..Checkout::default() });
         }
         let own = self.branch.as_ref().and_then(|branch| references.get(&format!("refs/heads/{branch}"))).cloned();
         let commit = if own.is_some() { own.clone() } else { commit_of("HEAD")? };
@@ -164,6 +173,7 @@ impl Latest {
             commit,
             has_branch: own.is_some(),
             is_dirty,
+            is_shallow,
             has_wanted,
             fast_forwards,
             lacks_submodules,
@@ -171,7 +181,7 @@ impl Latest {
         })
     }
 
-    fn fetch(&self, git: &Tool) -> Command {
+    fn fetch(&self, git: &Tool, depth: Option<u32>) -> Command {
         let (branches, tags, remote) = (&self.refspec_branch, &self.refspec_tag, &self.remote);
         let mut refspecs = vec![match (self.mirror, self.bare) {
             (true, _) => "+refs/*:refs/*".to_owned(),
@@ -182,9 +192,20 @@ impl Latest {
             (self.fetch_tags && !self.mirror)
                 .then(|| format!("{}refs/tags/{tags}:refs/tags/{tags}", if self.force_fetch { "+" } else { "" })),
         );
-        // Without a depth, a shallow repository gets just the new commits, and so can show that they descend.
         let command = git.with(["fetch", "--no-tags"]).arg_if(self.sync_tags || self.mirror, "--prune");
-        self.origin.address(command, "fetch").args(refspecs)
+        self.origin.address(command.option("--depth", depth), "fetch").args(refspecs)
+    }
+
+    /// Any other branch or tag would bring its whole history into a shallow repository. Without a depth, `wanted`
+    /// brings just its new commits, and so can be shown to descend. Git adds the tags that point at those.
+    fn fetch_only(&self, git: &Tool, wanted: &Revision) -> Command {
+        let refspec = if wanted.is_tag {
+            format!("{}refs/tags/{1}:refs/tags/{1}", if self.force_fetch { "+" } else { "" }, self.rev)
+        } else {
+            let branch = wanted.branch.as_deref().unwrap_or(&self.refspec_branch);
+            format!("+refs/heads/{branch}:refs/remotes/{}/{branch}", self.remote)
+        };
+        self.origin.address(git.with(["fetch"]).arg_if(!self.fetch_tags, "--no-tags"), "fetch").arg(refspec)
     }
 
     fn update_submodules(git: &Tool) -> Command {
@@ -210,8 +231,10 @@ impl Latest {
             .with(["clone"])
             .option("--origin", Some(&self.remote).filter(|_| !self.is_bare()))
             .option("--branch", start);
+        let depth = self.depth.filter(|_| start.is_some() || self.is_bare());
         let clone = clone
-            .option("--depth", self.depth.filter(|_| start.is_some() || self.is_bare()))
+            .option("--depth", depth)
+            .arg_if(depth.is_some() && (self.is_bare() || !self.update_head), "--no-single-branch")
             .arg_if(self.mirror, "--mirror")
             .arg_if(self.bare && !self.mirror, "--bare");
         self.origin.plan_clone(&mut plan, &target, clone.arg_if(!self.fetch_tags, "--no-tags"))?;
@@ -230,12 +253,14 @@ impl Latest {
     /// The references of the remote that are not the same here.
     fn outdated(&self, remote: &References, local: &References) -> Vec<String> {
         let here = |name: &str| match name.strip_prefix("refs/heads/") {
-            Some(branch) if !self.is_bare() => brine_proto::glob::matches(&self.refspec_branch, branch)
-                .then(|| format!("refs/remotes/{}/{branch}", self.remote)),
+            Some(branch) if !self.mirror && !glob::matches(&self.refspec_branch, branch) => None,
+            Some(branch) if !self.is_bare() => Some(format!("refs/remotes/{}/{branch}", self.remote)),
             Some(_) => Some(name.to_owned()),
             None => (name.starts_with("refs/")
                 && !name.ends_with("^{}")
-                && (self.mirror || (self.fetch_tags && name.starts_with("refs/tags/"))))
+                && (self.mirror
+                    || (self.fetch_tags
+                        && name.strip_prefix("refs/tags/").is_some_and(|tag| glob::matches(&self.refspec_tag, tag)))))
             .then(|| name.to_owned()),
         };
         remote
@@ -302,10 +327,7 @@ impl State for Latest {
 
     fn check(&self, host: &Host) -> Result<Facts> {
         let (git, target) = (self.origin.git(host)?, host.place(&self.origin.target)?);
-        // An earlier state may yet supply the key, the host's key or the repository itself.
-        let listing = host
-            .query(self.origin.address(git.with(["ls-remote", "--symref"]), "ls-remote"))
-            .map_err(|error| Error::lacking(Lack::Other, error.to_string()))?;
+        let listing = self.origin.references(host, &git)?;
         let remote = references(&listing);
         let wanted = self.resolve(&listing, &remote)?;
         let local = is_repository(host, &target)
@@ -329,7 +351,7 @@ impl State for Latest {
             return Ok(if outdated.is_empty() {
                 plan
             } else {
-                plan.with(self.fetch(&git), map! {"fetched" => outdated})
+                plan.with(self.fetch(&git, self.depth.filter(|_| local.is_shallow)), map! {"fetched" => outdated})
             });
         };
         let moves = self.plan_update(&git, &local, &wanted, &mut plan)?;
@@ -338,6 +360,14 @@ impl State for Latest {
         } else {
             "The dry run did not fetch, so it cannot tell whether this is a fast-forward"
         };
-        Ok(plan.after(moves.then(|| self.fetch(&git)), caveat))
+        if !local.is_shallow {
+            return Ok(plan.after(moves.then(|| self.fetch(&git, None)), caveat));
+        }
+        let gone = local.references.keys().filter(|name| !facts.remote.contains_key(*name));
+        let gone_tags: Vec<_> = gone.filter_map(|name| name.strip_prefix("refs/tags/")).collect();
+        if moves && self.fetch_tags && self.sync_tags && !gone_tags.is_empty() {
+            plan.add(git.with(["tag", "--delete", "--"]).args(gone_tags), Map::new());
+        }
+        Ok(plan.after(moves.then(|| self.fetch_only(&git, &wanted)), caveat))
     }
 }

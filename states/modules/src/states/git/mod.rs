@@ -6,6 +6,7 @@ mod latest;
 use base64::Engine;
 use brine_proto::map;
 
+use crate::error::Lack;
 use crate::host::Host;
 use crate::host::files::{Action, Attributes};
 use crate::host::path::Place;
@@ -15,7 +16,7 @@ use crate::host::source::shown;
 use crate::process::Command;
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Declared, Documented, Line, Plan, State, Word, arguments};
-use crate::{Result, fail};
+use crate::{Error, Result, fail};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<latest::Latest>::new(
@@ -53,6 +54,12 @@ fn is_repository(host: &Host, folder: &Place) -> bool {
 
 fn is_occupied(host: &Host, place: &Place) -> Result<bool> {
     Ok(place.entry.is_some() && (!place.is_folder() || !host.list(&place.path)?.is_empty()))
+}
+
+/// Whether a remote has branches, and its HEAD names none of them. Git then clones it with nothing checked out.
+fn lacks_default_branch(listing: &str) -> bool {
+    listing.contains("\trefs/heads/")
+        && !listing.lines().any(|line| line.ends_with("\tHEAD") && !line.starts_with("ref:"))
 }
 
 arguments! {
@@ -101,6 +108,13 @@ impl Origin {
     /// Names the repository on `command`, and keeps a password in its address out of messages.
     fn address(&self, command: Command, verb: &str) -> Command {
         Command { label: Some(format!("git {verb} {}", shown(&self.name))), ..command }.args(["--", &self.name])
+    }
+
+    /// What `git ls-remote` prints.
+    fn references(&self, host: &Host, git: &Tool) -> Result<String> {
+        // An earlier state may yet supply the key, the host's key or the repository itself.
+        host.query(self.address(git.with(["ls-remote", "--symref"]), "ls-remote"))
+            .map_err(|error| Error::lacking(Lack::Other, error.to_string()))
     }
 
     fn plan(&self, participle: &str) -> Plan {
@@ -154,6 +168,9 @@ impl State for Cloned {
             .transpose()?;
         if branch.is_none() && is_occupied(host, &target)? {
             fail!("{} is neither empty nor a repository", self.origin.target);
+        }
+        if branch.is_none() && self.branch.is_none() && lacks_default_branch(&self.origin.references(host, &git)?) {
+            fail!("the default branch of {} does not exist\nhint: name one with `branch`", shown(&self.origin.name));
         }
         Ok((git, target, branch))
     }
