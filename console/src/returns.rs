@@ -126,6 +126,10 @@ fn verdict(record: &MinionRecord) -> Option<String> {
         (status, Some(error)) => Some(format!("{status}: {error}")),
         (Status::Succeeded, None) => None,
         (Status::Failed, None) if record.planned.is_some() => None,
-        (status, None) => Some(format!("[{status}]")),
+        (status, None) => Some(match record.retcode {
+            Some(signal @ ..0) => format!("[{status}: ended by signal {}]", signal.unsigned_abs()),
+            Some(code) => format!("[{status}: exit status {code}]"),
+            None => format!("[{status}]"),
+        }),
     }
 }

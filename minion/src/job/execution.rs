@@ -97,7 +97,8 @@ fn call_function(context: &Context, function: &str, mut arguments: Arguments) ->
         Err(error) => return Ending::returned(false, error.to_string().into()),
     };
     let trimmed = if trims { trim_output(&mut value) } else { String::new() };
-    Ending { trimmed, ..Ending::returned(!context.has_failed(), value) }
+    let retcode = brine_modules::failed_retcode(&context);
+    Ending { trimmed, retcode, ..Ending::returned(!context.has_failed(), value) }
 }
 
 /// Trims as the function would have, and returns what went from the main output.

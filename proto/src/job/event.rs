@@ -63,6 +63,9 @@ pub struct Ending {
     /// The white space that was trimmed from the end of a command's output, which `--out raw` puts back.
     #[serde(skip_serializing_if = "is_default")]
     pub trimmed: String,
+    /// The exit status of the command that made a `cmd` function fail, or minus the signal that ended it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub retcode: Option<i32>,
     /// Why the job did not run to its end.
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,

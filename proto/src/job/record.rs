@@ -30,6 +30,9 @@ pub struct MinionRecord {
     pub value: Option<Value>,
     /// See [`Ending::trimmed`].
     pub trimmed: String,
+    /// See [`Ending::retcode`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retcode: Option<i32>,
     /// How many states the tree compiled to; `None` where no state run began.
     pub planned: Option<u32>,
     /// In the order in which they ended.
@@ -69,6 +72,7 @@ impl MinionRecord {
     pub fn end(&mut self, ending: Ending) {
         (self.status, self.value, self.trimmed, self.error) =
             (ending.status, ending.value, ending.trimmed, ending.error);
+        self.retcode = ending.retcode;
         let last_state_us = self.states.iter().map(|state| state.timing.ended_us()).max();
         self.elapsed_us = ending.elapsed_us.max(last_state_us.unwrap_or_default());
     }

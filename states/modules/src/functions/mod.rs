@@ -2,7 +2,7 @@
 
 mod data;
 pub(crate) mod sharing;
-mod system;
+pub(crate) mod system;
 
 use crate::function::Function;
 

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use brine_proto::{Map, Value, map};
 use nix::unistd::User;
 use parking_lot::Mutex;
 
-use super::content::{Content, scratch_copy};
+use super::content::Content;
 use super::program::{SYSTEM_PATH, search_path};
 use super::text::Encoding;
 use super::{Host, Writer, accounts};
@@ -284,7 +283,7 @@ impl Invocation {
             let rest = set.map_or_else(search_path, |path| path.to_string_lossy().into_owned());
             command = command.env("PATH", format!("{front}:{rest}"));
         }
-        let _copy = self.script.as_ref().map(|script| stage_script(host, script, &mut command)).transpose()?;
+        let _copy = self.script.as_ref().map(|script| super::script::stage(host, script, &mut command)).transpose()?;
         let output = command.run(host.context)?;
         let timed_out = output.ending == Ending::TimedOut;
         let reading = &self.reading;
@@ -314,26 +313,6 @@ impl Invocation {
             timed_out,
         })
     }
-}
-
-/// Writes `script` where only the command's user can read it, and puts its path in front of the command line.
-fn stage_script(host: &Writer, script: &Content, command: &mut Command) -> Result<Option<tempfile::TempPath>> {
-    let folder = command.chroot.as_ref().map(|root| root.join("tmp"));
-    let copy = scratch_copy(host.context, script, folder.as_deref(), "")?;
-    let owner = command.credentials.as_ref().map(|user| user.uid);
-    std::fs::set_permissions(&copy, std::fs::Permissions::from_mode(0o500))
-        .and_then(|()| std::os::unix::fs::lchown(&copy, owner, None))
-        .map_err(|cause| Error::cannot("prepare the script", &copy, cause))?;
-    let seen = folder.map_or(copy.to_path_buf(), |_| Path::new("/tmp").join(copy.file_name().unwrap_or_default()));
-    let path = quote(&seen.to_string_lossy());
-    let line = format!("{path} {}", command.args.pop().unwrap_or_default().display());
-    if command.background {
-        // Nobody waits for it, so it removes its own copy.
-        command.args.push(format!("trap {} EXIT; {line}", quote(&format!("rm -f {path}"))).into());
-        return copy.keep().map(|_| None).map_err(|cause| Error::cannot("prepare the script", seen, cause));
-    }
-    command.args.push(line.into());
-    Ok(Some(copy))
 }
 
 impl Reading {

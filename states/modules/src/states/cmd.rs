@@ -91,6 +91,7 @@ impl Execution {
             (0, _) => Ok(()),
             (_, Some(comment)) => Err(Error::new(comment)),
             _ if finished.timed_out => fail!("Command \"{}\" timed out", self.name),
+            (signal @ ..0, None) => fail!("Command \"{}\" was ended by signal {}", self.name, -signal),
             (code, None) => fail!("Command \"{}\" failed with exit status {code}", self.name),
         }
     }
@@ -186,7 +187,8 @@ pub(crate) fn script_arguments(arguments: &Value) -> String {
 }
 
 arguments! {
-    /// Fetches a script, runs a temporary copy of it, and removes the copy.
+    /// Fetches a script, runs a temporary copy of it, and removes the copy. Where `/tmp` is mounted `noexec`, the copy
+    /// goes into the first of `/var/tmp`, the working folder and `/` that is not.
     ///
     /// A dry run fetches and renders the script, but cannot predict whether it would succeed.
     pub(super) struct Script {

@@ -1,5 +1,7 @@
 //! Commands and scripts. Each takes the options of the `cmd.run` state by name.
 
+use std::sync::OnceLock;
+
 use brine_proto::{Map, Value};
 
 use super::{acts, reads};
@@ -95,10 +97,21 @@ fn prepare(host: &Writer, call: &Call, named: &Map) -> Result<Invocation> {
     CommandOptions::from_named(call.function, named)?.look_up(host)
 }
 
+#[derive(Default)]
+struct FailedRetcode(OnceLock<i32>);
+
+/// The `retcode` of the command that failed, if the job's own function is one of these.
+pub fn failed_retcode(context: &Context) -> Option<i32> {
+    context.shared::<FailedRetcode>().0.get().copied().filter(|_| context.has_failed())
+}
+
 fn finish(host: &Writer, call: &Call, invocation: &Invocation) -> Result<Finished> {
     let finished = invocation.run(host)?;
     if finished.retcode != 0 && !call.flag("ignore_retcode", false) {
         host.context.mark_failed();
+        if host.context.called_directly && !finished.timed_out {
+            let _ = host.context.shared::<FailedRetcode>().0.set(finished.retcode);
+        }
     }
     Ok(finished)
 }

@@ -1,7 +1,7 @@
 //! Functions that inspect or manage the host: commands, files, packages, services and users.
 
 mod accounts;
-mod cmd;
+pub(crate) mod cmd;
 mod file;
 mod find;
 mod grains;
