@@ -18,7 +18,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use brine_proto::{Map, Value};
+use brine_proto::{Map, Value, map};
 
 use crate::{Error, Result};
 
@@ -76,15 +76,21 @@ pub fn detect(sources: &GrainSources) -> Collected {
 }
 
 /// Lays over `detected`, in rising order: the `grains` file, the `grains` setting, and what `grains.setval` stored.
-/// A grain is replaced whole.
+/// A grain is replaced whole. One that `grains.delkey` deleted is left out of the first two.
 pub fn layer(mut detected: Map, sources: &GrainSources) -> Collected {
     let layers: [Group; 2] = [
-        ("the `grains` file", |sources| from_file(&sources.config_dir.join("grains"))),
-        ("`grains.setval`", |sources| persisted::load(&sources.data_dir)),
+        ("the `grains` file", |sources| configured(&sources.config_dir, Map::new())),
+        ("`grains.setval`", |sources| {
+            persisted::load(&sources.data_dir)
+                .map(|stored| map! {"grains" => stored.grains, "deleted" => stored.deleted})
+        }),
     ];
-    let (mut found, warnings) = gather(&layers, sources);
-    found.insert(1, sources.configured.clone());
-    detected.extend(found.into_iter().flatten());
+    let (found, warnings) = gather(&layers, sources);
+    let stored = |part| found[1].get(part).and_then(Value::as_map).cloned().unwrap_or_default();
+    let (mut configured, deleted) = (found[0].clone(), stored("deleted"));
+    configured.extend(sources.configured.clone());
+    detected.extend(configured.into_iter().filter(|(key, value)| deleted.entries().get(key) != Some(value)));
+    detected.extend(stored("grains"));
     Collected { grains: detected, warnings }
 }
 
@@ -107,6 +113,13 @@ fn gather(groups: &[Group], sources: &GrainSources) -> (Vec<Map>, Vec<String>) {
     };
     let found = started.into_iter().zip(groups).map(finish).collect();
     (found, warnings)
+}
+
+/// The `grains` file with the `grains` setting over it.
+pub(crate) fn configured(config_dir: &Path, setting: Map) -> Result<Map> {
+    let mut grains = from_file(&config_dir.join("grains"))?;
+    grains.extend(setting);
+    Ok(grains)
 }
 
 fn from_file(path: &Path) -> Result<Map> {

@@ -64,11 +64,19 @@ pub(crate) fn as_texts<'a>(addresses: impl IntoIterator<Item = &'a IpAddr>, want
     addresses.into_iter().filter(|address| wanted(address)).map(IpAddr::to_string).collect()
 }
 
+/// The canonical name, unless /etc/hosts makes that `localhost` or drops a domain that the host's own name has.
+fn qualified(own: String, canonical: Option<String>) -> String {
+    let is_loopback = |name: &str| {
+        matches!(name.split('.').next(), Some("localhost" | "localhost4" | "localhost6" | "ip6-localhost"))
+    };
+    canonical.filter(|name| !is_loopback(name) && (name.contains('.') || !own.contains('.'))).unwrap_or(own)
+}
+
 #[expect(clippy::unnecessary_wraps, reason = "every group of grains has the same signature")]
 pub(super) fn names(_: &GrainSources) -> Result<Map> {
     let own = host_name();
     let (canonical, addresses) = resolve(&own);
-    let fqdn = canonical.filter(|name| name.len() > own.len() && !name.starts_with("localhost")).unwrap_or(own);
+    let fqdn = qualified(own, canonical);
     let (host, domain) = fqdn.split_once('.').unwrap_or((&fqdn, ""));
     Ok(map! {
         "fqdn" => &fqdn,
@@ -159,5 +167,18 @@ mod tests {
         let gateway = u32::from_ne_bytes([192, 0, 2, 1]);
         let routes = format!("eth0 000200C0 00000000 1 0 0 0 00FFFFFF\neth0 00000000 {gateway:08X} 3 0 0 0 00000000 0");
         assert_eq!(gateway4(&routes), "192.0.2.1".parse().ok());
+    }
+
+    #[test]
+    fn the_fqdn_is_the_canonical_name_unless_that_says_less() {
+        for (own, canonical, expected) in [
+            ("ip-10-0-0-100", "db.corp.io", "db.corp.io"),
+            ("web1", "localhost", "web1"),
+            ("web1", "localhost.localdomain", "web1"),
+            ("web1", "localhosting.example.com", "localhosting.example.com"),
+            ("web1.example.com", "web1", "web1.example.com"),
+        ] {
+            assert_eq!(qualified(own.into(), Some(canonical.into())), expected);
+        }
     }
 }

@@ -71,17 +71,30 @@ fn describe(os_release: &str, lsb_release: &str, system_release: &str) -> Map {
     let field = |name: &str| fields.get(name).copied();
     let (id, name) = (field("ID").unwrap_or("linux"), field("NAME").unwrap_or("Linux"));
     let shortened = name.replace("GNU/Linux", "").replace("Linux", "");
-    let os = OS_NAMES.iter().find(|(known, _)| *known == id).map_or(shortened.trim(), |(_, os)| os);
+    let is_suse = field("CPE_NAME").is_some_and(|name| name.contains("o:suse:") || name.contains("o:opensuse:"));
+    let unlisted = if is_suse { "SUSE" } else { shortened.trim() };
+    let os = OS_NAMES.iter().find(|(known, _)| *known == id).map_or(unlisted, |(_, os)| os);
     let lineage: Vec<&str> = field("ID_LIKE").unwrap_or_default().split(' ').chain([id]).collect();
     let family =
         FAMILIES.iter().find(|(_, ids)| ids.iter().any(|id| lineage.contains(id))).map_or(os, |(family, _)| family);
-    let full_name = if id.starts_with("opensuse-") { name.trim_start_matches("openSUSE ") } else { name };
+    let full_name = match (name, field("SUSE_SUPPORT_PRODUCT")) {
+        (_, Some("SUSE Linux Micro")) => "SL-Micro",
+        ("openSUSE Leap", _) => "Leap",
+        _ => name,
+    };
 
     let is_numeric = |word: &&str| word.starts_with(|c: char| c.is_ascii_digit());
     let point_release = system_release.split(' ').find(is_numeric).filter(|_| name == "CentOS Linux");
-    let release = point_release.or(field("VERSION_ID")).or(lsb.get("DISTRIB_RELEASE").copied()).unwrap_or_default();
+    let release = point_release
+        .or(field("SUSE_SUPPORT_PRODUCT_VERSION"))
+        .or(field("VERSION_ID"))
+        .or(lsb.get("DISTRIB_RELEASE").copied())
+        .unwrap_or_default();
     let nickname = field("VERSION").and_then(in_parentheses).filter(|_| id == "rhel" || SELF_DESCRIBING.contains(&id));
-    let codename = field("VERSION_CODENAME").or(nickname).or(field("PRETTY_NAME")).unwrap_or_default();
+    // Fedora says that it has no code name, with an empty one.
+    let has_none = os_release.lines().any(|line| line.starts_with("VERSION_CODENAME="));
+    let pretty_name = field("SUSE_PRETTY_NAME").or(field("PRETTY_NAME")).filter(|_| !has_none);
+    let codename = field("VERSION_CODENAME").or(nickname).or(pretty_name).unwrap_or_default();
     let parts: Vec<Value> =
         release.split('.').map(|part| part.parse().map_or_else(|_| part.into(), Value::Int)).collect();
 
@@ -146,6 +159,14 @@ mod tests {
             (
                 "ID=opensuse-leap\nID_LIKE=\"suse opensuse\"\nNAME=\"openSUSE Leap\"\nVERSION_ID=15.5\nPRETTY_NAME=\"openSUSE Leap 15.5\"",
                 "SUSE|Suse|Leap-15|openSUSE Leap 15.5",
+            ),
+            (
+                "ID=sl-micro\nID_LIKE=suse\nNAME=SL-Micro\nVERSION_ID=6.0\nPRETTY_NAME=\"SUSE Linux Micro 6.0\"\nCPE_NAME=cpe:/o:suse:sl-micro:6.0",
+                "SUSE|Suse|SL-Micro-6|SUSE Linux Micro 6.0",
+            ),
+            (
+                "ID=fedora\nNAME=\"Fedora Linux\"\nVERSION_ID=40\nVERSION_CODENAME=\"\"\nPRETTY_NAME=\"Fedora Linux 40\"",
+                "Fedora|RedHat|Fedora Linux-40|",
             ),
             ("ID=alpine\nNAME=\"Alpine Linux\"\nVERSION_ID=3.19.1", "Alpine|Alpine|Alpine Linux-3|"),
         ];

@@ -39,11 +39,17 @@ pub(super) fn immediate(sources: &GrainSources) -> Map {
         "pid" => std::process::id(),
         "uid" => geteuid().as_raw(),
         "gid" => getegid().as_raw(),
-        "shell" => env::var("SHELL").unwrap_or_else(|_| "/bin/sh".to_owned()),
+        "shell" => shell(),
         "systempath" => path.split(':').collect::<Value>(),
         "path" => &path,
         "ps" => "ps -efHww",
     }
+}
+
+/// systemd sets `SHELL` to root's login shell, which on a hardened host runs nothing.
+fn shell() -> String {
+    let runs_commands = |shell: &String| !matches!(shell.rsplit('/').next(), Some("" | "nologin" | "false"));
+    env::var("SHELL").ok().filter(runs_commands).unwrap_or_else(|| "/bin/sh".to_owned())
 }
 
 pub(super) fn account(_: &GrainSources) -> Result<Map> {

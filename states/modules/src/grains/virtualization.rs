@@ -12,23 +12,36 @@ const HYPERVISORS: [(&str, &str); 12] = [
     ("Virtual Machine", "VirtualPC"),
     ("Parallels", "Parallels"),
     ("Xen", "xen"),
-    ("bhyve", "bhyve"),
+    ("BHYVE", "bhyve"),
     ("KVM", "kvm"),
     ("QEMU", "kvm"),
     ("OpenStack", "kvm"),
-    ("Google", "kvm"),
+    ("Google Compute Engine", "gce"),
     ("Bochs", "kvm"),
 ];
 
+const KVM_PRODUCTS: [(&str, &str); 3] = [("RHEV Hypervisor", "rhev"), ("oVirt Node", "ovirt"), ("AHV", "Nutanix AHV")];
+
 pub(super) fn detect(firmware: &Map, has_hypervisor: bool) -> Map {
     if let Some(subtype) = container() {
-        return map! {"virtual" => "container", "virtual_subtype" => subtype};
+        return if subtype == "systemd-nspawn" {
+            map! {"virtual" => subtype}
+        } else {
+            map! {"virtual" => "container", "virtual_subtype" => subtype}
+        };
     }
     if exists("/proc/vz") && !exists("/proc/bc") {
         return map! {"virtual" => "openvzve"};
     }
+    by_firmware(firmware, has_hypervisor)
+}
+
+fn by_firmware(firmware: &Map, has_hypervisor: bool) -> Map {
     let names =
         ["manufacturer", "productname"].map(|name| firmware.get(name).and_then(Value::as_str).unwrap_or_default());
+    if let Some((_, subtype)) = KVM_PRODUCTS.iter().find(|(product, _)| names[1].contains(product)) {
+        return map! {"virtual" => "kvm", "virtual_subtype" => *subtype};
+    }
     let named =
         HYPERVISORS.iter().find(|(sign, _)| names.iter().any(|name| name.contains(sign))).map(|(_, name)| *name);
     let is_xen = read("/sys/hypervisor/type").as_deref() == Some("xen");
@@ -53,4 +66,21 @@ fn container() -> Option<String> {
         "" => return None,
         _ => kind,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_firmware_names_the_hypervisor() {
+        for (maker, product, expected) in [
+            ("Google", "Google Compute Engine", map! {"virtual" => "gce"}),
+            ("FreeBSD", "BHYVE", map! {"virtual" => "bhyve"}),
+            ("oVirt", "oVirt Node", map! {"virtual" => "kvm", "virtual_subtype" => "ovirt"}),
+            ("QEMU", "Standard PC", map! {"virtual" => "kvm"}),
+        ] {
+            assert_eq!(by_firmware(&map! {"manufacturer" => maker, "productname" => product}, true), expected);
+        }
+    }
 }

@@ -32,21 +32,37 @@ impl Change for Store {
         let turn = host.context.shared::<Mutex<Option<Turn>>>();
         let _turn = turn.lock();
         let data_dir = &host.context.job.settings.data_dir;
-        let (mut stored, mut live) =
-            (persisted::load(data_dir)?, host.context.grains().as_map().cloned().unwrap_or_default());
-        for grains in [&mut stored, &mut live] {
-            match &self.value {
-                Some(value) => grains.insert(&self.key, value.clone()),
-                None => grains.remove(&self.key),
-            };
-        }
-        persisted::store(data_dir, &stored)?;
+        let mut stored = persisted::load(data_dir)?;
+        let Some(value) = &self.value else { return self.delete(host, stored) };
+        stored.grains.insert(&self.key, value.clone());
+        persisted::store(data_dir, stored)?;
+        let mut live = host.context.grains().as_map().cloned().unwrap_or_default();
+        live.insert(&self.key, value.clone());
         host.context.set_grains(live);
         Ok(())
     }
 
     fn effect(&self) -> Effect<'_> {
         Effect::None
+    }
+}
+
+impl Store {
+    fn delete(&self, host: &Writer, mut stored: persisted::Stored) -> Result<()> {
+        let (context, settings) = (host.context, &host.context.job.settings);
+        let config_dir = settings.opts.get("config_dir").map(Value::to_string).unwrap_or_default();
+        let setting = settings.opts.get("grains").and_then(Value::as_map).cloned().unwrap_or_default();
+        let configured = crate::grains::configured(config_dir.as_ref(), setting)?.remove(&self.key);
+        let was_ours = stored.grains.remove(&self.key).is_some()
+            || configured.as_ref().is_some_and(|value| stored.deleted.get(&self.key) != Some(value));
+        if !was_ours && context.grains().get(&self.key).is_some() {
+            fail!("the grain {} comes from the host or from the tree's `_grains`, so it cannot be deleted", self.key);
+        }
+        stored.deleted.extend(configured.map(|value| (&self.key, value)));
+        persisted::store(&settings.data_dir, stored)?;
+        // It may have covered a detected grain.
+        context.set_grains(context.job.services.grains(context)?);
+        Ok(())
     }
 }
 
@@ -167,7 +183,8 @@ grain_state!(Present, |self, grains| {
 });
 
 arguments! {
-    /// Empties a grain, or removes it.
+    /// Empties a grain, or removes it. One from the configuration stays removed until it gets another value there.
+    /// A detected grain cannot be removed.
     struct Absent {
         key: Key,
         /// Remove the key too.

@@ -34,7 +34,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Removes a value from a grain that is a list.",
         |context, call| edit_list(context, call, |items| items.retain(|item| item != call.value("val"))),
     ),
-    acts("grains.delkey", "key, force=False", "Removes a stored grain.", |context, call| {
+    acts("grains.delkey", "key, force=False", "Removes a stored or configured grain.", |context, call| {
         store(context, key(call)?.store(&context.grains(), None, true)?)
     }),
     acts(
