@@ -29,6 +29,20 @@ impl Argument for IpAddr {
     }
 }
 
+/// One name, or several with spaces between them.
+struct Names(Vec<String>);
+
+impl Argument for Names {
+    fn kind() -> String {
+        Word::kind()
+    }
+
+    fn parse(value: &Value) -> Result<Self, String> {
+        let word = |name: &str| Word::parse(&name.into()).map(|name| name.to_string());
+        String::parse(value)?.split_whitespace().map(word).collect::<Result<_, _>>().map(Self)
+    }
+}
+
 #[derive(Clone, PartialEq)]
 struct Entry {
     address: IpAddr,
@@ -174,16 +188,18 @@ arguments! {
     struct Only {
         /// The address.
         name: IpAddr,
-        /// Its names. With none, it is removed.
-        hostnames: Vec<Word>,
+        /// Its names, as a list or separated by spaces. With none, it is removed.
+        hostnames: Vec<Names>,
     }
 }
 
 impl Only {
     fn edit(&self, lines: &mut Lines) -> Map {
         let entries = lines.iter().filter_map(Entry::parse).filter(|entry| entry.address == self.name);
-        let (old, new): (Vec<_>, Vec<_>) =
-            (entries.flat_map(|entry| entry.names).collect(), self.hostnames.iter().map(Word::to_string).collect());
+        let (old, new): (Vec<_>, Vec<_>) = (
+            entries.flat_map(|entry| entry.names).collect(),
+            self.hostnames.iter().flat_map(|names| names.0.clone()).collect(),
+        );
         if old != new {
             let mut unplaced = new.clone();
             edit(lines, |entry| {

@@ -33,7 +33,10 @@ fn first_word(text: &str) -> (&str, &str) {
 impl Key {
     fn parse(line: &str) -> Option<Self> {
         let line = Some(line.trim()).filter(|line| !line.starts_with('#'))?;
-        let is_kind = |word: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|start| word.starts_with(start));
+        // sshd also takes the name of a signature algorithm for its key's type.
+        let is_kind = |word: &str| {
+            ["ssh-", "ecdsa-", "sk-", "rsa-sha2-", "webauthn-"].iter().any(|start| word.starts_with(start))
+        };
         let (options, rest) = Some(first_word(line)).filter(|(word, _)| !is_kind(word)).unwrap_or(("", line));
         let (kind, rest) = Some(first_word(rest)).filter(|(word, _)| is_kind(word))?;
         let (blob, comment) = first_word(rest);
