@@ -7,6 +7,8 @@ from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+# The licences of the C libraries that these crates carry. OpenSSL's is Apache-2.0, which is printed as Brine's own.
+BUNDLED = {"curl-sys": "curl/COPYING", "libz-sys": "src/zlib/LICENSE", "zstd-sys": "zstd/LICENSE"}
 
 
 def cargo(*arguments: str) -> str:
@@ -21,9 +23,14 @@ def main(package: str) -> None:
     crates_by_text: dict[str, list[str]] = defaultdict(list)
     for crate in json.loads(cargo("metadata", "--format-version", "1", "--filter-platform", "host-tuple"))["packages"]:
         if crate["source"] and (crate["name"], f"v{crate['version']}") in linked:
-            files = sorted(Path(crate["manifest_path"]).parent.iterdir())
+            folder = Path(crate["manifest_path"]).parent
+            files = sorted(folder.iterdir())
             notices = [path for path in files if path.name.upper().startswith(("LICEN", "COPY", "NOTICE"))]
             texts = [path.read_text(errors="replace").strip() for path in notices if path.is_file()]
+            if crate["name"] in BUNDLED:
+                texts.append((folder / BUNDLED[crate["name"]]).read_text().strip())
+            if crate["name"] == "openssl-sys":
+                texts.append("OpenSSL. Copyright The OpenSSL Project Authors, under the Apache License 2.0 above.")
             for text in texts or [f"Licence: {crate['license']}. Source: {crate['repository']}"]:
                 crates_by_text[text].append(f"{crate['name']} {crate['version']}")
     print((ROOT / "LICENSE").read_text())

@@ -38,6 +38,11 @@ settings! {
         max_journal_size: Size = Size(64 << 20),
         mine_functions: Map = Map::new(),
         mine_interval: Option<Span> = None,
+        proxy_host: Option<String> = None,
+        proxy_port: Option<u16> = None,
+        proxy_username: Option<String> = None,
+        proxy_password: Option<String> = None,
+        no_proxy: OneOrMany<String> = OneOrMany(Vec::new()),
         log_level: Option<LogLevel> = None,
         options: Map = Map::new(),
     }
@@ -63,6 +68,16 @@ impl MinionConfig {
         config.ext_pillar = written_maps(&config.written, "ext_pillar");
         if config.max_output_size.0 > LARGEST_OUTPUT {
             return Err(ConfigError(format!("`max_output_size` can be at most {} MiB", LARGEST_OUTPUT >> 20)));
+        }
+        for text in [&mut config.proxy_host, &mut config.proxy_username, &mut config.proxy_password] {
+            text.take_if(|text| text.is_empty());
+        }
+        config.proxy_port.take_if(|port| *port == 0);
+        if config.proxy_host.is_some() != config.proxy_port.is_some() {
+            return Err(ConfigError("`proxy_host` and `proxy_port` go together".to_owned()));
+        }
+        if config.proxy_password.is_some() && config.proxy_username.is_none() {
+            return Err(ConfigError("`proxy_password` needs `proxy_username`".to_owned()));
         }
         Ok(config)
     }

@@ -111,6 +111,7 @@ impl StandIn<'_> {
             reach: self.reach,
             strict: false,
             max_output_bytes: MAX_COMMAND_OUTPUT_BYTES,
+            proxy: brine_modules::http::Proxy::default(),
         };
         Context::new(Job::new(settings, self.grains, tree, services, observer))
     }

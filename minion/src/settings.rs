@@ -8,6 +8,7 @@ use brine_config::{ConfigError, MinionConfig};
 use brine_modules::JobSettings;
 use brine_modules::function::Reach;
 use brine_modules::grains::GrainSources;
+use brine_modules::http::Proxy;
 use brine_proto::target::Nodegroups;
 use brine_proto::wire::TreeSettings;
 use brine_proto::{Map, MinionId, Value};
@@ -30,6 +31,8 @@ pub(crate) struct Settings {
     failhard: bool,
     max_parallel: usize,
     max_output_bytes: usize,
+    #[serde(default)]
+    proxy: Proxy,
     state_timeout: Option<Duration>,
     pub(crate) time_limit: Option<Duration>,
     pub(crate) saltenv: Option<String>,
@@ -56,6 +59,12 @@ impl Settings {
             failhard: config.failhard.0,
             max_parallel: config.max_parallel.get(),
             max_output_bytes: config.max_output_size.0 as usize,
+            proxy: Proxy {
+                address: config.proxy_host.clone().zip(config.proxy_port),
+                username: config.proxy_username.clone(),
+                password: config.proxy_password.clone(),
+                bypass: config.no_proxy.0.clone(),
+            },
             state_timeout: config.state_timeout.map(|timeout| timeout.0).filter(|timeout| !timeout.is_zero()),
             time_limit: config.time_limit.map(|limit| limit.0),
             saltenv: config.saltenv.clone(),
@@ -99,6 +108,7 @@ impl Settings {
             reach: Reach::Acts,
             strict: self.strict,
             max_output_bytes: self.max_output_bytes,
+            proxy: self.proxy.clone(),
         }
     }
 

@@ -37,6 +37,15 @@
 # What is kept of each of a command's two streams.
 #max_output_size: 4MiB
 
+# The proxy for downloads and http.query. Without it, http_proxy, https_proxy and no_proxy in the environment apply.
+#proxy_host: proxy.example.com  # example
+#proxy_port: 3128  # example
+# Keep a password in a file in minion.d/ that only root can read.
+#proxy_username: brine  # example
+#proxy_password: PASSWORD  # example
+# Hosts, domains and networks that are reached directly.
+#no_proxy: [localhost, example.com, 10.0.0.0/8]  # example
+
 # What this minion tells the others through the mine. Every minion can read it.
 #mine_functions: {network.ip_addrs: []}  # example
 # How often that is refreshed. Without this, hourly if mine_functions is set here, and after each state run.

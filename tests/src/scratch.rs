@@ -82,6 +82,9 @@ impl Scratch {
 
     /// Makes any command one of this folder's.
     pub fn own(&self, mut command: Command) -> Command {
+        for name in ["http_proxy", "https_proxy", "all_proxy", "no_proxy"] {
+            command.env_remove(name).env_remove(name.to_uppercase());
+        }
         command
             .env(MARKER, &self.root)
             .env_remove("BRINE_JOB")

@@ -11,8 +11,8 @@ use crate::program::Program;
 
 /// Those that mean in Brine what they mean in Salt. A name that only Brine knows would be a key of the operator's own.
 const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order ext_pillar* failhard file_client \
-                    file_roots gpg_* grains id interface jinja_* mine_functions nodegroups pillar_* pillarenv* renderer saltenv \
-                    state_top* top_file_merging_strategy";
+                    file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups pillar_* pillarenv* \
+                    proxy_host proxy_password proxy_port proxy_username renderer saltenv state_top* top_file_merging_strategy";
 
 /// Why a setting is left out, by the globs that its name matches.
 const REASONS: [(&str, &str); 13] = [
@@ -66,6 +66,7 @@ pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Importe
         }
     }
     keep_own_pillar_sources(&mut imported);
+    keep_whole_proxy_settings(&mut imported);
     for key in ["file_roots", "pillar_roots"] {
         let environments = imported.settings.get(key).and_then(Value::as_map).into_iter().flatten();
         let words = environments.flat_map(|(name, roots)| roots.one_or_many().iter().chain([name]));
@@ -83,6 +84,17 @@ pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Importe
         ));
     }
     imported
+}
+
+/// Brine refuses one half of a pair, which has no effect in Salt.
+fn keep_whole_proxy_settings(imported: &mut Imported) {
+    for (key, needed) in
+        [("proxy_host", "proxy_port"), ("proxy_port", "proxy_host"), ("proxy_password", "proxy_username")]
+    {
+        if !imported.settings.get(needed).is_some_and(Value::is_truthy) && imported.settings.remove(key).is_some() {
+            imported.left_out.push((key.to_owned(), format!("it has no effect without `{needed}`")));
+        }
+    }
 }
 
 /// Salt's own sources, such as `git`, would make every pillar fail.

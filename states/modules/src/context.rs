@@ -110,6 +110,7 @@ pub struct JobSettings {
     pub strict: bool,
     /// How much of each of a command's two output streams is kept.
     pub max_output_bytes: usize,
+    pub proxy: crate::http::Proxy,
 }
 
 /// What all the states and calls of one job share.

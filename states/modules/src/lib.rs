@@ -24,5 +24,6 @@ mod typed;
 pub use context::{Context, Job, JobSettings, Observer, PillarRequest, Services, Unobserved};
 pub use error::{Error, Result};
 pub use functions::sharing::{has_mine_functions, send_event};
-pub use host::download::http_config;
+pub use functions::system::cmd::failed_retcode;
+pub use host::http;
 pub use states::{FoundState, built_in_state, find_state};

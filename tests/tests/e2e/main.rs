@@ -3,6 +3,7 @@
 mod bad_input;
 mod check;
 mod conformance;
+mod downloads;
 mod extensions;
 mod full_disk;
 mod http;

@@ -1,10 +1,6 @@
 //! The state modules, as far as they need no root. The rest is in the `hosts` tests.
 
-use std::collections::HashMap;
-use std::io::{BufRead, BufReader, Write};
-use std::net::TcpListener;
 use std::process::Command;
-use std::sync::{Arc, Mutex};
 
 use brine_tests::contract::{self, Target};
 use brine_tests::{Background, Local, Reply, binary, contracts};
@@ -40,110 +36,6 @@ fn every_state_function_is_held_to_the_contract() {
     let names = listed["local"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
     let untested: Vec<_> = names.filter(|name| !contracts.contains(&format!(" {name}: ["))).collect();
     assert!(listed["local"].as_array().unwrap().len() > 80 && untested.is_empty(), "{untested:?}");
-}
-
-/// A web server on loopback. A body's ETag is its length.
-#[derive(Clone, Default)]
-struct Site {
-    address: String,
-    bodies: Arc<Mutex<HashMap<String, String>>>,
-    /// Each request's path and the status of its answer.
-    log: Arc<Mutex<Vec<String>>>,
-}
-
-impl Site {
-    fn serving(path: &str, body: &str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let site = Self { address: listener.local_addr().unwrap().to_string(), ..Self::default() };
-        site.put(path, body);
-        let served = site.clone();
-        std::thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let head: Vec<_> =
-                    BufReader::new(&stream).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let _ = stream.write_all(served.answer(&head).as_bytes());
-            }
-        });
-        site
-    }
-
-    fn put(&self, path: &str, body: &str) {
-        self.bodies.lock().unwrap().insert(path.into(), body.into());
-    }
-
-    fn answer(&self, head: &[String]) -> String {
-        let path = head[0].split(' ').nth(1).unwrap();
-        let body = self.bodies.lock().unwrap().get(path).cloned();
-        let (status, promised, body) = match body {
-            _ if path == "/cut-short" => (200, 100, "half".into()),
-            Some(body)
-                if head.iter().any(|line| line.to_lowercase() == format!("if-none-match: \"{}\"", body.len())) =>
-            {
-                (304, 0, String::new())
-            }
-            Some(body) => (200, body.len(), body),
-            None => (404, 0, String::new()),
-        };
-        self.log.lock().unwrap().push(format!("{path} {status}"));
-        format!(
-            "HTTP/1.1 {status} X\r\nContent-Length: {promised}\r\nETag: \"{promised}\"\r\n\
-             Connection: close\r\n\r\n{body}"
-        )
-    }
-
-    fn requests(&self) -> Vec<String> {
-        std::mem::take(&mut self.log.lock().unwrap())
-    }
-
-    fn manage(&self, minion: &Local, arguments: &str) -> Reply {
-        minion.apply(&format!("@ROOT@/host/app: {{file.managed: [{}]}}", arguments.replace("SITE", &self.address)))
-    }
-}
-
-const RELEASE: &str = "release 4\n";
-const RELEASE_SHA256: &str = "b0b880789c1401e8284a5e8f1098dfaddd4b62ab9ff1e2e264b858eefb7663b8";
-
-#[test]
-fn a_download_is_verified_and_not_repeated() {
-    let (site, minion) = (Site::serving("/app", RELEASE), Local::new());
-    site.put("/SUMS", &format!("{}  other\n{RELEASE_SHA256}  app\n", "0".repeat(64)));
-    site.manage(&minion, "source: 'http://SITE/app'").exits(1).says("needs a `source_hash`");
-    site.manage(&minion, &format!("source: 'http://SITE/app', source_hash: '{}'", "a".repeat(64)))
-        .exits(1)
-        .says(RELEASE_SHA256);
-    assert!(!minion.exists("host/app"));
-    site.requests();
-
-    site.manage(&minion, "source: 'http://SITE/app', source_hash: 'http://SITE/SUMS', keep_source: False").exits(0);
-    assert_eq!(minion.read("host/app"), RELEASE);
-    assert_eq!(site.requests(), ["/SUMS 200", "/app 200"]);
-    assert_eq!(std::fs::read_dir(minion.path("config/data/downloads")).unwrap().count(), 0);
-    site.manage(&minion, &format!("source: 'http://SITE/app', source_hash: 'sha256={RELEASE_SHA256}'"))
-        .exits(0)
-        .never_says("diff");
-    assert_eq!(site.requests(), [""; 0]);
-}
-
-#[test]
-fn without_a_digest_the_etag_decides() {
-    let (site, minion) = (Site::serving("/app", RELEASE), Local::new());
-    let arguments = "source: ['http://SITE/gone', 'http://SITE/app'], use_etag: True";
-    site.manage(&minion, arguments).exits(0);
-    site.manage(&minion, arguments).exits(0).never_says("diff");
-    site.put("/app", "release 10\n");
-    site.manage(&minion, arguments).exits(0).says("+release 10");
-    assert_eq!(site.requests(), ["/gone 404", "/app 200", "/gone 404", "/app 304", "/gone 404", "/app 200"]);
-}
-
-#[test]
-fn a_broken_download_leaves_the_old_file_and_shows_no_password() {
-    let (site, minion) = (Site::serving("/app", RELEASE), Local::new());
-    minion.write("host/app", "old\n");
-    site.manage(&minion, "source: 'http://ann:hunter2@SITE/cut-short', skip_verify: True")
-        .exits(1)
-        .says("cannot download")
-        .never_says("hunter2");
-    assert_eq!(minion.read("host/app"), "old\n");
 }
 
 #[test]

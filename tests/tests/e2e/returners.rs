@@ -27,7 +27,7 @@ impl Sink {
                 let mut reader = BufReader::new(&stream);
                 let head: Vec<String> =
                     (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-                let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+                let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
                 let Ok(body) = serde_json::from_reader(reader.take(length.unwrap_or(0))) else { continue };
                 let status = *status.lock().unwrap();
                 accepted.lock().unwrap().extend((status == 200).then(|| (head.join("\n"), body)));

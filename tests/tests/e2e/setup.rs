@@ -124,6 +124,16 @@ fn a_salt_minion_keeps_its_id_and_grains_but_not_its_masters_port_or_key() {
 }
 
 #[test]
+fn a_salt_minion_keeps_its_proxy() {
+    let scratch = Scratch::new();
+    let import = |settings: &str| run(scratch.write("salt/minion", settings), "minion", &["import-config", "salt"]);
+    let whole =
+        "master: m\nproxy_host: gate\nproxy_port: 3128\nproxy_username: ann\nproxy_password: pw\nno_proxy:\n- db\n";
+    assert!(import(whole).exits(0).text().ends_with(whole));
+    import("proxy_host: gate").exits(0).says("proxy_host: it has no effect without `proxy_port`");
+}
+
+#[test]
 fn a_link_named_salt_call_takes_salts_flags() {
     let local = Local::new();
     std::os::unix::fs::symlink(binary("minion"), local.path("salt-call")).unwrap();

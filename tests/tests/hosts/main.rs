@@ -97,6 +97,7 @@ contracts!(
     dnf,
     git,
     ownership,
+    proxy,
     python,
     services,
     sources,

@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use brine_config::{Returner, Sink};
 use brine_console::{return_data, spec_data};
+use brine_modules::http::{Client, Request};
 use brine_proto::Digest;
 use brine_proto::duration::milliseconds;
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Method, Uri};
 use parking_lot::Mutex;
-use ureq::http::{HeaderMap, Uri};
 
 use super::{Return, otlp};
 
@@ -34,7 +36,7 @@ enum Route {
     /// The file is open only between a write and the next flush, so it can be rotated.
     File(PathBuf, Mutex<Option<File>>),
     Http {
-        agent: ureq::Agent,
+        client: Mutex<Client>,
         url: Uri,
         headers: HeaderMap,
         as_spans: bool,
@@ -71,10 +73,9 @@ impl Delivery {
                     .map(header)
                     .collect::<Option<_>>()
                     .ok_or("a returner has an invalid header")?;
-                let agent = brine_modules::http_config(true).timeout_global(Some(REQUEST_PATIENCE)).max_redirects(0);
                 let (label, address) =
                     (format!("the {kind} at {}", url.host().unwrap_or_default()), format!("{kind} {url}"));
-                (label, address, Route::Http { agent: agent.build().into(), url, headers, as_spans })
+                (label, address, Route::Http { client: Mutex::default(), url, headers, as_spans })
             }
         };
         let cursor_name =
@@ -87,14 +88,21 @@ impl Delivery {
             Route::File(path, open) => {
                 append(path, &mut open.lock(), &line(returned)).map_err(|error| Undelivered::ForNow(error.to_string()))
             }
-            Route::Http { agent, url, headers, as_spans } => {
-                let request = agent.post(url).content_type("application/json");
-                let request = request.header("Idempotency-Key", format!("{}/{}", returned.spec.jid, returned.minion));
-                let request = headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-                let body = if *as_spans { otlp::spans(returned) } else { line(returned) };
-                let mut response = request.send(&body).map_err(|error| Undelivered::ForNow(error.to_string()))?;
-                // Read, so that the connection can be used again.
-                let _ = response.body_mut().with_config().limit(64 << 10).read_to_vec();
+            Route::Http { client, url, headers, as_spans } => {
+                let mut request = Request {
+                    body: Some(if *as_spans { otlp::spans(returned) } else { line(returned) }),
+                    follow_redirects: false,
+                    timeout: Some(REQUEST_PATIENCE),
+                    ..Request::new(Method::POST, &url.to_string())
+                };
+                let key = HeaderValue::try_from(format!("{}/{}", returned.spec.jid, returned.minion));
+                request
+                    .headers
+                    .insert("idempotency-key", key.map_err(|error| Undelivered::ForGood(error.to_string()))?);
+                request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+                request.headers.extend(headers.clone());
+                let sent = client.lock().send(&request, &mut io::sink(), &|| Ok(()));
+                let response = sent.map_err(|error| Undelivered::ForNow(error.to_string()))?;
                 match response.status().as_u16() {
                     200..300 => Ok(()),
                     status @ (400 | 413 | 422) => Err(Undelivered::ForGood(format!("HTTP status {status}"))),

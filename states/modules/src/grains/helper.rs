@@ -51,6 +51,7 @@ fn bare_context(sources: &GrainSources) -> Context {
         reach: Reach::ReadsHost,
         strict: false,
         max_output_bytes: 1 << 16,
+        proxy: crate::http::Proxy::default(),
     };
     Context::new(Job::new(
         settings,

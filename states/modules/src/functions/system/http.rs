@@ -1,19 +1,18 @@
 //! HTTP requests.
 
-use std::io::Read;
+use std::io::{self, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use brine_proto::{Map, Value, map};
 use brine_render::{json, yaml};
-use ureq::Body;
-use ureq::http::{HeaderMap, Request, Response};
+use http::{HeaderMap, HeaderName, Response};
 
 use super::acts;
 use crate::function::{Call, Function};
 use crate::host::Host;
-use crate::host::content::pour;
 use crate::host::download::shown;
+use crate::host::http::Request;
 use crate::{Context, Error, Result, fail};
 
 const MAX_BODY_BYTES: u64 = brine_tree::MAX_READ_BYTES;
@@ -32,34 +31,27 @@ fn query(context: &Context, call: &Call) -> Result<Value> {
     context.check_running()?;
     let url = call.text("url")?;
     let request = request(&url, call)?;
-    let agent = Host::new(context).http_agent(&url, call.flag("verify_ssl", true));
-    let exchange = || {
-        let (request, data) = request.into_parts();
-        let response = match data {
-            Some(data) => agent.run(Request::from_parts(request, data)),
-            None => agent.run(Request::from_parts(request, ())),
-        };
-        read_whole(context, response.map_err(|cause| cause.to_string())?)
-    };
+    let mut body = Bounded(Vec::new());
+    let exchange = || Host::new(context).send(request, &mut body);
     match context.waiting_for(&format!("an answer from {}", shown(&url)), exchange) {
-        Ok(response) => describe(&response, call).map(Value::Map),
+        Ok(response) => describe(&response.map(|()| body.0), call).map(Value::Map),
         Err(cause) => {
             context.check_running()?;
-            let mut failure = map! {"error" => cause.replace(&url, &shown(&url))};
+            let mut failure = map! {"error" => cause.to_string()};
             failure.extend(call.flag("status", false).then_some(("status", 0)));
             Ok(failure.into())
         }
     }
 }
 
-fn request(url: &str, call: &Call) -> Result<Request<Option<Vec<u8>>>> {
-    let mut address = url.split('#').next().unwrap_or(url).replace(' ', "%20");
+fn request(url: &str, call: &Call) -> Result<Request> {
+    let mut address = url.split('#').next().unwrap_or(url).to_owned();
     if let Some(params) = call.get("params").filter(|params| params.is_truthy()) {
         address.push(if address.contains('?') { '&' } else { '?' });
         address += &form(params.as_map().ok_or_else(|| call.wrong_type("params", "a mapping"))?);
     }
     let method = call.optional_text("method")?.unwrap_or_else(|| "GET".into()).to_uppercase();
-    let mut request = Request::builder().method(method.as_str()).uri(address);
+    let mut request = http::Request::builder().method(method.as_str());
     if let Some(headers) = call.get("header_dict") {
         for (name, value) in headers.as_map().ok_or_else(|| call.wrong_type("header_dict", "a mapping"))? {
             request = request.header(name.to_string(), value.to_string());
@@ -85,7 +77,11 @@ fn request(url: &str, call: &Call) -> Result<Request<Option<Vec<u8>>>> {
         _ => call.optional_text("data")?.map(String::into_bytes),
     };
     let data = data.or_else(|| matches!(method.as_str(), "POST" | "PUT" | "PATCH").then(Vec::new));
-    request.body(data).map_err(|cause| Error::new(format!("cannot make a request to {}: {cause}", shown(url))))
+    let built =
+        request.body(data).map_err(|cause| Error::new(format!("cannot make a request to {}: {cause}", shown(url))));
+    let (head, body) = built?.into_parts();
+    let verify_tls = call.flag("verify_ssl", true);
+    Ok(Request { headers: head.headers, body, verify_tls, ..Request::new(head.method, &address) })
 }
 
 fn form(fields: &Map) -> String {
@@ -93,14 +89,20 @@ fn form(fields: &Map) -> String {
     form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish()
 }
 
-fn read_whole(context: &Context, response: Response<Body>) -> Result<Response<Vec<u8>>, String> {
-    let (head, body) = response.into_parts();
-    let mut bytes = Vec::new();
-    pour(context, &mut body.into_reader().take(MAX_BODY_BYTES + 1), &mut bytes).map_err(|cause| cause.to_string())?;
-    if bytes.len() as u64 > MAX_BODY_BYTES {
-        return Err(format!("the answer is over {} MiB", MAX_BODY_BYTES >> 20));
+/// A body in memory.
+struct Bounded(Vec<u8>);
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if (self.0.len() + bytes.len()) as u64 > MAX_BODY_BYTES {
+            return Err(io::Error::other(format!("the answer is over {} MiB", MAX_BODY_BYTES >> 20)));
+        }
+        self.0.write(bytes)
     }
-    Ok(Response::from_parts(head, bytes))
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 fn describe(response: &Response<Vec<u8>>, call: &Call) -> Result<Map> {
@@ -137,7 +139,7 @@ fn decode(response: &Response<Vec<u8>>, call: &Call) -> Result<Option<Value>> {
 /// With names such as `Content-Type`.
 fn by_usual_names(headers: &HeaderMap) -> Map {
     let capitalized = |word: &str| word.get(..1).map(|first| first.to_uppercase() + &word[1..]).unwrap_or_default();
-    let entry = |name: &ureq::http::HeaderName| {
+    let entry = |name: &HeaderName| {
         let values: Vec<_> = headers.get_all(name).iter().map(|one| String::from_utf8_lossy(one.as_bytes())).collect();
         (name.as_str().split('-').map(capitalized).collect::<Vec<_>>().join("-"), values.join(","))
     };
