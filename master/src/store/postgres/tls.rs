@@ -16,8 +16,8 @@ use postgres_openssl::MakeTlsConnector;
 
 use crate::pem;
 
-/// `X509_V_ERR_IP_ADDRESS_MISMATCH`
-const ADDRESS_MISMATCH: i32 = 64;
+/// `X509_V_ERR_HOSTNAME_MISMATCH` and `X509_V_ERR_IP_ADDRESS_MISMATCH`
+const NAME_MISMATCHES: [i32; 2] = [62, 64];
 /// `SSL_R_UNEXPECTED_EOF_WHILE_READING`
 const UNEXPECTED_END: i32 = 294;
 
@@ -61,10 +61,10 @@ impl Tls {
         let (mut connector, checks_name) = (MakeTlsConnector::new(builder.build()), self.check == Check::IssuerAndName);
         connector.set_callback(move |connection, host| {
             connection.set_verify_hostname(checks_name);
-            if checks_name && host.parse::<IpAddr>().is_ok() {
-                let address = host.to_owned();
+            if checks_name {
+                let host = host.to_owned();
                 connection.set_verify_callback(SslVerifyMode::PEER, move |valid, chain| {
-                    valid || has_address_as_a_name(chain, &address)
+                    valid || has_name_for_libpq(chain, &host)
                 });
             }
             Ok(())
@@ -108,18 +108,24 @@ fn identify(builder: &mut SslConnectorBuilder, chain: Vec<X509>, key: &[u8]) -> 
     builder.check_private_key()
 }
 
-/// Unlike OpenSSL, libpq also finds an IP address among the DNS names, and in the common name of a certificate that
-/// lists no address.
-fn has_address_as_a_name(chain: &X509StoreContextRef, address: &str) -> bool {
+/// Unlike OpenSSL, libpq finds an IP address among the DNS names too, and takes the common name of a certificate that
+/// lists no name of the host's kind.
+fn has_name_for_libpq(chain: &X509StoreContextRef, host: &str) -> bool {
+    let is_address = host.parse::<IpAddr>().is_ok();
+    let matches = |name: &str| match (name.strip_prefix("*."), host.split_once('.')) {
+        (Some(domain), Some((_, rest))) => !is_address && domain.eq_ignore_ascii_case(rest),
+        _ => name.eq_ignore_ascii_case(host),
+    };
     let has_it = |own: &X509Ref| {
         let names = own.subject_alt_names();
         let names = || names.iter().flatten();
-        let common_name = own.subject_name().entries_by_nid(Nid::COMMONNAME).next();
-        names().any(|name| name.dnsname() == Some(address))
-            || (names().all(|name| name.ipaddress().is_none())
-                && common_name.is_some_and(|name| name.data().as_slice() == address.as_bytes()))
+        let lists_its_kind =
+            names().any(|name| if is_address { name.ipaddress().is_some() } else { name.dnsname().is_some() });
+        let common_name = own.subject_name().entries_by_nid(Nid::COMMONNAME).next().filter(|_| !lists_its_kind);
+        names().filter_map(|name| name.dnsname()).any(matches)
+            || common_name.and_then(|name| str::from_utf8(name.data().as_slice()).ok()).is_some_and(matches)
     };
-    chain.error().as_raw() == ADDRESS_MISMATCH && chain.current_cert().is_some_and(has_it)
+    NAME_MISMATCHES.contains(&chain.error().as_raw()) && chain.current_cert().is_some_and(has_it)
 }
 
 /// Whether the connection broke, as opposed to one side refusing the other.
