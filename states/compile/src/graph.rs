@@ -24,6 +24,8 @@ pub struct State {
     pub arguments: Map,
     /// The `_in` forms are turned round, and each glob or `sls:` gives one entry per state that it matches.
     pub requisites: Vec<Requisite>,
+    /// The states that its `listen_in` names, in the order written.
+    pub listeners: Vec<usize>,
     /// The states that must be settled before this one starts, without repeats. All come earlier in the graph.
     pub after: Vec<usize>,
     /// The rank of a written `order`, lowest first. States without one share the rank `None`, which lies between

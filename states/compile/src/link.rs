@@ -20,6 +20,8 @@ pub(crate) struct Link {
     pub(crate) target: usize,
     /// From an `sls:` or a glob that takes in the state itself. Such a link gives way where it would close a circle.
     pub(crate) yields: bool,
+    /// For one that its target wrote, as an `_in` requisite: how many links were made before it.
+    pub(crate) reversed: Option<usize>,
 }
 
 /// Each chunk's links, and each diagnostic with the file that it is about.
@@ -84,12 +86,12 @@ impl Linker<'_> {
             }
             // A bare ID also matches the state that holds it when two modules share the ID.
             let takes_itself = (is_group || others.len() > 1) && others.contains(&holder);
-            self.count += others.len();
             for other in others.into_iter().filter(|&other| !takes_itself || other != holder) {
                 let is_named_file = |index: usize| self.high.files[self.chunks[index].file].sls == reference.name;
                 let yields = takes_itself && (is_named_file(holder) || !is_named_file(other));
                 let (from, target) = if forward.is_some() { (holder, other) } else { (other, holder) };
-                self.links[from].push(Link { kind, target, yields });
+                self.links[from].push(Link { kind, target, yields, reversed: forward.is_none().then_some(self.count) });
+                self.count += 1;
             }
         }
     }

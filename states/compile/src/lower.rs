@@ -45,6 +45,7 @@ impl HighData {
                     .iter()
                     .map(|link| Requisite { kind: link.kind, target: position[link.target] })
                     .collect(),
+                listeners: Vec::new(),
                 after,
                 order: chunk.written_order.as_ref().and_then(|order| rank(order, last_position)),
                 location: high.entries[chunk.place.0].location.clone(),
@@ -55,6 +56,15 @@ impl HighData {
                 let requisite = Requisite { kind: RequisiteKind::Prerequired, target: position[index] };
                 states[position[link.target]].requisites.push(requisite);
             }
+        }
+        let mut listening = Vec::new();
+        for &index in &sorted.sequence {
+            let listens = links[index].iter().filter(|link| link.kind == RequisiteKind::Listen);
+            listening.extend(listens.filter_map(|link| Some((link.reversed?, link.target, index))));
+        }
+        listening.sort_unstable();
+        for (_, target, listener) in listening {
+            states[position[target]].listeners.push(position[listener]);
         }
         Ok(Graph { states, warnings: high.report.warnings })
     }

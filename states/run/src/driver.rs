@@ -130,7 +130,7 @@ impl Driver<'_> {
     fn run_listeners(&mut self, mut last: Option<usize>) {
         let run = self.run.clone();
         let is_owed = |index: usize| !run.owed.inherited(&run.graph.states[index]).is_empty();
-        for index in (0..self.tasks.len()).filter(|&index| run.listens(index)) {
+        for index in run.listeners_in_order() {
             // It must not depend on which others are due, since an earlier process may have paid their debts.
             let number = self.tasks.len() + index;
             if run.heard_by(index).is_empty() && !is_owed(index) && !self.had_begun(number) {

@@ -4,7 +4,7 @@
 //! it to the next. Each is named after the watcher and the trigger, and holds the trigger's id. A minion keeps them as
 //! files. An orchestration keeps them in the store, since any master may be the one to react.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirEntry, File};
 use std::io;
 use std::path::PathBuf;
@@ -99,6 +99,15 @@ impl Owed {
         {
             self.context.warn(&format!("the next run may make a reaction that is not owed: {error}"));
         }
+    }
+
+    /// Settles what `triggers` have made `watcher` owe in this run.
+    pub(crate) fn settle_own<'a>(&self, watcher: &State, triggers: impl Iterator<Item = &'a State>) {
+        let key = self.key(watcher);
+        let names: HashSet<String> = triggers.map(|trigger| format!("{key}-{}", self.key(trigger))).collect();
+        let is_settled = |(name, earlier): &mut Debt| earlier.is_none() && names.contains(name);
+        let settled = self.debts.lock().get_mut(&key).map(|debts| debts.extract_if(.., is_settled).collect::<Vec<_>>());
+        self.cancel(settled.into_iter().flatten().map(|(name, _)| name).collect());
     }
 
     pub(crate) fn settle(&self, watcher: &State) {

@@ -123,6 +123,33 @@ impl Run {
         heard.filter(|&target| self.settled(target).is_some_and(|settled| settled.changed)).collect()
     }
 
+    /// The states that listen, each at the place of the first state that wrote a `listen` or `listen_in` that was heard.
+    pub(crate) fn listeners_in_order(&self) -> Vec<usize> {
+        let place = |listener: &usize| {
+            let place_of = |heard: usize| {
+                let named = self.graph.states[heard].listeners.iter().position(|named| named == listener);
+                named.map_or((*listener, 0), |at| (heard, at + 1))
+            };
+            self.heard_by(*listener).into_iter().map(place_of).min().unwrap_or((*listener, 0))
+        };
+        let mut listeners: Vec<usize> = (0..self.graph.states.len()).filter(|&index| self.listens(index)).collect();
+        listeners.sort_by_cached_key(place);
+        listeners
+    }
+
+    /// Notes that a state has had its turn, and so owes nothing for what it watches in this run.
+    pub(crate) fn settle_watch(&self, index: usize) {
+        use RequisiteKind::{Listen, Watch, WatchAny};
+        if self.settings.test || self.owed.is_empty() {
+            return;
+        }
+        let state = &self.graph.states[index];
+        let is_heard_later = |target: usize| state.requisites.contains(&Requisite { kind: Listen, target });
+        let watches = state.requisites.iter().filter(|requisite| matches!(requisite.kind, Watch | WatchAny));
+        let watched = watches.map(|watch| watch.target).filter(|&target| !is_heard_later(target));
+        self.owed.settle_own(state, watched.map(|target| &self.graph.states[target]));
+    }
+
     /// The states that will owe a reaction if this one changes.
     pub(crate) fn reacting_watchers(&self, index: usize) -> Vec<usize> {
         use RequisiteKind::{Listen, Watch, WatchAny};

@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod check;
+mod confirmation;
 mod conformance;
 mod downloads;
 mod extensions;
@@ -17,6 +18,7 @@ mod modules;
 mod orchestration;
 mod parallel;
 mod profile;
+mod reactions;
 mod recovery;
 mod released;
 mod returners;

@@ -1,5 +1,6 @@
 //! Kernel parameters.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use brine_proto::map;
@@ -52,6 +53,32 @@ fn same(ours: &str, theirs: &str) -> bool {
     ours.split_whitespace().eq(theirs.split_whitespace())
 }
 
+/// The kernel's own notation for numbers.
+fn number(text: &str) -> Option<i128> {
+    match text.strip_prefix("0x") {
+        Some(digits) => i128::from_str_radix(digits, 16).ok(),
+        None => i128::from_str_radix(text, if text.starts_with('0') { 8 } else { 10 }).ok(),
+    }
+}
+
+/// A list such as `80,8000-8010`.
+fn ports(text: &str) -> Option<BTreeSet<u16>> {
+    let range = |item: &str| {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        Some(first.trim().parse::<u16>().ok()?..=last.trim().parse().ok()?)
+    };
+    Some(text.split(',').map(range).collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+}
+
+/// The kernel reads back what it was given in its own words, and keeps the rest of a vector that was given in part.
+fn is_in_force(live: &str, wanted: &str) -> bool {
+    let numbers = |text: &str| text.split_whitespace().map(number).collect::<Option<Vec<_>>>();
+    match (numbers(live), numbers(wanted)) {
+        (Some(live), Some(wanted)) if !wanted.is_empty() => live.starts_with(&wanted),
+        _ => same(live, wanted) || ports(live).is_some_and(|live| Some(live) == ports(wanted)),
+    }
+}
+
 impl State for Present {
     type Facts = (String, TextFile);
 
@@ -70,7 +97,7 @@ impl State for Present {
         let (name, value) = (&*self.name, &*self.value);
         let mut plan = Plan::new(format_args!("Kernel parameter {name}"), "set");
         // The kernel goes first, so that a value which it refuses is not kept for the next boot.
-        if !same(&live, value) {
+        if !is_in_force(&live, value) {
             plan.add(SetLive(live_path(name)?, value.into()), map! {name => value});
         }
         let (mut lines, mut found) = (file.lines(), false);
@@ -92,7 +119,21 @@ impl State for Present {
 
 #[cfg(test)]
 mod tests {
-    use super::live_path;
+    use super::{is_in_force, live_path};
+
+    #[test]
+    fn a_value_is_in_force_however_the_kernel_words_it() {
+        for (live, wanted) in
+            [("16\n", "0x10"), ("4096\t87380\t6291456\n", "4096 87380"), ("80,8000-8002\n", "8002,80,8000-8001")]
+        {
+            assert!(is_in_force(live, wanted), "{wanted}");
+        }
+        for (live, wanted) in
+            [("10\n", "010"), ("4096\t87380\n", "4096 1"), ("80\n", "80,81"), ("1\n", ""), ("bbr\n", "cubic")]
+        {
+            assert!(!is_in_force(live, wanted), "{wanted}");
+        }
+    }
 
     #[test]
     fn a_name_stays_below_proc_sys() {

@@ -171,6 +171,8 @@ impl Attempt {
     fn settle_debts(&self) {
         if self.run.pays_debts(self.index, self.occasion) && !self.is_dry() {
             self.run.owed.settle(&self.run.graph.states[self.index]);
+        } else if self.occasion == Occasion::InOrder {
+            self.run.settle_watch(self.index);
         }
     }
 

@@ -28,8 +28,9 @@ impl Guards {
             return Ok(Some("unless condition is true".to_owned()));
         }
         let exists = |path: &Value| Path::new(&path.to_string()).exists();
-        Ok(match options.creates.as_slice() {
-            paths if paths.is_empty() || !self.timed(|| "creates".to_owned(), || paths.iter().all(exists)) => None,
+        let Some(creates) = &options.creates else { return Ok(None) };
+        Ok(match creates.as_slice() {
+            paths if !self.timed(|| "creates".to_owned(), || paths.iter().all(exists)) => None,
             [path] => Some(format!("{path} exists")),
             _ => Some("All files in creates exist".to_owned()),
         })

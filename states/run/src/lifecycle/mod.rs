@@ -89,7 +89,12 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
     };
     let triggers = match verdict {
         Verdict::Run { triggers } => triggers.into_iter().map(|trigger| run.neighbour(trigger)).collect(),
-        Verdict::NotNeeded(comment) => return Ok(Report::held_back(Outcome::unchanged(comment))),
+        Verdict::NotNeeded(comment) => {
+            if occasion == Occasion::InOrder {
+                run.settle_watch(index);
+            }
+            return Ok(Report::held_back(Outcome::unchanged(comment)));
+        }
         Verdict::Blocked(failed) => {
             let named = failed.iter().map(|&failed| &run.graph.states[failed]);
             let mut names: Vec<_> = named.map(|state| format!("{}.{}", state.sls, state.id)).collect();

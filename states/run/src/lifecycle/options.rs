@@ -43,7 +43,7 @@ const GUARD_SETTINGS: [&str; 9] =
 pub(crate) struct Options {
     pub(super) onlyif: Vec<Value>,
     pub(super) unless: Vec<Value>,
-    pub(super) creates: Vec<Value>,
+    pub(super) creates: Option<Vec<Value>>,
     pub(super) check_cmd: Vec<Value>,
     pub(super) guard_settings: Map,
     pub(super) retry: Option<Retry>,
@@ -95,7 +95,7 @@ impl Options {
         let options = Self {
             onlyif: list("onlyif"),
             unless: list("unless"),
-            creates: list("creates"),
+            creates: ours("creates").map(|_| list("creates")),
             check_cmd: list("check_cmd"),
             guard_settings: inherited
                 .filter(|&&name| name != "timeout" || !is_ours(name))

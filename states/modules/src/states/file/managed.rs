@@ -137,6 +137,9 @@ impl Managed {
         let given = match self.given_content(host)? {
             Value::Null => return Ok((None, None)),
             Value::Bytes(bytes) => return Ok((Some(bytes.into()), None)),
+            Value::List(lines) if lines.is_empty() => {
+                fail!("the content is an empty list\nhint: `''` gives an empty file")
+            }
             given => given,
         };
         let mut text = String::new();

@@ -1,5 +1,5 @@
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use brine_proto::{Map, map};
 
@@ -106,7 +106,8 @@ impl State for Symlink {
 
     fn plan(&self, Facts { place, target, backup, wanted }: Facts) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("Symlink {} -> {}", self.name, self.target), "set");
-        if target.as_deref() == Some(Path::new(&*self.target)) {
+        let steps = |path: &Path| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
+        if target.as_deref().map(steps) == Some(steps(Path::new(&*self.target))) {
             let differences: Map = wanted.differences(place.entry.as_ref());
             if !differences.is_empty() {
                 let owner: Vec<_> = differences.values().map(ToString::to_string).collect();

@@ -25,11 +25,11 @@ pub(super) const FILTERS: &[Builtin] = &[
         let pattern = Regex::new(r"(?i)\A\s*[+-]?(0x_?)?[0-9a-f]+(_[0-9a-f]+)*\s*\Z", Flags::default())?;
         Ok(pattern.is_match(call.value.as_str().unwrap_or_default())?.into())
     }),
-    Builtin(
-        "abs",
-        "",
-        |call| if call.value.need_number()? < 0.0 { negate(&call.value) } else { Ok(call.value.clone()) },
-    ),
+    Builtin("abs", "", |call| match call.value.as_int() {
+        Some(whole @ 0..) => Ok(Val::Int(whole)),
+        Some(_) => negate(&call.value),
+        None => Ok(Val::Float(call.value.need_number()?.abs())),
+    }),
     Builtin("round", "precision method", round),
     Builtin("filesizeformat", "binary", file_size),
     Builtin("human_to_bytes", "default_unit handle_metric", human_to_bytes),

@@ -189,9 +189,12 @@ fn compare_dicts(call: &mut Call<'_>) -> Outcome {
     for (key, _) in new.pairs()?.into_iter().chain(old.pairs()?) {
         let sides = [old.get(&key), new.get(&key)];
         if !matches!(&sides, [Some(old), Some(new)] if old.equals(new)?) {
+            // The side that lacks the key comes first.
+            let mut sides: Vec<_> = ["old", "new"].into_iter().zip(sides).collect();
+            sides.sort_by_key(|(_, side)| side.is_some());
             changes.insert(
                 key,
-                Dict::of(["old", "new"].into_iter().zip(sides.map(|side| side.unwrap_or_else(|| "".into())))).into(),
+                Dict::of(sides.into_iter().map(|(name, side)| (name, side.unwrap_or_else(|| "".into())))).into(),
             );
         }
     }

@@ -81,7 +81,7 @@ fn integers(operator: Operator, a: i64, b: i64) -> Option<Outcome<i64>> {
 }
 
 fn floats(operator: Operator, a: f64, b: f64) -> f64 {
-    let remainder = || if a % b != 0.0 && (a % b < 0.0) != (b < 0.0) { a % b + b } else { a % b };
+    let remainder = || if a % b != 0.0 && (a % b < 0.0) != (b < 0.0) { a % b + b } else { (a % b).copysign(b) };
     match operator {
         Operator::Add => a + b,
         Operator::Subtract => a - b,

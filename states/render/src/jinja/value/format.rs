@@ -89,7 +89,7 @@ pub(crate) fn format_percent(template: &str, values: &Val) -> Outcome<String> {
         let (value, kind) = match kind {
             's' => (Val::Str(value.to_text()?), 's'),
             'r' | 'a' => (value.repr()?.into(), 's'),
-            'c' if value.as_str().is_some() => (value, 's'),
+            'c' if value.as_str().is_some_and(|text| text.chars().count() == 1) => (value, 's'),
             'd' | 'i' | 'u' => (Val::Int(value.as_int().map_or_else(|| truncated(value.need_number()?), Ok)?), 'd'),
             _ => (value, kind),
         };
@@ -150,7 +150,18 @@ fn fill_fields(template: &str, arguments: &Arguments, next_index: &mut usize, ma
             (value, _) => value.repr()?.into(),
         };
         let spec = if may_nest { fill_fields(spec, arguments, next_index, false)? } else { spec.to_owned() };
-        if spec.is_empty() { value.write(&mut out) } else { append(&mut out, &Spec::parse(&spec)?.apply(&value)?) }?;
+        if spec.is_empty() {
+            value.write(&mut out)?;
+        } else {
+            let spec = Spec::parse(&spec)?;
+            if value.as_int().is_some()
+                && spec.precision.is_some()
+                && spec.kind.is_none_or(|kind| "dxXob".contains(kind))
+            {
+                bail!("a whole number cannot be formatted with a precision");
+            }
+            append(&mut out, &spec.apply(&value)?)?;
+        }
         rest = &rest[end + 1..];
     }
     Ok(out + rest)
