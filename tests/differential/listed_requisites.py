@@ -98,6 +98,10 @@ def failure_does_not_react(found: Difference) -> bool:
 
 @listed("A dry run does not run `check_cmd` for a change that is still pending")
 def check_cmd_of_pending_change(found: Difference) -> bool:
+    # A `prereq` tries its target dry, also in a real run.
+    is_probed = has(found, "prereq") and '"check_cmd"' in json.dumps(found.tree.sls)
+    if is_probed and (found.says("No changes detected", "") or found.says("One or more requisite failed", "")):
+        return True
     return found.says("check_cmd determined", "") and found.outcomes[1] == "null pending"
 
 
@@ -132,3 +136,27 @@ def watch_any_is_not_pooled(found: Difference) -> bool:
 @listed("`check_cmd` of `file.managed` may be a list")
 def list_as_check_cmd(found: Difference) -> bool:
     return found.state.function == "file.managed" and found.says("Unable to run command '['[", "")
+
+
+@listed("Copies no requisite")
+def use_copies_no_requisite(found: Difference) -> bool:
+    copied = ["listen", "listen_in", "onfail_all", *(name for name in FORWARD if name.endswith("_any"))]
+    return any(written(found, "use", "use_in")) and any(written(found, *copied))
+
+
+@listed("`failhard` also defers listeners")
+def failhard_defers_listeners(found: Difference) -> bool:
+    is_listener = found.state.function.endswith("mod_watch") and found.ours is None
+    return is_listener and '"failhard": true' in json.dumps(found.tree.sls) and found.brine.results[-1].result is False
+
+
+@listed("`listen` may name an `sls:`")
+def listen_to_a_file(found: Difference) -> bool:
+    names_a_file = any(isinstance(item, dict) and "sls" in item for item in written(found, "listen", "listen_in"))
+    return names_a_file and found.kind == "order"
+
+
+@listed("`onfail` with several states")
+def held_back_failure_counts(found: Difference) -> bool:
+    has_held_back_failure = any(result.held_back and result.result is False for result in found.salt.results)
+    return has_held_back_failure and found.says("onfail req did not change", "")

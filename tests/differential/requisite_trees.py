@@ -1,5 +1,6 @@
 """Trees of a few trivial states, tied together by requisites, guards, `order`, `names` and `extend`."""
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 from random import Random
 from typing import Any
@@ -83,12 +84,17 @@ def make_reference(random: Random, holder: State, target: State, by_id: bool) ->
 def add_requisites(random: Random, states: list[State]) -> None:
     """Most requisites follow one hidden order, so that few trees are lost to a cycle."""
     sequence = random.sample(states, len(states))
+    kinds: dict[frozenset[str], set[str]] = defaultdict(set)
     for _ in range(random.randint(1, 2 * len(states))):
         first, then = sorted(random.sample(range(len(states)), 2), reverse=random.random() < 0.01)
         kind = random.choice(FORWARD)
         holder, target = (sequence[first], sequence[then]) if kind == "prereq" else (sequence[then], sequence[first])
-        if holder.id == target.id:
+        between = kinds[frozenset([holder.id, target.id])]
+        # Salt takes a `prereq` beside another requisite between the same states for a cycle.
+        is_doubled = "prereq" in between | {kind} and between and random.random() < 0.9
+        if holder.id == target.id or is_doubled:
             continue
+        between.add(kind)
         if kind in REVERSIBLE and random.random() < 0.3:
             holder, target, kind = target, holder, kind + "_in"
         targets = [target]

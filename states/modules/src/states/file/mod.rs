@@ -14,6 +14,7 @@ mod recurse;
 mod replace;
 mod selection;
 mod serialize;
+mod source_folders;
 mod symlink;
 mod text;
 

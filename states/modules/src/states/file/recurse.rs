@@ -1,14 +1,15 @@
-use std::collections::{BTreeMap, HashSet};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::PathBuf;
 
 use brine_proto::{Map, map};
 
 use super::install::{FileMode, Installation, Reporting};
-use super::selection::{Pattern, Recursed, Spared, any_matches, plan_cleaning, refuse_misspelt_exclusion, strays};
+use super::selection::{Recursed, Spared, plan_cleaning, refuse_misspelt_exclusion, strays};
+use super::source_folders::{Member, SourceFolders};
 use crate::host::Host;
 use crate::host::files::{Action, Ownership, Wanted};
 use crate::host::path::{Place, RealPath};
-use crate::host::source::{Hints, Location, Source, Variables, Verification};
+use crate::host::source::{Hints, Source, Variables, Verification};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Mode, Plan, State, Word, arguments};
 use crate::{Result, fail};
@@ -19,10 +20,7 @@ arguments! {
     pub(super) struct Recurse {
         /// The folder on the host. The folders above it are made.
         name: AbsolutePath,
-        /// A `salt://` folder. Of a list, the first that exists.
-        source: Vec<Source>,
-        /// Take every source of the list. Where two have a path, the earlier wins.
-        merge: bool,
+        sources: SourceFolders,
         /// Remove whatever else is in the folder, unless a file state that this one requires manages it.
         clean: bool,
         ownership: Ownership,
@@ -35,26 +33,10 @@ arguments! {
         variables: Variables,
         /// Replace files that differ. `False` only adds the missing ones.
         replace: bool = true,
-        /// Make empty folders too.
-        include_empty: bool,
-        /// Copy only the relative paths that match.
-        include_pat: Vec<Pattern>,
-        /// Neither copy nor clean the relative paths that match.
-        exclude_pat: Vec<Pattern>,
-        /// How many folders deep to copy.
-        maxdepth: Option<u32>,
-        /// Copy links as links.
-        keep_symlinks: bool,
-        /// Let those links replace files and folders.
+        /// Let links that are copied replace files and folders.
         force_symlinks: bool,
         reporting: Reporting,
     }
-}
-
-enum Member {
-    Folder,
-    File(Source),
-    Link(PathBuf),
 }
 
 enum Seen {
@@ -72,78 +54,6 @@ pub(super) struct Facts {
 }
 
 impl Recurse {
-    fn selects(&self, relative: &str) -> Result<bool> {
-        Ok(self.maxdepth.is_none_or(|limit| relative.matches('/').count() <= limit as usize)
-            && (self.include_pat.is_empty() || any_matches(&self.include_pat, relative)?)
-            && !any_matches(&self.exclude_pat, relative)?)
-    }
-
-    /// By relative path, so that a folder comes before what it holds.
-    fn members(&self, host: &Host) -> Result<BTreeMap<PathBuf, Member>> {
-        let (mut members, mut found) = (BTreeMap::new(), false);
-        // Each link that leads to a folder of its source, with that folder.
-        let mut folder_links = Vec::new();
-        for source in &self.source {
-            let Location::Tree { path, environment } = &source.location else {
-                fail!("{source} is not a salt:// address")
-            };
-            let environment = environment.as_ref().unwrap_or(&host.context.saltenv);
-            let listing = host.context.job.tree.listing(environment)?;
-            if (found && !self.merge) || !(path.is_empty() || listing.folders.contains(path)) {
-                continue;
-            }
-            found = true;
-            let prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
-            let mut add = |full: &str, member: Member| -> Result<()> {
-                let relative = &full[prefix.len()..];
-                let folders = || Path::new(relative).ancestors().skip(1).filter(|folder| *folder != Path::new(""));
-                if self.selects(relative)?
-                    && folders().all(|folder| matches!(members.get(folder), None | Some(Member::Folder)))
-                {
-                    members.extend(folders().map(|folder| (folder.to_owned(), Member::Folder)));
-                    members.entry(relative.into()).or_insert(member);
-                }
-                Ok(())
-            };
-            let inside = |full: &&String| full.starts_with(&prefix);
-            for (full, target) in listing.links.iter().filter(|(full, _)| inside(full)) {
-                let leads_to =
-                    brine_tree::normalize(&format!("{full}/../{target}")).filter(|_| !target.starts_with('/'));
-                let folder = leads_to.filter(|path| path.is_empty() || listing.folders.contains(path));
-                let is_served = folder.is_some() || listing.files.contains(full) || listing.folders.contains(full);
-                if self.keep_symlinks {
-                    add(full, Member::Link(target.into()))?;
-                    let inner = folder.as_deref().and_then(|folder| folder.strip_prefix(&prefix));
-                    folder_links
-                        .extend(inner.map(|inner| (PathBuf::from(&full[prefix.len()..]), PathBuf::from(inner))));
-                } else if !is_served && self.selects(&full[prefix.len()..])? {
-                    fail!(
-                        "salt://{full} is a link to {target}, which is not in the tree\nhint: `keep_symlinks` copies it as a link"
-                    );
-                }
-            }
-            for full in listing.files.range(prefix.clone()..).take_while(inside) {
-                let location = Location::Tree { path: full.clone(), environment: Some(environment.clone()) };
-                add(full, Member::File(Source { url: format!("salt://{full}"), location, hash: None }))?;
-            }
-            for full in listing.folders.range(prefix.clone()..).take_while(inside).filter(|_| self.include_empty) {
-                add(full, Member::Folder)?;
-            }
-        }
-        if !found {
-            let sources: Vec<_> = self.source.iter().map(Source::to_string).collect();
-            fail!("the folder {} was not found in the environment {}", sources.join(" or "), host.context.saltenv);
-        }
-        // A link to a folder that is not copied would dangle, and so would a link to that link.
-        while let Some(at) = folder_links
-            .iter()
-            .position(|(_, folder)| !self.include_empty && *folder != Path::new("") && !members.contains_key(folder))
-        {
-            members.remove(&folder_links.swap_remove(at).0);
-        }
-        Ok(members)
-    }
-
     fn compare_file(
         &self,
         host: &Host,
@@ -177,7 +87,7 @@ impl State for Recurse {
     }
 
     fn validate(&self, unknown: &[String]) -> Result<()> {
-        if self.source.is_empty() {
+        if self.sources.source.is_empty() {
             fail!("`file.recurse` needs the argument `source`");
         }
         if unknown.iter().any(|key| key == "mode") {
@@ -191,7 +101,7 @@ impl State for Recurse {
     }
 
     fn check(&self, host: &Host) -> Result<Facts> {
-        let listed = self.members(host)?;
+        let listed = self.sources.members(host)?;
         let (root, owner) = (host.place(&self.name)?, self.ownership.look_up(host)?);
         if root.entry.is_some() && !root.is_folder() {
             fail!("{} is not a folder", self.name);
@@ -200,7 +110,7 @@ impl State for Recurse {
         spared.managed.extend(listed.keys().map(|relative| root.path.below(relative)));
         host.context.shared::<Recursed>().0.lock().insert(root.path.clone(), spared.clone());
         let mut strays = if self.clean && root.is_folder() {
-            strays(host, &root.path, spared, &self.exclude_pat)?
+            strays(host, &root.path, spared, &self.sources.exclude_pat)?
         } else {
             Vec::new()
         };

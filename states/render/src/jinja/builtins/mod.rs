@@ -33,6 +33,7 @@ pub(crate) enum Family {
     Test,
     Global,
     StringMethod,
+    NumberMethod,
     ListMethod,
     DictMethod,
     LoopMethod,
@@ -41,7 +42,7 @@ pub(crate) enum Family {
 }
 
 /// In the order of [`Family`].
-const TABLES: [&[&[Builtin]]; 9] = [
+const TABLES: [&[&[Builtin]]; 10] = [
     &[
         strings::FILTERS,
         numbers::FILTERS,
@@ -55,6 +56,7 @@ const TABLES: [&[&[Builtin]]; 9] = [
     &[predicates::TESTS],
     &[globals::FUNCTIONS],
     &[string_methods::METHODS],
+    &[numbers::METHODS],
     &[collection_methods::LIST],
     &[collection_methods::DICT],
     &[globals::LOOP_METHODS],
@@ -62,7 +64,7 @@ const TABLES: [&[&[Builtin]]; 9] = [
     &[globals::SALT_METHODS],
 ];
 
-static BY_NAME: LazyLock<[HashMap<&str, &Builtin>; 9]> = LazyLock::new(|| {
+static BY_NAME: LazyLock<[HashMap<&str, &Builtin>; 10]> = LazyLock::new(|| {
     TABLES.map(|tables| {
         tables
             .iter()
@@ -84,6 +86,7 @@ pub(crate) fn method(owner: &Val, name: &str) -> Option<&'static Builtin> {
     let family = match owner {
         Val::Str(_) => Family::StringMethod,
         Val::Bytes(_) if name == "decode" => Family::StringMethod,
+        Val::Int(_) | Val::Float(_) => Family::NumberMethod,
         Val::List(_) => Family::ListMethod,
         Val::Tuple(_) if matches!(name, "index" | "count") => Family::ListMethod,
         Val::Dict(_) => Family::DictMethod,

@@ -35,6 +35,11 @@ pub(super) const FILTERS: &[Builtin] = &[
     Builtin("human_to_bytes", "default_unit handle_metric", human_to_bytes),
 ];
 
+pub(super) const METHODS: &[Builtin] = &[
+    Builtin("bit_length", "", |call| Ok(Val::Int((64 - call.value.need_int()?.unsigned_abs().leading_zeros()).into()))),
+    Builtin("is_integer", "", |call| Ok((call.value.need_number()?.fract() == 0.0).into())),
+];
+
 fn parse_int(text: &str, base: u32) -> Option<i64> {
     let text = text.trim().replace('_', "").to_lowercase();
     let prefix = [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().find(|(prefix, radix)| {

@@ -5,7 +5,7 @@ use brine_proto::{Diagnostic, Value};
 use super::{Builtin, Call};
 use crate::jinja::budget;
 use crate::jinja::fault::{Fault, Outcome};
-use crate::jinja::value::{Dict, Object, Val, append, sort_by_keys};
+use crate::jinja::value::{Dict, Object, Text, Val, append, sort_by_keys};
 use crate::source::snippet;
 use crate::{json, yaml};
 
@@ -39,15 +39,13 @@ pub(super) const FILTERS: &[Builtin] = &[
         pretty(&with_sorted_keys(&call.value, 0)?, 0, 0, &mut out).map(|()| out.into())
     }),
     Builtin("load_yaml", "", |call| {
-        let text = call.text()?;
-        budget::spend(text.len() / 16)?;
+        let text = document(call)?;
         let data = call.evaluator.context.renderer.jinja.yaml(&text).map_err(|error| unreadable(call, &text, error))?;
         // A view is not counted, and would keep more alive than the template could be charged for.
         Ok(if std::sync::Arc::strong_count(&data) > 1 { Val::view(&data, false) } else { Val::from_data(&data, false) })
     }),
     Builtin("load_json", "", |call| {
-        let text = call.text()?;
-        budget::spend(text.len() / 16)?;
+        let text = document(call)?;
         json::load(&text).map(|data| Val::from_data(&data, false)).map_err(|error| unreadable(call, &text, error))
     }),
     Builtin("load_text", "", |call| {
@@ -66,6 +64,15 @@ pub(super) const FILTERS: &[Builtin] = &[
     // These turned text into bytes and back under Python 2.
     Builtin("json_decode_dict json_decode_list json_encode_dict json_encode_list", "", |call| Ok(call.value.clone())),
 ];
+
+/// The text to load. Data would be read back from Python's notation, in which `None` is a word.
+fn document(call: &Call<'_>) -> Outcome<Text> {
+    let text = match call.value {
+        Val::List(_) | Val::Tuple(_) | Val::Dict(_) | Val::None => call.value.need_text(),
+        _ => call.text(),
+    }?;
+    budget::spend(text.len() / 16).map(|()| text)
+}
 
 /// As in Salt, an undefined value passes through, so that a `default` may follow.
 fn unless_undefined(call: &Call<'_>, serialize: impl Fn(&Call<'_>) -> Outcome) -> Outcome {
