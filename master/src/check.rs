@@ -1,14 +1,17 @@
 //! What a minion's highstate would run into, found on the master from the minion's grains.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use brine_compile::Progress;
 use brine_config::MasterConfig;
 use brine_modules::function::{Function, Reach};
 use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, extensions, fail};
-use brine_proto::wire::Sharing;
+use brine_proto::wire::{SETTINGS_IN_GRAINS, Sharing};
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
 use brine_render::Cipher;
+use brine_run::check::{Fault, Witness, check_pillar_targets, check_states};
+use brine_tree::{FolderTree, Tree};
 use parking_lot::Mutex;
 
 use crate::pillar::{self, StandIn};
@@ -36,53 +39,54 @@ pub(crate) type Finding = (Kind, Diagnostic);
 pub(crate) struct Scope {
     /// The SLS files to check; none for those that the top file assigns.
     pub(crate) only: Vec<String>,
+    /// These two replace the minion's own.
+    pub(crate) saltenv: Option<String>,
+    pub(crate) pillarenv: Option<String>,
     pub(crate) decrypts: bool,
     pub(crate) inspected: extensions::Inspected,
 }
 
-pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, scope: &Scope) -> Vec<Finding> {
-    let in_pillar =
-        |diagnostic: Diagnostic| Diagnostic { message: format!("pillar: {}", diagnostic.message), ..diagnostic };
-    let pillar_context = pillar::context(config, minion, grains.clone(), scope.decrypts);
-    let by_grain = brine_run::check::check_pillar_targets(&pillar_context, pillar_context.job.tree.clone());
-    let mut findings: Vec<Finding> = by_grain.into_iter().map(|warning| (Kind::Warning, in_pillar(warning))).collect();
-    let pillar = match pillar::render_in(&pillar_context, config, None, Map::new()) {
-        Ok(pillar) => pillar,
-        Err(errors) => {
-            return errors
-                .diagnostics
-                .into_iter()
-                .map(|error| (Kind::Error, in_pillar(error)))
-                .chain(findings)
-                .collect();
-        }
-    };
+pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, scope: &Scope) -> Vec<Finding> {
+    let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
+    let own = |name| settings.get(name).and_then(Value::as_str);
+    let saltenv = scope.saltenv.as_deref().or(own("saltenv"));
+    let pillarenv = scope.pillarenv.as_deref().or(own("pillarenv"));
 
-    let host = Arc::new(AbsentHost { pillar: pillar.data, notes: Mutex::default() });
+    let in_pillar = |found: Diagnostic| Diagnostic {
+        message: format!("pillar: {}", found.message.trim_start_matches("pillar: ")),
+        ..found
+    };
+    let pillar_context = pillar::context(config, minion, grains.clone(), scope.decrypts);
+    let by_grain = check_pillar_targets(&pillar_context, pillar_context.job.tree.clone(), pillarenv);
+    let mut findings: Vec<Finding> = by_grain.into_iter().map(|warning| (Kind::Warning, in_pillar(warning))).collect();
+    let (pillar, errors) = pillar::render_partly(&pillar_context, config, pillarenv, Map::new());
+    let has_whole_pillar = errors.is_empty();
+    findings.extend(errors.into_iter().map(|error| (Kind::Error, in_pillar(error))));
+
+    let tree = Arc::new(FolderTree::new(config.file_roots.clone()));
+    let host =
+        Arc::new(AbsentHost { pillar: pillar.data, has_whole_pillar, tree: tree.clone(), notes: Mutex::default() });
     let mut opts = config.opts();
     opts.extend([("__role", "minion"), ("__cli", "salt-minion")]);
+    opts.extend([("saltenv", saltenv), ("pillarenv", pillarenv)]);
     let stand_in = StandIn { config, minion, grains, reach: Reach::Data, opts };
-    let tree = Arc::new(brine_tree::FolderTree::new(config.file_roots.clone()));
-    let context = stand_in.into_context(tree, host.clone(), Arc::new(Unobserved));
+    let mut context = stand_in.into_context(tree, host.clone(), Arc::new(Unobserved));
+    context.saltenv = saltenv.map_or(context.saltenv, str::to_owned);
     pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
-    let diagnostics = brine_run::check::check_states(&context, &scope.only, &*host);
+    let faults = check_states(&context, saltenv, &scope.only, &*host);
 
     // The files are the same for every minion that uses the same environments.
     let in_python = extensions::inspect_once(&context, &scope.inspected);
     findings.extend(in_python.into_iter().map(|warning| (Kind::Warning, warning)));
 
     let notes = std::mem::take(&mut *host.notes.lock());
-    for diagnostic in diagnostics.into_iter().chain(notes.warnings) {
-        // An error may come only from the made-up answer that its template was given.
+    let warnings = notes.warnings.into_iter().map(|diagnostic| Fault { diagnostic, is_doubtful: false });
+    for Fault { diagnostic, is_doubtful } in faults.into_iter().chain(warnings) {
         let text = diagnostic.to_string();
         let kind = match diagnostic.severity {
             Severity::Warning => Kind::Warning,
             Severity::Error if extensions::depends_on_the_host(&text) => Kind::Unknown,
-            Severity::Error
-                if notes.questions.iter().any(|(file, _)| mentions(&text, file)) && !is_missing_feature(&text) =>
-            {
-                Kind::Unknown
-            }
+            Severity::Error if is_doubtful && !is_missing_feature(&text) => Kind::Unknown,
             Severity::Error => Kind::Error,
         };
         findings.push((kind, context.job.secrets.redact_diagnostic(diagnostic)));
@@ -94,10 +98,6 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, grains: Map, scope
     findings
 }
 
-fn mentions(text: &str, file: &str) -> bool {
-    text.contains(&format!("({file}:")) || text.contains(&format!(" {file}:"))
-}
-
 /// What Brine lacks, it lacks whatever the host answers.
 fn is_missing_feature(text: &str) -> bool {
     text.contains("is not available") || text.contains("does not support")
@@ -106,15 +106,43 @@ fn is_missing_feature(text: &str) -> bool {
 #[derive(Default)]
 struct Notes {
     rendering: String,
+    /// The environment of each file that was rendered.
+    environments: HashMap<String, String>,
     /// Each file whose template asked the host, and with what function.
-    questions: std::collections::BTreeSet<(String, &'static str)>,
+    questions: BTreeSet<(String, &'static str)>,
+    guesses: usize,
     warnings: Vec<Diagnostic>,
 }
 
 /// Stands in for the minion's host, and notes where it was asked something.
 struct AbsentHost {
     pillar: Map,
+    /// Otherwise it has only what the files without errors gave.
+    has_whole_pillar: bool,
+    tree: Arc<FolderTree>,
     notes: Mutex<Notes>,
+}
+
+impl Witness for AbsentHost {
+    fn doubts(&self, path: &str) -> bool {
+        let notes = self.notes.lock();
+        let may_read_pillar = || {
+            let source = notes.environments.get(path).and_then(|saltenv| self.tree.read(saltenv, path).ok()?);
+            let source = String::from_utf8_lossy(source.as_deref().unwrap_or_default());
+            ["pillar", "config.", "import", "extends", "include '", "include \""]
+                .iter()
+                .any(|word| source.contains(word))
+        };
+        notes.questions.iter().any(|(file, _)| file == path) || (!self.has_whole_pillar && may_read_pillar())
+    }
+
+    fn guesses(&self) -> usize {
+        self.notes.lock().guesses
+    }
+
+    fn has_whole_pillar(&self) -> bool {
+        self.has_whole_pillar
+    }
 }
 
 impl Services for AbsentHost {
@@ -156,14 +184,17 @@ impl Services for AbsentHost {
 impl AbsentHost {
     fn made_up_answer(&self, function: &'static str) -> Value {
         let notes = &mut *self.notes.lock();
+        notes.guesses += 1;
         notes.questions.insert((notes.rendering.clone(), function));
         "".into()
     }
 }
 
 impl Progress for AbsentHost {
-    fn render_started(&self, _saltenv: &str, path: &str) {
-        path.clone_into(&mut self.notes.lock().rendering);
+    fn render_started(&self, saltenv: &str, path: &str) {
+        let notes = &mut *self.notes.lock();
+        path.clone_into(&mut notes.rendering);
+        notes.environments.insert(path.to_owned(), saltenv.to_owned());
     }
 
     fn warning(&self, warning: Diagnostic) {

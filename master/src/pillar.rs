@@ -19,7 +19,6 @@ pub(crate) struct PillarErrors {
     pub(crate) summary: String,
     /// Why. It can quote pillar source, so only operators see it.
     pub(crate) detail: String,
-    pub(crate) diagnostics: Vec<Diagnostic>,
 }
 
 impl PillarErrors {
@@ -34,7 +33,7 @@ impl From<Vec<Diagnostic>> for PillarErrors {
             diagnostics.iter().filter_map(|error| error.location.as_ref()).map(ToString::to_string).collect();
         let at = if places.is_empty() { String::new() } else { format!(" at {}", places.join(", ")) };
         let detail = diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
-        Self { summary: format!("Pillar failed to render{at}"), detail, diagnostics }
+        Self { summary: format!("Pillar failed to render{at}"), detail }
     }
 }
 
@@ -45,28 +44,29 @@ pub(crate) fn render(
     pillarenv: Option<&str>,
     overrides: Map,
 ) -> Result<Pillar, PillarErrors> {
-    render_in(&context(config, minion, grains, true), config, pillarenv, overrides)
+    let (pillar, errors) = render_partly(&context(config, minion, grains, true), config, pillarenv, overrides);
+    if errors.is_empty() { Ok(pillar) } else { Err(errors.into()) }
 }
 
-pub(crate) fn render_in(
+/// What the files without errors give, and the errors of the others.
+pub(crate) fn render_partly(
     context: &Context,
     config: &MasterConfig,
     pillarenv: Option<&str>,
     overrides: Map,
-) -> Result<Pillar, PillarErrors> {
+) -> (Pillar, Vec<Diagnostic>) {
     let mut context = context.with_pillar(Arc::new(overrides.clone().into()));
     let deadline = Instant::now() + config.pillar_timeout.0;
     context.deadline = Some(deadline);
     let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides };
-    let rendered = brine_run::compile_pillar(&context, context.job.tree.clone(), &request, &config.ext_pillar);
+    let (mut data, tree) = (Map::new(), context.job.tree.clone());
+    let rendered = brine_run::compile_pillar_into(&mut data, &context, tree, &request, &config.ext_pillar);
+    let mut errors = rendered.err().unwrap_or_default();
     // A command that was cut short gives a template partial output rather than an error.
     if Instant::now() >= deadline {
-        let mut errors = rendered.err().unwrap_or_default();
         errors.insert(0, Diagnostic::error("the pillar took longer to render than `pillar_timeout` allows"));
-        return Err(errors.into());
     }
-    let data = rendered?;
-    Ok(Pillar { secrets: context.job.secrets.within(&data).into_iter().map(Into::into).collect(), data })
+    (Pillar { secrets: context.job.secrets.within(&data).into_iter().map(Into::into).collect(), data }, errors)
 }
 
 /// What a minion's pillar templates run in. Its tree is the pillar's. Unless it `decrypts`, each encrypted value

@@ -93,6 +93,10 @@ impl Settings {
             config_dir: self.config_dir.clone(),
             data_dir: self.data_dir.clone(),
             configured: self.grains.clone(),
+            reported_settings: [("saltenv", &self.saltenv), ("pillarenv", &self.pillarenv)]
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value.as_ref()?)))
+                .collect(),
         }
     }
 

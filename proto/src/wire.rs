@@ -30,6 +30,9 @@ pub const MAX_JOB_BYTES: u64 = 256 << 20;
 /// A job's encoded arguments.
 pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
 pub const MAX_GRAINS_BYTES: usize = 1 << 20;
+/// Under this key, the grains in [`Request::Grains`] may have the minion's `saltenv` and `pillarenv`, which are thus
+/// stored for `master check`. It is no grain.
+pub const SETTINGS_IN_GRAINS: &str = "__settings__";
 /// All the rotations of a master's key: some thousands.
 pub const MAX_CHAIN_BYTES: usize = 1 << 20;
 /// The activity and output in one [`Request::Live`].

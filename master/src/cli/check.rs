@@ -41,6 +41,14 @@ pub(super) struct CheckArguments {
     #[arg(long, value_delimiter = ',', value_name = "NAMES")]
     sls: Vec<String>,
 
+    /// Check this environment instead of each minion's own
+    #[arg(long, value_name = "NAME")]
+    saltenv: Option<String>,
+
+    /// Use this pillar environment instead of each minion's own
+    #[arg(long, value_name = "NAME")]
+    pillarenv: Option<String>,
+
     /// Use this folder as the base environment's files. May be repeated
     #[arg(long, value_name = "DIR")]
     file_root: Vec<PathBuf>,
@@ -70,6 +78,14 @@ pub(super) fn run(
 ) -> Result<Exit, Failure> {
     brine_config::replace_base_root(&mut config.file_roots, arguments.file_root)?;
     brine_config::replace_base_root(&mut config.pillar_roots, arguments.pillar_root)?;
+    for (name, roots, setting) in [
+        (&arguments.saltenv, &config.file_roots, "file_roots"),
+        (&arguments.pillarenv, &config.pillar_roots, "pillar_roots"),
+    ] {
+        if let Some(name) = name.as_ref().filter(|name| !roots.contains_key(*name)) {
+            return Err(Failure::usage(format!("`{setting}` has no environment `{name}`")));
+        }
+    }
     let minions: Minions = if arguments.grains.is_empty() {
         let request = Request::Grains(arguments.kind.expression(arguments.target.unwrap_or_else(|| "*".to_owned())));
         let with_hint = |failure: Failure| match failure.exit {
@@ -86,7 +102,13 @@ pub(super) fn run(
         arguments.grains.iter().map(|path| read_grains(path, arguments.target.as_deref())).collect::<Result<_, _>>()?
     };
     let checked = minions.len();
-    let scope = Scope { only: arguments.sls, decrypts: !arguments.no_decrypt, inspected: Inspected::default() };
+    let scope = Scope {
+        only: arguments.sls,
+        saltenv: arguments.saltenv,
+        pillarenv: arguments.pillarenv,
+        decrypts: !arguments.no_decrypt,
+        inspected: Inspected::default(),
+    };
     let findings = check_all(config, minions, scope)?;
     let total = |wanted| findings.iter().filter(|((kind, _), _)| *kind == wanted).count();
     if output.format.is_data() {

@@ -105,6 +105,9 @@ impl Master {
 /// The `id` grain is the session's, whatever the minion said.
 pub(super) fn grains_in(store: &Store, id: &MinionId) -> store::Result<Option<Map>> {
     let mut grains = store.grains(id)?;
-    grains.iter_mut().for_each(|grains| drop(grains.insert("id", id.as_str())));
+    if let Some(grains) = &mut grains {
+        grains.insert("id", id.as_str());
+        grains.remove(brine_proto::wire::SETTINGS_IN_GRAINS);
+    }
     Ok(grains)
 }

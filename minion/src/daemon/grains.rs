@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_modules::grains::{self, Collected, GrainSources};
-use brine_proto::wire::Request;
+use brine_proto::wire::{Request, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, frame};
 use brine_transport::blocking;
 use parking_lot::Mutex;
@@ -56,7 +56,10 @@ impl Grains {
             let detected = if detect { grains::detect(&sources) } else { known };
             let mut found = detected.grains.clone();
             found.extend(grains::persisted::load_trees(&sources.data_dir));
-            let layered = grains::layer(found, &sources);
+            let mut layered = grains::layer(found, &sources);
+            if !sources.reported_settings.is_empty() {
+                layered.grains.insert(SETTINGS_IN_GRAINS, sources.reported_settings);
+            }
             (detected, layered)
         })
         .await;

@@ -34,6 +34,7 @@ pub struct Compiler<'a> {
     pub progress: &'a dyn Progress,
 }
 
+#[derive(Clone)]
 pub(crate) struct SlsFile {
     pub(crate) path: String,
     pub(crate) content: Vec<u8>,

@@ -11,6 +11,7 @@ pub(crate) const MAX_DIAGNOSTICS: usize = 100;
 const LONGEST_CHAIN: usize = 12;
 
 /// A rendered SLS file. Those that it was the first to include follow it directly.
+#[derive(Clone)]
 pub(crate) struct File {
     pub(crate) sls: String,
     pub(crate) saltenv: String,
@@ -20,22 +21,25 @@ pub(crate) struct File {
     /// The index after the last file that it brought in.
     pub(crate) end: usize,
     pub(crate) failed: bool,
+    /// All that it includes was loaded, even if it failed.
+    pub(crate) includes_are_known: bool,
 }
 
 /// All that stands under one ID.
+#[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) file: usize,
     pub(crate) declarations: Vec<Declaration>,
     pub(crate) location: Location,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Exclusion {
     Id(String),
     Sls(String),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct HighData {
     pub(crate) files: Vec<File>,
     pub(crate) entries: IndexMap<String, Entry>,
@@ -44,9 +48,11 @@ pub struct HighData {
     pub(crate) report: Report,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Report {
     pub(crate) errors: Vec<Diagnostic>,
+    /// The file that each error was found in.
+    pub(crate) error_files: Vec<Option<usize>>,
     pub(crate) warnings: Vec<Diagnostic>,
     unreported_errors: usize,
 }
@@ -68,6 +74,7 @@ impl Report {
         }
         if !list.contains(&diagnostic) {
             list.push(diagnostic);
+            self.error_files.extend(is_error.then_some(file));
         }
     }
 
@@ -113,6 +120,7 @@ impl HighData {
             included_from: None,
             end: 1,
             failed: false,
+            includes_are_known: false,
         };
         let entries = [(id, Entry { file: 0, declarations: vec![declaration], location })].into();
         Ok(Self { files: vec![file], entries, ..Self::default() })
@@ -175,8 +183,10 @@ impl HighData {
     pub(crate) fn may_have_lost(&self, name: &str) -> bool {
         self.files.iter().filter(|file| file.failed).any(|file| {
             let text = String::from_utf8_lossy(&file.source.content);
-            let hides_ids =
-                |line: &str| line.starts_with("include:") || (!line.starts_with([' ', '#']) && line.contains("{{"));
+            let hides_ids = |line: &str| {
+                (line.starts_with("include:") && !file.includes_are_known)
+                    || (!line.starts_with([' ', '#']) && line.contains("{{"))
+            };
             text.is_empty() || text.contains(name) || text.lines().any(hides_ids)
         })
     }

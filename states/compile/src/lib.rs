@@ -17,8 +17,10 @@ mod order;
 pub mod pillar;
 mod reference;
 mod subset;
+mod survey;
 mod top;
 
 pub use compiler::{Compiler, Matches, Progress, Unwatched};
 pub use graph::{Graph, Order, Requisite, RequisiteKind, State};
 pub use high::HighData;
+pub use survey::{Survey, SurveyError};

@@ -8,6 +8,7 @@ use brine_render::{Document, Mark};
 use crate::compiler::SlsFile;
 use crate::declaration::BodyReader;
 use crate::high::{Entry, Exclusion, File};
+use crate::survey::plain_includes;
 use crate::{Compiler, HighData, Matches};
 
 /// The order of the first state that has none written, as in Salt.
@@ -16,13 +17,7 @@ const MAX_INCLUDE_DEPTH: usize = 5_000;
 
 /// Errors are left in the result's report, so that later stages can add theirs.
 pub(crate) fn load(compiler: &Compiler<'_>, matches: &Matches, exclude: &Value) -> HighData {
-    let mut loader =
-        Loader { compiler, matches, high: HighData::default(), seen: HashSet::new(), next_position: FIRST_POSITION };
-    for (saltenv, patterns) in matches {
-        for pattern in patterns {
-            loader.pattern(saltenv, pattern, None, 0);
-        }
-    }
+    let mut loader = Loader::run(compiler, matches, false);
     let exclude = exclude.as_str().map_or_else(|| exclude.clone(), |names| names.split(',').map(str::trim).collect());
     for item in exclude.one_or_many() {
         match exclusion(item) {
@@ -33,17 +28,34 @@ pub(crate) fn load(compiler: &Compiler<'_>, matches: &Matches, exclude: &Value) 
     loader.high
 }
 
+/// Also loads what a file that does not render plainly includes.
+pub(crate) fn load_past_errors(compiler: &Compiler<'_>, matches: &Matches) -> HighData {
+    Loader::run(compiler, matches, true).high
+}
+
 struct Loader<'a> {
     compiler: &'a Compiler<'a>,
     matches: &'a Matches,
     high: HighData,
     seen: HashSet<(String, String)>,
     next_position: i64,
+    goes_past_errors: bool,
 }
 
 type Includer<'a> = Option<(usize, &'a Location)>;
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn run(compiler: &'a Compiler<'a>, matches: &'a Matches, goes_past_errors: bool) -> Self {
+        let (high, seen) = Default::default();
+        let mut loader = Self { compiler, matches, high, seen, next_position: FIRST_POSITION, goes_past_errors };
+        for (saltenv, patterns) in matches {
+            for pattern in patterns {
+                loader.pattern(saltenv, pattern, None, 0);
+            }
+        }
+        loader
+    }
+
     fn report(&mut self, includer: Includer<'_>, error: Diagnostic) {
         match includer {
             Some((file, location)) => self.high.diagnose(file, error.at(location.clone())),
@@ -82,11 +94,18 @@ impl Loader<'_> {
             included_from: includer.map(|(file, location)| (file, location.clone())),
             end: file + 1,
             failed: !matches!(rendered, Some(Ok(_))),
+            includes_are_known: false,
         });
         let first_entry = self.high.entries.len();
         let includes = match rendered {
             Some(Ok(document)) => self.document(file, document),
-            Some(Err(errors)) => return errors.into_iter().for_each(|error| self.high.diagnose(file, error)),
+            Some(Err(errors)) => {
+                errors.into_iter().for_each(|error| self.high.diagnose(file, error));
+                let source = &self.high.files[file].source;
+                let at = |line| Location { file: source.path.clone(), line, column: 0 };
+                let names = if self.goes_past_errors { plain_includes(&source.content).names } else { Vec::new() };
+                names.into_iter().map(|(name, line)| (name.into(), at(line))).collect()
+            }
             None => return,
         };
         let own_entries = first_entry..self.high.entries.len();

@@ -19,7 +19,13 @@ struct Lowered {
 
 impl HighData {
     pub fn into_graph(self) -> Result<Graph, Vec<Diagnostic>> {
-        let Lowered { high, mut chunks, links, sorted } = self.lower()?;
+        let (graph, high) = self.into_partial_graph();
+        high.checked().map(|_| graph)
+    }
+
+    /// The graph whatever the errors, which stay in the report.
+    pub(crate) fn into_partial_graph(self) -> (Graph, Self) {
+        let Lowered { mut high, mut chunks, links, sorted } = self.lower();
         let mut position = vec![0; chunks.len()];
         sorted.sequence.iter().enumerate().for_each(|(index, &chunk)| position[chunk] = index);
         let last_position = high.declarations().filter_map(|(_, declaration)| declaration.position).max();
@@ -66,12 +72,13 @@ impl HighData {
         for (_, target, listener) in listening {
             states[position[target]].listeners.push(position[listener]);
         }
-        Ok(Graph { states, warnings: high.report.warnings })
+        (Graph { states, warnings: std::mem::take(&mut high.report.warnings) }, high)
     }
 
     /// What `state.show_low_sls` and `state.show_lowstate` return: a mapping for each state, in running order.
     pub fn into_low_data(self) -> Result<Value, Vec<Diagnostic>> {
-        let Lowered { high, chunks, links, sorted } = self.lower()?;
+        let Lowered { high, chunks, links, sorted } = self.lower();
+        let high = high.checked()?;
         let low = |&index: &usize| {
             let chunk = &chunks[index];
             let declaration = high.declaration(chunk.place);
@@ -108,7 +115,7 @@ impl HighData {
         self.entries.get_index(chunk.place.0).map_or("", |(id, _)| id)
     }
 
-    fn lower(mut self) -> Result<Lowered, Vec<Diagnostic>> {
+    fn lower(mut self) -> Lowered {
         self.apply_extensions();
         self.apply_uses();
         let chunks = self.chunks();
@@ -116,15 +123,14 @@ impl HighData {
         for (file, diagnostic) in diagnostics {
             self.diagnose(file, diagnostic);
         }
-        match order::sort(&self, &chunks, &mut links) {
-            Ok(sorted) => Ok(Lowered { high: self.checked()?, chunks, links, sorted }),
-            Err(circles) => {
-                for circle in circles {
-                    self.diagnose(chunks[circle[0]].file, self.circle_error(&chunks, &circle));
-                }
-                Err(self.report.into_errors())
+        let sorted = order::sort(&self, &chunks, &mut links).or_else(|circles| {
+            for circle in circles {
+                self.diagnose(chunks[circle[0]].file, self.circle_error(&chunks, &circle));
             }
-        }
+            links.iter_mut().for_each(Vec::clear);
+            order::sort(&self, &chunks, &mut links)
+        });
+        Lowered { high: self, chunks, links, sorted: sorted.expect("without links there is no circle") }
     }
 
     fn circle_error(&self, chunks: &[Chunk], circle: &Circle) -> Diagnostic {

@@ -40,10 +40,22 @@ pub fn compile(
     overrides: &Map,
     external: ExternalPillar<'_>,
 ) -> Result<Map, Vec<Diagnostic>> {
+    let mut pillar = Map::new();
+    compile_into(&mut pillar, compiler, pillarenv, overrides, external).map(|()| pillar)
+}
+
+/// After an error, `pillar` holds what the other files gave.
+pub fn compile_into(
+    pillar: &mut Map,
+    compiler: &Compiler<'_>,
+    pillarenv: Option<&str>,
+    overrides: &Map,
+    external: ExternalPillar<'_>,
+) -> Result<(), Vec<Diagnostic>> {
     let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
     let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
     let merge = Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() };
-    let mut pillar = overrides.clone();
+    pillar.extend(overrides.clone());
     let mut errors = IndexSet::new();
     let add_external = |pillar: &mut Map| {
         for (name, settings) in external.entries.iter().flatten() {
@@ -58,7 +70,7 @@ pub fn compile(
     let with_external;
     let external_first = compiler.option("ext_pillar_first").is_some();
     if external_first {
-        add_external(&mut pillar).map_err(|error| vec![error])?;
+        add_external(pillar).map_err(|error| vec![error])?;
         with_external = RenderContext { pillar: Arc::new(pillar.clone().into()), ..compiler.render.clone() };
         compiler.render = &with_external;
     }
@@ -82,16 +94,16 @@ pub fn compile(
         }
         for (pattern, location) in named {
             for sls in builder.expand(&pattern) {
-                merge.apply(&mut pillar, builder.file(&sls, &Map::new(), location, 0));
+                merge.apply(pillar, builder.file(&sls, &Map::new(), location, 0));
             }
         }
     }
     if !external_first && errors.is_empty() {
-        errors.extend(add_external(&mut pillar).err());
+        errors.extend(add_external(pillar).err());
     }
-    merge.apply(&mut pillar, overrides.clone());
-    errors.extend(decrypt_named_keys(compiler, &mut pillar).err());
-    if errors.is_empty() { Ok(pillar) } else { Err(errors.into_iter().collect()) }
+    merge.apply(pillar, overrides.clone());
+    errors.extend(decrypt_named_keys(compiler, pillar).err());
+    if errors.is_empty() { Ok(()) } else { Err(errors.into_iter().collect()) }
 }
 
 /// `decrypt_pillar` is a list or a mapping of keys, each with a renderer or without.

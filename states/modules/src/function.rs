@@ -153,7 +153,11 @@ pub fn require(context: &Context, name: &str) -> Result<()> {
 
 fn unavailable(context: &Context, name: &str, reasons: &str) -> Error {
     let above = context.job.services.functions().into_iter().map(|(known, _)| known);
-    let hint = closest_hint("function", name, REGISTRY.keys().copied().chain(above).filter(|_| reasons.is_empty()));
+    let hint = crate::hints::for_missing(
+        Kind::Function,
+        name,
+        REGISTRY.keys().copied().chain(above).filter(|_| reasons.is_empty()),
+    );
     Error::new(format!("the function `{name}` is not available{reasons}{hint}"))
 }
 

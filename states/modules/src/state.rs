@@ -70,6 +70,11 @@ pub trait PreparedState: Send + Sync {
     /// Checks the host and decides what to do. Changes nothing.
     fn plan(&self, context: &Context) -> Result<Box<dyn Plan + '_>>;
 
+    /// What is wrong with the state's files in the tree, its templates and its pillar keys. It looks at no host.
+    fn check_inputs(&self, _context: &Context) -> Vec<crate::Error> {
+        Vec::new()
+    }
+
     /// Whether the function has a reaction to `watch` and `listen`. Without one, `watch` is `require`.
     fn reacts(&self) -> bool;
 

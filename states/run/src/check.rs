@@ -3,66 +3,188 @@
 use std::sync::Arc;
 
 use brine_compile::{Progress, State, Unwatched};
-use brine_modules::templating::{self, TemplateOrigin, render_file_template};
-use brine_modules::{Context, Error, Result, extensions, fail, find_state, function};
-use brine_proto::{Diagnostic, Map, Value, map};
+use brine_modules::state::Prepared;
+use brine_modules::{Context, Error, extensions, find_state, function, templating};
+use brine_proto::{Diagnostic, Value};
 use brine_tree::Tree;
 
+use crate::lifecycle::slots::has_slots;
 use crate::lifecycle::{function_name, rehearse};
 use crate::sources::{compiler, one_error};
 
-/// The state functions whose `source` is one file, which `template` renders.
-const WITH_ONE_SOURCE: [&str; 4] = ["file.managed", "cmd.script", "cmd.wait_script", "archive.extracted"];
+/// The arguments that name what a state reads from the tree or the pillar.
+const INPUTS: [&str; 7] = ["source", "sources", "name", "requirements", "key_url", "contents_pillar", "dataset_pillar"];
 
-/// The faults of the highstate, or of the SLS files in `only`. `progress` is also told of each file's template.
-pub fn check_states(context: &Context, only: &[String], progress: &dyn Progress) -> Vec<Diagnostic> {
-    let compiled = templating::render_context(context).map_err(one_error).and_then(|render| {
-        let compiler = compiler(context, &render, progress);
-        let matches = if only.is_empty() { compiler.top(None)? } else { [("base".to_owned(), only.to_vec())].into() };
+/// Knows which templates were given a made-up answer, or part of a pillar.
+pub trait Witness: Progress {
+    /// Whether the file at `path` might render otherwise on the minion.
+    fn doubts(&self, path: &str) -> bool;
+
+    /// How many answers have been made up so far.
+    fn guesses(&self) -> usize;
+
+    fn has_whole_pillar(&self) -> bool;
+}
+
+pub struct Fault {
+    pub diagnostic: Diagnostic,
+    /// It may come only from what the [`Witness`] doubts.
+    pub is_doubtful: bool,
+}
+
+impl Fault {
+    fn certain(diagnostic: Diagnostic) -> Self {
+        Self { diagnostic, is_doubtful: false }
+    }
+}
+
+/// The faults of the highstate, or of the SLS files in `only`. `saltenv` is the minion's setting.
+pub fn check_states(context: &Context, saltenv: Option<&str>, only: &[String], witness: &dyn Witness) -> Vec<Fault> {
+    let surveyed = templating::render_context(context).map_err(one_error).and_then(|render| {
+        let compiler = compiler(context, &render, witness);
+        let matches =
+            if only.is_empty() { compiler.top(saltenv)? } else { [(context.saltenv.clone(), only.to_vec())].into() };
         if matches.values().all(Vec::is_empty) {
             return Err(vec![Diagnostic::warning("no entry of the top file matches")]);
         }
         extensions::use_environments(context, matches.keys().map(String::as_str));
-        compiler.graph(&matches, &Value::Null)
+        Ok(compiler.survey(&matches, &|path| witness.doubts(path)))
     });
-    match compiled {
-        Ok(graph) => graph
-            .warnings
-            .iter()
-            .cloned()
-            .chain(graph.states.iter().flat_map(|state| check_state(context, state, progress)))
-            .collect(),
-        Err(errors) => errors,
+    let survey = match surveyed {
+        Ok(survey) => survey,
+        Err(errors) => {
+            let in_doubt = |error: &Diagnostic| error.location.as_ref().is_some_and(|at| witness.doubts(&at.file));
+            return errors
+                .into_iter()
+                .map(|error| Fault { is_doubtful: in_doubt(&error), diagnostic: error })
+                .collect();
+        }
+    };
+    let mut faults: Vec<Fault> = survey.warnings.into_iter().map(Fault::certain).collect();
+    faults.extend(survey.errors.into_iter().map(|error| Fault {
+        is_doubtful: error.is_doubtful || error.file.is_some_and(|file| witness.doubts(&file)),
+        diagnostic: error.diagnostic,
+    }));
+    // A state without a function has had its error.
+    for (index, state) in survey.states.iter().enumerate().filter(|(_, state)| !state.function.is_empty()) {
+        let mut context = context.clone();
+        context.saltenv.clone_from(&state.saltenv);
+        faults.extend(Examination { context: &context, state, earlier: &survey.states[..index], witness }.faults());
     }
+    faults
 }
 
 /// A warning for each entry of the pillar's top file that selects by grain.
-pub fn check_pillar_targets(context: &Context, tree: Arc<dyn Tree>) -> Vec<Diagnostic> {
+pub fn check_pillar_targets(context: &Context, tree: Arc<dyn Tree>, pillarenv: Option<&str>) -> Vec<Diagnostic> {
     let Ok(render) = templating::pillar_render_context(context, tree) else { return Vec::new() };
-    brine_compile::pillar::grain_targets(&compiler(context, &render, &Unwatched), None).unwrap_or_default()
+    brine_compile::pillar::grain_targets(&compiler(context, &render, &Unwatched), pillarenv).unwrap_or_default()
 }
 
-fn check_state(context: &Context, state: &State, progress: &dyn Progress) -> Vec<Diagnostic> {
-    let locate = |kind: fn(String) -> Diagnostic, message: String| {
-        let (message, hint) =
-            message.split_once("\nhint: ").map_or((&*message, None), |(message, hint)| (message, Some(hint)));
-        let diagnostic = kind(format!("state `{}`: {message}", state.id)).at(state.location.clone());
-        Diagnostic { hint: hint.map(Into::into), ..diagnostic }
-    };
-    let (mut warnings, mut errors) = (Vec::new(), missing_functions(context, state));
-    // What a module asks the host while it loads is no question of the file that was rendered last.
-    progress.render_started(&state.saltenv, "_states");
-    let function = find_state(context, &function_name(state));
-    progress.render_ended(&state.saltenv, "_states");
-    match function.and_then(|function| rehearse(state, &*function, context.job.settings.strict)) {
-        Ok(prepared) => {
-            warnings = prepared.map(|prepared| prepared.warnings).unwrap_or_default();
-            errors.extend(check_source(context, state, progress).err());
+struct Examination<'a> {
+    context: &'a Context,
+    state: &'a State,
+    /// The states that run before it.
+    earlier: &'a [State],
+    witness: &'a dyn Witness,
+}
+
+impl Examination<'_> {
+    fn faults(&self) -> Vec<Fault> {
+        let Self { context, state, witness, .. } = *self;
+        let in_doubtful_file = witness.doubts(&state.location.file);
+        let error = |error: Error| self.fault(Diagnostic::error, &error.to_string(), in_doubtful_file);
+        let mut faults: Vec<Fault> = missing_functions(context, state).into_iter().map(error).collect();
+        // What a module asks the host while it loads is no question of the file that was rendered last.
+        let function = self.within("_states", || find_state(context, &function_name(state)));
+        match function.and_then(|function| rehearse(state, &*function, context.job.settings.strict)) {
+            Ok(Some(prepared)) => {
+                faults.extend(prepared.warnings.iter().map(|warning| self.fault(Diagnostic::warning, warning, false)));
+                faults.extend(self.input_faults(&prepared, in_doubtful_file));
+            }
+            Ok(None) => {}
+            Err(cause) => faults.push(error(cause)),
         }
-        Err(error) => errors.push(error),
+        faults
     }
-    let errors = errors.into_iter().map(|error| locate(Diagnostic::error, error.to_string()));
-    errors.chain(warnings.into_iter().map(|warning| locate(Diagnostic::warning, warning))).collect()
+
+    fn within<T>(&self, path: &str, work: impl FnOnce() -> T) -> T {
+        self.witness.render_started(&self.state.saltenv, path);
+        let result = work();
+        self.witness.render_ended(&self.state.saltenv, path);
+        result
+    }
+
+    fn fault(&self, kind: fn(String) -> Diagnostic, message: &str, is_doubtful: bool) -> Fault {
+        let (message, hint) = message.split_once("\nhint: ").map_or((message, None), |(text, hint)| (text, Some(hint)));
+        let diagnostic = kind(format!("state `{}`: {message}", self.state.id)).at(self.state.location.clone());
+        Fault { diagnostic: Diagnostic { hint: hint.map(Into::into), ..diagnostic }, is_doubtful }
+    }
+
+    /// What is wrong with the state's sources, templates and pillar keys.
+    fn input_faults(&self, prepared: &Prepared, in_doubtful_file: bool) -> Vec<Fault> {
+        let (arguments, witness) = (&self.state.arguments, self.witness);
+        if has_slots(arguments) {
+            return Vec::new();
+        }
+        let inputs = INPUTS.iter().filter_map(|name| arguments.get(name)).flat_map(Value::one_or_many);
+        let inputs: Vec<&str> = inputs.filter_map(Value::as_str).collect();
+        let template = inputs.iter().find_map(|input| input.strip_prefix("salt://")?.split('?').next());
+        let guesses = witness.guesses();
+        let label = template.map_or_else(|| format!("the state `{}`", self.state.id), str::to_owned);
+        let mut errors = self.within(&label, || prepared.state.check_inputs(self.context));
+        errors.extend(self.missing_plain_files());
+        let has_guessed = witness.guesses() > guesses;
+        let judge = |message: String| {
+            let is_missing = |input: &&&str| {
+                [" was not found", " does not exist"].iter().any(|end| message.contains(&format!("{input}{end}")))
+            };
+            let is_doubtful = match inputs.iter().find(is_missing) {
+                Some(key) if !key.starts_with("salt://") && !witness.has_whole_pillar() => true,
+                // No answer of the host's changes a name that is written out.
+                Some(input) => in_doubtful_file && !self.is_written_out(input),
+                None if message.contains("was not found in the environment") => in_doubtful_file,
+                None if self.awaits_an_earlier_state(&message) => return None,
+                None => {
+                    in_doubtful_file
+                        || has_guessed
+                        || (!witness.has_whole_pillar() && (message.contains("pillar") || witness.doubts(&label)))
+                }
+            };
+            Some(self.fault(Diagnostic::error, &message, is_doubtful))
+        };
+        errors.iter().map(Error::to_string).filter_map(judge).collect()
+    }
+
+    /// For the arguments whose files are all needed and never rendered.
+    fn missing_plain_files(&self) -> Vec<Error> {
+        let argument = match (&*self.state.module, &*self.state.function) {
+            ("pkg", "installed") => "sources",
+            ("pip", "installed") | ("virtualenv", _) => "requirements",
+            ("pkgrepo", "managed") => "key_url",
+            _ => return Vec::new(),
+        };
+        let items = self.state.arguments.get(argument).map(Value::one_or_many).unwrap_or_default();
+        let values = items.iter().flat_map(|item| item.as_map().map_or(vec![item], |map| map.values().collect()));
+        values.filter_map(|url| brine_modules::require_in_tree(self.context, url.as_str()?).err()).collect()
+    }
+
+    fn is_written_out(&self, text: &str) -> bool {
+        let source = self.context.job.tree.read(&self.state.saltenv, &self.state.location.file);
+        source.ok().flatten().is_some_and(|source| String::from_utf8_lossy(&source).contains(text))
+    }
+
+    /// Whether the error may be for want of accumulated text or of a grain, which only a run supplies.
+    fn awaits_an_earlier_state(&self, message: &str) -> bool {
+        self.earlier.iter().any(|earlier| match (&*earlier.module, &*earlier.function) {
+            ("file", "accumulated") => earlier.arguments.get("filename") == self.state.arguments.get("name"),
+            ("grains", "present" | "list_present") => {
+                let name = earlier.arguments.get("name").map(Value::to_string).unwrap_or_default();
+                let cause = message.lines().next().unwrap_or_default();
+                message.contains("grain") && name.split(':').any(|part| cause.contains(part))
+            }
+            _ => false,
+        })
+    }
 }
 
 /// The execution functions that the state's guards name, or that `module.run` does, and Brine lacks.
@@ -77,37 +199,4 @@ fn missing_functions(context: &Context, state: &State) -> Vec<Error> {
     }
     let names = named.into_iter().filter_map(|name| name.as_str()?.split(':').next());
     names.filter_map(|name| function::require(context, name).err()).collect()
-}
-
-fn check_source(context: &Context, state: &State, progress: &dyn Progress) -> Result<()> {
-    let argument = |name| state.arguments.get(name).unwrap_or(&Value::Null);
-    if !WITH_ONE_SOURCE.contains(&function_name(state).as_str()) {
-        return Ok(());
-    }
-    let sources = argument("source").one_or_many();
-    for source in sources {
-        // Any other kind of source may be there on the minion.
-        let Some(url) = source.as_str().and_then(|source| source.strip_prefix("salt://")) else { return Ok(()) };
-        let own_saltenv = argument("saltenv").as_str().unwrap_or(&state.saltenv);
-        let (path, saltenv) = url.split_once("?saltenv=").unwrap_or((url, own_saltenv));
-        if !context.job.tree.contains(saltenv, path)? {
-            continue;
-        }
-        let Some(engine) = argument("template").as_str() else { return Ok(()) };
-        let mut variables = map! {"source" => source.clone(), "accumulator" => Map::new()};
-        variables.extend(["name", "user", "group", "mode"].map(|name| (name, argument(name).clone())));
-        for layer in ["defaults", "context"].into_iter().filter_map(|name| argument(name).as_map()) {
-            variables.merge(layer.clone());
-        }
-        let template = context.job.tree.read(saltenv, path)?.unwrap_or_default();
-        progress.render_started(saltenv, path);
-        let rendered = render_file_template(context, engine, &template, TemplateOrigin { path, saltenv }, &variables);
-        progress.render_ended(saltenv, path);
-        return rendered.map(drop);
-    }
-    match sources {
-        [] => Ok(()),
-        [source] => fail!("its source {source} does not exist"),
-        _ => fail!("none of its sources exists"),
-    }
 }

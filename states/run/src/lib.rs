@@ -22,7 +22,7 @@ pub use functions::{Queueing, Returned, call, call_nested, documented_functions,
 pub use monitor::Monitor;
 pub use reporter::{Reporter, in_phase};
 pub use run::RunSettings;
-pub use sources::compile_pillar;
+pub use sources::{compile_pillar, compile_pillar_into};
 
 /// The stack of a thread that may render templates.
 pub const STACK_BYTES: usize = 64 << 20;

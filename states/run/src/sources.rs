@@ -38,14 +38,26 @@ pub fn compile_pillar(
     request: &PillarRequest,
     ext_pillar: &[Map],
 ) -> Compiled<Map> {
+    let mut pillar = Map::new();
+    compile_pillar_into(&mut pillar, context, tree, request, ext_pillar).map(|()| pillar)
+}
+
+/// After an error, `pillar` holds what the other files gave.
+pub fn compile_pillar_into(
+    pillar: &mut Map,
+    context: &Context,
+    tree: Arc<dyn Tree>,
+    request: &PillarRequest,
+    ext_pillar: &[Map],
+) -> Compiled<()> {
     let render = templating::pillar_render_context(context, tree).map_err(one_error)?;
     let compiler = compiler(context, &render, &Unwatched);
     let fetch = |name: &str, settings: &Value, pillar: &Map| {
         extensions::external_pillar(context, name, settings, pillar).map_err(|error| error.to_string())
     };
     let external = ExternalPillar { entries: ext_pillar, fetch: &fetch };
-    brine_compile::pillar::compile(&compiler, request.pillarenv.as_deref(), &request.overrides, external).map_err(
-        |errors| {
+    brine_compile::pillar::compile_into(pillar, &compiler, request.pillarenv.as_deref(), &request.overrides, external)
+        .map_err(|errors| {
             if frame::to_bytes(&request.overrides).len() > MAX_SEARCHED_OVERRIDE_BYTES {
                 let place_only = |error: Diagnostic| Diagnostic {
                     location: error.location,
@@ -57,8 +69,7 @@ pub fn compile_pillar(
             }
             context.job.secrets.add_from_pillar(&request.overrides, &context.opts);
             errors.into_iter().map(|error| without_secrets(error, context, render.tree())).collect()
-        },
-    )
+        })
 }
 
 /// An error quotes the lines around it, and there is no pillar yet to say which of them are secret.

@@ -96,7 +96,9 @@ impl Master {
         caller.must_be_unlimited("check the tree")?;
         let mut all = Vec::new();
         for minion in targeting::resolve(self, target).await?.0 {
-            let grains = self.stored_grains(&minion).await?;
+            // As they are stored, with the minion's settings.
+            let id = minion.clone();
+            let grains = self.read(move |store| store.grains(&id)).await?;
             all.push((minion, grains));
         }
         Ok(all)

@@ -37,6 +37,8 @@ pub struct GrainSources {
     pub data_dir: PathBuf,
     /// The `grains` setting.
     pub configured: Map,
+    /// The settings that the daemon sends to its master with the grains.
+    pub reported_settings: Map,
 }
 
 #[derive(Clone, Debug, Default)]

@@ -235,6 +235,11 @@ impl Verification {
     }
 }
 
+/// Fails if `url` is a `salt://` address that the tree does not have.
+pub fn require_in_tree(context: &crate::Context, url: &str) -> Result<()> {
+    Source::new(url).map_or(Ok(()), |source| Host::new(context).fetch_from_tree(&[source]).map(drop))
+}
+
 impl Host<'_> {
     fn fetch_plain(&self, source: &Source, verify_tls: bool) -> Result<Option<(Content, Option<u32>)>> {
         Ok(match &source.location {
@@ -270,6 +275,13 @@ impl Host<'_> {
         let draft = scratch_copy(self.context, &content, Some(&folder), "")?;
         draft.persist(&path).map_err(|cause| Error::cannot("write", &path, cause))?;
         Ok(Some(path))
+    }
+
+    /// The first of `sources` that is in the tree. `None` if one before it lies elsewhere, where only a minion can look.
+    pub(crate) fn fetch_from_tree(&self, sources: &[Source]) -> Result<Option<Fetched>> {
+        let in_tree = sources.iter().take_while(|source| matches!(source.location, Location::Tree { .. })).count();
+        let fetched = Verification::by_hash(None, false)?.fetch(self, &sources[..in_tree], Hints::default());
+        if in_tree == sources.len() && in_tree > 0 { fetched.map(Some) } else { Ok(fetched.ok()) }
     }
 
     /// For a source that comes with no digest, such as a script or a key.
@@ -320,6 +332,12 @@ impl Variables {
         let origin = TemplateOrigin { path, saltenv: saltenv.unwrap_or(&host.context.saltenv) };
         let render = || Ok(Some(render_file_template(host.context, engine, text, origin, &given)?.into()));
         Ok(host.once(input, render)?.expect("a template renders to something"))
+    }
+
+    /// Finds and renders the source as [`Host::fetch_from_tree`] allows.
+    pub(crate) fn rehearse(&self, host: &Host, engine: Option<&str>, sources: &[Source], given: Map) -> Result<()> {
+        let Some(fetched) = host.fetch_from_tree(sources)? else { return Ok(()) };
+        self.render_file(host, engine, fetched.content, &fetched.source, given).map(drop)
     }
 
     /// A command, rendered if there is an `engine`.

@@ -165,6 +165,10 @@ impl State for Run {
     const OWNS: &[&str] = &["timeout"];
     const REACTS: bool = true;
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![self.variables.render_line(host, self.template.as_deref(), &self.name).map(drop)]
+    }
+
     fn check(&self, host: &Host) -> Result<Execution> {
         let invocation = self.options.look_up(host)?;
         Execution::new(&self.name, &self.judgement, |line| {
@@ -208,6 +212,13 @@ arguments! {
     }
 }
 
+impl Script {
+    fn sources(&self, name: &str) -> Result<Vec<Source>> {
+        let first = name.split(' ').next().unwrap_or(name);
+        Ok(if self.source.is_empty() { vec![Source::new(first)?] } else { self.source.clone() })
+    }
+}
+
 impl State for Script {
     type Facts = Execution;
     const INERT: &[&str] = INERT;
@@ -218,13 +229,17 @@ impl State for Script {
         self.template.as_ref().and(Some(&mut self.variables))
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        let rehearse = |sources: Vec<_>| self.variables.rehearse(host, self.template.as_deref(), &sources, Map::new());
+        vec![self.sources(&self.name).and_then(rehearse)]
+    }
+
     fn check(&self, host: &Host) -> Result<Execution> {
         let invocation = self.options.look_up(host)?;
         let verification = Verification::by_hash(self.source_hash.as_deref(), false)?;
         Execution::new(&self.name, &self.judgement, |name| {
-            let (first, rest) = name.split_once(' ').unwrap_or((name, ""));
-            let sources = if self.source.is_empty() { vec![Source::new(first)?] } else { self.source.clone() };
-            let fetched = verification.fetch(host, &sources, Hints::default())?;
+            let rest = name.split_once(' ').map_or("", |(_, rest)| rest);
+            let fetched = verification.fetch(host, &self.sources(name)?, Hints::default())?;
             let engine = self.template.as_deref();
             let script = self.variables.render_file(host, engine, fetched.content, &fetched.source, Map::new())?;
             let arguments = if self.args.is_truthy() { script_arguments(&self.args) } else { rest.to_owned() };

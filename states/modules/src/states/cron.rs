@@ -355,6 +355,10 @@ impl State for File {
         resources(&self.user)
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![self.variables.rehearse(host, self.template.as_deref(), std::slice::from_ref(&self.name), Map::new())]
+    }
+
     fn check(&self, host: &Host) -> Result<Self::Facts> {
         let content = self.verification.fetch(host, std::slice::from_ref(&self.name), Hints::default())?.content;
         let text =

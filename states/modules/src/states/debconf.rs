@@ -121,6 +121,10 @@ impl State for SetFile {
         vec![Resource::PackageManager]
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![self.variables.rehearse(host, self.template.as_deref(), std::slice::from_ref(&self.source), Map::new())]
+    }
+
     fn check(&self, host: &Host) -> Result<Facts> {
         let content = self.variables.render_file(
             host,

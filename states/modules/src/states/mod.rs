@@ -36,7 +36,6 @@ use std::sync::Arc;
 use brine_proto::Value;
 
 use crate::extensions::{self, ExtensionState, Kind};
-use crate::function::closest_hint;
 use crate::host::Host;
 use crate::state::{Neighbour, Resource, StateFunction};
 use crate::typed::{Documented, Field, Fields, Parameter, Plan, Reader, State};
@@ -115,7 +114,8 @@ pub fn built_in_state(name: &str) -> Option<&'static dyn StateFunction> {
 /// `reasons` say why the tree does not have it.
 pub(crate) fn find_built_in(name: &str, reasons: &str) -> Result<FoundState> {
     let Some(function) = built_in(name) else {
-        let hint = closest_hint("function", name, all().filter(|_| reasons.is_empty()).map(StateFunction::name));
+        let hint =
+            crate::hints::for_missing(Kind::State, name, all().filter(|_| reasons.is_empty()).map(StateFunction::name));
         fail!("the state function `{name}` is not available{reasons}{hint}");
     };
     Ok(FoundState::BuiltIn(function))
@@ -152,6 +152,10 @@ impl<S: State> State for OnWatch<S> {
 
     fn resources(&self) -> Vec<Resource> {
         self.0.resources()
+    }
+
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        self.0.check_inputs(host)
     }
 
     fn check(&self, _: &Host) -> Result<()> {

@@ -216,6 +216,10 @@ arguments! {
 impl State for CheckPillar {
     type Facts = Arc<Value>;
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![self.check(host).and_then(|pillar| self.plan(pillar)).map(drop)]
+    }
+
     fn check(&self, host: &Host) -> Result<Arc<Value>> {
         host.context.pillar()
     }

@@ -126,6 +126,10 @@ impl<S: State> PreparedState for Bound<S> {
         self.planned(context, None)
     }
 
+    fn check_inputs(&self, context: &Context) -> Vec<crate::Error> {
+        self.state.check_inputs(&Host::of_state(context, &self.call)).into_iter().filter_map(Result::err).collect()
+    }
+
     fn reacts(&self) -> bool {
         S::REACTS
     }

@@ -44,6 +44,12 @@ pub(crate) trait State: Fields + Send + Sync + 'static {
         Vec::new()
     }
 
+    /// For `master check`: reads and renders what the state takes from the tree and the pillar, as [`State::check`]
+    /// would, and nothing else.
+    fn check_inputs(&self, _host: &Host) -> Vec<Result<()>> {
+        Vec::new()
+    }
+
     fn check(&self, host: &Host) -> Result<Self::Facts>;
 
     fn plan(&self, facts: Self::Facts) -> Result<Plan>;

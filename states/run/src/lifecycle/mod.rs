@@ -7,7 +7,7 @@ mod file_test;
 mod guards;
 mod options;
 mod requisites;
-mod slots;
+pub(crate) mod slots;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};

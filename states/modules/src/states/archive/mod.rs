@@ -288,6 +288,10 @@ impl State for Extracted {
         self.name.resources()
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![host.fetch_from_tree(&self.source).map(drop)]
+    }
+
     fn check(&self, host: &Host) -> Result<Facts> {
         let unfinished = Progress::unfinished(host, &self.note_path(host))?;
         if let Some(marker) = self.if_missing.as_ref().filter(|marker| unfinished.is_none() && host.exists(&***marker))

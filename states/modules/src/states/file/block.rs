@@ -117,6 +117,10 @@ impl State for BlockReplace {
         self.name.resources()
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        self.sources.rehearse(host, &self.name)
+    }
+
     fn check(&self, host: &Host) -> Result<Self::Facts> {
         let given = self.content.clone().filter(|content| !content.is_empty());
         let parts: Vec<_> = given.into_iter().chain(Accumulators::for_block(host, &self.name)).collect();

@@ -134,9 +134,14 @@ impl Managed {
             let rendered = self.variables.render_file(host, engine, fetched.content, &fetched.source, variables)?;
             return Ok((Some(self.encoded(rendered)?), fetched.mode));
         }
+        Ok((self.written_content(host)?, None))
+    }
+
+    /// The content of a file that has no `source`.
+    fn written_content(&self, host: &Host) -> Result<Option<Content>> {
         let given = match self.given_content(host)? {
-            Value::Null => return Ok((None, None)),
-            Value::Bytes(bytes) => return Ok((Some(bytes.into()), None)),
+            Value::Null => return Ok(None),
+            Value::Bytes(bytes) => return Ok(Some(bytes.into())),
             Value::List(lines) if lines.is_empty() => {
                 fail!("the content is an empty list\nhint: `''` gives an empty file")
             }
@@ -152,13 +157,13 @@ impl Managed {
         if !self.contents_newline {
             text.truncate(text.trim_end_matches('\n').len());
         }
-        let content = match engine {
+        let content = match self.template.as_deref() {
             Some(engine) => {
                 self.variables.render(host, engine, text.as_bytes(), None, self.template_variables(host))?
             }
             None => text.into(),
         };
-        Ok((Some(self.encoded(content)?), None))
+        self.encoded(content).map(Some)
     }
 
     /// The lines that the `ignore_` arguments leave to compare.
@@ -205,6 +210,14 @@ impl State for Managed {
 
     fn resources(&self) -> Vec<Resource> {
         self.name.resources()
+    }
+
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![if self.source.is_empty() {
+            self.written_content(host).map(drop)
+        } else {
+            self.variables.rehearse(host, self.template.as_deref(), &self.source, self.template_variables(host))
+        }]
     }
 
     fn check(&self, host: &Host) -> Result<Option<Facts>> {

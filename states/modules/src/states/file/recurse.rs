@@ -100,6 +100,15 @@ impl State for Recurse {
         self.name.resources()
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        let rehearse = |(relative, member): (PathBuf, Member)| {
+            let (Member::File(source), Some(engine)) = (member, self.template.as_deref()) else { return Ok(()) };
+            let given = map! {"name" => self.name.join(relative).display().to_string()};
+            self.variables.rehearse(host, Some(engine), &[source], given)
+        };
+        self.members(host).map_or_else(|error| vec![Err(error)], |members| members.into_iter().map(rehearse).collect())
+    }
+
     fn check(&self, host: &Host) -> Result<Facts> {
         let listed = self.sources.members(host)?;
         let (root, owner) = (host.place(&self.name)?, self.ownership.look_up(host)?);

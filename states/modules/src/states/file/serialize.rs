@@ -174,6 +174,14 @@ impl Serialize {
     }
 }
 
+impl Serialize {
+    fn data(&self, host: &Host) -> Result<Value> {
+        let Some(key) = &self.dataset_pillar else { return Ok(self.dataset.clone()) };
+        let found = host.context.pillar()?.traverse(key, ":").cloned();
+        found.ok_or_else(|| Error::new(format!("the pillar key {key} does not exist")))
+    }
+}
+
 impl State for Serialize {
     /// `None` for a missing file that is not to be made.
     type Facts = Option<Installation>;
@@ -193,20 +201,16 @@ impl State for Serialize {
         self.name.resources()
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![self.data(host).map(drop)]
+    }
+
     fn check(&self, host: &Host) -> Result<Option<Installation>> {
         let place = host.place(&self.name)?;
         if place.entry.is_none() && !self.create {
             return Ok(None);
         }
-        let pillar =
-            self.dataset_pillar.as_ref().map(|key| Ok::<_, Error>((key, host.context.pillar()?))).transpose()?;
-        let mut data = match pillar {
-            Some((key, pillar)) => pillar
-                .traverse(key, ":")
-                .cloned()
-                .ok_or_else(|| Error::new(format!("the pillar key {key} does not exist")))?,
-            None => self.dataset.clone(),
-        };
+        let mut data = self.data(host)?;
         let mut settled = false;
         if self.merge_if_exists && place.is_file() {
             let text = host.encoded_file(&self.name, self.encoding)?.text;

@@ -30,6 +30,19 @@ arguments! {
 }
 
 impl TextSources {
+    pub(super) fn rehearse(&self, host: &Host, file: &Path) -> Vec<Result<()>> {
+        let engine = self.template.as_deref().filter(|engine| *engine != "None");
+        let rehearse = |source| {
+            self.variables.rehearse(
+                host,
+                engine,
+                std::slice::from_ref(source),
+                map! {"name" => file.display().to_string()},
+            )
+        };
+        self.source.iter().chain(&self.sources).map(rehearse).collect()
+    }
+
     pub(super) fn texts(&self, host: &Host, file: &Path) -> Result<Vec<String>> {
         if self.source.is_some() && !self.sources.is_empty() {
             fail!("only one of `source` and `sources` may be given");
@@ -109,6 +122,10 @@ impl State for Append {
         self.addition.name.resources()
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        self.addition.sources.rehearse(host, &self.addition.name)
+    }
+
     fn check(&self, host: &Host) -> Result<Self::Facts> {
         self.addition.check(host)
     }
@@ -141,6 +158,10 @@ impl State for Prepend {
 
     fn resources(&self) -> Vec<Resource> {
         self.addition.name.resources()
+    }
+
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        self.addition.sources.rehearse(host, &self.addition.name)
     }
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {

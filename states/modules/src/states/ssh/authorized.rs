@@ -179,6 +179,10 @@ impl State for Present {
         self.subject.resources()
     }
 
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![host.fetch_from_tree(self.subject.source.as_slice()).map(drop)]
+    }
+
     fn check(&self, host: &Host) -> Result<Self::Facts> {
         self.subject.check(host, &[&self.subject.name])
     }
@@ -201,6 +205,10 @@ impl State for Absent {
 
     fn resources(&self) -> Vec<Resource> {
         self.subject.resources()
+    }
+
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![host.fetch_from_tree(self.subject.source.as_slice()).map(drop)]
     }
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {
@@ -237,6 +245,10 @@ impl State for Manage {
 
     fn resources(&self) -> Vec<Resource> {
         self.subject.resources()
+    }
+
+    fn check_inputs(&self, host: &Host) -> Vec<Result<()>> {
+        vec![host.fetch_from_tree(self.subject.source.as_slice()).map(drop)]
     }
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {
