@@ -66,7 +66,7 @@ mod tests {
     fn hint(kind: Kind, name: &str) -> String {
         match kind {
             Kind::State => for_missing(kind, name, crate::states::all().map(crate::state::StateFunction::name)),
-            _ => for_missing(kind, name, crate::function::all().map(|function| function.name)),
+            Kind::Function => for_missing(kind, name, crate::function::all().map(|function| function.name)),
         }
     }
 
