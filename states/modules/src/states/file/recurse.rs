@@ -106,7 +106,9 @@ impl State for Recurse {
             let given = map! {"name" => self.name.join(relative).display().to_string()};
             self.variables.rehearse(host, Some(engine), &[source], given)
         };
-        self.members(host).map_or_else(|error| vec![Err(error)], |members| members.into_iter().map(rehearse).collect())
+        self.sources
+            .members(host)
+            .map_or_else(|error| vec![Err(error)], |members| members.into_iter().map(rehearse).collect())
     }
 
     fn check(&self, host: &Host) -> Result<Facts> {
