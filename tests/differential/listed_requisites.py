@@ -160,3 +160,24 @@ def listen_to_a_file(found: Difference) -> bool:
 def held_back_failure_counts(found: Difference) -> bool:
     has_held_back_failure = any(result.held_back and result.result is False for result in found.salt.results)
     return has_held_back_failure and found.says("onfail req did not change", "")
+
+
+@listed("A `prereq` whose target would only react to `watch`")
+def prereq_sees_reaction(found: Difference) -> bool:
+    return (
+        has(found, "prereq")
+        and any(written(found, "watch", "watch_in", "watch_any"))
+        and found.says("No changes detected", "")
+    )
+
+
+@listed("A target of `prereq` that its own requisites hold back")
+def held_back_target_still_listens(found: Difference) -> bool:
+    if found.kind != "order" or found.ours is None or not any(written(found, "prereq", "prereq_in")):
+        return False
+    return any(result.held_back and f"listener_{result.id}" == found.ours.id for result in found.salt.results)
+
+
+@listed("`listen` on a state that has no reaction")
+def guard_spares_a_listener(found: Difference) -> bool:
+    return found.says("mod_watch' was not found", "") and found.outcomes[1] == "true unchanged"
