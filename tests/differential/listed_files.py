@@ -151,7 +151,7 @@ def excluded_files_keep_their_folder(found: Difference) -> bool:
 def recurse_onto_link(found: Difference) -> bool:
     return (
         is_one_of(found, "recurse")
-        and (before(found, "it/link") or FOLDER).kind == "link"
+        and (before(found, "it/link") or before(found, "it-target/link") or FOLDER).kind == "link"
         and "states/site/link" in found.tree.files
     )
 

@@ -58,13 +58,21 @@ impl Modules {
                         .lines()
                         .any(|path| same(path.rsplit('/').next().unwrap_or_default().trim_end_matches(".ko"), name)))
         };
-        let wrong = names
-            .iter()
-            .filter(|name| is_loaded(name) != loaded)
-            .map(|name| Ok((name.clone(), host.tool("modprobe")?)))
-            .collect::<Result<_>>()?;
+        let mut wrong = Vec::new();
+        for name in &names {
+            if (is_loaded(name) || meanings(host, name)?.iter().any(|module| is_loaded(module))) != loaded {
+                wrong.push((name.clone(), host.tool("modprobe")?));
+            }
+        }
         Ok(Facts { names, wrong, list: host.text_file(LIST)? })
     }
+}
+
+/// The modules that an alias stands for. Without `modprobe` there are no aliases.
+fn meanings(host: &Host, alias: &str) -> Result<Vec<String>> {
+    let Ok(modprobe) = host.tool("modprobe") else { return Ok(Vec::new()) };
+    let listed = host.probe(modprobe.with(["--resolve-alias", "--", alias]))?;
+    Ok(String::from_utf8_lossy(&listed.stdout).lines().map(str::to_owned).collect())
 }
 
 fn resources() -> Vec<Resource> {
