@@ -133,7 +133,12 @@ def inserted_once(found: Difference) -> bool:
     is_there = str(found.arguments.get("content")).strip().encode() in map(
         bytes.strip, lines_of(text_in(found.salt.before))
     )
-    return found.arguments.get("mode") == "insert" and is_there and found.outcomes[1] == "true unchanged"
+    return found.arguments.get("mode") == "insert" and is_there and texts(found)[1] == text_in(found.salt.before)
+
+
+@listed("`file.line`: `before` that does not follow `after`")
+def anchors_in_wrong_order(found: Difference) -> bool:
+    return found.arguments.get("mode") == "insert" and found.says("", "does not follow")
 
 
 @listed("`file.directory` on a link to a folder")

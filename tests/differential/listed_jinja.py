@@ -27,9 +27,9 @@ def addresses_with_prefix(found: Difference) -> bool:
     return uses(found, r"ipwrap|filter_by_networks") and is_refused and found.outcomes[1] == "true changed"
 
 
-@listed("`batch` and `slice`")
+@listed("`batch`, `slice` and `wordwrap`")
 def size_below_one(found: Difference) -> bool:
-    return uses(found, r"\|(batch|slice)\((-|0)") and found.says("", "must be at least 1")
+    return uses(found, r"\|(batch|slice|wordwrap)\((-|0)") and found.says("", "must be at least 1")
 
 
 @listed("Integers beyond 64 bits")

@@ -75,7 +75,7 @@ def make_reference(random: Random, holder: State, target: State, by_id: bool) ->
     if len(target.names) == 1 or not by_id or is_bold:
         forms += [{target.module: target.names[0]}] * 2
     if not by_id:
-        forms += [{"id": target.id}, {target.module: target.id + "*"}, target.names[-1]]
+        forms += [{"id": target.id}, {target.module: f"[{target.id}]"}, target.names[-1]]
     if holder.sls != target.sls and (target.sls == "lib" or is_bold):
         forms.append({"sls": target.sls})
     return random.choice(forms)

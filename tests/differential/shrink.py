@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from compare import arguments_of
 from tree import Tree
 
 
@@ -25,11 +26,18 @@ def smaller_data(data: Any, depth: int = 0) -> Iterator[Any]:
             yield less
 
 
+def names_its_commands(sls: dict[str, dict[str, Any]]) -> bool:
+    """A `cmd` state without a name would run its ID."""
+    bodies = [item for data in sls.values() for item in data.items() if item[0] not in ("include", "exclude")]
+    commands = [state_id for state_id, body in bodies if any(key.startswith("cmd.") for key in body)]
+    return all({"name", "names"} & arguments_of(Tree(sls), state_id, "cmd").keys() for state_id in commands)
+
+
 def smaller_trees(tree: Tree) -> Iterator[Tree]:
     for calls in smaller_data(tree.calls):
         yield replace(tree, calls=calls)
     for sls in smaller_data(tree.sls):
-        if "app" in sls:
+        if "app" in sls and names_its_commands(sls):
             yield replace(tree, sls=sls)
     for name, entry in tree.files.items():
         yield replace(tree, files={path: kept for path, kept in tree.files.items() if path != name})

@@ -15,6 +15,17 @@ fn a_state_that_watches_and_listens_reacts_once() {
 }
 
 #[test]
+fn a_listeners_reaction_leaves_its_own_watchers_owing_nothing() {
+    let minion = Local::new();
+    let sls = format!(
+        "{SETTINGS}late: {{test.nop: [listen: [settings]]}}\nrestart: {{cmd.wait: [{RESTART}, watch: [late]]}}"
+    );
+    minion.apply(&sls).exits(0).says("listener_late");
+    minion.apply(&sls).exits(0);
+    assert!(!minion.exists("host/log"));
+}
+
+#[test]
 fn a_watcher_that_its_requisites_held_back_owes_nothing() {
     let minion = Local::new();
     minion.apply(&format!("{SETTINGS}restart: {{cmd.wait: [{RESTART}, watch: [settings], onfail: [quiet]]}}")).exits(0);

@@ -144,7 +144,9 @@ impl Attempt {
         if self.is_dry() {
             return plan.predict(context);
         }
-        let watchers = if plan.is_empty() { Vec::new() } else { self.run.reacting_watchers(self.index) };
+        // Nothing hears what a listener does at the end of the run.
+        let is_unheard = plan.is_empty() || self.occasion == Occasion::Listener;
+        let watchers = if is_unheard { Vec::new() } else { self.run.reacting_watchers(self.index) };
         let states = &self.run.graph.states;
         let debtors: Vec<_> = watchers.iter().map(|&watcher| &states[watcher]).collect();
         let debts = self.run.owed.record(&debtors, &states[self.index]).unwrap_or_else(|error| {

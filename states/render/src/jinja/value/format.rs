@@ -258,7 +258,8 @@ impl Spec {
             budget::reserve(self.width)?;
             let separators = |length: usize| self.grouping.map_or(0, |_| length.saturating_sub(1) / group);
             let others = lead.len() + digits.len() - end;
-            let length = (end..).find(|&length| others + length + separators(length) >= self.width).unwrap_or(end);
+            let length =
+                (end..=self.width).find(|&length| others + length + separators(length) >= self.width).unwrap_or(end);
             digits.insert_str(0, &"0".repeat(length - end));
             end = length;
         }

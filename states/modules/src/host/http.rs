@@ -1,0 +1,247 @@
+//! The one HTTP client. It is libcurl, so proxies, `no_proxy` and certificates work as they do for `curl`.
+
+use std::io::Write;
+use std::time::Duration;
+
+use curl::easy::{Easy, List};
+use http::header::{CONTENT_TYPE, EXPECT, LOCATION};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, fail};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_REDIRECTS: u32 = 10;
+
+/// The minion's proxy settings. For each that is absent, libcurl reads the environment.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Proxy {
+    pub address: Option<(String, u16)>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    /// Hosts, domains and networks that are reached directly.
+    pub bypass: Vec<String>,
+}
+
+impl std::fmt::Debug for Proxy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Proxy").field("bypass", &self.bypass).finish_non_exhaustive()
+    }
+}
+
+pub struct Request {
+    pub method: Method,
+    pub url: String,
+    pub headers: HeaderMap,
+    pub body: Option<Vec<u8>>,
+    pub verify_tls: bool,
+    pub follow_redirects: bool,
+    /// For the whole exchange. A silent server is given up on even without it.
+    pub timeout: Option<Duration>,
+    pub proxy: Proxy,
+}
+
+impl Request {
+    pub fn new(method: Method, url: &str) -> Self {
+        Self {
+            method,
+            url: url.replace(' ', "%20"),
+            headers: HeaderMap::new(),
+            body: None,
+            verify_tls: true,
+            follow_redirects: true,
+            timeout: None,
+            proxy: Proxy::default(),
+        }
+    }
+
+    fn has_scheme(&self, scheme: &str) -> bool {
+        self.url.split_once("://").is_some_and(|(own, _)| own.eq_ignore_ascii_case(scheme))
+    }
+
+    /// The schemes that a redirect may lead to.
+    fn schemes(&self) -> &'static [&'static str] {
+        if self.has_scheme("https") { &["https"] } else { &["http", "https"] }
+    }
+}
+
+/// It keeps its connections open between requests.
+#[derive(Default)]
+pub struct Client(Option<Easy>);
+
+impl Client {
+    /// Streams the last answer's body into `body`, whatever its status. An error from `go_on`, which is asked at least
+    /// once a second, ends the exchange.
+    pub fn send(
+        &mut self,
+        request: &Request,
+        body: &mut dyn Write,
+        go_on: &dyn Fn() -> Result<()>,
+    ) -> Result<Response<()>> {
+        if !request.has_scheme("http") && !request.has_scheme("https") {
+            fail!("the address does not start with http:// or https://");
+        }
+        let easy = self.0.get_or_insert_with(Easy::new);
+        configure(easy, request)?;
+        let (mut head, mut unwritten) = (Head::default(), None);
+        let mut transfer = easy.transfer();
+        transfer.header_function(|line| {
+            head.note(line);
+            !request.follow_redirects || head.redirects_within(request.schemes())
+        })?;
+        transfer.write_function(|bytes| {
+            unwritten = body.write_all(bytes).err();
+            Ok(if unwritten.is_some() { 0 } else { bytes.len() })
+        })?;
+        transfer.progress_function(|_, _, _, _| go_on().is_ok())?;
+        let result = transfer.perform();
+        drop(transfer);
+        if let Err(failure) = result {
+            go_on()?;
+            if request.follow_redirects && !head.redirects_within(request.schemes()) {
+                fail!("the server redirects to an address that is not {}://", request.schemes().join(":// or "));
+            }
+            return Err(unwritten.map_or_else(|| failure.into(), |cause| Error::new(cause.to_string())));
+        }
+        let status = easy.response_code()?;
+        let Ok(code) = StatusCode::from_u16(status as u16) else {
+            fail!("the server answered with the status {status}")
+        };
+        let mut response = Response::new(());
+        (*response.status_mut(), *response.headers_mut()) = (code, head.headers);
+        Ok(response)
+    }
+}
+
+fn configure(easy: &mut Easy, request: &Request) -> Result<(), curl::Error> {
+    easy.reset();
+    easy.url(&request.url)?;
+    easy.useragent(concat!("brine/", env!("CARGO_PKG_VERSION")))?;
+    let mut headers = List::new();
+    header_lines(&request.headers).iter().try_for_each(|line| headers.append(line))?;
+    easy.http_headers(headers)?;
+    if let Some(body) = &request.body {
+        easy.post_fields_copy(body)?;
+    }
+    match (&request.method, &request.body) {
+        (&Method::GET, None) | (&Method::POST, Some(_)) => {}
+        (&Method::HEAD, None) => easy.nobody(true)?,
+        (method, _) => easy.custom_request(method.as_str())?,
+    }
+    easy.progress(true)?;
+    easy.connect_timeout(CONNECT_TIMEOUT)?;
+    easy.low_speed_limit(1)?;
+    easy.low_speed_time(SILENCE_TIMEOUT)?;
+    if let Some(timeout) = request.timeout {
+        // libcurl counts whole milliseconds in 32 bits, and takes zero for no limit.
+        easy.timeout(Duration::from_millis(timeout.as_millis().min(i32::MAX as u128 - 2) as u64 + 2))?;
+    }
+    // libcurl itself keeps `Authorization` and `Cookie` from any host but the first.
+    easy.follow_location(request.follow_redirects)?;
+    easy.max_redirections(MAX_REDIRECTS)?;
+    easy.ssl_verify_peer(request.verify_tls)?;
+    easy.ssl_verify_host(request.verify_tls)?;
+    trust_the_hosts_certificates(easy)?;
+    use_proxy(easy, &request.proxy)
+}
+
+/// They are looked for at each request, since an earlier state may have installed them.
+fn trust_the_hosts_certificates(easy: &mut Easy) -> Result<(), curl::Error> {
+    let found = openssl_probe::probe();
+    if let Some(file) = &found.cert_file {
+        easy.cainfo(file)?;
+        easy.proxy_cainfo(&file.to_string_lossy())?;
+    }
+    if let Some(folders) = std::env::join_paths(&found.cert_dir).ok().filter(|folders| !folders.is_empty()) {
+        easy.capath(&folders)?;
+        easy.proxy_capath(&folders)?;
+    }
+    Ok(())
+}
+
+fn use_proxy(easy: &mut Easy, proxy: &Proxy) -> Result<(), curl::Error> {
+    if let Some((host, port)) = &proxy.address {
+        let is_bare_ipv6 = host.parse::<std::net::Ipv6Addr>().is_ok();
+        easy.proxy(&if is_bare_ipv6 { format!("[{host}]") } else { host.clone() })?;
+        easy.proxy_port(*port)?;
+    }
+    if let Some(username) = &proxy.username {
+        easy.proxy_username(username)?;
+        easy.proxy_password(proxy.password.as_deref().unwrap_or_default())?;
+    }
+    if proxy.bypass.is_empty() { Ok(()) } else { easy.noproxy(&proxy.bypass.join(",")) }
+}
+
+/// To libcurl, `Name:` takes away a header of its own, and `Name;` is one with no value.
+fn header_lines(headers: &HeaderMap) -> Vec<String> {
+    let given = headers.iter().map(|(name, value)| match String::from_utf8_lossy(value.as_bytes()).trim() {
+        "" => format!("{name};"),
+        value => format!("{name}: {value}"),
+    });
+    let unwanted = [CONTENT_TYPE, EXPECT].into_iter().filter(|name| !headers.contains_key(name));
+    given.chain(unwanted.map(|name| format!("{name}:"))).collect()
+}
+
+/// The head of the latest answer. A proxy's and each redirect's come before the one that counts.
+#[derive(Default)]
+struct Head {
+    is_redirect: bool,
+    headers: HeaderMap,
+}
+
+impl Head {
+    fn note(&mut self, line: &[u8]) {
+        if line.starts_with(b"HTTP/") {
+            let status = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1);
+            *self = Self { is_redirect: status.is_some_and(|status| status.starts_with(b"3")), ..Self::default() };
+        } else if let Some(colon) = memchr::memchr(b':', line)
+            && let Ok(name) = HeaderName::from_bytes(&line[..colon])
+            && let Ok(value) = HeaderValue::from_bytes(line[colon + 1..].trim_ascii())
+        {
+            let _ = self.headers.try_append(name, value);
+        }
+    }
+
+    /// False if it sends the client to an address with another scheme.
+    fn redirects_within(&self, schemes: &[&str]) -> bool {
+        let is_within = |location: &HeaderValue| {
+            let location = String::from_utf8_lossy(location.as_bytes()).to_lowercase();
+            let first_segment = location.split(['/', '?', '#']).next().unwrap_or_default();
+            first_segment.split_once(':').is_none_or(|(scheme, _)| schemes.contains(&scheme))
+        };
+        !self.is_redirect || self.headers.get_all(LOCATION).iter().all(is_within)
+    }
+}
+
+impl From<curl::Error> for Error {
+    /// libcurl quotes a proxy's address that it cannot use, with its password.
+    fn from(failure: curl::Error) -> Self {
+        let text = failure.extra_description().unwrap_or(failure.description()).trim_end();
+        Self::new(match (text.find('\''), text.rfind('@')) {
+            (Some(quote), Some(at)) if quote < at => format!("{}<redacted>{}", &text[..=quote], &text[at..]),
+            _ => text.to_owned(),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Head;
+
+    #[test]
+    fn a_redirect_may_not_leave_https() {
+        let is_followed = |status: &str, location: &str| {
+            let mut head = Head::default();
+            head.note(format!("HTTP/1.1 {status} Moved\r\n").as_bytes());
+            head.note(format!("location: {location}\r\n").as_bytes());
+            head.redirects_within(&["https"])
+        };
+        for location in ["https://a/b", "HTTPS://a", "//a:8443/b", "/b:c", "b?next=http://a"] {
+            assert!(is_followed("302", location), "{location}");
+        }
+        for location in ["http://a/b", " \tHttp://a", "http:/a", "ftp://a", "file:///etc/shadow"] {
+            assert!(!is_followed("302", location) && is_followed("201", location), "{location}");
+        }
+    }
+}
