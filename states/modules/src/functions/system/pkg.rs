@@ -3,12 +3,12 @@
 use brine_proto::{Map, Value};
 
 use super::{acts, apply_state, parse_strictly, reads};
-use crate::function::{Call, Function};
-use crate::host::packages::{Refresh, Settings};
+use crate::function::{Call, Function, Reach};
+use crate::host::packages::{Candidate, Freshness, Settings};
 use crate::host::{Host, Writer};
 use crate::states::pkg::{Held, Installed, Latest, Purged, Removed, Unheld, UpToDate};
 use crate::typed::{Argument, Change, Fields, Report, State, Word};
-use crate::{Context, Error, Result};
+use crate::{Context, Error, Result, fail};
 
 const SELECTION: &str = "name=None, pkgs=None, **kwargs";
 
@@ -18,32 +18,17 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "*names, **kwargs",
         "The installed version of a package, empty if there is none. For several, a mapping.",
         |context, call| {
-            let inventory = Host::new(context).packages()?;
-            Ok(per_name(&names(call)?, |name| inventory.versions(name).join(",")))
+            let (host, names) = (Host::new(context), names(call)?);
+            let (inventory, own) = (host.packages()?, host.local_package_names(names.iter().map(|name| &**name))?);
+            Ok(per_name(&names, own.iter().map(|name| inventory.versions(name).join(","))))
         },
     ),
     reads(
         "pkg.latest_version",
         "*names, **kwargs",
-        "The version that an install would give, empty if it is installed. It does not refresh the lists.",
-        |context, call| {
-            let (host, names) = (Host::new(context), names(call)?);
-            let (manager, inventory) = (host.package_manager()?, host.packages()?);
-            let names_as_text: Vec<&str> = names.iter().map(|name| &**name).collect();
-            let offers = if names.is_empty() {
-                [].into()
-            } else {
-                manager.offers(&host, &names_as_text, &Settings::from_named(call.function, &Map::new())?)?
-            };
-            Ok(per_name(&names, |name| {
-                let candidate = offers.get(name).and_then(|offer| offer.candidate.clone());
-                candidate
-                    .filter(|newest| {
-                        inventory.versions(name).iter().all(|version| manager.compare(version, newest).is_lt())
-                    })
-                    .unwrap_or_default()
-            }))
-        },
+        "The version that an install would give, empty if it is installed. It takes arguments such as `fromrepo`, and \
+         refreshes the lists only with `refresh=True`, or if the host has none or dnf's have expired.",
+        latest_version,
     ),
     reads(
         "pkg.version_cmp",
@@ -85,31 +70,34 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Every package that can be upgraded, and its new version.",
         |context, call| {
             let (host, settings) = (Writer::new(context), Settings::from_named(call.function, &Map::new())?);
-            if let Some(refresh) = host.owed_refresh(Some(call.flag("refresh", true)), &settings)? {
-                refresh.apply(&host, &mut Report::default())?;
-            }
+            refresh(context, needed_freshness(call.flag("refresh", true)), true, &settings)?;
             Ok(host
                 .package_manager()?
                 .upgrades(&host, &settings, call.flag("dist_upgrade", true))?
                 .into_iter()
+                .filter(|(_, version)| !version.is_empty())
                 .collect::<Map>()
                 .into())
         },
     ),
-    acts("pkg.refresh_db", "**kwargs", "Fetches the package lists.", |context, call| {
-        let refresh = Refresh { settings: parse_strictly(call, &call.named)?, forced: true, required: true };
-        refresh.apply(&Writer::new(context), &mut Report::default()).map(|()| true.into())
-    }),
+    acts(
+        "pkg.refresh_db",
+        "**kwargs",
+        "Fetches the package lists, and fails if a repository cannot be reached.",
+        |context, call| {
+            let (host, settings) = (Writer::new(context), parse_strictly(call, &call.named)?);
+            if !host.package_manager()?.has_lists(&host, Freshness::Current, &settings)? {
+                host.refresh_lists(&settings, true)?.map_err(|failed| failed.error)?;
+            }
+            Ok(true.into())
+        },
+    ),
     acts(
         "pkg.install",
         SELECTION,
         "Installs or upgrades packages, and returns what changed. It takes the arguments of `pkg.installed`; \
          `name` may list several, with commas.",
-        |context, call| {
-            let has_versions = call.value("pkgs").one_or_many().iter().any(|request| request.as_map().is_some());
-            let exact = has_versions || ["version", "sources", "reinstall"].iter().any(|name| call.get(name).is_some());
-            if exact { change::<Installed>(context, call) } else { change::<Latest>(context, call) }
-        },
+        install,
     ),
     acts("pkg.remove", SELECTION, "Removes packages, and returns what changed.", change::<Removed>),
     acts(
@@ -139,17 +127,73 @@ fn names(call: &Call) -> Result<Vec<Word>> {
         .collect()
 }
 
-fn per_name(names: &[Word], answer: impl Fn(&str) -> String) -> Value {
+fn per_name(names: &[Word], mut answers: impl Iterator<Item = String>) -> Value {
     match names {
-        [only] => answer(only).into(),
-        _ => names.iter().map(|name| (&**name, answer(name))).collect::<Map>().into(),
+        [_] => answers.next().into(),
+        _ => names.iter().map(|name| &**name).zip(answers).collect::<Map>().into(),
     }
 }
 
-fn change<S: State>(context: &Context, call: &Call) -> Result<Value> {
+fn needed_freshness(refresh: bool) -> Freshness {
+    if refresh { Freshness::Current } else { Freshness::Present }
+}
+
+fn refresh(context: &Context, freshness: Freshness, required: bool, settings: &Settings) -> Result<()> {
+    let host = Writer::new(context);
+    let owed = host.owed_refresh(freshness, required, settings)?;
+    owed.map_or(Ok(()), |refresh| refresh.apply(&host, &mut Report::default()))
+}
+
+fn latest_version(context: &Context, call: &Call) -> Result<Value> {
+    let (host, names, settings) = (Host::new(context), names(call)?, Settings::from_named(call.function, &call.named)?);
+    // A pillar is rendered on the master, where nothing may be changed.
+    if context.job.settings.reach == Reach::Acts {
+        refresh(context, needed_freshness(call.flag("refresh", false)), true, &settings)?;
+    }
+    let (manager, inventory) = (host.package_manager()?, host.packages()?);
+    let own = host.package_names(names.iter().map(|name| &**name), |_| true)?;
+    let candidates = manager.candidates(&host, &own.iter().map(String::as_str).collect::<Vec<_>>(), &settings)?;
+    if let Some(name) = own.iter().find(|name| !candidates.contains_key(*name))
+        && host.owed_refresh(Freshness::Present, false, &settings)?.is_some()
+    {
+        fail!("cannot look {name} up without fetching the package lists, which is not allowed here");
+    }
+    let newer = |name: &String| match candidates.get(name) {
+        Some(Candidate::Version(newest))
+            if inventory.versions(name).iter().all(|version| manager.compare(version, newest).is_lt()) =>
+        {
+            newest.clone()
+        }
+        _ => String::new(),
+    };
+    Ok(per_name(&names, own.iter().map(newer)))
+}
+
+/// The call's arguments as the states take them.
+fn state_arguments(call: &Call) -> Result<Map> {
     let mut arguments = call.named.clone();
     if let Some(names) = call.optional_text("name")?.filter(|names| names.contains(',') && call.get("pkgs").is_none()) {
         arguments.insert("pkgs", names.split(',').collect::<Value>());
     }
-    apply_state::<S>(context, call, &arguments).map(Into::into)
+    Ok(arguments)
+}
+
+fn install(context: &Context, call: &Call) -> Result<Value> {
+    let mut arguments = state_arguments(call)?;
+    let requests = arguments.get("pkgs").or(arguments.get("name")).map_or(&[][..], Value::one_or_many);
+    let is_exact = |request: &Value| request.as_map().is_some() || request.to_string().starts_with('@');
+    if requests.iter().any(is_exact) || ["version", "sources", "reinstall"].iter().any(|name| call.get(name).is_some())
+    {
+        return change::<Installed>(context, call);
+    }
+    if call.get("refresh").is_none() {
+        // Unlike `pkg.latest`, an install promises nothing that one dead mirror would make untrue.
+        refresh(context, Freshness::Current, false, &Settings::from_named(call.function, &arguments)?)?;
+        arguments.insert("refresh", false);
+    }
+    apply_state::<Latest>(context, call, &arguments).map(Into::into)
+}
+
+fn change<S: State>(context: &Context, call: &Call) -> Result<Value> {
+    apply_state::<S>(context, call, &state_arguments(call)?).map(Into::into)
 }

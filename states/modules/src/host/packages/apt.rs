@@ -3,14 +3,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::lock::Lock;
-use super::{Family, Inventory, Manager, Offer, Operation, Settings, version};
+use super::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings, version};
+use crate::error::Lack;
 use crate::host::Host;
-use crate::process::Command;
-use crate::{Result, fail};
+use crate::process::{Command, Output};
+use crate::{Error, Result, fail};
 
 const STATUS: &str = "/var/lib/dpkg/status";
 /// Changes that dpkg has not yet folded into its status file, as after a crash.
 const JOURNAL: &str = "/var/lib/dpkg/updates";
+const ARCHITECTURES: &str = "/var/lib/dpkg/arch";
+const LISTS: &str = "/var/lib/apt/lists";
 /// Otherwise a query would write apt's binary caches.
 const READ_ONLY: [&str; 4] = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="];
 
@@ -38,9 +41,61 @@ fn apt_get(host: &Host, settings: &Settings) -> Result<Command> {
     Ok(silent.into_iter().fold(command, |command, (name, value)| command.env(name, value)))
 }
 
-/// A check leaves the caches alone, unless this job has fetched the lists and so is no dry run.
-fn without_writing(host: &Host, command: Command) -> Command {
-    if host.refreshed().is_some() { command } else { command.args(READ_ONLY) }
+/// Asks about the lists. It leaves the caches alone, unless this job has fetched the lists and so is no dry run.
+fn ask(host: &Host, settings: &Settings, command: Command, question: &[&str]) -> Result<String> {
+    let command = if host.refreshed(settings).is_some() { command } else { command.args(READ_ONLY) };
+    host.query(command.option("-t", settings.fromrepo.as_ref()).args(question)).map_err(|error| {
+        match settings.fromrepo.as_ref().filter(|_| error.to_string().contains("APT::Default-Release")) {
+            Some(release) => Error::lacking(Lack::Other, format!("the package lists have no release {release}")),
+            None => error,
+        }
+    })
+}
+
+/// What `apt-cache policy` says of one name.
+#[derive(Default)]
+struct Policy {
+    /// Absent for a name that other packages provide.
+    candidate: Option<String>,
+    versions: Vec<String>,
+}
+
+fn policies(host: &Host, names: &[&str], settings: &Settings) -> Result<Vec<(String, Policy)>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let command = host.tool("apt-cache")?.with(["-q", "-o", "APT::Cmd::Pattern-Only=true"]);
+    let mut policies: Vec<(String, Policy)> = Vec::new();
+    for line in ask(host, settings, command, &[&["policy", "--"], names].concat())?.lines() {
+        let words: Vec<_> = line.split_whitespace().filter(|word| *word != "***").collect();
+        match (policies.last_mut(), &words[..]) {
+            (_, [name]) if !line.starts_with(' ') => {
+                policies.push((name.trim_end_matches(':').to_owned(), Policy::default()));
+            }
+            (Some((_, policy)), ["Candidate:", version]) if *version != "(none)" => {
+                policy.candidate = Some((*version).to_owned());
+            }
+            (Some((_, policy)), [version, priority, ..])
+                if priority.parse::<i32>().is_ok() && !version.ends_with(':') =>
+            {
+                policy.versions.push((*version).to_owned());
+            }
+            _ => {}
+        }
+    }
+    Ok(policies)
+}
+
+impl Host<'_> {
+    /// Fails with apt's complaint if it cannot make sense of its sources.
+    pub(crate) fn read_apt_sources(&self) -> Result<()> {
+        let command = self.tool("apt-get")?.with(READ_ONLY).args(["indextargets", "--no-release-info"]);
+        let output = self.probe(command)?;
+        if !output.succeeded() {
+            fail!("apt refuses its sources: {}", output.stderr_text().trim());
+        }
+        Ok(())
+    }
 }
 
 impl Manager for Apt {
@@ -95,56 +150,78 @@ impl Manager for Apt {
         Ok(host.packages()?.held.clone())
     }
 
-    fn offers(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Offer>> {
-        let command = without_writing(host, host.tool("apt-cache")?.with(["-q", "-o", "APT::Cmd::Pattern-Only=true"]));
-        let policy = host.query(command.option("-t", settings.fromrepo.as_ref()).args(["policy", "--"]).args(names))?;
-        let mut offers: Vec<(String, Offer)> = Vec::new();
-        for line in policy.lines() {
-            let words: Vec<_> = line.split_whitespace().filter(|word| *word != "***").collect();
-            match (offers.last_mut(), &words[..]) {
-                (_, [name]) if !line.starts_with(' ') => {
-                    offers.push((name.trim_end_matches(':').to_owned(), Offer::default()));
-                }
-                (Some((_, offer)), ["Candidate:", version]) if *version != "(none)" => {
-                    offer.candidate = Some((*version).to_owned());
-                }
-                (Some((_, offer)), [version, priority, ..])
-                    if priority.parse::<i32>().is_ok() && !version.ends_with(':') =>
-                {
-                    offer.versions.push((*version).to_owned());
-                }
-                _ => {}
-            }
+    fn foreign_names(&self, host: &Host, names: &[&str]) -> Result<BTreeMap<String, String>> {
+        if host.read_system_file(ARCHITECTURES)?.is_none_or(|listed| listed.lines().count() < 2) {
+            return Ok(BTreeMap::new());
         }
-        Ok(offers.into_iter().collect())
+        let bare: Vec<_> = names.iter().copied().filter(|name| !name.contains(':')).collect();
+        let settings = crate::typed::Fields::from_named("", &brine_proto::Map::new())?;
+        let real = policies(host, &bare, &settings)?.into_iter().filter(|(_, policy)| !policy.versions.is_empty());
+        Ok(real.filter_map(|(name, _)| Some((name.split_once(':')?.0.to_owned(), name))).collect())
+    }
+
+    fn candidates(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Candidate>> {
+        let inventory = host.packages()?;
+        let candidate = |(name, policy): (String, Policy)| {
+            let is_there = inventory.provided.contains(&name) || inventory.installed.contains_key(&name);
+            let without_version = if is_there { Candidate::Satisfied } else { Candidate::Others };
+            (name, policy.candidate.map_or(without_version, Candidate::Version))
+        };
+        Ok(policies(host, names, settings)?.into_iter().map(candidate).collect())
+    }
+
+    fn versions(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Vec<String>>> {
+        Ok(policies(host, names, settings)?.into_iter().map(|(name, policy)| (name, policy.versions)).collect())
     }
 
     fn upgrades(&self, host: &Host, settings: &Settings, may_remove: bool) -> Result<BTreeMap<String, String>> {
-        let command = without_writing(host, host.tool("apt-get")?.with(["--simulate", "-o", "Dir::Log::Planner="]));
-        let command =
-            command.option("-t", settings.fromrepo.as_ref()).arg(if may_remove { "dist-upgrade" } else { "upgrade" });
+        let command = host.tool("apt-get")?.with(["--simulate", "-o", "Dir::Log::Planner="]);
+        let simulation = ask(host, settings, command, &[if may_remove { "dist-upgrade" } else { "upgrade" }])?;
         let upgrade = |line: &str| {
             let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;
             Some((name.to_owned(), rest.split_once('(')?.1.split(' ').next()?.to_owned()))
         };
-        Ok(host.query(command)?.lines().filter_map(upgrade).collect())
+        Ok(simulation.lines().filter_map(upgrade).collect())
     }
 
     fn identify(&self, host: &Host, file: &Path) -> Result<(String, String)> {
-        let shown =
-            host.query(host.tool("dpkg-deb")?.with(["--show", "--showformat=${Package} ${Version}", "--"]).arg(file))?;
+        let format = "--showformat=${Package}:${Architecture} ${Version}";
+        let shown = host.query(host.tool("dpkg-deb")?.with(["--show", format, "--"]).arg(file))?;
         let (name, version) = shown.split_once(' ').unwrap_or((&shown, ""));
-        Ok((name.to_owned(), version.to_owned()))
+        Ok((host.packages()?.normalized(name).to_owned(), version.to_owned()))
     }
 
-    fn refresh_command(&self, host: &Host, settings: &Settings, forced: bool) -> Result<Option<Command>> {
-        let age = Path::new("/var/lib/apt/lists/partial")
-            .metadata()
-            .and_then(|found| found.modified())
-            .ok()
-            .and_then(|time| time.elapsed().ok());
-        let fresh = settings.cache_valid_time.zip(age).is_some_and(|(valid, age)| age < valid);
-        Ok((forced && !fresh).then_some(apt_get(host, settings)?.arg("update")))
+    fn has_lists(&self, host: &Host, freshness: Freshness, settings: &Settings) -> Result<bool> {
+        let any = || Ok(host.list(LISTS)?.iter().any(|path| path.to_string_lossy().contains("_Packages")));
+        let modified = |path: PathBuf| path.metadata().ok()?.modified().ok();
+        let is_young = |valid| {
+            let fetched = modified(Path::new(LISTS).join("partial"));
+            fetched > modified(host.stale_lists_marker())
+                && fetched.and_then(|time| time.elapsed().ok()).is_some_and(|age| age < valid)
+        };
+        match freshness {
+            Freshness::Any => Ok(true),
+            Freshness::Current if !settings.cache_valid_time.is_some_and(is_young) => Ok(false),
+            Freshness::Present | Freshness::Current => any(),
+        }
+    }
+
+    fn refresh_scope(&self, _: &Settings) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn refresh_command(&self, host: &Host, settings: &Settings, _: bool) -> Result<Command> {
+        // By default, a mirror that cannot be reached leaves the exit status at 0.
+        Ok(apt_get(host, settings)?.args(["-o", "APT::Update::Error-Mode=any", "update"]))
+    }
+
+    /// An apt before 2.1.16 may not know `Error-Mode`.
+    fn reports_failed_refresh(&self, line: &str) -> bool {
+        line.starts_with("W: Some index files failed to download")
+    }
+
+    fn reports_skipped_repository(&self, line: &str) -> bool {
+        line.starts_with("W: Skipping acquire of configured file")
     }
 
     fn command(&self, host: &Host, settings: &Settings, operation: &Operation, files: &[&Path]) -> Result<Command> {
@@ -183,5 +260,14 @@ impl Manager for Apt {
             Lock::Record("/var/lib/apt/lists/lock"),
             Lock::Record("/var/cache/apt/archives/lock"),
         ]
+    }
+
+    fn was_locked_out(&self, output: &Output) -> bool {
+        let text = output.stdout_text();
+        let mut errors = text.lines().filter(|line| line.starts_with("E: "));
+        // A maintainer script that calls apt is refused too, but then dpkg's failure follows.
+        !output.succeeded()
+            && errors.all(|line| line.starts_with("E: Could not get lock") || line.starts_with("E: Unable to lock"))
+            && text.contains("E: Could not get lock")
     }
 }

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
+use super::Manager;
 use crate::host::Host;
+use crate::process::Output;
 use crate::{Result, fail};
 
 const POLL: Duration = Duration::from_millis(200);
@@ -34,8 +36,33 @@ impl Lock {
     }
 }
 
+/// Runs a command again for as long as another program gets to a lock before it.
+pub(super) fn retrying(
+    host: &Host,
+    manager: &dyn Manager,
+    limit: Duration,
+    run: impl Fn() -> Result<Output>,
+) -> Result<Output> {
+    let started = Instant::now();
+    loop {
+        let output = run()?;
+        if !manager.was_locked_out(&output) {
+            return Ok(output);
+        }
+        wait_since(host, manager.locks(), started, limit)?;
+        if started.elapsed() >= limit {
+            return run();
+        }
+        host.context.sleep(POLL)?;
+    }
+}
+
 pub(super) fn wait(host: &Host, locks: &[Lock], limit: Duration) -> Result<()> {
-    let (started, holder) = (Instant::now(), || locks.iter().find_map(Lock::holder));
+    wait_since(host, locks, Instant::now(), limit)
+}
+
+fn wait_since(host: &Host, locks: &[Lock], started: Instant, limit: Duration) -> Result<()> {
+    let holder = || locks.iter().find_map(Lock::holder);
     let Some(first) = holder() else { return Ok(()) };
     host.context.waiting_for(&first, || {
         while let Some(current) = holder() {

@@ -3,6 +3,7 @@
 mod apt;
 mod dnf;
 mod lock;
+mod refresh;
 pub(crate) mod version;
 
 use std::cmp::Ordering;
@@ -16,18 +17,20 @@ use std::time::Duration;
 pub(crate) use apt::stanzas;
 use brine_proto::{Map, map};
 use parking_lot::Mutex;
+pub(crate) use refresh::{Freshness, Outdate, Refresh};
 
 use super::content::{Content, scratch_copy};
 use super::{Host, Writer};
-use crate::process::Command;
+use crate::process::{Command, Output};
 use crate::typed::{Change, Effect, Report, Word, arguments};
-use crate::{Result, fail};
+use crate::{Error, Result, fail};
 
 /// How much of a failed run's output is shown.
 const QUOTED_LINES: usize = 30;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Family {
+    #[default]
     Debian,
     RedHat,
 }
@@ -42,6 +45,7 @@ pub(crate) struct Inventory {
     pub broken: BTreeSet<String>,
     /// Names that installed packages answer to besides their own.
     pub provided: BTreeSet<String>,
+    family: Family,
     /// The native architecture, which may follow a name.
     architecture: String,
     /// Only where the database itself records holds.
@@ -55,10 +59,16 @@ impl Inventory {
 
     /// `name` without the native architecture.
     pub(crate) fn normalized<'a>(&self, name: &'a str) -> &'a str {
-        let bare = [&*self.architecture, "noarch"]
-            .into_iter()
-            .find_map(|suffix| name.strip_suffix(suffix)?.strip_suffix([':', '.']));
-        bare.unwrap_or(name)
+        let is_native = |suffix: &str| match self.family {
+            Family::Debian => [&*self.architecture, "all"].contains(&suffix),
+            Family::RedHat => dnf::is_native(suffix, &self.architecture),
+        };
+        name.rsplit_once(self.separator()).filter(|(_, suffix)| is_native(suffix)).map_or(name, |(bare, _)| bare)
+    }
+
+    /// What stands between a name and an architecture.
+    pub(crate) fn separator(&self) -> char {
+        if self.family == Family::Debian { ':' } else { '.' }
     }
 
     fn changes_to(&self, new: &Self) -> Map {
@@ -74,12 +84,15 @@ impl Inventory {
     }
 }
 
-/// What the repositories offer under one name.
-#[derive(Default)]
-pub(crate) struct Offer {
-    /// What an install without a version gives. Absent for a name that other packages provide.
-    pub candidate: Option<String>,
-    pub versions: Vec<String>,
+/// What the package manager would do if it were asked to install a name.
+#[derive(Clone)]
+pub(crate) enum Candidate {
+    /// Install the package of that name, unless that version or a later one is there.
+    Version(String),
+    /// Install others: one that provides the name, one that succeeds the package, or the members of a group.
+    Others,
+    /// Nothing, since what is installed will do.
+    Satisfied,
 }
 
 arguments! {
@@ -143,22 +156,49 @@ pub(crate) trait Manager: Sync {
 
     fn held(&self, host: &Host) -> Result<BTreeSet<String>>;
 
-    /// Leaves out the names that no repository knows. It fetches nothing before the job's refresh.
-    fn offers(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Offer>>;
+    /// Those of the bare `names` that the manager takes for a foreign architecture's package, with its full name.
+    fn foreign_names(&self, _: &Host, _names: &[&str]) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::new())
+    }
 
-    /// Each package that an upgrade would change, with its new version.
+    /// Disregards holds, and leaves out the names that no repository knows.
+    ///
+    /// Like the next two, it fetches nothing before the job's refresh, and an error that a refresh may mend is a lack.
+    fn candidates(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Candidate>>;
+
+    /// Every version that the repositories have of each package.
+    fn versions(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Vec<String>>>;
+
+    /// Each package that an upgrade would change, with its new version, which is empty if another replaces it.
     fn upgrades(&self, host: &Host, settings: &Settings, may_remove: bool) -> Result<BTreeMap<String, String>>;
 
     /// The name and the version of a package file.
     fn identify(&self, host: &Host, file: &Path) -> Result<(String, String)>;
 
-    /// `None` if there is nothing to do. Without `forced`, the manager's own idea of freshness counts.
-    fn refresh_command(&self, host: &Host, settings: &Settings, forced: bool) -> Result<Option<Command>>;
+    /// Whether the lists are known to be fresh enough without a refresh.
+    fn has_lists(&self, host: &Host, freshness: Freshness, settings: &Settings) -> Result<bool>;
+
+    /// Equal for all settings under which a refresh fetches the same repositories.
+    fn refresh_scope(&self, settings: &Settings) -> Vec<String>;
+
+    /// Without `forced`, the manager's own idea of freshness counts.
+    fn refresh_command(&self, host: &Host, settings: &Settings, forced: bool) -> Result<Command>;
+
+    /// Whether a line of a refresh's output says that it failed, whatever its exit status.
+    fn reports_failed_refresh(&self, _line: &str) -> bool {
+        false
+    }
+
+    /// Whether such a line says that a repository was left out, as the host's configuration allows.
+    fn reports_skipped_repository(&self, line: &str) -> bool;
 
     /// `files` are those of an install.
     fn command(&self, host: &Host, settings: &Settings, operation: &Operation, files: &[&Path]) -> Result<Command>;
 
     fn locks(&self) -> &'static [lock::Lock];
+
+    /// Whether a command ended, having done nothing, because another program holds a lock.
+    fn was_locked_out(&self, output: &Output) -> bool;
 }
 
 /// What the job has learnt, so that it asks once.
@@ -166,8 +206,8 @@ pub(crate) trait Manager: Sync {
 struct Known {
     database: Option<Vec<PathBuf>>,
     inventory: Option<(Vec<[i64; 4]>, Arc<Inventory>)>,
-    /// Whether the lists were fetched since the repositories last changed, and whether by force.
-    refreshed: Option<bool>,
+    /// The refreshes since the repositories last changed, by their scope.
+    refreshed: BTreeMap<Vec<String>, refresh::Refreshed>,
 }
 
 impl Host<'_> {
@@ -176,8 +216,10 @@ impl Host<'_> {
             Some("Debian") => Ok(&apt::Apt),
             Some("RedHat") => Ok(&dnf::Dnf),
             _ if self.tool("apt-get").is_ok() => Ok(&apt::Apt),
-            _ if self.tool("dnf").is_ok() => Ok(&dnf::Dnf),
-            _ => fail!("this host has neither apt nor dnf"),
+            _ if self.tool("dnf").is_ok() || self.has_dnf5() => Ok(&dnf::Dnf),
+            _ => {
+                Err(dnf::unsupported_relative(self).unwrap_or_else(|| Error::new("this host has neither apt nor dnf")))
+            }
         }
     }
 
@@ -198,22 +240,44 @@ impl Host<'_> {
         }
     }
 
-    fn refreshed(&self) -> Option<bool> {
-        self.context.shared::<Mutex<Known>>().lock().refreshed
+    /// The inventory's name for each of `names`. The manager is only asked about those that `is_doubtful` picks.
+    pub(crate) fn package_names<'n>(
+        &self,
+        names: impl IntoIterator<Item = &'n str>,
+        is_doubtful: impl Fn(&str) -> bool,
+    ) -> Result<Vec<String>> {
+        let inventory = self.packages()?;
+        let names: Vec<_> = names.into_iter().map(|name| inventory.normalized(name)).collect();
+        let is_known = |name: &str| inventory.installed.contains_key(name) || inventory.remnants.contains_key(name);
+        let asked: Vec<_> = names.iter().copied().filter(|name| !is_known(name) && is_doubtful(name)).collect();
+        let foreign = self.package_manager()?.foreign_names(self, &asked)?;
+        Ok(names.into_iter().map(|name| foreign.get(name).map_or(name, String::as_str).to_owned()).collect())
     }
 
-    /// The refresh that is still owed, given a state's `refresh` argument.
-    pub(crate) fn owed_refresh(&self, refresh: Option<bool>, settings: &Settings) -> Result<Option<Refresh>> {
-        let forced = refresh != Some(false);
-        let needless = !forced && self.package_manager()?.family() == Family::Debian;
-        let owed = !needless && self.refreshed().is_none_or(|was_forced| forced && !was_forced);
-        Ok(owed.then(|| Refresh { settings: settings.clone(), forced, required: refresh == Some(true) }))
+    /// [`Host::package_names`], for a caller to whom only what is on the host matters.
+    pub(crate) fn local_package_names<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Result<Vec<String>> {
+        let inventory = self.packages()?;
+        self.package_names(names, |name| {
+            let mut known = inventory.installed.keys().chain(inventory.remnants.keys());
+            known.any(|known| known.strip_prefix(name).is_some_and(|rest| rest.starts_with(inventory.separator())))
+        })
     }
 }
 
+/// The error for a run of the package manager that went wrong.
+fn failure(label: &str, output: &Output) -> Error {
+    let text = output.stdout_text();
+    let lines: Vec<_> = text.lines().collect();
+    let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
+    let status = if output.succeeded() { String::new() } else { format!(" with exit status {}", output.retcode()) };
+    Error::new(format!("`{label}` failed{status}:\n{last}"))
+}
+
 impl Writer<'_> {
-    fn run_package_manager(&self, settings: &Settings, command: Command) -> Result<()> {
-        lock::wait(self, self.package_manager()?.locks(), settings.lock_timeout)?;
+    /// Returns the command as a person would write it, and its output.
+    fn run_package_manager(&self, settings: &Settings, command: Command) -> Result<(String, Output)> {
+        let manager = self.package_manager()?;
+        lock::wait(self, manager.locks(), settings.lock_timeout)?;
         let command = settings
             .env
             .iter()
@@ -230,46 +294,12 @@ impl Writer<'_> {
             .join(" ");
         // Maintainer scripts expect the usual umask, and complain on either stream.
         let command = Command { umask: Some(0o022), merge_stderr: true, label: Some(label.clone()), ..command };
-        let output = command.env("PATH", super::program::search_path()).run(self.context)?;
-        if output.succeeded() {
-            return Ok(());
+        let command = command.env("PATH", super::program::search_path());
+        let output = lock::retrying(self, manager, settings.lock_timeout, || command.run(self.context))?;
+        if !output.succeeded() {
+            self.context.check_running()?;
         }
-        self.context.check_running()?;
-        let text = output.stdout_text();
-        let lines: Vec<_> = text.lines().collect();
-        let last = lines[lines.len().saturating_sub(QUOTED_LINES)..].join("\n");
-        fail!("`{label}` failed with exit status {}:\n{last}", output.retcode())
-    }
-}
-
-pub(crate) struct Refresh {
-    pub settings: Settings,
-    pub forced: bool,
-    /// Whether a failure fails the state. Otherwise one dead mirror would stop installs from all the others.
-    pub required: bool,
-}
-
-impl Change for Refresh {
-    fn apply(&self, host: &Writer, _: &mut Report) -> Result<()> {
-        if let Some(command) = host.package_manager()?.refresh_command(host, &self.settings, self.forced)? {
-            lock::wait(host, host.package_manager()?.locks(), self.settings.lock_timeout)?;
-            match host.run_package_manager(&self.settings, command) {
-                Err(error) if !self.required => host.context.warn(&format!("the package lists may be stale: {error}")),
-                refreshed => refreshed?,
-            }
-        }
-        host.context.shared::<Mutex<Known>>().lock().refreshed = Some(self.forced);
-        Ok(())
-    }
-}
-
-/// Notes that the repositories have changed, so that the next install refreshes the lists.
-pub(crate) struct Outdate;
-
-impl Change for Outdate {
-    fn apply(&self, host: &Writer, _: &mut Report) -> Result<()> {
-        host.context.shared::<Mutex<Known>>().lock().refreshed = None;
-        Ok(())
+        Ok((label, output))
     }
 }
 
@@ -304,8 +334,9 @@ impl Change for Transaction {
         let copies =
             files.iter().map(|file| scratch_copy(host.context, file, None, extension)).collect::<Result<Vec<_>>>()?;
         let paths: Vec<&Path> = copies.iter().map(AsRef::as_ref).collect();
-        let ran =
-            host.run_package_manager(&self.settings, manager.command(host, &self.settings, &self.operation, &paths)?);
+        let ran = host
+            .run_package_manager(&self.settings, manager.command(host, &self.settings, &self.operation, &paths)?)
+            .and_then(|(label, output)| if output.succeeded() { Ok(()) } else { Err(failure(&label, &output)) });
         host.context.shared::<Mutex<Known>>().lock().inventory = None;
         let after = match host.packages() {
             Ok(after) => after,

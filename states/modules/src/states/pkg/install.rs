@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use brine_proto::{Map, map};
 
-use super::{Request, STALE_LISTS, Selection, plan_for};
+use super::{Request, STALE_LISTS, Selection, plan_for, refuse_groups, renamed, until_refreshed};
 use crate::error::Lack;
 use crate::host::Host;
 use crate::host::content::Content;
 use crate::host::packages::version::meets;
-use crate::host::packages::{DespiteHolds, Inventory, Manager, Offer, Operation, Refresh, Settings, Transaction};
+use crate::host::packages::{
+    Candidate, DespiteHolds, Family, Freshness, Inventory, Manager, Operation, Refresh, Settings, Transaction,
+};
 use crate::host::source::{Hints, Source, Verification};
 use crate::state::Resource;
 use crate::typed::{Plan, State, arguments};
@@ -21,7 +23,8 @@ const LATEST: &str = "latest";
 arguments! {
     struct Installer {
         selection: Selection,
-        /// Refresh the package lists first. Absent: once in a run, when something has to be installed.
+        /// Refresh the package lists first, and fail if a repository cannot be reached. Absent: once in a run, when
+        /// something has to be installed; a failure is then a warning, unless the latest version is wanted.
         refresh: Option<bool>,
         /// Hold the packages at their version, or release them. dnf needs its `versionlock` plugin.
         hold: Option<bool>,
@@ -39,10 +42,22 @@ pub(crate) struct Facts {
     requests: Vec<Request>,
     /// The package files, by name.
     files: BTreeMap<String, Content>,
-    offers: BTreeMap<String, Offer>,
+    candidates: BTreeMap<String, Candidate>,
+    /// What the repositories have of the packages whose version is prescribed.
+    versions: BTreeMap<String, Vec<String>>,
     held: BTreeSet<String>,
     refresh: Option<Refresh>,
     reinstall: bool,
+}
+
+impl Request {
+    fn wants_latest(&self) -> bool {
+        self.version.as_deref() == Some(LATEST)
+    }
+
+    fn condition(&self) -> Option<&str> {
+        self.version.as_deref().filter(|version| *version != LATEST)
+    }
 }
 
 impl Installer {
@@ -57,26 +72,50 @@ impl Installer {
     fn check(
         &self,
         host: &Host,
-        mut requests: Vec<Request>,
+        requests: Vec<Request>,
         files: BTreeMap<String, Content>,
         reinstall: bool,
     ) -> Result<Facts> {
         let (manager, inventory) = (host.package_manager()?, host.packages()?);
-        for request in &mut requests {
-            request.name = inventory.normalized(&request.name).to_owned();
+        if let Some(group) = requests.iter().find(|request| request.is_group() && manager.family() == Family::Debian) {
+            fail!("{} is a group of dnf's, and this host has apt", group.name);
         }
+        let names = requests.iter().map(|request| request.name.as_str());
+        let names = host.package_names(names, |name| !files.contains_key(name))?;
+        let mut requests = renamed(requests, names);
         requests.retain(|request| !self.only_upgrade || !inventory.versions(&request.name).is_empty());
         let is_open = |request: &&Request| {
             reinstall || !inventory.versions(&request.name).iter().any(|version| self.is_met(manager, version, request))
         };
-        let open: Vec<_> = requests.iter().filter(is_open).map(|request| request.name.as_str()).collect();
-        let asked: Vec<_> = open.iter().copied().filter(|name| !files.contains_key(*name)).collect();
-        let offers = if asked.is_empty() { BTreeMap::new() } else { manager.offers(host, &asked, &self.settings)? };
-        let provided = |name: &&str| {
-            inventory.provided.contains(*name) && offers.get(*name).is_some_and(|offer| offer.candidate.is_none())
+        let open: Vec<_> = requests.iter().filter(is_open).collect();
+        let required = self.refresh.unwrap_or_else(|| open.iter().any(|request| request.wants_latest()));
+        let owed = |freshness| host.owed_refresh(freshness, required, &self.settings);
+        let freshness = if self.refresh == Some(false) { Freshness::Any } else { Freshness::Current };
+        let mut refresh = if open.is_empty() { None } else { owed(freshness)? };
+
+        let asked = || open.iter().filter(|request| !files.contains_key(&request.name));
+        let prescribed: Vec<_> =
+            asked().filter(|request| request.condition().is_some()).map(|request| request.name.as_str()).collect();
+        let versions = until_refreshed(manager.versions(host, &prescribed, &self.settings), refresh.as_ref())?;
+        let has_choice = |request: &&&Request| {
+            let offered = versions.get(&request.name).into_iter().flatten();
+            request.condition().is_none()
+                || offered.filter(|version| self.is_met(manager, version, request)).count() > 1
         };
-        let refresh = if open.iter().all(provided) { None } else { host.owed_refresh(self.refresh, &self.settings)? };
-        Ok(Facts { manager, requests, files, offers, held: manager.held(host)?, refresh, reinstall, inventory })
+        let undecided: Vec<_> = asked().filter(has_choice).map(|request| request.name.as_str()).collect();
+        let candidates = until_refreshed(manager.candidates(host, &undecided, &self.settings), refresh.as_ref())?;
+
+        // A name that other packages stand in for would otherwise cost a refresh in every run.
+        let is_satisfied = |request: &&Request| {
+            request.version.is_none() && matches!(candidates.get(&request.name), Some(Candidate::Satisfied))
+        };
+        if self.refresh.is_none() && refresh.is_some() && open.iter().all(is_satisfied) {
+            refresh = owed(Freshness::Present)?;
+        }
+        let mut held = manager.held(host)?;
+        // dnf installs a locked package at the version of its lock.
+        held.retain(|name| manager.family() == Family::Debian || !inventory.versions(name).is_empty());
+        Ok(Facts { manager, inventory, requests, files, candidates, versions, held, refresh, reinstall })
     }
 
     /// `None` if the package is right. Otherwise the version to install, where that is known.
@@ -89,44 +128,32 @@ impl Installer {
         if facts.files.contains_key(name) {
             return Ok(request.version.clone().map(Target::Version));
         }
-        let offer = facts.offers.get(name);
-        let candidate = offer.and_then(|offer| offer.candidate.as_ref());
-        let found = match request.version.as_deref() {
-            None | Some(LATEST)
-                if candidate.is_none() && (!installed.is_empty() || inventory.provided.contains(name)) =>
-            {
-                return Ok(None);
-            }
-            None | Some(LATEST) if candidate.is_none() && offer.is_some() => return Ok(Some(Target::Unknown)),
-            Some(LATEST)
-                if installed
-                    .iter()
-                    .any(|version| candidate.is_some_and(|newest| manager.compare(version, newest).is_ge())) =>
-            {
-                return Ok(None);
-            }
-            None | Some(LATEST) => candidate,
-            Some(_) => {
-                let fitting = offer
-                    .iter()
-                    .flat_map(|offer| &offer.versions)
-                    .filter(|version| self.is_met(*manager, version, request));
-                candidate
-                    .filter(|version| self.is_met(*manager, version, request))
-                    .or(fitting.max_by(|ours, theirs| manager.compare(ours, theirs)))
-            }
+        let (candidate, offered) = (facts.candidates.get(name), facts.versions.get(name));
+        let missing = |what: String| match facts.refresh {
+            Some(_) => Ok(Some(Target::Unknown)),
+            None => Err(Error::lacking(Lack::Other, format!("no repository has {what}"))),
         };
-        match (found, offer) {
+        let Some(wanted) = request.condition() else {
+            return match candidate {
+                Some(Candidate::Version(newest)) => {
+                    let is_behind = installed.iter().all(|version| manager.compare(version, newest).is_lt());
+                    Ok(is_behind.then(|| Target::Candidate(newest.clone())))
+                }
+                Some(Candidate::Others) => Ok(Some(Target::Unknown)),
+                None if request.is_group() => missing(format!("the group {name}")),
+                None if installed.is_empty() && !inventory.provided.contains(name) => {
+                    missing(format!("the package {name}"))
+                }
+                Some(Candidate::Satisfied) | None => Ok(None),
+            };
+        };
+        let fits = |version: &&String| self.is_met(*manager, version, request);
+        let preferred = if let Some(Candidate::Version(version)) = candidate { Some(version) } else { None };
+        let highest = offered.into_iter().flatten().filter(fits).max_by(|ours, theirs| manager.compare(ours, theirs));
+        match (preferred.filter(fits).or(highest), offered) {
             (Some(version), _) => Ok(Some(Target::Version(version.clone()))),
-            _ if facts.refresh.is_some() => Ok(Some(Target::Unknown)),
-            (_, None) => Err(Error::lacking(Lack::Other, format!("no repository has the package {name}"))),
-            (_, Some(offer)) => {
-                let wanted = request.version.as_deref().unwrap_or_default();
-                Err(Error::lacking(
-                    Lack::Other,
-                    format!("no repository has {name} {wanted}, only: {}", offer.versions.join(", ")),
-                ))
-            }
+            (None, Some(offered)) => missing(format!("{name} {wanted}, only: {}", offered.join(", "))),
+            (None, None) => missing(format!("the package {name}")),
         }
     }
 
@@ -152,13 +179,12 @@ impl Installer {
         for reinstall in [false, true] {
             let (mut packages, mut files, mut predicted) = (Vec::new(), Vec::new(), Map::new());
             for (name, target) in targets.iter().filter(|(_, target)| matches!(target, Target::Again(_)) == reinstall) {
-                let version = if let Target::Version(version) | Target::Again(version) = target {
-                    Some(version.clone())
-                } else {
-                    None
+                let (new, version) = match target {
+                    Target::Version(version) | Target::Again(version) => (version.as_str(), Some(version.clone())),
+                    Target::Candidate(version) => (version.as_str(), None),
+                    Target::Unknown => ("installed", None),
                 };
-                let old = facts.inventory.versions(name).join(",");
-                predicted.insert(name, map! {"old" => old, "new" => version.as_deref().unwrap_or("installed")});
+                predicted.insert(name, map! {"old" => facts.inventory.versions(name).join(","), "new" => new});
                 match facts.files.get(name) {
                     Some(file) => files.push(file.clone()),
                     None => packages.push((name.clone(), version)),
@@ -169,7 +195,10 @@ impl Installer {
                     settings: self.settings.clone(),
                     operation: Operation::Install { packages, files, reinstall },
                 };
-                plan.add_as(DespiteHolds(transaction, lifted.clone()), predicted, Map::new());
+                // The inventory shows every other change.
+                let groups =
+                    predicted.clone().into_iter().filter(|(name, _)| name.to_string().starts_with('@')).collect();
+                plan.add_as(DespiteHolds(transaction, lifted.clone()), predicted, groups);
             }
         }
         plan.set_holds(&self.settings, to_hold, true, |name| !targets.contains_key(name));
@@ -179,6 +208,8 @@ impl Installer {
 
 enum Target {
     Version(String),
+    /// The package manager chooses, and has said that it would be this one.
+    Candidate(String),
     /// The installed version, once more.
     Again(String),
     /// The package manager chooses, or the lists are too old to tell.
@@ -187,12 +218,13 @@ enum Target {
 
 arguments! {
     /// Installs packages. A name that another installed package provides counts as installed, unless a package has
-    /// that name.
+    /// that name. For dnf, so does a package whose successor is installed, and a name may be that of a group or a
+    /// module, such as `@core` or `@nodejs:20`.
     ///
     /// A dry run does not refresh the package lists, and does not predict dependencies.
     pub(crate) struct Installed {
         installer: Installer,
-        /// Package files to install instead, each as `name: source`.
+        /// Package files to install instead, each as `name: source`. One on the web is asked for in every run.
         sources: Map,
         /// Accept a later version than `version`.
         allow_updates: bool,
@@ -208,7 +240,10 @@ impl State for Installed {
 
     fn validate(&self, _: &[String]) -> Result<()> {
         if self.sources.is_empty() {
-            self.installer.selection.requests()?;
+            let requests = self.installer.selection.requests()?;
+            if self.installer.hold == Some(true) {
+                refuse_groups(&requests)?;
+            }
         } else if self.installer.selection.pkgs.is_some() {
             fail!("only one of `pkgs` and `sources` may be given");
         }
@@ -223,11 +258,12 @@ impl State for Installed {
         let mut requests = if self.sources.is_empty() { self.installer.selection.requests()? } else { Vec::new() };
         let mut files = BTreeMap::new();
         for (wanted, source) in &self.sources {
-            let hints = Hints { destination: None, trust_cache: true };
-            let content =
-                Verification::by_hash(None, false)?.fetch(host, &[Source::new(&source.to_string())?], hints)?.content;
+            let sources = [Source::new(&source.to_string())?];
+            let content = Verification::by_hash(None, false)?.fetch(host, &sources, Hints::default())?.content;
             let (name, version) = host.package_manager()?.identify(host, content.path().unwrap_or("".as_ref()))?;
-            if host.packages()?.normalized(&wanted.to_string()) != name {
+            let (inventory, wanted) = (host.packages()?, wanted.to_string());
+            let bare = name.rsplit_once(inventory.separator()).map(|(bare, _)| bare);
+            if inventory.normalized(&wanted) != name && bare != Some(&wanted) {
                 fail!("the source given for {wanted} holds the package {name}");
             }
             files.insert(name.clone(), content);
@@ -251,7 +287,8 @@ impl State for Installed {
 }
 
 arguments! {
-    /// Installs the newest version of packages, having refreshed the lists once in the run.
+    /// Installs the newest version of packages, having refreshed the lists once in the run. The newest is the one that
+    /// the package manager would choose, by its pins or priorities. It fails if a repository cannot be reached.
     ///
     /// A dry run goes by the lists as they are.
     pub(crate) struct Latest {
@@ -264,13 +301,9 @@ impl State for Latest {
     const INERT: &[&str] = &["watch_flags", "resolve_capabilities"];
 
     fn validate(&self, _: &[String]) -> Result<()> {
-        if self
-            .installer
-            .selection
-            .requests()?
-            .iter()
-            .any(|request| request.version.as_deref().is_some_and(|version| version != LATEST))
-        {
+        let requests = self.installer.selection.requests()?;
+        refuse_groups(&requests)?;
+        if requests.iter().any(|request| request.condition().is_some()) {
             fail!("`pkg.latest` takes no version\nhint: use `pkg.installed`");
         }
         Ok(())

@@ -7,9 +7,9 @@ use brine_proto::{Map, Value, map};
 pub(crate) use install::{Installed, Latest};
 pub(crate) use others::{Held, Purged, Removed, Unheld, UpToDate};
 
-use crate::host::packages::{Operation, Settings, Transaction};
+use crate::host::packages::{Operation, Refresh, Settings, Transaction};
 use crate::typed::{Argument, Declared, Documented, Line, Plan, Word, arguments};
-use crate::{Error, Result};
+use crate::{Error, Result, fail};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Installed>::new("pkg.installed", "name: web, pkgs: [nginx, curl: '>=7.88']"),
@@ -30,6 +30,33 @@ struct Request {
     version: Option<String>,
 }
 
+impl Request {
+    /// One of dnf's groups or modules.
+    fn is_group(&self) -> bool {
+        self.name.starts_with('@')
+    }
+}
+
+fn refuse_groups(requests: &[Request]) -> Result<()> {
+    match requests.iter().find(|request| request.is_group()) {
+        Some(group) => fail!("{} is a group, which only `pkg.installed` takes, and without `hold`", group.name),
+        None => Ok(()),
+    }
+}
+
+/// `requests` under the names that the inventory has for them, which are in the same order.
+fn renamed(requests: Vec<Request>, names: Vec<String>) -> Vec<Request> {
+    requests.into_iter().zip(names).map(|(request, name)| Request { name, ..request }).collect()
+}
+
+/// Takes an empty answer for a lack that the owed `refresh` may mend, such as lists without the release in `fromrepo`.
+fn until_refreshed<T: Default>(answer: Result<T>, refresh: Option<&Refresh>) -> Result<T> {
+    match answer {
+        Err(error) if error.lack().is_some() && refresh.is_some() => Ok(T::default()),
+        answer => answer,
+    }
+}
+
 impl Argument for Request {
     fn kind() -> String {
         "name, or `name: version`".into()
@@ -41,10 +68,14 @@ impl Argument for Request {
             Some(_) => return Err("must list one package in each item".into()),
             None => (value, &Value::Null),
         };
-        let name = Word::parse(name)?.to_string();
-        // To a package manager, these would be patterns, files or groups.
-        if name.contains(['*', '?', '[', '=', '/', '<', '>']) || !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        {
+        let name = match name.as_str().filter(|name| name.len() > 1 && name.starts_with('@')) {
+            Some(group) if !version.is_null() => return Err(format!("cannot give a version for the group {group}")),
+            Some(_) => Line::parse(name)?.to_string(),
+            None => Word::parse(name)?.to_string(),
+        };
+        // To a package manager, these would be patterns or files.
+        let is_package = !name.contains(['=', '/', '<', '>']) && name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if name.contains(['*', '?', '[']) || !(is_package || name.starts_with('@')) {
             return Err(format!("must name a package, not {name:?}"));
         }
         let version = Some(version).filter(|version| !version.is_null()).map(Line::parse).transpose()?;

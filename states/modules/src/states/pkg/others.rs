@@ -5,18 +5,25 @@ use std::sync::Arc;
 
 use brine_proto::{Map, map};
 
-use super::{Request, STALE_LISTS, Selection, plan_for};
+use super::{Request, STALE_LISTS, Selection, plan_for, refuse_groups, renamed, until_refreshed};
+use crate::error::Lack;
 use crate::host::packages::version::meets;
-use crate::host::packages::{Inventory, Manager, Operation, Refresh, Settings};
+use crate::host::packages::{Family, Freshness, Inventory, Manager, Operation, Refresh, Settings};
 use crate::host::{Host, accounts};
 use crate::state::Resource;
 use crate::typed::{Plan, State, arguments};
-use crate::{Result, fail};
+use crate::{Error, Result, fail};
 
 pub(crate) struct Facts {
     manager: &'static dyn Manager,
     inventory: Arc<Inventory>,
     held: BTreeSet<String>,
+    requests: Vec<Request>,
+}
+
+fn with_local_names(host: &Host, requests: Vec<Request>) -> Result<Vec<Request>> {
+    let names = host.local_package_names(requests.iter().map(|request| request.name.as_str()))?;
+    Ok(renamed(requests, names))
 }
 
 /// A state that needs only the host's own database.
@@ -27,7 +34,7 @@ macro_rules! local_state {
             const INERT: &[&str] = &["normalize", "refresh"];
 
             fn validate(&self, _: &[String]) -> Result<()> {
-                self.selection.requests().map(drop)
+                refuse_groups(&self.selection.requests()?)
             }
 
             fn resources(&self) -> Vec<Resource> {
@@ -36,7 +43,8 @@ macro_rules! local_state {
 
             fn check(&self, host: &Host) -> Result<Facts> {
                 let manager = host.package_manager()?;
-                Ok(Facts { manager, inventory: host.packages()?, held: manager.held(host)? })
+                let requests = with_local_names(host, self.selection.requests()?)?;
+                Ok(Facts { manager, inventory: host.packages()?, held: manager.held(host)?, requests })
             }
 
             fn plan(&$self, $facts: Facts) -> Result<Plan> {
@@ -47,12 +55,12 @@ macro_rules! local_state {
 }
 
 fn plan_removal(selection: &Selection, settings: &Settings, facts: &Facts, purge: bool) -> Result<Plan> {
-    let (requests, inventory) = (selection.requests()?, &facts.inventory);
+    let Facts { requests, inventory, .. } = facts;
     let mut plan =
         plan_for(requests.iter().map(|request| request.name.as_str()), if purge { "purged" } else { "removed" });
     let mut predicted = Map::new();
-    for request in &requests {
-        let name = inventory.normalized(&request.name);
+    for request in requests {
+        let name = request.name.as_str();
         let remnant = inventory.remnants.get(name).filter(|_| purge || inventory.broken.contains(name));
         let fits = |version: &&String| {
             request.version.as_ref().is_none_or(|wanted| meets(facts.manager, version, wanted, selection.ignore_epoch))
@@ -67,6 +75,12 @@ fn plan_removal(selection: &Selection, settings: &Settings, facts: &Facts, purge
             );
         }
     }
+    // dnf's locks only keep other versions out.
+    if let Some(name) =
+        facts.held.iter().find(|name| facts.manager.family() == Family::Debian && predicted.contains_key(name))
+    {
+        return Err(Error::lacking(Lack::Other, format!("the package {name} is held\nhint: `pkg.unheld` releases it")));
+    }
     if !predicted.is_empty() {
         let packages = predicted.keys().map(ToString::to_string).collect();
         plan.transact(settings, Operation::Remove { packages, purge }, predicted);
@@ -75,7 +89,8 @@ fn plan_removal(selection: &Selection, settings: &Settings, facts: &Facts, purge
 }
 
 arguments! {
-    /// Removes packages, and with them those that depend on them, which a dry run does not predict.
+    /// Removes packages, and with them those that depend on them, which a dry run does not predict. apt does not
+    /// remove a package that is held.
     pub(crate) struct Removed {
         selection: Selection,
         settings: Settings,
@@ -106,7 +121,7 @@ arguments! {
 
 local_state!(Held, |self, facts| {
     let mut names = BTreeSet::new();
-    for Request { name, version } in self.selection.requests()? {
+    for Request { name, version } in facts.requests.iter().cloned() {
         let fits = |found: &String| {
             version.as_ref().is_none_or(|wanted| meets(facts.manager, found, wanted, self.selection.ignore_epoch))
         };
@@ -116,7 +131,7 @@ local_state!(Held, |self, facts| {
                 format!("{name} {}", version.unwrap_or_default()).trim_end(),
             ));
         }
-        names.insert(facts.inventory.normalized(&name).to_owned());
+        names.insert(name);
     }
     let mut plan = plan_for(names.iter().map(String::as_str), "held");
     plan.set_holds(
@@ -140,8 +155,7 @@ arguments! {
 }
 
 local_state!(Unheld, |self, facts| {
-    let requests = self.selection.requests()?;
-    let names: Vec<_> = requests.iter().map(|request| facts.inventory.normalized(&request.name)).collect();
+    let names: Vec<_> = facts.requests.iter().map(|request| request.name.as_str()).collect();
     let mut plan = plan_for(names.iter().copied(), "released");
     let released = facts.held.iter().filter(|name| self.all || names.contains(&name.as_str()));
     plan.set_holds(&self.settings, released.cloned().collect(), false, |_| true);
@@ -153,7 +167,8 @@ arguments! {
     ///
     /// A dry run goes by the package lists as they are.
     pub(crate) struct UpToDate {
-        /// Refresh the package lists first.
+        /// Refresh the package lists first, and fail if a repository cannot be reached. A host that has no lists always
+        /// does.
         refresh: bool,
         /// Upgrade only these.
         pkgs: Vec<Request>,
@@ -170,7 +185,7 @@ impl State for UpToDate {
         if self.pkgs.iter().any(|request| request.version.is_some()) {
             fail!("`pkg.uptodate` takes no versions");
         }
-        Ok(())
+        refuse_groups(&self.pkgs)
     }
 
     fn resources(&self) -> Vec<Resource> {
@@ -178,13 +193,21 @@ impl State for UpToDate {
     }
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {
+        let freshness = if self.refresh { Freshness::Current } else { Freshness::Present };
+        let refresh = host.owed_refresh(freshness, true, &self.settings)?;
         let upgrades =
-            host.package_manager()?.upgrades(host, &self.settings, self.dist_upgrade || !self.pkgs.is_empty())?;
-        Ok((host.packages()?, upgrades, host.owed_refresh(Some(self.refresh), &self.settings)?))
+            host.package_manager()?.upgrades(host, &self.settings, self.dist_upgrade || !self.pkgs.is_empty());
+        let (mut upgrades, inventory) = (until_refreshed(upgrades, refresh.as_ref())?, host.packages()?);
+        if !self.pkgs.is_empty() {
+            let only = with_local_names(host, self.pkgs.clone())?;
+            upgrades.retain(|name, _| {
+                !inventory.versions(name).is_empty() && only.iter().any(|request| request.name == *name)
+            });
+        }
+        Ok((inventory, upgrades, refresh))
     }
 
-    fn plan(&self, (inventory, mut upgrades, refresh): Self::Facts) -> Result<Plan> {
-        upgrades.retain(|name, _| self.pkgs.is_empty() || self.pkgs.iter().any(|request| request.name == *name));
+    fn plan(&self, (inventory, upgrades, refresh): Self::Facts) -> Result<Plan> {
         if upgrades.is_empty() {
             return Ok(Plan::nothing("The system is up to date").after(refresh, STALE_LISTS));
         }

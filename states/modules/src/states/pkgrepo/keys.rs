@@ -9,7 +9,7 @@ use brine_proto::{Digest, map};
 use super::apt::Entry;
 use crate::host::Host;
 use crate::host::content::Content;
-use crate::host::files::{Action, Attributes};
+use crate::host::files::{Action, Attributes, FileChange};
 use crate::host::path::Place;
 use crate::host::source::Source;
 use crate::typed::{Plan, Word, arguments};
@@ -19,11 +19,12 @@ const TRUSTED: &str = "/etc/apt/trusted.gpg.d";
 
 arguments! {
     pub(super) struct Key {
-        /// apt: the address of the repository's key. One on the web is fetched only while its file is missing.
+        /// apt: the address of the repository's key. Over HTTPS it is fetched in every run, so that a renewed key
+        /// arrives. Over plain HTTP it is fetched only if the address is new or the key's file is missing.
         key_url: Option<Source>,
         /// apt: the key itself.
         key_text: Option<String>,
-        /// apt: the ids of keys to fetch from `keyserver`. This needs `gpg`.
+        /// apt: the ids of keys to fetch from `keyserver`, again whenever they change. This needs `gpg`.
         keyid: Vec<Word>,
         /// apt: the key server.
         keyserver: Option<Word>,
@@ -37,6 +38,24 @@ arguments! {
 pub(super) struct KeyFile {
     place: Place,
     content: Content,
+    old: Option<Content>,
+}
+
+/// Brine's note of where the key in a file was fetched from.
+struct Origin {
+    note: PathBuf,
+    wanted: String,
+    /// Absent for a key that Brine has not yet seen to be right.
+    recorded: Option<String>,
+}
+
+impl Origin {
+    fn record(&self) -> Result<()> {
+        if self.recorded.as_ref() == Some(&self.wanted) {
+            return Ok(());
+        }
+        std::fs::write(&self.note, &self.wanted).map_err(|cause| Error::cannot("write", &self.note, cause))
+    }
 }
 
 /// The packets of every armoured block in `key`, or `key` itself if it is binary.
@@ -89,9 +108,35 @@ impl Key {
         Ok(key)
     }
 
+    pub(super) fn is_given(&self) -> bool {
+        self.key_url.is_some() || self.key_text.is_some() || !self.keyid.is_empty()
+    }
+
+    fn origin(&self, host: &Host, place: &Place) -> Result<Origin> {
+        let digest = |text: &str| Digest::of(text.as_bytes()).to_string();
+        let note = host.data_folder("packages/key-origins")?.join(digest(&place.path.text()));
+        let ids: Vec<&str> = self.keyid.iter().map(|id| &**id).collect();
+        let wanted = match (&self.key_text, &self.key_url) {
+            (Some(text), _) => digest(text),
+            (_, Some(source)) => digest(&source.url),
+            _ => digest(&ids.join(" ")),
+        };
+        Ok(Origin { recorded: host.read_system_file(&note)?, note, wanted })
+    }
+
+    /// The key as it is given, and its packets.
+    fn fetch(&self, host: &Host) -> Result<(Vec<u8>, Vec<u8>)> {
+        let key = match (&self.key_text, &self.key_url) {
+            (Some(text), _) => text.clone().into_bytes(),
+            (_, Some(source)) => host.fetch_unverified(source)?.load()?.into_owned(),
+            _ => self.keyid.iter().map(|id| self.fetch_by_id(host, id)).collect::<Result<Vec<_>>>()?.concat(),
+        };
+        without_armour(&key).map(|packets| (key, packets))
+    }
+
     /// `None` if no key is given, or its file is right.
     pub(super) fn check(&self, host: &Host, entry: &Entry) -> Result<Option<KeyFile>> {
-        if self.key_url.is_none() && self.key_text.is_none() && self.keyid.is_empty() {
+        if !self.is_given() {
             return Ok(None);
         }
         let path = match entry.signed_by() {
@@ -104,33 +149,50 @@ impl Key {
             None => fail!("with `aptkey: False`, the entry needs `signed-by`"),
         };
         let place = host.place(&path)?;
-        let key = match (&self.key_text, &self.key_url) {
-            (Some(text), _) => text.clone().into_bytes(),
-            (_, Some(source)) if source.url.starts_with("http:") && !self.allow_insecure_key => {
-                fail!("{source} is plain HTTP")
+        let source = self.key_url.as_ref().filter(|_| self.key_text.is_none());
+        let is_plain = source.is_some_and(|source| source.url.starts_with("http:"));
+        if let Some(source) = source.filter(|_| is_plain && !self.allow_insecure_key) {
+            fail!("{source} is plain HTTP");
+        }
+        let (origin, exists) = (self.origin(host, &place)?, place.is_file() && place.existing()?.len() > 0);
+        let is_remote = self.key_text.is_none() && source.is_none_or(Source::is_web);
+        let is_from_there = origin.recorded.as_ref().map(|recorded| *recorded == origin.wanted);
+        // Each download over plain HTTP is a chance to slip another key in, and an id always means the same key.
+        if exists && is_remote && is_from_there == Some(true) && (is_plain || source.is_none()) {
+            return Ok(None);
+        }
+        let (key, packets) = match self.fetch(host) {
+            Err(error) if exists && is_remote && is_from_there != Some(false) => {
+                host.context.check_running()?;
+                host.context.warn(&format!("the key in {} may be out of date: {error}", path.display()));
+                return Ok(None);
             }
-            (_, source) if place.is_file() && source.as_ref().is_none_or(Source::is_web) => return Ok(None),
-            (_, Some(source)) => host.fetch_unverified(source)?.load()?.into_owned(),
-            (_, None) => self.keyid.iter().map(|id| self.fetch_by_id(host, id)).collect::<Result<Vec<_>>>()?.concat(),
+            fetched => fetched?,
         };
-        let packets = without_armour(&key)?;
         // apt tells the two forms apart by the file's extension.
         let content = Content::from(match path.extension().is_some_and(|extension| extension == "asc") {
             true if packets == key => fail!("{} is named as an armoured key, but the key is binary", path.display()),
             true => key,
             false => packets,
         });
-        let is_right = place.is_file() && content.equals(&Content::Local(place.path.clone()), host.context)?;
-        Ok((!is_right).then_some(KeyFile { place, content }))
+        let old = place
+            .is_file()
+            .then(|| Content::Local(place.path.clone()).load().map(|old| Content::from(old.into_owned())))
+            .transpose()?;
+        if old.as_ref().map(|old| content.equals(old, host.context)).transpose()? == Some(true) {
+            return origin.record().map(|()| None);
+        }
+        Ok(Some(KeyFile { place, content, old }))
     }
 }
 
 impl KeyFile {
-    pub(super) fn plan(self, plan: &mut Plan) -> Result<()> {
+    /// Returns the change that would undo it.
+    pub(super) fn plan(self, plan: &mut Plan) -> Result<FileChange> {
         // apt reads keys as an unprivileged user.
-        let readable = Attributes::PUBLIC;
+        let (readable, path) = (Attributes::PUBLIC, &self.place.path);
         plan.make_parents(&self.place, true, readable.for_parents(None))?;
-        plan.add(self.place.path.change(Action::Write(self.content, readable)), map! {"key" => self.place.path.text()});
-        Ok(())
+        plan.add(path.change(Action::Write(self.content, readable)), map! {"key" => path.text()});
+        Ok(path.change(self.old.map_or(Action::Remove, |old| Action::Write(old, readable))))
     }
 }

@@ -4,14 +4,20 @@ mod apt;
 mod dnf;
 mod keys;
 
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use brine_proto::{Map, Value, map};
+
 use crate::Result;
 use crate::function::closest_hint;
 use crate::host::Host;
-use crate::host::packages::{Family, Outdate, Refresh, Settings};
+use crate::host::files::{Action, Attributes};
+use crate::host::packages::{Family, Outdate};
+use crate::host::source::shown;
 use crate::host::text::TextFile;
 use crate::state::Resource;
-use crate::typed::{AbsolutePath, Declared, Documented, Fields, Line, Others, Plan, State, arguments};
-use brine_proto::Map;
+use crate::typed::{AbsolutePath, Argument, Declared, Documented, Fields, Line, Others, Plan, State, arguments};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Managed>::new(
@@ -22,14 +28,47 @@ pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Absent>::new("pkgrepo.absent", "name: 'deb https://example.com/apt stable main'"),
 ];
 
+/// `text` on one line.
+fn unfolded(text: &str) -> String {
+    text.split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+/// One line, which an SLS file may fold over several.
+struct Folded(Line);
+
+impl Argument for Folded {
+    fn kind() -> String {
+        "text".into()
+    }
+
+    fn parse(value: &Value) -> Result<Self, String> {
+        Line::parse(&unfolded(&String::parse(value)?).into()).map(Self)
+    }
+}
+
+impl Deref for Folded {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
+
 arguments! {
     /// Configures a repository. For apt, an entry with the same type, address, release and a shared component is
-    /// updated where it stands.
+    /// updated where it stands, in a `.list` or a `.sources` file. Other entries of that release get its `signed-by`
+    /// and `trusted`, since apt wants them alike. If apt then refuses its sources or cannot fetch this repository,
+    /// the change is undone and the state fails, which a dry run cannot predict.
+    ///
+    /// A stanza is split if a change concerns only some of its types, addresses, releases or components. It keeps the
+    /// options that the state does not name, unless it is in `file`, and its other components, unless `file` holds
+    /// nothing else. It keeps its `Signed-By` if the state says nothing of keys.
+    ///
+    /// For dnf 5, a contrary setting in `repos.override.d` is corrected too.
     struct Managed {
         /// apt: the line as in `sources.list`. dnf: the repository's id.
-        name: Line,
+        name: Folded,
         /// The file for a new entry. Absent: `/etc/apt/sources.list`, or the id's own in `/etc/yum.repos.d`.
-        /// For apt, a `.sources` file holds this entry alone.
         file: Option<AbsolutePath>,
         /// Whether the repository is in use.
         enabled: Option<bool>,
@@ -37,7 +76,7 @@ arguments! {
         disabled: Option<bool>,
         /// Comments for the entry.
         comments: Vec<Line>,
-        /// Refresh the package lists after a change. Otherwise the next install does.
+        /// apt: refresh the package lists after a change. Otherwise the next install does.
         refresh: bool = true,
         /// An older name of `refresh`.
         refresh_db: bool = true,
@@ -56,29 +95,46 @@ impl Managed {
     }
 }
 
-/// The files that may configure repositories.
-fn read_files(
-    host: &Host,
-    folder: &str,
-    extension: &str,
-    first: impl IntoIterator<Item = std::path::PathBuf>,
-) -> Result<Vec<TextFile>> {
-    let mut paths: Vec<_> = first.into_iter().collect();
-    let listed: Vec<_> = host
-        .list(folder)?
-        .into_iter()
-        .filter(|path| path.extension().is_some_and(|found| found == extension) && !paths.contains(path))
-        .collect();
-    paths.extend(listed);
-    paths.dedup();
-    paths.iter().map(|path| host.text_file(path)).collect()
+struct RepositoryFile {
+    /// As the package manager finds it, which may be through a link.
+    path: PathBuf,
+    file: TextFile,
 }
 
-struct Facts {
-    family: Family,
-    /// The first is where a new entry goes.
-    files: Vec<TextFile>,
-    key: Option<keys::KeyFile>,
+/// The files that may configure repositories: `first`, which need not exist, and those of `folders` that are read.
+fn read_files(
+    host: &Host,
+    first: impl IntoIterator<Item = PathBuf>,
+    folders: &[&str],
+    is_read: fn(&Path) -> bool,
+) -> Result<Vec<RepositoryFile>> {
+    let mut paths: Vec<_> = first.into_iter().collect();
+    for folder in folders {
+        paths.extend(host.list(folder)?.into_iter().filter(|path| is_read(path) && path.is_file()));
+    }
+    let mut files: Vec<RepositoryFile> = Vec::new();
+    for path in paths {
+        let file = host.text_file(&path)?;
+        if files.iter().all(|known| known.file.place.path != file.place.path) {
+            files.push(RepositoryFile { path, file });
+        }
+    }
+    Ok(files)
+}
+
+/// The first of the `files` is where a new entry goes.
+enum Facts {
+    /// `texts` are what the files are to hold.
+    Apt {
+        files: Vec<RepositoryFile>,
+        texts: Vec<String>,
+        key: Option<Box<keys::KeyFile>>,
+        was_readable: bool,
+    },
+    Dnf {
+        files: Vec<RepositoryFile>,
+        overrides: Vec<RepositoryFile>,
+    },
 }
 
 impl State for Managed {
@@ -86,7 +142,7 @@ impl State for Managed {
 
     fn validate(&self, _: &[String]) -> Result<()> {
         let lacks = ["ppa", "ppa_auth", "copr", "consolidate"];
-        match lacks.into_iter().find(|key| self.others.0.get(key).is_some_and(brine_proto::Value::is_truthy)) {
+        match lacks.into_iter().find(|key| self.others.0.get(key).is_some_and(Value::is_truthy)) {
             Some(key) => crate::fail!("Brine does not support the argument `{key}` of `pkgrepo.managed`"),
             None => Ok(()),
         }
@@ -97,9 +153,10 @@ impl State for Managed {
     }
 
     fn check(&self, host: &Host) -> Result<Facts> {
-        let (family, file) = (host.package_manager()?.family(), self.file.as_deref());
-        Ok(match family {
+        let file = self.file.as_deref();
+        Ok(match host.package_manager()?.family() {
             Family::Debian => {
+                file.map(apt::refuse_ignored_file).transpose()?;
                 for key in self
                     .others
                     .0
@@ -115,46 +172,66 @@ impl State for Managed {
                     }
                     host.context.warn(&format!("{message}, so it is ignored{hint}"));
                 }
-                let key = self.key.check(host, &apt::Entry::wanted(self)?)?;
-                Facts { family, files: apt::files(host, file)?, key }
+                let (wanted, files) = (apt::Entry::wanted(self)?, apt::files(host, file)?);
+                let (key, texts) = (self.key.check(host, &wanted)?, apt::configure(self, &files, &wanted));
+                let is_right = key.is_none() && files.iter().map(|file| &file.file.text).eq(&texts);
+                let was_readable = is_right || host.read_apt_sources().is_ok();
+                Facts::Apt { files, texts, key: key.map(Box::new), was_readable }
             }
-            Family::RedHat => Facts { family, files: dnf::files(host, &self.name, file)?, key: None },
+            Family::RedHat => {
+                file.map(dnf::refuse_ignored_file).transpose()?;
+                Facts::Dnf { files: dnf::files(host, &self.name, file)?, overrides: dnf::overrides(host)? }
+            }
         })
     }
 
-    fn plan(&self, Facts { family, files, key }: Facts) -> Result<Plan> {
-        let mut plan = Plan::new(format_args!("Repository {}", crate::host::source::shown(&self.name)), "configured");
-        key.map(|key| key.plan(&mut plan)).transpose()?;
-        plan.extend(if family == Family::Debian {
-            apt::configure(self, &files)
-        } else {
-            dnf::configure(self, &files)
-        }?);
-        if !plan.is_empty() {
-            plan.add(Outdate, Map::new());
-            if self.refresh && self.refresh_db && family == Family::Debian {
-                plan.add(
-                    Refresh { settings: Settings::from_named("", &Map::new())?, forced: true, required: true },
-                    Map::new(),
-                );
+    fn plan(&self, facts: Facts) -> Result<Plan> {
+        let mut plan = Plan::new(format_args!("Repository {}", shown(&self.name)), "configured");
+        let trial = match facts {
+            Facts::Apt { files, texts, key, was_readable } => {
+                let entry = apt::Entry::wanted(self)?;
+                let mut undo = Vec::from_iter(key.map(|key| key.plan(&mut plan)).transpose()?);
+                let changed =
+                    files.iter().map(|file| &file.file).zip(&texts).filter(|(file, text)| file.text != **text);
+                for (file, text) in changed {
+                    plan.extend(file.plan_write(
+                        text,
+                        Attributes::PUBLIC,
+                        map! {"repo" => shown(&entry.to_string())},
+                    )?);
+                    undo.push(if file.exists() {
+                        file.write(&file.text, Attributes::PUBLIC)?
+                    } else {
+                        file.place.path.change(Action::Remove)
+                    });
+                }
+                Some(apt::Trial { entry, refreshes: self.refresh && self.refresh_db, was_readable, undo })
             }
+            Facts::Dnf { files, overrides } => {
+                plan.extend(dnf::configure(self, &files, &overrides)?);
+                None
+            }
+        };
+        if plan.is_empty() {
+            return Ok(plan);
         }
-        Ok(plan)
+        Ok(trial.into_iter().fold(plan.with(Outdate, Map::new()), |plan, trial| plan.with(trial, Map::new())))
     }
 }
 
 arguments! {
-    /// Removes a repository, and a file that it leaves empty. Its key stays.
+    /// Removes a repository, and a file that it leaves empty. Its key stays, and so does the rest of an entry or a
+    /// stanza that has more than this.
     struct Absent {
-        /// apt: the line as in `sources.list`. dnf: the repository's id.
-        name: Line,
+        /// apt: the line as in `sources.list`, or `ppa:OWNER/NAME`. dnf: the repository's id.
+        name: Folded,
         /// A file to look in besides the usual ones.
         file: Option<AbsolutePath>,
     }
 }
 
 impl State for Absent {
-    type Facts = (Family, Vec<TextFile>);
+    type Facts = (Family, Vec<RepositoryFile>);
     const LACKS: &[&str] = &["ppa", "ppa_auth", "copr", "keyid", "keyid_ppa"];
 
     fn resources(&self) -> Vec<Resource> {
@@ -170,13 +247,17 @@ impl State for Absent {
     }
 
     fn plan(&self, (family, files): Self::Facts) -> Result<Plan> {
-        let mut plan = Plan::new(format_args!("Repository {}", crate::host::source::shown(&self.name)), "removed");
-        for file in &files {
-            let text =
-                if family == Family::Debian { apt::without(&self.name, file) } else { dnf::without(&self.name, file) };
-            let changes = brine_proto::map! {"repo" => crate::host::source::shown(&self.name)};
+        let mut plan = Plan::new(format_args!("Repository {}", shown(&self.name)), "removed");
+        for listed in &files {
+            let file = &listed.file;
+            let text = if family == Family::Debian {
+                apt::without(&self.name, listed)?
+            } else {
+                dnf::without(&self.name, file)
+            };
+            let changes = map! {"repo" => shown(&self.name)};
             if text != file.text && text.trim().is_empty() && !file.place.path.ends_with("sources.list") {
-                plan.add(file.place.path.change(crate::host::files::Action::Remove), changes);
+                plan.add(file.place.path.change(Action::Remove), changes);
             } else {
                 plan.extend(file.plan_edit(&text, || changes, None)?);
             }

@@ -1,0 +1,62 @@
+//! apt's verdict on a change to its sources.
+
+use brine_proto::Map;
+
+use super::Entry;
+use crate::host::Writer;
+use crate::host::files::FileChange;
+use crate::host::packages::Settings;
+use crate::typed::{Change, Fields, Report};
+use crate::{Error, Result};
+
+/// Undoes the change if apt cannot use it. Left in place, it would fail every later refresh, and yet the next run
+/// would find it right.
+pub(in crate::states::pkgrepo) struct Trial {
+    pub entry: Entry,
+    pub refreshes: bool,
+    /// If apt refused its sources before, another state may be about to mend them.
+    pub was_readable: bool,
+    pub undo: Vec<FileChange>,
+}
+
+impl Trial {
+    /// Whether the `output` of a failed refresh blames only other repositories.
+    fn blames_others(&self, output: &str) -> bool {
+        let Entry { uri, suite, enabled, .. } = &self.entry;
+        // apt shows an address without its password.
+        let address = uri.rsplit('@').next().unwrap_or(uri);
+        let address = address.split_once("://").map_or(address, |(_, rest)| rest).trim_end_matches('/');
+        let own = [format!("{address} {suite} "), format!("{address} {suite}/"), format!("{address}/dists/{suite}/")];
+        let errors: Vec<_> =
+            output.lines().filter(|line| line.starts_with("Err:") || line.starts_with("E: ")).collect();
+        errors.iter().any(|line| line.contains(":/"))
+            && !(*enabled && errors.iter().any(|line| own.iter().any(|name| line.contains(name))))
+    }
+
+    fn run(&self, host: &Writer) -> Result<()> {
+        host.read_apt_sources()?;
+        if self.refreshes
+            && let Err(failed) = host.refresh_lists(&Settings::from_named("", &Map::new())?, true)?
+        {
+            if !self.blames_others(&failed.output) {
+                return Err(failed.error);
+            }
+            failed.warn(host);
+        }
+        Ok(())
+    }
+}
+
+impl Change for Trial {
+    fn apply(&self, host: &Writer, report: &mut Report) -> Result<()> {
+        let Err(error) = self.run(host) else { return Ok(()) };
+        if !self.was_readable && host.read_apt_sources().is_err() {
+            return Err(error);
+        }
+        if let Err(cause) = self.undo.iter().try_for_each(|change| change.apply(host, report)) {
+            return Err(Error::new(format!("{error}\nThe change could not be undone: {cause}")));
+        }
+        report.changes = Map::new();
+        Err(Error::new(format!("{error}\nThe change was undone")))
+    }
+}
