@@ -103,7 +103,8 @@ contracts!(
     python,
     services,
     sources,
-    system
+    system,
+    units
 );
 
 const NGINX: &str = r#"

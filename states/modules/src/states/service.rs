@@ -29,36 +29,48 @@ fn plan_for(name: &str, participle: &str) -> Plan {
     Plan::new(format_args!("Service {name}"), participle)
 }
 
-/// The verb that makes a unit start at boot, or not.
-fn switch(enablement: &Enablement, enable: bool) -> Option<&'static str> {
-    match enable {
-        true if !enablement.is_enabled() => Some("enable"),
-        false if enablement.0 == "enabled" => Some("disable"),
-        _ => None,
-    }
-}
-
 struct Facts {
-    unit: Unit,
+    /// Absent where systemd is not running.
+    unit: Option<Unit>,
     /// Only looked up if it matters.
     enablement: Option<Enablement>,
+    /// What it takes to have the unit start at boot, or not, as the state asks.
+    switches: Vec<Control>,
+    is_started: bool,
 }
 
-fn look(host: &Host, name: &str, with_enablement: bool) -> Result<Facts> {
-    let unit = host.unit(name)?;
-    let enablement = (with_enablement || unit.is_masked()).then(|| host.enablement(unit.id())).transpose()?;
-    Ok(Facts { unit, enablement })
+fn look(host: &Host, name: &str, enable: Option<bool>) -> Result<Facts> {
+    let unit = host.live_unit(name)?;
+    let matters = enable.is_some() || unit.as_ref().is_none_or(Unit::is_masked);
+    let enablement = matters.then(|| host.enablement(name)).transpose()?;
+    let switches = enablement.as_ref().zip(enable).map(|(enablement, enable)| enablement.switches(host, enable));
+    let is_started = unit.as_ref().is_some_and(|unit| unit.is_started(host));
+    Ok(Facts { unit, enablement, switches: switches.transpose()?.unwrap_or_default(), is_started })
 }
 
 impl Facts {
-    fn switch(&self, enable: Option<bool>) -> Option<&'static str> {
-        switch(self.enablement.as_ref()?, enable?)
+    fn exists(&self) -> bool {
+        self.unit.as_ref().map_or_else(|| self.enablement.as_ref().is_some_and(Enablement::exists), Unit::exists)
+    }
+
+    fn switch_participle(&self) -> Option<String> {
+        self.switches.first().map(|switch| format!("{}d", switch.verb))
+    }
+
+    /// Ends `plan` with the switches, and has systemd reread changed unit files before it.
+    fn finish(self, plan: Plan, name: &str) -> Plan {
+        let is_stale = self.unit.as_ref().is_some_and(Unit::is_stale);
+        let plan = self.switches.into_iter().fold(plan, |plan, switch| plan.with(switch, map! {name => true}));
+        plan.after(is_stale.then_some(DaemonReload), "")
     }
 }
 
 arguments! {
     /// Starts a service. When a state that it watches or listens to has changed, it is restarted or reloaded. If its
     /// unit files have changed, systemd rereads them first. A failure shows the unit's last log lines.
+    ///
+    /// A one-shot service without `RemainAfterExit` is started unless it has succeeded since the boot. Where systemd is
+    /// installed but not running, as in an image that is being built, only `enable` has an effect, with a warning.
     ///
     /// A dry run cannot predict whether the service would come up.
     struct Running {
@@ -82,20 +94,19 @@ arguments! {
 }
 
 impl Running {
-    fn plan_with(&self, facts: &Facts, verb: Option<(&'static str, &str)>) -> Result<Plan> {
-        let (name, unit) = (&*self.name, &facts.unit);
-        if !unit.exists() {
+    fn plan_with(&self, facts: Facts, verb: Option<(&'static str, &str)>) -> Result<Plan> {
+        let (name, verb) = (&*self.name, verb.filter(|_| facts.unit.is_some()));
+        if !facts.exists() {
             return Err(accounts::no_such("service", name));
         }
-        let switch = facts.switch(self.enable);
-        let participles: Vec<_> = verb
-            .map(|(_, participle)| participle.to_owned())
-            .into_iter()
-            .chain(switch.map(|verb| format!("{verb}d")))
-            .collect();
+        let participles: Vec<_> =
+            verb.map(|(_, participle)| participle.to_owned()).into_iter().chain(facts.switch_participle()).collect();
+        if participles.is_empty() && facts.unit.is_none() {
+            return Ok(Plan::nothing(format!("Service {name} was not started, because systemd is not running")));
+        }
         let mut plan = plan_for(name, &participles.join(" and "));
-        if unit.is_masked() && (verb.is_some() || switch.is_some()) {
-            let runtime = facts.enablement.as_ref().is_some_and(|enablement| enablement.0 == "masked-runtime");
+        if let Some(runtime) = facts.enablement.as_ref().and_then(Enablement::mask).filter(|_| !participles.is_empty())
+        {
             if !(if runtime { self.unmask_runtime } else { self.unmask }) {
                 let hint = if runtime { "unmask_runtime" } else { "unmask" };
                 return Err(crate::Error::lacking(
@@ -104,6 +115,10 @@ impl Running {
                 ));
             }
             plan.add(Control { runtime, ..Control::new("unmask", name) }, map! {name => true});
+            // A mask hides whether the unit is enabled.
+            if self.enable == Some(false) {
+                plan.add(Control::new("disable", name), map! {name => true});
+            }
         }
         if let Some((verb, _)) = verb {
             plan.add(
@@ -111,10 +126,9 @@ impl Running {
                 map! {name => true},
             );
         }
-        if let Some(verb) = switch {
-            plan.add(Control::new(verb, unit.id()), map! {name => true});
-        }
-        Ok(plan.still_reacting(verb.is_none()).after(unit.is_stale().then_some(DaemonReload), ""))
+        // Without waiting, a second check would come too early.
+        let plan = plan.still_reacting(verb.is_none()).acting_every_time(self.no_block && verb.is_some());
+        Ok(facts.finish(plan, name))
     }
 }
 
@@ -128,27 +142,32 @@ impl State for Running {
     }
 
     fn check(&self, host: &Host) -> Result<Facts> {
-        look(host, &self.name, self.enable.is_some())
+        let facts = look(host, &self.name, self.enable)?;
+        if facts.unit.is_none() {
+            host.context.warn("systemd is not running, so no service is started");
+        }
+        Ok(facts)
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan> {
-        self.plan_with(&facts, (!facts.unit.is_running()).then_some(("start", "started")))
+        let verb = (!facts.is_started).then_some(("start", "started"));
+        self.plan_with(facts, verb)
     }
 
     fn react(&self, host: &Host, _: &[Neighbour]) -> Result<Plan> {
-        let facts = Facts { enablement: None, ..look(host, &self.name, false)? };
-        let verb = match (facts.unit.is_running(), self.reload, self.force) {
+        let facts = look(host, &self.name, self.enable)?;
+        let verb = match (facts.unit.as_ref().is_some_and(Unit::is_running), self.reload, self.force) {
             (false, ..) => ("start", "started"),
             (true, true, true) => ("force-reload", "reloaded"),
             (true, true, false) => ("reload", "reloaded"),
             (true, false, _) => ("restart", "restarted"),
         };
-        self.plan_with(&facts, Some(verb))
+        self.plan_with(facts, Some(verb))
     }
 }
 
 arguments! {
-    /// Stops a service. One that does not exist counts as stopped.
+    /// Stops a service. One that does not exist counts as stopped, and so does any where systemd is not running.
     struct Dead {
         /// The unit.
         name: Word,
@@ -169,21 +188,19 @@ impl State for Dead {
     }
 
     fn check(&self, host: &Host) -> Result<Facts> {
-        look(host, &self.name, self.enable.is_some())
+        look(host, &self.name, self.enable)
     }
 
-    fn plan(&self, facts: Facts) -> Result<Plan> {
-        let (name, unit) = (&*self.name, &facts.unit);
-        let switch = facts.switch(self.enable).filter(|_| unit.exists());
-        let mut plan =
-            plan_for(name, &switch.filter(|_| unit.is_stopped()).map_or("stopped".into(), |verb| format!("{verb}d")));
-        if !unit.is_stopped() {
+    fn plan(&self, mut facts: Facts) -> Result<Plan> {
+        let (name, stops) = (&*self.name, facts.unit.as_ref().is_some_and(|unit| !unit.is_stopped()));
+        if !facts.exists() {
+            facts.switches.clear();
+        }
+        let mut plan = plan_for(name, &facts.switch_participle().filter(|_| !stops).unwrap_or("stopped".into()));
+        if stops {
             plan.add(Control { no_block: self.no_block, ..Control::new("stop", name) }, map! {name => true});
         }
-        if let Some(verb) = switch {
-            plan.add(Control::new(verb, unit.id()), map! {name => true});
-        }
-        Ok(plan.after(unit.is_stale().then_some(DaemonReload), ""))
+        Ok(facts.finish(plan.acting_every_time(self.no_block && stops), name))
     }
 }
 
@@ -198,7 +215,7 @@ macro_rules! switch_state {
         }
 
         impl State for $name {
-            type Facts = (String, Enablement);
+            type Facts = (Enablement, Vec<Control>);
             const INERT: &[&str] = INERT;
 
             fn resources(&self) -> Vec<Resource> {
@@ -206,28 +223,32 @@ macro_rules! switch_state {
             }
 
             fn check(&self, host: &Host) -> Result<Self::Facts> {
-                host.real_enablement(&self.name)
+                let enablement = host.enablement(&self.name)?;
+                enablement.switches(host, $enable).map(|switches| (enablement, switches))
             }
 
-            fn plan(&self, (unit, enablement): Self::Facts) -> Result<Plan> {
-                let plan = plan_for(&self.name, $participle);
-                match switch(&enablement, $enable) {
-                    Some(_) if !enablement.exists() => Err(accounts::no_such("service", &self.name)),
-                    Some(_) if enablement.0.starts_with("masked") => fail!("the service {} is masked", self.name),
-                    Some(verb) => Ok(plan.with(Control::new(verb, &unit), map! {&*self.name => true})),
-                    None => Ok(plan),
+            fn plan(&self, (enablement, switches): Self::Facts) -> Result<Plan> {
+                if !switches.is_empty() && !enablement.exists() {
+                    return Err(accounts::no_such("service", &self.name));
                 }
+                if !switches.is_empty() && enablement.mask().is_some() {
+                    fail!("the service {} is masked", self.name);
+                }
+                let add = |plan: Plan, switch| plan.with(switch, map! {&*self.name => true});
+                Ok(switches.into_iter().fold(plan_for(&self.name, $participle), add))
             }
         }
     };
 }
 
 switch_state! {
-    /// Makes a service start at boot. A static unit is left as it is.
+    /// Makes a service start at boot. For an alias, that is the unit behind it, and for a unit that only has `Also=`,
+    /// the units named there. A static unit is left as it is.
     Enabled, true, "enabled"
 }
 switch_state! {
-    /// Keeps a service from starting at boot. A static unit, or a missing one, is left as it is.
+    /// Keeps a service from starting at boot, and undoes `enable --runtime` too. For a template such as `getty@`, that
+    /// is every instance. A static unit, or a missing one, is left as it is.
     Disabled, false, "disabled"
 }
 

@@ -25,11 +25,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
             Ok(matching.map(|unit| Ok((unit.clone(), host.unit(&unit)?.is_running()))).collect::<Result<Map>>()?.into())
         },
     ),
-    reads("service.available", "name", "Whether a service exists.", |context, call| {
-        Ok(Host::new(context).unit(&call.text("name")?)?.exists().into())
-    }),
+    reads("service.available", "name", "Whether a service exists.", |context, call| Ok(exists(context, call)?.into())),
     reads("service.missing", "name", "Whether a service does not exist.", |context, call| {
-        Ok((!Host::new(context).unit(&call.text("name")?)?.exists()).into())
+        Ok((!exists(context, call)?).into())
     }),
     reads("service.enabled", "name", "Whether a service starts at boot.", |context, call| {
         Ok(is_enabled(context, call)?.into())
@@ -74,13 +72,23 @@ fn all(host: &Host) -> Result<Vec<String>> {
     Ok(names)
 }
 
+fn exists(context: &Context, call: &Call) -> Result<bool> {
+    let (host, name) = (Host::new(context), call.text("name")?);
+    host.live_unit(&name)?.map_or_else(|| Ok(host.enablement(&name)?.exists()), |unit| Ok(unit.exists()))
+}
+
 fn is_enabled(context: &Context, call: &Call) -> Result<bool> {
-    Ok(Host::new(context).real_enablement(&call.text("name")?)?.1.is_enabled())
+    let host = Host::new(context);
+    Ok(host.enablement(&call.text("name")?)?.switches(&host, true)?.is_empty())
 }
 
 fn control(context: &Context, call: &Call, verb: &'static str) -> Result<Value> {
-    let (host, name, mut report) = (Writer::new(context), call.text("name")?, Report::default());
-    if host.systemd_is_running() && host.unit(&name)?.is_stale() {
+    let (host, mut name, mut report) = (Writer::new(context), call.text("name")?, Report::default());
+    if ["enable", "disable"].contains(&verb) {
+        name = host.enablement(&name)?.unit;
+    }
+    // systemd has no state for a template.
+    if !name.trim_end_matches(".service").ends_with('@') && host.live_unit(&name)?.is_some_and(|unit| unit.is_stale()) {
         DaemonReload.apply(&host, &mut report)?;
     }
     let control = Control {

@@ -1,7 +1,12 @@
 //! Units, through `systemctl`.
 
+mod enablement;
+
 use std::collections::HashMap;
+use std::path::Path;
 use std::time::Duration;
+
+pub(crate) use enablement::Enablement;
 
 use super::{Host, Writer};
 use crate::typed::{Change, Effect, Report};
@@ -10,6 +15,9 @@ use crate::{Error, Result, fail};
 const LOG_LINES: &str = "20";
 /// systemd calls a simple service started before it has read its configuration. Most that refuse it do so at once.
 const SETTLING: Duration = Duration::from_millis(150);
+
+/// A file for each one-shot service that Brine has run since the boot. systemd forgets one that no other unit refers to.
+const RUN_ONE_SHOTS: &str = "/run/brine-one-shots";
 
 pub(crate) struct Unit {
     properties: HashMap<String, String>,
@@ -21,7 +29,7 @@ impl Unit {
     }
 
     /// Its own name, where it was asked for by an alias.
-    pub(crate) fn id(&self) -> &str {
+    fn id(&self) -> &str {
         self.get("Id")
     }
 
@@ -47,76 +55,61 @@ impl Unit {
         self.get("NeedDaemonReload") == "yes"
     }
 
-    /// A one-shot service has done its work by the time that it is started.
+    /// Whether it is stopped again once it has done its work.
+    fn is_one_shot(&self) -> bool {
+        self.get("Type") == "oneshot" && self.get("RemainAfterExit") != "yes"
+    }
+
     fn started_well(&self) -> bool {
-        self.is_running() || (self.get("Type") == "oneshot" && self.get("Result") == "success")
+        self.is_running() || (self.is_one_shot() && self.get("Result") == "success")
+    }
+
+    /// Whether it is running, or is a one-shot service whose last run since the boot succeeded.
+    pub(crate) fn is_started(&self, host: &Host) -> bool {
+        let has_run = || {
+            !matches!(self.get("ExecMainExitTimestampMonotonic"), "" | "0")
+                || host.exists(Path::new(RUN_ONE_SHOTS).join(self.id()))
+        };
+        self.is_running() || (self.started_well() && self.is_stopped() && has_run())
     }
 }
 
-/// What `systemctl is-enabled` says; empty for a unit that does not exist.
-pub(crate) struct Enablement(pub String);
-
-impl Enablement {
-    pub(crate) fn exists(&self) -> bool {
-        !matches!(&*self.0, "" | "not-found")
-    }
-
-    pub(crate) fn is_enabled(&self) -> bool {
-        self.0 == "enabled" || self.is_fixed()
-    }
-
-    /// Whether it has no switch, since other units or a generator decide when it starts.
-    pub(crate) fn is_fixed(&self) -> bool {
-        matches!(&*self.0, "static" | "indirect" | "generated" | "transient" | "alias")
-    }
+/// `name` with its suffix.
+fn full_name(name: &str) -> String {
+    let kinds =
+        ["service", "socket", "target", "timer", "mount", "automount", "swap", "path", "slice", "scope", "device"];
+    let has_suffix = name.rsplit_once('.').is_some_and(|(_, kind)| kinds.contains(&kind));
+    if has_suffix { name.to_owned() } else { format!("{name}.service") }
 }
 
 impl Host<'_> {
-    pub(crate) fn systemd_is_running(&self) -> bool {
-        self.exists("/run/systemd/system")
+    /// `None` where systemd is installed but not running, as in an image that is being built.
+    pub(crate) fn live_unit(&self, name: &str) -> Result<Option<Unit>> {
+        refuse_pattern(name)?;
+        let Ok(systemctl) = self.tool("systemctl") else {
+            fail!("cannot manage the service {name}: this host does not have systemd");
+        };
+        if !self.exists("/run/systemd/system") {
+            return Ok(None);
+        }
+        let properties = "--property=Id,LoadState,ActiveState,SubState,NeedDaemonReload,Type,Result,RemainAfterExit,\
+                          ExecMainExitTimestampMonotonic";
+        let shown = self.query(systemctl.with(["show", properties, "--", name]))?;
+        let properties = shown.lines().filter_map(|line| line.split_once('='));
+        let unit = Unit { properties: properties.map(|(key, value)| (key.into(), value.into())).collect() };
+        // In a chroot, `systemctl` succeeds without an answer.
+        Ok(Some(unit).filter(|unit| !unit.id().is_empty()))
     }
 
     pub(crate) fn unit(&self, name: &str) -> Result<Unit> {
-        if !self.systemd_is_running() {
-            fail!("cannot manage the service {name}: this host is not running systemd");
-        }
-        refuse_pattern(name)?;
-        let properties = "--property=Id,LoadState,ActiveState,SubState,NeedDaemonReload,Type,Result";
-        let shown = self.query(self.tool("systemctl")?.with(["show", properties, "--", name]))?;
-        Ok(Unit {
-            properties: shown
-                .lines()
-                .filter_map(|line| line.split_once('='))
-                .map(|(key, value)| (key.into(), value.into()))
-                .collect(),
-        })
-    }
-
-    /// Works without a running systemd too, as in an image that is being built.
-    pub(crate) fn enablement(&self, name: &str) -> Result<Enablement> {
-        refuse_pattern(name)?;
-        Ok(Enablement(
-            self.probe(self.tool("systemctl")?.with(["is-enabled", "--", name]))?.stdout_text().trim().to_owned(),
-        ))
-    }
-
-    /// The same for the unit that `name` is an alias of.
-    pub(crate) fn real_enablement(&self, name: &str) -> Result<(String, Enablement)> {
-        let enablement = self.enablement(name)?;
-        if enablement.0 != "alias" || !self.systemd_is_running() {
-            return Ok((name.to_owned(), enablement));
-        }
-        let id = self.unit(name)?.id().to_owned();
-        self.enablement(&id).map(|enablement| (id, enablement))
+        let offline = || Error::new(format!("cannot manage the service {name}: this host is not running systemd"));
+        self.live_unit(name)?.ok_or_else(offline)
     }
 
     pub(crate) fn is_masked(&self, name: &str, runtime: bool) -> Result<bool> {
         refuse_pattern(name)?;
-        let kinds = ["service", "socket", "target", "timer", "mount", "automount", "swap", "path", "slice", "device"];
-        let suffix = if name.rsplit_once('.').is_some_and(|(_, kind)| kinds.contains(&kind)) { "" } else { ".service" };
-        let place =
-            self.place(format!("/{}/systemd/system/{name}{suffix}", if runtime { "run" } else { "etc" }).as_ref())?;
-        Ok(place.path.as_os_str() == "/dev/null")
+        let path = format!("/{}/systemd/system/{}", if runtime { "run" } else { "etc" }, full_name(name));
+        Ok(self.place(path.as_ref())?.path.as_os_str() == "/dev/null")
     }
 
     fn last_log_lines(&self, name: &str) -> Option<String> {
@@ -168,6 +161,10 @@ impl Control {
         refuse_pattern(&self.unit)?;
         let systemctl = host.tool("systemctl")?;
         let starts = matches!(self.verb, "start" | "restart" | "reload" | "force-reload");
+        if starts || self.verb == "stop" {
+            // In a chroot, `systemctl` would ignore the verb and succeed.
+            host.unit(&self.unit)?;
+        }
         if matches!(self.verb, "start" | "restart") {
             // Earlier starts count towards a limit that is meant for crash loops, not for an operator.
             host.probe(systemctl.with(["reset-failed", "--", &self.unit]))?;
@@ -188,6 +185,12 @@ impl Control {
                     unit.get("SubState"),
                     self.verb
                 );
+            }
+            if unit.is_one_shot() {
+                let marker = Path::new(RUN_ONE_SHOTS).join(unit.id());
+                std::fs::create_dir_all(RUN_ONE_SHOTS)
+                    .and_then(|()| std::fs::write(&marker, ""))
+                    .map_err(|cause| Error::cannot("write", &marker, cause))?;
             }
         }
         Ok(())
