@@ -98,6 +98,7 @@ contracts!(
     dnf,
     dnf_choices,
     git,
+    mounts,
     ownership,
     proxy,
     python,

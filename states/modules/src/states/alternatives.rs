@@ -34,7 +34,7 @@ impl Alternatives {
             fail!("{name:?} cannot be the name of an alternative");
         }
         let mut record = None;
-        for folder in ["/var/lib/dpkg/alternatives", "/var/lib/alternatives", "/etc/alternatives.admindir"] {
+        for folder in ["/var/lib/dpkg/alternatives", "/var/lib/alternatives", "/etc/alternatives-admindir"] {
             record = record.or(host.read_system_file(Path::new(folder).join(name))?);
         }
         let current =
@@ -47,11 +47,12 @@ impl Alternatives {
     }
 
     pub(crate) fn priority(&self, path: &Path) -> Option<i64> {
-        // Red Hat's tool may put the name of a family before the priority.
-        self.record
-            .windows(2)
-            .skip(2)
-            .find_map(|pair| pair[1].rsplit('@').next()?.parse().ok().filter(|_| Path::new(&pair[0]) == path))
+        // Red Hat's tool may put a family before the priority and a service after it: `@family@60 postfix`.
+        let parse = |line: &str| {
+            let rest = line.strip_prefix('@').and_then(|rest| rest.split_once('@')).map_or(line, |(_, rest)| rest);
+            rest.split(' ').next()?.parse().ok()
+        };
+        self.record.windows(2).skip(2).find_map(|pair| parse(&pair[1]).filter(|_| Path::new(&pair[0]) == path))
     }
 }
 
