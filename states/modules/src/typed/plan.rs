@@ -67,6 +67,15 @@ fn gather(all: &mut Map, changes: Map) {
     }
 }
 
+/// Each change on a line of its own. A difference keeps its line ends, by which the secrets in it are found.
+fn as_lines(changes: &Map, path: &str) -> String {
+    let line = |(key, value): (&Value, &Value)| match value {
+        Value::Map(inner) => as_lines(inner, &format!("{path}{key}: ")),
+        other => format!("\n{path}{key}: {other}"),
+    };
+    changes.iter().map(line).collect()
+}
+
 pub(crate) struct Plan {
     subject: String,
     participle: String,
@@ -192,8 +201,7 @@ impl Plan {
             Ok(plan) => {
                 let mut pending = Map::new();
                 plan.steps.into_iter().for_each(|step| gather(&mut pending, step.predicted));
-                let details = if pending.is_empty() { String::new() } else { format!(": {}", Value::from(pending)) };
-                format!("{} is still to be {}{details}", plan.subject, plan.participle)
+                format!("{} is still to be {}{}", plan.subject, plan.participle, as_lines(&pending, ""))
             }
             Err(error) => error.to_string(),
         };
