@@ -84,7 +84,7 @@ fn winner(texts: &[String], id: &str, key: &str) -> Option<(usize, String, Strin
         let fitting = sections.filter(|(section, _)| glob::matches(&section.to_string(), id));
         fitting
             .filter_map(|(section, settings)| Some((index, section.to_string(), settings.get(key)?.to_string())))
-            .last()
+            .next_back()
     })
 }
 

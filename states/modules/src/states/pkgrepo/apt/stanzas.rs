@@ -78,7 +78,7 @@ impl Stanza {
     }
 
     fn set_components(&mut self, components: &[String]) {
-        let (mut old, mut new) = (self.words("Components"), Vec::from_iter(components.iter().map(String::as_str)));
+        let (mut old, mut new) = (self.words("Components"), components.iter().map(String::as_str).collect::<Vec<_>>());
         old.sort_unstable();
         new.sort_unstable();
         if old != new {
