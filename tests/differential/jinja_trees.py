@@ -75,7 +75,8 @@ $percent  % $scalar; | format($scalar)
 $braces .format($scalar);.format($number)
 $text |title;|capitalize;|trim;|trim($part);|center($small);|wordcount;|reverse;|first;|last;|list;|length;|urlencode
 $text |indent;|indent($small, $flag);|indent($small, $flag, $flag);|truncate($small);|truncate(5, $flag, '..', 0)
-$text |wordwrap($small);|replace($part, $part, $small);|escape;|striptags;|quote;|regex_escape;|path_join($text)
+$text |wordwrap($small);|wordwrap(4, $flag)
+$text |replace($part, $part, $small);|escape;|striptags;|quote;|regex_escape;|path_join($text)
 $text |int;|int($small);|int(0, 16);|float;|to_num;|to_bool;|is_hex;|human_to_bytes;|to_snake_case;|to_camelcase
 $text |regex_search($regex);|regex_match($regex, $flag, $flag);|regex_replace($regex, $part, multiline=$flag)
 $text |md5;|sha256;|base64_encode;|base64_encode|base64_decode;|uuid;|yaml_dquote;|yaml_squote;|contains_whitespace
@@ -88,7 +89,7 @@ $list |union($list);|intersect($list);|difference($list);|symmetric_difference($
 $list |zip($list)|list;|exactly_one_true;|exactly_n_true($small);|sorted_ignorecase;|traverse($key, 'none')
 $dict .get($key);.get($key, $any);.keys()|list;.values()|list;.items()|list;.pop($key, 0);.setdefault($key, 1);.copy()
 $dict |dictsort;|dictsort(true, reverse=true);|traverse($key);|set_dict_key_value($key, 1)
-$dict |compare_dicts($dict)|dictsort;|list
+$dict |compare_dicts($dict)|items|map('string')|sort(case_sensitive=true);|list
 $dict |append_dict_key_value($key, 1);|update_dict_key_value($key, $dict);|to_entries|from_entries;|xmlattr;|urlencode
 $records |map(attribute='n')|list;|selectattr('v', 'eq', $small)|list;|sort(attribute='v,n');|sum(attribute='v')
 $records |groupby('v')|map('first')|list;|rejectattr('v')|list;|join(',', attribute='n')

@@ -43,7 +43,7 @@ pub(crate) struct SlsFile {
 impl Compiler<'_> {
     /// What the top files give this minion: those of every environment, or only that of `saltenv`.
     pub fn top(&self, saltenv: Option<&str>) -> Result<Matches, Vec<Diagnostic>> {
-        top::state_matches(self, saltenv)
+        top::state_matches(self, saltenv, false)
     }
 
     /// Renders the files and all that they include. `exclude` is a job's argument: null, names separated by

@@ -15,6 +15,7 @@ mod load;
 mod lower;
 mod order;
 pub mod pillar;
+pub mod plain;
 mod reference;
 mod subset;
 mod survey;

@@ -8,7 +8,7 @@ use brine_render::{Document, Mark};
 use crate::compiler::SlsFile;
 use crate::declaration::BodyReader;
 use crate::high::{Entry, Exclusion, File};
-use crate::survey::plain_includes;
+use crate::plain::plain_includes;
 use crate::{Compiler, HighData, Matches};
 
 /// The order of the first state that has none written, as in Salt.

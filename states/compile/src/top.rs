@@ -7,6 +7,7 @@ use brine_proto::{Diagnostic, Location, Map, Value};
 use indexmap::IndexMap;
 
 use crate::compiler::SlsFile;
+use crate::plain::plain_yaml;
 use crate::{Compiler, Matches};
 
 /// One target of a top file, with the list under it.
@@ -52,6 +53,11 @@ impl Rule {
 
 /// The rules of each environment's top file and of the files that it includes, in written order.
 pub(crate) fn read_rules(compiler: &Compiler<'_>, environments: &[String]) -> Result<Vec<Rule>, Vec<Diagnostic>> {
+    let Reader { rules, errors, .. } = read(compiler, environments);
+    if errors.is_empty() { Ok(rules) } else { Err(errors) }
+}
+
+fn read<'a>(compiler: &'a Compiler<'a>, environments: &[String]) -> Reader<'a> {
     let path = compiler.option("state_top").map_or("top.sls".to_owned(), Value::to_string);
     let mut reader = Reader { compiler, rules: Vec::new(), errors: Vec::new() };
     for saltenv in environments {
@@ -59,7 +65,7 @@ pub(crate) fn read_rules(compiler: &Compiler<'_>, environments: &[String]) -> Re
             reader.errors.push(error);
         }
     }
-    if reader.errors.is_empty() { Ok(reader.rules) } else { Err(reader.errors) }
+    reader
 }
 
 struct Reader<'a> {
@@ -88,16 +94,24 @@ impl Reader<'_> {
     /// Returns what the file includes.
     fn file(&mut self, file: &SlsFile, home: &str) -> Vec<(String, Location)> {
         let mut includes = Vec::new();
+        let mut has_rendered = true;
         let document = match self.compiler.render_file(file, home, "", &Map::new()) {
             Ok(document) => document,
             Err(errors) => {
                 self.errors.extend(errors);
-                return includes;
+                // Only `master check` goes on after an error.
+                let content = format!("#!yaml\n{}", plain_yaml(&String::from_utf8_lossy(&file.content)));
+                let plain = SlsFile { path: file.path.clone(), content: content.into_bytes() };
+                let Ok(document) = self.compiler.render_file(&plain, home, "", &Map::new()) else { return includes };
+                has_rendered = false;
+                document
             }
         };
         let mut refuse = |message: String, mark| {
             let error = Diagnostic::error(message).at(document.locate(mark));
-            self.errors.push(file.quote(error.with_hint("a top file reads `base: {'web*': [nginx]}`")));
+            self.errors.extend(
+                has_rendered.then(|| file.quote(error.with_hint("a top file reads `base: {'web*': [nginx]}`"))),
+            );
         };
         if document.value.is_truthy() && document.value.as_map().is_none() {
             refuse(format!("the top file is {}, not a mapping of environments", document.value.kind()), &document.mark);
@@ -148,11 +162,16 @@ pub(crate) fn last_wins(earlier: &mut Rule, later: Rule) {
     *earlier = later;
 }
 
-pub(crate) fn state_matches(compiler: &Compiler<'_>, saltenv: Option<&str>) -> Result<Matches, Vec<Diagnostic>> {
+pub(crate) fn state_matches(
+    compiler: &Compiler<'_>,
+    saltenv: Option<&str>,
+    past_errors: bool,
+) -> Result<Matches, Vec<Diagnostic>> {
     let all = compiler.environments().map_err(|error| vec![error])?;
     let only = saltenv.map(str::to_owned).or_else(|| compiler.option("state_top_saltenv").map(Value::to_string));
     let sources = only.map_or_else(|| all.clone(), |only| vec![only]);
-    let rules = merge_environments(compiler, read_rules(compiler, &sources)?, &sources)?;
+    let rules = if past_errors { read(compiler, &sources).rules } else { read_rules(compiler, &sources)? };
+    let rules = merge_environments(compiler, rules, &sources)?;
     let mut matches = Matches::new();
     for rule in rules.iter().flatten().filter(|rule| saltenv.is_none_or(|saltenv| rule.saltenv == saltenv)) {
         collect(compiler, rule, &all, &mut matches);

@@ -76,6 +76,11 @@ impl Renderer {
     pub fn new(tree: Arc<dyn Tree>) -> Arc<Self> {
         Arc::new(Self { tree, jinja: jinja::Cache::default() })
     }
+
+    /// The paths of the Jinja templates in which it has met a syntax error.
+    pub fn broken_templates(&self) -> Vec<String> {
+        self.jinja.broken.lock().clone()
+    }
 }
 
 /// All that a template can see. Cheap to clone.

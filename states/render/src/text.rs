@@ -1,5 +1,7 @@
 //! Text as Python's standard library treats it.
 
+use std::collections::VecDeque;
+
 /// `str.splitlines`
 pub fn split_lines(text: &str, keep_ends: bool) -> Vec<&str> {
     let mut lines = Vec::new();
@@ -24,29 +26,33 @@ pub fn wrap(text: &str, width: usize, break_long_words: bool, break_on_hyphens: 
             at >= 3 && characters[at - 1] == '-' && [at - 3, at - 2, at, at + 1].into_iter().all(is_letter);
         characters[at].is_whitespace() != characters[at - 1].is_whitespace() || (break_on_hyphens && follows_hyphen)
     };
-    let ends = (1..characters.len()).filter(starts_chunk).chain([characters.len()]);
+    let starts: Vec<usize> = [0].into_iter().chain((1..characters.len()).filter(starts_chunk)).collect();
+    let ends = starts[1..].iter().copied().chain([characters.len()]);
+    let mut chunks: VecDeque<&[char]> = starts.iter().zip(ends).map(|(&start, end)| &characters[start..end]).collect();
+    let is_blank = |chunk: &mut &[char]| chunk.iter().all(|c| c.is_whitespace());
     let (mut lines, width) = (Vec::new(), width.max(1));
-    let mut emit = |line: &[char]| {
-        let line: String = line.iter().collect();
-        let line = if lines.is_empty() { line.trim_end() } else { line.trim() };
-        lines.extend((!line.is_empty()).then(|| line.to_owned()));
-    };
-    let (mut line_start, mut chunk_start) = (0, 0);
-    for end in ends {
-        let is_space = characters.get(chunk_start).is_some_and(|c| c.is_whitespace());
-        while end - line_start > width {
-            let is_cut = break_long_words && !is_space && end - chunk_start > width;
-            let line_end = if is_cut { (line_start + width).max(chunk_start) } else { chunk_start };
-            if line_end == line_start && !is_space {
-                break;
-            }
-            emit(&characters[line_start..line_end]);
-            line_start = if is_space { end } else { line_end };
-            chunk_start = line_start;
+    while !chunks.is_empty() {
+        if !lines.is_empty() {
+            chunks.pop_front_if(is_blank);
         }
-        chunk_start = end;
+        let (mut line, mut room) = (Vec::new(), width);
+        while let Some(chunk) = chunks.pop_front_if(|chunk| chunk.len() <= room) {
+            room -= chunk.len();
+            line.push(chunk);
+        }
+        match chunks.front_mut().filter(|chunk| chunk.len() > width) {
+            Some(long) if break_long_words => {
+                let hyphen = long[..room].iter().rposition(|c| *c == '-').filter(|_| break_on_hyphens);
+                let cut = hyphen.filter(|&at| long[..at].iter().any(|c| *c != '-')).map_or(room, |at| at + 1);
+                line.push(&long[..cut]);
+                *long = &long[cut..];
+            }
+            Some(_) if line.is_empty() => line.extend(chunks.pop_front()),
+            _ => {}
+        }
+        line.pop_if(is_blank);
+        lines.extend((!line.is_empty()).then(|| line.concat().into_iter().collect()));
     }
-    emit(&characters[line_start..]);
     lines
 }
 

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use brine_compile::plain::{self, SourceLine};
 use brine_compile::{Progress, State, Unwatched};
 use brine_modules::state::Prepared;
 use brine_modules::{Context, Error, extensions, find_state, function, templating};
@@ -9,7 +10,7 @@ use brine_proto::{Diagnostic, Value};
 use brine_tree::Tree;
 
 use crate::lifecycle::slots::has_slots;
-use crate::lifecycle::{function_name, rehearse};
+use crate::lifecycle::{function_name, rehearse, switch};
 use crate::sources::{compiler, one_error};
 
 /// The arguments that name what a state reads from the tree or the pillar.
@@ -40,29 +41,30 @@ impl Fault {
 
 /// The faults of the highstate, or of the SLS files in `only`. `saltenv` is the minion's setting.
 pub fn check_states(context: &Context, saltenv: Option<&str>, only: &[String], witness: &dyn Witness) -> Vec<Fault> {
-    let surveyed = templating::render_context(context).map_err(one_error).and_then(|render| {
-        let compiler = compiler(context, &render, witness);
-        let matches =
-            if only.is_empty() { compiler.top(saltenv)? } else { [(context.saltenv.clone(), only.to_vec())].into() };
-        if matches.values().all(Vec::is_empty) {
-            return Err(vec![Diagnostic::warning("no entry of the top file matches")]);
-        }
-        extensions::use_environments(context, matches.keys().map(String::as_str));
-        Ok(compiler.survey(&matches, &|path| witness.doubts(path)))
-    });
-    let survey = match surveyed {
-        Ok(survey) => survey,
-        Err(errors) => {
-            let in_doubt = |error: &Diagnostic| error.location.as_ref().is_some_and(|at| witness.doubts(&at.file));
-            return errors
-                .into_iter()
-                .map(|error| Fault { is_doubtful: in_doubt(&error), diagnostic: error })
-                .collect();
-        }
+    let render = match templating::render_context(context) {
+        Ok(render) => render,
+        Err(error) => return one_error(error).into_iter().map(Fault::certain).collect(),
     };
-    let mut faults: Vec<Fault> = survey.warnings.into_iter().map(Fault::certain).collect();
+    let compiler = compiler(context, &render, witness);
+    let mut faults = Vec::new();
+    let matches = match only {
+        [] => compiler.top(saltenv).unwrap_or_else(|errors| {
+            let in_doubt = |error: &Diagnostic| error.location.as_ref().is_some_and(|at| witness.doubts(&at.file));
+            faults.extend(errors.into_iter().map(|error| Fault { is_doubtful: in_doubt(&error), diagnostic: error }));
+            compiler.plain_top(saltenv)
+        }),
+        _ => [(context.saltenv.clone(), only.to_vec())].into(),
+    };
+    if faults.is_empty() && matches.values().all(Vec::is_empty) {
+        return vec![Fault::certain(Diagnostic::warning("no entry of the top file matches"))];
+    }
+    extensions::use_environments(context, matches.keys().map(String::as_str));
+    let survey = compiler.survey(&matches, &|path| witness.doubts(path));
+    faults.extend(survey.warnings.into_iter().map(Fault::certain));
     faults.extend(survey.errors.into_iter().map(|error| Fault {
-        is_doubtful: error.is_doubtful || error.file.is_some_and(|file| witness.doubts(&file)),
+        is_doubtful: error.is_doubtful
+            || (error.file.is_some_and(|file| witness.doubts(&file))
+                && !always_lacks_template(&error.diagnostic, context)),
         diagnostic: error.diagnostic,
     }));
     // A state without a function has had its error.
@@ -71,7 +73,31 @@ pub fn check_states(context: &Context, saltenv: Option<&str>, only: &[String], w
         context.saltenv.clone_from(&state.saltenv);
         faults.extend(Examination { context: &context, state, earlier: &survey.states[..index], witness }.faults());
     }
+    // No answer of the host's mends the syntax of a file.
+    let is_in_tree =
+        |path: &String| matches.keys().any(|saltenv| context.job.tree.contains(saltenv, path).unwrap_or(false));
+    for path in render.renderer.broken_templates().into_iter().filter(is_in_tree) {
+        for fault in &mut faults {
+            fault.is_doubtful &= !fault.diagnostic.to_string().contains(&format!("({path}:"));
+        }
+    }
     faults
+}
+
+fn source_of(context: &Context, path: &str) -> String {
+    let source = context.job.tree.read(&context.saltenv, path).ok().flatten();
+    String::from_utf8_lossy(&source.unwrap_or_default()).into_owned()
+}
+
+/// Whether the error is about a missing template that an SLS file names in so many words, outside any condition.
+fn always_lacks_template(error: &Diagnostic, context: &Context) -> bool {
+    let name = error.message.strip_prefix("the template `").and_then(|rest| rest.split('`').next());
+    let (Some(name), Some(at)) = (name.filter(|name| !name.starts_with('/')), &error.location) else { return false };
+    let is_named = |text: &str| ['\'', '"'].iter().any(|quote| text.contains(&format!("{quote}{name}{quote}")));
+    let is_unconditional = |line: &SourceLine<'_>| !line.is_conditional && line.text.matches("{%").count() == 1;
+    at.file.ends_with(".sls")
+        && plain::lines(&source_of(context, &at.file))
+            .any(|line| line.number == at.line && is_unconditional(&line) && is_named(line.text))
 }
 
 /// A warning for each entry of the pillar's top file that selects by grain.
@@ -92,7 +118,13 @@ impl Examination<'_> {
     fn faults(&self) -> Vec<Fault> {
         let Self { context, state, witness, .. } = *self;
         let in_doubtful_file = witness.doubts(&state.location.file);
-        let error = |error: Error| self.fault(Diagnostic::error, &error.to_string(), in_doubtful_file);
+        let error = |error: Error| {
+            let message = error.to_string();
+            // An error about one argument begins with its name.
+            let argument = message.strip_prefix('`').and_then(|rest| rest.split_once("` of `"));
+            let is_certain = argument.is_some_and(|(name, _)| self.has_plain_argument(name));
+            self.fault(Diagnostic::error, &message, in_doubtful_file && !is_certain)
+        };
         let mut faults: Vec<Fault> = missing_functions(context, state).into_iter().map(error).collect();
         // What a module asks the host while it loads is no question of the file that was rendered last.
         let function = self.within("_states", || find_state(context, &function_name(state)));
@@ -150,7 +182,7 @@ impl Examination<'_> {
                         || (!witness.has_whole_pillar() && (message.contains("pillar") || witness.doubts(&label)))
                 }
             };
-            Some(self.fault(Diagnostic::error, &message, is_doubtful))
+            Some(self.fault(Diagnostic::error, &message, is_doubtful || self.may_not_need_its_inputs()))
         };
         errors.iter().map(Error::to_string).filter_map(judge).collect()
     }
@@ -168,9 +200,36 @@ impl Examination<'_> {
         values.filter_map(|url| brine_modules::require_in_tree(self.context, url.as_str()?).err()).collect()
     }
 
+    /// Whether `test` holds for a line of the state's declaration, which is itself outside any condition.
+    fn always_has_line(&self, test: impl Fn(&SourceLine<'_>) -> bool) -> bool {
+        let at = &self.state.location;
+        let source = source_of(self.context, &at.file);
+        let is_next_id = |line: &SourceLine<'_>| {
+            line.number > at.line
+                && (line.text.starts_with("{{") || line.text.starts_with(|c: char| !" \t#{".contains(c)))
+        };
+        let mut own =
+            plain::lines(&source).skip_while(|line| line.number < at.line).take_while(|line| !is_next_id(line));
+        own.any(|line| !line.is_conditional && test(&line))
+    }
+
     fn is_written_out(&self, text: &str) -> bool {
-        let source = self.context.job.tree.read(&self.state.saltenv, &self.state.location.file);
-        source.ok().flatten().is_some_and(|source| String::from_utf8_lossy(&source).contains(text))
+        self.always_has_line(|line| line.text.contains(text))
+    }
+
+    fn has_plain_argument(&self, name: &str) -> bool {
+        let value = self.state.arguments.get(name).map(Value::to_string).unwrap_or_default();
+        self.always_has_line(|line| {
+            line.is_plain() && line.text.contains(&format!("{name}:")) && line.text.contains(&value)
+        })
+    }
+
+    /// Whether it depends on the host that the state reads its sources at all.
+    fn may_not_need_its_inputs(&self) -> bool {
+        let arguments = &self.state.arguments;
+        let has_guard = ["onlyif", "unless", "creates", "if_missing"].iter().any(|guard| arguments.contains_key(guard));
+        let may_keep = ["replace", "create"].iter().any(|name| switch(arguments.get(name)) == Some(false));
+        has_guard || (may_keep && self.state.function == "managed")
     }
 
     /// Whether the error may be for want of accumulated text or of a grain, which only a run supplies.

@@ -209,3 +209,46 @@ fn each_minion_is_checked_in_its_own_environments() {
     fleet.master(&["check", "--saltenv", "prdo"]).exits(2).says("no environment `prdo`");
     fleet.run(&["-G", "__settings__:*", "test.ping"]).never_says("web");
 }
+
+#[test]
+fn a_top_file_that_asks_the_host_still_gives_its_plain_entries() {
+    let fleet = Fleet::unstarted();
+    let top = "{% set home = salt['user.info']('root').get('home') %}\nbase:\n  '*':\n    - b\n\
+               {% if home %}\n    - c\n{% endif %}";
+    fleet.write("states/top.sls", top).write("states/b.sls", "b: no_such.state").write("states/c.sls", "c: nor.this");
+    expect(&fleet, &[("error b.sls", "no_such.state"), ("unknown top.sls", "user.info"), ("unknown top.sls", "get")]);
+}
+
+#[test]
+fn a_question_to_the_host_excuses_only_what_may_follow_from_it() {
+    let fleet = Fleet::unstarted();
+    let asks = "{% set answer = salt['cmd.run']('id') %}\n";
+    let check = |sls: &str| {
+        fleet.write("states/app.sls", &format!("{asks}{sls}")).write("m.yaml", "{}");
+        fleet.master(&["check", "--grains", "m.yaml", "--sls", "app"])
+    };
+    fleet
+        .write("states/broken.j", "{% if %}")
+        .write("states/good.j", "{% set v = 1 %}")
+        .write("states/twin.sls", "a: test.nop");
+    for (sls, mention) in [
+        ("{% import 'broken.j' as broken %}", "broken.j"),
+        ("a: {file.managed: [name: /a, source: 'salt://broken.j', template: jinja]}", "broken.j"),
+        ("{% import 'nope.j' as nope %}", "nope.j"),
+        ("a:\n  file.managed:\n    - name: /a{{ answer }}\n    - mode: 999z", "999z"),
+        ("{% from '/good.j' import v %}\na: no_such.state{{ v }}", "no_such.state1"),
+        ("include: [twin]\na: test.nop", "conflicting IDs"),
+    ] {
+        check(sls).exits(1).says(mention);
+    }
+    for sls in [
+        "{% if not answer %}\na: {file.managed: [name: /a, source: 'salt://gone']}\n{% endif %}",
+        "{% if not answer %}\n{% import 'nope.j' as nope %}\n{% endif %}",
+        "include:\n{% if not answer %}\n  - twin\n{% endif %}\na: test.nop",
+        "a:\n  file.managed:\n    - name: /a\n    - mode: x{{ answer }}",
+        "a: {file.managed: [name: /a, source: 'salt://gone', onlyif: 'false']}",
+        "a: {file.managed: [name: /a, contents_pillar: gone, replace: False]}",
+    ] {
+        check(sls).exits(0).says("0 errors");
+    }
+}

@@ -49,6 +49,9 @@ impl Site {
                 "HTTP/1.1 302 X\r\nLocation: {target}\r\nContent-Length: 5\r\nConnection: close\r\n\r\nmoved"
             );
         }
+        if path == "/cut-in-its-head" {
+            return "HTTP/1.1 200 OK\r\nServer: a\r\n".into();
+        }
         let body = self.bodies.lock().unwrap().get(path).cloned();
         let (status, promised, body) = match body {
             _ if path == "/cut-short" => (200, 100, "half".into()),
@@ -230,4 +233,17 @@ fn an_archive_without_a_digest_is_never_unpacked_from_an_old_download() {
     assert_eq!((minion.read("host/app/file"), site.requests()), ("one".into(), vec![]));
     unpack("source_hash_update: True").exits(0);
     assert_eq!(minion.read("host/app/file"), "second");
+}
+
+#[test]
+fn an_answer_that_breaks_off_in_its_head_empties_no_file() {
+    let (minion, site) = (Local::new(), Site::serving("/file", "whole"));
+    let source = |login: &str, path: &str| format!("source: 'http://{login}{}{path}', skip_verify: True", site.address);
+    let manage =
+        |arguments: &str| minion.apply(&format!("it: {{file.managed: [name: '@ROOT@/host/it', {arguments}]}}"));
+    manage(&source("ann:p@ss@", "/file")).exits(0);
+    assert!(site.last_request.lock().unwrap().contains("Authorization: Basic YW5uOnBAc3M="));
+    manage(&source("", "/cut-in-its-head")).exits(1).says("ended in the middle");
+    assert_eq!(minion.read("host/it"), "whole");
+    manage(&source("ann:hid/den@", "/file")).exits(1).never_says("den@");
 }

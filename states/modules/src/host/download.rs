@@ -18,7 +18,11 @@ use crate::{Error, Result, fail};
 /// `url` without the password that it may hold.
 pub(crate) fn shown(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
-    match rest[..rest.find('/').unwrap_or(rest.len())].rfind('@') {
+    let authority = rest.split('/').next().unwrap_or_default();
+    // What cannot be a port is the start of a password with a `/` in it.
+    let is_cut =
+        authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err() && !port.contains(['@', ']']));
+    match if is_cut { rest } else { authority }.rfind('@') {
         Some(at) if scheme != "salt" => format!("{scheme}://<redacted>{}", &rest[at..]),
         _ => url.to_owned(),
     }

@@ -46,7 +46,7 @@ impl Request {
     pub fn new(method: Method, url: &str) -> Self {
         Self {
             method,
-            url: url.replace(' ', "%20"),
+            url: escaped(url),
             headers: HeaderMap::new(),
             body: None,
             verify_tls: true,
@@ -64,6 +64,12 @@ impl Request {
     fn schemes(&self) -> &'static [&'static str] {
         if self.has_scheme("https") { &["https"] } else { &["http", "https"] }
     }
+}
+
+/// libcurl refuses a space, and takes the first `@` for the end of a password.
+fn escaped(url: &str) -> String {
+    let authority = url.split('/').nth(2).unwrap_or_default();
+    url.replacen('@', "%40", authority.matches('@').count().saturating_sub(1)).replace(' ', "%20")
 }
 
 /// It keeps its connections open between requests.
@@ -104,6 +110,10 @@ impl Client {
             }
             return Err(unwritten.map_or_else(|| failure.into(), |cause| Error::new(cause.to_string())));
         }
+        // libcurl takes a head that breaks off for a whole answer with no body.
+        if !head.is_whole {
+            fail!("the connection ended in the middle of the server's answer");
+        }
         let status = easy.response_code()?;
         let Ok(code) = StatusCode::from_u16(status as u16) else {
             fail!("the server answered with the status {status}")
@@ -121,12 +131,12 @@ fn configure(easy: &mut Easy, request: &Request) -> Result<(), curl::Error> {
     let mut headers = List::new();
     header_lines(&request.headers).iter().try_for_each(|line| headers.append(line))?;
     easy.http_headers(headers)?;
-    if let Some(body) = &request.body {
+    if let Some(body) = request.body.as_ref().filter(|_| request.method != Method::HEAD) {
         easy.post_fields_copy(body)?;
     }
     match (&request.method, &request.body) {
         (&Method::GET, None) | (&Method::POST, Some(_)) => {}
-        (&Method::HEAD, None) => easy.nobody(true)?,
+        (&Method::HEAD, _) => easy.nobody(true)?,
         (method, _) => easy.custom_request(method.as_str())?,
     }
     easy.progress(true)?;
@@ -187,6 +197,7 @@ fn header_lines(headers: &HeaderMap) -> Vec<String> {
 #[derive(Default)]
 struct Head {
     is_redirect: bool,
+    is_whole: bool,
     headers: HeaderMap,
 }
 
@@ -195,6 +206,8 @@ impl Head {
         if line.starts_with(b"HTTP/") {
             let status = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1);
             *self = Self { is_redirect: status.is_some_and(|status| status.starts_with(b"3")), ..Self::default() };
+        } else if line.trim_ascii().is_empty() {
+            self.is_whole = true;
         } else if let Some(colon) = memchr::memchr(b':', line)
             && let Ok(name) = HeaderName::from_bytes(&line[..colon])
             && let Ok(value) = HeaderValue::from_bytes(line[colon + 1..].trim_ascii())

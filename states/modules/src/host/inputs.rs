@@ -15,6 +15,8 @@ use crate::Result;
 pub(super) enum Input {
     /// An address, and the digest that the content was checked against.
     Download(String, Option<String>),
+    /// What another machine answered to a question.
+    Answer(String),
     /// `template` is an address, or the text itself. `destination` tells the files of one state apart.
     Rendering { template: String, destination: Option<String> },
 }
@@ -23,6 +25,12 @@ pub(super) enum Input {
 pub(crate) struct Inputs(Mutex<HashMap<Input, Option<Content>>>);
 
 impl Host<'_> {
+    /// What another machine answered the first time that this state asked `question`.
+    pub(crate) fn first_answer(&self, question: String, ask: impl FnOnce() -> Result<String>) -> Result<String> {
+        let answer = self.once(Input::Answer(question), || Ok(Some(ask()?.into())))?;
+        answer.map_or(Ok(String::new()), |answer| answer.load_text())
+    }
+
     /// What `obtain` gave the first time that this state asked for `input`. `None` is content that does not exist.
     pub(super) fn once(
         &self,

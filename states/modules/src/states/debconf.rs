@@ -38,7 +38,11 @@ impl Facts {
 
     fn plan(self) -> Result<Plan> {
         let (mut input, mut changes) = (String::new(), Map::new());
-        for selection @ [_, question, kind, answer] in &self.selections {
+        for (at, selection @ [_, question, kind, answer]) in self.selections.iter().enumerate() {
+            let replaces = |later: &Selection| later[1] == *question && (later[2] == "seen") == (kind == "seen");
+            if self.selections[at + 1..].iter().any(replaces) {
+                continue;
+            }
             if selection[..3].iter().any(|word| word.is_empty() || word.contains(char::is_whitespace))
                 || answer.contains(['\n', '\r'])
                 || answer.ends_with('\\')

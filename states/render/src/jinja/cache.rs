@@ -21,6 +21,8 @@ pub(crate) struct Cache {
     parsed: Mutex<HashMap<[String; 3], Arc<Template>>>,
     /// By settings, environment and path.
     files: Mutex<HashMap<[String; 3], Option<Arc<Template>>>>,
+    /// The paths of those with a syntax error.
+    pub(crate) broken: Mutex<Vec<String>>,
     yaml: Mutex<(HashMap<String, Arc<Value>>, usize)>,
 }
 
@@ -36,9 +38,14 @@ impl Cache {
         if let Some(template) = self.parsed.lock().get(&key) {
             return Ok(template.clone());
         }
-        let template = Arc::new(syntax::parse(path, text, skipped_lines, settings)?);
+        let template = self.parse_anew(path, text, skipped_lines, settings)?;
         self.parsed.lock().insert(key, template.clone());
         Ok(template)
+    }
+
+    fn parse_anew(&self, path: &str, text: &str, skipped_lines: u32, settings: &Settings) -> Outcome<Arc<Template>> {
+        let parsed = syntax::parse(path, text, skipped_lines, settings);
+        parsed.map(Arc::new).inspect_err(|_| self.broken.lock().push(path.to_owned()))
     }
 
     pub(super) fn load(
@@ -53,7 +60,7 @@ impl Cache {
             return Ok(template.clone());
         }
         let template = match tree.read(saltenv, path).map_err(|error| Fault::new(error.0))? {
-            Some(bytes) => Some(Arc::new(syntax::parse(path, source::decode(&bytes, path)?, 0, settings)?)),
+            Some(bytes) => Some(self.parse_anew(path, source::decode(&bytes, path)?, 0, settings)?),
             None => None,
         };
         self.files.lock().insert(key, template.clone());

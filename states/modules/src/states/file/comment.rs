@@ -5,7 +5,7 @@ use brine_render::python_regex::{Flags, Regex};
 use super::BackupSuffix;
 use crate::host::Host;
 use crate::host::path::unready;
-use crate::host::text::TextFile;
+use crate::host::text::{Lines, TextFile};
 use crate::state::Resource;
 use crate::typed::{AbsolutePath, Plan, State, arguments};
 use crate::{Result, fail};
@@ -31,12 +31,11 @@ impl Subject {
         Ok(Regex::new(&self.regex, Flags::default())?)
     }
 
-    /// Rewrites the matching lines that are not comments, or those that are. It is an error if neither kind is there.
-    fn plan(&self, file: &TextFile, commenting: bool, may_lack: bool) -> Result<Plan> {
-        file.place.existing()?;
+    /// Rewrites the matching lines that are not comments, or those that are. `None` if neither kind is there.
+    fn edit(&self, text: &str, commenting: bool) -> Result<Option<String>> {
         let (regex, mark) = (self.compile()?, self.char.trim());
         let starts = |text: &str| Ok::<_, crate::Error>(regex.match_start(text)?.is_some());
-        let (old, mut lines, mut found) = (file.lines(), file.lines(), false);
+        let (old, mut lines, mut found) = (Lines::of(text), Lines::of(text), false);
         for (index, line) in old.iter().enumerate() {
             let body = line.trim_start();
             if let Some(bare) = body.strip_prefix(mark) {
@@ -54,11 +53,17 @@ impl Subject {
                 }
             }
         }
-        if !found && !may_lack {
+        Ok(found.then(|| lines.text()))
+    }
+
+    fn plan(&self, file: &TextFile, commenting: bool, may_lack: bool) -> Result<Plan> {
+        file.place.existing()?;
+        let Some(text) = self.edit(&file.text, commenting)?.or_else(|| may_lack.then(|| file.text.clone())) else {
             return Err(unready(&self.name, format!("no line of {} starts with `{}`", self.name, self.regex)));
-        }
-        let text = lines.text();
-        file.plan_edit(&text, || file.diff(&text, true), self.backup.0.as_deref())
+        };
+        // Each run takes one mark off a line that has several.
+        let repeats = text != file.text && self.edit(&text, commenting)?.as_ref() != Some(&text);
+        Ok(file.plan_edit(&text, || file.diff(&text, true), self.backup.0.as_deref())?.acting_every_time(repeats))
     }
 }
 

@@ -125,8 +125,8 @@ impl State for Copy {
         refuse_nesting(&source.path, &copy.path)?;
         plan.make_parents(&copy, self.makedirs, wanted.attributes.for_parents(self.dir_mode))?;
         let attributes = if self.preserve { Attributes::default() } else { wanted.attributes };
-        // The folder that this makes is one that `subdir` will copy into.
-        let repeats = self.subdir && source.is_folder();
+        // A source that is in use may differ again at once, and `subdir` will copy into the folder that this makes.
+        let repeats = self.force || (self.subdir && source.is_folder());
         Ok(plan.acting_every_time(repeats).with(
             copy.path.change(Action::CopyFrom(source.path, attributes)),
             map! {copy.path.text() => self.source.to_string()},

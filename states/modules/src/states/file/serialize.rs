@@ -219,6 +219,14 @@ impl State for Serialize {
             } else {
                 self.parse(&text).map_err(|cause| Error::cannot("merge into", &*self.name, cause))?
             };
+            // The file has every key as text, and a key that is a number would not find its twin there.
+            match (self.format(), &mut data) {
+                (Format::Json | Format::Ini, _) => data = self.parse(&self.dump(&data)?)?,
+                (Format::KeyValue, Value::Map(map)) => {
+                    *map = std::mem::take(map).into_iter().map(|(key, value)| (key.to_string(), value)).collect();
+                }
+                _ => {}
+            }
             if let (Value::Map(old), Value::Map(new)) = (&old, &mut data) {
                 let given = std::mem::replace(new, old.clone());
                 new.merge(given);

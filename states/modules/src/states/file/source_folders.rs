@@ -119,7 +119,7 @@ impl SourceFolders {
             if !self.keep_symlinks {
                 if !leads_somewhere && self.selects(relative)? {
                     fail!(
-                        "salt://{full} is a link to {target}, which is missing\nhint: `keep_symlinks` copies the link"
+                        "salt://{full} is a link to {target}, which is no file or folder\nhint: `keep_symlinks` copies the link"
                     );
                 }
             } else if !lies_in_link(listing, prefix, full)

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use brine_proto::{Map, Value, glob, map};
 
-use super::{Origin, is_occupied, is_repository, lacks_default_branch, within};
+use super::{Condition, Origin, lacks_default_branch, within};
 use crate::host::Host;
 use crate::host::files::Action;
 use crate::host::path::Place;
@@ -89,7 +89,7 @@ struct Checkout {
 pub(super) struct Facts {
     git: Tool,
     target: Place,
-    is_occupied: bool,
+    condition: Condition,
     remote: References,
     /// Absent while the remote is empty.
     wanted: Option<Revision>,
@@ -103,6 +103,22 @@ fn references(listing: &str) -> References {
         .filter_map(|line| line.split_once(['\t', ' ']))
         .map(|(hash, name)| (name.into(), hash.into()))
         .collect()
+}
+
+/// Git never checks out one whose `update` is `none`.
+fn lacks_submodules(host: &Host, git: &Tool) -> Result<bool> {
+    let status = host.query(git.with(["submodule", "status", "--recursive"]))?;
+    let mut lacking = status.lines().filter(|line| line.starts_with(['-', '+'])).peekable();
+    if lacking.peek().is_none() {
+        return Ok(false);
+    }
+    let listed = host.probe(git.with(["config", "--file", ".gitmodules", "--null", "--list"]))?;
+    let listed = listed.stdout_text();
+    let settings: BTreeMap<_, _> = listed.split('\0').filter_map(|entry| entry.split_once('\n')).collect();
+    let left_out = settings.iter().filter(|(_, value)| **value == "none");
+    let left_out: Vec<_> =
+        left_out.filter_map(|(key, _)| settings.get(&*format!("{}.path", key.strip_suffix(".update")?))).collect();
+    Ok(lacking.any(|line| !left_out.iter().any(|path| line.split_once(' ').is_some_and(|(_, rest)| rest == **path))))
 }
 
 impl Latest {
@@ -128,7 +144,11 @@ impl Latest {
             (Some(commit), _) => revision(commit, Some(rev), false),
             (_, Some(commit)) => revision(commit, None, true),
             _ if rev.len() >= 4 && rev.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                revision(&rev.to_lowercase(), None, false)
+                // The hash may be that of an annotated tag.
+                let hash = rev.to_lowercase();
+                let tags = remote.iter().filter(|(_, tag)| tag.starts_with(&hash));
+                let peeled = tags.filter_map(|(name, _)| remote.get(&format!("{name}^{{}}"))).next();
+                revision(peeled.unwrap_or(&hash), None, false)
             }
             _ => fail!("{} has no branch or tag {rev}", shown(&self.origin.name)),
         })
@@ -162,11 +182,7 @@ impl Latest {
         }
         let is_dirty =
             !host.query(git.with(["status", "--porcelain", "--untracked-files=no", "--ignore-submodules"]))?.is_empty();
-        let lacks_submodules = self.submodules
-            && host
-                .query(git.with(["submodule", "status", "--recursive"]))?
-                .lines()
-                .any(|line| line.starts_with(['-', '+']));
+        let lacks_submodules = self.submodules && lacks_submodules(host, git)?;
         Ok(Checkout {
             url,
             branch,
@@ -212,11 +228,11 @@ impl Latest {
         git.with(["submodule", "update", "--init", "--recursive"])
     }
 
-    fn plan_clone(&self, Facts { git, mut target, is_occupied, wanted, .. }: Facts) -> Result<Plan> {
+    fn plan_clone(&self, Facts { git, mut target, condition, wanted, .. }: Facts) -> Result<Plan> {
         let (mut plan, inside) = (self.origin.plan("cloned"), within(&git, &target));
-        if is_occupied {
+        if let Some(obstacle) = self.origin.obstacle(condition) {
             if !self.force_clone {
-                fail!("{} is neither empty nor a repository\nhint: `force_clone` replaces it", self.origin.target);
+                fail!("{obstacle}\nhint: `force_clone` replaces it");
             }
             plan.add(target.path.change(Action::Remove), map! {"forced clone" => true});
             target.entry = None;
@@ -237,7 +253,7 @@ impl Latest {
             .arg_if(depth.is_some() && (self.is_bare() || !self.update_head), "--no-single-branch")
             .arg_if(self.mirror, "--mirror")
             .arg_if(self.bare && !self.mirror, "--bare");
-        self.origin.plan_clone(&mut plan, &target, clone.arg_if(!self.fetch_tags, "--no-tags"))?;
+        self.origin.plan_clone(&mut plan, &target, condition, clone.arg_if(!self.fetch_tags, "--no-tags"))?;
         let Some(wanted) = wanted else { return Ok(plan) };
         let changes = map! {"revision" => map! {"old" => Value::Null, "new" => &wanted.commit}};
         match &self.branch {
@@ -330,10 +346,11 @@ impl State for Latest {
         let listing = self.origin.references(host, &git)?;
         let remote = references(&listing);
         let wanted = self.resolve(&listing, &remote)?;
-        let local = is_repository(host, &target)
+        let condition = self.origin.condition(host, &git, &target)?;
+        let local = (condition == Condition::Repository)
             .then(|| self.inspect(host, &within(&git, &target), wanted.as_ref()))
             .transpose()?;
-        Ok(Facts { is_occupied: local.is_none() && is_occupied(host, &target)?, git, target, remote, wanted, local })
+        Ok(Facts { condition, git, target, remote, wanted, local })
     }
 
     fn plan(&self, mut facts: Facts) -> Result<Plan> {
@@ -351,10 +368,14 @@ impl State for Latest {
             return Ok(if outdated.is_empty() {
                 plan
             } else {
+                // A busy remote has always moved on from what was fetched.
                 plan.with(self.fetch(&git, self.depth.filter(|_| local.is_shallow)), map! {"fetched" => outdated})
+                    .acting_every_time(true)
             });
         };
         let moves = self.plan_update(&git, &local, &wanted, &mut plan)?;
+        // Git shows a file as modified for good if it was committed with line ends that its attributes forbid.
+        let mut plan = plan.acting_every_time(!moves && local.is_dirty && self.force_reset == Reset::Always);
         let caveat = if local.has_wanted {
             ""
         } else {

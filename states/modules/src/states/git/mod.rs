@@ -48,7 +48,9 @@ fn within(git: &Tool, folder: &Place) -> Tool {
 
 /// Asked of the folder itself, since git would take an enclosing repository for it.
 fn is_repository(host: &Host, folder: &Place) -> bool {
-    host.exists(folder.path.join(".git"))
+    let own = folder.path.join(".git");
+    host.exists(own.join("HEAD"))
+        || host.place(&own).is_ok_and(|place| place.is_file())
         || ["HEAD", "objects", "refs"].iter().all(|part| host.exists(folder.path.join(part)))
 }
 
@@ -60,6 +62,18 @@ fn is_occupied(host: &Host, place: &Place) -> Result<bool> {
 fn lacks_default_branch(listing: &str) -> bool {
     listing.contains("\trefs/heads/")
         && !listing.lines().any(|line| line.ends_with("\tHEAD") && !line.starts_with("ref:"))
+}
+
+/// What stands where a clone is wanted.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Condition {
+    Vacant,
+    Occupied,
+    /// A clone that was interrupted before it had a branch or a file, and so holds nothing to lose.
+    NothingFetched,
+    /// One that was interrupted later. Its files may be anyone's.
+    NotCheckedOut,
+    Repository,
 }
 
 arguments! {
@@ -113,8 +127,40 @@ impl Origin {
     /// What `git ls-remote` prints.
     fn references(&self, host: &Host, git: &Tool) -> Result<String> {
         // An earlier state may yet supply the key, the host's key or the repository itself.
-        host.query(self.address(git.with(["ls-remote", "--symref"]), "ls-remote"))
-            .map_err(|error| Error::lacking(Lack::Other, error.to_string()))
+        let ask = || host.query(self.address(git.with(["ls-remote", "--symref"]), "ls-remote"));
+        host.first_answer(self.name.to_string(), ask).map_err(|error| Error::lacking(Lack::Other, error.to_string()))
+    }
+
+    fn condition(&self, host: &Host, git: &Tool, target: &Place) -> Result<Condition> {
+        if !is_repository(host, target) {
+            return Ok(if is_occupied(host, target)? { Condition::Occupied } else { Condition::Vacant });
+        }
+        // Git writes the index as the last step of a clone.
+        let own = target.path.join(".git");
+        if !host.exists(own.join("HEAD")) || host.exists(own.join("index")) {
+            return Ok(Condition::Repository);
+        }
+        let prints = |arguments: &[&str]| {
+            host.probe(within(git, target).with(arguments))
+                .map(|output| output.succeeded() && !output.stdout.is_empty())
+        };
+        if prints(&["ls-tree", "HEAD"])? {
+            return Ok(Condition::NotCheckedOut);
+        }
+        let is_abandoned = host.list(&target.path)?.len() == 1
+            && prints(&["remote"])?
+            && !prints(&["for-each-ref", "--count=1", "refs/heads"])?
+            && self.references(host, git)?.contains("\trefs/heads/");
+        Ok(if is_abandoned { Condition::NothingFetched } else { Condition::Repository })
+    }
+
+    /// Why there can be no clone in a folder of this condition.
+    fn obstacle(&self, condition: Condition) -> Option<String> {
+        match condition {
+            Condition::Occupied => Some(format!("{} is neither empty nor a repository", self.target)),
+            Condition::NotCheckedOut => Some(format!("the clone in {} has not checked out its files", self.target)),
+            _ => None,
+        }
     }
 
     fn plan(&self, participle: &str) -> Plan {
@@ -122,7 +168,10 @@ impl Origin {
     }
 
     /// Adds `clone`, which is `git clone` with its options.
-    fn plan_clone(&self, plan: &mut Plan, target: &Place, clone: Command) -> Result<()> {
+    fn plan_clone(&self, plan: &mut Plan, target: &Place, condition: Condition, clone: Command) -> Result<()> {
+        if condition == Condition::NothingFetched {
+            plan.add(target.path.below(".git").change(Action::Remove), brine_proto::Map::new());
+        }
         make_room(plan, target, &clone)?;
         plan.add(
             self.address(clone, "clone").arg(target.path.as_os_str()),
@@ -152,9 +201,24 @@ arguments! {
     }
 }
 
+impl Cloned {
+    /// The branch that is checked out. A tag or a remote's branch counts as that while HEAD is at its commit.
+    fn current(&self, host: &Host, git: &Tool) -> Result<String> {
+        let current = host.query(git.with(["branch", "--show-current"]))?.trim().to_owned();
+        let Some(wanted) = self.branch.as_deref().filter(|_| current.is_empty()) else { return Ok(current) };
+        let commit_of = |name: &str| {
+            host.probe(git.with(["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")]))
+                .map(|found| found.stdout)
+        };
+        let is_there =
+            commit_of(&format!("refs/heads/{wanted}"))?.is_empty() && commit_of(wanted)? == commit_of("HEAD")?;
+        Ok(if is_there { wanted.to_owned() } else { current })
+    }
+}
+
 impl State for Cloned {
     /// With the current branch, if there is a repository.
-    type Facts = (Tool, Place, Option<String>);
+    type Facts = (Tool, Place, Condition, Option<String>);
     const INERT: &[&str] = INERT;
 
     fn resources(&self) -> Vec<Resource> {
@@ -163,23 +227,30 @@ impl State for Cloned {
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {
         let (git, target) = (self.origin.git(host)?, host.place(&self.origin.target)?);
-        let branch = is_repository(host, &target)
-            .then(|| host.query(within(&git, &target).with(["branch", "--show-current"])))
-            .transpose()?;
-        if branch.is_none() && is_occupied(host, &target)? {
-            fail!("{} is neither empty nor a repository", self.origin.target);
+        let condition = self.origin.condition(host, &git, &target)?;
+        if let Some(obstacle) = self.origin.obstacle(condition) {
+            fail!("{obstacle}");
         }
-        if branch.is_none() && self.branch.is_none() && lacks_default_branch(&self.origin.references(host, &git)?) {
+        if condition == Condition::Repository {
+            let current = self.current(host, &within(&git, &target))?;
+            return Ok((git, target, condition, Some(current)));
+        }
+        if self.branch.is_none() && lacks_default_branch(&self.origin.references(host, &git)?) {
             fail!("the default branch of {} does not exist\nhint: name one with `branch`", shown(&self.origin.name));
         }
-        Ok((git, target, branch))
+        Ok((git, target, condition, None))
     }
 
-    fn plan(&self, (git, target, current): Self::Facts) -> Result<Plan> {
+    fn plan(&self, (git, target, condition, current): Self::Facts) -> Result<Plan> {
         let mut plan = self.origin.plan(if current.is_some() { "switched" } else { "cloned" });
-        match (current.as_deref().map(str::trim), self.branch.as_deref()) {
+        match (current.as_deref(), self.branch.as_deref()) {
             (None, branch) => {
-                self.origin.plan_clone(&mut plan, &target, git.with(["clone"]).option("--branch", branch))?;
+                self.origin.plan_clone(
+                    &mut plan,
+                    &target,
+                    condition,
+                    git.with(["clone"]).option("--branch", branch),
+                )?;
             }
             (Some(current), Some(branch)) if current != branch => {
                 plan.add(

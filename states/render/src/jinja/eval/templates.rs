@@ -89,11 +89,10 @@ impl Evaluator {
 
     /// A file of the host. An execution function reads it, so that the limits on those apply.
     fn host_template(&mut self, path: &str) -> Outcome<Option<Arc<Template>>> {
-        let content = self.call_function("cp.get_file_str", Arguments::of([path.into()]))?;
-        if matches!(content, Val::Bool(false)) {
+        if !self.call_function("file.file_exists", Arguments::of([path.into()]))?.is_true()? {
             return Ok(None);
         }
-        let bytes = content.to_bytes()?;
+        let bytes = self.call_function("cp.get_file_str", Arguments::of([path.into()]))?.to_bytes()?;
         self.context.renderer.jinja.parse(path, source::decode(&bytes, path)?, 0, &self.settings).map(Some)
     }
 
