@@ -164,9 +164,20 @@ def recurse_onto_link(found: Difference) -> bool:
 @listed("`file.recurse` with nothing to copy")
 def recurse_reports_its_folder(found: Difference) -> bool:
     changed = [entry for name, entry in found.brine.after.items() if before(found, name) != entry]
-    is_own_folder = kind_before(found) == "missing" or "dir_mode" in found.arguments
-    is_empty = all(entry.kind == "dir" for entry in changed)
-    return is_one_of(found, "recurse") and is_own_folder and is_empty and found.outcomes[0] == "true unchanged"
+    is_empty = kind_before(found) == "missing" and all(entry.kind == "dir" for entry in changed)
+    return is_one_of(found, "recurse") and is_empty and found.outcomes[0] == "true unchanged"
+
+
+@listed("A folder of `file.recurse` that has no file directly in it")
+def recurse_sets_every_folder(found: Difference) -> bool:
+    theirs, ours = found.salt.after, found.brine.after
+    differing = [name for name in theirs.keys() | ours.keys() if theirs.get(name) != ours.get(name)]
+    are_old_folders = all(
+        kind_before(found, name) == "dir" and theirs.get(name) == before(found, name) for name in differing
+    )
+    is_foreseen = found.outcomes == ("true unchanged", "null pending") and kind_before(found) == "dir"
+    is_set = bool(differing) and are_old_folders and theirs.keys() == ours.keys()
+    return is_one_of(found, "recurse") and "dir_mode" in found.arguments and (is_set or is_foreseen)
 
 
 @listed("`file.copy` of a folder over a file")
@@ -195,6 +206,13 @@ def empty_text_source(found: Difference) -> bool:
 def every_match_is_deleted(found: Difference) -> bool:
     theirs, ours = map(lines_of, texts(found))
     return found.arguments.get("mode") == "delete" and len(ours) < len(theirs) and set(ours) <= set(theirs)
+
+
+@listed("`file.line`: `ensure` of a line that is in its place")
+def ensured_line_is_there(found: Difference) -> bool:
+    is_there = str(found.arguments.get("content")).strip().encode() in text_in(found.salt.before)
+    is_settled = found.says("Found more than", "") and found.outcomes[1] == "true unchanged"
+    return found.arguments.get("mode") == "ensure" and is_there and is_settled
 
 
 @listed("`file.line`: `location: end`")
@@ -240,4 +258,5 @@ def patterns_see_text(found: Difference) -> bool:
 
 @listed("`merge_if_exists` with data that is no mapping")
 def merge_of_list(found: Difference) -> bool:
-    return is_one_of(found, "serialize") and found.says("Cannot update using non-dict", "")
+    is_empty = found.says("Failed to deserialize", "") and not text_in(found.salt.before).strip()
+    return is_one_of(found, "serialize") and (is_empty or found.says("Cannot update using non-dict", ""))

@@ -88,11 +88,21 @@ def listen_names_nothing(found: Difference) -> bool:
 
 @listed("When a `prereq` state fails, its target fails")
 def failed_prereq(found: Difference) -> bool:
-    return found.says("", "One or more requisite failed") and found.outcomes == ("null pending", "false unchanged")
+    is_target = found.outcomes[0] == "true unchanged" and any(written(found, "prereq", "prereq_in"))
+    return found.says("", "One or more requisite failed") and (is_target or found.outcomes[0] == "null pending")
+
+
+@listed("With `retry`, a state reports what every attempt changed")
+def every_attempt_counts(found: Difference) -> bool:
+    is_retried = found.says("Attempt 1", "Attempt 1")
+    return is_retried and found.outcomes[0].replace("unchanged", "changed") == found.outcomes[1]
 
 
 @listed("A state that fails does not go on to react to `watch`")
 def failure_does_not_react(found: Difference) -> bool:
+    # `check_cmd` has the last word on the result, and hides Salt's comment.
+    if found.says("check_cmd determined", "Failure!") and has(found, "watch", "watch_any"):
+        return found.outcomes[0].endswith(" changed") and found.outcomes[1].endswith(" unchanged")
     return found.says("Watch statement fired", "") and found.outcomes[1] == "false unchanged"
 
 

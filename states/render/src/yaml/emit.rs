@@ -269,8 +269,9 @@ impl Emitter {
                     None => self.put(character),
                 }
             } else {
-                // A lone line break would read as a space, so the first of a run is doubled.
-                if (character == '\n' && !previous.is_some_and(is_break)) || (character == '\'' && quote == "'") {
+                // A lone line break would read as a space, so the first of a run is doubled. CR LF is one break.
+                let starts_run = !previous.is_some_and(|previous| is_break(previous) && previous != '\r');
+                if (character == '\n' && starts_run) || (character == '\'' && quote == "'") {
                     self.put(character);
                 }
                 self.put(character);

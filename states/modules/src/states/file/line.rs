@@ -122,13 +122,15 @@ impl EditLine {
         }
     }
 
-    fn add(&self, lines: &mut Lines) -> Result<()> {
+    fn add(&self, lines: &mut Lines, lacks_line_end: bool) -> Result<()> {
         let anywhere = (0..lines.len()).any(|index| self.is_at(lines, index));
         if let (Some(end), Operation::Insert) = (self.location, self.mode) {
             match end {
                 _ if anywhere => {}
                 End::Start => lines.insert(0, self.content().replace('\n', lines.line_end)),
-                End::End => lines.push(self.shaped(lines, None)),
+                End::End if lines.len() == 0 => lines.push(self.content().replace('\n', lines.line_end)),
+                // After a final line end, the last line is an empty one.
+                End::End => lines.push(self.shaped(lines, lacks_line_end.then(|| lines.len() - 1))),
             }
             return Ok(());
         }
@@ -159,9 +161,9 @@ impl EditLine {
     fn edit(&self, text: &str) -> Result<String> {
         let mut lines = Lines::of(text);
         if matches!(self.mode, Operation::Ensure | Operation::Insert) {
-            self.add(&mut lines)?;
-            let new = lines.text();
             let lacked_line_end = !text.is_empty() && !text.ends_with('\n');
+            self.add(&mut lines, lacked_line_end)?;
+            let new = lines.text();
             return Ok(if lacked_line_end { new.strip_suffix(lines.line_end).unwrap_or(&new).to_owned() } else { new });
         }
         let by_content =

@@ -146,8 +146,8 @@ impl Latest {
             _ if rev.len() >= 4 && rev.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
                 // The hash may be that of an annotated tag.
                 let hash = rev.to_lowercase();
-                let tags = remote.iter().filter(|(_, tag)| tag.starts_with(&hash));
-                let peeled = tags.filter_map(|(name, _)| remote.get(&format!("{name}^{{}}"))).next();
+                let mut tags = remote.iter().filter(|(_, tag)| tag.starts_with(&hash));
+                let peeled = tags.find_map(|(name, _)| remote.get(&format!("{name}^{{}}")));
                 revision(peeled.unwrap_or(&hash), None, false)
             }
             _ => fail!("{} has no branch or tag {rev}", shown(&self.origin.name)),
@@ -350,7 +350,7 @@ impl State for Latest {
         let local = (condition == Condition::Repository)
             .then(|| self.inspect(host, &within(&git, &target), wanted.as_ref()))
             .transpose()?;
-        Ok(Facts { condition, git, target, remote, wanted, local })
+        Ok(Facts { git, target, condition, remote, wanted, local })
     }
 
     fn plan(&self, mut facts: Facts) -> Result<Plan> {

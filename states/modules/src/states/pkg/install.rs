@@ -23,8 +23,7 @@ const LATEST: &str = "latest";
 arguments! {
     struct Installer {
         selection: Selection,
-        /// Refresh the package lists first, and fail if a repository cannot be reached. Absent: once in a run, when
-        /// something has to be installed; a failure is then a warning, unless the latest version is wanted.
+        /// Refresh the package lists first. Absent: once in a run, when something has to be installed.
         refresh: Option<bool>,
         /// Hold the packages at their version, or release them. dnf needs its `versionlock` plugin.
         hold: Option<bool>,
@@ -51,10 +50,6 @@ pub(crate) struct Facts {
 }
 
 impl Request {
-    fn wants_latest(&self) -> bool {
-        self.version.as_deref() == Some(LATEST)
-    }
-
     fn condition(&self) -> Option<&str> {
         self.version.as_deref().filter(|version| *version != LATEST)
     }
@@ -75,6 +70,7 @@ impl Installer {
         requests: Vec<Request>,
         files: BTreeMap<String, Content>,
         reinstall: bool,
+        needs_every_repository: bool,
     ) -> Result<Facts> {
         let (manager, inventory) = (host.package_manager()?, host.packages()?);
         if let Some(group) = requests.iter().find(|request| request.is_group() && manager.family() == Family::Debian) {
@@ -88,7 +84,7 @@ impl Installer {
             reinstall || !inventory.versions(&request.name).iter().any(|version| self.is_met(manager, version, request))
         };
         let open: Vec<_> = requests.iter().filter(is_open).collect();
-        let required = self.refresh.unwrap_or_else(|| open.iter().any(|request| request.wants_latest()));
+        let required = needs_every_repository && self.refresh != Some(false);
         let owed = |freshness| host.owed_refresh(freshness, required, &self.settings);
         let freshness = if self.refresh == Some(false) { Freshness::Any } else { Freshness::Current };
         let mut refresh = if open.is_empty() { None } else { owed(freshness)? };
@@ -221,7 +217,8 @@ arguments! {
     /// that name. For dnf, so does a package whose successor is installed, and a name may be that of a group or a
     /// module, such as `@core` or `@nodejs:20`.
     ///
-    /// A dry run does not refresh the package lists, and does not predict dependencies.
+    /// A repository that cannot be reached is a warning. A dry run does not refresh the package lists, and does not
+    /// predict dependencies.
     pub(crate) struct Installed {
         installer: Installer,
         /// Package files to install instead, each as `name: source`. One on the web is asked for in every run.
@@ -278,7 +275,7 @@ impl State for Installed {
         {
             *version = format!(">={}", version.trim_start_matches('='));
         }
-        self.installer.check(host, requests, files, self.reinstall)
+        self.installer.check(host, requests, files, self.reinstall, false)
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan> {
@@ -320,7 +317,7 @@ impl State for Latest {
             .requests()?
             .into_iter()
             .map(|request| Request { version: Some(LATEST.into()), ..request });
-        self.installer.check(host, requests.collect(), BTreeMap::new(), false)
+        self.installer.check(host, requests.collect(), BTreeMap::new(), false, true)
     }
 
     fn plan(&self, facts: Facts) -> Result<Plan> {

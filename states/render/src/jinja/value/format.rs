@@ -211,8 +211,10 @@ impl Spec {
 
     fn apply(&self, value: &Val) -> Outcome<String> {
         let (text, usual) = match (value, self.kind) {
-            (Val::Str(_), None | Some('s')) if self.grouping.or(self.sign).is_some() => {
-                bail!("only a number can be formatted with a sign or in groups")
+            (Val::Str(_), None | Some('s'))
+                if self.grouping.or(self.sign).is_some() || self.alignment == Some(Alignment::AfterSign) =>
+            {
+                bail!("only a number can be formatted with a sign, with `=` or in groups")
             }
             (Val::Str(text), None | Some('s')) => {
                 (text.chars().take(self.precision.unwrap_or(usize::MAX)).collect(), Alignment::Left)
