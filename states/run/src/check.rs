@@ -95,7 +95,7 @@ fn always_lacks_template(error: &Diagnostic, context: &Context) -> bool {
     let (Some(name), Some(at)) = (name.filter(|name| !name.starts_with('/')), &error.location) else { return false };
     let is_named = |text: &str| ['\'', '"'].iter().any(|quote| text.contains(&format!("{quote}{name}{quote}")));
     let is_unconditional = |line: &SourceLine<'_>| !line.is_conditional && line.text.matches("{%").count() == 1;
-    at.file.ends_with(".sls")
+    std::path::Path::new(&at.file).extension().is_some_and(|extension| extension == "sls")
         && plain::lines(&source_of(context, &at.file))
             .any(|line| line.number == at.line && is_unconditional(&line) && is_named(line.text))
 }
