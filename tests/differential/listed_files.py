@@ -79,7 +79,11 @@ def line_ends_are_kept(found: Difference) -> bool:
 @listed("A link that leads nowhere")
 def dangling_link(found: Difference) -> bool:
     is_made = found.outcomes[1] in ("true changed", "null pending")
-    return is_made and kind_before(found) == "dangling" and is_one_of(found, "managed", "serialize", "recurse", *EDITS)
+    return (
+        is_made
+        and kind_before(found) == "dangling"
+        and is_one_of(found, "managed", "serialize", "recurse", "directory", *EDITS)
+    )
 
 
 @listed("A folder where a file is wanted")
