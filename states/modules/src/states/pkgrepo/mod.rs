@@ -55,14 +55,14 @@ impl Deref for Folded {
 }
 
 arguments! {
-    /// Configures a repository. For apt, an entry with the same type, address, release and a shared component is
-    /// updated where it stands, in a `.list` or a `.sources` file. Other entries of that release get its `signed-by`
-    /// and `trusted`, since apt wants them alike. If apt then refuses its sources or cannot fetch this repository,
-    /// the change is undone and the state fails, which a dry run cannot predict.
+    /// Configures a repository. For apt, an entry with the same type, address, release, a shared component and
+    /// a shared architecture is updated where it stands, in a `.list` or a `.sources` file. Other entries of that
+    /// release get its `signed-by` and `trusted`, since apt wants them alike. If apt then refuses its sources or cannot
+    /// fetch this repository, the change is undone and the state fails, which a dry run cannot predict.
     ///
-    /// A stanza is split if a change concerns only some of its types, addresses, releases or components. It keeps the
-    /// options that the state does not name, unless it is in `file`, and its other components, unless `file` holds
-    /// nothing else. It keeps its `Signed-By` if the state says nothing of keys.
+    /// A line or a stanza is split if a change concerns only a part of it. It keeps its other components. It keeps its
+    /// other architectures and the options that the state does not name, unless it is in `file`; even there it keeps
+    /// the host's own architecture. It keeps its `signed-by` if the state says nothing of keys.
     ///
     /// For dnf 5, a contrary setting in `repos.override.d` is corrected too.
     struct Managed {
@@ -126,6 +126,7 @@ fn read_files(
 enum Facts {
     /// `texts` are what the files are to hold.
     Apt {
+        entry: Box<apt::Entry>,
         files: Vec<RepositoryFile>,
         texts: Vec<String>,
         key: Option<Box<keys::KeyFile>>,
@@ -172,11 +173,12 @@ impl State for Managed {
                     }
                     host.context.warn(&format!("{message}, so it is ignored{hint}"));
                 }
-                let (wanted, files) = (apt::Entry::wanted(self)?, apt::files(host, file)?);
+                let (wanted, files) =
+                    (apt::Entry::wanted(self, apt::default_architectures(host)?)?, apt::files(host, file)?);
                 let (key, texts) = (self.key.check(host, &wanted)?, apt::configure(self, &files, &wanted));
                 let is_right = key.is_none() && files.iter().map(|file| &file.file.text).eq(&texts);
                 let was_readable = is_right || host.read_apt_sources().is_ok();
-                Facts::Apt { files, texts, key: key.map(Box::new), was_readable }
+                Facts::Apt { entry: Box::new(wanted), files, texts, key: key.map(Box::new), was_readable }
             }
             Family::RedHat => {
                 file.map(dnf::refuse_ignored_file).transpose()?;
@@ -188,8 +190,7 @@ impl State for Managed {
     fn plan(&self, facts: Facts) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("Repository {}", shown(&self.name)), "configured");
         let trial = match facts {
-            Facts::Apt { files, texts, key, was_readable } => {
-                let entry = apt::Entry::wanted(self)?;
+            Facts::Apt { entry, files, texts, key, was_readable } => {
                 let mut undo = Vec::from_iter(key.map(|key| key.plan(&mut plan)).transpose()?);
                 let changed =
                     files.iter().map(|file| &file.file).zip(&texts).filter(|(file, text)| file.text != **text);
@@ -205,7 +206,7 @@ impl State for Managed {
                         file.place.path.change(Action::Remove)
                     });
                 }
-                Some(apt::Trial { entry, refreshes: self.refresh && self.refresh_db, was_readable, undo })
+                Some(apt::Trial { entry: *entry, refreshes: self.refresh && self.refresh_db, was_readable, undo })
             }
             Facts::Dnf { files, overrides } => {
                 plan.extend(dnf::configure(self, &files, &overrides)?);
@@ -231,7 +232,7 @@ arguments! {
 }
 
 impl State for Absent {
-    type Facts = (Family, Vec<RepositoryFile>);
+    type Facts = (Family, Vec<RepositoryFile>, Vec<String>);
     const LACKS: &[&str] = &["ppa", "ppa_auth", "copr", "keyid", "keyid_ppa"];
 
     fn resources(&self) -> Vec<Resource> {
@@ -240,18 +241,18 @@ impl State for Absent {
 
     fn check(&self, host: &Host) -> Result<Self::Facts> {
         let (family, file) = (host.package_manager()?.family(), self.file.as_deref());
-        Ok((
-            family,
-            if family == Family::Debian { apt::files(host, file) } else { dnf::files(host, &self.name, file) }?,
-        ))
+        Ok(match family {
+            Family::Debian => (family, apt::files(host, file)?, apt::default_architectures(host)?),
+            Family::RedHat => (family, dnf::files(host, &self.name, file)?, Vec::new()),
+        })
     }
 
-    fn plan(&self, (family, files): Self::Facts) -> Result<Plan> {
+    fn plan(&self, (family, files, architectures): Self::Facts) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("Repository {}", shown(&self.name)), "removed");
         for listed in &files {
             let file = &listed.file;
             let text = if family == Family::Debian {
-                apt::without(&self.name, listed)?
+                apt::without(&self.name, listed, &architectures)?
             } else {
                 dnf::without(&self.name, file)
             };

@@ -49,6 +49,12 @@ pub(crate) struct Entry {
     pub suite: String,
     pub components: Vec<String>,
     pub comment: String,
+    /// The host's, in the entry of a state.
+    pub default_architectures: Vec<String>,
+}
+
+pub(super) fn is_release_option(name: &str) -> bool {
+    RELEASE_OPTIONS.iter().any(|(known, _)| *known == name)
 }
 
 pub(super) fn same_address(ours: &str, theirs: &str) -> bool {
@@ -81,10 +87,11 @@ impl Entry {
             suite: words.next()?,
             components: words.collect(),
             comment: comment.trim().into(),
+            default_architectures: Vec::new(),
         })
     }
 
-    pub(crate) fn wanted(state: &Managed) -> Result<Self> {
+    pub(crate) fn wanted(state: &Managed, default_architectures: Vec<String>) -> Result<Self> {
         let Some(mut entry) = Self::parse(&state.name) else {
             fail!("{:?} is not a line such as `{EXAMPLE}`", shown(&state.name));
         };
@@ -129,7 +136,7 @@ impl Entry {
         if entry.components.is_empty() != entry.suite.ends_with('/') {
             fail!("a release needs components, unless it is a path that ends with `/`");
         }
-        Ok(entry)
+        Ok(Self { default_architectures, ..entry })
     }
 
     pub(super) fn option(&self, name: &str) -> Option<&str> {
@@ -160,33 +167,6 @@ impl Entry {
     pub(super) fn shares_component(&self, components: &[impl AsRef<str>]) -> bool {
         self.components.is_empty()
             || components.iter().any(|component| self.components.iter().any(|own| own == component.as_ref()))
-    }
-
-    /// Whether it has any part of `other`.
-    pub(super) fn has(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.has_release(other) && other.shares_component(&self.components)
-    }
-
-    /// Drops the components of `other` if that leaves any, and says whether it does.
-    pub(super) fn take_out(&mut self, other: &Self) -> bool {
-        let is_kept = |component: &String| !other.shares_component(&[component]);
-        let leaves_any = self.components.iter().any(is_kept);
-        if leaves_any {
-            self.components.retain(is_kept);
-        }
-        leaves_any
-    }
-
-    /// Whether apt makes the same of it as of `wanted`, whatever the spelling, and it has any comment of `wanted`.
-    pub(super) fn says_the_same(&self, wanted: &Self) -> bool {
-        let meaning = |entry: &Self| {
-            let uri = entry.uri.trim_end_matches('/').into();
-            let mut meaning = Self { uri, comment: String::new(), ..entry.clone() };
-            meaning.options.sort();
-            meaning.components.sort();
-            meaning
-        };
-        meaning(self) == meaning(wanted) && (wanted.comment.is_empty() || self.comment == wanted.comment)
     }
 }
 

@@ -1,12 +1,15 @@
 //! apt's sources, in one-line and in deb822 files.
 
+mod architectures;
 mod deb822;
 mod entry;
+mod line;
 mod stanzas;
 mod trial;
 
 use std::path::Path;
 
+pub(super) use architectures::default_architectures;
 use deb822::Stanza;
 pub(super) use entry::{Entry, Overrides};
 use stanzas::Replaces;
@@ -51,14 +54,12 @@ pub(super) fn files(host: &Host, own: Option<&Path>) -> Result<Vec<RepositoryFil
     read_files(host, own.into_iter().chain([Path::new(MAIN_LIST)]).map(Path::to_owned), &[FOLDER], is_read)
 }
 
-fn replaces(state: &Managed, files: &[RepositoryFile], file: usize) -> Replaces {
+fn replaces(state: &Managed, file: usize) -> Replaces {
     if file > 0 || state.file.is_none() {
         return Replaces::default();
     }
-    let mut stanzas = deb822::stanzas(&files[0].file.text).filter(|stanza| !stanza.words("Types").is_empty());
-    let is_alone = stanzas.next().is_some_and(|first| first.is_single()) && stanzas.next().is_none();
     // One line cannot spell a key that is written into the stanza, so a state that is silent on keys keeps it.
-    Replaces { options: true, key: state.key.is_given(), components: is_alone }
+    Replaces { options: true, key: state.key.is_given() }
 }
 
 /// The file's text with `wanted` in the place of its stanza or line at `position`.
@@ -68,14 +69,11 @@ fn updated(file: &RepositoryFile, position: usize, wanted: &Entry, replaces: Rep
             if index == position { stanza.update(wanted, replaces) } else { Vec::new() }
         });
     }
-    let mut lines = file.file.lines();
-    if let Some(mut entry) = lines.get(position).and_then(Entry::parse).filter(|entry| !entry.says_the_same(wanted)) {
-        lines.set(position, wanted.to_string());
-        if entry.enabled && !wanted.enabled && entry.take_out(wanted) {
-            lines.insert(position, entry.to_string());
-        }
-    }
-    lines.text()
+    edit_lines(&file.file.text, |index, mut entry| {
+        let mut parts = if index == position { entry.update(wanted, replaces) } else { Vec::new() };
+        parts.push(entry);
+        parts
+    })
 }
 
 fn appended(file: &RepositoryFile, text: &str, wanted: &Entry) -> String {
@@ -100,16 +98,30 @@ fn matches(file: &RepositoryFile, wanted: &Entry) -> Vec<(usize, bool)> {
     entries.filter(|(_, entry)| entry.has(wanted)).map(|(at, entry)| (at, entry.enabled)).collect()
 }
 
+/// `wanted` for the entry `at` in the file `index`, without the components that only other entries in use have. apt
+/// warns of a component that is listed twice.
+fn share(files: &[RepositoryFile], index: usize, at: usize, wanted: &Entry) -> Entry {
+    let mut share = wanted.clone();
+    if wanted.options.iter().all(|(name, _)| entry::is_release_option(name)) {
+        share.components.retain(|component| {
+            let part = Entry { components: vec![component.clone()], ..wanted.clone() };
+            matches(&files[index], &part).iter().any(|(position, _)| *position == at)
+                || !files.iter().flat_map(|file| matches(file, &part)).any(|(_, enabled)| enabled)
+        });
+    }
+    share
+}
+
 /// The file that gets `wanted`, and its new text.
 fn place(state: &Managed, files: &[RepositoryFile], wanted: &Entry) -> (usize, String) {
     if state.entry.clean_file && state.file.is_some() {
         return (0, appended(&files[0], "", wanted));
     }
     let choices = files.iter().enumerate().flat_map(|(index, file)| {
-        let replaces = replaces(state, files, index);
+        let replaces = replaces(state, index);
         matches(file, wanted)
             .into_iter()
-            .map(move |(at, enabled)| (enabled, index, updated(file, at, wanted, replaces)))
+            .map(move |(at, enabled)| (enabled, index, updated(file, at, &share(files, index, at, wanted), replaces)))
     });
     // An entry in use counts before one that is turned off, and then one that is right already.
     match choices.min_by_key(|(enabled, index, text)| (!enabled, *text != files[*index].file.text)) {
@@ -118,18 +130,23 @@ fn place(state: &Managed, files: &[RepositoryFile], wanted: &Entry) -> (usize, S
     }
 }
 
-/// Hands every entry of a one-line file to `change`, which says whether it stays. Only a changed one is written anew.
-fn edit_lines(text: &str, mut change: impl FnMut(&mut Entry) -> bool) -> String {
+/// Hands every entry of a one-line file and its position to `change`, which returns those to stand in its place. Only
+/// a changed one is written anew.
+fn edit_lines(text: &str, mut change: impl FnMut(usize, Entry) -> Vec<Entry>) -> String {
     let mut lines = Lines::of(text);
-    lines.retain(|line| {
-        let Some(old) = Entry::parse(line) else { return true };
-        let mut entry = old.clone();
-        let stays = change(&mut entry);
-        if entry != old {
-            *line = entry.to_string();
+    for index in (0..lines.len()).rev() {
+        let Some(old) = lines.get(index).and_then(Entry::parse) else { continue };
+        let new = change(index, old.clone());
+        if new == [old] {
+            continue;
         }
-        stays
-    });
+        let Some((last, others)) = new.split_last() else {
+            lines.remove(index..index + 1);
+            continue;
+        };
+        lines.set(index, last.to_string());
+        others.iter().rev().for_each(|entry| lines.insert(index, entry.to_string()));
+    }
     lines.text()
 }
 
@@ -149,13 +166,13 @@ fn with_release_options(file: &RepositoryFile, text: &str, wanted: &Entry, fills
             if is_concerned { stanza.change_release(wanted, change) } else { Vec::new() }
         });
     }
-    edit_lines(text, |entry| {
+    edit_lines(text, |_, mut entry| {
         for (option, value) in wanted.release_options() {
             if entry.enabled && entry.has_release(wanted) && (fills_in || entry.option(option).is_some()) {
                 entry.set_option(option, value);
             }
         }
-        true
+        vec![entry]
     })
 }
 
@@ -167,11 +184,9 @@ fn with_all_disabled(file: &RepositoryFile, text: &str, unwanted: &Entry) -> Str
             |_, stanza| if stanza.has(unwanted) { stanza.disable(unwanted) } else { Vec::new() },
         );
     }
-    edit_lines(text, |entry| {
-        if entry.enabled && entry.has(unwanted) {
-            entry.enabled = entry.take_out(unwanted);
-        }
-        true
+    edit_lines(text, |_, mut entry| {
+        let rest = if entry.has(unwanted) { entry.disable(unwanted) } else { Vec::new() };
+        if rest.is_empty() { vec![entry] } else { rest }
     })
 }
 
@@ -197,7 +212,7 @@ fn without_archive(archive: &str, file: &RepositoryFile) -> String {
         address.is_some_and(|(server, path)| PPA_SERVERS.contains(&server) && path.starts_with(&folder))
     };
     if !file.holds_stanzas() {
-        return edit_lines(&file.file.text, |entry| !is_unwanted(&entry.uri));
+        return edit_lines(&file.file.text, |_, entry| if is_unwanted(&entry.uri) { Vec::new() } else { vec![entry] });
     }
     deb822::edit(&file.file.text, |_, stanza| {
         if !stanza.words("URIs").into_iter().any(is_unwanted) {
@@ -210,13 +225,20 @@ fn without_archive(archive: &str, file: &RepositoryFile) -> String {
 }
 
 /// The file's text without the repository. A name that is no entry, as formulas give for dnf's sake, matches nothing.
-pub(super) fn without(name: &str, file: &RepositoryFile) -> Result<String> {
+pub(super) fn without(name: &str, file: &RepositoryFile, default_architectures: &[String]) -> Result<String> {
     let text = &file.file.text;
-    Ok(match (Entry::parse(name), name.strip_prefix("ppa:")) {
+    let unwanted = Entry::parse(name).map(|entry| Entry {
+        enabled: false,
+        default_architectures: default_architectures.to_vec(),
+        ..entry
+    });
+    Ok(match (unwanted, name.strip_prefix("ppa:")) {
         (Some(unwanted), _) if file.holds_stanzas() => {
             deb822::edit(text, |_, stanza| if stanza.has(&unwanted) { stanza.take_out(&unwanted) } else { Vec::new() })
         }
-        (Some(unwanted), _) => edit_lines(text, |entry| !entry.has(&unwanted) || entry.take_out(&unwanted)),
+        (Some(unwanted), _) => {
+            edit_lines(text, |_, mut entry| if entry.has(&unwanted) { entry.narrow_to(&unwanted) } else { vec![entry] })
+        }
         (None, Some(archive)) => without_archive(archive, file),
         (None, None) if name.contains([' ', '/']) && (name.contains(":/") || name.starts_with("deb")) => {
             fail!("{:?} is not a line such as `{}`", shown(name), entry::EXAMPLE)

@@ -1,6 +1,7 @@
 //! An entry within a stanza, which stands for every combination of its types, addresses, releases and components.
 //! A change that concerns only some of them splits the stanza.
 
+use super::architectures::Architectures;
 use super::deb822::Stanza;
 use super::entry::{Entry, RELEASE_OPTIONS, same_address};
 
@@ -23,12 +24,17 @@ fn field_of(option: &str) -> &str {
     ENTRY_FIELDS.iter().chain(&RELEASE_OPTIONS).find(|(known, _)| *known == option).map_or(option, |(_, field)| field)
 }
 
-/// How much of what a stanza has, and a state does not name, gives way.
+/// How much of what a stanza or a line has, and a state does not name, gives way.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Replaces {
     pub options: bool,
     pub key: bool,
-    pub components: bool,
+}
+
+impl Replaces {
+    pub(super) fn option(self, name: &str) -> bool {
+        if name == "signed-by" { self.key } else { self.options }
+    }
 }
 
 impl Stanza {
@@ -52,10 +58,6 @@ impl Stanza {
         !["no", "false", "without", "off", "disable", "0"].contains(&value.as_str())
     }
 
-    pub(super) fn is_single(&self) -> bool {
-        ["Types", "URIs", "Suites"].iter().all(|field| self.words(field).len() == 1)
-    }
-
     pub(super) fn has_release(&self, entry: &Entry) -> bool {
         self.words("URIs").iter().any(|uri| same_address(uri, &entry.uri))
             && self.words("Suites").contains(&&*entry.suite)
@@ -65,6 +67,11 @@ impl Stanza {
         self.has_release(entry)
             && self.words("Types").contains(&&*entry.kind)
             && entry.shares_component(&self.words("Components"))
+            && entry.shares_architecture(&self.architectures())
+    }
+
+    fn architectures(&self) -> Architectures {
+        Architectures::read(|option| self.has_option(option).then(|| self.words(field_of(option)).join(",")))
     }
 
     pub(super) fn has_option(&self, option: &str) -> bool {
@@ -129,17 +136,27 @@ impl Stanza {
         rest
     }
 
+    fn narrow_to_architectures(&mut self, entry: &Entry) -> Vec<Self> {
+        let mut rest = self.narrow_to_entry(entry);
+        if let Some([going, staying]) = entry.divide_architectures(&self.architectures()) {
+            self.remove(field_of("arch+"));
+            self.set_option("arch", &format!("{going},{staying}"));
+            rest.extend(self.narrow(field_of("arch"), |word| going.split(',').any(|one| one == word)));
+        }
+        rest
+    }
+
     /// Makes `change` to the release of `entry`, for every type and component.
     pub(super) fn change_release(&mut self, entry: &Entry, change: impl Fn(&mut Self)) -> Vec<Self> {
         self.change_part(|stanza| stanza.narrow_to_release(entry), change)
     }
 
     pub(super) fn disable(&mut self, entry: &Entry) -> Vec<Self> {
-        self.change_part(|stanza| stanza.narrow_to_entry(entry), |stanza| stanza.set_enabled(false))
+        self.change_part(|stanza| stanza.narrow_to_architectures(entry), |stanza| stanza.set_enabled(false))
     }
 
     pub(super) fn take_out(&mut self, entry: &Entry) -> Vec<Self> {
-        self.change_part(|stanza| stanza.narrow_to_entry(entry), Self::clear)
+        self.change_part(|stanza| stanza.narrow_to_architectures(entry), Self::clear)
     }
 
     /// Makes the stanza, which has `entry`, say of it what `entry` says.
@@ -149,24 +166,20 @@ impl Stanza {
             self.describe(entry);
             return rest;
         }
+        let entry = &entry.keeping_architectures(&self.architectures(), replaces.options);
         let set_options = |stanza: &mut Self, known: &[(&str, &str)]| {
             for (option, field) in known {
-                let is_replaced = if *option == "signed-by" { replaces.key } else { replaces.options };
                 match entry.option(option) {
                     Some(value) => stanza.set_option(option, value),
-                    None if is_replaced => stanza.remove(field),
+                    None if replaces.option(option) => stanza.remove(field),
                     None => {}
                 }
             }
         };
         let mut rest = self.change_release(entry, |stanza| set_options(stanza, &RELEASE_OPTIONS));
-        let mut components = entry.components.clone();
-        if !replaces.components {
-            components = self.words("Components").into_iter().map(str::to_owned).collect();
-            components.extend(
-                entry.components.iter().filter(|new| !self.words("Components").contains(&new.as_str())).cloned(),
-            );
-        }
+        let mut components: Vec<_> = self.words("Components").into_iter().map(str::to_owned).collect();
+        components
+            .extend(entry.components.iter().filter(|new| !self.words("Components").contains(&new.as_str())).cloned());
         rest.extend(
             self.change_part(|stanza| stanza.narrow_to_type(entry), |stanza| stanza.set_components(&components)),
         );

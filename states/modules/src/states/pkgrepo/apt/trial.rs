@@ -22,11 +22,20 @@ pub(in crate::states::pkgrepo) struct Trial {
 impl Trial {
     /// Whether the `output` of a failed refresh blames only other repositories.
     fn blames_others(&self, output: &str) -> bool {
-        let Entry { uri, suite, enabled, .. } = &self.entry;
+        let Entry { uri, suite, enabled, default_architectures, .. } = &self.entry;
+        let native = default_architectures.first().map_or("", String::as_str);
+        let [uri, suite] = [uri, suite].map(|text| text.replace("$(ARCH)", native));
         // apt shows an address without its password.
-        let address = uri.rsplit('@').next().unwrap_or(uri);
+        let address = uri.rsplit('@').next().unwrap_or(&uri);
         let address = address.split_once("://").map_or(address, |(_, rest)| rest).trim_end_matches('/');
-        let own = [format!("{address} {suite} "), format!("{address} {suite}/"), format!("{address}/dists/{suite}/")];
+        // apt shows the flat repository `/` as an empty release.
+        let suite = if suite == "/" { "" } else { &suite };
+        let mut own = vec![format!("{address} {suite} ")];
+        if self.entry.components.is_empty() {
+            own.extend(["InRelease", "Release", "Packages", "Sources"].map(|file| format!("{address}/{suite}{file}")));
+        } else {
+            own.extend([format!("{address} {suite}/"), format!("{address}/dists/{suite}/")]);
+        }
         let errors: Vec<_> =
             output.lines().filter(|line| line.starts_with("Err:") || line.starts_with("E: ")).collect();
         errors.iter().any(|line| line.contains(":/"))
