@@ -9,6 +9,9 @@ use crate::Result;
 use crate::host::Writer;
 use crate::state::Outcome;
 
+/// How often a plan that may uncover more work is made and applied.
+const MAX_PASSES: usize = 3;
+
 /// One thing to do to the host. It decides nothing that the plan has not.
 pub(crate) trait Change {
     /// `report` is for what is only known afterwards, such as a command's output.
@@ -67,6 +70,18 @@ fn gather(all: &mut Map, changes: Map) {
     }
 }
 
+/// The changes of two passes as one. What changed in both goes from its first old value to its last new one.
+fn across_passes(mut earlier: Map, mut later: Map) -> Map {
+    for (key, change) in later.entries_mut().iter_mut() {
+        let first = earlier.entries_mut().get(key).and_then(|change| change.get("old"));
+        if let (Value::Map(change), Some(first)) = (change, first) {
+            change.insert("old", first.clone());
+        }
+    }
+    gather(&mut earlier, later);
+    earlier
+}
+
 /// Each change on a line of its own. A difference keeps its line ends, by which the secrets in it are found.
 fn as_lines(changes: &Map, path: &str) -> String {
     let line = |(key, value): (&Value, &Value)| match value {
@@ -84,6 +99,7 @@ pub(crate) struct Plan {
     preparation: Option<Preparation>,
     still_reacts: bool,
     acts_every_time: bool,
+    may_uncover_more: bool,
 }
 
 impl Plan {
@@ -98,6 +114,7 @@ impl Plan {
             preparation: None,
             still_reacts: false,
             acts_every_time: false,
+            may_uncover_more: false,
         }
     }
 
@@ -166,6 +183,11 @@ impl Plan {
         Self { acts_every_time, ..self }
     }
 
+    /// Says that applying it may bring more to do to light, as a package does that adds a repository.
+    pub(crate) fn uncovering_more(self, may_uncover_more: bool) -> Self {
+        Self { may_uncover_more, ..self }
+    }
+
     pub(crate) fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         self.steps.iter().map(|step| step.change.effect())
     }
@@ -190,7 +212,12 @@ impl Plan {
     }
 
     /// Applies the plan, and fails if what `replan` gives afterwards still has something to do.
-    pub(crate) fn apply_and_confirm(self, host: &Writer, replan: impl FnOnce() -> Result<Self>) -> Outcome {
+    pub(crate) fn apply_and_confirm(self, host: &Writer, replan: impl Fn() -> Result<Self>) -> Outcome {
+        let passes = if self.may_uncover_more { MAX_PASSES } else { 1 };
+        self.apply_in_passes(host, &replan, passes)
+    }
+
+    fn apply_in_passes(self, host: &Writer, replan: &impl Fn() -> Result<Self>, passes: usize) -> Outcome {
         let needs_confirming = !self.is_empty() && !self.acts_every_time;
         let outcome = self.apply(host);
         if !needs_confirming || outcome.result != Some(true) {
@@ -198,6 +225,10 @@ impl Plan {
         }
         let doubt = match replan() {
             Ok(plan) if plan.is_empty() || plan.acts_every_time => return outcome,
+            Ok(plan) if passes > 1 && !outcome.changes.is_empty() => {
+                let next = plan.apply_in_passes(host, replan, passes - 1);
+                return Outcome { changes: across_passes(outcome.changes, next.changes), ..next };
+            }
             Ok(plan) => {
                 let mut pending = Map::new();
                 plan.steps.into_iter().for_each(|step| gather(&mut pending, step.predicted));

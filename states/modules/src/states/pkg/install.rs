@@ -25,7 +25,8 @@ arguments! {
         selection: Selection,
         /// Refresh the package lists first. Absent: once in a run, when something has to be installed.
         refresh: Option<bool>,
-        /// Hold the packages at their version, or release them. dnf needs its `versionlock` plugin.
+        /// Hold the packages at their version, or release them. dnf needs its `versionlock` plugin, and holds the
+        /// package that provides or succeeds a name.
         hold: Option<bool>,
         /// Change a package although it is held, and hold it again.
         update_holds: bool,
@@ -99,7 +100,10 @@ impl Installer {
                 || offered.filter(|version| self.is_met(manager, version, request)).count() > 1
         };
         let undecided: Vec<_> = asked().filter(has_choice).map(|request| request.name.as_str()).collect();
-        let candidates = until_refreshed(manager.candidates(host, &undecided, &self.settings), refresh.as_ref())?;
+        let mut candidates = until_refreshed(manager.candidates(host, &undecided, &self.settings), refresh.as_ref())?;
+        if manager.family() == Family::RedHat {
+            candidates.extend(self.met_by_others(host, &open, &candidates)?);
+        }
 
         // A name that other packages stand in for would otherwise cost a refresh in every run.
         let is_satisfied = |request: &&Request| {
@@ -108,10 +112,28 @@ impl Installer {
         if self.refresh.is_none() && refresh.is_some() && open.iter().all(is_satisfied) {
             refresh = owed(Freshness::Present)?;
         }
+        if manager.family() == Family::RedHat && self.hold.is_some() {
+            requests = with_stand_ins(host, requests, &candidates)?;
+        }
         let mut held = manager.held(host)?;
         // dnf installs a locked package at the version of its lock.
         held.retain(|name| manager.family() == Family::Debian || !inventory.versions(name).is_empty());
         Ok(Facts { manager, inventory, requests, files, candidates, versions, held, refresh, reinstall })
+    }
+
+    /// With `best`, dnf would upgrade an installed package that stands in for a name, though any version of it will do.
+    fn met_by_others(
+        &self,
+        host: &Host,
+        open: &[&Request],
+        candidates: &BTreeMap<String, Candidate>,
+    ) -> Result<BTreeMap<String, Candidate>> {
+        let names = open.iter().filter(|request| request.version.is_none() && !request.is_group());
+        let names = names.map(|request| request.name.as_str());
+        let names: Vec<_> = names.filter(|name| matches!(candidates.get(*name), Some(Candidate::Others))).collect();
+        let mut met = host.package_manager()?.candidates(host, &names, &self.settings.without_best()?)?;
+        met.retain(|_, candidate| matches!(candidate, Candidate::Satisfied));
+        Ok(met)
     }
 
     /// `None` if the package is right. Otherwise the version to install, where that is known.
@@ -167,7 +189,13 @@ impl Installer {
         let names = || facts.requests.iter().map(|request| request.name.clone());
         let released: Vec<_> =
             names().filter(|name| is_held(name) && (self.hold == Some(false) || targets.contains_key(name))).collect();
+        let is_dnf = facts.manager.family() == Family::RedHat;
+        // Which package dnf takes for such a name shows once it is installed, so the next pass holds it.
+        let awaits_stand_in = |name: &String| {
+            is_dnf && self.hold == Some(true) && matches!(facts.candidates.get(name), Some(Candidate::Others))
+        };
         let to_hold = names()
+            .filter(|name| !awaits_stand_in(name))
             .filter(|name| self.hold.unwrap_or(is_held(name)) && (!is_held(name) || released.contains(name)))
             .collect();
         let lifted: Vec<_> = released.iter().filter(|_| self.hold != Some(false)).cloned().collect();
@@ -198,8 +226,28 @@ impl Installer {
             }
         }
         plan.set_holds(&self.settings, to_hold, true, |name| !targets.contains_key(name));
-        Ok(plan.after(facts.refresh.take(), STALE_LISTS))
+        Ok(plan.uncovering_more(is_dnf).after(facts.refresh.take(), STALE_LISTS))
     }
+}
+
+/// Puts the installed packages that provide or succeed a name in its place, since a lock on that name holds nothing.
+fn with_stand_ins(
+    host: &Host,
+    requests: Vec<Request>,
+    candidates: &BTreeMap<String, Candidate>,
+) -> Result<Vec<Request>> {
+    let (inventory, mut all) = (host.packages()?, Vec::new());
+    for request in requests {
+        let is_stood_in_for = request.condition().is_none()
+            && inventory.versions(&request.name).is_empty()
+            && matches!(candidates.get(&request.name), Some(Candidate::Satisfied));
+        let others = if is_stood_in_for { host.rpm_stand_ins(&request.name)? } else { BTreeSet::new() };
+        if others.is_empty() {
+            all.push(request);
+        }
+        all.extend(others.into_iter().map(|name| Request { name, version: None }));
+    }
+    Ok(all)
 }
 
 enum Target {

@@ -218,6 +218,6 @@ impl State for UpToDate {
         let packages = upgrades.into_keys().filter(|_| !self.pkgs.is_empty()).collect();
         let mut plan = Plan::new("The system", "upgraded");
         plan.transact(&self.settings, Operation::Upgrade { packages, may_remove: self.dist_upgrade }, predicted);
-        Ok(plan.after(refresh, STALE_LISTS))
+        Ok(plan.uncovering_more(true).after(refresh, STALE_LISTS))
     }
 }

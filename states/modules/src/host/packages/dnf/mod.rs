@@ -16,6 +16,7 @@ use crate::error::Lack;
 use crate::host::Host;
 use crate::host::program::which;
 use crate::process::{Command, Output};
+use crate::typed::{Argument, Word};
 use crate::{Error, Result, fail};
 
 /// Both rpm and dnf understand it.
@@ -45,6 +46,22 @@ impl Host<'_> {
     #[expect(clippy::unused_self, reason = "checks reach the host through their handle")]
     pub(crate) fn has_dnf5(&self) -> bool {
         real_program().is_some_and(|name| name == "dnf5")
+    }
+
+    /// The installed packages that provide `name` or make it obsolete.
+    pub(crate) fn rpm_stand_ins(&self, name: &str) -> Result<BTreeSet<String>> {
+        let format = "[%{providename} %{=name}\n][%{obsoletename} %{=name}\n]";
+        let listing = self.query(self.tool("rpm")?.with(["--query", "--all", "--queryformat", format]))?;
+        Ok(listing.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(' ')).map(str::to_owned).collect())
+    }
+}
+
+impl Settings {
+    /// The settings under which dnf is content with any installed version.
+    pub(crate) fn without_best(&self) -> Result<Self> {
+        let mut settings = self.clone();
+        settings.setopt.push(Word::parse(&"best=False".into()).map_err(Error::new)?);
+        Ok(settings)
     }
 }
 
