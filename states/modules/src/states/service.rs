@@ -30,6 +30,8 @@ fn plan_for(name: &str, participle: &str) -> Plan {
 }
 
 struct Facts {
+    /// The name by which systemd knows the unit now.
+    name: String,
     /// Absent where systemd is not running.
     unit: Option<Unit>,
     /// Only looked up if it matters.
@@ -40,12 +42,13 @@ struct Facts {
 }
 
 fn look(host: &Host, name: &str, enable: Option<bool>) -> Result<Facts> {
-    let unit = host.live_unit(name)?;
+    let name = host.unit_meant_by(name)?;
+    let unit = host.live_unit(&name)?;
     let matters = enable.is_some() || unit.as_ref().is_none_or(Unit::is_masked);
-    let enablement = matters.then(|| host.enablement(name)).transpose()?;
+    let enablement = matters.then(|| host.enablement(&name)).transpose()?;
     let switches = enablement.as_ref().zip(enable).map(|(enablement, enable)| enablement.switches(host, enable));
     let is_started = unit.as_ref().is_some_and(|unit| unit.is_started(host));
-    Ok(Facts { unit, enablement, switches: switches.transpose()?.unwrap_or_default(), is_started })
+    Ok(Facts { name, unit, enablement, switches: switches.transpose()?.unwrap_or_default(), is_started })
 }
 
 impl Facts {
@@ -114,15 +117,15 @@ impl Running {
                     format!("the service {name} is masked\nhint: `{hint}` lifts that"),
                 ));
             }
-            plan.add(Control { runtime, ..Control::new("unmask", name) }, map! {name => true});
+            plan.add(Control { runtime, ..Control::new("unmask", &facts.name) }, map! {name => true});
             // A mask hides whether the unit is enabled.
             if self.enable == Some(false) {
-                plan.add(Control::new("disable", name), map! {name => true});
+                plan.add(Control::new("disable", &facts.name), map! {name => true});
             }
         }
         if let Some((verb, _)) = verb {
             plan.add(
-                Control { no_block: self.no_block, delay: self.init_delay, ..Control::new(verb, name) },
+                Control { no_block: self.no_block, delay: self.init_delay, ..Control::new(verb, &facts.name) },
                 map! {name => true},
             );
         }
@@ -198,7 +201,7 @@ impl State for Dead {
         }
         let mut plan = plan_for(name, &facts.switch_participle().filter(|_| !stops).unwrap_or("stopped".into()));
         if stops {
-            plan.add(Control { no_block: self.no_block, ..Control::new("stop", name) }, map! {name => true});
+            plan.add(Control { no_block: self.no_block, ..Control::new("stop", &facts.name) }, map! {name => true});
         }
         Ok(facts.finish(plan.acting_every_time(self.no_block && stops), name))
     }
@@ -223,7 +226,7 @@ macro_rules! switch_state {
             }
 
             fn check(&self, host: &Host) -> Result<Self::Facts> {
-                let enablement = host.enablement(&self.name)?;
+                let enablement = host.enablement(&host.unit_meant_by(&self.name)?)?;
                 enablement.switches(host, $enable).map(|switches| (enablement, switches))
             }
 

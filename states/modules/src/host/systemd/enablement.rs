@@ -13,23 +13,23 @@ use crate::host::Host;
 const PERSISTENT: &str = "/etc/systemd/system";
 const RUNTIME: &str = "/run/systemd/system";
 /// Where unit files are, the one that wins first. `systemctl cat` would need a running systemd.
-const SEARCH_PATH: [&str; 5] =
+pub(super) const SEARCH_PATH: [&str; 5] =
     [PERSISTENT, RUNTIME, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
 /// `Also=` may lead in a circle.
 const MAX_DEPTH: usize = 4;
 
 /// What a unit's `[Install]` section has `systemctl enable` do.
 #[derive(Default)]
-struct Install {
+pub(super) struct Install {
     /// Whether it names a unit that is to pull this one in.
     is_wanted: bool,
-    has_alias: bool,
+    pub aliases: Vec<String>,
     has_default_instance: bool,
     also: Vec<String>,
 }
 
 impl Install {
-    fn parse(files: &[String]) -> Self {
+    pub(super) fn parse(files: &[String]) -> Self {
         let mut settings: Vec<(String, String)> = Vec::new();
         for text in files.iter().map(|text| text.replace("\\\n", " ")) {
             let mut section = "";
@@ -43,12 +43,15 @@ impl Install {
             }
         }
         let has = |keys: &[&str]| settings.iter().any(|(key, _)| keys.contains(&key.as_str()));
-        let also = settings.iter().filter(|(key, _)| key == "Also").flat_map(|(_, units)| units.split_whitespace());
+        let units = |wanted: &str| {
+            let values = settings.iter().filter(|(key, _)| key == wanted);
+            values.flat_map(|(_, units)| units.split_whitespace()).map(str::to_owned).collect()
+        };
         Self {
             is_wanted: has(&["WantedBy", "RequiredBy", "UpheldBy"]),
-            has_alias: has(&["Alias"]),
+            aliases: units("Alias"),
             has_default_instance: has(&["DefaultInstance"]),
-            also: also.map(str::to_owned).collect(),
+            also: units("Also"),
         }
     }
 }
@@ -62,7 +65,11 @@ fn is_template(unit: &str) -> bool {
     template_of(unit).is_some_and(|template| template == unit)
 }
 
-fn file_name(path: &Path) -> String {
+pub(super) fn is_in_search_path(file: &Path) -> bool {
+    SEARCH_PATH.iter().any(|folder| file.parent() == Some(Path::new(folder)))
+}
+
+pub(super) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
@@ -122,7 +129,7 @@ impl Enablement {
                 let install = host.install(&self.unit)?;
                 // An instance of a template is only enabled by its own name.
                 let has_links = !is_template(&self.unit) || install.has_default_instance;
-                Ok((has_links && (install.is_wanted || install.has_alias))
+                Ok((has_links && (install.is_wanted || !install.aliases.is_empty()))
                     || Self::any_also(host, &install, depth, |other, depth| other.needs_enabling(host, depth))?)
             }
             _ => Ok(true),
@@ -148,24 +155,27 @@ impl Host<'_> {
     pub(crate) fn enablement(&self, name: &str) -> Result<Enablement> {
         refuse_pattern(name)?;
         let unit = self.real_name(&full_name(name))?;
+        if unit != full_name(name) {
+            self.remember_alias(&full_name(name), &unit);
+        }
         let answer = self.probe(self.tool("systemctl")?.with(["is-enabled", "--", &unit]))?;
         Ok(Enablement { state: answer.stdout_text().trim().to_owned(), unit })
     }
 
-    fn real_name(&self, name: &str) -> Result<String> {
+    pub(super) fn real_name(&self, name: &str) -> Result<String> {
         // What systemd has loaded may be older than the links, and it never loads a template.
         let loaded = if is_template(name) { None } else { self.live_unit(name)? };
         if let Some(unit) = loaded.filter(|unit| unit.id() != name && self.unit_file(name).is_some()) {
             return Ok(unit.id().to_owned());
         }
-        let is_unit_file = |path: &PathBuf| SEARCH_PATH.iter().any(|folder| path.parent() == Some(Path::new(folder)));
-        let file = self.unit_file(name).and_then(|path| path.canonicalize().ok()).filter(is_unit_file);
+        let file =
+            self.unit_file(name).and_then(|path| path.canonicalize().ok()).filter(|file| is_in_search_path(file));
         let instance =
             name.split_once('@').and_then(|(_, rest)| rest.rsplit_once('.')).map_or("", |(instance, _)| instance);
         Ok(file.map_or_else(|| name.to_owned(), |file| file_name(&file).replace("@.", &format!("@{instance}."))))
     }
 
-    fn unit_file(&self, unit: &str) -> Option<PathBuf> {
+    pub(super) fn unit_file(&self, unit: &str) -> Option<PathBuf> {
         let names = [Some(unit.to_owned()), template_of(unit)];
         let paths = names.iter().flatten().flat_map(|name| SEARCH_PATH.map(|folder| Path::new(folder).join(name)));
         paths.into_iter().find(|path| self.exists(path))

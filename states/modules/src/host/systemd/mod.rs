@@ -1,6 +1,7 @@
 //! Units, through `systemctl`.
 
 mod enablement;
+mod names;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -173,7 +174,11 @@ impl Control {
             .with(["--no-ask-password", self.verb])
             .arg_if(self.runtime, "--runtime")
             .arg_if(self.no_block, "--no-block");
+        let outside = if self.verb == "disable" { host.outside_link(&self.unit) } else { None };
         host.run(&command.args(["--", &self.unit]))?;
+        if let Some((link, target)) = outside {
+            host.restore_link(&link, &target)?;
+        }
         if starts && !self.no_block {
             host.context.sleep(self.delay.unwrap_or(SETTLING))?;
             let unit = host.unit(&self.unit)?;
