@@ -1,5 +1,7 @@
 //! `pip.installed` and `pip.removed`.
 
+use std::path::{Path, PathBuf};
+
 use brine_proto::{Value, map};
 
 use super::run::{Prediction, Run, refuse_if_managed};
@@ -28,7 +30,8 @@ arguments! {
         bin_env: Option<Word>,
         /// An older name of `bin_env`.
         pip_bin: Option<Word>,
-        /// Install into this folder, in the place of earlier versions there.
+        /// Install into this folder, in the place of earlier versions there. `--target` in `extra_args` and
+        /// `PIP_TARGET` in `env_vars` mean the same.
         target: Option<AbsolutePath>,
         /// Upgrade to the newest version that fits.
         upgrade: bool,
@@ -44,6 +47,41 @@ arguments! {
         extra_args: Vec<Value>,
         index: Index,
         environment: Environment,
+    }
+}
+
+impl Installed {
+    fn extra_words(&self) -> Vec<String> {
+        let words = self
+            .extra_args
+            .iter()
+            .flat_map(|one| one.as_map().map_or(vec![one], |pairs| pairs.iter().flat_map(<[_; 2]>::from).collect()));
+        words.map(Value::to_string).collect()
+    }
+
+    /// The folder to install into, in whichever way the state names it.
+    fn target_folder(&self) -> Option<PathBuf> {
+        let words = self.extra_words();
+        let in_words = words.iter().enumerate().rev().find_map(|(at, word)| match word.as_str() {
+            "-t" | "--target" => words.get(at + 1).cloned(),
+            _ => word.strip_prefix("--target=").or(word.strip_prefix("-t")).map(str::to_owned),
+        });
+        let named = in_words.or_else(|| self.environment.env_vars.get("PIP_TARGET").map(Value::to_string));
+        let cwd = self.environment.cwd.as_deref().unwrap_or(Path::new("/"));
+        let named = named.filter(|folder| !folder.is_empty()).map(|folder| cwd.join(folder));
+        self.target.as_deref().map(Path::to_owned).or(named)
+    }
+
+    /// Whether pip is told to install elsewhere than its list looks, or anew in every run.
+    fn installs_unseen(&self) -> bool {
+        let words = self.extra_words();
+        let is_given = |option: &&str| {
+            let variable = format!("PIP_{}", option.to_uppercase().replace('-', "_"));
+            words.iter().any(|word| word.split('=').next().and_then(|word| word.strip_prefix("--")) == Some(option))
+                || self.environment.env_vars.get(variable.as_str()).is_some()
+        };
+        ["prefix", "root", "force-reinstall", "ignore-installed"].iter().any(is_given)
+            || words.iter().any(|word| word == "-I")
     }
 }
 
@@ -80,12 +118,7 @@ impl State for Installed {
         let own = (self.requirements.is_empty() && self.editable.is_empty()).then(|| self.name.clone());
         let packages =
             self.pkgs.clone().unwrap_or_else(|| own.into_iter().collect()).iter().map(Line::to_string).collect();
-        let extra = self
-            .extra_args
-            .iter()
-            .flat_map(|one| one.as_map().map_or(vec![one], |pairs| pairs.iter().flat_map(<[_; 2]>::from).collect()));
-        let command =
-            self.index.install(&pip).args(extra.map(Value::to_string)).option("--cache-dir", self.cache_dir.as_ref());
+        let command = self.index.install(&pip).args(self.extra_words()).option("--cache-dir", self.cache_dir.as_ref());
         let switches = [
             (self.upgrade, "--upgrade"),
             (self.force_reinstall, "--force-reinstall"),
@@ -97,7 +130,7 @@ impl State for Installed {
         let command =
             self.editable.iter().fold(command, |command, project| command.option("--editable", Some(project)));
         let mut run = Run::new(host, pip, command, &self.requirements, packages)?;
-        run.target = self.target.as_ref().map(|folder| host.place(folder)).transpose()?.map(|place| place.path);
+        run.target = self.target_folder().map(|folder| host.place(&folder)).transpose()?.map(|place| place.path);
         run.reinstalls = self.force_reinstall || self.ignore_installed;
         let predicted = run.predict(host, self.upgrade || !self.editable.is_empty())?;
         if !predicted.changes.is_empty() && run.target.is_none() {
@@ -107,12 +140,7 @@ impl State for Installed {
     }
 
     fn plan(&self, (run, mut predicted): Self::Facts) -> Result<Plan> {
-        // These may install elsewhere than pip's list looks, or anew in every run.
-        predicted.recurs |= self.extra_args.iter().map(Value::to_string).any(|argument| {
-            ["--target", "--prefix", "--root", "--force-reinstall", "--ignore-installed"]
-                .iter()
-                .any(|option| argument.contains(option))
-        });
+        predicted.recurs |= self.installs_unseen();
         let plan = Plan::new(format_args!("Python package {}", crate::host::source::shown(&self.name)), "installed");
         Ok(run.add_to(plan, predicted))
     }
