@@ -37,6 +37,10 @@ const WITHOUT_DEVICE: [&str; 24] = [
     "tracefs",
 ];
 
+/// Those that systemd mounts with the network, and without which a boot goes on.
+const OVER_NETWORK: [&str; 10] =
+    ["ceph", "cifs", "davfs", "glusterfs", "lustre", "nfs", "nfs4", "smb3", "smbfs", "sshfs"];
+
 /// The two halves of a name such as `LABEL=data`.
 pub(super) fn tag(device: &str) -> Option<(&str, &str)> {
     let (tag, value) = device.split_once('=').filter(|(tag, _)| TAGS.contains(tag))?;
@@ -45,6 +49,34 @@ pub(super) fn tag(device: &str) -> Option<(&str, &str)> {
 
 pub(super) fn is_block_name(device: &str) -> bool {
     tag(device).is_some() || device.starts_with("/dev/")
+}
+
+pub(super) fn needs_no_device(kind: &str) -> bool {
+    WITHOUT_DEVICE.contains(&kind)
+}
+
+pub(super) fn is_over_network(kind: &str) -> bool {
+    OVER_NETWORK.contains(&kind.trim_start_matches("fuse."))
+}
+
+/// Whether the kernel, a module of any installed kernel, or a helper of `mount` serves one of the types in `kinds`.
+pub(super) fn is_known_type(host: &Host, kinds: &str) -> Result<bool> {
+    let built_in = host.read_system_file("/proc/filesystems")?.unwrap_or_default();
+    for kind in kinds.split(',').map(|kind| kind.split_once('.').map_or(kind, |(kind, _subtype)| kind)) {
+        if ["auto", "swap"].contains(&kind)
+            || built_in.lines().any(|line| line.split_whitespace().next_back() == Some(kind))
+            || host.tool(&format!("mount.{kind}")).is_ok()
+        {
+            return Ok(true);
+        }
+        for kernel in host.list("/lib/modules")?.iter().filter(|kernel| kernel.is_dir()) {
+            let aliases = host.read_system_file(kernel.join("modules.alias"))?.unwrap_or_default();
+            if aliases.contains(&format!("alias fs-{kind} ")) {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a file system that the kernel or blkid calls `found` can be mounted as the type `wanted`.
@@ -149,6 +181,6 @@ pub(super) fn is_mounted(host: &Host, device: &str, active: &Mount, point: &Plac
         let (helper, source) = device.split_once('#').unwrap_or((device, device));
         is_named(device) || is_named(source) || is_named(helper) || is_bare_word
     } else {
-        is_named(device) || (is_bare_word && WITHOUT_DEVICE.contains(&&*active.kind))
+        is_named(device) || (is_bare_word && needs_no_device(&active.kind))
     })
 }

@@ -67,6 +67,17 @@ impl Entry {
         self.options.split(',').any(|option| names.contains(&option))
     }
 
+    /// The options, without those that a later one takes back, as `exec` does `noexec`.
+    pub(super) fn options_in_force(&self) -> Vec<&str> {
+        let all: Vec<_> = self.options.split(',').collect();
+        let takes_back = |later: &str, option: &str| match (later, option) {
+            ("ro", "rw") | ("rw", "ro") | ("strictatime", "noatime") => true,
+            _ => later.strip_prefix("no") == Some(option) || option.strip_prefix("no") == Some(later),
+        };
+        let stands = |at: &usize| !all[at + 1..].iter().any(|later| takes_back(later, all[*at]));
+        (0..all.len()).filter(stands).map(|at| all[at]).collect()
+    }
+
     pub(super) fn is_bind(&self) -> bool {
         self.has_option(&["bind", "rbind"])
     }
@@ -128,7 +139,9 @@ impl Fstab {
     pub(super) fn find(&self, wanted: &Entry, match_on: &[MatchOn]) -> Option<(usize, Entry)> {
         let match_on = if match_on.is_empty() { &[MatchOn::Auto] } else { match_on };
         let matching = self.entries().filter(|(_, entry)| match_on.iter().all(|field| entry.agrees_on(wanted, *field)));
-        let found = matching.min_by_key(|(_, entry)| !entry.has_point(&wanted.point));
+        let found = matching.min_by_key(|(_, entry)| {
+            (entry != wanted, !entry.has_point(&wanted.point), !entry.has_device(&wanted.device))
+        });
         // A file system that is in use at its old place too must come back there after a boot.
         let has_moved = |entry: &Entry| {
             entry.has_own_device()

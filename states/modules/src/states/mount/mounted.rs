@@ -27,7 +27,8 @@ arguments! {
     /// mounted.
     ///
     /// It writes to fstab only after the mount has worked. With `mount: False`, it refuses to make the boot depend on
-    /// a device that is missing or holds another type of file system.
+    /// a device or an image that is missing or holds another type of file system, or on a type that the host does not
+    /// know.
     pub(super) struct Mounted {
         /// The mount point.
         name: AbsolutePath,
@@ -107,31 +108,55 @@ impl Mounted {
         Ok(())
     }
 
-    /// For a line that no mount has proved.
-    fn refuse_unbootable(host: &Host, Facts { entry, fstab, .. }: &Facts) -> Result<()> {
-        let is_local = device::is_block_name(&entry.device) || (entry.is_bind() && entry.device.starts_with('/'));
-        let is_needed_already = fstab.entries().any(|(_, listed)| {
-            listed.has_device(&entry.device) && listed.kind == entry.kind && listed.is_needed_at_boot()
-        });
-        if !is_local || !entry.is_needed_at_boot() || is_needed_already || !fstab.is_the_hosts(host)? {
-            return Ok(());
+    /// What is wrong with the device, the image or the folder that `entry` mounts, if it is on this host.
+    fn source_complaint(host: &Host, entry: &Entry) -> Result<Option<String>> {
+        let is_path = entry.device.starts_with('/') && !entry.device.starts_with("//");
+        let is_named = device::is_block_name(&entry.device) || (is_path && entry.is_bind());
+        // A helper may make anything of a path.
+        let is_image = is_path
+            && (entry.has_option(&["loop"])
+                || !(entry.kind.starts_with("fuse")
+                    || device::needs_no_device(&entry.kind)
+                    || ["9p", "virtiofs"].contains(&&*entry.kind)
+                    || host.tool(&format!("mount.{}", entry.kind)).is_ok()));
+        if !is_named && !is_image {
+            return Ok(None);
         }
+        // The file system may start anywhere in an image.
+        let has_offset = entry.options.split(',').any(|option| option.starts_with("offset="));
         let complaint = match device::find(host, &entry.device)? {
             None => "does not exist".to_owned(),
-            Some(_) if entry.is_bind() => return Ok(()),
+            Some(found) if entry.is_bind() || has_offset || found.is_folder() => return Ok(None),
             Some(found) => match device::file_system_on(host, &found)? {
                 Some(kind) if kind.is_empty() => "holds no file system".to_owned(),
                 Some(kind) if !device::is_of_type(&kind, &entry.kind) => format!("holds {kind}, not {}", entry.kind),
-                _ => return Ok(()),
+                _ => return Ok(None),
             },
         };
+        Ok(Some(format!("{} {complaint}", entry.device)))
+    }
+
+    /// For a line that no mount has proved.
+    fn refuse_unbootable(host: &Host, Facts { entry, fstab, .. }: &Facts) -> Result<()> {
+        let is_needed_already = fstab.entries().any(|(_, listed)| {
+            listed.has_device(&entry.device) && listed.kind == entry.kind && listed.is_needed_at_boot()
+        });
+        let is_remote = device::is_over_network(&entry.kind);
+        if is_remote || !entry.is_needed_at_boot() || is_needed_already || !fstab.is_the_hosts(host)? {
+            return Ok(());
+        }
+        let complaint = match Self::source_complaint(host, entry)? {
+            Some(complaint) => complaint,
+            None if entry.is_bind() || device::is_known_type(host, &entry.kind)? => return Ok(()),
+            None => format!("this host knows no file system of the type {}", entry.kind),
+        };
         let hint = "hint: with `nofail` among the options, a boot goes on without it";
-        Err(Error::lacking(Lack::Other, format!("{} {complaint}, so the host would not boot\n{hint}", entry.device)))
+        Err(Error::lacking(Lack::Other, format!("{complaint}, so the host would not boot\n{hint}")))
     }
 
     fn needs_remount(&self, active: &Mount, Facts { entry, fstab, .. }: &Facts) -> bool {
         let mut unseen =
-            entry.options.split(',').filter(|option| !active.options.iter().any(|active| active == option));
+            entry.options_in_force().into_iter().filter(|option| !active.options.iter().any(|active| active == option));
         if unseen.clone().any(|option| VISIBLE.contains(&option)) {
             return true;
         }
@@ -142,7 +167,7 @@ impl Mounted {
             // The kernel must accept the options of a new line, or the next boot would be the first to try them. Those
             // of FUSE and of network file systems go to a helper, and cannot be tried so.
             None => {
-                (active.source.starts_with("/dev/") || active.kind == "tmpfs")
+                (active.source.starts_with("/dev/") || device::needs_no_device(&active.kind))
                     && !active.kind.starts_with("fuse")
                     && unseen
                         .any(|option| !NOT_THE_KERNELS.contains(&option) && !option.to_lowercase().starts_with("x-"))
