@@ -25,6 +25,8 @@ pub(crate) struct Alternatives {
     /// The group's record: its mode, its link, and then each path above its priority.
     record: Vec<String>,
     pub current: Option<String>,
+    /// Whether the group's link leads to the current choice.
+    is_linked: bool,
     tool: Tool,
 }
 
@@ -39,8 +41,12 @@ impl Alternatives {
         }
         let current =
             host.link_target(&Path::new("/etc/alternatives").join(name)).ok().map(|path| path.display().to_string());
+        let record: Vec<_> = record.unwrap_or_default().lines().map(str::to_owned).collect();
+        let end = |path: &String| Path::new(path).canonicalize().ok();
+        let chosen = end(&format!("/etc/alternatives/{name}"));
         Ok(Self {
-            record: record.unwrap_or_default().lines().map(str::to_owned).collect(),
+            is_linked: chosen.is_some() && record.get(1).and_then(end) == chosen,
+            record,
             current,
             tool: host.tool("update-alternatives")?,
         })
@@ -106,7 +112,7 @@ impl State for Install {
 
     fn plan(&self, group: Alternatives) -> Result<Plan> {
         let (link, path, plan) = (self.link.to_string(), self.path.to_string(), plan_for(&self.name, "installed"));
-        if group.priority(&self.path) == Some(self.priority) && group.record.get(1) == Some(&link) {
+        if group.priority(&self.path) == Some(self.priority) && group.record.get(1) == Some(&link) && group.is_linked {
             return Ok(plan);
         }
         let command = group.tool.with(["--install", &link, &self.name, &path, &self.priority.to_string()]);
@@ -148,7 +154,7 @@ alternatives_state!(Set, |self, group| {
     let (plan, path) = (plan_for(&self.name, "set"), self.path.to_string());
     match group.priority(&self.path) {
         None => Err(accounts::no_such("alternative", &format!("{path} for {}", self.name))),
-        Some(_) if group.current.as_ref() == Some(&path) => Ok(plan),
+        Some(_) if group.current.as_ref() == Some(&path) && group.is_linked => Ok(plan),
         Some(_) => Ok(plan.with(group.tool.with(["--set", &self.name, &path]), map! {"path" => path})),
     }
 });
@@ -165,7 +171,7 @@ alternatives_state!(Auto, |self, group| {
     let plan = plan_for(&self.name, "made automatic");
     match group.record.first() {
         None => Err(accounts::no_such("alternative", &self.name)),
-        Some(mode) if mode == "auto" => Ok(plan),
+        Some(mode) if mode == "auto" && group.is_linked => Ok(plan),
         Some(_) => Ok(plan.with(group.tool.with(["--auto", &self.name]), map! {"mode" => "auto"})),
     }
 });
