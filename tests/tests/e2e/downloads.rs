@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use brine_tests::{Background, Local, Reply};
 
-/// A web server on loopback. A body's ETag is its length, and `/moved?ADDRESS` redirects.
+/// A web server on loopback. A body's ETag is its length, and `/moved?ADDRESS` and `/see?ADDRESS` redirect.
 #[derive(Clone, Default)]
 struct Site {
     address: String,
@@ -44,13 +44,17 @@ impl Site {
 
     fn answer(&self, head: &[String]) -> String {
         let path = head[0].split(' ').nth(1).unwrap();
-        if let Some(target) = path.strip_prefix("/moved?") {
+        if let Some((kind @ ("/moved" | "/see"), target)) = path.split_once('?') {
+            let status = if kind == "/see" { 303 } else { 302 };
             return format!(
-                "HTTP/1.1 302 X\r\nLocation: {target}\r\nContent-Length: 5\r\nConnection: close\r\n\r\nmoved"
+                "HTTP/1.1 {status} X\r\nLocation: {target}\r\nContent-Length: 5\r\nConnection: close\r\n\r\nmoved"
             );
         }
         if path == "/cut-in-its-head" {
             return "HTTP/1.1 200 OK\r\nServer: a\r\n".into();
+        }
+        if path == "/cut-at-its-last-byte" {
+            return "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r".into();
         }
         let body = self.bodies.lock().unwrap().get(path).cloned();
         let (status, promised, body) = match body {
@@ -157,6 +161,10 @@ fn a_query_sends_its_method_headers_and_body_and_returns_the_last_answers_header
     let sent = site.last_request();
     assert!(sent.starts_with("PUT /app?q=a%26b ") && sent.contains("x-tag: a b") && sent.ends_with("\ntext"), "{sent}");
     assert!(!sent.to_lowercase().contains("content-type"), "{sent}");
+    query("/moved?/app", &["method=PUT", "data=text"]);
+    assert!(site.last_request().starts_with("PUT /app ") && site.last_request().ends_with("\ntext"));
+    assert_eq!(query("/see?/app", &["method=DELETE", "status=True"])["local"]["status"], 303);
+    assert!(site.last_request().starts_with("DELETE /see?"));
     let answer = query("/moved?/app", &["method=POST", "data={a: 1}", "headers=True"]);
     assert!(site.last_request().starts_with("GET /app "));
     assert_eq!(answer["local"]["body"], RELEASE);
@@ -244,6 +252,8 @@ fn an_answer_that_breaks_off_in_its_head_empties_no_file() {
     manage(&source("ann:p@ss@", "/file")).exits(0);
     assert!(site.last_request.lock().unwrap().contains("Authorization: Basic YW5uOnBAc3M="));
     manage(&source("", "/cut-in-its-head")).exits(1).says("ended in the middle");
+    manage(&source("", "/cut-at-its-last-byte")).exits(1);
     assert_eq!(minion.read("host/it"), "whole");
+    manage(&source("ann:pass@", "?mail=ann@localhost")).exits(1).says("404");
     manage(&source("ann:hid/den@", "/file")).exits(1).never_says("den@");
 }

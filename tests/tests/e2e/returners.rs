@@ -31,7 +31,8 @@ impl Sink {
                 let Ok(body) = serde_json::from_reader(reader.take(length.unwrap_or(0))) else { continue };
                 let status = *status.lock().unwrap();
                 accepted.lock().unwrap().extend((status == 200).then(|| (head.join("\n"), body)));
-                let _ = write!(&stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
+                // The status is the answer, although the body breaks off.
+                let _ = write!(&stream, "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: 9\r\n\r\nok");
             }
         });
         sink

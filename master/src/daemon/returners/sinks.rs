@@ -92,6 +92,7 @@ impl Delivery {
                 let mut request = Request {
                     body: Some(if *as_spans { otlp::spans(returned) } else { line(returned) }),
                     follow_redirects: false,
+                    needs_whole_body: false,
                     timeout: Some(REQUEST_PATIENCE),
                     ..Request::new(Method::POST, &url.to_string())
                 };

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::time::Duration;
 
-use curl::easy::{Easy, List};
+use curl::easy::{Easy, List, PostRedirections};
 use http::header::{CONTENT_TYPE, EXPECT, LOCATION};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,8 @@ pub struct Request {
     pub body: Option<Vec<u8>>,
     pub verify_tls: bool,
     pub follow_redirects: bool,
+    /// Without it, an answer counts once its head has come.
+    pub needs_whole_body: bool,
     /// For the whole exchange. A silent server is given up on even without it.
     pub timeout: Option<Duration>,
     pub proxy: Proxy,
@@ -51,6 +53,7 @@ impl Request {
             body: None,
             verify_tls: true,
             follow_redirects: true,
+            needs_whole_body: true,
             timeout: None,
             proxy: Proxy::default(),
         }
@@ -60,15 +63,20 @@ impl Request {
         self.url.split_once("://").is_some_and(|(own, _)| own.eq_ignore_ascii_case(scheme))
     }
 
-    /// The schemes that a redirect may lead to.
-    fn schemes(&self) -> &'static [&'static str] {
-        if self.has_scheme("https") { &["https"] } else { &["http", "https"] }
+    /// libcurl repeats such a method after every redirect, where it turns a POST into a GET.
+    fn keeps_its_method(&self) -> bool {
+        ![Method::GET, Method::HEAD, Method::POST].contains(&self.method)
+    }
+
+    /// After a 303 the request has been carried out, and must not be aimed at the page that reports on it.
+    fn ends_with(&self, head: &Head) -> bool {
+        head.is_whole && head.status == "303" && self.keeps_its_method()
     }
 }
 
 /// libcurl refuses a space, and takes the first `@` for the end of a password.
 fn escaped(url: &str) -> String {
-    let authority = url.split('/').nth(2).unwrap_or_default();
+    let authority = url.split(['/', '?', '#']).nth(2).unwrap_or_default();
     url.replacen('@', "%40", authority.matches('@').count().saturating_sub(1)).replace(' ', "%20")
 }
 
@@ -90,11 +98,11 @@ impl Client {
         }
         let easy = self.0.get_or_insert_with(Easy::new);
         configure(easy, request)?;
-        let (mut head, mut unwritten) = (Head::default(), None);
+        let (mut head, mut unwritten) = (Head { is_secure: request.has_scheme("https"), ..Head::default() }, None);
         let mut transfer = easy.transfer();
         transfer.header_function(|line| {
             head.note(line);
-            !request.follow_redirects || head.redirects_within(request.schemes())
+            !request.follow_redirects || !(head.leads_astray || request.ends_with(&head))
         })?;
         transfer.write_function(|bytes| {
             unwritten = body.write_all(bytes).err();
@@ -103,10 +111,13 @@ impl Client {
         transfer.progress_function(|_, _, _, _| go_on().is_ok())?;
         let result = transfer.perform();
         drop(transfer);
-        if let Err(failure) = result {
+        // The status stays at zero while only a proxy has answered.
+        let status = easy.response_code()?;
+        let is_answered = request.ends_with(&head) || (!request.needs_whole_body && head.is_whole && status >= 200);
+        if let (Err(failure), false) = (result, is_answered) {
             go_on()?;
-            if request.follow_redirects && !head.redirects_within(request.schemes()) {
-                fail!("the server redirects to an address that is not {}://", request.schemes().join(":// or "));
+            if request.follow_redirects && head.leads_astray {
+                fail!("the server redirects to an address that is not {}://", head.schemes().join(":// or "));
             }
             return Err(unwritten.map_or_else(|| failure.into(), |cause| Error::new(cause.to_string())));
         }
@@ -114,7 +125,6 @@ impl Client {
         if !head.is_whole {
             fail!("the connection ended in the middle of the server's answer");
         }
-        let status = easy.response_code()?;
         let Ok(code) = StatusCode::from_u16(status as u16) else {
             fail!("the server answered with the status {status}")
         };
@@ -139,6 +149,8 @@ fn configure(easy: &mut Easy, request: &Request) -> Result<(), curl::Error> {
         (&Method::HEAD, _) => easy.nobody(true)?,
         (method, _) => easy.custom_request(method.as_str())?,
     }
+    let keeps_body = request.keeps_its_method();
+    easy.post_redirections(PostRedirections::new().redirect_301(keeps_body).redirect_302(keeps_body))?;
     easy.progress(true)?;
     easy.connect_timeout(CONNECT_TIMEOUT)?;
     easy.low_speed_limit(1)?;
@@ -163,7 +175,10 @@ fn trust_the_hosts_certificates(easy: &mut Easy) -> Result<(), curl::Error> {
         easy.cainfo(file)?;
         easy.proxy_cainfo(&file.to_string_lossy())?;
     }
-    if let Some(folders) = std::env::join_paths(&found.cert_dir).ok().filter(|folders| !folders.is_empty()) {
+    // The probe takes a list of folders for the name of one.
+    let listed = std::env::var_os(openssl_probe::ENV_CERT_DIR).unwrap_or_default();
+    let folders = std::env::split_paths(&listed).filter(|folder| folder.is_dir()).chain(found.cert_dir);
+    if let Some(folders) = std::env::join_paths(folders).ok().filter(|folders| !folders.is_empty()) {
         easy.capath(&folders)?;
         easy.proxy_capath(&folders)?;
     }
@@ -196,35 +211,49 @@ fn header_lines(headers: &HeaderMap) -> Vec<String> {
 /// The head of the latest answer. A proxy's and each redirect's come before the one that counts.
 #[derive(Default)]
 struct Head {
-    is_redirect: bool,
+    status: String,
     is_whole: bool,
     headers: HeaderMap,
+    /// Whether any address so far was an `https://` one.
+    is_secure: bool,
+    /// Whether it redirects to a scheme that is not allowed.
+    leads_astray: bool,
 }
 
 impl Head {
     fn note(&mut self, line: &[u8]) {
         if line.starts_with(b"HTTP/") {
-            let status = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()).nth(1);
-            *self = Self { is_redirect: status.is_some_and(|status| status.starts_with(b"3")), ..Self::default() };
+            let status = String::from_utf8_lossy(line).split_whitespace().nth(1).unwrap_or_default().to_owned();
+            *self = Self { status, is_secure: self.is_secure, ..Self::default() };
         } else if line.trim_ascii().is_empty() {
-            self.is_whole = true;
+            self.is_whole = line.ends_with(b"\n");
         } else if let Some(colon) = memchr::memchr(b':', line)
             && let Ok(name) = HeaderName::from_bytes(&line[..colon])
             && let Ok(value) = HeaderValue::from_bytes(line[colon + 1..].trim_ascii())
         {
+            if name == LOCATION
+                && self.status.starts_with('3')
+                && let Some(scheme) = scheme_of(&String::from_utf8_lossy(value.as_bytes()))
+            {
+                self.leads_astray |= !self.schemes().contains(&scheme.as_str());
+                self.is_secure |= scheme == "https";
+            }
             let _ = self.headers.try_append(name, value);
         }
     }
 
-    /// False if it sends the client to an address with another scheme.
-    fn redirects_within(&self, schemes: &[&str]) -> bool {
-        let is_within = |location: &HeaderValue| {
-            let location = String::from_utf8_lossy(location.as_bytes()).to_lowercase();
-            let first_segment = location.split(['/', '?', '#']).next().unwrap_or_default();
-            first_segment.split_once(':').is_none_or(|(scheme, _)| schemes.contains(&scheme))
-        };
-        !self.is_redirect || self.headers.get_all(LOCATION).iter().all(is_within)
+    /// The schemes that a redirect may lead to.
+    fn schemes(&self) -> &'static [&'static str] {
+        if self.is_secure { &["https"] } else { &["http", "https"] }
     }
+}
+
+/// In lower case. A relative address has none.
+fn scheme_of(address: &str) -> Option<String> {
+    let (scheme, _) = address.split_once(':')?;
+    let is_scheme = scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+        && scheme.chars().all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
+    is_scheme.then(|| scheme.to_ascii_lowercase())
 }
 
 impl From<curl::Error> for Error {
@@ -246,11 +275,13 @@ mod tests {
     fn a_redirect_may_not_leave_https() {
         let is_followed = |status: &str, location: &str| {
             let mut head = Head::default();
+            head.note(b"HTTP/1.1 301 Moved\r\n");
+            head.note(b"Location: https://a\r\n");
             head.note(format!("HTTP/1.1 {status} Moved\r\n").as_bytes());
             head.note(format!("location: {location}\r\n").as_bytes());
-            head.redirects_within(&["https"])
+            !head.leads_astray
         };
-        for location in ["https://a/b", "HTTPS://a", "//a:8443/b", "/b:c", "b?next=http://a"] {
+        for location in ["https://a/b", "HTTPS://a", "//a:8443/b", "/b:c", "pkg_1:2.0.deb", "b?next=http://a"] {
             assert!(is_followed("302", location), "{location}");
         }
         for location in ["http://a/b", " \tHttp://a", "http:/a", "ftp://a", "file:///etc/shadow"] {

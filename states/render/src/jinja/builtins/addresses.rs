@@ -122,13 +122,13 @@ fn by_networks(call: &mut Call<'_>) -> Outcome {
     let network = |item: &Val| item.as_str().and_then(parse).ok_or_else(|| item.mismatch("an IP address or network"));
     let networks = networks.items()?.iter().map(network).collect::<Outcome<Vec<_>>>()?;
     let filter = |addresses: &Val| -> Outcome {
-        let is_within =
-            |item: &Val| network(item).map(|address| networks.iter().any(|network| network.contains(&address.addr())));
-        addresses
-            .items()?
-            .into_iter()
-            .filter_map(|item| is_within(&item).map(|yes| yes.then_some(item)).transpose())
-            .collect()
+        let mut within = Vec::new();
+        for item in addresses.items()? {
+            // An address comes once for each network that holds it, as in Salt.
+            let address = network(&item)?.addr();
+            within.extend(networks.iter().filter(|network| network.contains(&address)).map(|_| item.clone()));
+        }
+        within.into_iter().map(Ok).collect()
     };
     let Val::Dict(interfaces) = &call.value else { return filter(&call.value) };
     let pairs = interfaces.pairs()?.into_iter().map(|(name, addresses)| Ok((name, filter(&addresses)?)));
