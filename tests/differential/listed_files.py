@@ -1,5 +1,7 @@
 """Deliberate differences in the `file` states."""
 
+from os.path import normpath
+
 from compare import Difference
 from listed import Listed
 from tree import FOLDER, Entry
@@ -65,7 +67,7 @@ def foreseen_failure(found: Difference) -> bool:
 @listed("a second run changes nothing")
 def second_run_is_settled(found: Difference) -> bool:
     is_second = found.number > 0 and not found.tree.calls[0]
-    repeats = is_one_of(found, "append", "prepend", "replace", "line", "copy", "touch", "blockreplace")
+    repeats = is_one_of(found, "append", "prepend", "replace", "line", "copy", "touch", "blockreplace", "keyvalue")
     return is_second and repeats and found.outcomes == ("true changed", "true unchanged")
 
 
@@ -73,6 +75,9 @@ def second_run_is_settled(found: Difference) -> bool:
 def line_ends_are_kept(found: Difference) -> bool:
     theirs, ours = texts(found)
     is_untidy = b"\r" in text_in(found.salt.before) or not text_in(found.salt.before).endswith(b"\n")
+    # Salt's `$` does not match before CR LF.
+    if b"\r\n" in theirs and theirs == ours and found.says("$: Pattern not found", "correct state"):
+        return True
     return is_one_of(found, *EDITS) and is_untidy and theirs != ours and lines_of(theirs) == lines_of(ours)
 
 
@@ -192,6 +197,18 @@ def copy_folder_over_file(found: Difference) -> bool:
 @listed("`file.touch` in a dry run")
 def touch_is_pending(found: Difference) -> bool:
     return is_one_of(found, "touch") and found.brine.dry and found.outcomes == ("true changed", "null pending")
+
+
+@listed("`file.symlink` in a dry run, if the link differs only")
+def same_target_in_other_words(found: Difference) -> bool:
+    link, target = before(found) or FOLDER, normpath(str(found.arguments.get("target")))
+    is_same = link.kind == "link" and normpath(link.content.decode()) == target
+    return is_one_of(found, "symlink") and is_same and found.outcomes == ("null pending", "true unchanged")
+
+
+@listed("`ignore_comment_characters` with content in UTF-16")
+def comments_in_utf16(found: Difference) -> bool:
+    return found.arguments.get("encoding") == "utf-16" and found.says("too many values to unpack", "updated")
 
 
 @listed("`file.symlink` with `backupname` in a dry run")

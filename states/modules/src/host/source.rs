@@ -249,6 +249,9 @@ impl Host<'_> {
             }
             Location::Local(path) => {
                 let place = self.place(path)?;
+                if place.is_folder() {
+                    fail!("the source {source} is a folder");
+                }
                 place.entry.map(|entry| (Content::Local(place.path), Some(entry.mode() & 0o7777)))
             }
             Location::Web => {

@@ -203,7 +203,7 @@ impl State for Managed {
                 )
             }
             2.. => fail!("only one of `source`, `contents`, `contents_pillar` and `contents_grains` may be given"),
-            _ if self.mode == Some(FileMode::Keep) && self.source.is_empty() => fail!("`mode: keep` needs a `source`"),
+            1 if self.mode == Some(FileMode::Keep) && self.source.is_empty() => fail!("`mode: keep` needs a `source`"),
             _ => Ok(()),
         }
     }
@@ -251,7 +251,9 @@ impl State for Managed {
         let new_label =
             (!self.selinux.is_empty()).then(|| relabelled(&label, &self.selinux)).filter(|new| *new != label);
         let touched = installation.writes() || !installation.differences().is_empty() || new_label.is_some();
-        self.validation.plan(&mut plan, &installation);
+        if self.content_arguments() > 0 {
+            self.validation.plan(&mut plan, &installation);
+        }
         plan.make_parents(
             &installation.place,
             self.makedirs,

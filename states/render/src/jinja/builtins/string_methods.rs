@@ -116,13 +116,21 @@ pub(super) fn capitalize(text: &str) -> String {
     title(text, |_| false)
 }
 
-/// Capitalises what starts the text or follows a separator.
-pub(super) fn title(text: &str, is_separator: fn(char) -> bool) -> String {
+/// In title case, a letter whose capital is two letters keeps the second one small: `ß` gives `Ss`.
+fn title(text: &str, is_separator: fn(char) -> bool) -> String {
+    with_initials(text, is_separator, |letter| {
+        let mut capital = letter.to_uppercase();
+        capital.next().into_iter().chain(capital.flat_map(char::to_lowercase)).collect()
+    })
+}
+
+/// In lower case, except for what starts the text or follows a separator.
+pub(super) fn with_initials(text: &str, is_separator: fn(char) -> bool, initial: fn(char) -> String) -> String {
     let mut out = String::new();
     let mut starts_word = true;
     for character in text.chars() {
         if starts_word {
-            out.extend(character.to_uppercase());
+            out += &initial(character);
         } else {
             out.extend(character.to_lowercase());
         }

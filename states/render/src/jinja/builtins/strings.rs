@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::string_methods::{capitalize, justify, replace, strip, title};
+use super::string_methods::{capitalize, justify, replace, strip, with_initials};
 use super::{Builtin, Call};
 use crate::jinja::budget;
 use crate::jinja::fault::Outcome;
@@ -19,7 +19,10 @@ pub(super) const FILTERS: &[Builtin] = &[
     Builtin("lower", "", |call| Ok(call.text()?.to_lowercase().into())),
     Builtin("upper", "", |call| Ok(call.text()?.to_uppercase().into())),
     Builtin("capitalize", "", |call| Ok(capitalize(&call.text()?).into())),
-    Builtin("title", "", |call| Ok(title(&call.text()?, |c| c.is_whitespace() || "-({[<".contains(c)).into())),
+    Builtin("title", "", |call| {
+        let is_separator = |c: char| c.is_whitespace() || "-({[<".contains(c);
+        Ok(with_initials(&call.text()?, is_separator, |letter| letter.to_uppercase().collect()).into())
+    }),
     Builtin("trim", "chars", |call| strip(call, [true, true])),
     Builtin("center", "width", |call| justify(call, Alignment::Centre)),
     Builtin("replace", "old new count", |call| {
