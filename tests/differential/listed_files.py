@@ -211,6 +211,12 @@ def comments_in_utf16(found: Difference) -> bool:
     return found.arguments.get("encoding") == "utf-16" and found.says("too many values to unpack", "updated")
 
 
+@listed("`mode: keep` with `replace: False` and a missing source")
+def mode_of_missing_source(found: Difference) -> bool:
+    needs_only_mode = found.arguments.get("mode") == "keep" and found.arguments.get("replace") is False
+    return needs_only_mode and found.says("", "was not found") and only_salt_fails(found)
+
+
 @listed("`file.symlink` with `backupname` in a dry run")
 def backupname_in_dry_run(found: Difference) -> bool:
     return (
