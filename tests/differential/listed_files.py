@@ -214,7 +214,7 @@ def comments_in_utf16(found: Difference) -> bool:
 @listed("`mode: keep` with `replace: False` and a missing source")
 def mode_of_missing_source(found: Difference) -> bool:
     needs_only_mode = found.arguments.get("mode") == "keep" and found.arguments.get("replace") is False
-    return needs_only_mode and found.says("", "was not found") and only_salt_fails(found)
+    return needs_only_mode and found.says("", "was not found") and found.outcomes[1] == "false unchanged"
 
 
 @listed("`file.symlink` with `backupname` in a dry run")
