@@ -74,6 +74,7 @@ pub(crate) enum Request {
         ids: String,
         uses: u32,
         lifetime: Duration,
+        grains: Map,
     },
     Invitations,
     RevokeInvitation(String),

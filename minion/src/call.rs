@@ -170,6 +170,8 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         time_limit_us: None,
         offline_ttl_us: None,
         snapshot: None,
+        pillar_snapshot: None,
+        by_minion: false,
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,

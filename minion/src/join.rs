@@ -7,9 +7,10 @@ use std::process::Command;
 
 use brine_config::{DEFAULT_DIR, MasterAddress, MinionConfig, Parsed};
 use brine_console::{Failure, note, print};
+use brine_modules::grains::persisted;
 use brine_pki::JoinToken;
-use brine_proto::MinionId;
 use brine_proto::job::Exit;
+use brine_proto::{Map, MinionId};
 use clap::Args;
 
 use crate::uplink::{self, Purpose, Session, UplinkError};
@@ -62,7 +63,12 @@ pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result
     config.id = kept_id.clone().map(Parsed).or(config.id);
     config.master_finger = Some(Parsed(token.master));
     let id = config.minion_id()?;
-    enrol(&config, &masters, id.clone(), token.secret)?;
+    let fixed_grains = enrol(&config, &masters, id.clone(), token.secret)?;
+    if !fixed_grains.is_empty() {
+        let mut stored = persisted::load(&config.data_dir).map_err(Failure::usage)?;
+        stored.grains.extend(fixed_grains);
+        persisted::store(&config.data_dir, stored).map_err(Failure::usage)?;
+    }
 
     let id_line = kept_id.map(|id| format!("id: '{id}'\n")).unwrap_or_default();
     let names: Vec<String> = masters.iter().map(ToString::to_string).collect();
@@ -101,18 +107,19 @@ fn read_token(mut text: String) -> Result<JoinToken, Failure> {
     text.parse().map_err(Failure::usage)
 }
 
-/// With any one of the masters.
-fn enrol(config: &MinionConfig, masters: &[MasterAddress], id: MinionId, secret: String) -> Result<(), Failure> {
+/// With any one of the masters. Returns the grains that the token gives this host.
+fn enrol(config: &MinionConfig, masters: &[MasterAddress], id: MinionId, secret: String) -> Result<Map, Failure> {
     let credentials = crate::daemon::credentials(config, id)?;
     let enrolled = crate::briefly(async {
         let ((master, _), dialed) = uplink::reach(masters, &credentials, None).await?;
         let admitted = async {
             let mut session = Session::over(dialed, &credentials, Purpose::Join(secret)).await?;
-            session.admission(|| Err(UplinkError::Refused("it did not take the token".to_owned()))).await
+            session.admission(|| Err(UplinkError::Refused("it did not take the token".to_owned()))).await?;
+            Ok(session.fixed_grains.clone())
         };
         admitted.await.map_err(|error| vec![(master, error)])
     });
-    enrolled?.map(drop).map_err(|failures| {
+    enrolled?.map_err(|failures| {
         let lines: Vec<_> = failures.iter().map(|(master, error)| format!("cannot join {master}: {error}")).collect();
         Failure::new(Exit::Unreachable, lines.join("\n"))
     })

@@ -99,6 +99,9 @@ pub enum Admission {
     Accepted {
         protocol: u32,
         grains: Option<Digest>,
+        /// Those that the greeting's join token gives the host.
+        #[serde(default, skip_serializing_if = "Map::is_empty")]
+        fixed_grains: Map,
     },
     Refused {
         reason: String,

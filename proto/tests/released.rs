@@ -9,7 +9,7 @@ use brine_proto::wire::{
     Admission, Answer, Greeting, Hello, JobOrder, Order, OutputLines, Pillar, Reply, Report, Request, Sharing,
     Succession, TreeSettings, Upkeep,
 };
-use brine_proto::{Arguments, Digest, JobId, Value, frame, map};
+use brine_proto::{Arguments, Digest, JobId, Map, Value, frame, map};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -49,7 +49,7 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
     samples.check(&[Greeting::Hello(Box::new(hello)), Greeting::WhichKey, Greeting::IsServing]);
     samples.check(&[
         Admission::Pending,
-        Admission::Accepted { protocol: 1, grains: Some(digest) },
+        Admission::Accepted { protocol: 1, grains: Some(digest), fixed_grains: Map::new() },
         Admission::Refused { reason: text() },
     ]);
     samples.check(&[Answer::Ready, Answer::Taken, Answer::Pong(jid())]);

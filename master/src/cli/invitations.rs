@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, Table, local_time, print, print_data, utc_time};
-use brine_proto::{duration, map};
+use brine_proto::{Arguments, Map, duration, map};
 use clap::Args;
 
 use super::client::{Client, unexpected};
@@ -16,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   master key token                                    one host, within an hour
   master key token --uses 50 --ttl 1d --id 'web*'     fifty web hosts, within a day
+  master key token --grain role=db                    one host, whose role is fixed
 
 Then, on each host:
   minion join MASTER --token TOKEN";
@@ -35,6 +36,10 @@ pub(super) struct TokenArguments {
     #[arg(long, value_name = "GLOB", default_value = "*")]
     id: String,
 
+    /// A grain that each such host gets, and that its pillar is approved under; may be repeated
+    #[arg(long = "grain", value_name = "NAME=VALUE", conflicts_with_all = ["list", "revoke"])]
+    grains: Vec<String>,
+
     /// List the tokens that are still good, instead
     #[arg(long, conflicts_with_all = ["ttl", "uses", "id", "revoke"])]
     list: bool,
@@ -48,7 +53,9 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, arguments: 
     let request = match arguments {
         TokenArguments { list: true, .. } => Request::Invitations,
         TokenArguments { revoke: Some(id), .. } => Request::RevokeInvitation(id),
-        TokenArguments { ttl, uses, id, .. } => Request::Invite { ids: id, uses: uses.get(), lifetime: ttl },
+        TokenArguments { ttl, uses, id, grains, .. } => {
+            Request::Invite { ids: id, uses: uses.get(), lifetime: ttl, grains: parse_grains(&grains)? }
+        }
     };
     match Client::ask(config, &request)? {
         Response::NewToken { secret, .. } => print(&format!("{secret}\n")),
@@ -60,6 +67,14 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, arguments: 
     Ok(())
 }
 
+fn parse_grains(words: &[String]) -> Result<Map, Failure> {
+    let Arguments { positional, named } = brine_render::parse_arguments(words);
+    match positional.first() {
+        Some(word) => Err(Failure::usage(format!("--grain takes NAME=VALUE, such as role=web, and not `{word}`"))),
+        None => Ok(named),
+    }
+}
+
 fn list(output: &OutputOptions, invitations: Vec<Invitation>) {
     if output.format.is_data() {
         let data = |each: Invitation| {
@@ -69,13 +84,22 @@ fn list(output: &OutputOptions, invitations: Vec<Invitation>) {
                 "uses_left" => each.uses_left,
                 "expires" => utc_time(each.expires_us),
                 "creator" => each.creator,
+                "grains" => each.grains,
             }
         };
         return print_data(output.format, &invitations.into_iter().map(data).collect());
     }
-    let mut table = Table::new(&["ID", "FOR", ">USES LEFT", "EXPIRES", "CREATOR"]);
+    let mut table = Table::new(&["ID", "FOR", ">USES LEFT", "EXPIRES", "CREATOR", "GRAINS"]);
     for each in invitations {
-        table.row([each.id(), each.ids, each.uses_left.to_string(), local_time(each.expires_us), each.creator]);
+        let grains: Vec<_> = each.grains.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        table.row([
+            each.id(),
+            each.ids,
+            each.uses_left.to_string(),
+            local_time(each.expires_us),
+            each.creator,
+            grains.join(" "),
+        ]);
     }
     print(&table.to_string());
 }

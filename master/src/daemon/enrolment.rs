@@ -6,12 +6,12 @@ use std::sync::Arc;
 use brine_console::utc_time;
 use brine_pki::{Holder, JoinToken, KeyState, PublicKey};
 use brine_proto::wire::Hello;
-use brine_proto::{MinionId, glob};
+use brine_proto::{Map, MinionId, Value, glob};
 
 use super::Master;
 use super::keys::{Pass, TRIES};
 use crate::now_us;
-use crate::store::{AuditEntry, Fault, Invitation, Notice, Write};
+use crate::store::{ApprovalChange, AuditEntry, Fault, GrainAction, GrainEdit, Invitation, Notice, Write};
 
 impl Master {
     pub(super) async fn enrol(self: &Arc<Self>, hello: &Hello, key: PublicKey) -> Result<Pass, String> {
@@ -76,7 +76,13 @@ impl Master {
             }
             changes.push((id.clone(), key, Some(KeyState::Accepted)));
             let user = format!("join token {} of {}", invitation.id(), invitation.creator);
+            let fix = |(name, value): (&Value, &Value)| GrainEdit {
+                path: vec![name.to_string()],
+                action: GrainAction::Set(value.clone()),
+            };
+            let change = Box::new(ApprovalChange::Edit(invitation.grains.iter().map(fix).collect()));
             let writes = vec![
+                Write::Approval { minion: id.clone(), change },
                 Write::ExpectKeys { minion: id.clone(), keys },
                 Write::SpendInvitation { digest: invitation.digest },
             ];
@@ -86,6 +92,13 @@ impl Master {
             }
         }
         Err(format!("the keys of {id} keep changing; try again"))
+    }
+
+    /// The grains that a greeting's token fixes.
+    pub(super) async fn fixed_grains(&self, hello: &Hello) -> Result<Map, String> {
+        let Some(digest) = hello.token.as_deref().map(JoinToken::digest) else { return Ok(Map::new()) };
+        let found = self.read(move |store| store.invitation(digest)).await.map_err(|error| error.to_string())?;
+        Ok(found.map(|invitation| invitation.grains).unwrap_or_default())
     }
 
     async fn invitation_for(&self, id: &MinionId, secret: &str) -> Result<Invitation, String> {

@@ -121,8 +121,8 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
             let (secret, warnings) = master.create_token(caller, name, scope, lifetime).await?;
             Response::NewToken { secret, warnings }
         }
-        Request::Invite { ids, uses, lifetime } => {
-            let secret = master.invite(caller, ids, uses, lifetime).await?.to_string();
+        Request::Invite { ids, uses, lifetime, grains } => {
+            let secret = master.invite(caller, ids, uses, lifetime, grains).await?.to_string();
             Response::NewToken { secret, warnings: Vec::new() }
         }
         Request::Invitations => Response::Invitations(master.invitations(caller).await?),

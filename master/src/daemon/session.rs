@@ -84,7 +84,8 @@ impl Peer {
             super::welcome::newcomer(master, &self.hello.id).await?;
         }
         let grains = grains.unwrap_or_default();
-        self.tell(&Admission::Accepted { protocol, grains }).await.map_err(|error| error.to_string())?;
+        let fixed_grains = master.fixed_grains(&self.hello).await?;
+        self.tell(&Admission::Accepted { protocol, grains, fixed_grains }).await.map_err(|error| error.to_string())?;
         Ok(pass)
     }
 

@@ -51,6 +51,7 @@ pub(super) struct Step {
 #[derive(Default)]
 pub(super) struct Circumstances {
     pub(super) follow: bool,
+    pub(super) by_minion: bool,
     pub(super) idempotency: Option<Idempotency>,
     /// The tree of an earlier job, in place of the tree as it is now.
     pub(super) snapshot: Option<Digest>,
@@ -146,6 +147,8 @@ pub(super) async fn enter(
         time_limit_us: time_limit.map(micros),
         offline_ttl_us: offline_ttl.map(micros),
         snapshot: circumstances.snapshot,
+        pillar_snapshot: None,
+        by_minion: circumstances.by_minion,
         rollout,
         parent: circumstances.step.as_ref().map(|step| step.parent.clone()),
         retry_of: circumstances.retry_of.clone(),

@@ -4,6 +4,7 @@
 //! the [`Change`]s that a master applies to what it holds in memory. Masters that share a store also get each other's,
 //! in the same order.
 
+mod approvals;
 mod change;
 mod content;
 mod copy;
@@ -30,6 +31,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+pub use self::approvals::{Approval, ApprovalChange, GrainAction, GrainEdit, PillarClaim};
 pub use self::change::{Change, Duty, Entry, Notice};
 pub use self::copy::{Copied, copy};
 pub use self::error::{Fault, Result, StoreError};

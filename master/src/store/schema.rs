@@ -5,7 +5,7 @@ use super::{Fault, Result};
 
 /// Written for SQLite; PostgreSQL puts its own names for the types. Blobs are MessagePack with field names, but for
 /// keys, what is sealed, and content.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1.sql"), include_str!("migrations/2.sql")];
 
 pub(super) const FORMAT: usize = MIGRATIONS.len();
 

@@ -1,7 +1,7 @@
 //! What the store keeps about who may do what, and who did.
 
 use brine_pki::{KeyState, PublicKey};
-use brine_proto::{Digest, MinionId};
+use brine_proto::{Digest, Map, MinionId};
 use serde::{Deserialize, Serialize};
 
 use crate::scope::Scope;
@@ -27,6 +27,8 @@ pub struct Invitation {
     pub uses_left: u32,
     pub expires_us: i64,
     pub creator: String,
+    /// Those that a host which joins with it gets, and is approved under.
+    pub grains: Map,
 }
 
 impl Invitation {

@@ -5,8 +5,8 @@ use brine_proto::job::{Ending, Event, JobSpec, Transit};
 use brine_proto::{Digest, JobId, MinionId};
 
 use super::{
-    AuditEntry, Checkpoint, Debt, Duty, Happening, Invitation, MemberId, Notice, ScheduleMark, Sighting, Standing,
-    Token,
+    ApprovalChange, AuditEntry, Checkpoint, Debt, Duty, Happening, Invitation, MemberId, Notice, ScheduleMark,
+    Sighting, Standing, Token,
 };
 
 #[derive(Debug)]
@@ -46,6 +46,10 @@ pub enum Write {
     Grains {
         minion: MinionId,
         encoded: Vec<u8>,
+    },
+    Approval {
+        minion: MinionId,
+        change: Box<ApprovalChange>,
     },
     /// Drops all that is known of a minion, but for its keys and its part in jobs.
     Forget {

@@ -8,7 +8,7 @@ use brine_proto::frame::{MAX_FRAME_BYTES, MAX_GREETING_BYTES};
 use brine_proto::wire::{
     Admission, Answer, Greeting, Hello, Order, PROTOCOL_VERSIONS, Reply, Request, Succession, Upkeep,
 };
-use brine_proto::{Digest, MinionId};
+use brine_proto::{Digest, Map, MinionId};
 use brine_transport::{read_frame, write_frame};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::watch;
@@ -25,6 +25,8 @@ pub enum Purpose {
 
 pub struct Session {
     pub connection: Connection,
+    /// The grains that its join token gives this host, once it is admitted.
+    pub fixed_grains: Map,
     answers: SendStream,
     orders: RecvStream,
     /// `None` for a simulated minion, which keeps nothing on disk.
@@ -69,7 +71,8 @@ impl Session {
             succession,
         };
         write_frame(&mut answers, &Greeting::Hello(Box::new(hello)), MAX_GREETING_BYTES).await?;
-        Ok(Self { connection, answers, orders, credentials: None, next_key, cut_off: watch::Sender::default() })
+        let (fixed_grains, cut_off) = Default::default();
+        Ok(Self { connection, fixed_grains, answers, orders, credentials: None, next_key, cut_off })
     }
 
     /// Whether the master has said that it has lost its database.
@@ -86,7 +89,10 @@ impl Session {
         let grains = loop {
             match read_frame(&mut self.orders, MAX_GREETING_BYTES).await? {
                 Admission::Pending => pending()?,
-                Admission::Accepted { grains, .. } => break grains,
+                Admission::Accepted { grains, fixed_grains, .. } => {
+                    self.fixed_grains = fixed_grains;
+                    break grains;
+                }
                 Admission::Refused { reason } => return Err(UplinkError::Refused(reason)),
             }
         };

@@ -34,6 +34,12 @@ pub struct JobSpec {
     pub offline_ttl_us: Option<u64>,
     /// The tree that a state run is pinned to.
     pub snapshot: Option<Digest>,
+    /// The pillar's sources, as they were together with that tree.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pillar_snapshot: Option<Digest>,
+    /// `minion call` started it, so its function, arguments and user are that minion's word.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub by_minion: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
     /// The orchestration that it is a step of.

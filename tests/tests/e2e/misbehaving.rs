@@ -188,7 +188,13 @@ fn even_the_masters_key_cannot_make_a_minion_run_a_job_again() {
         let (mut orders, mut answers) = connection.accept_bi().await.unwrap();
         read_frame::<Greeting>(&mut answers, MAX_FRAME_BYTES).await.unwrap();
         quic::open_up(&connection);
-        write_frame(&mut orders, &Admission::Accepted { protocol: 1, grains: None }, MAX_FRAME_BYTES).await.unwrap();
+        write_frame(
+            &mut orders,
+            &Admission::Accepted { protocol: 1, grains: None, fixed_grains: brine_proto::Map::new() },
+            MAX_FRAME_BYTES,
+        )
+        .await
+        .unwrap();
         for _ in 0..2 {
             write_frame(&mut orders, &order, MAX_FRAME_BYTES).await.unwrap();
         }

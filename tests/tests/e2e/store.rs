@@ -78,6 +78,8 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         time_limit_us: None,
         offline_ttl_us: None,
         snapshot: None,
+        pillar_snapshot: None,
+        by_minion: false,
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,
@@ -169,7 +171,14 @@ fn only_a_waiting_minion_that_was_not_killed_gets_its_turn() {
 #[test]
 fn of_two_writes_on_one_condition_the_second_leaves_nothing_behind() {
     let (store, digest) = (Opened::new(), Digest::of(b"x"));
-    let invitation = Invitation { digest, ids: "*".to_owned(), uses_left: 1, expires_us: 9, creator: String::new() };
+    let invitation = Invitation {
+        digest,
+        ids: "*".to_owned(),
+        uses_left: 1,
+        expires_us: 9,
+        creator: String::new(),
+        grains: brine_proto::Map::new(),
+    };
     store.write(&[Write::Invitation(Box::new(invitation))]);
     let token = |created_us| {
         let token = Token {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use brine_console::{one_line, utc_time};
 use brine_pki::{Fingerprint, JoinToken};
 use brine_proto::duration::micros;
-use brine_proto::{MinionId, glob};
+use brine_proto::{Map, MinionId, frame, glob};
 
 use super::Caller;
 use crate::control::{Ground, Refusal};
@@ -14,6 +14,8 @@ use crate::now_us;
 use crate::store::{AuditEntry, AuditFilter, Invitation, Store, Write};
 
 const LONGEST_GLOB: usize = 1024;
+/// They must fit into the answer to a greeting.
+const MAX_FIXED_GRAINS_BYTES: usize = 2 << 10;
 
 impl Master {
     pub(crate) async fn invite(
@@ -22,6 +24,7 @@ impl Master {
         ids: String,
         uses: u32,
         lifetime: Duration,
+        grains: Map,
     ) -> Result<JoinToken, Refusal> {
         caller.must_be_unlimited("make join tokens")?;
         if lifetime.is_zero() || !(1..=LONGEST_GLOB).contains(&ids.len()) {
@@ -29,11 +32,16 @@ impl Master {
                 "a token needs a time to live, and a glob of 1 to {LONGEST_GLOB} bytes"
             )));
         }
+        if frame::to_bytes(&grains).len() > MAX_FIXED_GRAINS_BYTES {
+            return Err(Refusal::usage(format!("a token's grains are limited to {MAX_FIXED_GRAINS_BYTES} bytes")));
+        }
         let token = JoinToken::generate(self.own_key.fingerprint());
         let expires_us = now_us().saturating_add_unsigned(micros(lifetime));
         let digest = JoinToken::digest(&token.secret);
-        let invitation = Invitation { digest, ids, uses_left: uses, expires_us, creator: caller.name.clone() };
-        let subject = format!("{} for {uses} of {} until {}", invitation.id(), invitation.ids, utc_time(expires_us));
+        let invitation = Invitation { digest, ids, uses_left: uses, expires_us, creator: caller.name.clone(), grains };
+        let mut subject =
+            format!("{} for {uses} of {} until {}", invitation.id(), invitation.ids, utc_time(expires_us));
+        subject.extend(invitation.grains.iter().map(|(name, value)| format!(", {name}={value}")));
         let audit = Write::Audit(AuditEntry::now(&caller.name, "join token created", subject));
         self.writer.write(vec![Write::Invitation(Box::new(invitation)), audit]).await?;
         Ok(token)

@@ -23,7 +23,7 @@ use super::{
 const FEED: Put = Put::new("feed", &[], "position, at_us, jid, minion, happening, sent");
 const AUDIT: Put = Put::new("audit", &[], "serial, at_us, actor, action, subject");
 const KEYS: Put = Put::new("keys", &["minion", "public_key"], "state, since_us");
-const INVITATIONS: Put = Put::new("invitations", &["digest"], "ids, uses_left, expires_us, creator");
+const INVITATIONS: Put = Put::new("invitations", &["digest"], "ids, uses_left, expires_us, creator, grains");
 const TOKENS: Put = Put::new("tokens", &["name"], "hash, token");
 const SIGHTINGS: Put = Put::new("sightings", &["minion"], "at_us, address, release");
 const GRAINS: Put = Put::new("grains", &["minion"], "digest, grains");
@@ -147,8 +147,8 @@ impl<'a> Ledger<'a> {
                 )
             }
             Write::Invitation(invitation) => {
-                let Invitation { digest, ids, uses_left, expires_us, creator } = &**invitation;
-                self.put(&INVITATIONS, cells![*digest, ids, *uses_left, *expires_us, creator])
+                let Invitation { digest, ids, uses_left, expires_us, creator, grains } = &**invitation;
+                self.put(&INVITATIONS, cells![*digest, ids, *uses_left, *expires_us, creator, frame::to_bytes(grains)])
             }
             Write::SpendInvitation { digest } => {
                 self.execute("UPDATE invitations SET uses_left = uses_left - 1 WHERE digest = ?1", &cells![*digest])
@@ -168,7 +168,8 @@ impl<'a> Ledger<'a> {
             }
             Write::Seen { minion, sighting } => self.see(minion, sighting),
             Write::Grains { minion, encoded } => self.put(&GRAINS, cells![minion, Digest::of(encoded), encoded]),
-            Write::Forget { minion } => ["grains", "sightings", "last_runs", "convergence", "mine"]
+            Write::Approval { minion, change } => super::approvals::write(self.db, minion, change),
+            Write::Forget { minion } => ["grains", "approvals", "sightings", "last_runs", "convergence", "mine"]
                 .iter()
                 .try_for_each(|table| self.execute(&format!("DELETE FROM {table} WHERE minion = ?1"), &cells![minion])),
             Write::Mine { minion, name, value: Some(value) } => self.put(&MINE, cells![minion, name, value]),

@@ -15,7 +15,7 @@ use super::{
 };
 
 pub(super) const KEYS: &str = "SELECT minion, public_key, state, since_us, rotation_due FROM keys";
-const INVITATIONS: &str = "SELECT digest, ids, uses_left, expires_us, creator FROM invitations";
+const INVITATIONS: &str = "SELECT digest, ids, uses_left, expires_us, creator, grains FROM invitations";
 
 pub(super) fn key(row: &Row<'_>) -> Result<StoredKey> {
     Ok(StoredKey {
@@ -39,7 +39,8 @@ pub(super) fn sightings(db: &mut dyn Sql) -> Result<Vec<(MinionId, Sighting)>> {
 
 fn invitation(row: &Row<'_>) -> Result<Invitation> {
     let (ids, uses_left, expires_us, creator) = (row.parsed(1)?, row.number(2)? as u32, row.number(3)?, row.parsed(4)?);
-    Ok(Invitation { digest: row.parsed(0)?, ids, uses_left, expires_us, creator })
+    let grains = row.maybe(5, Row::decoded)?.unwrap_or_default();
+    Ok(Invitation { digest: row.parsed(0)?, ids, uses_left, expires_us, creator, grains })
 }
 
 impl Store {

@@ -1,0 +1,155 @@
+//! The grains that each minion's pillar is approved under. A minion sets its own grains, so these decide which
+//! secrets it may have.
+
+use brine_proto::{Digest, Map, MinionId, Value};
+use serde::{Deserialize, Serialize};
+
+use super::sql::{Access, Put, Sql, cells};
+use super::{Result, Store};
+
+const APPROVALS: Put = Put::new("approvals", &["minion"], "approval");
+const OVERRIDES_KEPT: usize = 64;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Approval {
+    /// `None` until the minion's first render.
+    pub grains: Option<Map>,
+    /// What operators have set before that, which is laid over the grains of that render.
+    pub early_edits: Vec<GrainEdit>,
+    /// The keyed hashes of the minion's own `pillar=` arguments that an operator has approved.
+    pub overrides: Vec<Digest>,
+    /// The latest request that was refused since the last approval.
+    pub refused: Option<PillarClaim>,
+}
+
+/// What a minion asks for its pillar with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PillarClaim {
+    pub grains: Map,
+    /// The keyed hash of a `pillar=` that no operator gave, and that argument without its secrets.
+    pub overrides: Option<(Digest, Map)>,
+}
+
+/// An operator's change to one grain, or to a part of one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GrainEdit {
+    pub path: Vec<String>,
+    pub action: GrainAction,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum GrainAction {
+    Set(Value),
+    Delete,
+    AddItems(Vec<Value>),
+    RemoveItems(Vec<Value>),
+}
+
+#[derive(Clone, Debug)]
+pub enum ApprovalChange {
+    /// It has no effect once there are approved grains.
+    FirstRender(Map),
+    Edit(std::sync::Arc<[GrainEdit]>),
+    Refuse(PillarClaim),
+    Approve(PillarClaim),
+}
+
+impl GrainAction {
+    fn apply(&self, parent: &mut Map, path: &[String]) {
+        let Some((name, below)) = path.split_first() else { return };
+        let old = parent.get(name);
+        let mut items = old.filter(|old| old.is_truthy()).map_or(&[][..], Value::one_or_many).to_vec();
+        let new = match self {
+            _ if !below.is_empty() => {
+                let mut child = old.and_then(Value::as_map).cloned().unwrap_or_default();
+                self.apply(&mut child, below);
+                child.into()
+            }
+            Self::Set(value) => value.clone(),
+            Self::Delete => return drop(parent.remove(name)),
+            Self::AddItems(added) => {
+                items.retain(|item| !added.contains(item));
+                [items, added.clone()].concat().into()
+            }
+            Self::RemoveItems(removed) => {
+                items.retain(|item| !removed.contains(item));
+                items.into()
+            }
+        };
+        parent.insert(name, new);
+    }
+}
+
+impl Approval {
+    pub fn change(&mut self, change: &ApprovalChange) {
+        match (change, &mut self.grains) {
+            (ApprovalChange::FirstRender(_), Some(_)) => {}
+            (ApprovalChange::FirstRender(claimed), None) => {
+                let grains = self.grains.insert(claimed.clone());
+                self.early_edits.drain(..).for_each(|edit| edit.action.apply(grains, &edit.path));
+            }
+            (ApprovalChange::Edit(edits), Some(grains)) => {
+                edits.iter().for_each(|edit| edit.action.apply(grains, &edit.path));
+                self.refused = None;
+            }
+            (ApprovalChange::Edit(edits), None) => {
+                for edit in &**edits {
+                    let replaces_all = matches!(edit.action, GrainAction::Set(_) | GrainAction::Delete);
+                    self.early_edits.retain(|old| old != edit && !(replaces_all && old.path.starts_with(&edit.path)));
+                    self.early_edits.push(edit.clone());
+                }
+            }
+            (ApprovalChange::Refuse(claim), _) => self.refused = Some(claim.clone()),
+            (ApprovalChange::Approve(claim), _) => {
+                self.overrides.splice(0..0, claim.overrides.iter().map(|(hash, _)| *hash));
+                self.overrides.truncate(OVERRIDES_KEPT);
+                (self.grains, self.early_edits, self.refused) = (Some(claim.grains.clone()), Vec::new(), None);
+            }
+        }
+    }
+}
+
+fn read(db: &mut dyn Sql, minion: &MinionId) -> Result<Approval> {
+    let found = db.rows("SELECT approval FROM approvals WHERE minion = ?1", &cells![minion], |row| row.decoded(0));
+    Ok(found?.pop().unwrap_or_default())
+}
+
+pub(super) fn write(db: &mut dyn Sql, minion: &MinionId, change: &ApprovalChange) -> Result<()> {
+    let mut approval = read(db, minion)?;
+    approval.change(change);
+    db.put(&APPROVALS, cells![minion, brine_proto::frame::to_bytes(&approval)].into())
+}
+
+impl Store {
+    pub fn approval(&self, minion: &MinionId) -> Result<Approval> {
+        self.transact(Access::Glance, |db| read(db, minion))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use brine_proto::map;
+
+    use super::*;
+
+    #[test]
+    fn what_was_set_before_the_first_render_outranks_what_the_minion_claims() {
+        let edit = |path: &str, action| GrainEdit { path: path.split(':').map(str::to_owned).collect(), action };
+        let mut approval = Approval::default();
+        approval.change(&ApprovalChange::Edit(
+            [
+                edit("role", GrainAction::Set("cache".into())),
+                edit("role", GrainAction::Set("web".into())),
+                edit("site:rack", GrainAction::Delete),
+                edit("tags", GrainAction::AddItems(vec!["b".into()])),
+                edit("tags", GrainAction::RemoveItems(vec!["a".into()])),
+            ]
+            .into(),
+        ));
+        let claimed = map! {"role" => "db", "site" => map! {"dc" => 1, "rack" => 2}, "tags" => vec!["a"]};
+        approval.change(&ApprovalChange::FirstRender(claimed.clone()));
+        approval.change(&ApprovalChange::FirstRender(claimed));
+        assert_eq!(approval.grains, Some(map! {"role" => "web", "site" => map! {"dc" => 1}, "tags" => vec!["b"]}));
+    }
+}
