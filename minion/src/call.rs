@@ -119,6 +119,7 @@ pub(crate) fn call(mut config: MinionConfig, output: &OutputOptions, call: CallA
         reveals: call.function.starts_with("pillar.") || (local && call.function.starts_with("state.show_")),
         function: call.function,
         arguments,
+        secrets: Vec::new(),
         settings,
         detected: None,
         time_limit: call.time_limit,

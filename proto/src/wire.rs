@@ -157,6 +157,9 @@ pub struct JobOrder {
     pub time_limit_us: Option<u64>,
     pub tree: TreeSettings,
     pub follow: bool,
+    /// The secrets among the arguments, which the minion is to keep out of its output.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub secrets: Vec<ByteBuf>,
 }
 
 impl JobOrder {

@@ -57,8 +57,16 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
     let (arguments, tree) =
         (Arguments::positional([1]).with("test", true), TreeSettings { options: data(), ..TreeSettings::default() });
     let (snapshot, time_limit_us) = (Some(digest), Some(9));
-    let run =
-        JobOrder { jid: jid(), function: text(), arguments, snapshot, time_limit_us, tree: tree.clone(), follow: true };
+    let run = JobOrder {
+        jid: jid(),
+        function: text(),
+        arguments,
+        snapshot,
+        time_limit_us,
+        tree: tree.clone(),
+        follow: true,
+        secrets: Vec::new(),
+    };
     samples.check(&[Order::Run(Box::new(run)), Order::Collect { jid: jid() }, Order::Kill { jid: jid() }]);
     samples.check(
         &[Upkeep::Probe, Upkeep::MasterKey(vec![link]), Upkeep::RotateKey, Upkeep::CutOff(true)].map(Order::Upkeep),

@@ -7,7 +7,6 @@ use age::armor::{ArmoredWriter, Format};
 use age::secrecy::ExposeSecret;
 use brine_config::MasterConfig;
 use brine_console::{Failure, note, print, print_bytes};
-use brine_modules::secrets::SHORTEST_SECRET_BYTES;
 use brine_modules::secrets::decrypt::{age_key_file, read_age_keys};
 use brine_transport::DataDir;
 use clap::Args;
@@ -107,9 +106,6 @@ fn read_value() -> Result<Vec<u8>, Failure> {
             return Err(Failure::usage(format!("the value is larger than {} MiB", MAX_VALUE_BYTES >> 20)));
         }
         0 => return Err(Failure::usage("the value on standard input is empty")),
-        1..SHORTEST_SECRET_BYTES => {
-            brine_console::warn(&format!("a value under {SHORTEST_SECRET_BYTES} bytes is not hidden in jobs' output"));
-        }
         _ => {}
     }
     Ok(value)

@@ -22,6 +22,7 @@ mod requests;
 mod returners;
 mod rollout;
 mod schedules;
+mod sealing;
 mod service;
 mod session;
 mod sharing;

@@ -7,7 +7,7 @@ use brine_config::{MasterConfig, Schedule, Task, Timing};
 use brine_console::{Failure, one_line};
 use brine_proto::duration::{describe, micros};
 use brine_proto::job::{JobSpec, Share};
-use brine_proto::target::Target;
+use brine_proto::target::{Target, shown};
 use brine_proto::{Digest, frame};
 use croner::Cron;
 use jiff::Timestamp;
@@ -155,7 +155,7 @@ pub(super) fn describe_all(config: &MasterConfig, store: &Store) -> store::Resul
             Timing::Cron(pattern) => pattern.clone(),
         };
         let what = match &schedule.task {
-            Task::Job { target, function, .. } => format!("{function} on {target}"),
+            Task::Job { target, kind, function, .. } => format!("{function} on {}", shown(*kind, target)),
             Task::Orchestration(sls) => format!("orchestrate {sls}"),
         };
         let next_us = mark.and_then(|mark| due(schedule, mark)).map(|(_, start_us)| start_us);

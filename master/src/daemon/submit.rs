@@ -8,11 +8,13 @@ use brine_modules::extensions::has_extensions;
 use brine_pki::MasterSecret;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
-use brine_proto::job::{HIDDEN, JobSpec, Share, Status, is_dry};
+use brine_proto::job::{JobSpec, Share, Status, is_dry};
 use brine_proto::wire::{JobOrder, MAX_ARGUMENT_BYTES, Order};
 use brine_proto::{Arguments, Digest, JobId, MinionId, Value};
+use serde_bytes::ByteBuf;
 
 use super::live::LiveJob;
+use super::sealing::{self, RealArguments};
 use super::service::Caller;
 use super::watch::OutputFeed;
 use super::{Master, blocking, owners};
@@ -58,6 +60,8 @@ pub(super) struct Circumstances {
     pub(super) step: Option<Step>,
     pub(super) retry_of: Option<JobId>,
     pub(super) excused: Vec<String>,
+    /// The secrets that the arguments hold without looking so, which an orchestration or an earlier job knew.
+    pub(super) secrets: Vec<ByteBuf>,
     /// Stored with the job, so that a schedule starts exactly one for each of its times.
     pub(super) schedule: Option<ScheduleMark>,
 }
@@ -136,11 +140,13 @@ pub(super) async fn enter(
     targets: Vec<(MinionId, Standing)>,
 ) -> Result<Submitted, Refusal> {
     let Submission { target, function, arguments, time_limit, offline_ttl, rollout, .. } = request;
+    let sealing::Split { arguments, target: shown_target, real } =
+        sealing::split(&master.config(), (target.kind, &target.text), &function, arguments, &circumstances.secrets);
     let mut spec = JobSpec {
         jid: master.dispatch.next_job_id(),
         function,
-        arguments: arguments.clone(),
-        target: target.text,
+        arguments,
+        target: shown_target,
         target_kind: target.kind,
         user: caller.name.clone(),
         created_us,
@@ -154,10 +160,9 @@ pub(super) async fn enter(
         retry_of: circumstances.retry_of.clone(),
         excused: circumstances.excused.clone(),
     };
-    spec.arguments.named.get_mut("pillar").into_iter().for_each(|pillar| *pillar = HIDDEN.into());
     let mut tries = 1;
     let submitted = loop {
-        match store(master, &spec, &arguments, &circumstances, &targets).await {
+        match store(master, &spec, &real, &circumstances, &targets).await {
             Err(error) if error.fault == Fault::Conflict && tries < TRIES => {
                 (spec.jid, tries) = (master.dispatch.next_job_id(), tries + 1);
             }
@@ -178,7 +183,7 @@ pub(super) async fn enter(
 async fn store(
     master: &Master,
     spec: &JobSpec,
-    arguments: &Arguments,
+    real: &RealArguments,
     circumstances: &Circumstances,
     targets: &[(MinionId, Standing)],
 ) -> Result<Submitted, StoreError> {
@@ -190,11 +195,11 @@ async fn store(
         has_events: false,
         kill_requested: false,
     });
-    let order = encode_order(&master.config(), spec, arguments.clone(), *follow);
+    let order = encode_order(&master.config(), spec, real.clone(), *follow);
     let job = LiveJob::new(spec.clone(), order, open.collect(), age_by_clock(spec));
     let output = follow.then(|| job.subscribe_to_output());
 
-    let sealed = arguments.named.get("pillar").map(|pillar| master.secret.seal(jid.as_str(), frame::to_bytes(pillar)));
+    let sealed = sealing::seal(&master.secret, spec, real);
     let mut writes = Vec::from_iter(job.needs_owner().then(|| Write::Claim(Duty::job(jid))));
     writes.push(Write::Job { spec: Box::new(spec.clone()), sealed, targets: targets.to_vec(), follow: *follow });
     writes.push(Write::Audit(audit_entry(spec)));
@@ -251,26 +256,18 @@ pub(super) fn check_call(function: &str, arguments: &Arguments) -> Result<(), Re
     Ok(())
 }
 
-fn encode_order(config: &MasterConfig, spec: &JobSpec, arguments: Arguments, follow: bool) -> Option<Arc<[u8]>> {
+fn encode_order(config: &MasterConfig, spec: &JobSpec, real: RealArguments, follow: bool) -> Option<Arc<[u8]>> {
     let order = JobOrder {
         jid: spec.jid.clone(),
         function: spec.function.clone(),
-        arguments,
+        arguments: real.arguments,
+        secrets: real.secrets,
         snapshot: spec.snapshot,
         time_limit_us: spec.time_limit_us,
         tree: config.tree_settings(),
         follow,
     };
     frame::encode(&Order::Run(Box::new(order)), MAX_FRAME_BYTES).ok().map(Arc::from)
-}
-
-/// A stored job's arguments with its real `pillar=`; `None` if that cannot be had.
-pub(super) fn unseal(secret: &MasterSecret, spec: &JobSpec, sealed: Option<Vec<u8>>) -> Option<Arguments> {
-    if !spec.arguments.named.contains_key("pillar") {
-        return Some(spec.arguments.clone());
-    }
-    let opened = secret.open(spec.jid.as_str(), &sealed?).ok()?;
-    Some(spec.arguments.clone().with("pillar", frame::from_bytes::<Value>(&opened).ok()?))
 }
 
 /// A job that another master took, or that was open when this one last stopped.
@@ -282,9 +279,9 @@ pub(super) fn reopen(
     follow: bool,
 ) -> Arc<LiveJob> {
     let OpenJob { spec, sealed, targets } = job;
-    let arguments = unseal(secret, &spec, sealed);
+    let arguments = sealing::unseal(secret, &spec, sealed);
     if arguments.is_none() && !spec.is_orchestration() {
-        tracing::warn!("job {} will not be sent to any more minions: its pillar cannot be decrypted", spec.jid);
+        tracing::warn!("job {} will not be sent to any more minions: its arguments cannot be decrypted", spec.jid);
     }
     let order = arguments.and_then(|arguments| encode_order(config, &spec, arguments, follow));
     let job = LiveJob::new(spec, order, targets, age);

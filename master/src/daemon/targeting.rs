@@ -23,7 +23,7 @@ pub(super) async fn resolve(
     };
     let (matched, warnings) = filter(master, expression, accepted).await?;
     if matched.is_empty() {
-        let text = brine_console::one_line(&expression.text, 200);
+        let text = brine_console::one_line(&brine_proto::target::shown(expression.kind, &expression.text), 200);
         let lines =
             [format!("no minion matches `{text}`")].into_iter().chain(warnings).chain([format!("hint: {hint}")]);
         return Err(Refusal::usage(lines.collect::<Vec<_>>().join("\n")));

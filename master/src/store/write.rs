@@ -55,7 +55,7 @@ pub enum Write {
     Forget {
         minion: MinionId,
     },
-    /// `sealed` is its `pillar=` argument, encrypted. It is dropped once every minion has succeeded, since until then
+    /// `sealed` is its real arguments, encrypted. It is dropped once every minion has succeeded, since until then
     /// the job may be retried. On condition that its id is new.
     Job {
         spec: Box<JobSpec>,

@@ -40,7 +40,7 @@ pub(super) fn launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io:
 }
 
 fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result<Worker> {
-    let JobOrder { jid, function, arguments, snapshot, time_limit_us, tree, follow } = order.clone();
+    let JobOrder { jid, function, arguments, snapshot, time_limit_us, tree, follow, secrets } = order.clone();
     let Configured { config, settings } = &*daemon.configured();
     let journal = daemon.journals.create(&jid)?;
     let (mut socket, workers_end) = UnixStream::pair()?;
@@ -62,6 +62,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             jid,
             function,
             arguments,
+            secrets,
             settings: settings.clone().following(tree),
             detected: Some(daemon.grains.detected()),
             time_limit: time_limit_us.map(Duration::from_micros),

@@ -36,6 +36,8 @@ pub(crate) struct Assignment {
     pub(crate) jid: JobId,
     pub(crate) function: String,
     pub(crate) arguments: Arguments,
+    /// The secrets among the arguments that the master knows of.
+    pub(crate) secrets: Vec<serde_bytes::ByteBuf>,
     pub(crate) settings: Settings,
     /// The detected grains and the warnings about them, where they are known already.
     pub(crate) detected: Option<(Map, Vec<String>)>,
@@ -85,9 +87,8 @@ pub(crate) fn run(
 ) -> Ending {
     let context = services::context(&assignment.settings, source, monitor);
     let (job, reveals) = (context.job.clone(), assignment.reveals);
-    if let Some(overrides) = assignment.arguments.named.get("pillar").and_then(brine_proto::Value::as_map) {
-        job.secrets.add_from_pillar(overrides, &context.opts);
-    }
+    assignment.secrets.iter().for_each(|secret| job.secrets.add(secret));
+    job.secrets.add_from_call(&assignment.function, &assignment.arguments);
     let time_limit = assignment.time_limit.or(assignment.settings.time_limit).filter(|limit| !limit.is_zero());
     let (sender, outcome) = mpsc::channel();
     let (on_failure, observed) = (sender.clone(), monitor.clone());

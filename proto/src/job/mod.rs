@@ -23,8 +23,9 @@ use crate::{Arguments, Digest, JobId, MinionId, Value};
 pub struct JobSpec {
     pub jid: JobId,
     pub function: String,
-    /// The value of `pillar=` is replaced by [`HIDDEN`].
+    /// Secrets and the value of `pillar=` are replaced by [`HIDDEN`].
     pub arguments: Arguments,
+    /// As [`crate::target::shown`] gives it.
     pub target: String,
     pub target_kind: TargetKind,
     pub user: String,

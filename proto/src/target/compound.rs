@@ -6,6 +6,7 @@ use std::str::SplitWhitespace;
 use super::data::{Comparison, DataPattern};
 use super::{Node, Nodegroups, TargetError, TargetKind, prefix_regex, subnet};
 use crate::Value;
+use crate::job::HIDDEN;
 
 const MAX_DEPTH: usize = 64;
 /// Counted after nodegroups expand, since a few that name each other twice would otherwise explode.
@@ -32,6 +33,15 @@ impl<'a> Parser<'a> {
             return Err(TargetError(format!("the target has more than {MAX_TERMS} terms")));
         }
         let data = |comparison| DataPattern::parse(text, delimiter, comparison);
+        // The usual errors quote the pattern, which may be a secret.
+        let in_pillar = |comparison| {
+            let form = if text.contains(delimiter) {
+                "a valid regular expression".to_owned()
+            } else {
+                format!("the form key{delimiter}value")
+            };
+            data(comparison).map_err(|_| TargetError(format!("a pillar target needs {form}")))
+        };
         Ok(match kind {
             TargetKind::Glob => Node::Glob(text.to_owned()),
             TargetKind::Pcre => Node::Regex(prefix_regex(text, false)?),
@@ -40,9 +50,9 @@ impl<'a> Parser<'a> {
             }
             TargetKind::Grain => Node::Grain(data(Comparison::Glob)?),
             TargetKind::GrainPcre => Node::Grain(data(Comparison::Regex)?),
-            TargetKind::Pillar => Node::Pillar(data(Comparison::Glob)?),
-            TargetKind::PillarPcre => Node::Pillar(data(Comparison::Regex)?),
-            TargetKind::PillarExact => Node::Pillar(data(Comparison::Exact)?),
+            TargetKind::Pillar => Node::Pillar(in_pillar(Comparison::Glob)?),
+            TargetKind::PillarPcre => Node::Pillar(in_pillar(Comparison::Regex)?),
+            TargetKind::PillarExact => Node::Pillar(in_pillar(Comparison::Exact)?),
             TargetKind::Ipcidr => Node::Subnet(subnet(text)?),
             TargetKind::Nodegroup => self.nodegroup(text)?,
             TargetKind::Compound => self.compound(text)?,
@@ -72,7 +82,11 @@ impl<'a> Parser<'a> {
         let node = self.any(&mut words)?;
         match words.next() {
             None => Ok(node),
-            Some(word) => Err(TargetError(format!("expected `and` or `or` before `{word}` in the target `{text}`"))),
+            Some(word) => {
+                let shown = super::shown(TargetKind::Compound, text);
+                let word = if shown.split_whitespace().any(|kept| kept == word) { word } else { HIDDEN };
+                Err(TargetError(format!("expected `and` or `or` before `{word}` in the target `{shown}`")))
+            }
         }
     }
 
@@ -139,12 +153,13 @@ impl<'a> Parser<'a> {
     fn glob(&mut self, word: &str) -> Parsed {
         // No id has a parenthesis, so `not (a or b)` would quietly match every minion.
         if word.starts_with('(') || word.ends_with(')') {
+            let word = super::shown(TargetKind::Compound, word);
             return Err(TargetError(format!("parentheses need spaces around them, unlike in `{word}`")));
         }
         self.single(TargetKind::Glob, word, ":")
     }
 }
 
-fn is_operator(word: &str) -> bool {
+pub(super) fn is_operator(word: &str) -> bool {
     matches!(word, "and" | "or" | "not" | "(" | ")")
 }

@@ -2,6 +2,7 @@
 
 mod compound;
 mod data;
+mod shown;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
 
 use self::data::DataPattern;
+pub use self::shown::shown;
 use crate::{Value, glob};
 
 /// The longest expression, in bytes. A list of 10,000 long ids fits.

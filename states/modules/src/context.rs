@@ -134,11 +134,13 @@ impl Job {
         observer: Arc<dyn Observer>,
     ) -> Arc<Self> {
         let grains = Mutex::new(Arc::new(grains.into()));
+        let secrets = observer.secrets();
+        secrets.configure(&settings.opts.clone().into());
         Arc::new(Self {
             settings,
             tree,
             services,
-            secrets: observer.secrets(),
+            secrets,
             observer,
             grains,
             stop_reason: Mutex::default(),

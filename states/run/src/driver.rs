@@ -22,6 +22,7 @@ pub(crate) fn run_graph(graph: Graph, context: Context, settings: RunSettings, r
     if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
         return false;
     }
+    graph.states.iter().for_each(|state| context.job.secrets.add_from_pillar(&state.arguments, &context.opts));
     reporter.planned(graph.states.len());
     let run = Run::new(graph, context, settings);
     let (tasks, lock_names) = plan_tasks(&run);
@@ -269,14 +270,19 @@ impl Driver<'_> {
         if self.run.settings.test || switch(wanted) != Some(true) {
             return Ok(());
         }
-        // Secrets go before the name is cut, or a part of one could stay.
-        let name = self.run.context.job.secrets.redact(wanted.and_then(Value::as_str).unwrap_or(&result.name));
+        // The event carries the result as the job's record has it.
+        let (secrets, mut shown) = (&self.run.context.job.secrets, result.clone());
+        crate::monitor::redact::state(&secrets.redactor(), &mut shown);
+        let name = wanted.and_then(Value::as_str).unwrap_or(&result.name);
+        // This is asked before the name is cut, or a part of a secret could stay.
+        if secrets.redact(name) != name {
+            brine_modules::fail!("its tag would hold a secret\nhint: give `fire_event` a tag of its own");
+        }
         let tag = name[..name.floor_char_boundary(MAX_TAG_BYTES)].replace(char::is_control, " ");
-        let mut data = map! {"ret" => result.to_value()};
+        let mut data = map! {"ret" => shown.to_value()};
         if frame::to_bytes(&data).len() > MAX_SENT_EVENT_BYTES / 2 {
             let comment = "See the job for the comment and the changes".to_owned();
-            data =
-                map! {"ret" => StateResult { name: tag.clone(), comment, changes: None, ..result.clone() }.to_value()};
+            data = map! {"ret" => StateResult { name: tag.clone(), comment, changes: None, ..shown }.to_value()};
         }
         brine_modules::send_event(&self.run.context, &tag, data, true)
     }

@@ -1,5 +1,6 @@
 //! Sets the compiler to work on a job's state tree or on a pillar tree.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brine_compile::pillar::ExternalPillar;
@@ -68,23 +69,24 @@ pub fn compile_pillar_into(
                 return errors.into_iter().map(place_only).collect();
             }
             context.job.secrets.add_from_pillar(&request.overrides, &context.opts);
+            context.job.secrets.add_from_pillar(pillar, &context.opts);
             errors.into_iter().map(|error| without_secrets(error, context, render.tree())).collect()
         })
 }
 
-/// An error quotes the lines around it, and there is no pillar yet to say which of them are secret.
+/// An error's message may name a value, and there is no pillar yet to say which are secret. So they are looked for in
+/// the file's source, and in the files that it names in quotes, as an import does.
 fn without_secrets(error: Diagnostic, context: &Context, tree: &dyn Tree) -> Diagnostic {
     let secrets = &context.job.secrets;
     for environment in tree.environments().unwrap_or_default() {
-        if let Some(source) = error.location.as_ref().and_then(|at| tree.read(&environment, &at.file).ok()?) {
-            secrets.add_from_source(&String::from_utf8_lossy(&source), &context.opts);
-        }
+        let read = |path: &str| Some(String::from_utf8_lossy(&tree.read(&environment, path).ok()??).into_owned());
+        let Some(source) = error.location.as_ref().and_then(|at| read(&at.file)) else { continue };
+        let imports = source.lines().filter(|line| line.contains("{%") && line.contains("import"));
+        let paths: BTreeSet<&str> = imports.filter_map(|line| line.split(['\'', '"']).nth(1)).collect();
+        paths.into_iter().filter_map(read).for_each(|imported| secrets.add_from_source(&imported));
+        secrets.add_from_source(&source);
     }
-    // What a template made of the source may differ from it, and one error may be wrapped in another.
-    let text = error.to_string();
-    let quoted: Vec<&str> = text.lines().filter_map(|line| Some(line.split_once(" | ")?.1)).collect();
-    secrets.add_from_source(&quoted.join("\n"), &context.opts);
-    secrets.redact_diagnostic(error)
+    secrets.redact_pillar_diagnostic(error)
 }
 
 /// Times each file's render, and passes warnings on.

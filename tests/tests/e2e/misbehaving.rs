@@ -182,6 +182,7 @@ fn even_the_masters_key_cannot_make_a_minion_run_a_job_again() {
         time_limit_us: None,
         tree: TreeSettings::default(),
         follow: false,
+        secrets: Vec::new(),
     }));
     let give_order = || async {
         let connection = endpoint.accept().await.unwrap().await.unwrap();

@@ -257,5 +257,5 @@ fn a_steps_rollout_stops_at_just_the_failures_that_fail_the_step() {
     fleet.write("states/o.sls", &step("s", "salt.state", &["tgt: [web2, ghost]", "sls: bad"]));
     orchestrate(&fleet, &["o"]).exits(1).says("not accepted minions: ghost");
     fleet.write("states/o.sls", &step("test.echo", "salt.function", &["tgt: web2", "arg: ['{{ pillar.token }}']"]));
-    orchestrate(&fleet, &["o", "pillar={token: abcdefgh}"]).exits(0).says("holds a secret");
+    orchestrate(&fleet, &["o", "pillar={token: abcdefgh}"]).exits(0).never_says("abcdefgh");
 }

@@ -47,11 +47,11 @@ fn secrets_stay_out_and_limits_are_stated() {
     let fleet = Fleet::of(&["db", "lb"]);
     fleet.write("pillar/top.sls", "base: {db: [db]}").write("pillar/db.sls", "password: hunter2hunter2");
     fleet.write("conf", "key=hunter2hunter2").write("large", &"x".repeat(300 << 10));
-    fleet.run(&["db", "mine.send", "conf", "@ROOT@/conf", "mine_function=file.read"]).exits(0);
-    assert_eq!(mine(&fleet, &["db", "conf"]), json!({"db": "key=**********"}));
-    fleet.call("db", &["event.send", "leak/hunter2hunter2", "conf=key=hunter2hunter2"]).exits(0);
-    let sent = &events(&fleet)[0];
-    assert_eq!([&sent["tag"], &sent["data"]["conf"]], ["leak/**********", "key=**********"]);
+    fleet.run(&["db", "mine.send", "conf", "@ROOT@/conf", "mine_function=file.read"]).exits(1).says("holds a secret");
+    assert_eq!(mine(&fleet, &["db", "conf"]), json!({}));
+    fleet.call("db", &["event.send", "leak/hunter2hunter2"]).exits(1).says("its tag holds a secret");
+    fleet.call("db", &["event.send", "leak", "conf=key=hunter2hunter2"]).exits(1).says("its data holds a secret");
+    assert_eq!(events(&fleet), [Value::Null; 0]);
 
     fleet.run(&["lb", "mine.get", "password:h*", "conf", "tgt_type=pillar"]).exits(1).says("by pillar");
     fleet.run(&["db", "mine.send", "test.ping", "allow_tgt=lb"]).exits(1).says("every minion can read");

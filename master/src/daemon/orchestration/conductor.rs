@@ -140,9 +140,13 @@ impl Conductor {
             None => {}
         }
         let ChildJob { target, kind, function, arguments, rollout, subset, time_limit, excused } = job;
+        // Only those in the arguments go on to the minions.
+        let searched = arguments.clone().with("", target.as_str());
+        let secrets = context.job.secrets.within_call(&searched).into_iter().map(Into::into).collect();
         let plain = Submission::plain(TargetExpression { kind, text: target }, &function, arguments);
         let step = Some(Step { parent: spec.jid.clone(), number: step, dry });
-        let circumstances = Circumstances { snapshot: spec.snapshot, step, excused, ..Circumstances::default() };
+        let circumstances =
+            Circumstances { snapshot: spec.snapshot, step, excused, secrets, ..Circumstances::default() };
         let submitted =
             submit(master, Submission { time_limit, rollout, subset, ..plain }, &self.caller, circumstances).await?;
         submitted.warnings.iter().for_each(|warning| context.warn(warning));
@@ -196,16 +200,7 @@ impl Orchestrator for Conductor {
 
     fn run_job(&self, context: &Context, job: ChildJob) -> Result<(JobId, Vec<Part>)> {
         let ChildJob { function, arguments, .. } = &job;
-        let shown = arguments.named.iter().filter(|(name, _)| name.as_str() != Some("pillar")).map(|(_, value)| value);
-        if arguments
-            .positional
-            .iter()
-            .chain(shown)
-            .map(ToString::to_string)
-            .any(|text| context.job.secrets.redact(&text) != text)
-        {
-            context.warn(&format!("an argument of `{function}` holds a secret, and is stored and shown with its job"));
-        }
+        context.job.secrets.add_from_call(function, arguments);
         let kind = (step_of(context), brine_proto::job::is_dry(function, arguments));
         let number = *self.asked.lock().entry(kind).and_modify(|asked| *asked += 1).or_default();
         let (jid, minions) = self.patiently(|| self.start_once(context, job.clone(), kind, number))?;

@@ -27,7 +27,7 @@ use tokio::sync::oneshot;
 use self::conductor::Conductor;
 use self::record::{History, Record, STORE_RETRY};
 use super::live::LiveJob;
-use super::{Master, submit};
+use super::{Master, sealing};
 use crate::pillar::StandIn;
 use crate::store::Checkpoint;
 use crate::{ago_us, now_us};
@@ -51,14 +51,14 @@ pub(super) async fn run(master: Arc<Master>, job: Arc<LiveJob>) {
         }
         tokio::time::sleep(STORE_RETRY).await;
     };
-    let arguments = submit::unseal(&master.secret, &job.spec, history.sealed.take());
+    let arguments = sealing::unseal(&master.secret, &job.spec, history.sealed.take()).map(|real| real.arguments);
     let record = Record::new(master, job, history);
     let ending = match arguments {
         _ if record.history.driven_us.is_some_and(|driven_us| driven_us < ago_us(LONGEST_GAP)) => {
             interrupted(&record, &format!("that was more than {} ago", describe(LONGEST_GAP)))
         }
         Some(arguments) => conduct(&record, arguments).await,
-        None => interrupted(&record, "its `pillar=` cannot be decrypted"),
+        None => interrupted(&record, "its arguments cannot be decrypted"),
     };
     while record.store(None, Some(&ending)).await.is_err() {
         tokio::time::sleep(STORE_RETRY).await;
@@ -88,9 +88,7 @@ async fn conduct(record: &Arc<Record>, arguments: Arguments) -> Ending {
     }
     let conductor = Conductor::new(record.clone(), children);
     let (context, settings) = (context(master, conductor, &monitor), run_settings(&master.config()));
-    if let Some(overrides) = arguments.named.get("pillar").and_then(Value::as_map) {
-        context.job.secrets.add_from_pillar(overrides, &context.opts);
-    }
+    context.job.secrets.add_from_call(&job.spec.function, &arguments);
     process::set_job_variable(&context, "BRINE_JOB", Some(job.spec.jid.as_str()));
 
     let (sender, mut outcome) = oneshot::channel();

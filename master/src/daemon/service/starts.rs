@@ -8,6 +8,7 @@ use brine_proto::{Arguments, JobId, Map, MinionId};
 
 use super::Caller;
 use crate::control::{Ground, JobRef, Refusal, ScheduleInfo, Start, Submission, TargetExpression};
+use crate::daemon::sealing::{self, RealArguments};
 use crate::daemon::submit::{self, Circumstances, Submitted};
 use crate::daemon::{Master, blocking, schedules};
 use crate::now_us;
@@ -66,7 +67,8 @@ impl Master {
         }
         let gone =
             |what: &str| Ground::Missing.refuse(format!("{what} of job {jid} is no longer kept\nhint: run it anew"));
-        let arguments = submit::unseal(&self.secret, &spec, sealed).ok_or_else(|| gone("the `pillar=`"))?;
+        let RealArguments { arguments, secrets } =
+            sealing::unseal(&self.secret, &spec, sealed).ok_or_else(|| gone("a secret argument"))?;
         let (master, snapshot) = (self.clone(), spec.snapshot);
         if !blocking(move || snapshot.is_none_or(|snapshot| master.files.is_whole(snapshot))).await {
             return Err(gone("the tree"));
@@ -77,8 +79,13 @@ impl Master {
             rollout: rollout.or(spec.rollout),
             ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
         };
-        submit::submit(self, request, caller, Circumstances { snapshot, retry_of: Some(jid.clone()), ..circumstances })
-            .await
+        submit::submit(
+            self,
+            request,
+            caller,
+            Circumstances { snapshot, secrets, retry_of: Some(jid.clone()), ..circumstances },
+        )
+        .await
     }
 
     /// Each with its minions, which may have succeeded there and must not run the job once more.

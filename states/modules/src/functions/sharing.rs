@@ -49,22 +49,25 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts("event.fire_master", "data, tag", "The same as `event.send`.", send),
 ];
 
-/// Others read what is shared, so the pillar is rendered first: until then its secrets are not known.
-fn redact(context: &Context, data: &mut Map) -> Result<()> {
+/// Programs act on what is shared, so it goes whole or not at all. The pillar is rendered first, since its secrets
+/// are not known until then.
+fn holds_secret(context: &Context, data: impl Into<Value>) -> Result<bool> {
     context.pillar()?;
-    context.job.secrets.redactor().map(data);
-    Ok(())
+    Ok(context.job.secrets.are_in(&data.into()))
 }
 
-fn publish(context: &Context, mut entries: Map, clear: bool) -> Result<Value> {
-    redact(context, &mut entries)?;
+fn publish(context: &Context, entries: Map, clear: bool) -> Result<Value> {
     context.job.services.share(Sharing::Publish { entries, clear }).map(|_| true.into())
 }
 
 /// The master puts the tag of an event `of_state` under the job and the minion.
-pub fn send_event(context: &Context, tag: &str, mut data: Map, of_state: bool) -> Result<()> {
-    redact(context, &mut data)?;
-    context.job.services.share(Sharing::Event { tag: context.job.secrets.redact(tag), data, of_state }).map(drop)
+pub fn send_event(context: &Context, tag: &str, data: Map, of_state: bool) -> Result<()> {
+    for (part, value) in [("tag", Value::from(tag)), ("data", data.clone().into())] {
+        if holds_secret(context, value)? {
+            fail!("the event was not sent: its {part} holds a secret, and events are stored and shown as they are");
+        }
+    }
+    context.job.services.share(Sharing::Event { tag: tag.to_owned(), data, of_state }).map(drop)
 }
 
 fn send(context: &Context, call: &Call) -> Result<Value> {
@@ -173,6 +176,9 @@ fn dig(context: &Context, name: &str, mut arguments: Arguments) -> Result<Value>
     context.called_directly = false;
     match context.call(&function, arguments) {
         Ok(_) if context.has_failed() => fail!("`{name}` was not put in the mine: `{function}` failed"),
+        Ok(value) if holds_secret(&context, brine_proto::map! {name => value.clone()})? => {
+            fail!("`{name}` was not put in the mine: it holds a secret, and every minion can read the mine")
+        }
         Ok(value) => Ok(value),
         Err(error) => fail!("`{name}` was not put in the mine: {error}"),
     }

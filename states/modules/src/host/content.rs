@@ -1,15 +1,18 @@
 //! What a file is to hold. Content on disk is streamed, so its size does not matter.
 
 use std::borrow::Cow;
+use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use similar::ChangeTag;
 use tempfile::TempPath;
 
 use super::path::RealPath;
+use crate::secrets::Secrets;
 use crate::{Context, Error, Result, fail};
 
 /// The most that is loaded to be edited or rendered.
@@ -108,24 +111,46 @@ impl Content {
         }
     }
 
-    /// How `new` differs from this, for a state's `changes`.
-    pub(crate) fn diff(&self, new: &Self) -> Result<String> {
+    /// How `new` differs from this, for a state's `changes`. With `is_secret`, only where it does.
+    pub(crate) fn diff(&self, new: &Self, secrets: &Secrets, is_secret: bool) -> Result<String> {
         let (Some(old), Some(new)) = (self.load_within(MAX_DIFFED_BYTES)?, new.load_within(MAX_DIFFED_BYTES)?) else {
             return Ok("Replace large file".into());
         };
         if old.contains(&0) || new.contains(&0) {
             return Ok("Replace binary file".into());
         }
-        Ok(unified_diff(&String::from_utf8_lossy(&old), &String::from_utf8_lossy(&new)))
+        Ok(diff_without_secrets(&String::from_utf8_lossy(&old), &String::from_utf8_lossy(&new), secrets, is_secret))
     }
 }
 
-pub(crate) fn unified_diff(old: &str, new: &str) -> String {
+pub(crate) fn unified_diff(old: &str, new: &str, secrets: &Secrets) -> String {
+    diff_without_secrets(old, new, secrets, false)
+}
+
+/// Secrets are hidden here because only the whole file shows whether it holds one, and which lines belong to it.
+fn diff_without_secrets(old: &str, new: &str, secrets: &Secrets, is_secret: bool) -> String {
     if old.len().max(new.len()) as u64 > MAX_DIFFED_BYTES {
         return "Replace large file".into();
     }
     let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
-    format!("--- \n+++ \n{}", diff.unified_diff())
+    let mut text = "--- \n+++ \n".to_owned();
+    let Some(shown) = secrets.redactor().lines_for_diff(old, new, is_secret) else {
+        return text + &diff.unified_diff().to_string();
+    };
+    for hunk in diff.unified_diff().iter_hunks() {
+        let _ = writeln!(text, "{}", hunk.header());
+        for change in hunk.iter_changes() {
+            let line = match change.tag() {
+                ChangeTag::Delete => change.old_index().map(|number| &shown.removed[number]),
+                ChangeTag::Equal | ChangeTag::Insert => change.new_index().map(|number| &shown.new[number]),
+            };
+            let _ = writeln!(text, "{}{}", change.tag(), line.map_or("", String::as_str));
+            if change.missing_newline() {
+                text += "\\ No newline at end of file\n";
+            }
+        }
+    }
+    text
 }
 
 /// Copies a stream in pieces, between which the job may be stopped.

@@ -1,6 +1,7 @@
 //! Files as text to edit. What an edit does not touch keeps its bytes: encoding, byte order mark and line ends.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use brine_proto::{Map, Value, map};
 
@@ -8,6 +9,7 @@ use super::Host;
 use super::content::{Content, unified_diff};
 use super::files::{Action, Attributes, FileChange};
 use super::path::Place;
+use crate::secrets::Secrets;
 use crate::typed::{Argument, Plan, choice};
 use crate::{Error, Result, fail};
 
@@ -175,6 +177,7 @@ pub(crate) struct TextFile {
     /// Empty if there is no file.
     pub text: String,
     encoding: Encoding,
+    secrets: Arc<Secrets>,
 }
 
 impl Host<'_> {
@@ -184,9 +187,9 @@ impl Host<'_> {
     }
 
     pub(crate) fn encoded_file(&self, path: &Path, encoding: Option<Encoding>) -> Result<TextFile> {
-        let place = self.place(path)?;
+        let (place, secrets) = (self.place(path)?, self.context.job.secrets.clone());
         if place.entry.is_none() {
-            return Ok(TextFile { place, text: String::new(), encoding: encoding.unwrap_or(Encoding::UTF8) });
+            return Ok(TextFile { place, text: String::new(), encoding: encoding.unwrap_or(Encoding::UTF8), secrets });
         }
         let content = Content::Local(place.path.clone());
         let bytes = content.load()?;
@@ -200,7 +203,7 @@ impl Host<'_> {
         if bom {
             text.remove(0);
         }
-        Ok(TextFile { place, text, encoding: Encoding { bom, ..encoding } })
+        Ok(TextFile { place, text, encoding: Encoding { bom, ..encoding }, secrets })
     }
 }
 
@@ -222,7 +225,7 @@ impl TextFile {
     }
 
     pub(crate) fn diff(&self, text: &str, show: bool) -> Map {
-        map! {"diff" => if show { unified_diff(&self.text, text) } else { HIDDEN_DIFF.into() }}
+        map! {"diff" => if show { unified_diff(&self.text, text, &self.secrets) } else { HIDDEN_DIFF.into() }}
     }
 
     /// A plan that gives the file `text`, making it and its folders if needed. `fresh` is for a new file.

@@ -1,22 +1,33 @@
 //! The values that a job must not show: how they come to be known, and how they are taken out of its output.
+//!
+//! A secret is found by what it is (`index`), or by where it stands in data (`data`) or in text (`places`).
 
+mod arguments;
+mod data;
 pub mod decrypt;
+mod diffs;
+mod index;
 mod keys;
 mod patterns;
+mod places;
 mod redactor;
+mod shapes;
+mod source;
+mod stream;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use brine_proto::job::HIDDEN;
-use brine_proto::{Diagnostic, Map, Value};
+use brine_proto::{Map, Value};
 use parking_lot::Mutex;
 
+use self::arguments::each_key_and_scalar;
+use self::data::{Scope, Search};
 use self::keys::SecretKeys;
+use self::patterns::{Fit, Pattern, Patterns};
+pub use self::places::Style;
 pub use self::redactor::Redactor;
-
-/// Hiding a shorter value would hide too much else, and give it away by where the gaps are.
-pub const SHORTEST_SECRET_BYTES: usize = 6;
+pub use self::stream::Held;
 
 /// The secrets that one job has met so far.
 #[derive(Default)]
@@ -24,69 +35,131 @@ pub struct Secrets(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    values: BTreeSet<Vec<u8>>,
-    /// Made when it is first needed after a change.
-    redactor: Option<Arc<Redactor>>,
+    values: HashSet<Arc<[u8]>>,
+    /// Those that `redactor` gets when it is next needed.
+    recent: Vec<Arc<[u8]>>,
+    redactor: Arc<Redactor>,
 }
 
 impl Secrets {
+    /// Takes the words of `secret_keys` in `opts` for the secret ones from now on.
+    pub fn configure(&self, opts: &Value) {
+        Arc::make_mut(&mut self.0.lock().redactor).keys = Arc::new(SecretKeys::configured(opts));
+    }
+
+    fn keys(&self) -> Arc<SecretKeys> {
+        self.0.lock().redactor.keys.clone()
+    }
+
     pub fn add(&self, secret: &[u8]) {
         let (secret, known) = (secret.trim_ascii(), &mut *self.0.lock());
-        if secret.len() >= SHORTEST_SECRET_BYTES && !known.values.contains(secret) {
-            known.values.insert(secret.to_vec());
-            known.redactor = None;
+        if !secret.iter().all(|&byte| byte == b'*') && !known.values.contains(secret) {
+            let secret: Arc<[u8]> = secret.into();
+            known.values.insert(secret.clone());
+            known.recent.push(secret);
         }
     }
 
-    /// Adds the values under the keys that `secret_keys` in `opts` picks out.
+    /// Adds the values under the keys that `secret_keys` in `opts` picks out, and the credentials in other values.
     pub fn add_from_pillar(&self, pillar: &Map, opts: &Value) {
-        SecretKeys::configured(opts).find_in_data(pillar, &mut |secret| self.add(secret));
+        let keys = SecretKeys::configured(opts);
+        Search { keys: &keys, is_wary: false, found: &mut |secret| self.add(secret) }.map(pillar, Scope::Open);
     }
 
-    /// The same for pillar source that did not render, and that an error is about to quote.
-    pub fn add_from_source(&self, source: &str, opts: &Value) {
-        SecretKeys::configured(opts).find_in_source(source, &mut |secret| self.add(secret.as_bytes()));
+    /// Adds what stands in a secret's place in a command or a URL.
+    pub(crate) fn add_from_text(&self, text: &[u8]) {
+        places::all(text, Style::Prose, &self.keys()).into_iter().for_each(|place| self.add(&text[place]));
+    }
+
+    /// Adds the lines of `content` that look generated. The others may be as common as a host's name.
+    pub(crate) fn add_from_content(&self, content: &[u8]) {
+        let lines = content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        lines.filter(|line| !line.contains(&b' ') && shapes::looks_random(line)).for_each(|line| self.add(line));
     }
 
     /// The secrets that `pillar` holds. Its owner may be told of those, but not of others that its templates read.
     pub fn within(&self, pillar: &Map) -> Vec<Vec<u8>> {
-        let mut unseen: Vec<Vec<u8>> = self.0.lock().values.iter().cloned().collect();
-        let mut seen = Vec::new();
+        let (mut unseen, mut seen) = (self.0.lock().values.clone(), Vec::new());
         if !unseen.is_empty() {
-            let mut look = |text: &[u8]| {
-                seen.extend(unseen.extract_if(.., |secret| memchr::memmem::find(text, secret).is_some()));
-            };
-            pillar.values().for_each(|value| brine_render::each_scalar(value, &mut look));
+            each_key_and_scalar(pillar, &mut |text| seen.extend(unseen.take(text.trim_ascii())));
         }
-        seen
+        if !unseen.is_empty() {
+            seen.extend(inside_values(unseen, pillar));
+        }
+        seen.sort();
+        seen.iter().map(|secret| secret.to_vec()).collect()
+    }
+
+    /// Every secret value in a rendered pillar, of any length. In doubt, a value counts.
+    pub fn held_by(&self, pillar: &Map, opts: &Value) -> BTreeSet<Vec<u8>> {
+        let (mut held, keys) = (BTreeSet::from_iter(self.within(pillar)), SecretKeys::configured(opts));
+        let found = &mut |secret: &[u8]| held.extend([secret.trim_ascii().to_vec()]);
+        Search { keys: &keys, is_wary: true, found }.map(pillar, Scope::Open);
+        held.remove([].as_slice());
+        held
     }
 
     pub fn redactor(&self) -> Arc<Redactor> {
-        let Known { values, redactor } = &mut *self.0.lock();
-        redactor.get_or_insert_with(|| Arc::new(Redactor::new(values.iter().map(Vec::as_slice)))).clone()
+        let Known { recent, redactor, .. } = &mut *self.0.lock();
+        if !recent.is_empty() {
+            Arc::make_mut(redactor).known.extend(std::mem::take(recent));
+        }
+        redactor.clone()
     }
 
+    /// For a name, a command or a message.
     pub fn redact(&self, text: &str) -> String {
         let mut text = text.to_owned();
-        self.redactor().text(&mut text);
+        self.redactor().text(&mut text, Style::Prose);
         text
     }
 
-    /// A secret that holds `{{` is read as a template, and the error then names a part of it in backquotes.
-    fn without_quoted_pieces(&self, message: &str) -> String {
-        let known = self.0.lock();
-        let is_piece = |text: &str| {
-            text.len() > 2 && known.values.iter().any(|secret| memchr::memmem::find(secret, text.as_bytes()).is_some())
-        };
-        let parts = message.split('`').enumerate();
-        parts.map(|(at, part)| if at % 2 == 1 && is_piece(part) { HIDDEN } else { part }).collect::<Vec<_>>().join("`")
+    /// Whether data that programs act on holds a secret. Such data is refused, since hiding would alter it.
+    pub fn are_in(&self, data: &Value) -> bool {
+        self.redactor().value(&mut data.clone(), Style::Returned)
     }
+}
 
-    pub fn redact_diagnostic(&self, mut diagnostic: Diagnostic) -> Diagnostic {
-        diagnostic.message = self.without_quoted_pieces(&self.redact(&diagnostic.message));
-        for text in [&mut diagnostic.snippet, &mut diagnostic.hint].into_iter().flatten() {
-            *text = self.redact(text).into();
+/// Those of `secrets` that are part of a longer value in `pillar`.
+fn inside_values(secrets: HashSet<Arc<[u8]>>, pillar: &Map) -> Vec<Arc<[u8]>> {
+    let patterns = Patterns::new(secrets.iter().flat_map(|secret| Pattern::pieces(secret, Fit::WholeToken)).collect());
+    let mut present: HashSet<Vec<u8>> = HashSet::new();
+    each_key_and_scalar(pillar, &mut |text| {
+        // A secret that is too short for a pattern counts only as a whole token.
+        let tokens =
+            text.split(|byte| !byte.is_ascii_alphanumeric()).chain(text.split(|byte| b" :=@\n".contains(byte)));
+        let found = patterns.whole(text).into_iter().map(|(place, _)| &text[place]);
+        for part in found.chain(tokens.filter(|token| secrets.contains(*token))) {
+            if !present.contains(part) {
+                present.insert(part.to_vec());
+            }
         }
-        diagnostic
+    });
+    let is_present = |secret: &&Arc<[u8]>| {
+        let mut pieces = Pattern::pieces(secret, Fit::WholeToken).peekable();
+        present.contains(&***secret) || (pieces.peek().is_some() && pieces.all(|piece| present.contains(&*piece.bytes)))
+    };
+    secrets.iter().filter(is_present).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pillar_holds_its_own_secrets_and_not_those_that_its_templates_only_read() {
+        let (secrets, long) = (Secrets::default(), "0123456789".repeat(40));
+        for decrypted in ["whole\n", "inner-part", "ab", "another's", "zz", &long] {
+            secrets.add(decrypted.as_bytes());
+        }
+        let pillar = format!(
+            "{{a: whole, b: [x-inner-party ab pizza, x{long}x], secrets: {{db: {{host: h}}}}, pw: 1, token_ttl: 5, \
+             url: 'https://u:word@h', os: Debian}}"
+        );
+        let pillar = brine_render::yaml::load(&pillar).unwrap();
+        let pillar = pillar.as_map().unwrap();
+        assert_eq!(secrets.within(pillar), [&long, "ab", "inner-part", "whole"].map(str::as_bytes));
+        let held = Vec::from_iter(secrets.held_by(pillar, &Value::Null));
+        assert_eq!(held, [&long, "1", "ab", "h", "inner-part", "whole", "word"].map(str::as_bytes));
     }
 }

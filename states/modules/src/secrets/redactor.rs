@@ -1,152 +1,125 @@
-//! Replaces known secrets in text, data and streams, in the forms that they take on the way there.
+//! Replaces secrets in text and data: those that are known, and those that stand where secrets do.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use brine_proto::job::HIDDEN;
 use brine_proto::{Map, Value};
-use brine_render::{json, yaml};
 use memchr::memmem;
 
-use super::SHORTEST_SECRET_BYTES;
-use super::patterns::{Bare, Patterns};
+use super::data::{Entries, Scope, scalar_bytes};
+use super::diffs;
+use super::index::Index;
+use super::keys::SecretKeys;
+use super::patterns::SHORTEST_PATTERN_BYTES;
+use super::places::{self, Style};
 use crate::process::CUT_NOTICE;
 
-/// A shorter piece of a secret is taken for a coincidence, where nothing shows that the text was cut.
-const SHORTEST_PIECE_BYTES: usize = 4;
-/// What a stream may hold back, in the hope that the rest of a secret follows.
-const MAX_HELD_BYTES: usize = 1 << 20;
+/// A shorter line that ends in three dots was written so, and not cut.
+const SHORTEST_CUT_LINE_BYTES: usize = 40;
+/// The names under which `changes` gives a former value and the present one.
+const OLD_AND_NEW: [(&str, &str); 2] = [("old", "new"), ("before", "after")];
 
+#[derive(Clone, Default)]
 pub struct Redactor {
-    exact: Option<Patterns>,
-    /// Only for the secrets that quoting or folding would alter.
-    bare: Option<Patterns>,
-}
-
-/// A secret as it is, and as JSON, YAML, Python and a URL escape it.
-fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
-    let mut escaped = vec![secret.escape_ascii().to_string()];
-    let in_url = |&byte: &u8| match byte {
-        _ if byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    let in_url: String = secret.iter().map(in_url).collect();
-    // A form has `+` for a space, and a path keeps its slashes.
-    escaped.extend([in_url.replace("%20", "+"), in_url.replace("%2F", "/"), in_url]);
-    let text = String::from_utf8_lossy(secret);
-    let value = Value::from(&*text);
-    let quoted = [true, false].into_iter().flat_map(|ensure_ascii| {
-        let options = json::DumpOptions { ensure_ascii, ..json::DumpOptions::default() };
-        [json::dump(&value, &options), yaml::double_quoted(&text, !ensure_ascii)]
-    });
-    escaped.extend(quoted.map(|quoted| quoted.trim()[1..quoted.trim().len() - 1].to_owned()));
-    escaped.push(text.into_owned());
-    escaped.into_iter().map(String::into_bytes).chain([secret.to_vec()]).collect()
+    pub(super) known: Index,
+    pub(super) keys: Arc<SecretKeys>,
 }
 
 impl Redactor {
-    pub(super) fn new<'a>(secrets: impl Iterator<Item = &'a [u8]>) -> Self {
-        let (mut exact, mut bare) = (Vec::new(), Vec::new());
-        for secret in secrets {
-            // A diff, or `head`, shows only some lines of a secret.
-            let lines = secret.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-            let (mut pieces, short): (Vec<_>, Vec<_>) = lines.partition(|line| line.len() >= SHORTEST_SECRET_BYTES);
-            if short.iter().any(|line| !line.is_empty()) {
-                pieces.push(secret);
-            }
-            for piece in pieces {
-                let spellings = spellings(piece);
-                if piece.iter().any(|byte| !byte.is_ascii_graphic() || b"\\'\"".contains(byte)) {
-                    bare.extend(spellings.iter().map(|spelling| Bare::of(spelling).bytes));
-                }
-                exact.extend(spellings);
-            }
-            exact.extend([secret.to_vec(), STANDARD_NO_PAD.encode(secret).into_bytes()]);
-        }
-        bare.retain(|pattern| pattern.len() >= SHORTEST_PIECE_BYTES);
-        Self { exact: Patterns::new(exact), bare: Patterns::new(bare) }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.exact.is_none()
-    }
-
-    /// Applies `search` to the text as it is and to its bare form.
-    fn find(&self, text: &[u8], search: impl Fn(&Patterns, &[u8]) -> Vec<Range<usize>>) -> Vec<Range<usize>> {
-        let mut found = self.exact.as_ref().map_or_else(Vec::new, |exact| search(exact, text));
-        if let Some(patterns) = &self.bare {
-            let bare = Bare::of(text);
-            let long_enough = search(patterns, &bare.bytes).into_iter().filter(|at| at.len() >= SHORTEST_PIECE_BYTES);
-            found.extend(long_enough.map(|range| bare.original(&range)));
-        }
-        found
-    }
-
-    fn whole(&self, text: &[u8]) -> Vec<Range<usize>> {
-        self.find(text, |patterns, text| patterns.whole(text).collect())
-    }
-
-    /// Where a secret may begin that the end of `text` cuts off.
-    fn unfinished(&self, text: &[u8]) -> Option<usize> {
-        self.find(text, |patterns, text| patterns.at_end(text).into_iter().collect()).iter().map(|at| at.start).min()
-    }
-
     /// The pieces of secrets beside the places where Brine itself has shortened the text.
     fn beside_cuts(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut pieces = Vec::new();
         if let Some(cut) = memmem::find(text, CUT_NOTICE.as_bytes()) {
-            pieces.extend(self.unfinished(&text[..cut]).map(|start| start..cut));
+            pieces.extend(self.known.unfinished(&text[..cut]).map(|start| start..cut));
             let resumes = memmem::find(&text[cut..], b"]\n").map_or(text.len(), |end| cut + end + 2);
-            let ends = self.find(&text[resumes..], |patterns, text| patterns.at_start(text).into_iter().collect());
-            pieces.extend(ends.iter().map(|range| resumes..resumes + range.end));
+            pieces.extend(self.known.unbegun(&text[resumes..]).map(|end| resumes..resumes + end));
         }
         // An error quotes only the beginning of a long line.
-        for cut in memmem::find_iter(text, b"...").filter(|cut| text.get(cut + 3).is_none_or(|&next| next == b'\n')) {
-            let line = memchr::memrchr(b'\n', &text[..cut]).map_or(0, |end| end + 1);
-            let piece = self.unfinished(&text[line..cut]).map(|start| line + start..cut);
-            pieces.extend(piece.filter(|piece| piece.len() >= SHORTEST_PIECE_BYTES));
+        for line in places::lines(text, Style::Prose).filter(|line| line.len() >= SHORTEST_CUT_LINE_BYTES) {
+            if let Some(kept) = text[line.clone()].strip_suffix(b"...") {
+                let piece = self.known.unfinished(kept).map(|start| line.start + start..line.start + kept.len());
+                pieces.extend(piece.filter(|piece| piece.len() >= SHORTEST_PATTERN_BYTES));
+            }
         }
         pieces
     }
 
+    /// Where the secrets in `text` are. The ranges may overlap.
+    pub(super) fn find(&self, text: &[u8], style: Style) -> Vec<Range<usize>> {
+        let mut found = places::all(text, style, &self.keys);
+        if !self.known.is_empty() {
+            found.extend(self.known.whole(text));
+            found.extend(self.beside_cuts(text));
+            // A secret that is too common to be hidden everywhere is still hidden after its key.
+            let assigned = places::assignments(text, style.max(Style::File), &self.keys);
+            found.extend(assigned.into_iter().filter(|value| self.known.contains(&text[value.clone()])));
+        }
+        found
+    }
+
     /// `None` if there is nothing to hide.
-    fn bytes(&self, text: &[u8]) -> Option<Vec<u8>> {
-        if self.is_empty() || text.len() < SHORTEST_PIECE_BYTES {
-            return None;
-        }
-        let secrets = [self.whole(text), self.beside_cuts(text)].concat();
-        (!secrets.is_empty()).then(|| masked(text, secrets))
+    fn bytes(&self, text: &[u8], style: Style) -> Option<Vec<u8>> {
+        let is_diff = diffs::is_diff(text);
+        let secrets = self.find(text, if is_diff { Style::Diff } else { style });
+        let shown = (!secrets.is_empty()).then(|| masked(text, secrets))?;
+        Some(if is_diff {
+            diffs::hide_removed(&String::from_utf8_lossy(&shown), &self.keys).into_bytes()
+        } else {
+            shown
+        })
     }
 
-    pub fn text(&self, text: &mut String) {
-        if let Some(redacted) = self.bytes(text.as_bytes()) {
-            *text = hide_replaced_lines(String::from_utf8_lossy(&redacted).into_owned());
-        }
+    /// Returns whether it hid anything, as do the methods for data.
+    pub fn text(&self, text: &mut String, style: Style) -> bool {
+        let shown = self.bytes(text.as_bytes(), style);
+        shown.map(|shown| *text = String::from_utf8_lossy(&shown).into_owned()).is_some()
     }
 
-    pub fn value(&self, value: &mut Value) {
+    pub fn value(&self, value: &mut Value, style: Style) -> bool {
+        self.value_in(value, style, Scope::Open)
+    }
+
+    pub fn map(&self, map: &mut Map, style: Style) -> bool {
+        self.map_in(map, style, Scope::Open)
+    }
+
+    fn hides_whole(&self, scalar: &Value, style: Style, scope: Scope) -> bool {
+        let Some(bytes) = scalar_bytes(scalar) else { return false };
+        let is_known = self.known.contains(&bytes);
+        // A number is never hidden in part, and a short one only under its key.
+        let is_telling = if scalar.as_number().is_some() { bytes.len() >= 6 } else { bytes.len() >= 4 };
+        (scope.hides(&bytes) && (is_known || style != Style::Returned)) || (is_known && is_telling)
+    }
+
+    pub(super) fn value_in(&self, value: &mut Value, style: Style, scope: Scope) -> bool {
         match value {
-            _ if self.is_empty() => {}
-            Value::Str(text) => self.text(text),
-            Value::Bytes(bytes) => self.bytes(bytes).into_iter().for_each(|redacted| *bytes = redacted),
-            Value::Int(_) | Value::Float(_) if self.bytes(value.to_string().as_bytes()).is_some() => {
-                *value = HIDDEN.into()
+            Value::List(items) => items.iter_mut().fold(false, |hid, item| self.value_in(item, style, scope) | hid),
+            Value::Map(map) => self.map_in(map, style, scope),
+            _ if self.hides_whole(value, style, scope) => {
+                *value = HIDDEN.into();
+                true
             }
-            Value::List(items) => items.iter_mut().for_each(|item| self.value(item)),
-            Value::Map(map) => self.map(map),
-            _ => {}
+            Value::Str(text) => self.text(text, style),
+            Value::Bytes(bytes) => self.bytes(bytes, style).map(|shown| *bytes = shown).is_some(),
+            _ => false,
         }
     }
 
     /// Keys that come out the same are numbered, so that no entry is lost.
-    pub fn map(&self, map: &mut Map) {
-        if self.is_empty() {
-            return;
-        }
+    fn map_in(&self, map: &mut Map, style: Style, scope: Scope) -> bool {
+        let (entries, mut hid) = (Entries::of(map, &self.keys, scope), false);
+        let mut replaced = Vec::new();
         for (mut key, mut value) in std::mem::take(map) {
-            self.value(&mut key);
-            self.value(&mut value);
+            let (own_scope, hides_key) = (entries.scope_of(&key, &value), scope.hides_key(&key, &value));
+            if self.value_in(&mut value, style, own_scope) {
+                replaced.extend(OLD_AND_NEW.iter().filter(|(_, new)| key.as_str() == Some(new)).map(|(old, _)| *old));
+                hid = true;
+            }
+            hid |= match &mut key {
+                Value::Str(name) if !hides_key => self.text(name, style.min(Style::Prose)),
+                other => self.value_in(other, style, if hides_key { Scope::Secret } else { Scope::Open }),
+            };
             let unnumbered = key.clone();
             for number in map.len() + 1.. {
                 if !map.entries().contains_key(&key) {
@@ -156,77 +129,48 @@ impl Redactor {
             }
             map.insert(key, value);
         }
-    }
-
-    /// Takes the next bytes of a stream, and returns those that are safe to show. An end that may turn out to begin
-    /// a secret stays in `held` for the next call.
-    pub fn stream(&self, held: &mut Vec<u8>, bytes: &[u8]) -> Vec<u8> {
-        held.extend(bytes);
-        let mut secrets = self.whole(held);
-        let mut safe = self.unfinished(held).filter(|start| held.len() - start <= MAX_HELD_BYTES).unwrap_or(held.len());
-        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.end));
-        for secret in &secrets {
-            if secret.end > safe && held.len() - secret.start <= MAX_HELD_BYTES {
-                safe = safe.min(secret.start);
+        // What a secret has replaced was one too, though no pillar names it any more.
+        for old in replaced {
+            if let Some(old) = map.get_mut(old).filter(|old| scalar_bytes(old).is_some_and(|old| !old.is_empty())) {
+                *old = HIDDEN.into();
             }
         }
-        secrets.retain(|secret| secret.start < safe);
-        let shown = masked(&held[..safe], secrets);
-        held.drain(..safe);
-        shown
-    }
-
-    /// What a stream still held when it ended.
-    pub fn end_stream(&self, held: &[u8]) -> Vec<u8> {
-        let piece = self.unfinished(held).map(|start| start..held.len());
-        masked(held, self.whole(held).into_iter().chain(piece.filter(|at| at.len() >= SHORTEST_SECRET_BYTES)).collect())
+        hid
     }
 }
 
-fn masked(text: &[u8], mut secrets: Vec<Range<usize>>) -> Vec<u8> {
-    secrets.sort_by_key(|secret| secret.start);
-    let (mut shown, mut position) = (Vec::with_capacity(text.len()), 0);
-    for secret in secrets {
-        if secret.start >= position {
-            shown.extend(&text[position..secret.start]);
-            shown.extend(HIDDEN.bytes());
+/// Ranges that overlap or touch become one.
+pub(super) fn merged(mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
+    ranges.sort_by_key(|range| range.start);
+    ranges.dedup_by(|later, earlier| {
+        let touches = later.start <= earlier.end;
+        if touches {
+            earlier.end = earlier.end.max(later.end);
         }
-        position = position.max(secret.end).min(text.len());
+        touches
+    });
+    ranges
+}
+
+pub(super) fn masked(text: &[u8], secrets: Vec<Range<usize>>) -> Vec<u8> {
+    let (mut shown, mut position) = (Vec::with_capacity(text.len()), 0);
+    for secret in merged(secrets) {
+        shown.extend(&text[position..secret.start]);
+        shown.extend(HIDDEN.bytes());
+        position = secret.end.min(text.len());
     }
     shown.extend(&text[position..]);
     shown
-}
-
-/// When a password changes, the diff also holds the old one, which no pillar names any more. So a removed line is
-/// hidden from where it begins like an added line with a secret in the same hunk.
-fn hide_replaced_lines(text: String) -> String {
-    const HUNK: &str = "\n@@ -";
-    if !text.contains(HUNK) {
-        return text;
-    }
-    let hide_in_hunk = |hunk: &str| {
-        let added = hunk.lines().filter_map(|line| line.strip_prefix('+')?.split_once(HIDDEN));
-        let mut leads: Vec<&str> = added.map(|(lead, _)| lead.trim_end_matches(['\'', '"'])).collect();
-        leads.sort_unstable();
-        leads.dedup();
-        let hide = |line: &str| match line.strip_prefix('-').and_then(|old| leads.iter().find(|l| old.starts_with(*l)))
-        {
-            Some(lead) if !line.contains(HIDDEN) => format!("-{lead}{HIDDEN}"),
-            _ => line.to_owned(),
-        };
-        hunk.split('\n').map(hide).collect::<Vec<_>>().join("\n")
-    };
-    let mut hunks = text.split(HUNK);
-    hunks.next().map(str::to_owned).into_iter().chain(hunks.map(hide_in_hunk)).collect::<Vec<_>>().join(HUNK)
 }
 
 #[cfg(test)]
 mod tests {
     use brine_proto::map;
     use brine_render::text::shell_quote;
+    use brine_render::{json, yaml};
 
     use super::*;
-    use crate::secrets::Secrets;
+    use crate::secrets::{Held, Secrets};
 
     fn knowing(values: &[&str]) -> Secrets {
         let secrets = Secrets::default();
@@ -242,7 +186,7 @@ mod tests {
             let value = Value::from(map! {"key" => secret});
             let as_json = json::dump(&value, &json::DumpOptions::default());
             let as_yaml = yaml::dump(&value, &yaml::DumpOptions::default());
-            let in_diff = crate::host::content::unified_diff("", &as_yaml);
+            let in_diff = crate::host::content::unified_diff("", &as_yaml, &Secrets::default());
             for shown in [shell_quote(secret), shell_quote(&as_json), value.to_string(), as_json, as_yaml, in_diff] {
                 let redacted = knowing(&[secret]).redact(&shown);
                 assert!(!redacted.contains('Q') && redacted.contains(HIDDEN), "{shown} became {redacted}");
@@ -256,21 +200,52 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_is_hidden_in_xml_in_python_and_within_base64() {
+        use base64::Engine;
+        let secrets = knowing(&["Q<é&'€Q", "hunter22"]);
+        assert_eq!(secrets.redact(r"Q&lt;é&amp;&#39;€Q Q<\xe9&\'\u20acQ"), format!("{HIDDEN} {HIDDEN}"));
+        for user in ["a", "ab", "abc"] {
+            let login = base64::engine::general_purpose::STANDARD.encode(format!("{user}:hunter22"));
+            let shown = secrets.redact(&login).replace(HIDDEN, "");
+            assert!(shown.trim_end_matches('=').len() <= (user.len() + 1) * 8 / 6, "{login} left {shown}");
+        }
+    }
+
+    #[test]
+    fn secrets_that_arrive_between_searches_are_all_found() {
+        let secrets = Secrets::default();
+        for number in 0..300 {
+            secrets.add(format!("value{number}").as_bytes());
+            let text = format!("value{} value{number} value{}", number / 2, number + 1);
+            assert_eq!(secrets.redact(&text), format!("{HIDDEN} {HIDDEN} value{}", number + 1));
+        }
+    }
+
+    #[test]
     fn only_secrets_are_hidden() {
-        let secrets = knowing(&["abcdef", "defghi", "short"]);
-        assert_eq!(secrets.redact("<abcdefghi> short abc def abc..."), "<**********> short abc def abc...");
+        let secrets = knowing(&["abc-def", "def-ghi", "short", "postgres", "10.0.0.1", "Sh0r!"]);
+        assert_eq!(secrets.redact("<abc-def-ghi> short abc def abc..."), "<**********> short abc def abc...");
+        let others = "postgresql-conf 10.0.0.15 110.0.0.1 1.10.0.0.1";
+        assert_eq!(secrets.redact(others), others);
+        for lead in ["x -p", "a\\n", "%3A", "\x1b[31m", "user_"] {
+            assert_eq!(secrets.redact(&format!("{lead}postgres Sh0r!")), format!("{lead}{HIDDEN} {HIDDEN}"));
+        }
     }
 
     #[test]
     fn a_stream_gives_the_same_text_wherever_it_is_split() {
         let secrets = knowing(&["QQQQQ1", "QQQQQ1QQ", "QQQ QQ'Q\nQQQQQQ2"]);
-        let text = "Q0 QQQQQ1QQ, QQQQQ1 and QQQ QQ'Q\nQQQQQQ2 end Q";
+        let text = "Q0 QQQQQ1QQ, QQQQQ1 and QQQ QQ'Q\nQQQQQQ2 end QQQQQ12\npass=a b\nhttp://u:p@h Q";
         for size in 1..text.len() {
-            let (redactor, mut held) = (secrets.redactor(), Vec::new());
-            let mut shown: Vec<u8> =
-                text.as_bytes().chunks(size).flat_map(|chunk| redactor.stream(&mut held, chunk)).collect();
-            shown.extend(redactor.end_stream(&held));
-            assert_eq!(String::from_utf8(shown).unwrap(), "Q0 **********, ********** and ********** end Q");
+            let (redactor, mut held) = (secrets.redactor(), Held::default());
+            let mut shown: Vec<u8> = text
+                .as_bytes()
+                .chunks(size)
+                .flat_map(|chunk| redactor.stream(&mut held, chunk, Style::Changes))
+                .collect();
+            shown.extend(redactor.end_stream(held, Style::Changes));
+            let expected = "Q0 #, # and #\n# end QQQQQ12\npass=#\nhttp://u:#@h Q".replace('#', HIDDEN);
+            assert_eq!(String::from_utf8(shown).unwrap(), expected, "in pieces of {size}");
         }
     }
 
@@ -285,15 +260,15 @@ mod tests {
 
     #[test]
     fn a_diff_hides_the_secret_that_was_replaced() {
-        let diff = crate::host::content::unified_diff("port=1\npass='former'\n", "port=2\npass='present'\n");
-        let expected = "--- \n+++ \n@@ -1,2 +1,2 @@\n-port=1\n-pass=**********\n+port=2\n+pass='**********'\n";
-        assert_eq!(knowing(&["present"]).redact(&diff), expected);
+        let diff = "--- \n+++ \n@@ -1,2 +1,2 @@\n-port=1\n-word='former'\n+port=2\n+word='present'\n";
+        let expected = "--- \n+++ \n@@ -1,2 +1,2 @@\n-port=**********\n-word=**********\n+port=2\n+word='**********'\n";
+        assert_eq!(knowing(&["present"]).redact(diff), expected);
     }
 
     #[test]
     fn keys_stay_distinct_and_numbers_are_hidden() {
         let mut data = map! {"secret1" => 123_456, "secret2" => 7, "real" => 1234.5};
-        knowing(&["secret1", "secret2", "123456", "1234.5"]).redactor().map(&mut data);
+        knowing(&["secret1", "secret2", "123456", "1234.5"]).redactor().map(&mut data, Style::Returned);
         assert_eq!(data, map! {HIDDEN => HIDDEN, "********** #2" => 7, "real" => HIDDEN});
     }
 }

@@ -10,6 +10,7 @@ use crate::host::program::Tool;
 use crate::host::source::{Hints, Source, Variables, Verification};
 use crate::host::text::Lines;
 use crate::host::{Host, accounts};
+use crate::secrets::Secrets;
 use crate::state::Resource;
 use crate::typed::{Declared, Documented, Line, Plan, State, Word, arguments};
 use crate::{Result, fail};
@@ -371,7 +372,7 @@ impl State for File {
         if self.replace || tab.text.is_empty() {
             tab.lines = Lines::of(&text);
         }
-        let changes = map! {"diff" => unified_diff(&tab.text, &text)};
+        let changes = map! {"diff" => unified_diff(&tab.text, &text, &Secrets::default())};
         Ok(tab.plan(changes))
     }
 }

@@ -2,7 +2,7 @@
 //! the point at which secrets are taken out of them.
 
 mod phases;
-mod redact;
+pub(crate) mod redact;
 mod tasks;
 
 use std::sync::{Arc, OnceLock};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use brine_modules::process::Stream;
-use brine_modules::secrets::Redactor;
+use brine_modules::secrets::{Held, Redactor, Style};
 use brine_proto::job::{Place, Running, StateResult};
 use brine_proto::wire::OutputLines;
 
@@ -27,7 +27,7 @@ pub(super) struct Task {
     command: Option<(String, u32)>,
     pub(super) waiting_for: Option<String>,
     /// The end of each stream that may turn out to begin a secret.
-    held: [Vec<u8>; 2],
+    held: [Held; 2],
     tail: Vec<u8>,
     unfinished_lines: [Vec<u8>; 2],
 }
@@ -44,6 +44,11 @@ pub(super) struct Tasks {
 
 fn shortened(text: &str) -> String {
     text.chars().take(LABEL_CHARACTERS).collect()
+}
+
+/// A state's output ends up in its changes, and a function's in its return.
+fn style_of(task: Option<usize>) -> Style {
+    if task.is_some() { Style::Changes } else { Style::Returned }
 }
 
 impl Tasks {
@@ -67,10 +72,7 @@ impl Tasks {
         bytes: &[u8],
         redactor: &Redactor,
     ) {
-        if redactor.is_empty() {
-            return self.show(key, now, stream, bytes);
-        }
-        let safe = redactor.stream(&mut self.task(key, now).held[stream as usize], bytes);
+        let safe = redactor.stream(&mut self.task(key, now).held[stream as usize], bytes, style_of(key));
         self.show(key, now, stream, &safe);
     }
 
@@ -96,7 +98,7 @@ impl Tasks {
         for (stream, held) in
             [Stream::Stdout, Stream::Stderr].into_iter().zip(std::mem::take(&mut self.task(key, now).held))
         {
-            self.show(key, now, stream, &redactor.end_stream(&held));
+            self.show(key, now, stream, &redactor.end_stream(held, style_of(key)));
         }
         self.task(key, now).command = None;
         self.pass_on_unfinished(key);

@@ -44,7 +44,7 @@ arguments! {
     pub(super) struct Reporting {
         /// `minion` keeps each replaced version below `file_backup` in Brine's data folder.
         backup: Value,
-        /// Show the difference. Turn it off for secrets.
+        /// Show the difference.
         show_changes: bool = true,
         /// An older name of `show_changes`.
         show_diff: bool = true,
@@ -75,30 +75,35 @@ pub(super) struct Installation {
 }
 
 impl Reporting {
-    /// Without `content`, an existing file keeps its own.
+    /// Without `content`, an existing file keeps its own. With `is_secret`, the diff shows no line of either.
     pub(super) fn compare(
         &self,
         host: &Host,
         place: Place,
         content: Option<Content>,
         wanted: Wanted,
+        is_secret: bool,
     ) -> Result<Installation> {
         if place.entry.is_some() && !place.is_file() && !place.is_link() {
             fail!("{} is {}", place.path.display(), if place.is_folder() { "a folder" } else { "not a regular file" });
         }
         let shows = self.show_changes && self.show_diff;
-        let old = Content::Local(place.path.clone());
+        let (old, secrets) = (Content::Local(place.path.clone()), &host.context.job.secrets);
         let update = match content {
             Some(new) if !place.is_file() => {
-                let diff = if self.new_file_diff && shows { Content::from("").diff(&new)? } else { "New file".into() };
+                let diff = if self.new_file_diff && shows {
+                    Content::from("").diff(&new, secrets, is_secret)?
+                } else {
+                    "New file".into()
+                };
                 Some((new, diff))
             }
             Some(new) if new.path() != old.path() && !old.equals(&new, host.context)? => {
-                let diff = if shows { old.diff(&new)? } else { HIDDEN_DIFF.into() };
+                let diff = if shows { old.diff(&new, secrets, is_secret)? } else { HIDDEN_DIFF.into() };
                 Some((new, diff))
             }
             None if !place.is_file() => {
-                Some(("".into(), if self.new_file_diff { unified_diff("", "") } else { "New file".into() }))
+                Some(("".into(), if self.new_file_diff { unified_diff("", "", secrets) } else { "New file".into() }))
             }
             _ => None,
         };

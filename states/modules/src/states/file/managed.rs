@@ -95,6 +95,9 @@ impl Managed {
         };
         let look_up = |key: &String| {
             let found = data.traverse(key, &self.contents_delimiter).cloned();
+            if let Some(content) = found.as_ref().filter(|_| !self.contents_pillar.is_empty()) {
+                brine_render::each_scalar(content, &mut |text| host.context.job.secrets.add_from_content(text));
+            }
             found.ok_or_else(|| Error::new(format!("the {kind} {key} does not exist")))
         };
         match keys {
@@ -239,7 +242,8 @@ impl State for Managed {
         let flags = if self.attrs.is_some() && place.is_file() { host.flags(&place.path)? } else { Flags::default() };
         let label = if self.selinux.is_empty() { String::new() } else { host.selinux_label(&place.path)? };
         let wanted = owner.with_mode(self.mode.and_then(|mode| mode.given(source_mode)));
-        Ok(Some(Facts { installation: self.reporting.compare(host, place, content, wanted)?, flags, label }))
+        let installation = self.reporting.compare(host, place, content, wanted, !self.contents_pillar.is_empty())?;
+        Ok(Some(Facts { installation, flags, label }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan> {

@@ -74,7 +74,7 @@ impl Recurse {
             )
         };
         let content = (self.replace || !place.is_file()).then(render).transpose()?;
-        self.reporting.compare(host, place, content, wanted)
+        self.reporting.compare(host, place, content, wanted, false)
     }
 }
 

@@ -235,7 +235,9 @@ impl State for Serialize {
         }
         let encode = || self.encoding.unwrap_or(Encoding::UTF8).encode(&self.dump(&data)?, self.encoding_errors);
         let content = (!settled).then(encode).transpose()?.map(Into::into);
-        self.reporting.compare(host, place, content, self.ownership.look_up(host)?.with_mode(self.mode)).map(Some)
+        self.reporting
+            .compare(host, place, content, self.ownership.look_up(host)?.with_mode(self.mode), false)
+            .map(Some)
     }
 
     fn plan(&self, installation: Option<Installation>) -> Result<Plan> {

@@ -1,7 +1,7 @@
 //! The steps that start a job.
 
 use brine_proto::job::{Rollout, Share, Status};
-use brine_proto::target::TargetKind;
+use brine_proto::target::{TargetKind, shown};
 use brine_proto::{Arguments, Map, Value, duration, map};
 
 use super::{orchestrator, some_of};
@@ -215,7 +215,7 @@ impl RunStates {
     fn run(&self, context: &Context, job: ChildJob, report: &mut Report) -> Result<()> {
         let master = orchestrator(context)?;
         if !self.judge.expect_minions && !master.has_match(job.kind, &job.target)? {
-            report.comment = Some(format!("No minion matches `{}`.", job.target));
+            report.comment = Some(format!("No minion matches `{}`.", shown(job.kind, &job.target)));
             return Ok(());
         }
         if !self.may_come {
@@ -245,7 +245,7 @@ impl RunStates {
         let ChildJob { kind, target, arguments, rollout, .. } = &self.job;
         if self.may_come && orchestrator(context).and_then(|master| master.has_match(*kind, target)) == Ok(false) {
             return Outcome::pending(
-                format!("Depends on an earlier change: no minion matches `{target}` yet"),
+                format!("Depends on an earlier change: no minion matches `{}` yet", shown(*kind, target)),
                 Map::new(),
             );
         }
@@ -387,7 +387,7 @@ impl State for FunctionCall {
         }
         arguments.named.extend(self.kwarg.clone());
         let job = self.audience.job(&self.name, arguments, None);
-        let subject = format!("Function {} on {}", self.name, job.target);
+        let subject = format!("Function {} on {}", self.name, shown(job.kind, &job.target));
         let judge = Judge { excused: self.audience.excused(), expect_minions: self.expect_minions, allow_fail: 0 };
         Ok(Plan::new(subject, "executed")
             .with_self_reporting(CallFunction { job, judge }, Map::new())
