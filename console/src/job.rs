@@ -50,6 +50,7 @@ pub fn spec_data(spec: &JobSpec) -> Map {
         "target" => &spec.target,
         "target_type" => spec.target_kind.to_string(),
         "user" => &spec.user,
+        "by_minion" => spec.by_minion,
         "created" => utc_time(spec.created_us),
         "snapshot" => spec.snapshot.map(|snapshot| snapshot.to_string()),
         "rollout" => rollout,

@@ -2,6 +2,7 @@
 //! error. It renders job records and knows nothing of where they come from.
 
 mod activity;
+mod deadline;
 mod highstate;
 mod job;
 mod nested;
@@ -13,6 +14,7 @@ mod table;
 mod text;
 
 pub use activity::{activity_data, describe_activity};
+pub use deadline::exit_after;
 pub use job::{describe_call, describe_counts, job_data, outcome, return_data, spec_data};
 pub use nested::nested;
 pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};

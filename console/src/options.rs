@@ -2,6 +2,7 @@
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use brine_config::LogLevel;
 use brine_proto::Arguments;
@@ -19,6 +20,10 @@ pub struct CommonOptions {
     /// quiet, error, warning, info, debug or trace
     #[arg(short, long, global = true, value_name = "LEVEL")]
     pub log_level: Option<LogLevel>,
+
+    /// Stop waiting after this long; a job that the master has goes on
+    #[arg(short, long, global = true, value_parser = brine_proto::duration::parse, value_name = "DURATION")]
+    pub timeout: Option<Duration>,
 
     #[command(flatten)]
     pub output: OutputOptions,

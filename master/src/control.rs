@@ -31,6 +31,8 @@ pub(crate) enum Request {
     /// Answered by `Submitted`, then as `Watch` is if `watch` is given.
     Start {
         start: Box<Start>,
+        /// The job can be found by this id, even if it gets another.
+        proposed_id: JobId,
         watch: Option<WatchOptions>,
     },
     /// Answered by `Job`, then `Ended`, `Progress` and `Output` until `Done`. When the command line closes its side,

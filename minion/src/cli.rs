@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use brine_config::MinionConfig;
-use brine_console::{CommonOptions, Failure, finish, print, start_logging};
+use brine_console::{CommonOptions, Failure, exit_after, finish, print, start_logging};
 use brine_proto::job::Exit;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -61,10 +61,16 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     } else {
         start_logging(config.log_level)
     }
+    if !matches!(command, Command::Serve | Command::Call(_)) {
+        exit_after(
+            common.timeout,
+            if matches!(command, Command::Setup(_)) { Exit::Incomplete } else { Exit::Unreachable },
+        );
+    }
     match command {
         Command::Serve => daemon::serve(config, common.log_level)?,
         Command::Setup(command) => return command.run(&config, &Cli::command()),
-        Command::Call(arguments) => return call::call(config, &common.output, arguments),
+        Command::Call(arguments) => return call::call(config, &common.output, common.timeout, arguments),
         Command::Join(arguments) => join::join(config, arguments)?,
         Command::Doctor => return doctor::doctor(&config, &common.output),
         Command::Fingerprint => {

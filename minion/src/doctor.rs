@@ -1,20 +1,17 @@
 //! `minion doctor`: takes the steps of connecting one by one, and says which fails and what to do about it.
 
-use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use brine_config::{MasterAddress, MinionConfig};
 use brine_console::{Failure, OutputOptions, print, print_data, printable};
+use brine_pki::{MasterPin, MinionKey};
 use brine_proto::job::Exit;
 use brine_proto::map;
 use brine_proto::wire::{Reply, Request};
 
 use crate::relay;
-use crate::uplink::{Credentials, Purpose, Session, UplinkError, ask, handshake};
-
-const REFUSAL_PATIENCE: Duration = Duration::from_secs(1);
+use crate::uplink::{Credentials, Purpose, Session, UplinkError, ask, handshake, reach};
 
 struct Findings<'a> {
     output: &'a OutputOptions,
@@ -38,26 +35,48 @@ impl Findings<'_> {
 
 pub(crate) fn doctor(config: &MinionConfig, output: &OutputOptions) -> Result<Exit, Failure> {
     let masters = config.masters()?;
-    let credentials = crate::daemon::credentials(config, config.minion_id()?)?;
+    let (id, key) = (config.minion_id()?, MinionKey { folder: config.data_dir.join("pki") });
     let mut findings = Findings { output, data: Vec::new(), healthy: true };
-    findings
-        .add("identity", Ok(format!("{} has the key {}", credentials.id, crate::daemon::fingerprint(&credentials)?)));
+    let identity =
+        key.stored().map_err(|error| error.to_string()).and_then(|stored| stored.ok_or_else(|| no_key(config)));
+    let has_key =
+        findings.add("identity", identity.map(|key| format!("{id} has the key {}", key.fingerprint()))).is_some();
+    // A host without a key gets none here. Its network is tried with one that is thrown away, and that no master keeps.
+    let scratch = (!has_key).then(tempfile::tempdir).transpose().map_err(Failure::usage)?;
+    let credentials = Arc::new(match &scratch {
+        None => Credentials { id, key, pin: config.master_pin() },
+        Some(scratch) => {
+            let pin = MasterPin { path: scratch.path().join("pin"), ..config.master_pin() };
+            Credentials { id, key: MinionKey { folder: scratch.path().to_owned() }, pin }
+        }
+    });
     let serving = relay::socket(&config.data_dir).connect().is_ok();
     for master in masters {
-        crate::briefly(examine(&mut findings, master, &credentials, serving))?;
+        crate::briefly(examine(&mut findings, master, &credentials, has_key, serving))?;
     }
     let idle = "it is not running; start `minion serve`, or `systemctl start brine-minion`";
-    findings.add("daemon", if serving { Ok("it is running".to_owned()) } else { Err(idle.to_owned()) });
+    if has_key {
+        findings.add("daemon", if serving { Ok("it is running".to_owned()) } else { Err(idle.to_owned()) });
+    }
     if output.format.is_data() {
         print_data(output.format, &map! {"ok" => findings.healthy, "steps" => findings.data}.into());
     }
     Ok(if findings.healthy { Exit::Success } else { Exit::Failure })
 }
 
+fn no_key(config: &MinionConfig) -> String {
+    format!(
+        "there is no key in the data_dir {}. On a new host, `minion join` or `minion serve` makes one. If the folder was \
+         deleted, restore it; or restart the minion, and have its new key replace the old one on the master",
+        config.data_dir.display()
+    )
+}
+
 async fn examine(
     findings: &mut Findings<'_>,
     master: &MasterAddress,
     credentials: &Arc<Credentials>,
+    has_key: bool,
     serving: bool,
 ) -> Option<()> {
     let id = &credentials.id;
@@ -68,11 +87,17 @@ async fn examine(
     let listed = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ");
     findings.add("name", Ok(format!("{master} is at {listed}")));
 
-    let opened = Session::open(master, credentials, Purpose::Ask).await;
-    if let Err(UplinkError::Unreachable(cause)) = &opened {
-        return findings.add("network", Err(explain_silence(&addresses, cause)));
+    let reached = reach(std::slice::from_ref(master), credentials, None).await;
+    let reached = reached.map_err(|mut failures| failures.swap_remove(0).1);
+    if let Err(UplinkError::Unreachable(cause)) = reached {
+        return findings.add("network", Err(cause));
     }
     findings.add("network", Ok("the master answers over UDP".to_owned()));
+    let opened = match reached {
+        Ok(_) if !has_key => return None,
+        Ok((_, dialed)) => Session::over(dialed, credentials, Purpose::Ask).await,
+        Err(error) => Err(error),
+    };
     let mut session = match opened {
         Ok(session) => session,
         Err(error) => return findings.add("pin", Err(error.to_string())),
@@ -100,27 +125,4 @@ async fn examine(
         _ => Err("the master went away".to_owned()),
     };
     findings.add("session", finding)
-}
-
-/// A host that is up and has nothing on the port says so; a firewall that drops packets says nothing.
-fn explain_silence(addresses: &[SocketAddr], cause: &str) -> String {
-    let explain = |address: &SocketAddr| match knock(*address).map_err(|error| (error.kind(), error)) {
-        Err((ErrorKind::ConnectionRefused, _)) => {
-            format!("nothing listens on UDP {address}, or a firewall rejects it; start the master, or check its `port`")
-        }
-        Err((ErrorKind::WouldBlock | ErrorKind::TimedOut, _)) => format!(
-            "no answer from UDP {address}: it is blocked, or the host is down; a firewall must let UDP through both ways"
-        ),
-        Err((_, error)) => format!("cannot send to UDP {address}: {error}"),
-        Ok(()) => format!("something answers on UDP {address}, but not as a master: {cause}"),
-    };
-    addresses.iter().map(explain).collect::<Vec<_>>().join("; ")
-}
-
-fn knock(address: SocketAddr) -> std::io::Result<()> {
-    let socket = brine_transport::quic::client_socket(address)?;
-    socket.connect(address)?;
-    socket.set_read_timeout(Some(REFUSAL_PATIENCE))?;
-    socket.send(&[0])?;
-    socket.recv(&mut [0]).map(drop)
 }

@@ -8,6 +8,7 @@ pub mod cli;
 mod clock;
 mod daemon;
 mod doctor;
+mod forward;
 mod job;
 mod join;
 mod journal;
@@ -17,6 +18,13 @@ mod salt_call;
 mod settings;
 pub mod uplink;
 pub mod worker;
+
+/// Tells one request from another, and a repeat from both.
+fn request_id() -> brine_proto::Digest {
+    use std::hash::{BuildHasher, RandomState};
+    // Its keys come from the kernel's randomness.
+    brine_proto::Digest::of(&RandomState::new().hash_one(std::process::id()).to_le_bytes())
+}
 
 /// Runs a command's short exchange with the master.
 fn briefly<T>(exchange: impl Future<Output = T>) -> Result<T, brine_console::Failure> {

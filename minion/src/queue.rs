@@ -3,6 +3,7 @@
 //! A place in it is a file named `NUMBER-JID` that its process keeps locked. The kernel frees the lock however the
 //! process ends, so nothing can leave the queue blocked, and the daemon need not be running.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -33,29 +34,29 @@ impl Ticket {
         fs::create_dir_all(&folder)?;
         let counter = File::open(&folder)?;
         counter.lock()?;
-        let last = places(&folder).pop().and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
+        let last = places(&folder)?.pop().and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
         let path = folder.join(format!("{:020}-{jid}", last.map_or(0, |last| last + 1)));
         create(&path).map(|created| (Self(path), created))
     }
 
-    /// The jobs that are ahead, first to last. Only the first and the last are known to be alive.
-    pub(crate) fn ahead(&self) -> Vec<String> {
-        let (Some(folder), Some(own)) = (self.0.parent(), self.0.file_name().and_then(|name| name.to_str())) else {
-            return Vec::new();
-        };
-        let mut ahead: std::collections::VecDeque<_> =
-            places(folder).into_iter().filter(|name| name.as_str() < own).collect();
-        let has_left = |name: &mut String| {
-            let path = folder.join(name);
-            let left = !File::open(&path).is_ok_and(|file| is_locked(&file));
-            if left {
-                let _ = fs::remove_file(path);
-            }
-            left
-        };
-        while ahead.pop_front_if(has_left).is_some() {}
-        while ahead.pop_back_if(has_left).is_some() {}
-        ahead.iter().filter_map(|name| name.split_once('-')).map(|(_, jid)| jid.to_owned()).collect()
+    /// The jobs that are ahead, first to last. Only the first and the last are known to be alive. A place that cannot
+    /// be looked at is an error, never a free one.
+    pub(crate) fn ahead(&self) -> io::Result<Vec<String>> {
+        let (folder, own) = (self.folder(), self.0.file_name().unwrap_or_default().to_string_lossy());
+        let mut ahead = VecDeque::from(places(folder)?);
+        let position = ahead.iter().position(|name| *name == own);
+        ahead.truncate(position.ok_or_else(|| io::Error::other("this run's place in it has been deleted"))?);
+        while ahead.front().map_or(Ok(false), |name| has_left(&folder.join(name)))? {
+            ahead.pop_front();
+        }
+        while ahead.back().map_or(Ok(false), |name| has_left(&folder.join(name)))? {
+            ahead.pop_back();
+        }
+        Ok(ahead.iter().filter_map(|name| name.split_once('-')).map(|(_, jid)| jid.to_owned()).collect())
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.0.parent().unwrap_or(&self.0)
     }
 
     pub(crate) fn leave(self) {
@@ -63,10 +64,23 @@ impl Ticket {
     }
 }
 
-fn places(folder: &Path) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+/// Removes the place of a process that has ended.
+fn has_left(place: &Path) -> io::Result<bool> {
+    match File::open(place) {
+        Ok(file) if is_locked(&file) => Ok(false),
+        Ok(_) => {
+            let _ = fs::remove_file(place);
+            Ok(true)
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
+        Err(error) => Err(io::Error::new(error.kind(), format!("cannot open {}: {error}", place.display()))),
+    }
+}
+
+fn places(folder: &Path) -> io::Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| entry.map(|entry| entry.file_name().to_string_lossy().into_owned());
+    let mut names: Vec<String> = fs::read_dir(folder)?.map(name).collect::<io::Result<_>>()?;
     names.retain(|name| name.starts_with(|c: char| c.is_ascii_digit()));
     names.sort();
-    names
+    Ok(names)
 }

@@ -7,7 +7,7 @@ use brine_transport::LocalSocket;
 use tokio::net::UnixStream;
 use tokio::sync::Semaphore;
 
-use crate::uplink::Uplink;
+use crate::uplink::{Abortable, Uplink};
 
 /// Half of what the master allows, so that downloads can never hold up a result or a ping.
 const STREAMS: usize = 16;
@@ -30,12 +30,14 @@ impl Relay {
     /// Closes `local` if there is no master, upon which the worker waits and asks again.
     pub(crate) async fn carry(self, mut local: UnixStream) {
         let _slot = self.slots.acquire().await;
-        let Some(connection) = self.uplink.current() else { return };
-        let Ok((mut requests, mut replies)) = connection.open_bi().await else { return };
+        let Some(link) = self.uplink.current() else { return };
+        let Ok((requests, mut replies)) = link.connection.open_bi().await else { return };
+        // Progress that a worker has given up on must not go on filling a slow link.
+        let mut requests = Abortable(requests);
         let (mut from_worker, mut to_worker) = local.split();
         // The worker closes its side only when it has lost interest, so either end of either copy ends both.
         tokio::select! {
-            _ = tokio::io::copy(&mut from_worker, &mut requests) => {}
+            _ = tokio::io::copy(&mut from_worker, &mut requests.0) => {}
             _ = tokio::io::copy(&mut replies, &mut to_worker) => {}
         }
     }

@@ -56,8 +56,12 @@ struct SaltCall {
     #[arg(long = "force-color", visible_aliases = ["force-colour", "hard-crash", "no-return-event", "refresh-grains-cache", "skip-grains"])]
     _switches: bool,
 
+    /// Stop waiting for the master, or for another state run, after this long
+    #[arg(short, long, value_parser = brine_proto::duration::parse, value_name = "DURATION")]
+    timeout: Option<std::time::Duration>,
+
     /// Accepted, and without effect
-    #[arg(short = 't', long = "timeout", visible_aliases = ["log-file", "log-file-level"], value_name = "VALUE")]
+    #[arg(long = "log-file", visible_alias = "log-file-level", value_name = "VALUE")]
     _settings: Option<String>,
 }
 
@@ -129,7 +133,7 @@ pub(crate) fn execute() -> Result<Exit, Failure> {
         Outputter::Quiet => given.call.printer = Some(|_| {}),
     }
     let SaltCall { state_output, state_verbose, no_color, .. } = given;
-    call(config, &OutputOptions { format, state_output, state_verbose, no_color }, given.call)
+    call(config, &OutputOptions { format, state_output, state_verbose, no_color }, given.timeout, given.call)
 }
 
 fn holds_only_salts_files(folder: &Path) -> bool {

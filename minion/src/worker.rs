@@ -6,6 +6,7 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,7 +18,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
-use crate::job::{self, Assignment, Dial, Monitor, Signals, Source, ask_once};
+use crate::job::{self, Assignment, DataDirGone, Dial, Monitor, Signals, Source, ask_once};
 use crate::journal::{JournalWriter, Journals};
 use crate::relay;
 
@@ -57,8 +58,7 @@ fn work() -> Result<(), FrameError> {
     brine_setup::log_at(log_level.parse::<LogLevel>().ok());
 
     let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
-    let socket = relay::socket(&data_dir);
-    let dial: Dial = Arc::new(move || socket.connect());
+    let dial = dial_daemon(&data_dir);
     let monitor = Arc::new(Monitor::new(move || received.elapsed(), follow, {
         let journal = journal.clone();
         move |event| journal.lock().event(event)
@@ -80,7 +80,8 @@ fn work() -> Result<(), FrameError> {
         move || keeper.keep_syncing()
     })?;
 
-    let ending = job::run(assignment, Source::Master { dial, jid: Some(jid), snapshot }, &monitor, &signals, || {});
+    let source = Source::Master { dial, jid: Some(jid), snapshot, wait_limit: None };
+    let ending = job::run(assignment, source, &monitor, &signals, || {});
     progress.send_last_output();
     keeper.journal.lock().end(&ending);
     while !keeper.flush() {
@@ -90,6 +91,17 @@ fn work() -> Result<(), FrameError> {
     let _ = daemon.shutdown(Shutdown::Both);
     keeper.sync();
     Ok(())
+}
+
+/// A daemon that is restarting comes back to the same folder. If the journal has been deleted, none will.
+fn dial_daemon(data_dir: &Path) -> Dial {
+    let socket = relay::socket(data_dir);
+    Arc::new(move || {
+        socket.connect().map_err(|error| {
+            let is_gone = rustix::fs::fstat(io::stdout()).is_ok_and(|journal| journal.st_nlink == 0);
+            if is_gone { io::Error::other(DataDirGone(socket.folder.clone())) } else { error }
+        })
+    })
 }
 
 struct JournalKeeper {
@@ -153,7 +165,7 @@ impl ProgressSender {
         let _turn = self.turn.lock();
         let (activity, output) = self.monitor.progress();
         let request = Request::Live { jid: self.jid.clone(), activity: Some(activity), output };
-        if let Ok(Reply::Live { follow }) = ask_once(&self.dial, &request, PROGRESS_PATIENCE) {
+        if let Ok(Reply::Live { follow, .. }) = ask_once(&self.dial, &request, PROGRESS_PATIENCE) {
             self.monitor.set_follow(follow);
         }
     }

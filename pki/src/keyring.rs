@@ -108,6 +108,11 @@ impl MinionKey {
         Ok((next.unwrap_or(current), link))
     }
 
+    /// `None` if none has been made.
+    pub fn stored(&self) -> Result<Option<PublicKey>, PkiError> {
+        Ok(Identity::load(&self.current_path())?.map(|identity| identity.public_key()))
+    }
+
     pub fn begin_rotation(&self) -> Result<(), PkiError> {
         Identity::load_or_create(&self.next_path()).map(drop)
     }

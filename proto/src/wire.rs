@@ -17,7 +17,14 @@ use crate::{Arguments, Digest, JobId, Map, MinionId};
 
 pub const ALPN: &[u8] = b"brine";
 pub const DEFAULT_PORT: u16 = 4507;
-pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=1;
+pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=2;
+/// The first version that has [`Request::Upload`] and [`Request::Call`].
+pub const PROTOCOL_WITH_UPLOADS: u32 = 2;
+
+/// A larger request waits its turn at the master, and is worth resuming.
+pub const SMALL_REQUEST_BYTES: usize = 64 << 10;
+/// How many [uploads](Request::Upload) one minion may have under way.
+pub const MAX_UPLOADS: usize = 4;
 
 /// The largest encoded event or ending. It leaves room in a frame for the rest of a batch.
 pub const MAX_EVENT_BYTES: usize = 28 << 20;
@@ -197,7 +204,50 @@ pub enum Request {
     /// Answered by [`Reply::Presence`].
     Presence,
     /// Answered by [`Reply::Shared`].
-    Share { jid: Option<JobId>, sharing: Sharing },
+    Share {
+        jid: Option<JobId>,
+        sharing: Sharing,
+        /// Random, and the same when the request is repeated, so that it takes effect once.
+        #[serde(default)]
+        id: Option<Digest>,
+    },
+    /// Announces a large [`Request::Report`] or [`Request::Grains`]. Answered by [`Reply::Resume`], upon which the rest
+    /// of the encoded request follows on the same stream, and then by that request's own reply.
+    Upload(Upload),
+    /// Answered by [`Reply::Called`].
+    Call(Box<Call>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upload {
+    pub digest: Digest,
+    pub length: u64,
+    /// Replaces [`Report::age_us`], which would give each try another digest.
+    pub age_us: Option<u64>,
+}
+
+/// What `minion call` runs on the minion itself, for the master to record as a job. All of it is the minion's claim.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    /// Random, and the same when the request is repeated, so that it makes one job.
+    pub id: Digest,
+    pub function: String,
+    pub arguments: Arguments,
+    pub user: String,
+    pub time_limit_us: Option<u64>,
+    /// It could not be recorded when it began, and needs no snapshot now.
+    pub has_ended: bool,
+}
+
+/// What the master has made of a [`Call`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Recording {
+    Job(JobId),
+    /// It cannot be recorded now, for this reason.
+    Later(String),
+    /// It is not a call that a job can hold.
+    Never(String),
 }
 
 /// What a minion tells the others, or asks of them. None of these names its origin: that is the session's.
@@ -262,9 +312,12 @@ pub enum Reply {
         events: u64,
         ended: bool,
     },
-    /// Whether someone is following the job's command output.
     Live {
+        /// Whether someone is following the job's command output.
         follow: bool,
+        /// Whether an operator has killed the job. `minion call` takes no orders, and learns it this way.
+        #[serde(default)]
+        kill: bool,
     },
     Pillar(Pillar),
     Snapshot {
@@ -283,4 +336,16 @@ pub enum Reply {
     /// Empty, except for a [`Sharing::Lookup`].
     Shared(Map),
     Failed(String),
+    /// The master has this much of an upload already.
+    Resume {
+        offset: u64,
+    },
+    /// The master has no room for a part of an upload, so the request must be sent as it is.
+    SendWhole,
+    /// `snapshot` is missing for a call that has ended.
+    Called {
+        recording: Recording,
+        snapshot: Option<Digest>,
+        tree: TreeSettings,
+    },
 }

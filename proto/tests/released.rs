@@ -93,11 +93,11 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
         Sharing::Lookup { target: text(), kind: TargetKind::Compound, names: vec![text()] },
         Sharing::Event { tag: text(), data: data(), of_state: true },
     ];
-    samples.check(&sharings.map(|sharing| Request::Share { jid: Some(jid()), sharing }));
+    samples.check(&sharings.map(|sharing| Request::Share { jid: Some(jid()), sharing, id: None }));
     samples.check(&[
         Reply::Done,
         Reply::Stored { events: 2, ended: true },
-        Reply::Live { follow: true },
+        Reply::Live { follow: true, kill: false },
         Reply::Pillar(Pillar { data: data(), secrets: vec![vec![1].into()] }),
         Reply::Snapshot { snapshot: digest, tree },
         Reply::Content { length: 8 },

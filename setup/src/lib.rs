@@ -1,5 +1,5 @@
-//! Sets a host up to run a master or a minion: the commands that install, import and encrypt, and what a daemon owes
-//! to systemd. The units and sample configurations are compiled in from `packaging/`, so a binary needs nothing else.
+//! Sets a host up to run a master or a minion: the commands that install, import and encrypt, and what both daemons
+//! need to run as services. The units and sample configurations are compiled in from `packaging/`, so a binary needs nothing else.
 
 mod account;
 mod commands;
@@ -8,9 +8,13 @@ mod import;
 mod install;
 mod logging;
 pub mod notify;
+mod panics;
 mod program;
+mod retention;
 mod sandbox;
 
 pub use account::{become_service_user, with_files_of_service};
 pub use commands::{MasterCommand, MinionCommand};
 pub use logging::log_at;
+pub use panics::{PanicGuard, exit_on_panic};
+pub use retention::RetentionClock;

@@ -8,12 +8,14 @@ fn tell(state: &[NotifyState<'_>]) {
     }
 }
 
-/// The daemon serves. From now on a task of the calling runtime feeds the watchdog, so a stuck runtime is restarted.
-pub fn ready() {
+/// The daemon serves. From now on the watchdog is fed each time `check` returns, so a daemon that is stuck in its
+/// runtime, or in anything that `check` waits for, is restarted.
+pub fn ready<F: Future<Output = ()> + Send>(check: impl Fn() -> F + Send + 'static) {
     tell(&[NotifyState::Ready]);
     if let Some(limit) = sd_notify::watchdog_enabled() {
         tokio::spawn(async move {
             loop {
+                check().await;
                 tell(&[NotifyState::Watchdog]);
                 tokio::time::sleep(limit / 4).await;
             }

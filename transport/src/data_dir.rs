@@ -2,16 +2,19 @@
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
+use socket2::{Domain, SockAddr, Socket, Type};
 
 /// Held for as long as a daemon serves, so that two never share a folder.
 pub struct DataDir {
-    _lock: File,
+    lock: File,
+    path: PathBuf,
 }
 
 impl DataDir {
@@ -28,13 +31,20 @@ impl DataDir {
         let unusable = |error| io::Error::other(format!("cannot use the data_dir {}: {error}", path.display()));
         let lock = File::options().append(true).create(true).mode(0o600).open(path.join("lock")).map_err(unusable)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { _lock: lock }),
+            Ok(()) => Ok(Self { lock, path: path.to_owned() }),
             Err(TryLockError::WouldBlock) => Err(io::Error::other(format!(
                 "another {daemon} is already running with the data_dir {}",
                 path.display()
             ))),
             Err(TryLockError::Error(error)) => Err(unusable(error)),
         }
+    }
+
+    /// Whether the folder at the path is still the one that was claimed, rather than deleted or replaced.
+    pub fn is_intact(&self) -> bool {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        let found = fs::metadata(self.path.join("lock")).map(identity);
+        found.is_ok_and(|found| self.lock.metadata().is_ok_and(|held| identity(held) == found))
     }
 }
 
@@ -79,6 +89,14 @@ impl LocalSocket {
 
     pub fn connect(&self) -> io::Result<UnixStream> {
         self.with_short_path(|path| UnixStream::connect(path))
+    }
+
+    /// The same for a daemon that may have stopped accepting. The limit stays on the stream's writes.
+    pub fn connect_within(&self, limit: Duration) -> io::Result<UnixStream> {
+        let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+        socket.set_write_timeout(Some(limit))?;
+        self.with_short_path(|path| socket.connect(&SockAddr::unix(path)?))?;
+        Ok(OwnedFd::from(socket).into())
     }
 
     /// The peer's user id, if the kernel says that it is root or this process's own user.

@@ -4,10 +4,14 @@
 
 mod data_dir;
 mod frames;
+mod probe;
 pub mod quic;
+mod transfer;
 
 pub use data_dir::{DataDir, LocalSocket};
 pub use frames::{read_body, read_frame, read_length, write_frame};
+pub use probe::explain_silence;
+pub use transfer::{Direction, unless_stalled};
 
 /// Resolves when the process is asked to end.
 pub async fn shutdown_signal() -> std::io::Result<()> {

@@ -9,9 +9,11 @@ use aws_lc_rs::hmac;
 use brine_pki::{Fingerprint, Identity, MasterSecret, PublicKey, tls};
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::rustls::pki_types::CertificateDer;
-use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, TokioRuntime, TransportConfig};
+use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, Runtime, TokioRuntime, TransportConfig};
 use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
+
+use crate::probe::AnsweringSocket;
 
 /// A peer that has been silent for this long is gone.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -45,7 +47,8 @@ pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -
     let mut config = EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
     config.min_reset_interval(Duration::ZERO);
-    Endpoint::new(config, Some(server_config(identity)?), socket.into(), Arc::new(TokioRuntime))
+    let socket = Arc::new(AnsweringSocket(TokioRuntime.wrap_udp_socket(socket.into())?));
+    Endpoint::new_with_abstract_socket(config, Some(server_config(identity)?), socket, Arc::new(TokioRuntime))
 }
 
 pub fn server_config(identity: &Identity) -> io::Result<quinn::ServerConfig> {
@@ -91,7 +94,7 @@ fn common_transport() -> TransportConfig {
 }
 
 /// A socket on a fresh port, from which `master` can be reached.
-pub fn client_socket(master: SocketAddr) -> io::Result<UdpSocket> {
+pub(crate) fn client_socket(master: SocketAddr) -> io::Result<UdpSocket> {
     let any: std::net::IpAddr =
         if master.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
     UdpSocket::bind((any, 0))

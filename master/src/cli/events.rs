@@ -36,19 +36,23 @@ pub(super) fn follow(
     arguments: EventsArguments,
 ) -> Result<Exit, Failure> {
     let mut client = Client::send(config, &Request::Events { after: arguments.after, job: arguments.job })?;
-    let (mut wanted, mut reached) = (arguments.count.unwrap_or(usize::MAX), 0);
+    let (mut wanted, mut reached) = (arguments.count.unwrap_or(usize::MAX), None);
     while wanted > 0 && !reader_has_gone() {
+        if reached.is_some() && !client.hears_in_time() {
+            return Ok(if arguments.count.is_some() { Exit::Incomplete } else { Exit::Success });
+        }
         let events = match client.receive() {
             Ok(Response::Events { events, position }) => {
-                reached = position;
+                reached = Some(position);
                 events
             }
             Ok(_) => return Err(unexpected()),
-            Err(Trouble::Failed(failure)) => return Err(failure),
             Err(Trouble::Disconnected) => {
+                let reached = reached.or(arguments.after).unwrap_or(0);
                 let message = format!("the master has stopped\nhint: resume with `master events --after {reached}`");
                 return Err(Failure::new(Exit::Unreachable, message));
             }
+            Err(trouble) => return Err(trouble.into()),
         };
         for event in events.into_iter().take(wanted) {
             wanted -= 1;

@@ -14,7 +14,7 @@ use clap::{Args, Subcommand};
 
 use super::client::{Client, unexpected};
 use super::target::TargetFlags;
-use super::wait::{WaitFlags, Waiter};
+use super::wait::{Interrupt, WaitFlags, Waiter};
 use crate::ago_us;
 use crate::control::{JobRef, Request, Response, WatchOptions};
 use crate::data::{summary_data, targets_data};
@@ -92,7 +92,8 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
         JobsCommand::History(arguments) => super::profile::history(config, output, arguments)?,
         JobsCommand::Wait { jid, flags } => {
             let waiter = Waiter::new(config, output, &flags, true);
-            return waiter.wait(Client::send(config, &Request::Watch { job: jid, options: waiter.options() })?);
+            let client = Client::send(config, &Request::Watch { job: jid, options: waiter.options() })?;
+            return waiter.wait(client, None, &Interrupt::install("The job goes on.".to_owned()));
         }
         JobsCommand::Kill { jid, target, kind } => {
             let request = Request::Kill { job: jid, minions: target.map(|target| kind.expression(target)) };
@@ -135,6 +136,8 @@ fn show(output: &OutputOptions, job: &JobRecord) {
         let extras = [
             spec.rollout.is_gradual().then(|| format!("Rollout:   {}\n", spec.rollout)),
             spec.parent.as_ref().map(|parent| format!("Step of:   {parent}\n")),
+            spec.by_minion
+                .then(|| "Called:    on the minion itself, so the user and the function are its claim\n".to_owned()),
             spec.retry_of.as_ref().map(|first| format!("Retry of:  {first}\n")),
         ];
         let extras: String = extras.into_iter().flatten().collect();
@@ -145,7 +148,7 @@ fn show(output: &OutputOptions, job: &JobRecord) {
             one_line(&spec.target, 200),
             spec.target_kind,
             local_time(spec.created_us),
-            one_line(&spec.user, 60),
+            one_line(&spec.user, 330),
             describe_counts(&counts),
         ));
     }
@@ -167,7 +170,7 @@ fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments)
             for JobSummary { spec, counts, wall_us } in &jobs {
                 let unfinished = counts.iter().any(|(status, _)| status.is_active());
                 let took = wall_us.filter(|_| !unfinished).map_or("-".to_owned(), describe_micros);
-                let (user, target) = (one_line(&spec.user, 16), one_line(&spec.target, 24));
+                let (user, target) = (one_line(&spec.user, 32), one_line(&spec.target, 24));
                 table.row([
                     spec.jid.to_string(),
                     local_time(spec.created_us),

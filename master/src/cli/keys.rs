@@ -186,8 +186,7 @@ fn change(
     }
     if !keys.is_empty() && !selection.yes {
         note(&format!("{}\n{} will be {done}. Go on? [y/N]", describe(&keys), count(keys.len(), "key")));
-        let mut answer = String::new();
-        let _ = std::io::stdin().read_line(&mut answer);
+        let answer = super::deadline::read_line().unwrap_or_default();
         if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
             return Err(Failure::usage("nothing was changed\nhint: -y skips the question"));
         }

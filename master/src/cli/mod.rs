@@ -3,6 +3,7 @@
 mod audit;
 mod check;
 mod client;
+mod deadline;
 mod events;
 mod invitations;
 mod jobs;
@@ -21,7 +22,7 @@ mod wait;
 use std::process::ExitCode;
 
 use brine_config::MasterConfig;
-use brine_console::{CommonOptions, Failure, finish, start_logging};
+use brine_console::{CommonOptions, Failure, exit_after, finish, start_logging};
 use brine_proto::job::Exit;
 use clap::{CommandFactory, Parser, Subcommand};
 
@@ -105,6 +106,12 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         brine_setup::become_service_user(&config.data_dir)?;
     } else {
         start_logging(common.log_level);
+    }
+    match command {
+        Command::Serve => {}
+        // These work in this process, where anything may block.
+        Command::Check(_) | Command::Setup(_) | Command::Store(_) => exit_after(common.timeout, Exit::Incomplete),
+        _ => deadline::start(common.timeout),
     }
     let output = &common.output;
     match command {

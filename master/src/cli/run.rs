@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, count, parse_call, print, print_data, warn};
-use brine_proto::duration;
 use brine_proto::job::{Exit, Rollout, Share};
+use brine_proto::{JobId, duration};
 use clap::Args;
 
 use super::client::{Client, Trouble, unexpected};
 use super::target::TargetFlags;
-use super::wait::{WaitFlags, Waiter};
+use super::wait::{Interrupt, WaitFlags, Waiter};
 use crate::control::{JobRef, Request, Response, Start, Submission};
 use crate::data::targets_data;
 
@@ -164,21 +164,31 @@ fn start(
     attendance: &Attendance,
 ) -> Result<Exit, Failure> {
     let waiter = (!attendance.background).then(|| Waiter::new(config, output, &attendance.wait, false));
-    let request = Request::Start { start: Box::new(start), watch: waiter.as_ref().map(Waiter::options) };
+    let proposed_id = JobId::after(None, jiff::Timestamp::now());
+    let unconfirmed = format!(
+        "Job {proposed_id} may yet run.\n  See whether:  master jobs show {proposed_id}\n  End it:       master jobs kill {proposed_id}"
+    );
+    let interrupt = Interrupt::install(format!("The master has not confirmed the job. {unconfirmed}"));
+    let request = Request::Start { start: Box::new(start), proposed_id, watch: waiter.as_ref().map(Waiter::options) };
     let mut client = Client::send(config, &request)?;
     let (jid, minions, warnings) = match client.receive() {
         Ok(Response::Submitted { jid, minions, warnings }) => (jid, minions, warnings),
         Ok(_) => return Err(unexpected()),
         Err(Trouble::Failed(failure)) => return Err(failure),
+        Err(Trouble::Silent(silence)) => {
+            return Err(Failure::new(
+                Exit::Unreachable,
+                format!("the master has not answered for {silence}. {unconfirmed}"),
+            ));
+        }
         Err(Trouble::Disconnected) => {
-            let message =
-                "the master stopped before it confirmed the job\nhint: `master jobs list` shows whether it was taken";
+            let message = format!("the master stopped before it confirmed the job. {unconfirmed}");
             return Err(Failure::new(Exit::Unreachable, message));
         }
     };
     warnings.iter().for_each(|warning| warn(warning));
     if let Some(waiter) = waiter {
-        return waiter.wait(client);
+        return waiter.wait(client, Some(jid), &interrupt);
     }
     if output.format.is_data() {
         print_data(output.format, &targets_data(&jid, &minions).into());

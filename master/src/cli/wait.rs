@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use signal_hook::consts::SIGINT;
 
 use super::client::{Client, Trouble, unexpected};
+use super::deadline;
 use super::progress::LiveView;
 use crate::control::{JobRef, Request, Response, WatchOptions};
 
@@ -25,10 +26,6 @@ const INTERRUPT_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub(super) struct WaitFlags {
-    /// Stop waiting after this long; the job goes on
-    #[arg(short, long, value_parser = duration::parse, value_name = "DURATION")]
-    timeout: Option<Duration>,
-
     /// Show command output as it comes, on standard error
     #[arg(long)]
     follow: bool,
@@ -51,12 +48,13 @@ pub(super) struct Waiter<'a> {
     output: &'a OutputOptions,
     flags: &'a WaitFlags,
     await_offline: bool,
-    started: Instant,
 }
 
 /// Ctrl-C closes this side of the connection, upon which the daemon sends what it has and ends.
 #[derive(Default)]
-struct Interrupt {
+pub(super) struct Interrupt {
+    /// What the operator is then told of the job.
+    advice: Mutex<String>,
     pressed: AtomicBool,
     connection: Mutex<Option<UnixStream>>,
 }
@@ -68,19 +66,29 @@ impl<'a> Waiter<'a> {
         flags: &'a WaitFlags,
         await_offline: bool,
     ) -> Self {
-        Self { config, output, flags, await_offline, started: Instant::now() }
+        Self { config, output, flags, await_offline }
     }
 
     pub(super) fn options(&self) -> WatchOptions {
-        let patience = self.flags.timeout.map(|timeout| timeout.saturating_sub(self.started.elapsed()));
+        let patience = deadline::time_left();
         WatchOptions { follow: self.flags.follow, await_offline: self.await_offline, patience }
     }
 
-    /// `client` has asked to watch a job.
-    pub(super) fn wait(&self, mut client: Client) -> Result<Exit, Failure> {
-        let Response::Job { spec, minions } = client.receive()? else { return Err(unexpected()) };
+    /// `client` has asked to watch a job, whose id may be `known` already.
+    pub(super) fn wait(
+        &self,
+        mut client: Client,
+        known: Option<JobId>,
+        interrupt: &Interrupt,
+    ) -> Result<Exit, Failure> {
+        let (spec, minions) = match (client.receive(), known) {
+            (Ok(Response::Job { spec, minions }), _) => (spec, minions),
+            (Ok(_), _) => return Err(unexpected()),
+            (Err(trouble), Some(jid)) => return Err(gave_up(trouble, &jid)),
+            (Err(trouble), None) => return Err(trouble.into()),
+        };
         let jid = spec.jid.clone();
-        let interrupt = Interrupt::install(&jid);
+        *interrupt.advice.lock() = how_to_reattach(&jid);
         let mut printer = ReturnPrinter::new(self.output, jid.clone(), minions);
         if spec.is_dry() && !self.flags.ungrouped {
             printer.group_alike();
@@ -93,7 +101,7 @@ impl<'a> Waiter<'a> {
                     Ok(reattached) => client = reattached,
                     Err(failure) => break Err(failure),
                 },
-                streamed => break streamed.map_err(Failure::from),
+                streamed => break streamed.map_err(|trouble| gave_up(trouble, &jid)),
             }
         };
         view.clear();
@@ -153,22 +161,32 @@ fn stream(client: &mut Client, printer: &mut ReturnPrinter, view: &mut LiveView)
     }
 }
 
+fn gave_up(trouble: Trouble, jid: &JobId) -> Failure {
+    let cause = match trouble {
+        Trouble::Failed(failure) => return failure,
+        Trouble::Silent(silence) => format!("the master has not answered for {silence}"),
+        Trouble::Disconnected => "the master has gone away".to_owned(),
+    };
+    Failure::new(Exit::Unreachable, format!("{cause}. {}", how_to_reattach(jid)))
+}
+
 fn how_to_reattach(jid: &JobId) -> String {
     format!("The job goes on.\n  Wait for it:  master jobs wait {jid}\n  End it:       master jobs kill {jid}")
 }
 
 impl Interrupt {
-    fn install(jid: &JobId) -> Arc<Self> {
-        let interrupt = Arc::new(Self::default());
+    pub(super) fn install(advice: String) -> Arc<Self> {
+        let interrupt = Arc::new(Self { advice: Mutex::new(advice), ..Self::default() });
         if let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT]) {
-            let (interrupt, jid) = (interrupt.clone(), jid.clone());
+            let interrupt = interrupt.clone();
             std::thread::spawn(move || {
                 signals.forever().next();
                 interrupt.pressed.store(true, Ordering::Relaxed);
                 LiveView::silence();
-                note(&format!("\nStopped waiting. {}", how_to_reattach(&jid)));
-                interrupt.connection.lock().as_ref().map(|connection| connection.shutdown(Shutdown::Write));
-                std::thread::sleep(INTERRUPT_PATIENCE);
+                note(&format!("\nStopped waiting. {}", interrupt.advice.lock()));
+                if interrupt.connection.lock().as_ref().is_some_and(|stream| stream.shutdown(Shutdown::Write).is_ok()) {
+                    std::thread::sleep(INTERRUPT_PATIENCE);
+                }
                 std::process::exit(Exit::Incomplete as i32);
             });
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brine_proto::wire::MAX_UPLOADS;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
@@ -9,6 +10,7 @@ use tokio::time::Instant;
 /// A thousand requests a second, or 32 MiB.
 const COST_OF_REQUEST: Duration = Duration::from_millis(1);
 const BYTES_PER_COST: usize = 32 << 10;
+const COST_OF_CALL: Duration = Duration::from_millis(50);
 const BURST: Duration = Duration::from_secs(1);
 const DOWNLOADS: usize = 4;
 
@@ -18,6 +20,8 @@ pub(super) struct Allowance {
     /// A pillar, a snapshot, or a use of the mine or of events.
     pub(super) render: Semaphore,
     pub(super) downloads: Semaphore,
+    /// A request on its way to the disk.
+    pub(super) resumable_uploads: Semaphore,
     /// Until when the requests so far have used up the rate.
     spent_until: Mutex<Instant>,
 }
@@ -28,6 +32,7 @@ impl Default for Allowance {
             upload: Semaphore::new(1),
             render: Semaphore::new(1),
             downloads: Semaphore::new(DOWNLOADS),
+            resumable_uploads: Semaphore::new(MAX_UPLOADS),
             spent_until: Mutex::new(Instant::now()),
         }
     }
@@ -36,9 +41,18 @@ impl Default for Allowance {
 impl Allowance {
     /// Charges for a request, and returns how long it must wait.
     pub(super) fn charge(&self, bytes: usize, now: Instant) -> Duration {
+        self.spend(COST_OF_REQUEST * (1 + bytes / BYTES_PER_COST) as u32, now)
+    }
+
+    /// The same for a job that the minion has the master record.
+    pub(super) fn charge_for_call(&self, now: Instant) -> Duration {
+        self.spend(COST_OF_CALL, now)
+    }
+
+    fn spend(&self, cost: Duration, now: Instant) -> Duration {
         let mut spent_until = self.spent_until.lock();
         let begins = (*spent_until).max(now);
-        *spent_until = begins + COST_OF_REQUEST * (1 + bytes / BYTES_PER_COST) as u32;
+        *spent_until = begins + cost;
         (begins - now).saturating_sub(BURST)
     }
 }

@@ -13,6 +13,10 @@ impl Master {
     /// Runs on the store's thread, so it must not wait for a write.
     pub(super) fn apply(self: &Arc<Self>, runtime: &Handle, Entry { member, lag_us, changes }: Entry) {
         let (dispatch, is_own) = (&self.dispatch, member == self.store.member());
+        // First, so that they are on this master's disk before anything shows that they were made.
+        let revoked =
+            |change: &Change| if let Change::Revoked(revocation) = change { Some(revocation.clone()) } else { None };
+        self.revocations.add(changes.iter().filter_map(revoked).collect());
         for change in changes {
             match change {
                 Change::Key { minion, key, state, at_us } => self.keys.changed(&minion, PublicKey(key), state, at_us),
@@ -48,6 +52,8 @@ impl Master {
                     dispatch.vacate(gone);
                     self.cluster.left(gone, gone == member);
                 }
+                Change::Revoked(_) => {}
+                Change::Stamped(at_us) => self.retention.observe(at_us),
                 Change::Notice(notice) => self.take_notice(runtime, notice),
             }
         }
@@ -70,7 +76,10 @@ impl Master {
     /// Has the other masters hear something, if there are any. It is not worth waiting out an outage for.
     pub(super) async fn tell_peers(&self, notice: impl FnOnce() -> Notice) {
         if self.cluster.has_peers() && self.store.is_in_touch() {
-            let _ = self.writer.write(vec![crate::store::Write::Tell(notice())]).await;
+            // Each notice is repeated, or is a question that its sender stops waiting for.
+            if let Err(error) = self.writer.write(vec![crate::store::Write::Tell(notice())]).await {
+                tracing::debug!("the other masters miss a notice: {error}");
+            }
         }
     }
 

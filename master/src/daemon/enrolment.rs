@@ -120,11 +120,8 @@ impl Master {
         if is_news {
             let finding = format!("{id} is connected from {holder}, and a second host at {newcomer} has its key");
             tracing::warn!("{finding}; that one is refused");
-            drop(self.writer.write(vec![Write::Audit(AuditEntry::now(
-                &format!("minion:{id}"),
-                "key cloned",
-                finding,
-            ))]));
+            let entry = AuditEntry::now(&format!("minion:{id}"), "key cloned", finding);
+            self.writer.write_until_stored("an audit entry", move || vec![Write::Audit(entry.clone())]);
         }
         Err(format!(
             "duplicate id: the host at {holder} is connected as {id} with this very key; if this host is a copy, \

@@ -19,7 +19,6 @@ use crate::store::{self, Store};
 
 /// Snapshots whose content is kept although no open job names them, since `minion call` may be using one.
 const RECENT_SNAPSHOTS: usize = 16;
-const UNUSED_CONTENT_LIFE: Duration = Duration::from_secs(86_400);
 /// A minion can ask for content that never existed, and must not keep the master rereading its tree.
 const REPAIR_INTERVAL: Duration = Duration::from_secs(5);
 /// A snapshot that was shared this recently cannot have been swept from the store.
@@ -131,17 +130,24 @@ impl Files {
         Arc::new(SnapshotTree::new(OwnContent { snapshot, store: self.store.clone() }, self.blobs.clone()))
     }
 
-    /// Keeps the content of the snapshots `in_use`, and only the manifests of those `on_record`.
-    pub(super) fn sweep(&self, in_use: &[Digest], on_record: Vec<Digest>, for_all: bool) -> store::Result<()> {
+    /// Keeps the content of the snapshots `in_use`, and only the manifests of those `on_record`. The rest
+    /// goes once it has been unused for `idle`.
+    pub(super) fn sweep(
+        &self,
+        in_use: &[Digest],
+        on_record: Vec<Digest>,
+        for_all: bool,
+        idle: Duration,
+    ) -> store::Result<()> {
         let mut wanted = self.content_of(in_use);
         wanted.extend(on_record);
         {
             let scanning = self.scanning.lock();
             wanted.extend(self.content_of(&scanning.recent.iter().copied().collect::<Vec<_>>()));
-            self.blobs.sweep(&wanted.iter().copied().collect::<HashSet<_>>(), UNUSED_CONTENT_LIFE);
+            self.blobs.sweep(&wanted.iter().copied().collect::<HashSet<_>>(), idle);
         }
         self.verified.lock().retain(|digest, _| wanted.contains(digest));
-        if for_all && self.store.is_shared() { self.store.sweep_content(wanted, UNUSED_CONTENT_LIFE) } else { Ok(()) }
+        if for_all && self.store.is_shared() { self.store.sweep_content(wanted, idle) } else { Ok(()) }
     }
 
     /// An error if it cannot be known yet whether the content is kept.

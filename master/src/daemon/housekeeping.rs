@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::{Master, blocking};
-use crate::ago_us;
-use crate::store::{self, Duty, Store, Write};
+use super::{Master, blocking, pruning, uploads};
+use crate::store::{Duty, Store, Write};
 
 const PRUNE_INTERVAL: Duration = Duration::from_secs(2);
 const SIGHTING_INTERVAL: Duration = Duration::from_secs(60);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 /// Of the feed's entries without a job, so that a minion that keeps reconnecting cannot crowd jobs out of the store.
 const FLEET_EVENTS_KEPT: u32 = 200_000;
-const JOBS_PER_ROUND: usize = 64;
-/// A job that has only just been submitted may still be on its way to an operator, however small the limits are.
-const YOUNGEST_PRUNED: Duration = Duration::from_secs(2);
+const OWED_REACTION_LIFE: Duration = Duration::from_secs(90 * 86_400);
+const UNUSED_CONTENT_LIFE: Duration = Duration::from_secs(86_400);
+const UNFINISHED_UPLOAD_LIFE: Duration = Duration::from_secs(86_400);
 
 pub(super) async fn run(master: Arc<Master>) {
     let (mut last_sightings, mut last_sweep) = (Instant::now(), Instant::now());
@@ -22,20 +21,31 @@ pub(super) async fn run(master: Arc<Master>) {
     // Minions and watchers of an earlier daemon get a moment to return.
     tokio::time::sleep(PRUNE_INTERVAL).await;
     loop {
+        master.retention.tick();
+        blocking({
+            let master = master.clone();
+            move || master.retention.save_if_due()
+        })
+        .await;
         let for_all = master.store.is_in_touch() && master.cluster.claim(&Duty::housekeeping()).await;
         if for_all {
             if last_logs.is_none_or(|pruned| pruned.elapsed() >= SIGHTING_INTERVAL) {
                 last_logs = Some(Instant::now());
-                prune_logs(&master).await;
+                prune_logs(&master);
             }
-            if let Err(error) = prune(&master).await {
+            if let Err(error) = pruning::prune(&master).await {
                 tracing::warn!("cannot remove old jobs: {error}");
             }
-            let _ = master.keys.expire(ago_us(master.config().keep_pending_keys.0)).await;
+            if let Err(error) =
+                master.keys.expire(master.retention.cutoff_us(master.config().keep_pending_keys.0)).await
+            {
+                tracing::warn!("cannot remove old pending keys: {error}");
+            }
         }
         if last_sightings.elapsed() >= SIGHTING_INTERVAL {
             last_sightings = Instant::now();
-            let _ = master.writer.write(master.dispatch.sightings_now()).await;
+            master.writer.write_in_background("who is connected", master.dispatch.sightings_now());
+            master.want_sinks();
         }
         if last_sweep.elapsed() >= SWEEP_INTERVAL
             && let Ok(on_record) = master.read(Store::snapshots).await
@@ -43,7 +53,11 @@ pub(super) async fn run(master: Arc<Master>) {
             last_sweep = Instant::now();
             let in_use: Vec<_> = master.dispatch.open_jobs().iter().filter_map(|job| job.spec.snapshot).collect();
             let master = master.clone();
-            if let Err(error) = blocking(move || master.files.sweep(&in_use, on_record, for_all)).await {
+            let sweep = move || {
+                uploads::sweep(&master.config().data_dir, master.retention.safe_age(UNFINISHED_UPLOAD_LIFE));
+                master.files.sweep(&in_use, on_record, for_all, master.retention.safe_age(UNUSED_CONTENT_LIFE))
+            };
+            if let Err(error) = blocking(sweep).await {
                 tracing::warn!("cannot remove unused content: {error}");
             }
         }
@@ -51,26 +65,10 @@ pub(super) async fn run(master: Arc<Master>) {
     }
 }
 
-async fn prune_logs(master: &Master) {
-    let feed = Write::PruneFeed { before_us: ago_us(master.config().keep_jobs.0), keep: FLEET_EVENTS_KEPT };
-    let _ =
-        master.writer.write(vec![feed, Write::PruneAudit { before_us: ago_us(master.config().keep_audit.0) }]).await;
-}
-
-/// Removes the oldest jobs that nobody is running or watching.
-async fn prune(master: &Master) -> store::Result<()> {
-    loop {
-        let (mut oldest, size) =
-            master.read(|store| Ok((store.oldest_idle_jobs(JOBS_PER_ROUND)?, store.size()?))).await?;
-        let is_older = |created_us: i64, age: Duration| created_us < ago_us(age);
-        oldest
-            .retain(|(jid, created_us)| is_older(*created_us, YOUNGEST_PRUNED) && !master.watched.lock().contains(jid));
-        let expired =
-            oldest.iter().take_while(|(_, created_us)| is_older(*created_us, master.config().keep_jobs.0)).count();
-        oldest.truncate(expired.max(usize::from(size > master.config().max_store_size.0)));
-        if oldest.is_empty() {
-            return Ok(());
-        }
-        master.writer.write(oldest.iter().map(|(jid, _)| Write::DeleteJob { jid: jid.clone() }).collect()).await?;
-    }
+fn prune_logs(master: &Master) {
+    let (config, retention) = (master.config(), &master.retention);
+    let feed = Write::PruneFeed { before_us: retention.cutoff_us(config.keep_jobs.0), keep: FLEET_EVENTS_KEPT };
+    let audit = Write::PruneAudit { before_us: retention.cutoff_us(config.keep_audit.0) };
+    let debts = Write::PruneDebts { before_us: retention.cutoff_us(OWED_REACTION_LIFE) };
+    master.writer.write_in_background("the removal of old events", vec![feed, audit, debts]);
 }

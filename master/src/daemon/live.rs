@@ -52,6 +52,8 @@ pub(super) struct LiveTarget {
     pub(super) received: bool,
     pub(super) kill_requested: bool,
     pub(super) away_since: Option<Instant>,
+    /// When the minion last reported progress, or this master opened the job.
+    pub(super) heard_at: Instant,
     pub(super) activity: Option<Box<(Activity, Instant)>>,
 }
 
@@ -80,7 +82,15 @@ impl LiveJob {
             let OpenTarget { minion, status, reason, has_events, kill_requested } = open;
             (
                 minion,
-                LiveTarget { status, reason, received: has_events, kill_requested, away_since: None, activity: None },
+                LiveTarget {
+                    status,
+                    reason,
+                    received: has_events,
+                    kill_requested,
+                    away_since: None,
+                    heard_at: Instant::now(),
+                    activity: None,
+                },
             )
         });
         let state = Mutex::new(LiveState { targets: targets.collect(), ..LiveState::default() });
@@ -90,6 +100,15 @@ impl LiveJob {
 
     pub(super) fn needs_owner(&self) -> bool {
         self.spec.rollout.is_gradual() || self.spec.is_orchestration()
+    }
+
+    /// `None` unless the job is open for the minion.
+    pub(super) fn status_of(&self, minion: &MinionId) -> Option<Status> {
+        self.state.lock().targets.get(minion).map(|target| target.status)
+    }
+
+    pub(super) fn is_killed_on(&self, minion: &MinionId) -> bool {
+        self.state.lock().targets.get(minion).is_some_and(|target| target.kill_requested)
     }
 
     pub(super) fn set_standing(&self, minion: &MinionId, status: Status, reason: Option<String>) {
@@ -106,7 +125,7 @@ impl LiveJob {
     pub(super) fn show(&self, minion: &MinionId, activity: Option<Activity>, output: Vec<OutputLines>) {
         let state = &mut *self.state.lock();
         let Some(target) = state.targets.get_mut(minion) else { return };
-        target.received = true;
+        (target.received, target.heard_at) = (true, Instant::now());
         if let Some(activity) = activity {
             target.activity = Some(Box::new((activity, Instant::now())));
         }

@@ -1,12 +1,14 @@
 //! `master serve`.
 
 mod allowance;
+mod calls;
 mod changes;
 mod cluster;
 mod dispatch;
 mod doorway;
 mod enrolment;
 mod files;
+mod health;
 mod housekeeping;
 mod http;
 mod keys;
@@ -16,10 +18,12 @@ mod orchestration;
 mod orders;
 pub(crate) mod own_key;
 mod owners;
+mod pruning;
 mod publishers;
 mod reload;
 mod requests;
 mod returners;
+mod revocations;
 mod rollout;
 mod schedules;
 mod sealing;
@@ -29,7 +33,9 @@ mod sharing;
 pub(crate) mod storage;
 mod submit;
 mod targeting;
+mod uploads;
 mod watch;
+mod watchers;
 mod web;
 mod welcome;
 
@@ -41,6 +47,7 @@ use std::time::Duration;
 use brine_config::MasterConfig;
 use brine_console::Failure;
 use brine_pki::MasterSecret;
+use brine_setup::RetentionClock;
 use brine_transport::{DataDir, blocking, quic};
 use quinn::Endpoint;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -86,8 +93,13 @@ struct Master {
     download_slots: Semaphore,
     lobby: Semaphore,
     guest_slots: Semaphore,
-    /// A job for each operator who is waiting for one.
-    watched: parking_lot::Mutex<Vec<brine_proto::JobId>>,
+    claim: DataDir,
+    retention: RetentionClock,
+    revocations: revocations::RevocationLog,
+    health: health::Health,
+    watchers: watchers::Watchers,
+    /// The names of its returners' cursors.
+    sinks: parking_lot::Mutex<Vec<String>>,
     /// A submission holds the one that its idempotency key picks, so that a retry cannot overtake it.
     submission_locks: [tokio::sync::Mutex<()>; 16],
 }
@@ -121,6 +133,7 @@ fn replace_process() -> std::io::Error {
 }
 
 async fn run(config: MasterConfig) -> Result<Stop, Failure> {
+    let _panics = brine_setup::exit_on_panic();
     let claim = DataDir::claim(&config.data_dir, "master").map_err(Failure::usage)?;
     let hangups = signal(SignalKind::hangup()).map_err(Failure::usage)?;
     let (key, secret) = (own_key::load(&config)?, own_key::load_secret(&config)?);
@@ -138,29 +151,28 @@ async fn run(config: MasterConfig) -> Result<Stop, Failure> {
             Failure::usage(format!("cannot listen on UDP {address}: {error}\nhint: {hint} in master.yaml"))
         })?;
     let own_key = OwnKey::new(key, endpoint.clone());
-    let master = blocking(move || Master::open(config, name, own_key, secret)).await?;
-    let stop = serve_until_stopped(&master, &claim, &endpoint, hangups).await;
+    let master = blocking(move || Master::open(config, claim, name, own_key, secret)).await?;
+    let stop = serve_until_stopped(&master, &endpoint, hangups).await;
 
     let _ = std::fs::remove_file(control::socket(&master.config()).path());
     // The others hear first, so that they expect this master's minions.
     let mut last_writes = master.dispatch.sightings_now();
     last_writes.extend(master.store.is_shared().then(|| Write::Expel { member: master.store.member(), beat: None }));
-    let _ = tokio::time::timeout(GOODBYE_PATIENCE, master.writer.write(last_writes)).await;
+    if let Ok(Err(error)) = tokio::time::timeout(GOODBYE_PATIENCE, master.writer.write(last_writes)).await {
+        tracing::warn!("cannot store that this master stops: {error}");
+    }
+    master.retention.save();
     endpoint.close(0_u8.into(), b"the master is stopping");
     let _ = tokio::time::timeout(GOODBYE_PATIENCE, endpoint.wait_idle()).await;
     stop
 }
 
-async fn serve_until_stopped(
-    master: &Arc<Master>,
-    claim: &DataDir,
-    endpoint: &Endpoint,
-    hangups: Signal,
-) -> Result<Stop, Failure> {
+async fn serve_until_stopped(master: &Arc<Master>, endpoint: &Endpoint, hangups: Signal) -> Result<Stop, Failure> {
     master.agree_on_key().await?;
+    master.reconcile_revocations().await?;
     let socket = control::socket(&master.config());
     let operators = socket
-        .listen(claim)
+        .listen(&master.claim)
         .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
     reload::set_socket_access(&socket, &master.config())?;
     let address = endpoint.local_addr().map_err(Failure::usage)?;
@@ -177,7 +189,8 @@ async fn serve_until_stopped(
     tokio::spawn(operator::accept(master.clone(), operators));
     tokio::spawn(doorway::accept(master.clone(), endpoint.clone()));
     tokio::spawn(reload::on_hangup(master.clone(), hangups));
-    brine_setup::notify::ready();
+    let watched = master.clone();
+    brine_setup::notify::ready(move || watched.clone().await_sign_of_life());
     let mut out_of_step = master.out_of_step.subscribe();
     tokio::select! {
         signal = brine_transport::shutdown_signal() => signal.map_err(Failure::usage)?,
@@ -196,7 +209,13 @@ fn pillar_slot_count() -> usize {
 }
 
 impl Master {
-    fn open(config: MasterConfig, name: String, own_key: OwnKey, secret: MasterSecret) -> Result<Arc<Self>, Failure> {
+    fn open(
+        config: MasterConfig,
+        claim: DataDir,
+        name: String,
+        own_key: OwnKey,
+        secret: MasterSecret,
+    ) -> Result<Arc<Self>, Failure> {
         let (store, (writer, queue)) = (Arc::new(storage::open(&config)?), Writer::new());
         let mut world = store.join(&name).map_err(storage::failure)?;
         let cluster = Cluster::new(&store, writer.clone(), &world);
@@ -213,7 +232,12 @@ impl Master {
             files: Files::new(&config, store.clone()),
             pillar_slots: Arc::new(Semaphore::new(pillar_slot_count())),
             read_slots: Semaphore::new(READS_IN_FLIGHT),
-            watched: parking_lot::Mutex::default(),
+            claim,
+            retention: RetentionClock::open(&config.data_dir),
+            revocations: revocations::RevocationLog::new(&config.data_dir),
+            health: health::Health::default(),
+            watchers: watchers::Watchers::default(),
+            sinks: parking_lot::Mutex::default(),
             submission_locks: Default::default(),
             deliveries: Semaphore::new(orders::DELIVERIES),
             upload_bytes: Semaphore::new(requests::UPLOAD_BYTES),

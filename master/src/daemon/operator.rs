@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_proto::JobId;
 use brine_proto::frame::{FrameError, MAX_FRAME_BYTES, MAX_LOCAL_FRAME_BYTES};
 use brine_transport::{read_frame, write_frame};
 use tokio::io::AsyncReadExt;
@@ -94,7 +95,9 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
     // What needs the database says so itself if that is away.
     let _ = master.catch_up().await;
     let response = match request {
-        Request::Start { start, watch } => return run(master, operator, *start, caller, watch).await,
+        Request::Start { start, proposed_id, watch } => {
+            return run(master, operator, *start, proposed_id, caller, watch).await;
+        }
         Request::Watch { job, options } => return watch(master, operator, caller, job, options).await,
         Request::Events { after, job } => return send_events(master, operator, caller, after, job).await,
         Request::Kill { job, minions } => {
@@ -140,11 +143,12 @@ async fn run(
     master: &Arc<Master>,
     operator: &mut Operator,
     start: Start,
+    proposed_id: JobId,
     caller: &Caller,
     watch: Option<WatchOptions>,
 ) -> Outcome {
     let follow = watch.is_some_and(|options| options.follow);
-    let circumstances = Circumstances { follow, ..Circumstances::default() };
+    let circumstances = Circumstances { follow, proposed_id: Some(proposed_id), ..Circumstances::default() };
     let Submitted { job, minions, warnings, output } = master.start(caller, start, circumstances).await?;
     operator.send(&Response::Submitted { jid: job.spec.jid.clone(), minions: minions.clone(), warnings }).await?;
     let Some(options) = watch else { return Ok(()) };

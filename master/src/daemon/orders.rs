@@ -7,7 +7,7 @@ use brine_proto::frame::{self, MAX_FRAME_BYTES, MAX_GREETING_BYTES};
 use brine_proto::job::Ending;
 use brine_proto::wire::{Answer, Order, Report, Upkeep};
 use brine_proto::{JobId, MinionId};
-use brine_transport::read_frame;
+use brine_transport::{Direction, read_frame, unless_stalled};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
@@ -20,8 +20,6 @@ use crate::store::Sighting;
 pub(super) const DELIVERIES: usize = 1024;
 /// So that distant or dead minions slow a broadcast to no less than ten thousand a second.
 const LONGEST_DELIVERY: Duration = Duration::from_millis(100);
-/// A minion that takes no order for this long is disconnected, and gets its jobs again when it is back.
-const ORDER_PATIENCE: Duration = Duration::from_secs(120);
 /// With a few round trips, how long a minion has to show that it is alive before a new connection replaces it.
 const PROBE_PATIENCE: Duration = Duration::from_millis(500);
 const STORE_RETRY: Duration = Duration::from_secs(2);
@@ -75,7 +73,9 @@ pub(super) async fn give(master: &Master, peer: &mut Peer) -> &'static str {
     if !hello.takes_jobs {
         return std::future::pending().await;
     }
-    if !matches!(timeout(ORDER_PATIENCE, read_frame(answers, MAX_GREETING_BYTES)).await, Ok(Ok(Answer::Ready))) {
+    // It may have to upload its grains first.
+    let ready = Box::pin(unless_stalled(connection, Direction::Receiving, read_frame(answers, MAX_GREETING_BYTES)));
+    if !matches!(ready.await, Some(Ok(Answer::Ready))) {
         return "the minion did not get ready";
     }
     let ((outbox, queue), heard) = (mpsc::unbounded_channel(), Arc::new(Heard::default()));
@@ -86,13 +86,14 @@ pub(super) async fn give(master: &Master, peer: &mut Peer) -> &'static str {
         master.dispatch.rotate_key(&hello.id);
     }
     tokio::select! {
-        reason = write_orders(master, orders, queue, &heard) => reason,
+        reason = write_orders(master, connection, orders, queue, &heard) => reason,
         () = read_answers(master, &hello.id, connection, answers, &heard) => "the minion has stopped answering",
     }
 }
 
 async fn write_orders(
     master: &Master,
+    connection: &Connection,
     orders: &mut SendStream,
     mut queue: mpsc::UnboundedReceiver<(Arc<[u8]>, bool)>,
     heard: &Heard,
@@ -105,7 +106,9 @@ async fn write_orders(
                 let _ = timeout(LONGEST_DELIVERY, taken).await;
             }
         };
-        if !matches!(tokio::join!(timeout(ORDER_PATIENCE, orders.write_all(&order)), end_turn).0, Ok(Ok(()))) {
+        let written = unless_stalled(connection, Direction::Sending, orders.write_all(&order));
+        // It is disconnected, and gets its jobs again when it is back.
+        if !matches!(tokio::join!(written, end_turn).0, Some(Ok(()))) {
             return "the minion takes no orders";
         }
     }

@@ -11,8 +11,7 @@ use super::{Master, http, publishers, schedules, storage};
 use crate::control;
 
 /// What the daemon builds once from its settings.
-const READ_AT_START: [&str; 8] =
-    ["interface", "port", "data_dir", "store", "http", "returners", "lost_after", "log_level"];
+const READ_AT_START: [&str; 7] = ["interface", "port", "data_dir", "store", "http", "returners", "log_level"];
 
 pub(crate) fn validate(config: &MasterConfig) -> Result<(), Failure> {
     config.validate()?;
@@ -48,6 +47,7 @@ fn reload(master: &Master, first: &MasterConfig) -> Result<(), Failure> {
     validate(&config)?;
     set_socket_access(&control::socket(&config), &config)?;
     master.files.follow(&config);
+    master.dispatch.set_lost_after(config.lost_after.0);
     *master.config.write() = Arc::new(config);
     Ok(())
 }

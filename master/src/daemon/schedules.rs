@@ -1,7 +1,7 @@
 //! Starts the jobs of `schedule` when they are due. How far each has got is in the store, and nowhere else.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brine_config::{MasterConfig, Schedule, Task, Timing};
 use brine_console::{Failure, one_line};
@@ -58,13 +58,23 @@ fn due(schedule: &Schedule, mark: &ScheduleMark) -> Option<(i64, i64)> {
     Some((time_us, time_us.saturating_add_unsigned(splay_us)))
 }
 
+/// Whether the clock has gone back so far that the schedule should count from now. A cron time that has been run is
+/// not run again, as long as that holds up the next by less than the pattern's own period.
+fn is_ahead(schedule: &Schedule, mark: &ScheduleMark, now_us: i64) -> bool {
+    let next = |after_us| next_time(&schedule.timing, after_us, &TimeZone::system()).ok();
+    let period_us = || next(now_us).and_then(|first_us| Some(next(first_us)? - first_us));
+    mark.after_us > now_us
+        && (matches!(schedule.timing, Timing::Every(_))
+            || period_us().is_none_or(|period_us| mark.after_us - now_us > period_us))
+}
+
 pub(super) async fn run(master: Arc<Master>) {
-    let (started_us, mut had_any) = (now_us(), true);
+    let (started, mut had_any) = (Instant::now(), true);
     loop {
         let has_any = !master.config().schedule.is_empty();
         let mut pause = LOOK_INTERVAL;
         if (has_any || had_any) && master.store.is_in_touch() {
-            match start_due(&master, started_us).await {
+            match start_due(&master, started).await {
                 Ok(until_next) => (pause, had_any) = (until_next, has_any),
                 Err(error) => tracing::warn!("cannot follow the schedules: {error}"),
             }
@@ -74,7 +84,7 @@ pub(super) async fn run(master: Arc<Master>) {
 }
 
 /// Returns when to look again.
-async fn start_due(master: &Arc<Master>, started_us: i64) -> store::Result<Duration> {
+async fn start_due(master: &Arc<Master>, started: Instant) -> store::Result<Duration> {
     let (config, mut owned) = (master.config(), Vec::new());
     for (name, schedule) in &config.schedule {
         owned.extend(master.cluster.claim(&Duty::schedule(name)).await.then_some((name, schedule)));
@@ -97,6 +107,11 @@ async fn start_due(master: &Arc<Master>, started_us: i64) -> store::Result<Durat
             master.writer.write(vec![Write::Schedule(first)]).await?;
             continue;
         };
+        if is_ahead(schedule, mark, now) {
+            master.writer.write(vec![Write::Schedule(ScheduleMark { after_us: now, ..mark.clone() })]).await?;
+            continue;
+        }
+        let started_us = now.saturating_sub_unsigned(micros(started.elapsed()));
         let Some((time_us, mut start_us)) = due(schedule, mark) else { continue };
         if mark.after_us < started_us {
             // The minions need time to return to a master that has just started.

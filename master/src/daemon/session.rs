@@ -109,7 +109,8 @@ impl Peer {
 
 async fn answer_requests(master: &Arc<Master>, connection: &Connection, id: &MinionId, allowance: &Arc<Allowance>) {
     while let Ok((replies, request)) = connection.accept_bi().await {
-        let asker = requests::Asker { minion: id.clone(), allowance: allowance.clone(), rtt: connection.rtt() };
+        let asker =
+            requests::Asker { minion: id.clone(), allowance: allowance.clone(), connection: connection.clone() };
         tokio::spawn(requests::answer(master.clone(), asker, request, replies));
     }
 }

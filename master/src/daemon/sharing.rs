@@ -1,6 +1,6 @@
 //! The mine, and the events that minions send. `origin` is the session's id, so a minion speaks only for itself.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,7 +9,7 @@ use brine_proto::target::{Candidate, Target, TargetKind};
 use brine_proto::wire::{
     MAX_MINE_ANSWER_BYTES, MAX_MINE_NAMES, MAX_MINE_VALUE_BYTES, MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES, Sharing,
 };
-use brine_proto::{JobId, Map, MinionId, Value, frame};
+use brine_proto::{Digest, JobId, Map, MinionId, Value, frame};
 
 use super::{Master, blocking, targeting};
 use crate::control::Refusal;
@@ -24,22 +24,47 @@ fn check_label(what: &str, label: &str) -> Result<(), Refusal> {
     Err(Refusal::usage(format!("{what} has 1 to {MAX_TAG_BYTES} bytes on one line, unlike `{}`", one_line(label, 60))))
 }
 
+fn encode_entries(entries: Map) -> Result<Vec<(String, Vec<u8>)>, Refusal> {
+    let encode = |(name, value): (Value, Value)| {
+        let (name, value) = (name.to_string(), frame::to_bytes(&value));
+        check_label("a name in the mine", &name)?;
+        if value.len() > MAX_MINE_VALUE_BYTES {
+            let limit = MAX_MINE_VALUE_BYTES >> 10;
+            return Err(Refusal::usage(format!("`{name}` is larger than the {limit} KiB that the mine takes")));
+        }
+        Ok((name, value))
+    };
+    // One more than the limit is enough for the store to refuse them.
+    let mut encoded = BTreeMap::new();
+    for entry in entries.into_iter().map(encode) {
+        encoded.extend([entry?]);
+        if encoded.len() > MAX_MINE_NAMES {
+            break;
+        }
+    }
+    Ok(encoded.into_iter().collect())
+}
+
 impl Master {
     pub(super) async fn share(
         self: &Arc<Self>,
         origin: MinionId,
         jid: Option<JobId>,
         sharing: Sharing,
+        id: Option<Digest>,
     ) -> Result<Map, Refusal> {
-        let writes = match sharing {
+        let once = id.map(|id| Write::Once { minion: origin.clone(), id });
+        let write = match sharing {
             Sharing::Lookup { target, kind, names } => {
                 let (_slot, master) = (self.pillar_slots.acquire().await, self.clone());
                 return blocking(move || master.look_up(kind, &target, &names)).await;
             }
-            Sharing::Publish { entries, clear } => self.publication(origin, entries, clear).await?,
+            Sharing::Publish { entries, clear } => {
+                Write::Publish { minion: origin, entries: encode_entries(entries)?, clear }
+            }
             Sharing::Withdraw { name } => {
                 check_label("a name in the mine", &name)?;
-                vec![Write::Mine { minion: origin, name, value: None }]
+                Write::Withdraw { minion: origin, name }
             }
             Sharing::Event { mut tag, data, of_state } => {
                 check_label("an event's tag", &tag)?;
@@ -52,39 +77,10 @@ impl Master {
                 if of_state {
                     tag = format!("salt/state_result/{}/{origin}/{tag}", jid.as_ref().map_or("local", JobId::as_str));
                 }
-                vec![Write::Announce { minion: origin, happening: Happening::Sent { tag, data } }]
+                Write::Announce { minion: origin, happening: Happening::Sent { tag, data } }
             }
         };
-        self.writer.write(writes).await.map(|_| Map::new()).map_err(Refusal::from)
-    }
-
-    async fn publication(&self, origin: MinionId, entries: Map, clear: bool) -> Result<Vec<Write>, Refusal> {
-        let too_many =
-            || format!("a minion may have {MAX_MINE_NAMES} names in the mine\nhint: `mine.delete` removes one");
-        if entries.len() > MAX_MINE_NAMES {
-            return Err(Refusal::usage(too_many()));
-        }
-        let minion = origin.clone();
-        let stored = self.read(move |store| store.mine_names(&minion)).await?;
-        let (mut others, mut writes) = (BTreeSet::from_iter(stored), Vec::new());
-        for (name, value) in entries {
-            let (name, value) = (name.to_string(), frame::to_bytes(&value));
-            check_label("a name in the mine", &name)?;
-            if value.len() > MAX_MINE_VALUE_BYTES {
-                return Err(Refusal::usage(format!(
-                    "`{name}` is larger than the {} KiB that the mine takes",
-                    MAX_MINE_VALUE_BYTES >> 10
-                )));
-            }
-            others.remove(&name);
-            writes.push(Write::Mine { minion: origin.clone(), name, value: Some(value) });
-        }
-        if clear {
-            writes.extend(others.into_iter().map(|name| Write::Mine { minion: origin.clone(), name, value: None }));
-        } else if others.len() + writes.len() > MAX_MINE_NAMES {
-            return Err(Refusal::usage(too_many()));
-        }
-        Ok(writes)
+        self.writer.write(once.into_iter().chain([write]).collect()).await.map(|_| Map::new()).map_err(Refusal::from)
     }
 
     fn look_up(&self, kind: TargetKind, target: &str, names: &[String]) -> Result<Map, Refusal> {

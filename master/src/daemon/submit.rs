@@ -42,6 +42,14 @@ pub(super) struct Idempotency {
     pub(super) request: Digest,
 }
 
+impl Idempotency {
+    /// Finds a job by the id that its command line proposed, where it got another.
+    pub(super) fn of_proposed_id(jid: &JobId) -> Self {
+        let key = Digest::of(jid.as_str().as_bytes());
+        Self { key, request: key }
+    }
+}
+
 /// The step of an orchestration that starts a job. It is stored with the job, so that the step starts it once.
 pub(super) struct Step {
     pub(super) parent: JobId,
@@ -53,6 +61,8 @@ pub(super) struct Step {
 #[derive(Default)]
 pub(super) struct Circumstances {
     pub(super) follow: bool,
+    /// The id that the command line names if it gets no answer.
+    pub(super) proposed_id: Option<JobId>,
     pub(super) by_minion: bool,
     pub(super) idempotency: Option<Idempotency>,
     /// The tree of an earlier job, in place of the tree as it is now.
@@ -143,7 +153,7 @@ pub(super) async fn enter(
     let sealing::Split { arguments, target: shown_target, real } =
         sealing::split(&master.config(), (target.kind, &target.text), &function, arguments, &circumstances.secrets);
     let mut spec = JobSpec {
-        jid: master.dispatch.next_job_id(),
+        jid: master.dispatch.job_id_for(circumstances.proposed_id.as_ref()),
         function,
         arguments,
         target: shown_target,
@@ -203,7 +213,9 @@ async fn store(
     let mut writes = Vec::from_iter(job.needs_owner().then(|| Write::Claim(Duty::job(jid))));
     writes.push(Write::Job { spec: Box::new(spec.clone()), sealed, targets: targets.to_vec(), follow: *follow });
     writes.push(Write::Audit(audit_entry(spec)));
-    writes.extend(idempotency.map(|Idempotency { key, request }| Write::IdempotencyKey {
+    let renamed =
+        circumstances.proposed_id.as_ref().filter(|proposed| *proposed != jid).map(Idempotency::of_proposed_id);
+    writes.extend(idempotency.or(renamed).map(|Idempotency { key, request }| Write::IdempotencyKey {
         key,
         request,
         jid: jid.clone(),
@@ -227,6 +239,9 @@ pub(super) fn age_by_clock(spec: &JobSpec) -> Duration {
 fn audit_entry(spec: &JobSpec) -> AuditEntry {
     let JobSpec { jid, function, target, user, .. } = spec;
     match (&spec.retry_of, &spec.parent, spec.arguments.positional.first()) {
+        _ if spec.by_minion => {
+            AuditEntry::now(&format!("minion:{target}"), AuditEntry::CALLED, format!("{jid} {function}, as {user}"))
+        }
         (Some(first), ..) => AuditEntry::now(user, "job retried", format!("{first} as {jid} {function} on {target}")),
         (_, Some(parent), _) => {
             AuditEntry::now(user, "job submitted", format!("{jid} {function}, a step of {parent}, on {target}"))

@@ -35,18 +35,8 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    pub(super) async fn stream(self, master: &Master, operator: &mut Operator) -> Outcome {
-        let jid = self.spec.jid.clone();
-        master.watched.lock().push(jid.clone());
-        let outcome = self.stream_to_end(master, operator).await;
-        let mut watched = master.watched.lock();
-        if let Some(place) = watched.iter().position(|watched| *watched == jid) {
-            watched.swap_remove(place);
-        }
-        outcome
-    }
-
-    async fn stream_to_end(mut self, master: &Master, operator: &mut Operator) -> Outcome {
+    pub(super) async fn stream(mut self, master: &Master, operator: &mut Operator) -> Outcome {
+        let _kept = master.keep_job(&self.spec.jid);
         operator.send(&Response::Job { spec: Box::new(self.spec.clone()), minions: self.minions.len() }).await?;
         let mut unsent: BTreeSet<MinionId> = self.minions.iter().cloned().collect();
         if let Some(job) = self.live.clone().filter(|_| self.options.patience != Some(Duration::ZERO)) {

@@ -8,7 +8,7 @@ use brine_proto::wire::OutputLines;
 use brine_proto::{JobId, MinionId};
 use serde::{Deserialize, Serialize};
 
-use super::{MemberId, OpenJob, Sighting};
+use super::{MemberId, OpenJob, Revocation, Sighting};
 
 /// One commit.
 #[derive(Debug)]
@@ -61,6 +61,9 @@ pub enum Change {
     },
     Left(MemberId),
     Notice(Notice),
+    Revoked(Revocation),
+    /// The time that the commit's rows are stamped with, by the clock of the master that made it.
+    Stamped(i64),
 }
 
 /// What one master tells the others, and no table keeps.

@@ -38,7 +38,7 @@ pub fn copy(own: &Store, shared: &Store, own_key: &(String, Vec<u8>)) -> Result<
             to.lock_format()?;
             let place = Head::lock(to)?.place;
             let sql =
-                "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('head', 'changes') ORDER BY name";
+                "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT IN ('head', 'changes', 'probes') ORDER BY name";
             let tables: Vec<String> = from.rows(sql, &[], |row| row.parsed(0))?;
             refuse_used(to, &tables)?;
             to.execute("DELETE FROM own_key", &[])?;

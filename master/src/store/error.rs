@@ -15,6 +15,8 @@ pub enum Fault {
     Unreachable,
     /// The database went away during a commit. If that took effect, its changes come with the next ones.
     Doubtful,
+    /// Too many writes were waiting, so nothing was written.
+    Overloaded,
     /// A condition did not hold.
     Conflict,
     /// What this master holds in memory no longer follows from the store, so it must start afresh.
@@ -32,9 +34,9 @@ impl StoreError {
         self.fault.because(format_args!("{place}: {}", self.cause))
     }
 
-    /// Whether the database is away, rather than at fault.
+    /// Whether the database is away or behind, rather than at fault.
     pub fn is_outage(&self) -> bool {
-        matches!(self.fault, Fault::Unreachable | Fault::Doubtful | Fault::OutOfStep)
+        matches!(self.fault, Fault::Unreachable | Fault::Overloaded | Fault::Doubtful | Fault::OutOfStep)
     }
 }
 
@@ -44,6 +46,7 @@ impl Display for StoreError {
             Fault::Failed => "the job store failed: ",
             Fault::Unreachable => "the database is down or cannot be reached: ",
             Fault::Doubtful => "the database went away before it confirmed a write: ",
+            Fault::Overloaded => "the job store is not keeping up: ",
             Fault::Conflict => "",
             Fault::OutOfStep => "this master is out of step with the database: ",
         };

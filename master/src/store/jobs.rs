@@ -47,6 +47,7 @@ pub struct JobFilter {
     pub user: Option<String>,
     pub since_us: Option<i64>,
     pub before: Option<JobId>,
+    pub after: Option<JobId>,
     pub jid: Option<JobId>,
     /// Only jobs whose function matches one of these globs.
     pub functions: Option<Vec<String>>,

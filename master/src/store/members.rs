@@ -82,12 +82,18 @@ fn members(db: &mut dyn Sql) -> Result<Vec<Member>> {
     })
 }
 
+/// A minion's latest run counts although its job may be gone, since only a higher id replaces it.
+fn latest_job(db: &mut dyn Sql) -> Result<Option<JobId>> {
+    let sql = "SELECT max(jid) FROM jobs UNION ALL SELECT max(jid) FROM last_runs";
+    Ok(db.rows(sql, &[], |row| row.maybe(0, Row::parsed))?.into_iter().flatten().max())
+}
+
 fn world(db: &mut dyn Sql) -> Result<World> {
     Ok(World {
         keys: reads::keys(db)?,
         sightings: reads::sightings(db)?,
         open_jobs: reads::open_jobs(db)?,
-        latest_job: db.rows("SELECT jid FROM jobs ORDER BY jid DESC LIMIT 1", &[], |row| row.parsed(0))?.pop(),
+        latest_job: latest_job(db)?,
         members: members(db)?,
         seats: db.rows("SELECT member, minion FROM seats WHERE taken = 1", &[], |row| {
             Ok((MemberId(row.number(0)?), row.parsed(1)?))

@@ -47,6 +47,9 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
+    /// The action of a `minion call`. Only the latest of each minion are kept, since a minion can make any number.
+    pub const CALLED: &str = "job called";
+
     pub fn now(user: &str, action: &str, subject: impl std::fmt::Display) -> Self {
         let subject = subject.to_string().chars().take(LONGEST_SUBJECT).collect();
         Self { at_us: crate::now_us(), user: user.to_owned(), action: action.to_owned(), subject }
@@ -68,4 +71,33 @@ pub struct Token {
     pub creator: String,
     pub created_us: i64,
     pub expires_us: i64,
+}
+
+/// A right that was taken away, and that a store which is restored to an older state must not give back.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revocation {
+    /// Random.
+    pub id: u64,
+    pub revoked: Revoked,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Revoked {
+    RejectedKey {
+        minion: MinionId,
+        #[serde(with = "serde_bytes")]
+        key: [u8; 32],
+    },
+    /// It had been accepted or rejected.
+    DeletedKey {
+        minion: MinionId,
+        #[serde(with = "serde_bytes")]
+        key: [u8; 32],
+    },
+    /// By the hash of its secret.
+    Token(Digest),
+    Invitation(Digest),
+    /// One use of a join token.
+    InvitationUse(Digest),
 }

@@ -5,8 +5,8 @@ use brine_proto::job::{Ending, Event, JobSpec, Transit};
 use brine_proto::{Digest, JobId, MinionId};
 
 use super::{
-    ApprovalChange, AuditEntry, Checkpoint, Debt, Duty, Happening, Invitation, MemberId, Notice, ScheduleMark,
-    Sighting, Standing, Token,
+    ApprovalChange, AuditEntry, Checkpoint, Debt, Duty, Happening, Invitation, MemberId, Notice, Revocation,
+    ScheduleMark, Sighting, Standing, Token,
 };
 
 #[derive(Debug)]
@@ -56,7 +56,8 @@ pub enum Write {
         minion: MinionId,
     },
     /// `sealed` is its real arguments, encrypted. It is dropped once every minion has succeeded, since until then
-    /// the job may be retried. On condition that its id is new.
+    /// the job may be retried. On condition that its id is new, and that no other retry of the same job has any of its
+    /// minions.
     Job {
         spec: Box<JobSpec>,
         sealed: Option<Vec<u8>>,
@@ -76,11 +77,10 @@ pub enum Write {
         minion: MinionId,
         age_us: u64,
     },
-    /// Sets an encoded value, or with `None` removes it.
-    Mine {
+    /// Removes a name from the mine.
+    Withdraw {
         minion: MinionId,
         name: String,
-        value: Option<Vec<u8>>,
     },
     /// Adds or replaces it.
     Schedule(ScheduleMark),
@@ -90,6 +90,10 @@ pub enum Write {
     Debt(Debt),
     DeleteDebt {
         name: String,
+    },
+    /// Drops the debts from before this time, whose steps have left the tree.
+    PruneDebts {
+        before_us: i64,
     },
     KillRequested {
         jid: JobId,
@@ -109,6 +113,7 @@ pub enum Write {
         events: Vec<Event>,
         ending: Option<Box<(Ending, Transit)>>,
     },
+    /// Has no effect while an operator at any master is watching the job.
     DeleteJob {
         jid: JobId,
     },
@@ -165,6 +170,32 @@ pub enum Write {
         sealed: Vec<u8>,
     },
     Tell(Notice),
+    /// If the minion's request with this id is stored already, the whole submission succeeds without effect.
+    Once {
+        minion: MinionId,
+        id: Digest,
+    },
+    /// Sets encoded values, and with `clear` removes the minion's others. On condition that it then has few enough.
+    Publish {
+        minion: MinionId,
+        entries: Vec<(String, Vec<u8>)>,
+        clear: bool,
+    },
+    /// Keeps a job from being deleted, for as long as this master is a member. `None` ends that.
+    Watch {
+        watcher: u64,
+        jid: Option<JobId>,
+    },
+    /// This master has the sink of this cursor configured.
+    WantCursor {
+        name: String,
+    },
+    /// Makes a revocation again that the store has lost.
+    Revoke(Revocation),
+    /// Writes this many bytes, to see whether that works.
+    Probe {
+        bytes: usize,
+    },
 }
 
 /// What is stored of a job on a minion after a [`Write::Report`].

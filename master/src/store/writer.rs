@@ -2,10 +2,13 @@
 //!
 //! One thread commits, reads other masters' commits, and applies the changes of both, so they take effect in order.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::mpsc::TrySendError;
 use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use tokio::sync::{oneshot, watch};
 
 use super::{Entry, Fault, Receipt, Result, Store, StoreError, Write};
@@ -15,28 +18,42 @@ const LARGEST_GROUP: usize = 4096;
 const BUSY_GROUP: usize = 16;
 const BUSY_PAUSE: Duration = Duration::from_millis(10);
 
+/// Past this, writes are refused and their senders try again. Large reports are bounded by bytes before they come here.
+const LONGEST_QUEUE: usize = 8 * LARGEST_GROUP;
+const RETRY_PAUSE: Duration = Duration::from_secs(2);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
 struct Submission {
     writes: Vec<Write>,
-    done: oneshot::Sender<Result<Receipt>>,
+    done: Done,
 }
 
-/// The queue is bounded by its senders: each waits for its receipt, and a minion has few requests open.
+/// Who hears how a submission ended.
+enum Done {
+    Caller(oneshot::Sender<Result<Receipt>>),
+    /// The log, if it failed. This names what was written.
+    Log(&'static str),
+}
+
 pub(crate) struct Writer {
-    submissions: mpsc::Sender<Submission>,
+    submissions: mpsc::SyncSender<Submission>,
     commits: watch::Sender<()>,
     waiting: AtomicUsize,
     is_woken: AtomicBool,
     /// Only a commit, which waits for the one before, is sure to learn how a doubtful one ended.
     is_in_doubt: AtomicBool,
+    failures: AtomicUsize,
+    /// When the log last heard of each kind of write, since an outage fails thousands alike.
+    complaints: Mutex<HashMap<&'static str, Instant>>,
 }
 
 pub(crate) struct Queue(mpsc::Receiver<Submission>);
 
 impl Writer {
     pub(crate) fn new() -> (Arc<Self>, Queue) {
-        let (submissions, queue) = mpsc::channel();
-        let (commits, waiting, is_woken, is_in_doubt) = Default::default();
-        (Arc::new(Self { submissions, commits, waiting, is_woken, is_in_doubt }), Queue(queue))
+        let (submissions, queue) = mpsc::sync_channel(LONGEST_QUEUE);
+        let (commits, waiting, is_woken, is_in_doubt, failures, complaints) = Default::default();
+        (Arc::new(Self { submissions, commits, waiting, is_woken, is_in_doubt, failures, complaints }), Queue(queue))
     }
 
     /// `apply` gets each commit before its writers hear of it, and any sign that the master is out of step.
@@ -85,7 +102,10 @@ impl Writer {
             }
             Err(error) => {
                 match error.fault {
-                    Fault::Failed => tracing::error!("{error}"),
+                    Fault::Failed => {
+                        self.failures.fetch_add(1, Ordering::Relaxed);
+                        tracing::error!("{error}");
+                    }
                     Fault::OutOfStep => apply(Err(error.clone())),
                     Fault::Doubtful => self.is_in_doubt.store(true, Ordering::Relaxed),
                     _ => tracing::debug!("{error}"),
@@ -94,8 +114,40 @@ impl Writer {
             }
         };
         for (submission, receipt) in group.into_iter().zip(receipts) {
-            let _ = submission.done.send(receipt);
+            self.finish(submission.done, receipt);
         }
+    }
+
+    fn finish(&self, done: Done, receipt: Result<Receipt>) {
+        match (done, receipt) {
+            (Done::Caller(caller), receipt) => drop(caller.send(receipt)),
+            (Done::Log(what), Err(error)) => self.complain(what, &error),
+            (Done::Log(_), Ok(_)) => {}
+        }
+    }
+
+    fn complain(&self, what: &'static str, error: &StoreError) {
+        let mut complaints = self.complaints.lock();
+        if complaints.get(what).is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
+            complaints.insert(what, Instant::now());
+            tracing::warn!("cannot store {what}: {error}");
+        }
+    }
+
+    fn submit(&self, submission: Submission) {
+        self.waiting.fetch_add(1, Ordering::Relaxed);
+        let Err(TrySendError::Full(refused) | TrySendError::Disconnected(refused)) =
+            self.submissions.try_send(submission)
+        else {
+            return;
+        };
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        self.finish(refused.done, Err(Fault::Overloaded.because(format_args!("{LONGEST_QUEUE} writes are waiting"))));
+    }
+
+    /// How many commits the database has failed, outages apart.
+    pub(crate) fn failures(&self) -> usize {
+        self.failures.load(Ordering::Relaxed)
     }
 
     /// How many calls of [`Self::write`] wait for the transaction before theirs.
@@ -108,19 +160,60 @@ impl Writer {
         self.commits.subscribe()
     }
 
-    /// Queues the writes at once, in call order. The future, which may be dropped, gives the last one's receipt. By
+    /// Queues the writes at once, in call order. The future gives the last one's receipt. By
     /// then they are in effect in memory, and so is all that any master had committed before the call.
     pub(crate) fn write(&self, writes: Vec<Write>) -> impl Future<Output = Result<Receipt>> + use<> {
         let (done, receipt) = oneshot::channel();
-        self.waiting.fetch_add(1, Ordering::Relaxed);
-        let _ = self.submissions.send(Submission { writes, done });
+        self.submit(Submission { writes, done: Done::Caller(done) });
         async { receipt.await.unwrap_or_else(|_| Err(Fault::Failed.because("its writer has stopped"))) }
     }
 
-    /// Has other masters' commits read soon.
+    /// For what a later write makes up for. A failure is logged as one to store `what`.
+    pub(crate) fn write_in_background(&self, what: &'static str, writes: Vec<Write>) {
+        self.submit(Submission { writes, done: Done::Log(what) });
+    }
+
+    /// For what nothing would make up for. A task repeats the writes until they are stored.
+    pub(crate) fn write_until_stored(
+        self: &Arc<Self>,
+        what: &'static str,
+        writes: impl Fn() -> Vec<Write> + Send + 'static,
+    ) {
+        let (writer, mut attempt) = (self.clone(), Box::pin(self.write(writes())));
+        tokio::spawn(async move {
+            while let Err(error) = (&mut attempt).await {
+                writer.complain(what, &error);
+                tokio::time::sleep(RETRY_PAUSE).await;
+                attempt = Box::pin(writer.write(writes()));
+            }
+        });
+    }
+
+    /// Has other masters' commits read soon. The heartbeat does this each second, and reports an outage itself.
     pub(crate) fn wake(&self) {
+        let nobody = || Done::Caller(oneshot::channel().0);
         if !self.is_woken.swap(true, Ordering::SeqCst) {
-            drop(self.write(Vec::new()));
+            self.submit(Submission { writes: Vec::new(), done: nobody() });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_writes_and_takes_them_again_once_it_has_drained() {
+        let folder = tempfile::tempdir().unwrap();
+        let (writer, queue) = Writer::new();
+        let queued: Vec<_> = (0..LONGEST_QUEUE).map(|_| writer.write(Vec::new())).collect();
+        assert_eq!(writer.write(Vec::new()).await.unwrap_err().fault, Fault::Overloaded);
+        assert_eq!(writer.backlog(), LONGEST_QUEUE);
+
+        writer.clone().start(queue, Arc::new(Store::sqlite(&folder.path().join("store")).unwrap()), drop).unwrap();
+        for write in queued {
+            write.await.unwrap();
+        }
+        writer.write(Vec::new()).await.unwrap();
     }
 }

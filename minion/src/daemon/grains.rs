@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_modules::grains::{self, Collected, GrainSources};
-use brine_proto::wire::{Request, SETTINGS_IN_GRAINS};
+use brine_proto::wire::{Reply, Request, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, frame};
 use brine_transport::blocking;
 use parking_lot::Mutex;
 
 use super::Daemon;
-use crate::uplink::{Uplink, ask};
+use crate::uplink::{Outgoing, Uplink};
 
 const DETECT_INTERVAL: Duration = Duration::from_secs(600);
 
@@ -69,10 +69,24 @@ impl Grains {
         *self.detected.lock() = detected;
         let encoded = frame::to_bytes(&layered.grains);
         let changed = std::mem::replace(&mut *self.encoded.lock(), encoded.clone()) != encoded;
-        // If this does not arrive, the connection has ended, and the next one begins by comparing grains.
-        if let Some(connection) = uplink.current().filter(|_| changed) {
-            let _ = ask(&connection, &Request::Grains(encoded.into())).await;
+        if changed {
+            send(encoded, uplink).await;
         }
+    }
+
+    /// For grains that changed while a session was getting ready with older ones.
+    pub(super) async fn send_again(&self, uplink: &Uplink) {
+        let _alone = self.updating.lock().await;
+        send(self.encoded(), uplink).await;
+    }
+}
+
+/// If they do not arrive, the connection has ended, and the next one begins by comparing grains.
+async fn send(encoded: Vec<u8>, uplink: &Uplink) {
+    if let Some(link) = uplink.current()
+        && let Ok(Reply::Failed(cause)) = Outgoing::new(&Request::Grains(encoded.into())).send(&link, None).await
+    {
+        tracing::warn!("the master did not store the grains: {cause}");
     }
 }
 

@@ -29,6 +29,13 @@ pub(super) struct Jobs {
     intake: tokio::sync::Mutex<()>,
 }
 
+impl Jobs {
+    /// Returns once no job is being started.
+    pub(super) async fn await_intake(&self) {
+        drop(self.intake.lock().await);
+    }
+}
+
 /// Takes up the jobs that an earlier daemon left, whether their workers still run or not.
 pub(super) fn resume(daemon: &Arc<Daemon>) {
     for jid in daemon.journals.active() {
@@ -38,6 +45,7 @@ pub(super) fn resume(daemon: &Arc<Daemon>) {
 
 pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
     let received = Moment::now();
+    daemon.retention.tick();
     let (jid, kill, order) = match order {
         Order::Run(order) => (order.jid.clone(), false, Some(order)),
         Order::Collect { jid } => (jid, false, None),
@@ -83,14 +91,16 @@ async fn see_through(
     }
     let is_killed = *killed.borrow();
     let (started, own, own_jid) = (daemon.clone(), order.filter(|_| !is_killed), jid.clone());
-    let found = blocking(move || match (started.journals.find(&own_jid), own) {
-        (Some(journal), _) => Ok((journal, None)),
-        (None, None) if is_killed => Err(Ending::aborted(Status::Killed, "killed before it started")),
-        (None, None) => {
+    let found = blocking(move || match (started.claim.check().map(|()| started.journals.find(&own_jid)), own) {
+        (Err(cause), Some(_)) => Err(not_started(&cause)),
+        (Err(cause), None) => Err(Ending::aborted(Status::Interrupted, cause)),
+        (Ok(Some(journal)), _) => Ok((journal, None)),
+        (Ok(None), None) if is_killed => Err(Ending::aborted(Status::Killed, "killed before it started")),
+        (Ok(None), None) => {
             Err(Ending::aborted(Status::Expired, "the job did not reach this minion in time, and has not run"))
         }
-        (None, Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
-        (None, Some(order)) => match launch(&started, &order, received) {
+        (Ok(None), Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
+        (Ok(None), Some(order)) => match launch(&started, &order, received) {
             Ok(worker) => Ok((started.journals.path(&own_jid), Some(worker))),
             Err(error) => Err(not_started(&format!(
                 "cannot journal it in {}: {error}",

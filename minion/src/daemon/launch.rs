@@ -52,8 +52,13 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
         .stdout(journal.try_clone()?)
         .spawn()?;
     let hand_over = || {
-        let header =
-            Header { function: function.clone(), worker: process.id(), received, boot_id: boot_id().to_owned() };
+        let header = Header {
+            function: function.clone(),
+            worker: process.id(),
+            received,
+            boot_id: boot_id().to_owned(),
+            unrecorded: None,
+        };
         daemon.journals.commit(&journal, &header)?;
         let queued = brine_run::queueing(&function, &arguments) != Queueing::Bypass;
         let ticket = queued.then(|| Ticket::for_locked_file(&settings.data_dir, &jid, &daemon.journals.path(&jid)));
@@ -68,6 +73,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             time_limit: time_limit_us.map(Duration::from_micros),
             parent_job: None,
             reveals: false,
+            queue_timeout: None,
         };
         let log_level = config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());
         socket.set_write_timeout(Some(HANDOVER_PATIENCE))?;

@@ -36,7 +36,11 @@ pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
 
 async fn update(config: &MinionConfig) -> Result<(), String> {
     let mut command = own_program("minion");
-    command.arg("-c").arg(&config.folder).args(["call", "mine.update", "--time-limit", "10m"]).stdin(Stdio::null());
+    command
+        .arg("-c")
+        .arg(&config.folder)
+        .args(["call", "mine.update", "--upkeep", "--time-limit", "10m"])
+        .stdin(Stdio::null());
     let output = tokio::process::Command::from(command).kill_on_drop(true).output().await;
     let output = output.map_err(|error| error.to_string())?;
     if output.status.success() {

@@ -1,5 +1,8 @@
 //! `minion serve`.
 
+mod addresses;
+mod calls;
+mod data_dir;
 mod footprint;
 mod grains;
 mod jobs;
@@ -16,25 +19,32 @@ use brine_config::{LogLevel, MasterAddress, MinionConfig};
 use brine_console::Failure;
 use brine_pki::{Fingerprint, MinionKey};
 use brine_proto::MinionId;
-use brine_setup::notify;
-use brine_transport::{DataDir, LocalSocket, blocking};
+use brine_setup::{RetentionClock, notify};
+use brine_transport::{DataDir, blocking};
 use parking_lot::Mutex;
-use tokio::net::UnixListener;
 use tokio::signal::unix::{SignalKind, signal};
 
+use self::addresses::AddressChanges;
+use self::data_dir::Claim;
 use self::grains::Grains;
 use self::jobs::Jobs;
 use self::reload::Configured;
 use crate::journal::Journals;
-use crate::relay::{self, Relay};
+use crate::relay::Relay;
 use crate::uplink::{self, Backoff, Credentials, Dialed, Place, Purpose, Session, Uplink, UplinkError};
 
 /// A session that lasted this long was a good one, so the next attempt need not wait long.
 const STABLE_SESSION: Duration = Duration::from_secs(5);
 const LONGEST_TIDY_INTERVAL: Duration = Duration::from_secs(300);
 const UNUSED_CACHE_LIFE: Duration = Duration::from_secs(30 * 86_400);
+/// A pending restart this old belongs to a state that has left the tree.
+const OWED_REACTION_LIFE: Duration = Duration::from_secs(90 * 86_400);
+/// How often the data folder is looked at.
+const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
 struct Daemon {
+    claim: Claim,
+    retention: RetentionClock,
     configured: Mutex<Arc<Configured>>,
     journals: Journals,
     uplink: Uplink,
@@ -49,6 +59,24 @@ struct Daemon {
 impl Daemon {
     fn configured(&self) -> Arc<Configured> {
         self.configured.lock().clone()
+    }
+
+    async fn has_data_dir(self: &Arc<Self>) -> bool {
+        let daemon = self.clone();
+        blocking(move || daemon.claim.check()).await.is_ok()
+    }
+
+    /// Without it, connecting would make a new key and pin whichever master answers.
+    async fn await_data_dir(self: &Arc<Self>) {
+        while !self.has_data_dir().await {
+            tokio::time::sleep(CHECK_INTERVAL).await;
+        }
+    }
+
+    /// Returns once the parts that every job passes through have answered.
+    async fn await_sign_of_life(self: Arc<Self>) {
+        self.jobs.await_intake().await;
+        self.has_data_dir().await;
     }
 }
 
@@ -74,35 +102,43 @@ pub(crate) fn serve(config: MinionConfig, level: Option<LogLevel>) -> Result<(),
 }
 
 async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failure> {
+    let _panics = brine_setup::exit_on_panic();
     let mut hangups = signal(SignalKind::hangup()).map_err(Failure::usage)?;
     let configured = Arc::new(Configured::new(config, level)?);
     let Configured { config, settings } = &*configured;
     let claim = DataDir::claim(&config.data_dir, "minion").map_err(Failure::usage)?;
     let credentials = credentials(config, settings.id.clone())?;
-    let socket = relay::socket(&config.data_dir);
-    let workers = socket
-        .listen(&claim)
-        .map_err(|error| Failure::usage(format!("cannot listen on {}: {error}", socket.path().display())))?;
+    let uplink = Uplink::default();
+    let claim = Claim::new(config.data_dir.clone(), claim, Relay::new(uplink.clone())).map_err(Failure::usage)?;
+    let address_changes = AddressChanges::subscribe();
     tracing::info!("{} has the key {}", settings.id, fingerprint(&credentials)?);
 
     let daemon = Arc::new(Daemon {
         journals: Journals::new(&config.data_dir),
         grains: Grains::detect(settings.grain_sources()).await,
-        uplink: Uplink::default(),
+        claim,
+        retention: RetentionClock::open(&config.data_dir),
+        uplink,
         jobs: Jobs::default(),
         untidy: tokio::sync::Notify::new(),
         worked: tokio::sync::Notify::new(),
         configured: Mutex::new(configured.clone()),
     });
     jobs::resume(&daemon);
-    tokio::spawn(relay_workers(workers, Relay::new(daemon.uplink.clone())));
+    match address_changes {
+        Ok(changes) => drop(tokio::spawn(changes.follow(daemon.clone()))),
+        Err(error) => tracing::warn!("a changed address will be noticed only within ten minutes: {error}"),
+    }
+    tokio::spawn(keep_checking(daemon.clone()));
     tokio::spawn(keep_tidy(daemon.clone()));
     tokio::spawn(footprint::shrink_when_idle(daemon.clone()));
     tokio::spawn(grains::keep_fresh(daemon.clone()));
     tokio::spawn(mine::keep_fresh(daemon.clone()));
-    notify::ready();
+    let watched = daemon.clone();
+    notify::ready(move || watched.clone().await_sign_of_life());
     let sessions = async {
         loop {
+            daemon.await_data_dir().await;
             let Configured { config, settings } = &*daemon.configured();
             let credentials = self::credentials(config, settings.id.clone())?;
             tokio::select! {
@@ -116,6 +152,7 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
         signal = brine_transport::shutdown_signal() => signal.map_err(Failure::usage)?,
     }
     notify::stopping();
+    daemon.retention.save();
     tracing::info!("stopping; running jobs go on, and report when the minion is back");
     // Time for the goodbye to leave, so that the master need not wait for a timeout.
     tokio::time::sleep(Duration::from_millis(50)).await;
@@ -126,6 +163,7 @@ async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddress], credent
     let (mut backoff, mut complaints) = (Backoff::default(), HashMap::new());
     let (mut last, mut better) = (None, None);
     loop {
+        daemon.await_data_dir().await;
         let reached = match better.take() {
             Some(better) => Ok(better),
             None => uplink::reach(masters, credentials, last.as_ref()).await,
@@ -195,28 +233,31 @@ async fn take_orders(
         Ok(())
     };
     let stored = session.admission(pending).await?;
-    session.get_ready(stored, daemon.grains.encoded()).await?;
+    daemon.claim.note_key();
+    session.is_unfit = daemon.claim.is_lost.clone();
+    let grains = daemon.grains.encoded();
+    session.get_ready(stored, grains.clone()).await?;
     tracing::info!("connected to the master {master}");
     notify::status(&format!("connected to the master {master}"));
     *ready_since = Some(Instant::now());
     daemon.worked.notify_one();
-    daemon.uplink.set(Some(session.connection.clone()));
+    daemon.uplink.set(Some(session.link()));
+    if daemon.grains.encoded() != grains {
+        let daemon = daemon.clone();
+        tokio::spawn(async move { daemon.grains.send_again(&daemon.uplink).await });
+    }
+    drop(grains);
     loop {
         jobs::obey(daemon, session.next_order().await?);
     }
 }
 
-async fn relay_workers(listener: UnixListener, relay: Relay) {
+async fn keep_checking(daemon: Arc<Daemon>) {
     loop {
-        match listener.accept().await {
-            Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => {
-                drop(tokio::spawn(relay.clone().carry(stream)))
-            }
-            Ok(_) => {}
-            Err(error) => {
-                tracing::error!("cannot accept a worker's connection: {error}");
-                tokio::time::sleep(Duration::from_millis(100)).await;
-            }
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        daemon.retention.tick();
+        if daemon.has_data_dir().await {
+            calls::adopt(&daemon).await;
         }
     }
 }
@@ -224,19 +265,24 @@ async fn relay_workers(listener: UnixListener, relay: Relay) {
 async fn keep_tidy(daemon: Arc<Daemon>) {
     let mut last_sweep = Instant::now();
     loop {
+        daemon.await_data_dir().await;
         let config = &daemon.configured().config;
         let (keep, max_bytes) = (config.keep_jobs.0, config.max_journal_size.0);
-        let (journals, cache) = (daemon.journals.clone(), crate::job::cache(&config.data_dir));
+        let (tidied, data_dir) = (daemon.clone(), config.data_dir.clone());
         let sweep = last_sweep.elapsed() >= Duration::from_secs(3600);
         if sweep {
             last_sweep = Instant::now();
         }
         let started = Instant::now();
         blocking(move || {
-            journals.tidy(keep, max_bytes);
+            let Daemon { journals, retention, .. } = &*tidied;
+            journals.tidy(retention.safe_age(keep), max_bytes);
             if sweep {
-                cache.sweep(&std::collections::HashSet::new(), UNUSED_CACHE_LIFE);
+                crate::job::cache(&data_dir)
+                    .sweep(&std::collections::HashSet::new(), retention.safe_age(UNUSED_CACHE_LIFE));
+                brine_run::forget_owed_reactions(&data_dir, retention.safe_age(OWED_REACTION_LIFE));
             }
+            retention.save_if_due();
         })
         .await;
         daemon.worked.notify_one();

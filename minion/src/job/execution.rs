@@ -1,9 +1,10 @@
 //! A job's own thread: its turn in the queue, its grains, then its function.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brine_modules::grains::{Collected, detect};
-use brine_modules::{Context, Result, extensions, fail, process};
+use brine_modules::{Context, Error, Result, extensions, fail, process};
+use brine_proto::duration::describe;
 use brine_proto::job::{Ending, Event, Status, phase};
 use brine_proto::{Arguments, Value};
 use brine_run::Queueing;
@@ -35,8 +36,9 @@ pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &M
 fn await_turn(assignment: &Assignment, ticket: &Ticket, context: &Context, monitor: &Monitor) -> Result<()> {
     monitor.switch_phase(phase::QUEUE);
     let refuses = brine_run::queueing(&assignment.function, &assignment.arguments) == Queueing::Refuse;
+    let began = Instant::now();
     loop {
-        let ahead = ticket.ahead();
+        let ahead = ticket.ahead().map_err(|error| Error::cannot("follow the queue in", ticket.folder(), error))?;
         let Some(running) = ahead.first() else { return Ok(()) };
         if refuses {
             fail!("the state run {running} is in progress on this minion, and `queue=False` was given");
@@ -45,6 +47,9 @@ fn await_turn(assignment: &Assignment, ticket: &Ticket, context: &Context, monit
             fail!(
                 "this was started by the state run {running}, and would wait for it for ever\nhint: pass concurrent=True"
             );
+        }
+        if let Some(timeout) = assignment.queue_timeout.filter(|timeout| began.elapsed() >= *timeout) {
+            fail!("the state run {running} is still in progress on this minion after {}", describe(timeout));
         }
         let others = if ahead.len() > 1 { format!(" and {} more", ahead.len() - 1) } else { String::new() };
         monitor.set_detail(Some(format!("behind job {running}{others}")));

@@ -2,10 +2,12 @@
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use brine_modules::{Context, Error, Job, PillarRequest, Result, fail};
+use brine_proto::duration::describe;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::phase;
 use brine_proto::wire::{Reply, Request, Sharing};
@@ -21,15 +23,27 @@ const STOP_POLL: Duration = Duration::from_millis(100);
 /// Opens a stream to the master.
 pub(crate) type Dial = Arc<dyn Fn() -> io::Result<UnixStream> + Send + Sync>;
 
-/// A stream on which a wait ends, with an error, once `give_up` says so.
+/// The error of a [`Dial`] that can never succeed again.
+#[derive(Debug, thiserror::Error)]
+#[error("the minion's data_dir {} has been deleted or replaced during the job", .0.display())]
+pub(crate) struct DataDirGone(pub(crate) std::path::PathBuf);
+
+/// How long `minion call -t` waits for a master that is silent or away.
+pub(crate) struct WaitLimit {
+    pub(crate) timeout: Duration,
+    pub(crate) was_reached: AtomicBool,
+}
+
+/// A stream on which a wait ends, with an error, once `give_up` says so of its length.
 struct Patient<'a> {
     stream: UnixStream,
-    give_up: &'a dyn Fn() -> bool,
+    give_up: &'a dyn Fn(Duration) -> bool,
 }
 
 impl Patient<'_> {
     fn retry<T>(&mut self, mut action: impl FnMut(&mut UnixStream) -> io::Result<T>) -> io::Result<T> {
-        while !(self.give_up)() {
+        let began = Instant::now();
+        while !(self.give_up)(began.elapsed()) {
             match action(&mut self.stream) {
                 Err(error)
                     if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted) => {
@@ -60,7 +74,7 @@ impl Write for Patient<'_> {
 fn send<'a>(
     dial: &Dial,
     request: &Request,
-    give_up: &'a dyn Fn() -> bool,
+    give_up: &'a dyn Fn(Duration) -> bool,
 ) -> Result<BufReader<Patient<'a>>, FrameError> {
     let encoded = frame::encode(request, MAX_FRAME_BYTES)?;
     let stream = dial().map_err(FrameError::Io)?;
@@ -74,7 +88,7 @@ fn send<'a>(
 /// One try, for what is not worth waiting for.
 pub(crate) fn ask_once(dial: &Dial, request: &Request, patience: Duration) -> Result<Reply, FrameError> {
     let started = Instant::now();
-    frame::read(&mut send(dial, request, &|| started.elapsed() > patience)?, MAX_FRAME_BYTES)
+    frame::read(&mut send(dial, request, &|_| started.elapsed() > patience)?, MAX_FRAME_BYTES)
 }
 
 /// Why an exchange did not complete.
@@ -86,6 +100,11 @@ enum Setback {
 impl From<FrameError> for Setback {
     fn from(error: FrameError) -> Self {
         match error {
+            FrameError::Io(error)
+                if error.get_ref().is_some_and(<dyn std::error::Error + Send + Sync>::is::<DataDirGone>) =>
+            {
+                Self::Final(Error::new(error.to_string()))
+            }
             FrameError::Closed | FrameError::Io(_) => Self::Connection(error),
             _ => Self::Final(Error::new(format!("cannot talk to the master: {error}"))),
         }
@@ -101,9 +120,10 @@ fn receive(replies: &mut impl Read) -> Result<Reply, Setback> {
 
 pub(super) struct MasterLink {
     pub(super) dial: Dial,
-    /// `None` for `minion call`, which the master has no record of.
+    /// `None` for a `minion call` that the master has no record of.
     pub(super) jid: Option<JobId>,
     pub(super) snapshot: Option<Digest>,
+    pub(super) wait_limit: Option<Arc<WaitLimit>>,
     pub(super) monitor: Arc<Monitor>,
     /// Set once the job exists, which needs this link first.
     pub(super) job: OnceLock<Weak<Job>>,
@@ -114,10 +134,19 @@ impl MasterLink {
         self.job.get()?.upgrade()?.stop_reason()
     }
 
+    /// Once one wait has been too long, so is every later one.
+    fn has_waited_too_long(&self, waited: Duration) -> bool {
+        self.wait_limit.as_ref().is_some_and(|limit| {
+            let is_over = waited >= limit.timeout;
+            limit.was_reached.fetch_or(is_over, Ordering::Relaxed) || is_over
+        })
+    }
+
     /// Repeats `exchange` until it completes, fails for good, or the job is stopped.
-    fn persist<T>(&self, mut exchange: impl FnMut(&dyn Fn() -> bool) -> Result<T, Setback>) -> Result<T> {
+    fn persist<T>(&self, mut exchange: impl FnMut(&dyn Fn(Duration) -> bool) -> Result<T, Setback>) -> Result<T> {
+        let mut away_since = None;
         let result = loop {
-            let cause = match exchange(&|| self.stop_reason().is_some()) {
+            let cause = match exchange(&|waited| self.stop_reason().is_some() || self.has_waited_too_long(waited)) {
                 Ok(done) => break Ok(done),
                 Err(Setback::Final(error)) => break Err(error),
                 Err(Setback::Connection(FrameError::Closed)) => "the master",
@@ -125,6 +154,11 @@ impl MasterLink {
             };
             if let Some(reason) = self.stop_reason() {
                 break Err(Error::new(reason));
+            }
+            if let Some(limit) = &self.wait_limit
+                && self.has_waited_too_long(away_since.get_or_insert_with(Instant::now).elapsed())
+            {
+                break Err(Error::new(format!("the master has not answered for {}", describe(limit.timeout))));
             }
             self.monitor.set_detail(Some(format!("waiting for {cause} to return")));
             std::thread::sleep(RETRY_PAUSE);
@@ -150,14 +184,14 @@ impl MasterLink {
     }
 
     pub(super) fn share(&self, sharing: Sharing) -> Result<Map> {
-        match self.ask(&Request::Share { jid: self.jid.clone(), sharing })? {
+        match self.ask(&Request::Share { jid: self.jid.clone(), sharing, id: Some(crate::request_id()) })? {
             Reply::Shared(answer) => Ok(answer),
             _ => fail!("the master's answer makes no sense"),
         }
     }
 
     /// Takes up where an earlier try left off.
-    fn download(&self, download: &mut Download<'_>, give_up: &dyn Fn() -> bool) -> Result<(), Setback> {
+    fn download(&self, download: &mut Download<'_>, give_up: &dyn Fn(Duration) -> bool) -> Result<(), Setback> {
         let Download { wanted, arrived, partial, cache } = download;
         let offset = partial.as_ref().map_or(0, PartialBlob::length);
         let request = wanted[*arrived..].iter().zip([offset].into_iter().chain(std::iter::repeat(0)));

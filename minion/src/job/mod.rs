@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
 pub(crate) use self::execution::parent_job;
-pub(crate) use self::master::{Dial, ask_once};
+pub(crate) use self::master::{DataDirGone, Dial, WaitLimit, ask_once};
 pub(crate) use self::services::{Source, cache};
 use crate::queue::Ticket;
 use crate::settings::Settings;
@@ -46,12 +46,16 @@ pub(crate) struct Assignment {
     pub(crate) ticket: Option<Ticket>,
     /// The job whose command started this one.
     pub(crate) parent_job: Option<String>,
-    /// Whether the return keeps its secrets. Only for one that is neither journalled nor sent.
+    /// Whether the return keeps its secrets. Only for one that is neither journalled nor sent as it is.
     #[serde(skip)]
     pub(crate) reveals: bool,
+    /// How long `minion call -t` waits for its turn.
+    #[serde(skip)]
+    pub(crate) queue_timeout: Option<Duration>,
 }
 
 /// The last signal that asked this process to end, or 0.
+#[derive(Clone)]
 pub(crate) struct Signals(Arc<AtomicUsize>);
 
 impl Signals {
@@ -62,6 +66,11 @@ impl Signals {
             let _ = signal_hook::flag::register_usize(signal, caught.clone(), signal as usize);
         }
         Self(caught)
+    }
+
+    /// As if the daemon had passed on a kill.
+    pub(crate) fn kill(&self) {
+        self.0.store(SIGUSR1 as usize, Ordering::Relaxed);
     }
 
     pub(crate) fn cause(&self) -> Option<(Status, String)> {

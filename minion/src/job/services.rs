@@ -10,12 +10,12 @@ use brine_run::RunSettings;
 use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
 
 use super::Monitor;
-use super::master::{Dial, MasterFiles, MasterLink};
+use super::master::{Dial, MasterFiles, MasterLink, WaitLimit};
 use crate::settings::Settings;
 
 /// Where a job's files and pillar come from.
 pub(crate) enum Source {
-    Master { dial: Dial, jid: Option<JobId>, snapshot: Option<Digest> },
+    Master { dial: Dial, jid: Option<JobId>, snapshot: Option<Digest>, wait_limit: Option<Arc<WaitLimit>> },
     Local { file_roots: Roots, pillar_roots: Roots, ext_pillar: Vec<Map> },
 }
 
@@ -40,8 +40,15 @@ pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor
         Source::Local { file_roots, pillar_roots, ext_pillar } => {
             (Arc::new(FolderTree::new(file_roots)), Pillar::Local { roots: pillar_roots, ext_pillar }, None)
         }
-        Source::Master { dial, jid, snapshot } => {
-            let link = Arc::new(MasterLink { dial, jid, snapshot, monitor: monitor.clone(), job: OnceLock::new() });
+        Source::Master { dial, jid, snapshot, wait_limit } => {
+            let link = Arc::new(MasterLink {
+                dial,
+                jid,
+                snapshot,
+                wait_limit,
+                monitor: monitor.clone(),
+                job: OnceLock::new(),
+            });
             let tree = SnapshotTree::new(MasterFiles(link.clone()), cache(&settings.data_dir));
             (Arc::new(tree), Pillar::Master(link.clone()), Some(link))
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 
 use brine_proto::Digest;
-use brine_proto::wire::MAX_EVENT_BYTES;
+use brine_proto::wire::{Call, MAX_EVENT_BYTES};
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
@@ -26,6 +26,9 @@ pub(crate) struct Header {
     pub(crate) worker: u32,
     pub(crate) received: Moment,
     pub(crate) boot_id: String,
+    /// A `minion call` that the master could not record when it began, less any argument that may be secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) unrecorded: Option<Box<Call>>,
 }
 
 fn checksum(body: &[u8]) -> [u8; 4] {

@@ -2,6 +2,8 @@
 //!
 //! It stays in `active` until the master has stored its ending, then in `done` until it is too old or there are too
 //! many. The worker holds a lock on it for life, which is how anyone can tell that the worker still runs.
+//!
+//! The journal of a `minion call` is in `calls`. Its process removes it once the master has it all, or leaves it to the daemon.
 
 mod format;
 mod reader;
@@ -28,6 +30,12 @@ pub(crate) fn is_locked(file: &File) -> bool {
     file.try_lock_shared().map(|()| file.unlock()).is_err()
 }
 
+pub(crate) fn write_header(mut file: &File, header: &Header) -> io::Result<()> {
+    let mut bytes = MAGIC.to_vec();
+    append_record(&mut bytes, Kind::Header, &frame::to_bytes(header));
+    file.write_all(&bytes)
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Journals {
     folder: PathBuf,
@@ -48,15 +56,45 @@ impl Journals {
 
     /// The jobs whose endings the master has not confirmed.
     pub(crate) fn active(&self) -> Vec<JobId> {
-        let entries = fs::read_dir(self.folder.join("active")).into_iter().flatten().flatten();
+        self.list("active")
+    }
+
+    /// Oldest first.
+    fn list(&self, folder: &str) -> Vec<JobId> {
+        let entries = fs::read_dir(self.folder.join(folder)).into_iter().flatten().flatten();
         let mut jids: Vec<JobId> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        jids.sort();
+        jids.sort_unstable();
         jids
     }
 
-    /// The journal of a job that was received before.
+    /// The journal of a job that was received before. One that cannot be looked for counts, or the job could run twice.
     pub(crate) fn find(&self, jid: &JobId) -> Option<PathBuf> {
-        [self.path(jid), self.done_path(jid)].into_iter().find(|path| path.exists())
+        let may_exist =
+            |path: &PathBuf| path.try_exists().unwrap_or_else(|error| error.kind() != io::ErrorKind::NotADirectory);
+        [self.call_path(jid), self.path(jid), self.done_path(jid)].into_iter().find(may_exist)
+    }
+
+    pub(crate) fn call_path(&self, jid: &JobId) -> PathBuf {
+        self.folder.join("calls").join(jid.as_str())
+    }
+
+    pub(crate) fn calls(&self) -> Vec<JobId> {
+        self.list("calls")
+    }
+
+    /// A locked journal with its header.
+    pub(crate) fn create_for_call(&self, jid: &JobId, header: &Header) -> io::Result<File> {
+        let path = self.call_path(jid);
+        fs::create_dir_all(self.folder.join("calls"))?;
+        let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path)?;
+        let begun = file.lock().and_then(|()| write_header(&file, header));
+        begun.map(|()| file).inspect_err(|_| drop(fs::remove_file(path)))
+    }
+
+    /// Makes the journal of a call whose process has gone that of the job `jid`.
+    pub(crate) fn adopt_call(&self, call: &JobId, jid: &JobId) -> io::Result<()> {
+        fs::create_dir_all(self.folder.join("active"))?;
+        fs::rename(self.call_path(call), self.path(jid))
     }
 
     /// An empty, locked journal. The lock passes to whoever inherits the file.
@@ -68,10 +106,8 @@ impl Journals {
     }
 
     /// Once this has returned, the job may start.
-    pub(crate) fn commit(&self, mut file: &File, header: &Header) -> io::Result<()> {
-        let mut bytes = MAGIC.to_vec();
-        append_record(&mut bytes, Kind::Header, &frame::to_bytes(header));
-        file.write_all(&bytes)?;
+    pub(crate) fn commit(&self, file: &File, header: &Header) -> io::Result<()> {
+        write_header(file, header)?;
         // Only the name has to survive a power cut: a journal without content still says that the job came.
         File::open(self.folder.join("active"))?.sync_all()
     }
@@ -94,10 +130,8 @@ impl Journals {
 
     /// Removes the oldest confirmed journals beyond the limits, and restores the reserve.
     pub(crate) fn tidy(&self, keep: Duration, max_bytes: u64) {
-        let entries = fs::read_dir(self.folder.join("done")).into_iter().flatten().flatten();
         // Only the ids are held, since there can be tens of thousands.
-        let mut done: Vec<JobId> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-        done.sort_unstable();
+        let done = self.list("done");
         let mut kept_bytes = 0;
         for path in done.iter().rev().map(|jid| self.done_path(jid)) {
             let Ok(metadata) = path.metadata() else { continue };
@@ -134,7 +168,13 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (journals, jid) = (Journals::new(folder.path()), "20260101000000000000".parse().unwrap());
         let file = journals.create(&jid).unwrap();
-        let header = Header { function: "a.b".into(), worker: 1, received: Moment::now(), boot_id: String::new() };
+        let header = Header {
+            function: "a.b".into(),
+            worker: 1,
+            received: Moment::now(),
+            boot_id: String::new(),
+            unrecorded: None,
+        };
         journals.commit(&file, &header).unwrap();
         let mut writer = JournalWriter::new(file);
         let mut boundaries = Vec::new();

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use brine_proto::frame;
 use brine_proto::job::Ending;
-use brine_proto::wire::REPORT_BATCH_BYTES;
+use brine_proto::wire::{REPORT_BATCH_BYTES, SMALL_REQUEST_BYTES};
 use serde_bytes::ByteBuf;
 
 use super::format::{Header, Kind, MAGIC, read_record};
@@ -27,6 +27,8 @@ pub(crate) struct Batch {
     pub(crate) first: u64,
     pub(crate) events: Vec<ByteBuf>,
     pub(crate) end: Option<End>,
+    /// It stops short of what is written.
+    pub(crate) has_more: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -58,19 +60,27 @@ impl JournalReader {
         (self.position, self.events_read) = (self.first_event, 0);
     }
 
-    /// What has been written since the last call, up to the size of a report.
+    /// What has been written since the last call, up to the size of a report. A large record comes alone, so that a
+    /// slow link does not hold up what is before it, and so that a restarted daemon makes the same upload of it.
     pub(crate) fn next_batch(&mut self) -> io::Result<Batch> {
         // Asked first: whatever a dead worker wrote is then there to read.
         let alive = self.worker_is_alive();
         let mut batch = Batch { first: self.events_read, ..Batch::default() };
         let mut reader = BufReader::new(&self.file);
         let mut position = reader.seek(SeekFrom::Start(self.position))?;
-        while position - self.position < REPORT_BATCH_BYTES as u64 {
+        loop {
             match read_record(&mut reader)? {
+                Some((_, body, _)) if body.len() > SMALL_REQUEST_BYTES && !batch.events.is_empty() => {
+                    batch.has_more = true
+                }
                 Some((Kind::Event, body, size)) => {
-                    batch.events.push(body.into());
                     position += size;
-                    continue;
+                    batch.has_more =
+                        body.len() > SMALL_REQUEST_BYTES || position - self.position >= REPORT_BATCH_BYTES as u64;
+                    batch.events.push(body.into());
+                    if !batch.has_more {
+                        continue;
+                    }
                 }
                 Some((Kind::Ending, body, _)) => {
                     batch.end = Some(frame::from_bytes(&body).map_or(End::Abandoned { torn: true }, End::Written));

@@ -11,12 +11,13 @@ use brine_proto::wire::{Greeting, MAX_CHAIN_BYTES, Succession};
 use brine_transport::quic::{self, ConnectError};
 use brine_transport::{read_frame, write_frame};
 use quinn::{Connection, Endpoint};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::{Credentials, Dial, Dialed, UplinkError};
 
 const RESOLVE_PATIENCE: Duration = Duration::from_secs(10);
 const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+const PROBE_TIME: Duration = Duration::from_millis(1200);
 const ADDRESSES_TRIED: usize = 32;
 
 fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
@@ -39,13 +40,23 @@ impl Dial for Arc<Credentials> {
     }
 }
 
+/// Gives a handshake its time, and spends the end of that on finding out why it has no answer.
+async fn or_explain<T>(address: SocketAddr, handshake: impl Future<Output = T>) -> Result<T, UplinkError> {
+    let explanation = async {
+        sleep(HANDSHAKE_PATIENCE.saturating_sub(PROBE_TIME)).await;
+        tokio::join!(Box::pin(brine_transport::explain_silence(address)), sleep(PROBE_TIME)).0
+    };
+    tokio::select! {
+        done = handshake => Ok(done),
+        cause = explanation => Err(unreachable(cause)),
+    }
+}
+
 async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) -> Result<Connection, UplinkError> {
-    let silence = |_| unreachable(format!("no answer from UDP {address}; is the master running, and the port open?"));
     let endpoint = quic::client_endpoint(address).map_err(unreachable)?;
     loop {
         let expected = pin.expected()?;
-        let connecting = timeout(HANDSHAKE_PATIENCE, quic::connect(&endpoint, address, identity, expected));
-        match connecting.await.map_err(silence)? {
+        match or_explain(address, quic::connect(&endpoint, address, identity, expected)).await? {
             Ok(connection) => {
                 let key = quic::peer_key(&connection).ok_or_else(|| unreachable("the master showed no key"))?;
                 let seen = key.fingerprint();
@@ -58,8 +69,8 @@ async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) ->
                 return Ok(connection);
             }
             Err(ConnectError::WrongKey(seen)) => {
-                let chain = timeout(HANDSHAKE_PATIENCE, ask_for_chain(&endpoint, address, seen)).await;
-                follow_rotations(pin, &chain.map_err(silence)??)?;
+                let chain = or_explain(address, ask_for_chain(&endpoint, address, seen)).await?;
+                follow_rotations(pin, &chain?)?;
                 if pin.expected()? != Some(seen) {
                     return Err(wrong_key(pin, seen));
                 }

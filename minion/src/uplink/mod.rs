@@ -3,20 +3,23 @@
 pub(crate) mod handshake;
 mod roaming;
 mod session;
+mod upload;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use brine_pki::{MasterPin, MinionKey};
 use brine_proto::MinionId;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
-use brine_proto::wire::{Reply, Request};
+use brine_proto::wire::{MAX_UPLOADS, Reply, Request};
 use brine_transport::read_frame;
 use quinn::Connection;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 pub use self::roaming::{Dial, Dialed, Failures, Place, await_better, reach};
 pub use self::session::{Purpose, Session};
+pub(crate) use self::upload::{Abortable, Outgoing};
 
 pub struct Credentials {
     pub id: MinionId,
@@ -53,26 +56,55 @@ pub async fn ask(connection: &Connection, request: &Request) -> Result<Reply, Fr
     read_frame(&mut replies, MAX_FRAME_BYTES).await
 }
 
-/// The current connection, for tasks that outlive any one of them.
-#[derive(Clone, Default)]
-pub struct Uplink(watch::Sender<Option<Connection>>);
+/// A connection on which the minion is admitted.
+#[derive(Clone)]
+pub struct Link {
+    pub connection: Connection,
+    pub protocol: u32,
+}
+
+/// The current link, for tasks that outlive any one of them.
+#[derive(Clone)]
+pub struct Uplink {
+    link: watch::Sender<Option<Link>>,
+    /// Large requests take turns, so that they leave streams for small ones.
+    pub(crate) uploads: Arc<Semaphore>,
+}
+
+impl Default for Uplink {
+    fn default() -> Self {
+        Self { link: watch::Sender::default(), uploads: Arc::new(Semaphore::new(MAX_UPLOADS)) }
+    }
+}
 
 impl Uplink {
-    pub fn set(&self, connection: Option<Connection>) {
-        self.0.send_replace(connection);
+    pub fn set(&self, link: Option<Link>) {
+        self.link.send_replace(link);
     }
 
-    pub fn current(&self) -> Option<Connection> {
-        self.0.borrow().clone()
+    pub fn current(&self) -> Option<Link> {
+        self.link.borrow().clone()
     }
 
     /// Asks until the master answers with anything but a failure, however many connections that takes.
     pub async fn insist(&self, request: impl Fn() -> Request) -> Reply {
-        let mut connections = self.0.subscribe();
+        let attempt = |link: Link| {
+            let request = request();
+            async move { ask(&link.connection, &request).await }
+        };
+        self.repeat(attempt).await
+    }
+
+    /// The same for an exchange of the caller's own.
+    pub(crate) async fn repeat<F>(&self, mut attempt: impl FnMut(Link) -> F) -> Reply
+    where
+        F: Future<Output = Result<Reply, FrameError>>,
+    {
+        let mut connections = self.link.subscribe();
         loop {
-            let connection = connections.borrow_and_update().clone();
-            if let Some(connection) = connection {
-                match ask(&connection, &request()).await {
+            let link = connections.borrow_and_update().clone();
+            if let Some(link) = link {
+                match attempt(link).await {
                     Ok(Reply::Failed(cause)) => {
                         tracing::warn!("the master could not take a result, which is kept: {cause}")
                     }

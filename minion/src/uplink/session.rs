@@ -1,6 +1,7 @@
 //! One session with a master: the greeting, the admission, then orders.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use brine_config::MasterAddress;
 use brine_pki::PublicKey;
@@ -13,7 +14,7 @@ use brine_transport::{read_frame, write_frame};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::watch;
 
-use super::{Credentials, Dialed, UplinkError, ask, handshake, roaming};
+use super::{Credentials, Dialed, Link, Outgoing, UplinkError, handshake, roaming};
 
 pub enum Purpose {
     TakeJobs,
@@ -27,6 +28,10 @@ pub struct Session {
     pub connection: Connection,
     /// The grains that its join token gives this host, once it is admitted.
     pub fixed_grains: Map,
+    /// While this is set, a ping is an order like any other, so that it can fail.
+    pub is_unfit: Arc<AtomicBool>,
+    /// Once it is admitted.
+    protocol: u32,
     answers: SendStream,
     orders: RecvStream,
     /// `None` for a simulated minion, which keeps nothing on disk.
@@ -71,8 +76,12 @@ impl Session {
             succession,
         };
         write_frame(&mut answers, &Greeting::Hello(Box::new(hello)), MAX_GREETING_BYTES).await?;
-        let (fixed_grains, cut_off) = Default::default();
-        Ok(Self { connection, fixed_grains, answers, orders, credentials: None, next_key, cut_off })
+        let (fixed_grains, is_unfit, protocol, cut_off) = Default::default();
+        Ok(Self { connection, fixed_grains, is_unfit, protocol, answers, orders, credentials: None, next_key, cut_off })
+    }
+
+    pub fn link(&self) -> Link {
+        Link { connection: self.connection.clone(), protocol: self.protocol }
     }
 
     /// Whether the master has said that it has lost its database.
@@ -89,8 +98,8 @@ impl Session {
         let grains = loop {
             match read_frame(&mut self.orders, MAX_GREETING_BYTES).await? {
                 Admission::Pending => pending()?,
-                Admission::Accepted { grains, fixed_grains, .. } => {
-                    self.fixed_grains = fixed_grains;
+                Admission::Accepted { grains, fixed_grains, protocol } => {
+                    (self.fixed_grains, self.protocol) = (fixed_grains, protocol);
                     break grains;
                 }
                 Admission::Refused { reason } => return Err(UplinkError::Refused(reason)),
@@ -109,7 +118,8 @@ impl Session {
     /// Brings the master's copy of the grains up to date, then asks for jobs.
     pub async fn get_ready(&mut self, stored: Option<Digest>, grains: Vec<u8>) -> Result<(), UplinkError> {
         if stored != Some(Digest::of(&grains))
-            && let Reply::Failed(cause) = ask(&self.connection, &Request::Grains(grains.into())).await?
+            && let Reply::Failed(cause) =
+                Outgoing::new(&Request::Grains(grains.into())).send(&self.link(), None).await?
         {
             tracing::warn!("the master did not store the grains: {cause}");
         }
@@ -129,7 +139,9 @@ impl Session {
             });
             match order? {
                 Order::Upkeep(upkeep) => self.keep_up(upkeep).await?,
-                Order::Run(order) if order.is_ping() => self.answer(&Answer::Pong(order.jid)).await?,
+                Order::Run(order) if order.is_ping() && !self.is_unfit.load(Ordering::Relaxed) => {
+                    self.answer(&Answer::Pong(order.jid)).await?
+                }
                 order @ Order::Run(_) => return self.answer(&Answer::Taken).await.map(|()| order),
                 order => return Ok(order),
             }

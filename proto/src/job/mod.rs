@@ -66,12 +66,24 @@ impl JobSpec {
         is_dry(&self.function, &self.arguments)
     }
 
-    /// Whether it covers all that the top file assigns, with the minion's own pillar.
+    /// Whether it runs all that the top file assigns, with no argument that changes the states or would be refused.
+    /// It is a minion's own highstate if its `saltenv` and `pillarenv`, where given, are also the minion's.
     pub fn is_highstate(&self) -> bool {
         let Arguments { positional, named } = &self.arguments;
+        let keeps_the_states = |(name, value): (&Value, &Value)| match (name.as_str().unwrap_or_default(), value) {
+            (
+                "test" | "queue" | "concurrent" | "failhard" | "parallel",
+                Value::Bool(_) | Value::Null | Value::Int(0 | 1),
+            )
+            | ("saltenv" | "pillarenv", Value::Str(_) | Value::Null)
+            | ("max_parallel", Value::Int(1..))
+            | ("sync_mods", _) => true,
+            ("parallel", mode) => mode.as_str() == Some("auto"),
+            _ => false,
+        };
         matches!(self.function.as_str(), "state.apply" | "state.highstate" | "state.test")
             && positional.is_empty()
-            && !["mods", "exclude", "pillar"].iter().any(|name| named.contains_key(name))
+            && named.iter().all(keeps_the_states)
     }
 
     pub fn is_orchestration(&self) -> bool {

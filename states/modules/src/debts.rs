@@ -1,7 +1,5 @@
 //! Where a reaction that is owed to `watch` or `listen` outlasts its run.
 
-use std::time::Duration;
-
 use brine_proto::{Digest, Map};
 
 use crate::Result;
@@ -23,7 +21,6 @@ pub trait DebtBook {
 pub struct StoredDebt {
     /// Begins with the name that it was added under.
     pub name: String,
-    pub age: Duration,
     pub trigger: Vec<u8>,
     /// This job wrote it at another master, and knows by itself what has changed.
     pub is_own: bool,

@@ -12,19 +12,26 @@ use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
 use brine_proto::{Value, frame, map};
 
 use crate::lifecycle::{self, Occasion, Report, Settled, switch};
+use crate::owed::Owed;
 use crate::reporter::Reporter;
 use crate::run::{Run, RunSettings};
 use crate::scheduler::{Scheduler, Start, Task, Wait};
 use crate::{Resumption, checkpoints, spawn_with_stack};
 
 /// Returns whether no state failed.
-pub(crate) fn run_graph(graph: Graph, context: Context, settings: RunSettings, reporter: &dyn Reporter) -> bool {
+pub(crate) fn run_graph(
+    graph: Graph,
+    context: Context,
+    settings: RunSettings,
+    owed: Owed,
+    reporter: &dyn Reporter,
+) -> bool {
     if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
         return false;
     }
     graph.states.iter().for_each(|state| context.job.secrets.add_from_pillar(&state.arguments, &context.opts));
     reporter.planned(graph.states.len());
-    let run = Run::new(graph, context, settings);
+    let run = Run::new(graph, context, settings, owed);
     let (tasks, lock_names) = plan_tasks(&run);
     let mut driver = Driver { run, reporter, tasks, lock_names, started: 0, failed: false, halted: false };
     let last = driver.run_in_order();

@@ -20,6 +20,7 @@ use brine_modules::{Error, Result};
 pub use checkpoints::{Checkpoints, Resumption};
 pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
 pub use monitor::Monitor;
+pub use owed::forget_owed_reactions;
 pub use reporter::{Reporter, in_phase};
 pub use run::RunSettings;
 pub use sources::{compile_pillar, compile_pillar_into};

@@ -7,7 +7,7 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, DirEntry, File};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use brine_compile::State;
@@ -18,8 +18,6 @@ use brine_proto::{Digest, Map, frame};
 use parking_lot::Mutex;
 
 const FOLDER: &str = "owed-1";
-/// A debt this old belongs to a state that has left the tree.
-const EXPIRY: Duration = Duration::from_secs(90 * 86_400);
 
 pub(crate) struct Owed {
     context: Context,
@@ -32,21 +30,17 @@ pub(crate) struct Owed {
 type Debt = (String, Option<Neighbour>);
 
 impl Owed {
-    pub(crate) fn load(context: &Context) -> Self {
+    /// A run that cannot read them must not start, or it would report a host as right that still needs a restart.
+    pub(crate) fn load(context: &Context) -> Result<Self> {
         let folder = Folder(context.job.settings.data_dir.join(FOLDER));
         let owed = Self { context: context.clone(), folder, debts: Mutex::default() };
-        let stored = owed.book().debts().unwrap_or_else(|error| {
-            context.warn(&format!("cannot read the reactions that earlier runs owe: {error}"));
-            Vec::new()
-        });
-        let (expired, standing): (Vec<_>, _) = stored.into_iter().partition(|debt| debt.age > EXPIRY);
-        owed.cancel(expired.into_iter().map(|debt| debt.name).collect());
-        for StoredDebt { name, trigger, is_own, .. } in standing {
+        let unreadable = |error| Error::new(format!("the restarts that earlier runs owe are unknown: {error}"));
+        for StoredDebt { name, trigger, is_own } in owed.book().debts().map_err(unreadable)? {
             // A crash may have left a file without its content. The debt stands all the same.
             let (module, function, id): (String, String, String) = frame::from_bytes(&trigger).unwrap_or_default();
             owed.remember(name, (!is_own).then(|| Neighbour { name: id.clone(), id, module, function }));
         }
-        owed
+        Ok(owed)
     }
 
     fn book(&self) -> &dyn DebtBook {
@@ -116,6 +110,16 @@ impl Owed {
     }
 }
 
+/// Removes a minion's debts that are older than `age`. A run cannot, since it cannot tell whether the clock has jumped.
+pub fn forget_owed_reactions(data_dir: &Path, age: Duration) {
+    for entry in fs::read_dir(data_dir.join(FOLDER)).into_iter().flatten().flatten() {
+        let modified = entry.metadata().and_then(|metadata| metadata.modified());
+        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age)) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+}
+
 struct Folder(PathBuf);
 
 impl DebtBook for Folder {
@@ -125,16 +129,18 @@ impl DebtBook for Folder {
     }
 
     fn debts(&self) -> Result<Vec<StoredDebt>> {
-        let debt = |entry: DirEntry| {
-            let modified = entry.metadata().and_then(|metadata| metadata.modified());
-            StoredDebt {
+        let debt = |entry: io::Result<DirEntry>| {
+            entry.map(|entry| StoredDebt {
                 name: entry.file_name().to_string_lossy().into_owned(),
-                age: modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default(),
+                // It only names the trigger in a comment.
                 trigger: fs::read(entry.path()).unwrap_or_default(),
                 is_own: false,
-            }
+            })
         };
-        Ok(fs::read_dir(&self.0).into_iter().flatten().flatten().map(debt).collect())
+        match fs::read_dir(&self.0).and_then(|entries| entries.map(debt).collect()) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
+            debts => debts.map_err(|cause| Error::cannot("read", &self.0, cause)),
+        }
     }
 
     fn add_debts(&self, mut names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {

@@ -62,7 +62,7 @@ fn low_data(state: &brine_compile::State) -> Map {
 }
 
 impl Run {
-    pub(crate) fn new(graph: Graph, mut context: Context, settings: RunSettings) -> Arc<Self> {
+    pub(crate) fn new(graph: Graph, mut context: Context, settings: RunSettings, owed: Owed) -> Arc<Self> {
         extensions::begin_history(&mut context, || graph.states.iter().map(low_data).collect());
         let count = graph.states.len();
         let mut dependants = vec![Vec::new(); count];
@@ -72,7 +72,7 @@ impl Run {
             }
         }
         Arc::new(Self {
-            owed: Owed::load(&context),
+            owed,
             graph,
             context,
             settings,

@@ -89,7 +89,7 @@ async fn live(swarm: Arc<Swarm>, number: usize) {
                 swarm.connected.fetch_add(1, Ordering::Relaxed);
                 backoff = Backoff::default();
                 let (connection, cut_off) = (session.connection.clone(), session.cut_off());
-                minion.uplink.set(Some(connection.clone()));
+                minion.uplink.set(Some(session.link()));
                 let ended = tokio::select! {
                     error = obey(&swarm, &minion, &mut session) => Some(error),
                     found = uplink::await_better(masters, &dialer, &connection, cut_off) => {

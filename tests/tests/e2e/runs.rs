@@ -158,7 +158,7 @@ fn minion_call_uses_the_masters_tree_and_pillar_with_or_without_its_daemon() {
     fleet.stop("web1", "TERM").exits(0);
     assert_eq!(fleet.call("web1", &["pillar.get", "port", "unmask=True"]).exits(0).json(), json!({"local": 8080}));
     fleet.stop(MASTER, "TERM");
-    fleet.call("web1", &["test.ping"]).exits(4).says("no answer from UDP");
+    fleet.call("web1", &["test.ping"]).exits(4).says("nothing listens on UDP");
 }
 
 #[test]

@@ -59,6 +59,7 @@ fn secrets_stay_out_and_limits_are_stated() {
     fleet.run(&["db", "event.send", "large", &format!("text={}", "x".repeat(20_000))]).exits(1).says("16 KiB");
     let many: Vec<String> = (0..64).map(|number| format!("n{number}: {{mine_function: test.ping}}")).collect();
     let many = format!("mine_functions={{{}}}", many.join(", "));
+    fleet.run(&["db", "mine.send", "test.ping"]).exits(0);
     fleet.run(&["db", "mine.update", &many]).exits(1).says("64 names");
     fleet.run(&["db", "mine.update", "clear=True", &many]).exits(0);
 }

@@ -142,7 +142,7 @@ fn a_lost_minion_is_told_of_once_and_its_job_stays_open_until_it_is_deleted() {
     assert!(store.oldest_idle_jobs(9).unwrap().is_empty());
     (0..2).for_each(|_| assert!(!store.write(&[standing(1, "a", Status::Lost, true)]).ended));
     assert_eq!(store.happenings()[2..], [Happening::MinionLost, Happening::JobEnded { exit: Exit::Failure }]);
-    assert_eq!(store.oldest_idle_jobs(9).unwrap(), [(jid(1), 1)]);
+    assert_eq!(store.oldest_idle_jobs(9).unwrap().into_iter().map(|job| job.spec.jid).collect::<Vec<_>>(), [jid(1)]);
 
     let open = open(&store.scratch, store.url.as_deref()).join("next").unwrap().open_jobs.remove(0);
     assert_eq!((open.sealed, open.targets.len(), open.targets[0].status), (Some(vec![1]), 1, Status::Lost));
@@ -162,7 +162,10 @@ fn only_a_waiting_minion_that_was_not_killed_gets_its_turn() {
     ]);
     let releases = ["a", "a", "b"].map(|minion| Write::Release { jid: jid(1), minion: id(minion), age_us: 7 });
     let changes = store.commit(&[&releases]).unwrap().entries.remove(0).changes;
-    assert!(matches!(&changes[..], [Change::Released(_, minions)] if *minions == [id("a")]), "{changes:?}");
+    assert!(
+        matches!(&changes[..], [Change::Released(_, minions), Change::Stamped(_)] if *minions == [id("a")]),
+        "{changes:?}"
+    );
     let turns: Vec<_> =
         store.turns(&jid(1)).unwrap().iter().map(|turn| (turn.status, turn.released, turn.kill_requested)).collect();
     assert_eq!(turns, [(Status::Queued, true, false), (Status::Waiting, false, true), (Status::Waiting, false, false)]);

@@ -90,6 +90,7 @@ fn pending_keys_are_capped_and_expire_and_a_token_outranks_them() {
     fleet.add_minion("squatter", "id: web1");
     await_key(&fleet, "pending", "web1");
     fleet.define_minion("late", "");
+    minion(&fleet, "late", &["fingerprint"]).exits(0);
     minion(&fleet, "late", &["doctor"]).exits(1).says("too many keys");
     join(&fleet, "web1", "web1", &token(&fleet, &[])).exits(0);
     fleet.await_log("squatter", "has another key");
@@ -104,6 +105,7 @@ fn the_doctor_names_what_keeps_a_minion_out() {
     let fleet = Fleet::configured("auto_accept: no", &[]);
     let examine = |settings: &str| {
         fleet.define_minion("m", settings);
+        minion(&fleet, "m", &["fingerprint"]).exits(0);
         let steps = minion(&fleet, "m", &["doctor", "--out", "json"]).exits(1).json()["steps"].take();
         let failed = steps.as_array().unwrap().iter().find(|step| step["ok"] == false).unwrap();
         format!("{}: {}", failed["step"].as_str().unwrap(), failed["detail"].as_str().unwrap())

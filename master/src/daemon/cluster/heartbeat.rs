@@ -59,6 +59,6 @@ fn judge(master: &Master, heartbeat: &mut Heartbeat<'_>, peers: &[Member], misse
         if let Err(error) = heartbeat.disconnect(member) {
             tracing::warn!("cannot end the connections of a silent master: {error}");
         }
-        drop(master.writer.write(vec![Write::Expel { member, beat: Some(beat) }]));
+        master.writer.write_in_background("a master's expulsion", vec![Write::Expel { member, beat: Some(beat) }]);
     }
 }

@@ -53,8 +53,11 @@ impl Cluster {
     /// Whether the duty is this master's, which takes it if it is nobody's. It may have been expelled since, but
     /// then nothing that it writes is stored.
     pub(super) async fn claim(&self, duty: &Duty) -> bool {
-        if self.member.is_some() && self.holder(duty).is_none() {
-            let _ = self.writer.write(vec![Write::Claim(duty.clone())]).await;
+        if self.member.is_some()
+            && self.holder(duty).is_none()
+            && let Err(error) = self.writer.write(vec![Write::Claim(duty.clone())]).await
+        {
+            tracing::debug!("cannot take up the duty `{}` yet: {error}", duty.name());
         }
         self.holds(duty)
     }

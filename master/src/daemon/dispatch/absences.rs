@@ -16,6 +16,8 @@ use crate::store::{Standing, Write};
 const ABSENCE_CHECK: Duration = Duration::from_millis(200);
 /// After an outage of the database, time for the masters to note who is connected to them.
 const RECOVERY: Duration = Duration::from_secs(5);
+/// A call that runs reports its progress more often than this.
+const CALL_SILENCE: Duration = Duration::from_secs(5);
 
 impl Dispatch {
     /// The minions that have been away for too long, each with a reason, and those whose time to live is over.
@@ -24,10 +26,19 @@ impl Dispatch {
         let (mut lost, mut expired) = (Vec::new(), Vec::new());
         let too_late = job.age() >= self.delivery_window(job);
         for (minion, target) in &state.targets {
+            if job.spec.by_minion
+                && target.status.is_at_work()
+                && target.heard_at.elapsed() >= CALL_SILENCE + self.lost_after()
+            {
+                lost.push((
+                    minion.clone(),
+                    "the call has stopped reporting; its result still counts if it comes".to_owned(),
+                ));
+            }
             let Some(since) = target.away_since else { continue };
             if target.status == Status::Offline && too_late {
                 expired.push(minion.clone());
-            } else if target.status.is_at_work() && since.elapsed() >= self.lost_after {
+            } else if target.status.is_at_work() && since.elapsed() >= self.lost_after() {
                 let seen = table.last_seen.get(minion).map(last_seen).unwrap_or_default();
                 lost.push((
                     minion.clone(),
@@ -66,12 +77,10 @@ impl Dispatch {
     /// While the database is away, a minion may be at another master without this one knowing.
     fn excuse_absences(&self) {
         for job in self.open_jobs() {
-            let mut state = job.state.lock();
-            state
-                .targets
-                .values_mut()
-                .filter_map(|target| target.away_since.as_mut())
-                .for_each(|since| *since = Instant::now());
+            for target in job.state.lock().targets.values_mut() {
+                target.heard_at = Instant::now();
+                target.away_since = target.away_since.map(|_| target.heard_at);
+            }
         }
     }
 }

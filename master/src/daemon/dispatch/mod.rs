@@ -49,7 +49,7 @@ pub(super) struct Dispatch {
     table: Mutex<Table>,
     writer: Arc<Writer>,
     member: MemberId,
-    lost_after: Duration,
+    lost_after: Mutex<Duration>,
 }
 
 impl Dispatch {
@@ -57,12 +57,27 @@ impl Dispatch {
     pub(super) fn new(writer: Arc<Writer>, member: MemberId, lost_after: Duration, world: &mut World) -> Self {
         let mut table = Table { latest: world.latest_job.take(), ..Table::default() };
         table.recall(std::mem::take(&mut world.sightings), std::mem::take(&mut world.seats));
-        Self { table: Mutex::new(table), writer, member, lost_after }
+        Self { table: Mutex::new(table), writer, member, lost_after: Mutex::new(lost_after) }
+    }
+
+    pub(super) fn set_lost_after(&self, lost_after: Duration) {
+        *self.lost_after.lock() = lost_after;
+    }
+
+    fn lost_after(&self) -> Duration {
+        *self.lost_after.lock()
+    }
+
+    /// The id that a command line has proposed, if that keeps the ids in order; otherwise the next.
+    pub(super) fn job_id_for(&self, proposed: Option<&JobId>) -> JobId {
+        let latest = &mut self.table.lock().latest;
+        let next = JobId::after(latest.as_ref(), jiff::Timestamp::now());
+        let in_order = proposed.filter(|proposed| latest.as_ref() < Some(*proposed) && **proposed <= next);
+        latest.insert(in_order.cloned().unwrap_or(next)).clone()
     }
 
     pub(super) fn next_job_id(&self) -> JobId {
-        let latest = &mut self.table.lock().latest;
-        latest.insert(JobId::after(latest.clone().as_ref(), jiff::Timestamp::now())).clone()
+        self.job_id_for(None)
     }
 
     /// Has this very job opened if the store takes it, so that its submitter misses nothing of it.
@@ -81,7 +96,7 @@ impl Dispatch {
         for (minion, target) in &mut state.targets {
             match table.sessions.get(minion) {
                 Some(session) => self.deliver(job, minion, target, session),
-                None if job.spec.is_orchestration() || table.is_present(minion) => {}
+                None if job.spec.is_orchestration() || job.spec.by_minion || table.is_present(minion) => {}
                 None => target.away_since = Some(Instant::now()),
             }
         }
@@ -93,7 +108,7 @@ impl Dispatch {
 
     /// How long after its submission a job may still be sent. Without a time to live, that covers one outage.
     fn delivery_window(&self, job: &LiveJob) -> Duration {
-        job.spec.offline_ttl_us.map_or(IDLE_TIMEOUT + self.lost_after, Duration::from_micros)
+        job.spec.offline_ttl_us.map_or(IDLE_TIMEOUT + self.lost_after(), Duration::from_micros)
     }
 
     fn deliver(&self, job: &LiveJob, minion: &MinionId, target: &mut LiveTarget, session: &Session) {
@@ -108,6 +123,8 @@ impl Dispatch {
         match &job.order {
             _ if target.status == Status::Waiting => {}
             _ if target.kill_requested => session.send(&Order::Kill { jid }),
+            // The minion has started it by itself, and reports without being asked.
+            _ if job.spec.by_minion => {}
             Some(order) if in_time && !target.received => {
                 session.deliver(order.clone(), job.breadth > DELIVERIES);
                 self.set_status(job, minion, target, Status::Queued);
@@ -148,7 +165,8 @@ impl Dispatch {
         if target.status != status {
             (target.status, target.reason) = (status, None);
             let (jid, standing) = (job.spec.jid.clone(), Standing { status, reason: None, open: true });
-            drop(self.writer.write(vec![Write::Standing { jid, minion: minion.clone(), standing }]));
+            self.writer
+                .write_in_background("a job's status", vec![Write::Standing { jid, minion: minion.clone(), standing }]);
         }
     }
 

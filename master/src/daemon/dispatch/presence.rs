@@ -69,7 +69,8 @@ impl Table {
     /// Tells the open jobs whether the minion is connected anywhere.
     fn note_presence(&self, minion: &MinionId) {
         let is_present = self.is_present(minion);
-        for job in self.jobs.values() {
+        // A call does not depend on the daemon's connection.
+        for job in self.jobs.values().filter(|job| !job.spec.by_minion) {
             if let Some(target) = job.state.lock().targets.get_mut(minion) {
                 target.away_since = (!is_present).then(|| target.away_since.unwrap_or_else(Instant::now));
             }
@@ -165,7 +166,8 @@ impl Dispatch {
     }
 
     fn note_seat(&self, table: &mut Table, minion: &MinionId, sighting: Sighting, taken: bool) {
-        drop(self.writer.write(vec![Write::Seat { minion: minion.clone(), sighting: sighting.clone(), taken }]));
+        let seat = Write::Seat { minion: minion.clone(), sighting: sighting.clone(), taken };
+        self.writer.write_in_background("that a minion has connected or left", vec![seat]);
         if taken || table.holders(minion).next().is_none() {
             table.last_seen.insert(minion.clone(), sighting);
         }

@@ -342,6 +342,7 @@ pub(super) async fn wait(
         return Err(Problem::invalid("`timeout` is at most 1h; ask again while `finished` is false"));
     }
     let (spec, minions) = api.master.find_job(&who.caller, job.jid.0).await?;
+    let _kept = api.master.keep_job(&spec.jid);
     let finished = api.master.await_job(&spec.jid, &minions, patience).await;
     api.master.authenticate(who.hash).await?;
     api.job_answer(spec, &minions, finished, Vec::new()).await

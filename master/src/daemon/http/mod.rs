@@ -36,7 +36,6 @@ use self::errors::Problem;
 pub(super) use self::listener::check_certificate;
 use self::metrics::Metrics;
 use super::{Master, blocking, web};
-use crate::store::Store;
 
 const WHOLE_JOBS_IN_FLIGHT: usize = 4;
 const JSON: [(axum::http::HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
@@ -149,14 +148,11 @@ async fn openapi(State(api): Api, _: Authorized) -> Response {
     Json(&api.openapi).into_response()
 }
 
-/// Whether the master is up and can read its store. It needs no token.
+/// Whether the master is up and can read and write its store. It needs no token.
 #[utoipa::path(get, path = "/health", tag = "master", security(()), responses((status = OK, description = "It is", body = shapes::Health)))]
 async fn health(State(api): Api) -> Answer<Json<shapes::Health>> {
-    match api.master.read(Store::feed_end).await {
-        Ok(_) => Ok(Json(shapes::Health { status: "ok" })),
-        Err(error) => {
-            tracing::error!("{error}");
-            Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the master cannot read its store"))
-        }
-    }
+    let verdict = api.master.check_health().await;
+    verdict
+        .map(|()| Json(shapes::Health { status: "ok" }))
+        .map_err(|cause| Problem::new(StatusCode::SERVICE_UNAVAILABLE, cause))
 }

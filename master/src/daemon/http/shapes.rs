@@ -83,6 +83,8 @@ pub(super) struct Call {
     /// The orchestration that it is a step of.
     parent: Option<String>,
     retry_of: Option<String>,
+    /// `minion call` ran it on the minion itself, so its user, function and arguments are that minion's claim.
+    by_minion: bool,
 }
 
 #[derive(Serialize, ToSchema)]

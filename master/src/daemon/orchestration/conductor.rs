@@ -81,8 +81,10 @@ impl Services for Conductor {
     }
 
     fn share(&self, sharing: Sharing) -> Result<Map> {
+        // A write that the database did not confirm is made again.
+        let id = Some(brine_proto::Digest::of(&fastrand::u128(..).to_le_bytes()));
         self.patiently(|| {
-            self.master.share(MinionId::master(), Some(self.record.job.spec.jid.clone()), sharing.clone())
+            self.master.share(MinionId::master(), Some(self.record.job.spec.jid.clone()), sharing.clone(), id)
         })
     }
 

@@ -1,7 +1,5 @@
 //! Keeps the reactions that orchestrations owe in the store, where every master sees them.
 
-use std::time::Duration;
-
 use brine_modules::Result;
 use brine_modules::debts::{DebtBook, StoredDebt};
 use brine_proto::{Digest, Map, frame};
@@ -23,9 +21,10 @@ impl DebtBook for Conductor {
     }
 
     fn debts(&self) -> Result<Vec<StoredDebt>> {
-        let stored = |Debt { name, jid, since_us, cause }| {
-            let age = Duration::from_micros(u64::try_from(now_us() - since_us).unwrap_or(0));
-            StoredDebt { name, age, trigger: cause, is_own: jid == self.record.job.spec.jid }
+        let stored = |Debt { name, jid, cause, .. }| StoredDebt {
+            name,
+            trigger: cause,
+            is_own: jid == self.record.job.spec.jid,
         };
         let debts = self.patiently(|| {
             let own = self.record.job.spec.jid.clone();

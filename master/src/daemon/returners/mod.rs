@@ -44,7 +44,19 @@ pub(super) async fn start(master: &Arc<Master>) -> Result<(), Failure> {
         let position = take_up(master, &duty, &name).await.map_err(super::storage::failure)?;
         tokio::spawn(follow(master.clone(), Arc::new(delivery), duty, position));
     }
+    *master.sinks.lock() = names;
+    master.want_sinks();
     Ok(())
+}
+
+impl Master {
+    /// Keeps whichever master prunes from removing what this one's sinks have not had.
+    pub(super) fn want_sinks(&self) {
+        if self.store.is_shared() {
+            let writes = self.sinks.lock().iter().map(|name| Write::WantCursor { name: name.clone() }).collect();
+            self.writer.write_in_background("which returners are configured", writes);
+        }
+    }
 }
 
 /// How far the sink has got, unless another master delivers to it.
@@ -53,8 +65,11 @@ async fn take_up(master: &Master, duty: &Duty, name: &str) -> store::Result<Opti
         return Ok(None);
     }
     let (name, asked) = (name.to_owned(), name.to_owned());
-    let position = master.read(move |store| store.cursor(&asked)?.map_or_else(|| store.feed_end(), Ok)).await?;
-    drop(master.writer.write(vec![Write::Cursor { name, position }]));
+    if let Some(position) = master.read(move |store| store.cursor(&asked)).await? {
+        return Ok(Some(position));
+    }
+    let position = master.read(Store::feed_end).await?;
+    master.writer.write(vec![Write::Cursor { name, position }]).await?;
     Ok(Some(position))
 }
 
@@ -77,7 +92,13 @@ async fn follow(master: Arc<Master>, delivery: Arc<Delivery>, duty: Duty, mut ta
         let (reached, failure) = blocking(move || deliver_some(&store, &sink, position)).await;
         if reached > position {
             (position, pause) = (reached, FIRST_PAUSE);
-            let _ = master.writer.write(vec![Write::Cursor { name: delivery.cursor_name.clone(), position }]).await;
+            let cursor = || vec![Write::Cursor { name: delivery.cursor_name.clone(), position }];
+            // Going on without it would repeat all that follows after a restart.
+            while let Err(error) = master.writer.write(cursor()).await {
+                tracing::warn!("cannot store how far {} has got, and will try again: {error}", delivery.label);
+                tokio::time::sleep(pause).await;
+                pause = (pause * 2).min(LONGEST_PAUSE);
+            }
         } else if failure.is_none() && commits.changed().await.is_err() {
             return;
         }

@@ -80,7 +80,11 @@ impl Master {
         job: JobRef,
     ) -> Result<(JobSpec, Vec<MinionId>), Refusal> {
         let jid = match job {
-            JobRef::Id(jid) => jid,
+            JobRef::Id(jid) => {
+                let key = Idempotency::of_proposed_id(&jid).key;
+                let renamed = self.read(move |store| store.job_with_key(key)).await?;
+                renamed.map_or(jid, |(actual, _)| actual)
+            }
             JobRef::Last => {
                 let last = self.jobs(caller, JobFilter { limit: 1, ..JobFilter::default() }).await?.pop();
                 let last = last.ok_or_else(|| Ground::Missing.refuse("there are no jobs yet"))?.spec;

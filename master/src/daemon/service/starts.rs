@@ -47,6 +47,12 @@ impl Master {
                 "job {jid} is an orchestration\nhint: run `master orchestrate` again, or retry the job of one step"
             )));
         }
+        // A retry would give an operator's authority to a function and arguments that a minion chose.
+        if spec.by_minion {
+            return Err(Refusal::usage(format!(
+                "job {jid} is a call that its minion made\nhint: start it with `master run`"
+            )));
+        }
         if self.dispatch.job(jid).is_some_and(|job| job.is_under_way()) {
             return Err(Ground::Conflict.refuse(format!("job {jid} has not ended\nhint: wait for it, or kill it")));
         }
@@ -88,11 +94,13 @@ impl Master {
         .await
     }
 
-    /// Each with its minions, which may have succeeded there and must not run the job once more.
+    /// Each with its minions, which may have succeeded there and must not run the job once more. The store
+    /// refuses a retry that another has overtaken since this read.
     async fn retries_of(&self, spec: &JobSpec) -> Result<Vec<(JobId, Vec<MinionId>)>, Refusal> {
-        let (jid, function, since_us) = (Some(spec.jid.clone()), Some(spec.function.clone()), Some(spec.created_us));
+        let (jid, function) = (Some(spec.jid.clone()), Some(spec.function.clone()));
         let retries = self.read(move |store| {
-            let later = store.jobs(&JobFilter { function, since_us, limit: u32::MAX, ..JobFilter::default() })?;
+            let later =
+                store.jobs(&JobFilter { function, after: jid.clone(), limit: u32::MAX, ..JobFilter::default() })?;
             let retries = later.into_iter().filter(|job| job.spec.retry_of == jid);
             retries.map(|job| store.targets(&job.spec.jid).map(|minions| (job.spec.jid, minions))).collect()
         });

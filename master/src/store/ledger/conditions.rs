@@ -1,13 +1,14 @@
 //! What must hold for a write to be made, since another master or another request may have come first.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use brine_pki::{KeyState, PublicKey};
 use brine_proto::MinionId;
+use brine_proto::job::JobSpec;
 
 use super::Ledger;
 use crate::store::sql::{Sql, cells};
-use crate::store::{Result, Token, Write, reads};
+use crate::store::{Result, Standing, Token, Write, reads};
 
 pub(super) fn load_keys<'w>(
     db: &mut dyn Sql,
@@ -27,6 +28,30 @@ pub(super) fn load_keys<'w>(
 }
 
 impl Ledger<'_> {
+    fn job_objection(&mut self, spec: &JobSpec, targets: &[(MinionId, Standing)]) -> Result<Option<String>> {
+        if self.db.exists("SELECT jid FROM jobs WHERE jid = ?1", &cells![&spec.jid])? {
+            return Ok(Some(format!("there is already a job {}", spec.jid)));
+        }
+        let Some(first) = &spec.retry_of else { return Ok(None) };
+        let mut retries = Vec::new();
+        // Ids rise whatever the clock does.
+        let sql = "SELECT spec FROM jobs WHERE jid > ?1 AND function = ?2";
+        self.db.each(sql, &cells![first, &spec.function], &mut |row| {
+            let later: JobSpec = row.decoded(0)?;
+            retries.extend((later.retry_of == spec.retry_of).then_some(later.jid));
+            Ok(())
+        })?;
+        let wanted: HashSet<&MinionId> = targets.iter().map(|(minion, _)| minion).collect();
+        for retry in retries {
+            let sql = "SELECT minion FROM targets WHERE jid = ?1";
+            let taken: Vec<MinionId> = self.db.rows(sql, &cells![&retry], |row| row.parsed(0))?;
+            if taken.iter().any(|minion| wanted.contains(minion)) {
+                return Ok(Some(format!("job {first} has been retried, as job {retry}")));
+            }
+        }
+        Ok(None)
+    }
+
     pub(super) fn objection(&mut self, write: &Write) -> Result<Option<String>> {
         Ok(match write {
             Write::ExpectKeys { minion, keys } => (self.keys.get(minion) != Some(&keys.iter().copied().collect()))
@@ -44,10 +69,8 @@ impl Ledger<'_> {
                     .any(|old| old.expires_us > new.created_us)
                     .then(|| format!("there is already a token `{name}`\nhint: `master token revoke {name}` ends it"))
             }
-            Write::Job { spec, .. } => self
-                .db
-                .exists("SELECT jid FROM jobs WHERE jid = ?1", &cells![&spec.jid])?
-                .then(|| format!("there is already a job {}", spec.jid)),
+            Write::Job { spec, targets, .. } => self.job_objection(spec, targets)?,
+            Write::Publish { minion, entries, clear } => self.mine_objection(minion, entries, *clear)?,
             Write::IdempotencyKey { key, .. } => self
                 .db
                 .exists("SELECT jid FROM idempotency_keys WHERE key = ?1", &cells![*key])?

@@ -7,8 +7,9 @@ use brine_proto::wire::MAX_JOB_BYTES;
 use brine_proto::{JobId, MinionId, frame};
 
 use super::Ledger;
+use super::drift::Highstate;
 use crate::store::sql::{Put, Row, Sql, cells};
-use crate::store::{Change, Duty, Happening, OpenJob, OpenTarget, Receipt, Result, Standing, Verdict, Write};
+use crate::store::{Change, Duty, Happening, OpenJob, OpenTarget, Receipt, Result, Standing, Write};
 
 const JOBS: Put = Put::new("jobs", &[], "jid, created_us, function, actor, snapshot, spec, highstate");
 const TALLIES: Put = Put::new("tallies", &["jid"], "open, awaited, bytes");
@@ -21,10 +22,7 @@ const TARGETS: Put = Put::new(
 const EVENTS: Put = Put::new("events", &[], "jid, minion, first, events");
 // A late result of an older run does not replace that of a newer one.
 const LAST_RUNS: Put = Put::new("last_runs", &["minion"], "jid").only_if("last_runs.jid < excluded.jid");
-const NOT_CONVERGED: Put =
-    Put::new("convergence", &["minion"], "jid, verdict, checked_us").only_if("convergence.jid < excluded.jid");
-const CONVERGED: Put = Put::new("convergence", &["minion"], "jid, verdict, checked_us, converged_us")
-    .only_if("convergence.jid < excluded.jid");
+const CALLS: Put = Put::new("calls", &[], "jid, minion");
 
 const STATE_RUNS: [&str; 8] = [
     "state.apply",
@@ -42,7 +40,7 @@ const TARGET_BYTES: usize = 400;
 #[derive(Default)]
 pub(super) struct Job {
     is_state_run: bool,
-    is_highstate: bool,
+    pub(super) highstate: Option<Highstate>,
     open: i64,
     awaited: i64,
     bytes: i64,
@@ -97,12 +95,13 @@ pub(super) fn load<'w>(db: &mut dyn Sql, writes: impl Iterator<Item = &'w Write>
         }
     }
     let mut jobs = HashMap::new();
-    let sql =
-        "SELECT jid, function, highstate, open, awaited, bytes FROM jobs JOIN tallies USING (jid) WHERE jid = ?KEY";
+    let sql = "SELECT jid, function, CASE WHEN highstate = 1 THEN spec END, open, awaited, bytes
+               FROM jobs JOIN tallies USING (jid) WHERE jid = ?KEY";
     db.each_of(sql, &[], &named.keys().map(|jid| jid.as_str()).collect::<Vec<_>>(), &mut |row| {
-        let (is_state_run, is_highstate) = (STATE_RUNS.contains(&row.parsed::<String>(1)?.as_str()), row.flag(2)?);
+        let is_state_run = STATE_RUNS.contains(&row.parsed::<String>(1)?.as_str());
+        let highstate = row.maybe(2, Row::decoded)?.as_ref().and_then(Highstate::of);
         let (open, awaited, bytes) = (row.number(3)?, row.number(4)?, row.number(5)?);
-        jobs.insert(row.parsed(0)?, Job { is_state_run, is_highstate, open, awaited, bytes, targets: HashMap::new() });
+        jobs.insert(row.parsed(0)?, Job { is_state_run, highstate, open, awaited, bytes, targets: HashMap::new() });
         Ok(())
     })?;
     let sql =
@@ -193,7 +192,7 @@ impl Ledger<'_> {
     ) -> Result<()> {
         let (jid, encoded, is_highstate) = (&spec.jid, frame::to_bytes(spec), spec.is_highstate());
         let is_state_run = STATE_RUNS.contains(&spec.function.as_str());
-        self.jobs.insert(jid.clone(), Job { is_state_run, is_highstate, ..Job::default() });
+        self.jobs.insert(jid.clone(), Job { is_state_run, highstate: Highstate::of(spec), ..Job::default() });
         self.charge(jid, encoded.len() + sealed.map_or(0, <[u8]>::len) + TARGET_BYTES * (1 + targets.len()));
         self.put(
             &JOBS,
@@ -203,6 +202,9 @@ impl Ledger<'_> {
         self.announce(Some(jid), None, &Happening::JobSubmitted)?;
         let mut job = OpenJob { spec: spec.clone(), sealed: sealed.map(<[u8]>::to_vec), targets: Vec::new() };
         for (minion, standing) in targets {
+            if spec.by_minion {
+                self.put(&CALLS, cells![jid, minion])?;
+            }
             let Standing { status, reason, open } = standing.clone();
             self.save(jid, minion, Target { status, open, reason: reason.clone(), ..Target::default() }, None)?;
             if open {
@@ -310,17 +312,10 @@ impl Ledger<'_> {
         let ((ending, transit), encoded) = (ended, frame::to_bytes(ended));
         let (status, receipt) = (ending.status, Receipt { events: target.event_count, ended: true });
         let wall_us = ending.elapsed_us.saturating_add(transit.delivery_us).saturating_add(transit.return_us);
-        let Job { is_state_run, is_highstate, .. } = self.jobs[jid];
-        if is_state_run {
+        if self.jobs[jid].is_state_run {
             self.put(&LAST_RUNS, cells![minion, jid])?;
         }
-        match Verdict::of(status, target.would_change).filter(|_| is_highstate) {
-            Some(verdict @ Verdict::Converged) => {
-                self.put(&CONVERGED, cells![minion, jid, verdict.name(), self.now_us, self.now_us])?;
-            }
-            Some(verdict) => self.put(&NOT_CONVERGED, cells![minion, jid, verdict.name(), self.now_us])?,
-            None => {}
-        }
+        self.judge_drift(jid, minion, status, target.would_change)?;
         self.charge(jid, encoded.len());
         (target.status, target.open, target.reason) = (status, false, None);
         target.wall_us = Some(wall_us.min(i64::MAX.cast_unsigned()));
@@ -344,12 +339,23 @@ impl Ledger<'_> {
     }
 
     pub(super) fn delete_job(&mut self, jid: &JobId) -> Result<()> {
+        if self.member.is_some() && self.db.exists("SELECT watcher FROM watchers WHERE jid = ?1", &cells![jid])? {
+            return Ok(());
+        }
         let Some(job) = self.jobs.remove(jid) else { return Ok(()) };
         self.head.job_bytes -= job.bytes;
         self.has_deleted_jobs = true;
-        for table in
-            ["events", "checkpoints", "feed", "targets", "sealed_arguments", "idempotency_keys", "tallies", "jobs"]
-        {
+        for table in [
+            "events",
+            "checkpoints",
+            "feed",
+            "targets",
+            "sealed_arguments",
+            "idempotency_keys",
+            "calls",
+            "tallies",
+            "jobs",
+        ] {
             self.execute(&format!("DELETE FROM {table} WHERE jid = ?1"), &cells![jid])?;
         }
         self.changes.push(Change::Deleted(jid.clone()));

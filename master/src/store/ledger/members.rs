@@ -1,12 +1,13 @@
 //! The writes by which masters share out minions and work.
 
-use brine_proto::MinionId;
+use brine_proto::{JobId, MinionId};
 
 use super::Ledger;
 use crate::store::sql::{Put, cells};
 use crate::store::{Change, Duty, Happening, MemberId, Result, Sighting};
 
 const SEATS: Put = Put::new("seats", &["member", "minion"], "taken");
+const WATCHERS: Put = Put::new("watchers", &["member", "watcher"], "jid");
 
 impl Ledger<'_> {
     pub(super) fn set_seat(&mut self, minion: &MinionId, sighting: &Sighting, taken: bool) -> Result<()> {
@@ -20,6 +21,14 @@ impl Ledger<'_> {
             Some(minion),
             if taken { &Happening::MinionConnected } else { &Happening::MinionDisconnected },
         )
+    }
+
+    pub(super) fn watch(&mut self, watcher: u64, jid: Option<&JobId>) -> Result<()> {
+        let Some(member) = self.member else { return Ok(()) };
+        match jid {
+            Some(jid) => self.put(&WATCHERS, cells![member, watcher, jid]),
+            None => self.execute("DELETE FROM watchers WHERE member = ?1 AND watcher = ?2", &cells![member, watcher]),
+        }
     }
 
     pub(super) fn claim(&mut self, duty: &Duty) -> Result<()> {
@@ -60,6 +69,7 @@ impl Ledger<'_> {
         }
         self.execute("DELETE FROM seats WHERE member = ?1", &cells![member])?;
         self.execute("DELETE FROM duties WHERE member = ?1", &cells![member])?;
+        self.execute("DELETE FROM watchers WHERE member = ?1", &cells![member])?;
         self.changes.push(Change::Left(member));
         Ok(())
     }

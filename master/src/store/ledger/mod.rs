@@ -4,8 +4,11 @@
 //! and decides in memory.
 
 mod conditions;
+mod drift;
 mod jobs;
 mod members;
+mod revocations;
+mod sharing;
 
 use std::collections::HashMap;
 
@@ -16,8 +19,8 @@ use self::jobs::Job;
 use super::log::Head;
 use super::sql::{Cell, Put, Sql, cells};
 use super::{
-    AuditEntry, Change, Debt, Fault, Happening, Invitation, MemberId, Receipt, Result, SENT_EVENTS_KEPT, ScheduleMark,
-    Sighting, Write,
+    AuditEntry, Change, Debt, Fault, Happening, Invitation, MemberId, Receipt, Result, Revoked, SENT_EVENTS_KEPT,
+    ScheduleMark, Sighting, Write,
 };
 
 const FEED: Put = Put::new("feed", &[], "position, at_us, jid, minion, happening, sent");
@@ -27,12 +30,15 @@ const INVITATIONS: Put = Put::new("invitations", &["digest"], "ids, uses_left, e
 const TOKENS: Put = Put::new("tokens", &["name"], "hash, token");
 const SIGHTINGS: Put = Put::new("sightings", &["minion"], "at_us, address, release");
 const GRAINS: Put = Put::new("grains", &["minion"], "digest, grains");
-const MINE: Put = Put::new("mine", &["minion", "name"], "value");
 const SCHEDULES: Put = Put::new("schedules", &["name"], "after_us, jid");
 const DEBTS: Put = Put::new("debts", &["name"], "jid, since_us, cause");
-const CURSORS: Put = Put::new("cursors", &["name"], "position");
+const CURSORS: Put = Put::new("cursors", &["name"], "position, wanted_us");
+const PROBES: Put = Put::new("probes", &[], "bytes");
 const IDEMPOTENCY_KEYS: Put = Put::new("idempotency_keys", &[], "key, request, jid");
 const CHECKPOINTS: Put = Put::new("checkpoints", &[], "jid, serial, checkpoint");
+
+/// Of each minion.
+const AUDITED_CALLS_KEPT: u32 = 1000;
 
 pub(super) struct Ledger<'a> {
     db: &'a mut dyn Sql,
@@ -62,6 +68,13 @@ impl<'a> Ledger<'a> {
     /// The outer error ends the commit. The inner one is a condition that failed, and left nothing behind.
     pub(super) fn enter(&mut self, writes: &[Write]) -> Result<Result<Receipt>> {
         for write in writes {
+            if let Write::Once { minion, id } = write
+                && self.has_request(minion, *id)?
+            {
+                return Ok(Ok(Receipt::default()));
+            }
+        }
+        for write in writes {
             if let Some(objection) = self.objection(write)? {
                 return Ok(Err(Fault::Conflict.because(objection)));
             }
@@ -71,6 +84,7 @@ impl<'a> Ledger<'a> {
 
     pub(super) fn close(mut self) -> Result<(Head, Vec<Change>)> {
         self.save_tallies()?;
+        self.changes.push(Change::Stamped(self.now_us));
         if self.has_deleted_jobs {
             self.db.shrink()?;
         }
@@ -100,6 +114,26 @@ impl<'a> Ledger<'a> {
             self.execute(sql, &cells![minion, SENT_EVENTS_KEPT])?;
         }
         Ok(())
+    }
+
+    fn audit(&mut self, AuditEntry { at_us, user, action, subject }: &AuditEntry) -> Result<()> {
+        let serial = self.next_serial();
+        self.put(&AUDIT, cells![serial, *at_us, user, action, subject])?;
+        if action == AuditEntry::CALLED {
+            let sql = "DELETE FROM audit WHERE action = 'job called' AND actor = ?1 AND serial <= (
+                           SELECT serial FROM audit WHERE action = 'job called' AND actor = ?1
+                           ORDER BY serial DESC LIMIT 1 OFFSET ?2)";
+            self.execute(sql, &cells![user, AUDITED_CALLS_KEPT])?;
+        }
+        Ok(())
+    }
+
+    /// The bytes are random, since a database skips a write that changes nothing, and compresses one that it can.
+    fn probe(&mut self, length: usize) -> Result<()> {
+        let mut bytes = vec![0; length];
+        fastrand::Rng::new().fill(&mut bytes);
+        self.execute("DELETE FROM probes", &[])?;
+        self.put(&PROBES, cells![bytes])
     }
 
     fn see(&mut self, minion: &MinionId, Sighting { at_us, address, release }: &Sighting) -> Result<()> {
@@ -137,7 +171,7 @@ impl<'a> Ledger<'a> {
                 let serial = self.next_serial();
                 self.put(&CHECKPOINTS, cells![jid, serial, frame::to_bytes(checkpoint)])
             }
-            Write::Key { minion, key, state } => self.set_key(minion, *key, *state),
+            Write::Key { minion, key, state } => self.change_key(minion, *key, *state),
             Write::ExpectKeys { .. } => Ok(()),
             Write::RotationDue { minion } => {
                 self.changes.push(Change::RotationDue(minion.clone()));
@@ -150,18 +184,11 @@ impl<'a> Ledger<'a> {
                 let Invitation { digest, ids, uses_left, expires_us, creator, grains } = &**invitation;
                 self.put(&INVITATIONS, cells![*digest, ids, *uses_left, *expires_us, creator, frame::to_bytes(grains)])
             }
-            Write::SpendInvitation { digest } => {
-                self.execute("UPDATE invitations SET uses_left = uses_left - 1 WHERE digest = ?1", &cells![*digest])
-            }
-            Write::DeleteInvitation { digest } => {
-                self.execute("DELETE FROM invitations WHERE digest = ?1", &cells![*digest])
-            }
+            Write::SpendInvitation { digest } => self.revoke(Revoked::InvitationUse(*digest)),
+            Write::DeleteInvitation { digest } => self.revoke(Revoked::Invitation(*digest)),
             Write::Token { hash, token } => self.put(&TOKENS, cells![&token.name, *hash, frame::to_bytes(token)]),
-            Write::DeleteToken { name } => self.execute("DELETE FROM tokens WHERE name = ?1", &cells![name]),
-            Write::Audit(AuditEntry { at_us, user, action, subject }) => {
-                let serial = self.next_serial();
-                self.put(&AUDIT, cells![serial, *at_us, user, action, subject])
-            }
+            Write::DeleteToken { name } => self.delete_token(name),
+            Write::Audit(entry) => self.audit(entry),
             Write::PruneAudit { before_us } => {
                 self.execute("DELETE FROM audit WHERE at_us < ?1", &cells![*before_us])?;
                 self.execute("DELETE FROM invitations WHERE expires_us < ?1", &cells![*before_us])
@@ -172,8 +199,8 @@ impl<'a> Ledger<'a> {
             Write::Forget { minion } => ["grains", "approvals", "sightings", "last_runs", "convergence", "mine"]
                 .iter()
                 .try_for_each(|table| self.execute(&format!("DELETE FROM {table} WHERE minion = ?1"), &cells![minion])),
-            Write::Mine { minion, name, value: Some(value) } => self.put(&MINE, cells![minion, name, value]),
-            Write::Mine { minion, name, value: None } => {
+            Write::Publish { minion, entries, clear } => self.publish(minion, entries, *clear),
+            Write::Withdraw { minion, name } => {
                 self.execute("DELETE FROM mine WHERE minion = ?1 AND name = ?2", &cells![minion, name])
             }
             Write::Schedule(ScheduleMark { name, after_us, jid }) => {
@@ -182,7 +209,17 @@ impl<'a> Ledger<'a> {
             Write::DeleteSchedule { name } => self.execute("DELETE FROM schedules WHERE name = ?1", &cells![name]),
             Write::Debt(Debt { name, jid, since_us, cause }) => self.put(&DEBTS, cells![name, jid, *since_us, cause]),
             Write::DeleteDebt { name } => self.execute("DELETE FROM debts WHERE name = ?1", &cells![name]),
-            Write::Cursor { name, position } => self.put(&CURSORS, cells![name, *position]),
+            Write::PruneDebts { before_us } => {
+                self.execute("DELETE FROM debts WHERE since_us < ?1", &cells![*before_us])
+            }
+            Write::Cursor { name, position } => self.put(&CURSORS, cells![name, *position, self.now_us]),
+            Write::WantCursor { name } => {
+                self.execute("UPDATE cursors SET wanted_us = ?1 WHERE name = ?2", &cells![self.now_us, name])
+            }
+            Write::Once { minion, id } => self.note_request(minion, *id),
+            Write::Watch { watcher, jid } => self.watch(*watcher, jid.as_ref()),
+            Write::Revoke(revocation) => self.repeat_revocation(revocation),
+            Write::Probe { bytes } => self.probe(*bytes),
             Write::Announce { minion, happening } => self.announce(None, Some(minion), happening),
             Write::PruneFeed { before_us, keep } => self.execute(
                 "DELETE FROM feed WHERE jid IS NULL AND (at_us < ?1 OR position <= (

@@ -6,3 +6,45 @@ CREATE TABLE approvals (
 
 -- The grains that a join token fixes.
 ALTER TABLE invitations ADD COLUMN grains BLOB;
+
+-- The latest requests of each minion that changed the mine or sent an event, so that a repeat changes nothing.
+CREATE TABLE requests (
+    minion TEXT NOT NULL,
+    id TEXT NOT NULL,
+    serial INTEGER NOT NULL,
+    PRIMARY KEY (minion, id)
+) WITHOUT ROWID;
+CREATE INDEX requests_in_order ON requests (minion, serial);
+
+-- The jobs that `minion call` made.
+CREATE TABLE calls (
+    jid TEXT PRIMARY KEY,
+    minion TEXT NOT NULL
+) WITHOUT ROWID;
+CREATE INDEX calls_of_minion ON calls (minion, jid);
+CREATE INDEX audit_of_calls ON audit (actor, serial) WHERE action = 'job called';
+
+CREATE INDEX jobs_by_time ON jobs (created_us);
+
+-- The jobs that operators are waiting for, at each master of a shared store.
+CREATE TABLE watchers (
+    member INTEGER NOT NULL,
+    watcher INTEGER NOT NULL,
+    jid TEXT NOT NULL,
+    PRIMARY KEY (member, watcher)
+);
+
+-- When a master last said that it has this sink configured.
+ALTER TABLE cursors ADD COLUMN wanted_us INTEGER NOT NULL DEFAULT 0;
+
+-- Every revocation of a key or a token. Each master keeps a copy outside the store.
+CREATE TABLE revocations (
+    serial INTEGER PRIMARY KEY,
+    id INTEGER NOT NULL UNIQUE,
+    revocation BLOB NOT NULL
+);
+
+-- What the health check last wrote.
+CREATE TABLE probes (
+    bytes BLOB NOT NULL
+);

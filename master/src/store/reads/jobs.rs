@@ -52,6 +52,7 @@ fn matching_specs(db: &mut dyn Sql, filter: &JobFilter) -> Result<Vec<JobSpec>> 
     let (mut parameters, mut of_job, mut of_target) = (Parameters::default(), String::new(), String::new());
     for (condition, value) in [
         ("jid <", filter.before.as_ref().map(IntoCell::into_cell)),
+        ("jid >", filter.after.as_ref().map(IntoCell::into_cell)),
         ("jid =", filter.jid.as_ref().map(IntoCell::into_cell)),
         ("actor =", filter.user.as_ref().map(IntoCell::into_cell)),
         ("created_us >=", filter.since_us.map(IntoCell::into_cell)),
@@ -186,12 +187,6 @@ impl Store {
         self.all("SELECT checkpoint FROM checkpoints WHERE jid = ?1 ORDER BY serial", &cells![jid], |row| {
             row.decoded(0)
         })
-    }
-
-    /// The oldest jobs that no minion is running or is still to be sent, with when each was created.
-    pub fn oldest_idle_jobs(&self, limit: usize) -> Result<Vec<(JobId, i64)>> {
-        let sql = "SELECT jid, created_us FROM tallies JOIN jobs USING (jid) WHERE awaited = 0 ORDER BY jid LIMIT ?1";
-        self.all(sql, &cells![limit as u64], |row| Ok((row.parsed(0)?, row.number(1)?)))
     }
 
     /// The snapshots of all jobs.

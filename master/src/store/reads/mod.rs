@@ -10,8 +10,8 @@ use super::error::damaged;
 use super::log::Head;
 use super::sql::{Access, Cell, Row, Sql, cells};
 use super::{
-    AuditEntry, AuditFilter, Convergence, Debt, FeedEntry, Invitation, LastRun, Result, ScheduleMark, Sighting, Store,
-    StoredKey, Token, Verdict,
+    AuditEntry, AuditFilter, Convergence, Debt, FeedEntry, Invitation, LastRun, Result, Revocation, ScheduleMark,
+    Sighting, Store, StoredKey, Token, Verdict,
 };
 
 pub(super) const KEYS: &str = "SELECT minion, public_key, state, since_us, rotation_due FROM keys";
@@ -82,7 +82,7 @@ impl Store {
     /// Newest first.
     pub fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
         let sql = "SELECT at_us, actor, action, subject FROM audit WHERE (?1 IS NULL OR actor = ?1) AND at_us >= ?2
-                   ORDER BY at_us DESC, serial DESC LIMIT ?3";
+                   ORDER BY serial DESC LIMIT ?3";
         self.all(sql, &cells![filter.user.as_ref(), filter.since_us.unwrap_or(0), filter.limit], |row| {
             Ok(AuditEntry {
                 at_us: row.number(0)?,
@@ -91,6 +91,11 @@ impl Store {
                 subject: row.parsed(3)?,
             })
         })
+    }
+
+    /// Oldest first.
+    pub fn revocations(&self) -> Result<Vec<Revocation>> {
+        self.all("SELECT revocation FROM revocations ORDER BY serial", &[], |row| row.decoded(0))
     }
 
     /// The hash of a minion's encoded grains.
@@ -173,10 +178,6 @@ impl Store {
     /// The minions that have this name in the mine, by id.
     pub fn mine_holders(&self, name: &str) -> Result<Vec<MinionId>> {
         self.all("SELECT minion FROM mine WHERE name = ?1 ORDER BY minion", &cells![name], |row| row.parsed(0))
-    }
-
-    pub fn mine_names(&self, minion: &MinionId) -> Result<Vec<String>> {
-        self.all("SELECT name FROM mine WHERE minion = ?1", &cells![minion], |row| row.parsed(0))
     }
 
     /// Still encoded.

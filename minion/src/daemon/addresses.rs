@@ -1,0 +1,47 @@
+//! Hears from the kernel when this host's addresses change, so that the master does not go on targeting by the old ones.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::net::netlink::SocketAddrNetlink;
+use rustix::net::{AddressFamily, SocketFlags, SocketType};
+use tokio::net::UdpSocket;
+
+use super::Daemon;
+
+const GROUPS: u32 = (libc::RTMGRP_IPV4_IFADDR | libc::RTMGRP_IPV6_IFADDR) as u32;
+/// One change is often several messages.
+const SETTLING_TIME: Duration = Duration::from_millis(200);
+/// The pause grows to this on a host whose addresses keep changing, as one with containers.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+
+/// A netlink socket, which is read like any other of datagrams.
+pub(super) struct AddressChanges(UdpSocket);
+
+impl AddressChanges {
+    /// Call this before the grains are first detected, so that no change falls between the two.
+    pub(super) fn subscribe() -> io::Result<Self> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = rustix::net::socket_with(AddressFamily::NETLINK, SocketType::RAW, flags, None)?;
+        rustix::net::bind(&socket, &SocketAddrNetlink::new(0, GROUPS))?;
+        UdpSocket::from_std(socket.into()).map(Self)
+    }
+
+    pub(super) async fn follow(self, daemon: Arc<Daemon>) {
+        let (mut pause, mut last) = (SETTLING_TIME, Instant::now());
+        while is_news(self.0.recv(&mut [0]).await) {
+            pause = if last.elapsed() < 2 * pause { (2 * pause).min(LONGEST_PAUSE) } else { SETTLING_TIME };
+            tokio::time::sleep(pause).await;
+            while is_news(self.0.try_recv(&mut [0])) {}
+            daemon.grains.update(true, &daemon.uplink).await;
+            daemon.worked.notify_one();
+            last = Instant::now();
+        }
+    }
+}
+
+/// What a message says does not matter, and the loss of some is news too.
+fn is_news(received: io::Result<usize>) -> bool {
+    received.err().is_none_or(|error| error.raw_os_error() == Some(libc::ENOBUFS))
+}
