@@ -1,4 +1,4 @@
-//! A UDP relay on loopback that loses packets, delays them and can be cut.
+//! A UDP relay on loopback that loses packets, delays them, and can be cut, slowed or narrowed.
 
 use std::collections::{HashMap, VecDeque};
 use std::net::{SocketAddr, UdpSocket};
@@ -10,12 +10,40 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 /// The connections whose replies are still relayed. A minion takes a new port for each.
 const CLIENTS_REMEMBERED: usize = 16;
+/// A slow link drops what would wait for longer.
+const LONGEST_QUEUE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct Shared {
-    cut: AtomicBool,
     ended: AtomicBool,
-    bytes_to_clients: AtomicU64,
+    to_server: Way,
+    to_clients: Way,
+}
+
+/// One direction. A limit of zero is none.
+#[derive(Default)]
+struct Way {
+    cut: AtomicBool,
+    bytes: AtomicU64,
+    bytes_per_second: AtomicU64,
+    largest_datagram: AtomicU64,
+}
+
+/// The packets on their way in one direction, each with when it arrives.
+type Held = VecDeque<(Instant, Arc<UdpSocket>, SocketAddr, Vec<u8>)>;
+
+impl Way {
+    /// When a packet that is sent now arrives, if it does.
+    fn arrival(&self, held: &Held, length: usize, delay: Duration) -> Option<Instant> {
+        let (rate, largest) = (self.bytes_per_second.load(Relaxed), self.largest_datagram.load(Relaxed));
+        let earliest = Instant::now() + delay;
+        let start = held.back().map_or(earliest, |(due, ..)| earliest.max(*due));
+        if self.cut.load(Relaxed) || (1..length as u64).contains(&largest) || start > earliest + LONGEST_QUEUE {
+            return None;
+        }
+        self.bytes.fetch_add(length as u64, Relaxed);
+        Some(start + Duration::from_micros((length as u64 * 1_000_000).checked_div(rate).unwrap_or(0)))
+    }
 }
 
 pub struct LossyLink {
@@ -37,11 +65,34 @@ impl LossyLink {
     }
 
     pub fn set_cut(&self, cut: bool) {
-        self.shared.cut.store(cut, Relaxed);
+        self.shared.to_server.cut.store(cut, Relaxed);
+        self.set_replies_cut(cut);
+    }
+
+    pub fn set_replies_cut(&self, cut: bool) {
+        self.shared.to_clients.cut.store(cut, Relaxed);
+    }
+
+    /// Each way. Zero lifts the limit.
+    pub fn set_bits_per_second(&self, rate: u64) {
+        self.ways().for_each(|way| way.bytes_per_second.store(rate / 8, Relaxed));
+    }
+
+    /// Drops what would not fit, without telling the sender.
+    pub fn set_mtu(&self, mtu: u64) {
+        self.ways().for_each(|way| way.largest_datagram.store(mtu - 28, Relaxed));
+    }
+
+    fn ways(&self) -> impl Iterator<Item = &Way> {
+        [&self.shared.to_server, &self.shared.to_clients].into_iter()
     }
 
     pub fn bytes_to_clients(&self) -> u64 {
-        self.shared.bytes_to_clients.load(Relaxed)
+        self.shared.to_clients.bytes.load(Relaxed)
+    }
+
+    pub fn bytes_to_server(&self) -> u64 {
+        self.shared.to_server.bytes.load(Relaxed)
     }
 }
 
@@ -68,17 +119,19 @@ fn relay(
 ) {
     let mut backs: HashMap<SocketAddr, Arc<UdpSocket>> = HashMap::new();
     let mut arrivals = VecDeque::new();
-    let mut held: VecDeque<(Instant, Arc<UdpSocket>, SocketAddr, Vec<u8>)> = VecDeque::new();
+    let (mut to_server, mut to_clients) = (Held::new(), Held::new());
     let mut buffer = vec![0; 1 << 16];
     while !shared.ended.load(Relaxed) {
-        let wait =
-            held.front().map_or(Duration::from_millis(100), |(due, ..)| due.saturating_duration_since(Instant::now()));
+        let next = [&to_server, &to_clients].into_iter().filter_map(|held| Some(held.front()?.0)).min();
+        let wait = next.map_or(Duration::from_millis(100), |due| due.saturating_duration_since(Instant::now()));
         let mut sockets: Vec<_> =
             backs.values().chain([front]).map(|socket| PollFd::new(&**socket, PollFlags::IN)).collect();
         let _ = poll(&mut sockets, Timespec::try_from(wait).ok().as_ref());
-        let mut carry = |socket: &Arc<UdpSocket>, to, packet: &[u8]| {
-            if !shared.cut.load(Relaxed) && random.f64() >= loss {
-                held.push_back((Instant::now() + delay, socket.clone(), to, packet.to_vec()));
+        let mut carry = |way: &Way, held: &mut Held, socket: &Arc<UdpSocket>, to, packet: &[u8]| {
+            if random.f64() >= loss
+                && let Some(due) = way.arrival(held, packet.len(), delay)
+            {
+                held.push_back((due, socket.clone(), to, packet.to_vec()));
             }
         };
         while let Ok((length, client)) = front.recv_from(&mut buffer) {
@@ -86,16 +139,17 @@ fn relay(
                 arrivals.push_back(client);
                 Arc::new(bind())
             });
-            carry(back, server, &buffer[..length]);
+            carry(&shared.to_server, &mut to_server, back, server, &buffer[..length]);
         }
         for (&client, back) in &backs {
             while let Ok(length) = back.recv(&mut buffer) {
-                shared.bytes_to_clients.fetch_add(length as u64, Relaxed);
-                carry(front, client, &buffer[..length]);
+                carry(&shared.to_clients, &mut to_clients, front, client, &buffer[..length]);
             }
         }
-        while let Some((_, socket, to, packet)) = held.pop_front_if(|(due, ..)| *due <= Instant::now()) {
-            let _ = socket.send_to(&packet, to);
+        for held in [&mut to_server, &mut to_clients] {
+            while let Some((_, socket, to, packet)) = held.pop_front_if(|(due, ..)| *due <= Instant::now()) {
+                let _ = socket.send_to(&packet, to);
+            }
         }
         for forgotten in arrivals.drain(..arrivals.len().saturating_sub(CLIENTS_REMEMBERED)) {
             backs.remove(&forgotten);

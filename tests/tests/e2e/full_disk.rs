@@ -7,7 +7,7 @@ use std::process::Command;
 
 use brine_tests::{Fleet, MASTER, binary, wait_until};
 
-use crate::support::{gate, gated_run, summary};
+use crate::support::{gate, gated_run, health, http_settings, summary};
 
 /// Starts a daemon with its data on 8 MiB, and returns the path of a file there.
 fn start_on_small_disk(fleet: &Fleet, daemon: &str, program: &str) -> PathBuf {
@@ -38,13 +38,16 @@ fn fill(filler: &std::path::Path) {
 #[ignore = "needs a mount namespace"]
 fn a_master_with_a_full_disk_refuses_jobs_and_acknowledges_nothing_that_it_did_not_store() {
     let fleet = Fleet::unstarted();
+    fleet.write("master/serving/master.d/http.yaml", &http_settings(&fleet));
     let filler = start_on_small_disk(&fleet, MASTER, "master");
     fleet.await_log(MASTER, "listening");
     fleet.join("m", "");
     let jid = fleet.submit(&["m", "cmd.run", &format!("{}; yes | head -c 1000000", gate("go"))]);
     fleet.await_status(&jid, "m", "running");
+    assert_eq!(health(&fleet), 200);
     fill(&filler);
     fleet.run(&["m", "cmd.run", "touch @ROOT@/ran"]).exits(4).says("disk is full").says("was not started");
+    assert_eq!(health(&fleet), 503);
     fleet.write("go", "");
     fleet.await_entry(&jid, "m", "the cause", |entry| {
         entry["phase_detail"].as_str().is_some_and(|detail| detail.contains("disk is full"))
@@ -53,6 +56,7 @@ fn a_master_with_a_full_disk_refuses_jobs_and_acknowledges_nothing_that_it_did_n
 
     fs::remove_file(filler).unwrap();
     assert_eq!(fleet.wait(&jid).exits(0).json()["m"].as_str().unwrap().len(), 999_999);
+    wait_until("it to be healthy", || health(&fleet) == 200);
 }
 
 #[test]

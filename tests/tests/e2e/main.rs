@@ -1,7 +1,9 @@
 //! End-to-end tests of the freshly built binaries. They need no root and touch nothing outside scratch folders.
 
 mod bad_input;
+mod calls;
 mod check;
+mod clock;
 mod confirmation;
 mod conformance;
 mod downloads;
@@ -15,12 +17,15 @@ mod limits;
 mod masters;
 mod misbehaving;
 mod modules;
+mod networks;
+mod once;
 mod orchestration;
 mod parallel;
 mod profile;
 mod reactions;
 mod recovery;
 mod released;
+mod restore;
 mod returners;
 mod rollouts;
 mod runs;
@@ -28,8 +33,11 @@ mod schedules;
 mod secrets;
 mod setup;
 mod sharing;
+mod slow_links;
 mod stand_ins;
 mod store;
+mod supervision;
 mod support;
 mod targeting;
+mod timeouts;
 mod trust;

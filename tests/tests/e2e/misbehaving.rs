@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 
 use crate::support::{await_key, command, gate, keys};
 
-struct Peer {
+pub(crate) struct Peer {
     session: Session,
     runtime: Runtime,
 }
@@ -46,7 +46,7 @@ impl Peer {
         Self { session: runtime.block_on(Session::open(&address, &credentials, Purpose::TakeJobs)).unwrap(), runtime }
     }
 
-    fn accepted(fleet: &Fleet) -> Self {
+    pub(crate) fn accepted(fleet: &Fleet) -> Self {
         let mut peer = Self::greet(fleet);
         peer.runtime.block_on(peer.session.admission(|| Ok(()))).unwrap();
         peer.runtime.block_on(peer.session.get_ready(None, frame::to_bytes(&map! {"id" => "honest"}))).unwrap();
@@ -54,7 +54,7 @@ impl Peer {
         peer
     }
 
-    fn ask(&self, request: &Request) -> Reply {
+    pub(crate) fn ask(&self, request: &Request) -> Reply {
         self.runtime.block_on(ask(&self.session.connection, request)).unwrap()
     }
 

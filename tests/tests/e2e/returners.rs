@@ -97,3 +97,25 @@ fn a_returner_that_cannot_work_stops_the_master_from_starting() {
         fleet.configure(MASTER, &format!("returners: [{entry}]")).master(&["serve"]).exits(2).says(cause);
     }
 }
+
+#[test]
+fn a_job_is_kept_past_both_limits_until_a_sink_that_is_down_has_had_it() {
+    let webhook = Sink::start(200);
+    let settings = format!("returners: [webhook: '{}']\nkeep_jobs: 1s\nmax_store_size: 1", webhook.url);
+    let fleet = Fleet::configured(&settings, &["m"]);
+    let is_kept = |jid: &str| fleet.master(&["jobs", "show", jid]).code == Some(0);
+    let delivered = fleet.submit(&["m", "test.echo", "first"]);
+    webhook.await_requests(1);
+    *webhook.status.lock().unwrap() = 503;
+    let undelivered = fleet.submit(&["m", "test.echo", "second"]);
+    wait_until("the delivered job to go", || !is_kept(&delivered));
+    // The sixth try comes after the job has grown old enough, and housekeeping has run again.
+    wait_until("several tries", || fleet.log(MASTER).matches("HTTP status 503").count() >= 6);
+    assert!(is_kept(&undelivered));
+
+    *webhook.status.lock().unwrap() = 200;
+    fleet.stop(MASTER, "TERM");
+    fleet.start(MASTER);
+    assert_eq!(webhook.await_requests(2)[1].1["return"], "second");
+    wait_until("that job to go too", || !is_kept(&undelivered));
+}

@@ -51,3 +51,15 @@ pub(crate) fn key_list(fleet: &Fleet) -> Value {
 pub(crate) fn await_key(fleet: &Fleet, state: &str, id: &str) {
     wait_until(&format!("{id} to be {state}"), || key_list(fleet)[state].as_array().unwrap().contains(&id.into()));
 }
+
+/// The master's setting that [`health`] needs.
+pub(crate) fn http_settings(fleet: &Fleet) -> String {
+    format!("http: {{listen: '{}:14508'}}\n", fleet.address.ip())
+}
+
+/// The status of `/health`, or 0 if there is no answer.
+pub(crate) fn health(fleet: &Fleet) -> u16 {
+    let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
+    let answer = agent.get(format!("http://{}:14508/health", fleet.address.ip())).call();
+    answer.map_or(0, |answer| answer.status().as_u16())
+}

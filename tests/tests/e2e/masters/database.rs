@@ -28,7 +28,7 @@ fn masters_that_start_together_migrate_once_and_a_newer_store_is_refused_untouch
 
     cluster.stop("master2", "TERM");
     cluster.database.sql("UPDATE format SET version = 9999");
-    cluster.await_log(MASTER, "this one knows 1; starting afresh");
+    cluster.await_log(MASTER, "this one knows 2; starting afresh");
     cluster.stop(MASTER, "CONT").exits(2);
     let dump = || {
         let dumped = cluster.database.run("pg_dump", &[&cluster.database.url()]).text();
@@ -255,4 +255,63 @@ fn a_store_moves_from_sqlite_with_its_jobs_under_way() {
     assert_eq!(views("master2")[1..], earlier[1..]);
     assert!(cluster.ask("master2", &["audit"]).json().as_array().unwrap().starts_with(audit.as_array().unwrap()));
     cluster.ask("master2", &["run", "web1", "mine.get", "web2", "test.echo"]).exits(0).says("kept");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_dump_revives_no_key_and_no_token_even_if_the_master_that_revoked_them_is_gone() {
+    let cluster = Cluster::led_by_first("", &["kept", "deleted", "rejected"], &[]);
+    let (database, url) = (&cluster.database, cluster.database.url());
+    let spent = crate::restore::grant_and_revoke(&cluster, || {
+        drop(database.run("pg_dump", &["--format=custom", "--file=dump", &url]))
+    });
+    cluster.ask("master2", &["key", "list"]).exits(0);
+    MASTERS.iter().for_each(|master| drop(cluster.stop(master, "TERM")));
+    database.sql("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    database.run("pg_restore", &["--single-transaction", "--dbname", &url, "dump"]);
+    std::fs::remove_file(cluster.path("master/data/revocations")).unwrap();
+    ["master2", MASTER].iter().for_each(|master| cluster.start(master));
+    crate::restore::expect_still_revoked(&cluster, &spent);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_call_runs_while_the_database_is_away_and_is_recorded_when_it_is_back() {
+    let cluster = Cluster::unstarted("");
+    cluster.start(MASTER);
+    cluster.join("a", "");
+    cluster.write("states/file", "from the tree");
+    cluster.database.crash();
+    cluster.await_log(MASTER, "new ones are refused");
+    cluster.call("a", &["cp.get_file_str", "salt://file"]).exits(0).says("from the tree").says("recorded later");
+    cluster.database.start();
+    wait_until("the record", || cluster.master(&["jobs", "show", "last"]).text().contains("from the tree"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_job_is_not_pruned_while_it_is_watched_at_another_master() {
+    let cluster = Cluster::spread("keep_jobs: 1s", &["a"]);
+    let pruner = brine_tests::wait_for("a master to prune", || {
+        let masters = cluster.ask(MASTER, &["masters"]).json();
+        masters.as_array().unwrap().iter().position(|master| master["duties"].to_string().contains("housekeeping"))
+    });
+    let large = format!("touch @ROOT@/held; {}; yes | head -c 2000000", crate::support::gate("go"));
+    let watcher = brine_tests::Background::start(cluster.command(
+        MASTER,
+        MASTERS[(pruner + 1) % 3],
+        &["run", "a", "cmd.run", &large],
+    ));
+    wait_until("the job", || cluster.exists("held"));
+    let watched = cluster.ask(MASTER, &["jobs", "show", "last"]).json()["jid"].as_str().unwrap().to_owned();
+    signal(watcher.pid(), "STOP");
+    cluster.write("go", "");
+    cluster.wait(&watched).exits(0);
+    let is_kept = |jid: &str| cluster.master(&["jobs", "list"]).text().contains(jid);
+    let later = cluster.submit(&["a", "test.ping"]);
+    wait_until("a later job to go", || !is_kept(&later));
+    assert!(is_kept(&watched));
+    signal(watcher.pid(), "CONT");
+    watcher.finish().exits(0);
+    wait_until("the watched job to go", || !is_kept(&watched));
 }
