@@ -33,6 +33,18 @@ fn the_second_check_renders_no_template_again() {
 }
 
 #[test]
+fn the_second_check_compares_with_a_local_source_as_it_was_copied() {
+    let minion = Local::new();
+    // Each read of this file gives another number.
+    let reply = minion.apply(
+        "copy: {file.managed: [name: '@ROOT@/host/copy', source: /proc/sys/kernel/random/uuid, mode: 644]}\n\
+         add: {file.append: [name: '@ROOT@/host/copy', source: /proc/sys/kernel/random/uuid]}",
+    );
+    reply.exits(0);
+    assert_eq!(minion.read("host/copy").lines().map(str::len).collect::<Vec<_>>(), [36, 36]);
+}
+
+#[test]
 fn an_edit_that_matches_its_own_result_is_made_once_and_succeeds() {
     let minion = Local::new();
     minion.write("host/grub", "OPTIONS=\"quiet\"\n");

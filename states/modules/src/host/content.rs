@@ -70,7 +70,7 @@ impl Content {
     }
 
     /// `None` if it is longer than `limit`.
-    fn load_within(&self, limit: u64) -> Result<Option<Cow<'_, [u8]>>> {
+    pub(super) fn load_within(&self, limit: u64) -> Result<Option<Cow<'_, [u8]>>> {
         if let Self::Bytes(bytes) = self {
             return Ok(Some(Cow::Borrowed(&bytes[..])).filter(|bytes| bytes.len() as u64 <= limit));
         }

@@ -1,9 +1,10 @@
-//! What a state has downloaded and rendered so far.
+//! What a state has read, downloaded and rendered so far.
 //!
 //! A state is checked again after it has changed something. That check must look at the host afresh but compare it
 //! with the same inputs: a template may hold the time or run a command, and a server may answer differently.
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
@@ -11,10 +12,15 @@ use super::Host;
 use super::content::Content;
 use crate::Result;
 
+/// A larger source is streamed, and so is read again by the second check.
+const MAX_HELD_BYTES: u64 = 4 << 20;
+
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Input {
     /// An address, and the digest that the content was checked against.
     Download(String, Option<String>),
+    /// A file of this host that is used as a source.
+    LocalFile(PathBuf),
     /// What another machine answered to a question.
     Answer(String),
     /// `template` is an address, or the text itself. `destination` tells the files of one state apart.
@@ -29,6 +35,13 @@ impl Host<'_> {
     pub(crate) fn first_answer(&self, question: String, ask: impl FnOnce() -> Result<String>) -> Result<String> {
         let answer = self.once(Input::Answer(question), || Ok(Some(ask()?.into())))?;
         answer.map_or(Ok(String::new()), |answer| answer.load_text())
+    }
+
+    /// A source as this state first read it. A log, or a file below /proc, has moved on by the second check.
+    pub(crate) fn as_first_read(&self, source: Content) -> Result<Content> {
+        let Content::Local(path) = &source else { return Ok(source) };
+        let read = || Ok(source.load_within(MAX_HELD_BYTES)?.map(|bytes| bytes.into_owned().into()));
+        Ok(self.once(Input::LocalFile(path.to_path_buf()), read)?.unwrap_or(source))
     }
 
     /// What `obtain` gave the first time that this state asked for `input`. `None` is content that does not exist.

@@ -128,7 +128,7 @@ impl Managed {
             let fetched =
                 self.verification.fetch(host, &self.source, Hints { destination: Some(place), trust_cache: false })?;
             if engine.is_none() {
-                return Ok((Some(fetched.content), fetched.mode));
+                return Ok((Some(host.as_first_read(fetched.content)?), fetched.mode));
             }
             if !fetched.source.is_web() && fetched.content.path() == Some(&place.path) {
                 fail!("{} is its own template, which rendering it would destroy", self.name);

@@ -54,6 +54,7 @@ impl TextSources {
         let text_of = |(source, hash): (&Source, Option<&Word>)| {
             let verification = Verification::by_hash(hash.map(|hash| &**hash), true)?;
             let content = verification.fetch(host, std::slice::from_ref(source), Hints::default())?.content;
+            let content = host.as_first_read(content)?;
             self.variables
                 .render_file(host, engine, content, source, map! {"name" => file.display().to_string()})?
                 .load_text()
