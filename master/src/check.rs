@@ -10,11 +10,12 @@ use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, extens
 use brine_proto::wire::{SETTINGS_IN_GRAINS, Sharing};
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
 use brine_render::Cipher;
-use brine_run::check::{Fault, Witness, check_pillar_targets, check_states};
+use brine_run::check::{Fault, Witness, check_states};
 use brine_tree::{FolderTree, Tree};
 use parking_lot::Mutex;
 
-use crate::pillar::{self, StandIn};
+use crate::pillar::{self, Decrypt, Sources};
+use crate::stand_in::{Settings, StandIn};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Kind {
@@ -47,8 +48,8 @@ pub(crate) struct Scope {
 }
 
 pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, scope: &Scope) -> Vec<Finding> {
-    let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
-    let own = |name| settings.get(name).and_then(Value::as_str);
+    let minion_settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
+    let own = |name| minion_settings.get(name).and_then(Value::as_str);
     let saltenv = scope.saltenv.as_deref().or(own("saltenv"));
     let pillarenv = scope.pillarenv.as_deref().or(own("pillarenv"));
 
@@ -56,20 +57,23 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, s
         message: format!("pillar: {}", found.message.trim_start_matches("pillar: ")),
         ..found
     };
-    let pillar_context = pillar::context(config, minion, grains.clone(), scope.decrypts);
-    let by_grain = check_pillar_targets(&pillar_context, pillar_context.job.tree.clone(), pillarenv);
-    let mut findings: Vec<Finding> = by_grain.into_iter().map(|warning| (Kind::Warning, in_pillar(warning))).collect();
-    let (pillar, errors) = pillar::render_partly(&pillar_context, config, pillarenv, Map::new());
+    let (mut settings, tree) = (Settings::of(config), Arc::new(FolderTree::new(config.file_roots.clone())));
+    let sources = Sources {
+        pillar: Arc::new(FolderTree::new(config.pillar_roots.clone())),
+        states: tree.clone(),
+        decrypt: scope.decrypts.then(|| Box::new(brine_modules::secrets::decrypt::with_own_keys) as Decrypt),
+    };
+    let pillar_context = pillar::context(&settings, minion, grains.clone(), sources);
+    let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides: Map::new() };
+    let (pillar, errors) = pillar::render(&pillar_context, &settings, &request);
     let has_whole_pillar = errors.is_empty();
-    findings.extend(errors.into_iter().map(|error| (Kind::Error, in_pillar(error))));
+    let mut findings: Vec<Finding> = errors.into_iter().map(|error| (Kind::Error, in_pillar(error))).collect();
 
-    let tree = Arc::new(FolderTree::new(config.file_roots.clone()));
     let host =
         Arc::new(AbsentHost { pillar: pillar.data, has_whole_pillar, tree: tree.clone(), notes: Mutex::default() });
-    let mut opts = config.opts();
-    opts.extend([("__role", "minion"), ("__cli", "salt-minion")]);
-    opts.extend([("saltenv", saltenv), ("pillarenv", pillarenv)]);
-    let stand_in = StandIn { config, minion, grains, reach: Reach::Data, opts };
+    settings.opts.extend([("__role", "minion"), ("__cli", "salt-minion")]);
+    settings.opts.extend([("saltenv", saltenv), ("pillarenv", pillarenv)]);
+    let stand_in = StandIn { settings: &settings, minion, grains, reach: Reach::Data };
     let mut context = stand_in.into_context(tree, host.clone(), Arc::new(Unobserved));
     context.saltenv = saltenv.map_or(context.saltenv, str::to_owned);
     pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));

@@ -7,7 +7,7 @@ use brine_pki::KeyState;
 use brine_proto::job::{Activity, Exit, JobSpec, MinionRecord, Rollout, Share, Status};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::OutputLines;
-use brine_proto::{Arguments, JobId, Map, MinionId};
+use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value};
 use brine_transport::LocalSocket;
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +70,10 @@ pub(crate) enum Request {
     Schedules,
     /// The accepted minions that match, with their stored grains.
     Grains(TargetExpression),
+    /// Of the minions that match a glob.
+    GrainChanges(String),
+    /// Each with the hash of the changes that the operator was shown.
+    ApproveGrains(Vec<(MinionId, Digest)>),
     Keys,
     /// Makes a join token. Answered by `NewToken`.
     Invite {
@@ -132,6 +136,7 @@ pub(crate) enum Response {
     Masters(Vec<MasterInfo>),
     Schedules(Vec<ScheduleInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),
+    GrainChanges(Vec<GrainChanges>),
     Keys(Vec<KeyInfo>),
     Invitations(Vec<Invitation>),
     Fingerprint(String),
@@ -315,6 +320,19 @@ pub(crate) struct MinionInfo {
     pub(crate) convergence: Option<Convergence>,
 }
 
+/// How a minion's grains differ from those that its pillar is approved under.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct GrainChanges {
+    pub(crate) minion: MinionId,
+    /// Whether it has been refused its pillar since the last approval.
+    pub(crate) is_refused: bool,
+    /// Each grain's name, its approved value and its new one.
+    pub(crate) changed: Vec<(String, Option<Value>, Option<Value>)>,
+    /// A `pillar=` of its own that it was refused with, without its secrets.
+    pub(crate) overrides: Option<Map>,
+    pub(crate) hash: Digest,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct MasterInfo {
     pub(crate) name: String,
@@ -350,7 +368,7 @@ pub(crate) enum View {
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Document {
     Bytes(#[serde(with = "serde_bytes")] Vec<u8>),
-    Data(brine_proto::Value),
+    Data(Value),
 }
 
 /// One state in one job, over its minions.

@@ -8,10 +8,19 @@ pub mod cli;
 mod control;
 mod daemon;
 mod data;
+mod orchestration;
 mod pem;
 mod pillar;
 mod scope;
+mod stand_in;
 pub mod store;
+mod worker;
+
+/// Call this early in `main`. It does not return in a process that the daemon started as a worker.
+pub fn work_if_worker() {
+    worker::work_if::<pillar::worker::PillarWorker>();
+    worker::work_if::<orchestration::OrchestrationWorker>();
+}
 
 /// Microseconds since the Unix epoch.
 fn now_us() -> i64 {

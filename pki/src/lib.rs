@@ -3,6 +3,7 @@
 //! Both sides present a raw public key (RFC 7250), so there are no certificates and no authority. This crate knows
 //! nothing of QUIC, jobs or where a master keeps its list of keys.
 
+mod content;
 mod files;
 mod identity;
 mod join;
@@ -13,6 +14,7 @@ mod succession;
 pub mod tls;
 mod trust;
 
+pub use content::{ContentKey, SEALED_CONTENT};
 pub use identity::{Fingerprint, Identity, PublicKey};
 pub use join::JoinToken;
 pub use keyring::{MasterKey, MinionKey};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::{PkiError, files, random};
+use crate::{ContentKey, PkiError, files, random};
 
 const FILE_FORMAT: &str = "brine-secret-1 ";
 const SEALED_FORMAT: u8 = 1;
@@ -20,6 +20,11 @@ impl MasterSecret {
 
     pub fn derive(&self, purpose: &str) -> [u8; 32] {
         blake3::derive_key(purpose, &self.0)
+    }
+
+    /// For the pillar's sources in snapshots. It opens nothing else, so a process that renders pillar may have it.
+    pub fn pillar_key(&self) -> ContentKey {
+        ContentKey(self.derive("brine pillar sources 1"))
     }
 
     /// Another secret for each of the masters that have a copy of this one.

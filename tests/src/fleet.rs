@@ -12,6 +12,8 @@ use crate::{Background, Reply, Scratch, postgres, signal, wait_for, wait_until};
 pub const MASTER: &str = "master";
 /// Below the ports that the kernel hands out, so that nothing takes it while a master restarts.
 const PORT: u16 = 14507;
+/// Most tests write a tree and run it at once, and would spend their time waiting for it to be quiet.
+const QUICK_SNAPSHOTS: &str = "snapshot_quiet: 20ms\n";
 
 /// A master that serves `states/` and `pillar/`, and its minions. Each daemon has a folder of its name with its
 /// configuration and its `data`. A minion's grain `host_dir` names `ID/host`.
@@ -68,7 +70,9 @@ impl Fleet {
         let store = url.map(|url| format!("store: {url}\n")).unwrap_or_default();
         fleet.write(
             "master/master.yaml",
-            &format!("interface: {ip}\nport: {PORT}\ndata_dir: data\nauto_accept: yes\n{roots}\n{store}"),
+            &format!(
+                "interface: {ip}\nport: {PORT}\ndata_dir: data\nauto_accept: yes\n{QUICK_SNAPSHOTS}{roots}\n{store}"
+            ),
         );
         fleet
     }

@@ -166,6 +166,15 @@ fn fingerprints(output: &OutputOptions, glob: &str, keys: &[KeyInfo]) -> Result<
     Ok(())
 }
 
+pub(super) fn confirm(plan: &str) -> Result<(), Failure> {
+    note(&format!("{plan} Go on? [y/N]"));
+    let answer = super::deadline::read_line().unwrap_or_default();
+    match answer.trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Failure::usage("nothing was changed\nhint: -y skips the question")),
+    }
+}
+
 fn change(
     config: &MasterConfig,
     output: &OutputOptions,
@@ -185,11 +194,7 @@ fn change(
         return Err(Failure::usage(format!("`{}` matches no key that can be {done}{found}{hint}", selection.glob)));
     }
     if !keys.is_empty() && !selection.yes {
-        note(&format!("{}\n{} will be {done}. Go on? [y/N]", describe(&keys), count(keys.len(), "key")));
-        let answer = super::deadline::read_line().unwrap_or_default();
-        if !matches!(answer.trim().to_lowercase().as_str(), "y" | "yes") {
-            return Err(Failure::usage("nothing was changed\nhint: -y skips the question"));
-        }
+        confirm(&format!("{}\n{} will be {done}.", describe(&keys), count(keys.len(), "key")))?;
     }
     let ids: Vec<String> = keys.iter().map(|key| key.id.to_string()).collect();
     let lines: Vec<_> =

@@ -5,6 +5,7 @@ mod check;
 mod client;
 mod deadline;
 mod events;
+mod grains;
 mod invitations;
 mod jobs;
 mod keys;
@@ -70,6 +71,9 @@ enum Command {
     /// Manage minions' keys, join tokens and the master's own key
     #[command(subcommand)]
     Key(keys::KeyCommand),
+    /// List and approve the changed grains that would select new secrets
+    #[command(subcommand)]
+    Grains(grains::GrainsCommand),
     /// List, inspect, wait for, retry and kill jobs
     #[command(subcommand)]
     Jobs(jobs::JobsCommand),
@@ -125,6 +129,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Key(command) => {
             brine_setup::with_files_of_service(&config.data_dir, || keys::execute(&config, output, command))
         }
+        Command::Grains(command) => grains::execute(&config, output, &command),
         Command::Jobs(command) => jobs::execute(&config, output, command),
         Command::Events(arguments) => events::follow(&config, output, arguments),
         Command::Token(command) => tokens::execute(&config, output, command),

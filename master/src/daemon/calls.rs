@@ -6,6 +6,7 @@ use std::time::Duration;
 use brine_proto::job::Status;
 use brine_proto::wire::{Call, Recording, Reply};
 use brine_proto::{Digest, JobId, MinionId, frame};
+use brine_tree::Snapshot;
 
 use super::service::Caller;
 use super::submit::{self, Circumstances, Idempotency};
@@ -51,14 +52,14 @@ impl Master {
             let master = self.clone();
             snapshot = Some(blocking(move || master.files.snapshot_in_any_case()).await?);
         }
-        Ok(Reply::Called { recording, snapshot, tree })
+        Ok(Reply::Called { recording, snapshot: snapshot.map(|snapshot| snapshot.states), tree })
     }
 
     async fn record_call(
         self: &Arc<Self>,
         minion: &MinionId,
         call: Call,
-        snapshot: Option<Digest>,
+        snapshot: Option<Snapshot>,
     ) -> Result<JobId, Refusal> {
         let key = Digest::of(&frame::to_bytes(&("call", minion, call.id)));
         if let Some((jid, _)) = self.read(move |store| store.job_with_key(key)).await? {

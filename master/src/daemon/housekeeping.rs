@@ -51,7 +51,13 @@ pub(super) async fn run(master: Arc<Master>) {
             && let Ok(on_record) = master.read(Store::snapshots).await
         {
             last_sweep = Instant::now();
-            let in_use: Vec<_> = master.dispatch.open_jobs().iter().filter_map(|job| job.spec.snapshot).collect();
+            let in_use: Vec<_> = master
+                .dispatch
+                .open_jobs()
+                .iter()
+                .flat_map(|job| [job.spec.snapshot, job.spec.pillar_snapshot])
+                .flatten()
+                .collect();
             let master = master.clone();
             let sweep = move || {
                 uploads::sweep(&master.config().data_dir, master.retention.safe_age(UNFINISHED_UPLOAD_LIFE));

@@ -18,6 +18,8 @@ mod orchestration;
 mod orders;
 pub(crate) mod own_key;
 mod owners;
+mod pillar;
+mod pinning;
 mod pruning;
 mod publishers;
 mod reload;
@@ -38,6 +40,7 @@ mod watch;
 mod watchers;
 mod web;
 mod welcome;
+mod workers;
 
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
@@ -67,6 +70,7 @@ const LOBBY: usize = 20_000;
 /// Open commands of users in the access list, so that they cannot use up the master's files.
 const GUESTS: usize = 256;
 const READS_IN_FLIGHT: usize = 4;
+const MINE_LOOKUPS_IN_FLIGHT: usize = 4;
 
 /// How long a master that stops waits for each of its goodbyes.
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(1);
@@ -86,7 +90,9 @@ struct Master {
     keys: Keys,
     dispatch: Dispatch,
     files: Files,
-    pillar_slots: Arc<Semaphore>,
+    pillar_pool: pillar::Pool,
+    passed_secrets: pillar::Passed,
+    mine_slots: Semaphore,
     read_slots: Semaphore,
     deliveries: Semaphore,
     upload_bytes: Semaphore,
@@ -106,7 +112,7 @@ struct Master {
 
 pub(crate) fn serve(config: MasterConfig) -> Result<(), Failure> {
     validate(&config)?;
-    // Pillar renders on the blocking pool. Stack that is not used costs nothing.
+    // Deeply nested data and targets are read on these threads. Stack that is not used costs nothing.
     let runtime =
         tokio::runtime::Builder::new_multi_thread().thread_stack_size(brine_run::STACK_BYTES).enable_all().build();
     let runtime = runtime.map_err(Failure::usage)?;
@@ -204,10 +210,6 @@ async fn serve_until_stopped(master: &Arc<Master>, endpoint: &Endpoint, hangups:
     Ok(Stop::ForGood)
 }
 
-fn pillar_slot_count() -> usize {
-    2 * std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 impl Master {
     fn open(
         config: MasterConfig,
@@ -229,8 +231,10 @@ impl Master {
             started_us: crate::now_us(),
             out_of_step: news::Sender::default(),
             keys: Keys::new(world.keys, writer.clone()),
-            files: Files::new(&config, store.clone()),
-            pillar_slots: Arc::new(Semaphore::new(pillar_slot_count())),
+            files: Files::new(&config, store.clone(), secret.pillar_key()),
+            pillar_pool: pillar::Pool::default(),
+            passed_secrets: pillar::Passed::default(),
+            mine_slots: Semaphore::new(MINE_LOOKUPS_IN_FLIGHT),
             read_slots: Semaphore::new(READS_IN_FLIGHT),
             claim,
             retention: RetentionClock::open(&config.data_dir),

@@ -118,6 +118,8 @@ async fn serve(master: &Arc<Master>, operator: &mut Operator) -> Outcome {
         Request::Masters => Response::Masters(master.masters(caller).await?),
         Request::Schedules => Response::Schedules(master.schedules(caller).await?),
         Request::Grains(target) => Response::Grains(master.all_grains(caller, &target).await?),
+        Request::GrainChanges(glob) => Response::GrainChanges(master.grain_changes(caller, &glob).await?),
+        Request::ApproveGrains(shown) => master.approve_grains(caller, shown).await.map(|()| Response::Done)?,
         Request::Keys => Response::Keys(master.list_keys(caller)?),
         Request::SetKeys { keys, state } => master.set_keys(caller, &keys, state).await.map(|()| Response::Done)?,
         Request::CreateToken { name, scope, lifetime } => {

@@ -1,6 +1,5 @@
 //! Answers what an accepted minion asks. `minion` is always the session's id, never one from a message.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +8,7 @@ use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Ending, Event, Status, Transit, phase};
 use brine_proto::wire::{
-    MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, OutputLines, Pillar, Reply, Report, Request,
-    SMALL_REQUEST_BYTES, Upload,
+    MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, OutputLines, Reply, Report, Request, SMALL_REQUEST_BYTES, Upload,
 };
 use brine_proto::{JobId, Map, MinionId};
 use brine_transport::{Direction, read_body, read_length, unless_stalled};
@@ -23,7 +21,7 @@ use super::live::LiveJob;
 use super::uploads::{UploadError, UploadFile};
 use super::{Master, blocking};
 use crate::control::Ground;
-use crate::pillar::{self, PillarErrors};
+use crate::pillar::PillarErrors;
 use crate::store::{Notice, Write};
 
 /// For all larger requests together.
@@ -124,9 +122,25 @@ pub(super) async fn answer(master: Arc<Master>, asker: Asker, mut stream: RecvSt
                 shared => asker.send(&mut replies, shared.map(Reply::Shared).map_err(|refusal| refusal.message)).await,
             }
         }
+        Ok(Request::Pillar { jid, grains, pillarenv, overrides }) => {
+            let (turn, minion) = (allowance.render.acquire().await, &asker.minion);
+            let can_wait =
+                jid.as_ref().and_then(|jid| master.dispatch.job_of(minion, jid)).is_some_and(|job| !job.spec.by_minion);
+            if !can_wait && let Err(cause) = ensure_not_revoked(&master).await {
+                return asker.send(&mut replies, Err(cause)).await;
+            }
+            let reply =
+                match Box::pin(master.pillar_for_minion(minion, jid.as_ref(), grains, pillarenv, overrides)).await {
+                    Ok(pillar) => Ok(Reply::Pillar(pillar)),
+                    Err(errors) if errors.is_outage && can_wait => return sleep(OUTAGE_PAUSE).await,
+                    Err(errors) => Err(Box::pin(keep_detail_from_minion(&master, minion.clone(), jid, errors)).await),
+                };
+            asker.send(&mut replies, reply).await;
+            drop(turn);
+        }
         Ok(request) => {
             let mut _turn = None;
-            if matches!(request, Request::Pillar { .. } | Request::Snapshot | Request::Call(_)) {
+            if matches!(request, Request::Snapshot | Request::Call(_)) {
                 _turn = Some(allowance.render.acquire().await);
             }
             asker.send(&mut replies, Box::pin(carry_out(&master, &asker, request)).await).await;
@@ -194,7 +208,9 @@ fn decode(body: &[u8]) -> Result<Request, String> {
 async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Result<Reply, String> {
     let (minion, rtt) = (asker.minion.clone(), asker.connection.rtt());
     match request {
-        Request::Fetch(_) | Request::Share { .. } | Request::Upload(_) => Err("that is answered elsewhere".to_owned()),
+        Request::Fetch(_) | Request::Share { .. } | Request::Pillar { .. } | Request::Upload(_) => {
+            Err("that is answered elsewhere".to_owned())
+        }
         Request::Call(call) => {
             pause(asker.allowance.charge_for_call(Instant::now())).await;
             Box::pin(master.answer_call(&minion, *call)).await.map_err(|refusal| refusal.message)
@@ -214,19 +230,12 @@ async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Res
             let kill = job.as_ref().is_some_and(|job| job.is_killed_on(&minion));
             Ok(Reply::Live { follow: job.is_some_and(|job| job.is_followed()), kill })
         }
-        Request::Pillar { jid, grains, pillarenv, overrides } => {
-            if jid.as_ref().is_none_or(|jid| master.dispatch.job_of(&minion, jid).is_none()) {
-                ensure_not_revoked(master).await?;
-            }
-            match Box::pin(master.render_pillar(&minion, grains, pillarenv, overrides)).await {
-                Ok(pillar) => Ok(Reply::Pillar(pillar)),
-                Err(errors) => Err(keep_detail_from_minion(master, minion, jid, errors).await),
-            }
-        }
         Request::Snapshot => {
             let (tree, master) = (master.config().tree_settings(), master.clone());
             let snapshot = blocking(move || master.files.snapshot_in_any_case()).await;
-            snapshot.map(|snapshot| Reply::Snapshot { snapshot, tree }).map_err(|refusal| refusal.message)
+            snapshot
+                .map(|snapshot| Reply::Snapshot { snapshot: snapshot.states, tree })
+                .map_err(|refusal| refusal.message)
         }
         Request::Presence => Ok(master.dispatch.presence(&minion)),
     }
@@ -339,6 +348,9 @@ async fn keep_detail_from_minion(
     errors: PillarErrors,
 ) -> String {
     tracing::warn!("the pillar of {minion} does not render: {}", brine_console::printable(&errors.detail));
+    if errors.is_open() {
+        return errors.summary;
+    }
     let Some(jid) = jid else { return format!("{}; the master's log has the cause", errors.summary) };
     // Whoever made a call sees only what the minion is told.
     let is_call = master.dispatch.job(&jid).is_some_and(|job| job.spec.by_minion);
@@ -361,28 +373,5 @@ impl Master {
         self.dispatch.heard(job, minion, started, activity.clone(), output.clone());
         self.tell_peers(|| Notice::Progress { jid: job.spec.jid.clone(), minion: minion.clone(), activity, output })
             .await;
-    }
-
-    pub(super) async fn render_pillar(
-        self: &Arc<Self>,
-        minion: &MinionId,
-        grains: Map,
-        pillarenv: Option<String>,
-        overrides: Map,
-    ) -> Result<Pillar, PillarErrors> {
-        let slot = self.pillar_slots.clone().acquire_owned().await;
-        let (master, minion) = (self.clone(), minion.clone());
-        let render = blocking(move || {
-            let _slot = slot;
-            let render = || pillar::render(&master.config(), &minion, grains, pillarenv.as_deref(), overrides);
-            // Without an answer, the minion would ask again for ever.
-            catch_unwind(AssertUnwindSafe(render))
-                .unwrap_or_else(|panic| Err(PillarErrors::plain(&brine_run::panic_error(&*panic).to_string())))
-        });
-        // The render ends itself at the limit, unless it is blocked in a system call.
-        let limit = self.config().pillar_timeout.0 + 2 * brine_modules::process::KILL_GRACE;
-        tokio::time::timeout(limit, render)
-            .await
-            .unwrap_or_else(|_| Err(PillarErrors::plain("it is blocked past `pillar_timeout`")))
     }
 }

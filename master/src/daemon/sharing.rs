@@ -56,7 +56,7 @@ impl Master {
         let once = id.map(|id| Write::Once { minion: origin.clone(), id });
         let write = match sharing {
             Sharing::Lookup { target, kind, names } => {
-                let (_slot, master) = (self.pillar_slots.acquire().await, self.clone());
+                let (_slot, master) = (self.mine_slots.acquire().await, self.clone());
                 return blocking(move || master.look_up(kind, &target, &names)).await;
             }
             Sharing::Publish { entries, clear } => {

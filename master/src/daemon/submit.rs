@@ -4,24 +4,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_modules::extensions::has_extensions;
 use brine_pki::MasterSecret;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
 use brine_proto::job::{JobSpec, Share, Status, is_dry};
 use brine_proto::wire::{JobOrder, MAX_ARGUMENT_BYTES, Order};
 use brine_proto::{Arguments, Digest, JobId, MinionId, Value};
+use brine_tree::Snapshot;
 use serde_bytes::ByteBuf;
 
 use super::live::LiveJob;
 use super::sealing::{self, RealArguments};
 use super::service::Caller;
 use super::watch::OutputFeed;
-use super::{Master, blocking, owners};
+use super::{Master, blocking, owners, pillar, pinning};
 use crate::control::{Ground, Refusal, Submission};
 use crate::now_us;
 use crate::store::{
-    AuditEntry, Checkpoint, Duty, Fault, OpenJob, OpenTarget, ScheduleMark, Standing, StoreError, Write,
+    ApprovalChange, AuditEntry, Checkpoint, Duty, Fault, OpenJob, OpenTarget, ScheduleMark, Standing, StoreError, Write,
 };
 
 /// Another master may give a job the same id in the same microsecond.
@@ -65,13 +65,15 @@ pub(super) struct Circumstances {
     pub(super) proposed_id: Option<JobId>,
     pub(super) by_minion: bool,
     pub(super) idempotency: Option<Idempotency>,
-    /// The tree of an earlier job, in place of the tree as it is now.
-    pub(super) snapshot: Option<Digest>,
+    /// The trees of an earlier job, in place of the trees as they are now.
+    pub(super) snapshot: Option<Snapshot>,
     pub(super) step: Option<Step>,
     pub(super) retry_of: Option<JobId>,
     pub(super) excused: Vec<String>,
     /// The secrets that the arguments hold without looking so, which an orchestration or an earlier job knew.
     pub(super) secrets: Vec<ByteBuf>,
+    /// What the job does to the approved grains of its minions.
+    pub(super) approvals: Vec<(MinionId, ApprovalChange)>,
     /// Stored with the job, so that a schedule starts exactly one for each of its times.
     pub(super) schedule: Option<ScheduleMark>,
 }
@@ -86,7 +88,12 @@ pub(super) async fn submit(
     ensure_store(master).await?;
     check_call(&request.function, &request.arguments)?;
     request.rollout.validate().map_err(Refusal::usage)?;
-    let (mut minions, mut warnings) = master.targets_for(caller, &request.function, &request.target).await?;
+    let reads_pillar = master.check_start(caller, &request.function, &request.target)?;
+    if circumstances.snapshot.is_none() && reads_pillar {
+        circumstances.snapshot = Some(take_snapshot(master).await?);
+    }
+    let snapshot = circumstances.snapshot;
+    let (mut minions, mut warnings) = master.targets_for(caller, &request.function, &request.target, snapshot).await?;
     master.dispatch.await_expected(&minions).await;
     if let Some(subset) = request.subset {
         minions = pick(master, minions, subset)?;
@@ -96,11 +103,10 @@ pub(super) async fn submit(
     }));
     warnings.extend(master.cluster.differences());
     let (is_state_run, is_gradual) = (request.function.starts_with("state."), request.rollout.is_gradual());
-    // A ping must say whether a minion is there, whatever state the tree is in.
-    let may_extend = || request.function != "test.ping" && has_extensions(&master.config().file_roots);
-    if circumstances.snapshot.is_none() && (is_state_run || may_extend()) {
+    if circumstances.snapshot.is_none() && pinning::needs_snapshot(master, &request).await {
         circumstances.snapshot = Some(take_snapshot(master).await?);
     }
+    circumstances.approvals = pillar::approve_job(master, &request, &minions, &circumstances).await?;
     if is_state_run && is_gradual && !is_dry(&request.function, &request.arguments) {
         request.rollout.max_failures.get_or_insert(Share::Count(0));
     }
@@ -130,7 +136,7 @@ fn pick(master: &Master, mut minions: Vec<MinionId>, subset: Share) -> Result<Ve
     Ok(minions)
 }
 
-pub(super) async fn take_snapshot(master: &Arc<Master>) -> Result<Digest, Refusal> {
+pub(super) async fn take_snapshot(master: &Arc<Master>) -> Result<Snapshot, Refusal> {
     let master = master.clone();
     blocking(move || master.files.snapshot()).await.map_err(not_started)
 }
@@ -162,13 +168,14 @@ pub(super) async fn enter(
         created_us,
         time_limit_us: time_limit.map(micros),
         offline_ttl_us: offline_ttl.map(micros),
-        snapshot: circumstances.snapshot,
-        pillar_snapshot: None,
+        snapshot: circumstances.snapshot.map(|snapshot| snapshot.states),
+        pillar_snapshot: circumstances.snapshot.map(|snapshot| snapshot.pillar),
         by_minion: circumstances.by_minion,
         rollout,
         parent: circumstances.step.as_ref().map(|step| step.parent.clone()),
         retry_of: circumstances.retry_of.clone(),
         excused: circumstances.excused.clone(),
+        is_excerpt: false,
     };
     let mut tries = 1;
     let submitted = loop {
@@ -225,6 +232,12 @@ async fn store(
         jid: parent.clone(),
         checkpoint: Checkpoint::Child { step: *number, dry: *dry, jid: jid.clone() },
     }));
+    writes.extend(
+        circumstances
+            .approvals
+            .iter()
+            .map(|(minion, change)| Write::Approval { minion: minion.clone(), change: Box::new(change.clone()) }),
+    );
     master.dispatch.prepare(&job);
     let stored = master.writer.write(writes).await;
     master.dispatch.take_prepared(jid);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_proto::duration::micros;
-use brine_proto::job::{JobSpec, MinionRecord};
+use brine_proto::job::{JobSpec, MinionRecord, Status};
 use brine_proto::wire::OutputLines;
 use brine_proto::{JobId, MinionId};
 use tokio::sync::broadcast::{self, error::RecvError};
@@ -129,7 +129,7 @@ impl Watch {
     ) -> Outcome<Vec<MinionId>> {
         let mut settled = Vec::new();
         for batch in minions.chunks(RECORDS_PER_MESSAGE) {
-            let records = master.records(&self.spec.jid, batch.to_vec()).await?;
+            let records = master.shown_records(&self.spec, batch.to_vec()).await?;
             settled.extend(
                 records.iter().filter(|(_, record)| !record.status.is_active()).map(|(minion, _)| minion.clone()),
             );
@@ -151,6 +151,20 @@ async fn next_output(feed: Option<&mut OutputFeed>) -> Response {
 }
 
 impl Master {
+    /// Why a rollout stopped is told in terms of other minions, which the reader of an excerpt may not see.
+    pub(super) async fn shown_records(
+        &self,
+        spec: &JobSpec,
+        minions: Vec<MinionId>,
+    ) -> store::Result<Vec<(MinionId, MinionRecord)>> {
+        let mut records = self.records(&spec.jid, minions).await?;
+        for (_, record) in records.iter_mut().filter(|(_, record)| spec.is_excerpt && record.status == Status::Skipped)
+        {
+            record.error = Some("the rollout stopped before its turn".to_owned());
+        }
+        Ok(records)
+    }
+
     /// What is stored, with what is known only in memory laid over it.
     pub(super) async fn records(
         &self,

@@ -29,6 +29,8 @@ pub struct PillarClaim {
     pub grains: Map,
     /// The keyed hash of a `pillar=` that no operator gave, and that argument without its secrets.
     pub overrides: Option<(Digest, Map)>,
+    /// The hash of the grains that it had last reported by then.
+    pub reported: Option<Digest>,
 }
 
 /// An operator's change to one grain, or to a part of one.

@@ -249,6 +249,7 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         snapshot: None,
         pillar_snapshot: None,
         by_minion: false,
+        is_excerpt: false,
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,

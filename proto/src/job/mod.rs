@@ -51,6 +51,9 @@ pub struct JobSpec {
     /// The minions whose failure does not count against its rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: Vec<String>,
+    /// It is being shown to someone who may see only some of its minions.
+    #[serde(skip)]
+    pub is_excerpt: bool,
 }
 
 /// The function of an orchestration, whose one minion is [`MinionId::master`].

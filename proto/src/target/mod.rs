@@ -136,6 +136,11 @@ impl Target {
         self.0.contains(&|node| matches!(node, Node::Pillar(_)))
     }
 
+    /// The ids that it spells out in order to match them.
+    pub fn named_ids(&self) -> Vec<&str> {
+        self.0.named_ids()
+    }
+
     /// The ids of a plain list target.
     pub fn listed_ids(&self) -> impl Iterator<Item = &str> {
         let ids = if let Node::List(ids) = &self.0 { Some(ids) } else { None };
@@ -160,6 +165,15 @@ impl Node {
             Self::Not(node) => !node.matches(candidate, gave_up),
             Self::All(nodes) => nodes.iter().all(|node| node.matches(candidate, gave_up)),
             Self::Any(nodes) => nodes.iter().any(|node| node.matches(candidate, gave_up)),
+        }
+    }
+
+    fn named_ids(&self) -> Vec<&str> {
+        match self {
+            Self::Glob(id) if !glob::is_pattern(id) => vec![id],
+            Self::List(ids) => ids.iter().map(String::as_str).collect(),
+            Self::All(nodes) | Self::Any(nodes) => nodes.iter().flat_map(Self::named_ids).collect(),
+            _ => Vec::new(),
         }
     }
 

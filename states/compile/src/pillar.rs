@@ -138,17 +138,6 @@ fn value_at<'a>(map: &'a mut Map, path: &[&str]) -> Option<&'a mut Value> {
     }
 }
 
-/// A warning for each target of the top files that selects by grain, which a minion can forge.
-pub fn grain_targets(compiler: &Compiler<'_>, pillarenv: Option<&str>) -> Result<Vec<Diagnostic>, Vec<Diagnostic>> {
-    let by_grain = |rule: &Rule| rule.target(compiler).is_some_and(|target| target.reads_grains());
-    let warning = |rule: Rule| {
-        Diagnostic::warning(format!("the pillar target `{}` selects by grain", rule.expression))
-            .at(rule.location)
-            .with_hint("a minion sets its own grains, so any minion can get these files; select secrets by id")
-    };
-    Ok(rules(compiler, pillarenv)?.into_iter().flatten().filter(by_grain).map(warning).collect())
-}
-
 fn rules(compiler: &Compiler<'_>, pillarenv: Option<&str>) -> Result<Vec<Vec<Rule>>, Vec<Diagnostic>> {
     let mut environments = compiler.environments().map_err(|error| vec![error])?;
     environments.retain(|name| pillarenv.is_none_or(|wanted| wanted == name));

@@ -210,6 +210,4 @@ fn pillar_follows_order_options_and_environments() {
     assert_eq!(base.get("dev"), None);
     assert_eq!(compiled("{}", None).unwrap().get("list"), Some(&data("[2]")));
     assert_eq!(compiled("{}", Some("dev")), Ok(data("{dev: true, given: 1}")));
-    let by_grain = compiling(&files, "{}", |compiler| pillar::grain_targets(compiler, None)).unwrap();
-    assert_eq!(by_grain.iter().map(|warning| warning.location.as_ref().unwrap().line).collect::<Vec<_>>(), [4]);
 }

@@ -17,7 +17,7 @@ pub trait DebtBook {
     fn remove_debts(&self, names: Vec<String>) -> Result<()>;
 }
 
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize, serde::Deserialize)]
 pub struct StoredDebt {
     /// Begins with the name that it was added under.
     pub name: String,

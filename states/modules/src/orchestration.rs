@@ -6,6 +6,7 @@ use std::time::Duration;
 use brine_proto::job::{Rollout, Share, Status};
 use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, JobId, Map, MinionId, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::debts::DebtBook;
 use crate::{Context, Result};
@@ -32,7 +33,7 @@ pub trait Orchestrator: DebtBook {
     fn use_events(&self, context: &Context, positions: Vec<u64>) -> Result<()>;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChildJob {
     pub target: String,
     pub kind: TargetKind,
@@ -46,7 +47,7 @@ pub struct ChildJob {
 }
 
 /// One minion's part in a step's job.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Part {
     pub minion: MinionId,
     pub status: Status,
@@ -57,7 +58,7 @@ pub struct Part {
     pub returned_false: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct FleetEvent {
     pub position: u64,
     /// The id of the session that it came over.

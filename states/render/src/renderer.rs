@@ -173,15 +173,11 @@ impl RenderContext {
     pub(crate) fn run_python(&self, source: &str, origin: Origin<'_>, variables: &Map) -> Result<Value, Diagnostic> {
         let written = self.tree().read(origin.saltenv, origin.path).ok().flatten();
         let is_written = written.is_some_and(|written| source::decode(&written, origin.path) == Ok(source));
-        let file = is_written.then(|| self.tree().locate(origin.saltenv, origin.path).ok().flatten()).flatten();
+        let local_path =
+            is_written.then(|| self.tree().script_path(origin.saltenv, origin.path).ok().flatten()).flatten();
         let mut all = location_variables(origin);
         all.extend(variables.clone());
-        self.functions.run_python(&Script {
-            source,
-            origin,
-            local_path: file.map(|file| file.local_path),
-            variables: all,
-        })
+        self.functions.run_python(&Script { source, origin, local_path, variables: all })
     }
 }
 

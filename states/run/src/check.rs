@@ -1,13 +1,10 @@
 //! Finds what would go wrong in a minion's highstate, without a minion and without running a state.
 
-use std::sync::Arc;
-
 use brine_compile::plain::{self, SourceLine};
-use brine_compile::{Progress, State, Unwatched};
+use brine_compile::{Progress, State};
 use brine_modules::state::Prepared;
 use brine_modules::{Context, Error, extensions, find_state, function, templating};
 use brine_proto::{Diagnostic, Value};
-use brine_tree::Tree;
 
 use crate::lifecycle::slots::has_slots;
 use crate::lifecycle::{function_name, rehearse, switch};
@@ -98,12 +95,6 @@ fn always_lacks_template(error: &Diagnostic, context: &Context) -> bool {
     std::path::Path::new(&at.file).extension().is_some_and(|extension| extension == "sls")
         && plain::lines(&source_of(context, &at.file))
             .any(|line| line.number == at.line && is_unconditional(&line) && is_named(line.text))
-}
-
-/// A warning for each entry of the pillar's top file that selects by grain.
-pub fn check_pillar_targets(context: &Context, tree: Arc<dyn Tree>, pillarenv: Option<&str>) -> Vec<Diagnostic> {
-    let Ok(render) = templating::pillar_render_context(context, tree) else { return Vec::new() };
-    brine_compile::pillar::grain_targets(&compiler(context, &render, &Unwatched), pillarenv).unwrap_or_default()
 }
 
 struct Examination<'a> {

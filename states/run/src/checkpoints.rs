@@ -14,7 +14,7 @@ pub trait Checkpoints: Send + Sync {
     fn had_begun(&self, step: u32) -> bool;
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub enum Resumption {
     Begin,
     /// Its work is under way elsewhere and its guards have passed, so it runs without them.

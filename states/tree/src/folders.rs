@@ -69,9 +69,9 @@ impl Tree for FolderTree {
             return Ok(listing.clone());
         }
         let mut listing = Listing::default();
-        walk(self.roots_of(environment), &[], &mut |path, found| match found {
-            Found::File(..) => drop(listing.files.insert(path.to_owned())),
-            Found::Folder => drop(listing.folders.insert(path.to_owned())),
+        walk(self.roots_of(environment), &[], &mut |_, _| true, &mut |path, found| match found {
+            Found::File(_) => drop(listing.files.insert(path.to_owned())),
+            Found::Folder(_) => drop(listing.folders.insert(path.to_owned())),
             Found::Link(target) => drop(listing.links.entry(path.to_owned()).or_insert(target)),
         })?;
         Ok(listings.entry(environment.to_owned()).or_insert(Arc::new(listing)).clone())
@@ -80,25 +80,26 @@ impl Tree for FolderTree {
     fn files_below(&self, environment: &str, folder: &str) -> Result<Vec<String>, TreeError> {
         let folders: Vec<PathBuf> = self.roots_of(environment).iter().map(|root| root.join(folder)).collect();
         let mut files = BTreeSet::new();
-        walk(&folders, &[], &mut |path, found| {
-            files.extend(matches!(found, Found::File(..)).then(|| format!("{folder}/{path}")));
+        walk(&folders, &[], &mut |_, _| true, &mut |path, found| {
+            files.extend(matches!(found, Found::File(_)).then(|| format!("{folder}/{path}")));
         })?;
         Ok(files.into_iter().collect())
     }
 }
 
 pub(crate) enum Found<'a> {
-    File(&'a Path, &'a Metadata),
-    Folder,
+    File(&'a Metadata),
+    Folder(&'a Metadata),
     /// Reported before whatever it leads to.
     Link(String),
 }
 
 /// Visits everything below `roots` but what lies in a `hidden` folder. It follows links, except into a folder that
-/// is already being walked.
+/// is already being walked. `wanted` is asked about each path, and where that lies, before it is touched.
 pub(crate) fn walk(
     roots: &[PathBuf],
     hidden: &[PathBuf],
+    wanted: &mut dyn FnMut(&str, &Path) -> bool,
     visit: &mut dyn FnMut(&str, Found<'_>),
 ) -> Result<(), TreeError> {
     for root in roots {
@@ -109,15 +110,16 @@ pub(crate) fn walk(
         let hidden: Vec<PathBuf> = hidden.filter(|folder| !real_root.starts_with(folder)).collect();
         let hidden_folders = hidden.iter().filter_map(|folder| folder.metadata().ok());
         let closed = hidden_folders.chain([metadata]).map(|folder| (folder.dev(), folder.ino())).collect();
-        Walk { hidden, closed, visit }.folder(root, "")?;
+        Walk { hidden, closed, wanted, visit }.folder(root, "")?;
     }
     Ok(())
 }
 
 struct Walk<'a> {
     hidden: Vec<PathBuf>,
-    /// The device and inode of each folder not to enter: the hidden ones, and those being walked.
+    /// The device and inode of what is hidden, and of each folder that is being walked.
     closed: Vec<(u64, u64)>,
+    wanted: &'a mut dyn FnMut(&str, &Path) -> bool,
     visit: &'a mut dyn FnMut(&str, Found<'_>),
 }
 
@@ -134,16 +136,22 @@ impl Walk<'_> {
             // A name that is not UTF-8 cannot be written in an SLS file.
             let Some(name) = file_name.to_str().filter(|name| !NEVER_SERVED.contains(name)) else { continue };
             let (path, local_path) = (format!("{prefix}{name}"), entry.path());
+            if !(self.wanted)(&path, &local_path) {
+                continue;
+            }
             let metadata = match entry.metadata() {
                 Ok(metadata) if !metadata.is_symlink() => Some(metadata),
                 _ => self.link(&path, &local_path)?,
             };
             let Some(metadata) = metadata else { continue };
             let identity = (metadata.dev(), metadata.ino());
+            if self.closed.contains(&identity) {
+                continue;
+            }
             if metadata.is_file() {
-                (self.visit)(&path, Found::File(&local_path, &metadata));
-            } else if metadata.is_dir() && !self.closed.contains(&identity) {
-                (self.visit)(&path, Found::Folder);
+                (self.visit)(&path, Found::File(&metadata));
+            } else if metadata.is_dir() {
+                (self.visit)(&path, Found::Folder(&metadata));
                 self.closed.push(identity);
                 self.folder(&local_path, &format!("{path}/"))?;
                 self.closed.pop();

@@ -7,6 +7,9 @@ mod manifest;
 mod memory;
 mod scan;
 mod snapshot;
+mod snapshotter;
+mod survey;
+mod writers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -16,8 +19,9 @@ pub use blobs::{BlobStore, PartialBlob};
 pub use folders::{FolderTree, Roots};
 pub use manifest::{Manifest, ManifestFile};
 pub use memory::MemoryTree;
-pub use scan::Scanner;
 pub use snapshot::{ContentSource, SnapshotTree};
+pub use snapshotter::{Snapshot, SnapshotTimes, Snapshotter};
+pub use survey::Source;
 
 /// The largest file that [`Tree::read`] loads into memory. Larger ones are streamed from [`Tree::locate`].
 pub const MAX_READ_BYTES: u64 = 64 << 20;
@@ -36,6 +40,11 @@ pub trait Tree: Send + Sync {
     /// A file as a local path to stream from; `None` if there is none.
     fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError>;
 
+    /// Where a script is to look for the files beside it.
+    fn script_path(&self, environment: &str, path: &str) -> Result<Option<PathBuf>, TreeError> {
+        Ok(self.locate(environment, path)?.map(|file| file.local_path))
+    }
+
     /// Everything in an environment; empty for an unknown one.
     fn listing(&self, environment: &str) -> Result<Arc<Listing>, TreeError>;
 
@@ -43,6 +52,14 @@ pub trait Tree: Send + Sync {
     fn files_below(&self, environment: &str, folder: &str) -> Result<Vec<String>, TreeError> {
         Ok(self.listing(environment)?.files.range(paths_below(folder)).cloned().collect())
     }
+}
+
+/// Encrypts the content of a snapshot that only the master may read. Equal content must come out equal.
+pub trait Seal: Send + Sync {
+    fn seal(&self, plain: Vec<u8>) -> Vec<u8>;
+
+    /// `None` if it was not sealed with this key.
+    fn open(&self, sealed: &[u8]) -> Option<Vec<u8>>;
 }
 
 #[derive(Clone, Debug)]

@@ -1,44 +1,27 @@
-//! Takes snapshots of the file roots.
+//! Stores the content of what a survey found, and its manifest.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::time::Duration;
 
 use brine_proto::{Digest, frame};
 
-use crate::folders::{Found, walk};
 use crate::manifest::{Environment, Manifest, ManifestFile};
-use crate::{BlobStore, Roots, TreeError};
+use crate::survey::{Entry, Stamp, Survey};
+use crate::{BlobStore, MAX_READ_BYTES, Seal, TreeError};
 
 /// A file changed this recently could change again within its timestamp's resolution, so its hash is not remembered.
-const SETTLE_TIME: Duration = Duration::from_secs(2);
+const TIMESTAMP_RESOLUTION: Duration = Duration::from_secs(2);
 /// Up to this size a file is hashed in memory first, so that known content is not written again.
 const SMALL_BYTES: u64 = 1 << 20;
 
-/// The change time is the kernel's, so an edit that restores size and modification time still shows.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Stamp {
-    device: u64,
-    inode: u64,
-    size: u64,
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    fn of(metadata: &Metadata) -> Self {
-        let changed = (metadata.ctime(), metadata.ctime_nsec());
-        Self { device: metadata.dev(), inode: metadata.ino(), size: metadata.len(), changed }
-    }
-}
-
-/// Looks at every file on every scan, but reads only those that changed.
-pub struct Scanner {
-    roots: Roots,
-    hidden: Vec<PathBuf>,
+/// Reads only the files that changed since its last scan.
+pub(crate) struct Scanner {
     blobs: BlobStore,
+    seal: Option<Arc<dyn Seal>>,
     known: HashMap<Stamp, ManifestFile>,
 }
 
@@ -48,76 +31,104 @@ enum IngestError {
 }
 
 impl Scanner {
-    /// The `hidden` folders are left out even where they lie inside a root, or are linked from one.
-    pub fn new(roots: Roots, hidden: Vec<PathBuf>, blobs: BlobStore) -> Self {
-        Self { roots, hidden, blobs, known: HashMap::new() }
+    pub(crate) fn new(blobs: BlobStore, seal: Option<Arc<dyn Seal>>) -> Self {
+        Self { blobs, seal, known: HashMap::new() }
     }
 
-    /// Stores the tree's content and its manifest, and returns the manifest's hash.
-    pub fn snapshot(&mut self) -> Result<Digest, TreeError> {
-        let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let settled_before = now.saturating_sub(SETTLE_TIME).as_secs() as i64;
-        let mut known = HashMap::with_capacity(self.known.len());
-        let mut store_failure = None;
-        let mut environments = Vec::new();
-        for (name, roots) in &self.roots {
+    /// Returns the manifest's hash. The files that are `half_written` are listed, but cannot be read.
+    pub(crate) fn store_tree(
+        &mut self,
+        survey: &Survey,
+        half_written: &HashMap<PathBuf, Duration>,
+        looking_at: &dyn Fn(&Path),
+    ) -> Result<Digest, TreeError> {
+        let cannot_store = |error: io::Error| {
+            TreeError(format!("cannot store a snapshot of the tree in {}: {error}", self.blobs.folder().display()))
+        };
+        let (mut known, mut environments) = (HashMap::with_capacity(self.known.len()), Vec::new());
+        for (name, roots) in &survey.environments {
             let mut environment = Environment::default();
-            walk(roots, &self.hidden, &mut |path, found| match found {
-                Found::Folder => drop(environment.folders.insert(path.to_owned())),
-                Found::Link(target) => drop(environment.links.entry(path.to_owned()).or_insert(target)),
-                Found::File(..)
-                    if environment.files.contains_key(path) || environment.unreadable.contains_key(path) => {}
-                Found::File(local_path, metadata) => {
-                    let stamp = Stamp::of(metadata);
-                    match self.known.get(&stamp).copied().map_or_else(|| self.ingest(local_path, metadata), Ok) {
-                        Ok(file) => {
-                            known.extend((metadata.ctime() < settled_before).then_some((stamp, file)));
-                            environment.files.insert(path.to_owned(), file);
-                        }
-                        Err(IngestError::Source(error)) if error.kind() == ErrorKind::NotFound => {}
-                        Err(IngestError::Source(error)) => {
-                            environment.unreadable.insert(path.to_owned(), error.to_string());
-                        }
-                        Err(IngestError::Store(error)) => store_failure = Some(error),
+            for (root, ((path, _), entry)) in
+                roots.iter().flat_map(|root| root.entries.iter().map(move |it| (root, it)))
+            {
+                let stamp = match entry {
+                    Entry::Folder => {
+                        environment.folders.insert(path.clone());
+                        continue;
                     }
+                    Entry::Link(target) => {
+                        environment.links.entry(path.clone()).or_insert_with(|| target.clone());
+                        continue;
+                    }
+                    _ if environment.files.contains_key(path) || environment.unreadable.contains_key(path) => continue,
+                    Entry::File(stamp) => *stamp,
+                };
+                let is_settled = stamp.age() > TIMESTAMP_RESOLUTION;
+                let stored = match self.known.get(&stamp) {
+                    _ if !half_written.is_empty() && half_written.contains_key(&root.path.join(path)) => {
+                        Err(IngestError::Source(io::Error::other("a program is still writing it")))
+                    }
+                    Some(file) => Ok(*file),
+                    None => self.ingest(&root.path.join(path), stamp, looking_at),
+                };
+                match stored {
+                    Ok(file) => {
+                        known.extend(is_settled.then_some((stamp, file)));
+                        environment.files.insert(path.clone(), file);
+                    }
+                    Err(IngestError::Source(error)) if error.kind() == ErrorKind::NotFound => {}
+                    Err(IngestError::Source(error)) => {
+                        drop(environment.unreadable.insert(path.clone(), error.to_string()))
+                    }
+                    Err(IngestError::Store(error)) => return Err(cannot_store(error)),
                 }
-            })?;
+            }
             environments.push((name.clone(), environment));
         }
+        let manifest = self.store(frame::to_bytes(&Manifest::new(environments))).map_err(cannot_store);
         self.known = known;
-        let manifest = frame::to_bytes(&Manifest::new(environments));
-        store_failure.map_or_else(|| self.store(&manifest), Err).map_err(|error| {
-            TreeError(format!("cannot store a snapshot of the tree in {}: {error}", self.blobs.folder().display()))
-        })
+        manifest
     }
 
-    /// Makes the next snapshot read and store every file again.
-    pub fn forget(&mut self) {
+    /// Makes the next scan read and store every file again.
+    pub(crate) fn forget(&mut self) {
         self.known.clear();
     }
 
-    fn store(&self, content: &[u8]) -> io::Result<Digest> {
-        let digest = Digest::of(content);
-        if self.blobs.verify(digest) { Ok(digest) } else { self.blobs.insert(content) }
+    fn store(&self, content: Vec<u8>) -> io::Result<Digest> {
+        let content = match &self.seal {
+            Some(seal) => seal.seal(content),
+            None => content,
+        };
+        let digest = Digest::of(&content);
+        if self.blobs.verify(digest) { Ok(digest) } else { self.blobs.insert(&content) }
     }
 
-    fn ingest(&self, path: &Path, metadata: &Metadata) -> Result<ManifestFile, IngestError> {
-        let mode = metadata.mode() & 0o7777;
-        if metadata.len() <= SMALL_BYTES {
+    fn ingest(&self, path: &Path, stamp: Stamp, looking_at: &dyn Fn(&Path)) -> Result<ManifestFile, IngestError> {
+        looking_at(path);
+        if self.seal.is_some() && stamp.size > MAX_READ_BYTES {
+            return Err(IngestError::Source(io::Error::other(format!("it is over {} MiB", MAX_READ_BYTES >> 20))));
+        }
+        if self.seal.is_some() || stamp.size <= SMALL_BYTES {
             let content = std::fs::read(path).map_err(IngestError::Source)?;
-            let digest = self.store(&content).map_err(IngestError::Store)?;
-            return Ok(ManifestFile { digest, size: content.len() as u64, mode });
+            let size = content.len() as u64;
+            return Ok(ManifestFile {
+                digest: self.store(content).map_err(IngestError::Store)?,
+                size,
+                mode: stamp.mode,
+            });
         }
         let mut source = File::open(path).map_err(IngestError::Source)?;
         let mut blob = self.blobs.begin().map_err(IngestError::Store)?;
         let mut buffer = vec![0; SMALL_BYTES as usize];
         loop {
+            looking_at(path);
             match source.read(&mut buffer).map_err(IngestError::Source)? {
                 0 => break,
                 length => blob.write_all(&buffer[..length]).map_err(IngestError::Store)?,
             }
         }
         let size = blob.length();
-        Ok(ManifestFile { digest: self.blobs.finish(blob).map_err(IngestError::Store)?, size, mode })
+        Ok(ManifestFile { digest: self.blobs.finish(blob).map_err(IngestError::Store)?, size, mode: stamp.mode })
     }
 }

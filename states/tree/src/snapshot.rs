@@ -1,13 +1,18 @@
 //! A tree that is pinned to one snapshot and fetches what its cache lacks.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use brine_proto::Digest;
 use parking_lot::Mutex;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::manifest::{Environment, Manifest, ManifestFile};
-use crate::{BlobStore, Listing, Tree, TreeError, TreeFile, check_readable_size, normalize, paths_below};
+use crate::{BlobStore, Listing, Seal, Tree, TreeError, TreeFile, check_readable_size, normalize, paths_below};
 
 /// A larger file is fetched only when it is needed.
 const PREFETCH_FILE_BYTES: u64 = 256 << 10;
@@ -29,6 +34,9 @@ pub trait ContentSource: Send + Sync {
 pub struct SnapshotTree<S> {
     source: S,
     cache: BlobStore,
+    seal: Option<Arc<dyn Seal>>,
+    /// The plain copies of sealed files that have been located, which are in memory only.
+    copies: Mutex<HashMap<Digest, File>>,
     manifest: Mutex<Option<Arc<Manifest>>>,
     listings: Mutex<HashMap<String, Arc<Listing>>>,
     /// Content that has been seen in the cache or asked for, so that no miss looks at it again.
@@ -37,7 +45,27 @@ pub struct SnapshotTree<S> {
 
 impl<S: ContentSource> SnapshotTree<S> {
     pub fn new(source: S, cache: BlobStore) -> Self {
-        Self { source, cache, manifest: Mutex::default(), listings: Mutex::default(), considered: Mutex::default() }
+        let (copies, manifest, listings, considered) = Default::default();
+        Self { source, cache, seal: None, copies, manifest, listings, considered }
+    }
+
+    /// For a snapshot that was stored under `seal`.
+    pub fn sealed(self, seal: Arc<dyn Seal>) -> Self {
+        Self { seal: Some(seal), ..self }
+    }
+
+    fn content(&self, digest: Digest, wanted: impl FnOnce() -> Vec<Digest>) -> Result<Vec<u8>, TreeError> {
+        let stored = self.obtain(wanted, || self.cache.read(digest))?;
+        let Some(seal) = &self.seal else { return Ok(stored) };
+        seal.open(&stored)
+            .ok_or_else(|| TreeError("the snapshot was encrypted with another master's secret".to_owned()))
+    }
+
+    fn plain_copy(&self, digest: Digest, content: &[u8]) -> io::Result<PathBuf> {
+        let mut copy = File::from(memfd_create("pillar", MemfdFlags::CLOEXEC)?);
+        copy.write_all(content)?;
+        Ok(format!("/proc/{}/fd/{}", std::process::id(), self.copies.lock().entry(digest).or_insert(copy).as_raw_fd())
+            .into())
     }
 
     fn manifest(&self) -> Result<Arc<Manifest>, TreeError> {
@@ -46,7 +74,7 @@ impl<S: ContentSource> SnapshotTree<S> {
             return Ok(manifest.clone());
         }
         let snapshot = self.source.snapshot()?;
-        let encoded = self.obtain(|| vec![snapshot], || self.cache.read(snapshot))?;
+        let encoded = self.content(snapshot, || vec![snapshot])?;
         Ok(manifest.insert(Arc::new(Manifest::decode(&encoded)?)).clone())
     }
 
@@ -111,14 +139,20 @@ impl<S: ContentSource> Tree for SnapshotTree<S> {
     fn read(&self, environment: &str, path: &str) -> Result<Option<Vec<u8>>, TreeError> {
         self.with_file(environment, path, |file, wanted| {
             check_readable_size(path, file.size)?;
-            self.obtain(wanted, || self.cache.read(file.digest))
+            self.content(file.digest, wanted)
         })
     }
 
     fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError> {
         self.with_file(environment, path, |file, wanted| {
-            self.obtain(wanted, || self.cache.verify(file.digest).then_some(()))?;
-            Ok(TreeFile { local_path: self.cache.path(file.digest), size: file.size, mode: file.mode })
+            let local_path = if self.seal.is_some() {
+                let copy = self.plain_copy(file.digest, &self.content(file.digest, wanted)?);
+                copy.map_err(|error| TreeError(format!("cannot make a copy of {path}: {error}")))?
+            } else {
+                self.obtain(wanted, || self.cache.verify(file.digest).then_some(()))?;
+                self.cache.path(file.digest)
+            };
+            Ok(TreeFile { local_path, size: file.size, mode: file.mode })
         })
     }
 

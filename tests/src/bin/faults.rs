@@ -1,16 +1,17 @@
-//! Puts jobs through a fleet while killing its processes and cutting its links, then counts what went wrong.
+//! Puts jobs through a fleet while killing its processes, cutting its links, editing its trees and retrying its
+//! failures, then counts what went wrong.
 #![allow(clippy::print_stdout, reason = "it is a report")]
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use brine_tests::{Fleet, LossyLink, MASTER, signal};
+use brine_tests::{Background, Fleet, LossyLink, MASTER, signal};
 use clap::Parser;
 use serde_json::Value;
 
-/// Each step logs itself. The long sleep becomes an orphan if the command is cut off and nothing cleans up.
-const STEP: &str = "echo $BRINE_JOB STEP >> LOG; sleep 900 & sleep 0.02; kill $!; wait; echo done";
+/// Each step logs itself, with the versions of its SLS file and of the pillar. The long sleep becomes an orphan if the command is cut off and nothing cleans up.
+const STEP: &str = "echo $BRINE_JOB STEP VERSIONS >> LOG; sleep 900 & sleep 0.02; kill $!; wait; echo done";
 const JOBS_IN_FLIGHT: usize = 40;
 const STALL: Duration = Duration::from_secs(300);
 
@@ -38,6 +39,37 @@ struct Run {
     faults: BTreeMap<&'static str, usize>,
     /// The jobs whose workers were killed, or whose daemon was killed while it might have been starting them.
     struck: HashSet<(String, String)>,
+    /// The jobs that are told to fail at their end, so that there are always some to retry.
+    failing: HashSet<String>,
+    /// For each job that has been retried, the jobs that this started.
+    retries: BTreeMap<String, Vec<String>>,
+}
+
+/// Writes a version of the trees as a checkout does: one file after another, and each empty for a moment.
+fn edit_trees(fleet: &Fleet, version: usize) {
+    let step = |number: &str, ending: &str| {
+        let command = STEP.replace("STEP", number).replace("LOG", "{{ grains.host_dir }}/{{ pillar.log }}");
+        let command = command.replace("VERSIONS", &format!("{version} {{{{ pillar.version }}}}")) + ending;
+        format!("step{number}:\n  cmd.run:\n    - name: {}\n", Value::from(command))
+    };
+    let files = [
+        ("states/first.sls", step("1", "")),
+        ("pillar/log.sls", format!("log: log\nversion: {version}\n")),
+        ("states/job.sls", "include: [first]\n".to_owned() + &step("2", "; {{ pillar.get('ending', 'true') }}")),
+    ];
+    for (path, text) in files {
+        fleet.write(path, "");
+        std::thread::sleep(Duration::from_millis(10));
+        fleet.write(path, &text);
+    }
+}
+
+fn has_status(job: &Value, statuses: &[&str]) -> bool {
+    statuses.iter().any(|status| job["statuses"][status].is_u64())
+}
+
+fn is_open(job: &Value) -> bool {
+    has_status(job, &["queued", "running", "offline", "lost"])
 }
 
 fn main() -> ExitCode {
@@ -49,17 +81,39 @@ fn main() -> ExitCode {
         if number % 10 == 0 {
             run.await_open_jobs(JOBS_IN_FLIGHT);
         }
+        if number % 10 == 9 {
+            run.retry_failures();
+        }
         let command = STEP.replace("STEP", "1").replace("LOG", "{{ grains.host_dir }}/log");
-        let call: &[&str] =
-            if random.bool() { &["state.apply", "job"] } else { &["cmd.run", &command, "template=jinja"] };
-        jids.insert(run.fleet.submit(&[&["*", "--offline-ttl", "2h"], call].concat()));
+        let command = command.replace("VERSIONS", "{{ pillar.version }}");
+        let (kind, is_edited, delay) = (random.u8(..10), random.u8(..5) == 0, random.u64(..40));
+        let call: &[&str] = match kind {
+            0 => &["state.apply", "job", "pillar={ending: 'false'}"],
+            1..5 => &["state.apply", "job"],
+            _ => &["cmd.run", &command, "template=jinja"],
+        };
+        let jid = std::thread::scope(|scope| {
+            if is_edited {
+                scope.spawn(|| edit_trees(&run.fleet, number + 1));
+                std::thread::sleep(Duration::from_millis(delay));
+            }
+            run.fleet.submit(&[&["*", "--offline-ttl", "2h"], call].concat())
+        });
+        *run.faults.entry("trees edited").or_default() += usize::from(is_edited);
+        run.failing.extend((kind == 0).then(|| jid.clone()));
+        jids.insert(jid);
         if random.u8(..8) == 0 {
             run.strike(&mut random);
         }
     }
     run.await_open_jobs(0);
+    run.retry_failures();
+    run.await_open_jobs(0);
+    jids.extend(run.retries.values().flatten().cloned());
 
     let (statuses, lost, doubled) = run.audit(&jids);
+    let doubled = doubled + run.retries.values().filter(|started| started.len() != 1).count();
+    let mixed = run.mixed_runs();
     let orphans = run.orphans();
     println!(
         "{} jobs on {} minions, {}% packet loss, seed {}, {:.0?}",
@@ -70,19 +124,16 @@ fn main() -> ExitCode {
         started.elapsed()
     );
     println!("faults: {:?}\nresults: {statuses:?}", run.faults);
-    println!("lost results: {lost}\ndouble executions: {doubled}\norphan processes: {orphans}");
-    ExitCode::from(u8::from(lost + doubled + orphans > 0))
+    println!("jobs retried: {}", run.retries.len());
+    println!("lost results: {lost}\ndouble executions: {doubled}\nmixed runs: {mixed}\norphan processes: {orphans}");
+    ExitCode::from(u8::from(lost + doubled + mixed + orphans > 0))
 }
 
 impl Run {
     fn start(plan: &Plan) -> Self {
-        let fleet = Fleet::configured("lost_after: 3s", &[]);
-        let step = |number: &str| {
-            let command = STEP.replace("STEP", number).replace("LOG", "{{ grains.host_dir }}/{{ pillar.log }}");
-            format!("step{number}:\n  cmd.run:\n    - name: {}\n", Value::from(command))
-        };
-        fleet.write("states/job.sls", &(step("1") + &step("2")));
-        fleet.write("pillar/top.sls", "base: {'*': [log]}\n").write("pillar/log.sls", "log: log\n");
+        let fleet = Fleet::configured("lost_after: 3s\nsnapshot_quiet: 500ms", &[]);
+        fleet.write("pillar/top.sls", "base: {'*': [log]}\n");
+        edit_trees(&fleet, 0);
         let minions: Vec<String> = (0..plan.minions).map(|number| format!("m{number}")).collect();
         let links: Vec<_> = (0..plan.minions as u64)
             .map(|number| LossyLink::to(fleet.address, plan.loss, Duration::ZERO, plan.seed + number))
@@ -91,7 +142,43 @@ impl Run {
             fleet.add_minion(minion, &format!("master: {}", link.address));
         }
         minions.iter().for_each(|minion| fleet.await_connected(minion, true));
-        Self { fleet, minions, links, cuts: BTreeMap::new(), faults: BTreeMap::new(), struck: HashSet::new() }
+        let (cuts, faults, struck, failing, retries) = Default::default();
+        Self { fleet, minions, links, cuts, faults, struck, failing, retries }
+    }
+
+    fn jobs(&self) -> Vec<Value> {
+        let jobs = self.fleet.master(&["jobs", "list", "--limit", "100000", "--out", "json"]).exits(0).json();
+        serde_json::from_value(jobs).unwrap()
+    }
+
+    /// Retries each job that has ended badly, twice at once. One of the two must be refused.
+    fn retry_failures(&mut self) {
+        for job in self.jobs().iter().filter(|job| !is_open(job) && has_status(job, &["failed", "interrupted"])) {
+            let jid = job["jid"].as_str().unwrap();
+            if self.retries.iter().any(|(first, started)| first == jid || started.iter().any(|retry| retry == jid)) {
+                continue;
+            }
+            let both =
+                [(); 2].map(|()| self.fleet.start_master_command(&["jobs", "retry", jid, "--async", "--out", "json"]));
+            let accepted = both.map(Background::finish).into_iter().filter(|reply| reply.code == Some(0));
+            let started: Vec<String> = accepted.map(|reply| reply.json()["jid"].as_str().unwrap().to_owned()).collect();
+            if self.failing.contains(jid) {
+                self.failing.extend(started.iter().cloned());
+            }
+            self.retries.insert(jid.to_owned(), started);
+        }
+    }
+
+    /// The jobs that, with their retries and on all minions together, saw more than one version.
+    fn mixed_runs(&self) -> usize {
+        let mut versions = BTreeMap::<String, BTreeSet<String>>::new();
+        let logs: String = self.minions.iter().map(|minion| self.fleet.read(&format!("{minion}/host/log"))).collect();
+        for words in logs.lines().map(|line| line.split(' ').map(str::to_owned).collect::<Vec<_>>()) {
+            let first = self.retries.iter().find(|(_, started)| started.contains(&words[0])).map(|(first, _)| first);
+            versions.entry(first.unwrap_or(&words[0]).clone()).or_default().extend(words[2..].iter().cloned());
+        }
+        versions.retain(|_, seen| seen.len() != 1);
+        versions.iter().inspect(|(jid, seen)| println!("job {jid} saw the versions {seen:?}")).count()
     }
 
     fn strike(&mut self, random: &mut fastrand::Rng) {
@@ -153,11 +240,7 @@ impl Run {
             for (link, _) in self.cuts.extract_if(.., |_, heals| *heals <= Instant::now()) {
                 self.links[link].set_cut(false);
             }
-            let jobs = self.fleet.master(&["jobs", "list", "--limit", "100000", "--out", "json"]).exits(0).json();
-            let is_open = |job: &&Value| {
-                ["queued", "running", "offline", "lost"].iter().any(|status| job["statuses"][status].is_u64())
-            };
-            if jobs.as_array().unwrap().iter().filter(is_open).count() <= at_most {
+            if self.jobs().iter().filter(|job| is_open(job)).count() <= at_most {
                 return;
             }
             std::thread::sleep(Duration::from_millis(300));
@@ -173,13 +256,19 @@ impl Run {
         for jid in jids {
             let job = self.fleet.master(&["jobs", "show", jid, "--out", "json"]).exits(0).json();
             let steps = if job["function"] == "cmd.run" { 1 } else { 2 };
+            let is_retry = self.retries.values().flatten().any(|retry| retry == jid);
             for (minion, log) in self.minions.iter().zip(&logs) {
+                if is_retry && job["minions"].get(minion).is_none() && !log.contains(jid.as_str()) {
+                    continue;
+                }
                 let (entry, begun) = (&job["minions"][minion], log.matches(jid.as_str()).count());
                 let reported =
                     entry["return"].as_object().map_or(usize::from(entry["return"] == "done"), serde_json::Map::len);
                 let status = entry["status"].as_str().unwrap_or("missing");
                 let accounted_for = match status {
-                    "succeeded" => begun == steps && reported == steps,
+                    "succeeded" | "failed" => {
+                        (status == "failed") == self.failing.contains(jid) && begun == steps && reported == steps
+                    }
                     "interrupted" => self.struck.contains(&(jid.clone(), minion.clone())) && reported + 1 >= begun,
                     _ => false,
                 };

@@ -46,7 +46,6 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
         ("error web.sls [web]", "salt://absent"),
         ("error web.sls [web]", "misspelt"),
         ("error web.sls [web]", "mysql.db_exists"),
-        ("warning top.sls [db,web]", "selects by grain"),
         ("warning web.sls [web]", "dirmode"),
         ("unknown common.sls [db,web]", "`cmd.run` asks the host"),
     ];
@@ -56,6 +55,7 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
         assert!(summary == wanted && message.contains(mentions), "{found:#?}");
     }
     assert!(!fleet.exists("ran"));
+    fleet.write("states/common.sls", &(fleet.read("states/common.sls") + "/b: {file.directory: [dirmode: 755]}\n"));
     fleet
         .master(&["check", "web", "--sls", "common"])
         .exits(0)

@@ -1,5 +1,6 @@
 //! End-to-end tests of the freshly built binaries. They need no root and touch nothing outside scratch folders.
 
+mod approval;
 mod bad_input;
 mod calls;
 mod check;
@@ -34,6 +35,7 @@ mod secrets;
 mod setup;
 mod sharing;
 mod slow_links;
+mod snapshots;
 mod stand_ins;
 mod store;
 mod supervision;
@@ -41,3 +43,4 @@ mod support;
 mod targeting;
 mod timeouts;
 mod trust;
+mod workers;

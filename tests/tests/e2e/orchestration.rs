@@ -158,12 +158,14 @@ fn after_a_restart_it_goes_on_and_runs_no_step_twice() {
 #[test]
 fn after_a_restart_it_ends_as_interrupted_if_its_steps_are_no_longer_the_same() {
     let fleet = held_in_a_job();
-    fleet.write("pillar/top.sls", "base: {'*': [word]}\n").write("pillar/word.sls", "word: after\n");
-    fleet.write("states/orch.sls", &fleet.read("states/orch.sls").replace("echo after", "echo {{ pillar.word }}"));
+    let from_the_host = "echo {{ salt['file.read']('@ROOT@/word') }}";
+    fleet
+        .write("word", "after")
+        .write("states/orch.sls", &fleet.read("states/orch.sls").replace("echo after", from_the_host));
     let jid = start(&fleet, "orch");
     await_log(&fleet, "held");
     fleet.stop(MASTER, "KILL");
-    fleet.write("pillar/word.sls", "word: other\n");
+    fleet.write("word", "other");
     fleet.start(MASTER);
     assert_eq!(summary(&fleet.await_status(&jid, OWN, "interrupted")["return"]), "before:true");
     fleet.wait(&jid).exits(1).says(&format!("Its job {} (state.sls held) goes on", latest_job(&fleet)));

@@ -80,6 +80,7 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         snapshot: None,
         pillar_snapshot: None,
         by_minion: false,
+        is_excerpt: false,
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,

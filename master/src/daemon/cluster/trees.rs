@@ -4,10 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_proto::{Digest, frame};
-use brine_transport::blocking;
-use brine_tree::{FolderTree, Tree, TreeError};
-
 use crate::daemon::Master;
 use crate::store::{Member, MemberId, Trees};
 
@@ -26,19 +22,9 @@ pub(super) async fn keep_fresh(master: Arc<Master>) {
 }
 
 pub(in crate::daemon) async fn read_trees(master: Arc<Master>) -> Trees {
-    blocking(move || Trees { states: master.files.scan().ok(), pillar: hash_pillar(&master).ok() }).await
-}
-
-/// It is keyed, so the database learns nothing from which a secret could be guessed.
-fn hash_pillar(master: &Master) -> Result<Digest, TreeError> {
-    let (tree, mut files) = (FolderTree::new(master.config().pillar_roots.clone()), Vec::new());
-    for environment in tree.environments()? {
-        for path in &tree.listing(&environment)?.files {
-            let content = tree.read(&environment, path).ok().flatten();
-            files.push((environment.clone(), path.clone(), content.as_deref().map(Digest::of)));
-        }
-    }
-    Ok(Digest::of(&frame::to_bytes(&(master.secret.derive("brine pillar comparison 1"), files))))
+    // The pillar's hash is of encrypted content, so the database learns nothing from which a secret could be guessed.
+    let snapshot = master.own_snapshot().await.ok();
+    Trees { states: snapshot.map(|it| it.states), pillar: snapshot.map(|it| it.pillar) }
 }
 
 /// Since when each peer has differed, and whether that has been logged.

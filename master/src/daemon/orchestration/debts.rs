@@ -1,26 +1,24 @@
 //! Keeps the reactions that orchestrations owe in the store, where every master sees them.
 
-use brine_modules::Result;
-use brine_modules::debts::{DebtBook, StoredDebt};
+use brine_modules::debts::StoredDebt;
 use brine_proto::{Digest, Map, frame};
 
 use super::conductor::Conductor;
+use crate::control::Refusal;
 use crate::now_us;
 use crate::store::{Debt, Write};
 
 impl Conductor {
-    fn write_each(&self, names: &[String], write: impl Fn(String) -> Write) -> Result<()> {
-        self.patiently(|| self.record.master.writer.write(names.iter().cloned().map(&write).collect())).map(drop)
+    async fn write_each(&self, names: &[String], write: impl Fn(String) -> Write) -> Result<(), Refusal> {
+        self.patiently(|| self.record.master.writer.write(names.iter().cloned().map(&write).collect())).await.map(drop)
     }
-}
 
-impl DebtBook for Conductor {
     /// One SLS serves many targets, by its `pillar=`. The hash is keyed, since arguments may hold secrets.
-    fn variant(&self, arguments: &Map) -> Option<Digest> {
-        Some(Digest::of(&frame::to_bytes(&(self.record.master.secret.derive("brine owed reaction 1"), arguments))))
+    pub(super) fn variant(&self, arguments: &Map) -> Digest {
+        Digest::of(&frame::to_bytes(&(self.record.master.secret.derive("brine owed reaction 1"), arguments)))
     }
 
-    fn debts(&self) -> Result<Vec<StoredDebt>> {
+    pub(super) async fn debts(&self) -> Result<Vec<StoredDebt>, Refusal> {
         let stored = |Debt { name, jid, cause, .. }| StoredDebt {
             name,
             trigger: cause,
@@ -29,20 +27,19 @@ impl DebtBook for Conductor {
         let debts = self.patiently(|| {
             let own = self.record.job.spec.jid.clone();
             self.record.master.read(move |store| store.debts_for(&own))
-        })?;
-        Ok(debts.into_iter().map(stored).collect())
+        });
+        Ok(debts.await?.into_iter().map(stored).collect())
     }
 
-    fn add_debts(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+    pub(super) async fn add_debts(&self, names: &[String], trigger: &[u8]) -> Result<Vec<String>, Refusal> {
         let jid = &self.record.job.spec.jid;
         let names: Vec<_> = names.iter().map(|name| format!("{name}-{jid}")).collect();
-        self.write_each(&names, |name| {
-            Write::Debt(Debt { name, jid: jid.clone(), since_us: now_us(), cause: trigger.into() })
-        })?;
+        let debt = |name| Write::Debt(Debt { name, jid: jid.clone(), since_us: now_us(), cause: trigger.into() });
+        self.write_each(&names, debt).await?;
         Ok(names)
     }
 
-    fn remove_debts(&self, names: Vec<String>) -> Result<()> {
-        self.write_each(&names, |name| Write::DeleteDebt { name })
+    pub(super) async fn remove_debts(&self, names: &[String]) -> Result<(), Refusal> {
+        self.write_each(names, |name| Write::DeleteDebt { name }).await
     }
 }

@@ -10,9 +10,8 @@ use std::time::Duration;
 
 use brine_proto::job::{Ending, Event, Transit};
 use brine_proto::{Digest, MinionId, frame};
-use brine_run::{Checkpoints, Resumption};
+use brine_run::Resumption;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
 
 use crate::daemon::Master;
 use crate::daemon::live::LiveJob;
@@ -71,19 +70,20 @@ impl History {
 pub(super) struct Record {
     pub(super) master: Arc<Master>,
     pub(super) job: Arc<LiveJob>,
-    pub(super) runtime: Handle,
     pub(super) history: History,
     /// The events that the store does not have yet.
     pub(super) backlog: Mutex<Vec<Event>>,
     /// How many it has.
     stored: tokio::sync::Mutex<u64>,
     pub(super) has_other_plan: AtomicBool,
+    /// Its worker has ended.
+    pub(super) is_over: AtomicBool,
 }
 
 impl Record {
     pub(super) fn new(master: Arc<Master>, job: Arc<LiveJob>, history: History) -> Arc<Self> {
-        let (stored, (backlog, has_other_plan)) = (history.events.into(), Default::default());
-        Arc::new(Self { master, job, runtime: Handle::current(), history, backlog, stored, has_other_plan })
+        let (stored, (backlog, has_other_plan, is_over)) = (history.events.into(), Default::default());
+        Arc::new(Self { master, job, history, backlog, stored, has_other_plan, is_over })
     }
 
     /// Stores the backlog with these. After an error the backlog stays.
@@ -105,40 +105,39 @@ impl Record {
     }
 
     /// Waits for the store, unless the orchestration is to stop. Then it returns why.
-    pub(super) fn note(&self, checkpoint: &Checkpoint) -> Result<(), String> {
+    pub(super) async fn note(&self, checkpoint: &Checkpoint) -> Result<(), String> {
         loop {
             if let Some((_, reason)) = super::cause_to_stop(&self.job) {
                 return Err(reason);
             }
-            if self.runtime.block_on(self.store(Some(checkpoint.clone()), None)).is_ok() {
+            if self.store(Some(checkpoint.clone()), None).await.is_ok() {
                 return Ok(());
             }
-            std::thread::sleep(STORE_RETRY);
+            tokio::time::sleep(STORE_RETRY).await;
         }
     }
-}
 
-impl Checkpoints for Record {
-    fn confirm(&self, plan: Digest) -> bool {
+    /// This and the next two are as [`brine_run::Checkpoints`] describes.
+    pub(super) async fn confirm(&self, plan: Digest) -> bool {
         // The steps' arguments may hold secrets.
         let plan = Digest::of(&frame::to_bytes(&(self.master.secret.derive("brine orchestration plan 1"), plan)));
         if self.history.begun.is_empty() {
-            return self.note(&Checkpoint::Plan(plan)).is_ok();
+            return self.note(&Checkpoint::Plan(plan)).await.is_ok();
         }
         self.has_other_plan.store(self.history.plan != Some(plan), Ordering::Relaxed);
         self.history.plan == Some(plan)
     }
 
-    fn had_begun(&self, step: u32) -> bool {
+    pub(super) fn had_begun(&self, step: u32) -> bool {
         self.history.begun.contains(&step)
     }
 
-    fn before(&self, step: u32, module: &str) -> Resumption {
+    pub(super) async fn before(&self, step: u32, module: &str) -> Resumption {
         let History { ended, begun, with_jobs, .. } = &self.history;
         match ended.get(&step) {
             Some(ended) => ended.clone(),
             None if !begun.contains(&step) => {
-                self.note(&Checkpoint::Begun { step }).map_or_else(Resumption::Refuse, |()| Resumption::Begin)
+                self.note(&Checkpoint::Begun { step }).await.map_or_else(Resumption::Refuse, |()| Resumption::Begin)
             }
             None if with_jobs.contains(&step) && module == "salt" => Resumption::Rejoin,
             // These only wait, or start a job that would be on record.

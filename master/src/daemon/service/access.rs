@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use brine_console::{count, one_line};
-use brine_proto::MinionId;
-use brine_proto::target::{Target, TargetKind};
+use brine_proto::job::{HIDDEN, JobSpec};
+use brine_proto::target::{Candidate, Target, TargetKind};
+use brine_proto::{MinionId, Value};
+use brine_tree::Snapshot;
 
 use crate::control::{Ground, Refusal, TargetExpression};
 use crate::daemon::{Master, targeting};
@@ -91,38 +93,82 @@ impl Master {
         Ok(targeting::filter(self, target, minions).await?.0)
     }
 
-    /// Whether `I@password:a*` matches gives a secret away, one letter at a time.
-    fn guard_pillar(&self, caller: &Caller, target: &TargetExpression) -> Result<(), Refusal> {
-        let reads_pillar = || {
-            Target::parse(target.kind, &target.text, &self.config().nodegroups)
-                .is_ok_and(|target| target.reads_pillar())
-        };
-        caller
-            .must_be_unlimited("target by pillar")
-            .or_else(|refusal| if reads_pillar() { Err(refusal) } else { Ok(()) })
+    /// Returns whether the target reads pillar. Whether `I@password:a*` matches gives a secret away, a letter at a time.
+    fn guard_pillar(&self, caller: &Caller, target: &TargetExpression) -> Result<bool, Refusal> {
+        let parsed = Target::parse(target.kind, &target.text, &self.config().nodegroups);
+        let reads_pillar = parsed.is_ok_and(|target| target.reads_pillar());
+        if reads_pillar {
+            caller.must_be_unlimited("target by pillar")?;
+        }
+        Ok(reads_pillar)
     }
 
-    /// The minions of a new job. One outside the scope refuses the whole, since a job on fewer would pass for done.
+    /// What can be refused without looking at any minion. Returns whether the target reads pillar.
+    pub(crate) fn check_start(
+        &self,
+        caller: &Caller,
+        function: &str,
+        target: &TargetExpression,
+    ) -> Result<bool, Refusal> {
+        caller.must_write("run jobs")?;
+        if caller.scope.grants.as_ref().is_some_and(|grants| !grants.iter().any(|grant| grant.allows(function))) {
+            return Err(caller.forbid(format!("run {function}")));
+        }
+        self.guard_pillar(caller, target)
+    }
+
+    /// Whether a minion of that id would be in a grant, whatever its grains.
+    pub(super) fn admits_id(&self, grant: &Grant, id: &str) -> bool {
+        let candidate = Candidate { id, grains: &Value::Null, pillar: &Value::Null };
+        self.check_grant(grant)
+            .is_ok_and(|target| !target.reads_grains() && !target.reads_pillar() && target.matches(candidate))
+    }
+
+    /// The minions of a new job, after [`Self::check_start`].
+    ///
+    /// For a caller with a scope, the minions outside it do not exist, so no answer depends on them. A target that
+    /// spells out an id outside it is refused whole, since a job on fewer would pass for done.
     pub(crate) async fn targets_for(
         self: &Arc<Self>,
         caller: &Caller,
         function: &str,
         target: &TargetExpression,
+        snapshot: Option<Snapshot>,
     ) -> Result<(Vec<MinionId>, Vec<String>), Refusal> {
-        caller.must_write("run jobs")?;
-        if caller.scope.grants.as_ref().is_some_and(|grants| !grants.iter().any(|grant| grant.allows(function))) {
-            return Err(caller.forbid(format!("run {function}")));
+        let Some(grants) = &caller.scope.grants else { return targeting::resolve(self, target, snapshot).await };
+        let mut seen = self.keys.accepted();
+        let reach = self.reach(caller, &seen).await?;
+        seen.retain(|minion| reach.sees(minion));
+        let (minions, mut warnings) = targeting::filter(self, target, seen.clone()).await?;
+
+        let (text, shown) = (target.text.trim(), one_line(&target.text, 200));
+        let admits = |id: &str| grants.iter().any(|grant| grant.allows(function) && self.admits_id(grant, id));
+        let is_outside = |id: &&str| seen.binary_search_by(|known| known.as_str().cmp(id)).is_err() && !admits(id);
+        let parsed = Target::parse(target.kind, text, &self.config().nodegroups).map_err(Refusal::usage)?;
+        let named = parsed.named_ids();
+        let is_within = admits(text) || grants.iter().any(|grant| grant.target == text);
+        if named.iter().any(is_outside) || (minions.is_empty() && named.is_empty() && !is_within) {
+            return Err(caller.forbid(format!("run {function} on `{shown}`")));
         }
-        self.guard_pillar(caller, target)?;
-        let (minions, warnings) = targeting::resolve(self, target).await?;
-        let reach = self.reach(caller, &minions).await?;
+        if !is_within && named.len() != minions.len() {
+            warnings.push(format!("`{shown}` was matched only against the minions in the scope of {}", caller.name));
+        }
         match minions.iter().filter(|minion| !reach.covers(function, minion)).count() {
+            0 if minions.is_empty() => Err(Refusal::usage(format!("no minion matches `{shown}`"))),
             0 => Ok((minions, warnings)),
-            outside => Err(caller.forbid(format!(
-                "run {function} on {} that `{}` matches",
-                count(outside, "minion"),
-                one_line(&target.text, 200)
-            ))),
+            others => {
+                Err(caller.forbid(format!("run {function} on {} that `{shown}` matches", count(others, "minion"))))
+            }
         }
+    }
+
+    /// Another user's target can name minions outside the caller's scope, or tell of their grains.
+    pub(super) fn cut_to_scope(&self, caller: &Caller, spec: &mut JobSpec) {
+        let Some(grants) = caller.scope.grants.as_ref().filter(|_| spec.user != caller.name) else { return };
+        let is_plain = spec.target_kind == TargetKind::Glob;
+        if !(is_plain && (spec.target == "*" || grants.iter().any(|grant| self.admits_id(grant, &spec.target)))) {
+            HIDDEN.clone_into(&mut spec.target);
+        }
+        (spec.excused, spec.is_excerpt) = (Vec::new(), true);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use brine_console::utc_time;
 use brine_pki::KeyState;
-use brine_proto::job::JobSpec;
+use brine_proto::job::{Exit, JobSpec, Status};
 use brine_proto::{JobId, Map, MinionId, map};
 use tokio::sync::watch;
 
@@ -39,6 +39,8 @@ struct Batch {
     specs: HashMap<JobId, JobSpec>,
     /// Only for the jobs that begin or end here.
     targets: HashMap<JobId, Vec<MinionId>>,
+    /// Only for the jobs that end here, and only for a caller with a scope.
+    statuses: HashMap<JobId, Vec<(MinionId, Status)>>,
     end: u64,
 }
 
@@ -72,7 +74,8 @@ impl Subscription {
     pub(crate) async fn next(&mut self) -> Result<Vec<Map>, Refusal> {
         self.commits.mark_unchanged();
         let after = self.position;
-        let batch = match self.master.read(move |store| Batch::read(store, after)).await {
+        let has_scope = self.caller.scope.grants.is_some();
+        let mut batch = match self.master.read(move |store| Batch::read(store, after, has_scope)).await {
             Err(error) if error.is_outage() => {
                 tokio::time::sleep(LONGEST_SILENCE).await;
                 return Ok(Vec::new());
@@ -93,6 +96,7 @@ impl Subscription {
             )));
         }
 
+        batch.specs.values_mut().for_each(|spec| self.master.cut_to_scope(&self.caller, spec));
         let named = batch.entries.iter().filter_map(|entry| entry.minion.as_ref());
         let named: BTreeSet<_> = named.chain(batch.targets.values().flatten()).cloned().collect();
         let reach = self.master.reach(&self.caller, &Vec::from_iter(named)).await?;
@@ -119,10 +123,10 @@ impl Subscription {
 }
 
 impl Batch {
-    fn read(store: &Store, after: u64) -> store::Result<Self> {
+    fn read(store: &Store, after: u64, has_scope: bool) -> store::Result<Self> {
         let end = store.feed_end()?;
         let entries = if end > after { store.feed(after, ENTRIES_PER_READ)? } else { Vec::new() };
-        let (mut specs, mut targets) = (HashMap::new(), HashMap::new());
+        let (mut specs, mut targets, mut statuses) = (HashMap::new(), HashMap::new(), HashMap::new());
         for entry in &entries {
             let Some(jid) = &entry.jid else { continue };
             if !specs.contains_key(jid) {
@@ -131,8 +135,11 @@ impl Batch {
             if entry.minion.is_none() && !targets.contains_key(jid) {
                 targets.insert(jid.clone(), store.targets(jid)?);
             }
+            if has_scope && matches!(entry.happening, Happening::JobEnded { .. }) {
+                statuses.insert(jid.clone(), store.turns(jid)?.into_iter().map(|it| (it.minion, it.status)).collect());
+            }
         }
-        Ok(Self { entries, specs, targets, end })
+        Ok(Self { entries, specs, targets, statuses, end })
     }
 
     /// `None` if it is outside the caller's reach.
@@ -157,8 +164,10 @@ impl Batch {
                 ("job_submitted", map! {"target" => target, "user" => user, "minions" => ids_data(&covered)})
             }
             Happening::JobEnded { exit } => {
-                let outcome = (covered.len() == targets.len()).then(|| brine_console::outcome(*exit));
-                ("job_ended", map! {"outcome" => outcome})
+                let in_scope = entry.jid.as_ref().and_then(|jid| self.statuses.get(jid)).map(|statuses| {
+                    Exit::of(statuses.iter().filter(|(minion, _)| is_covered(minion)).map(|(_, status)| *status))
+                });
+                ("job_ended", map! {"outcome" => brine_console::outcome(in_scope.unwrap_or(*exit))})
             }
             Happening::MinionEnded { status } => ("minion_ended", map! {"status" => status.name()}),
             Happening::MinionLost => ("minion_lost", Map::new()),

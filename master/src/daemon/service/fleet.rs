@@ -95,7 +95,7 @@ impl Master {
     ) -> Result<Vec<(MinionId, Option<Map>)>, Refusal> {
         caller.must_be_unlimited("check the tree")?;
         let mut all = Vec::new();
-        for minion in targeting::resolve(self, target).await?.0 {
+        for minion in targeting::resolve(self, target, None).await?.0 {
             // As they are stored, with the minion's settings.
             let id = minion.clone();
             let grains = self.read(move |store| store.grains(&id)).await?;
@@ -139,7 +139,7 @@ impl Master {
             open_targets,
             store_backlog: self.writer.backlog(),
             store_bytes: self.read(Store::size).await?,
-            pillar_renders: crate::daemon::pillar_slot_count().saturating_sub(self.pillar_slots.available_permits()),
+            pillar_renders: self.pillar_pool.busy(),
         })
     }
 }

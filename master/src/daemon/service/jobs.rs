@@ -94,7 +94,7 @@ impl Master {
         };
         let missing = format!("there is no job {jid}\nhint: `master jobs list` shows those that are kept");
         let (spec, mut minions) = self.read(move |store| Ok((store.job(&jid)?, store.targets(&jid)?))).await?;
-        let spec = spec.ok_or_else(|| Ground::Missing.refuse(missing))?;
+        let mut spec = spec.ok_or_else(|| Ground::Missing.refuse(missing))?;
         // Or a job that another master has only just taken would pass for one that is no longer open.
         self.catch_up().await?;
         let reach = self.reach(caller, &minions).await?;
@@ -102,6 +102,7 @@ impl Master {
         if minions.is_empty() {
             return Err(caller.forbid(format!("see job {}", spec.jid)));
         }
+        self.cut_to_scope(caller, &mut spec);
         Ok((spec, minions))
     }
 
@@ -134,14 +135,16 @@ impl Master {
             }
             Ok(jobs)
         });
-        Ok(listing.await?)
+        let mut jobs: Vec<JobSummary> = listing.await?;
+        jobs.iter_mut().for_each(|job| self.cut_to_scope(caller, &mut job.spec));
+        Ok(jobs)
     }
 
     /// `minions` are some of those that [`Self::find_job`] gave.
     pub(crate) async fn job_record(&self, spec: JobSpec, minions: &[MinionId]) -> Result<JobRecord, Refusal> {
         let mut job = JobRecord { spec, minions: Vec::new() };
         for batch in minions.chunks(MINIONS_PER_READ) {
-            job.minions.extend(self.records(&job.spec.jid, batch.to_vec()).await?);
+            job.minions.extend(self.shown_records(&job.spec, batch.to_vec()).await?);
         }
         if job.minions.len() < minions.len() {
             return Err(Ground::Missing.refuse(format!("job {} is no longer kept", job.spec.jid)));

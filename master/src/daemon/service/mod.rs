@@ -6,6 +6,7 @@
 mod access;
 mod events;
 mod fleet;
+mod grains;
 mod jobs;
 mod profiles;
 mod starts;

@@ -27,11 +27,11 @@ const MINIONS_PACED: usize = 256;
 impl Master {
     /// A job's record for profiling: without what its states changed, which is most of its size.
     async fn timings(self: &Arc<Self>, spec: JobSpec, minions: &[MinionId]) -> store::Result<JobRecord> {
-        let mut reads = JoinSet::new();
+        let (mut reads, shared_spec) = (JoinSet::new(), Arc::new(spec.clone()));
         for batch in minions.chunks(MINIONS_PER_READ) {
-            let (master, jid, batch) = (self.clone(), spec.jid.clone(), batch.to_vec());
+            let (master, spec, batch) = (self.clone(), shared_spec.clone(), batch.to_vec());
             reads.spawn(async move {
-                let mut records = master.records(&jid, batch).await?;
+                let mut records = master.shown_records(&spec, batch).await?;
                 for state in records.iter_mut().flat_map(|(_, record)| &mut record.states) {
                     state.changes = state.changes.take().map(|_| Map::from_iter([("changed", true)]));
                 }

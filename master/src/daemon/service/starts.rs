@@ -75,7 +75,7 @@ impl Master {
             |what: &str| Ground::Missing.refuse(format!("{what} of job {jid} is no longer kept\nhint: run it anew"));
         let RealArguments { arguments, secrets } =
             sealing::unseal(&self.secret, &spec, sealed).ok_or_else(|| gone("a secret argument"))?;
-        let (master, snapshot) = (self.clone(), spec.snapshot);
+        let (master, snapshot) = (self.clone(), self.snapshot_of(&spec).await?);
         if !blocking(move || snapshot.is_none_or(|snapshot| master.files.is_whole(snapshot))).await {
             return Err(gone("the tree"));
         }

@@ -30,6 +30,17 @@ pub struct Address {
 }
 
 impl Address {
+    /// What lets a process of the master's user in without a password: the client's key, and local sockets.
+    pub fn private_paths(&self) -> Vec<std::path::PathBuf> {
+        let sockets = self.config.get_hosts().iter().filter_map(|host| match host {
+            Host::Unix(folder) => {
+                Some(folder.join(format!(".s.PGSQL.{}", self.config.get_ports().first().unwrap_or(&5432))))
+            }
+            Host::Tcp(_) => None,
+        });
+        sockets.chain(self.tls.key.clone()).collect()
+    }
+
     /// Relative paths are taken from `folder`. No error quotes the URL.
     pub fn parse(url: &str, folder: &Path) -> Result<Self, String> {
         let url = url.trim();

@@ -147,9 +147,18 @@ fn a_scope_is_held_against_the_minions_that_a_target_resolves_to() {
     let ci = Api::new(&fleet, &["ci", "--allow", "test.* on web* and not web2", "--allow", "test.ping,cmd.run on db*"]);
 
     assert_eq!(ci.call("*1", "test.ping", &[]).json()["minions"], json!(["db1", "web1"]));
-    for target in ["*", "web*", "not db1", "G@kernel:Linux", "N@all", "L@web1,web2", "E@web."] {
-        ci.call(target, "test.ping", &[]).refused(403, "1 minion that");
+    for target in ["*", "G@kernel:Linux", "N@all"] {
+        let started = ci.call(target, "test.ping", &[]).json();
+        assert_eq!(started["minions"], json!(["db1", "web1"]));
+        assert!(
+            started["warnings"][0].as_str().unwrap().contains("only against the minions in the scope"),
+            "{started}"
+        );
     }
+    for target in ["web*", "not db1", "E@web."] {
+        assert_eq!(ci.call(target, "test.ping", &[]).json()["minions"], json!(["web1"]));
+    }
+    ci.call("L@web1,web2", "test.ping", &[]).refused(403, "run test.ping on `L@web1,web2`");
     ci.call("web1", "cmd.run", &["true"]).refused(403, "run cmd.run on 1 minion");
     ci.call("web1", "state.apply", &[]).refused(403, "run state.apply");
     ci.call("web1 and I@secret:h*", "test.ping", &[]).refused(403, "target by pillar");

@@ -58,7 +58,7 @@ fn a_scoped_subscriber_hears_only_of_its_own_minions_and_functions() {
     admin.run("*", "test.ping", &[]);
     let events = until(&mut live, "job_ended");
     assert_eq!(summary(&events), "minion_connected:web1 job_submitted minion_ended:web1 job_ended");
-    assert_eq!(json!([events[1]["minions"], events[3]["outcome"]]), json!([["web1"], null]));
+    assert_eq!(json!([events[1]["minions"], events[3]["outcome"]]), json!([["web1"], "succeeded"]));
 }
 
 #[test]

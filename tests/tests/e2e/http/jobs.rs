@@ -166,7 +166,7 @@ fn the_python_example_greps_a_log_on_every_host() {
     found.says(r"1  it's $(down): caf\xe9 \r");
     assert_eq!(api.get("jobs/last/minions/web1/output").body, logs[0].1[3..]);
     grep("web*").exits(1).says("web1: 2").says("web4: grep:");
-    grep("db*").exits(1).says("no minion matches").never_says("Traceback");
+    grep("web9*").exits(1).says("no minion matches").never_says("Traceback");
 }
 
 #[test]

@@ -6,4 +6,5 @@ mod events;
 mod fleet;
 mod jobs;
 mod rollouts;
+mod scopes;
 mod server;

@@ -1,0 +1,80 @@
+//! `master grains`.
+
+use brine_config::MasterConfig;
+use brine_console::{Failure, OutputOptions, count, one_line, print, print_data};
+use brine_proto::job::Exit;
+use brine_proto::{Map, Value, map};
+use clap::Subcommand;
+
+use super::client::{Client, unexpected};
+use super::keys::confirm;
+use crate::control::{GrainChanges, Request, Response};
+
+const LONGEST_VALUE: usize = 200;
+
+#[derive(Subcommand)]
+pub(super) enum GrainsCommand {
+    /// List how minions' grains differ from those that their pillar is approved under
+    List {
+        /// A glob on minion ids
+        #[arg(default_value = "*")]
+        glob: String,
+    },
+    /// Let minions' changed grains select new secrets
+    #[command(after_help = "Example:\n  master grains approve db3")]
+    Approve {
+        /// A glob on minion ids
+        glob: String,
+        /// Do not ask
+        #[arg(short, long)]
+        yes: bool,
+    },
+}
+
+pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: &GrainsCommand) -> Result<Exit, Failure> {
+    let (GrainsCommand::List { glob } | GrainsCommand::Approve { glob, .. }) = command;
+    let Response::GrainChanges(all) = Client::ask(config, &Request::GrainChanges(glob.clone()))? else {
+        return Err(unexpected());
+    };
+    let text: String = all.iter().map(describe).collect();
+    let (data, text) = match command {
+        GrainsCommand::List { .. } => (all.iter().map(data).collect(), text),
+        GrainsCommand::Approve { yes, .. } => {
+            if !all.is_empty() && !yes {
+                confirm(&format!("{text}The grains of {} will be approved.", count(all.len(), "minion")))?;
+            }
+            Client::ask(config, &Request::ApproveGrains(all.iter().map(|it| (it.minion.clone(), it.hash)).collect()))?;
+            let ids: Vec<String> = all.iter().map(|changes| changes.minion.to_string()).collect();
+            let done = format!("The grains of {} are approved.\n", count(ids.len(), "minion"));
+            (map! {"approved" => ids}, if *yes { text + &done } else { done })
+        }
+    };
+    match () {
+        () if output.format.is_data() => print_data(output.format, &data.into()),
+        () if all.is_empty() => print("Every matching minion has the grains that its pillar is approved under.\n"),
+        () => print(&text),
+    }
+    Ok(Exit::Success)
+}
+
+fn describe(changes: &GrainChanges) -> String {
+    let shown = |value: &Option<Value>| {
+        value.as_ref().map_or("(none)".to_owned(), |it| one_line(&it.to_string(), LONGEST_VALUE))
+    };
+    let mut text = format!("{}{}\n", changes.minion, if changes.is_refused { " (its pillar was refused)" } else { "" });
+    for (name, old, new) in &changes.changed {
+        text += &format!("  {}: {} -> {}\n", one_line(name, LONGEST_VALUE), shown(old), shown(new));
+    }
+    if changes.overrides.is_some() {
+        text += &format!("  with pillar={}\n", shown(&changes.overrides.clone().map(Value::from)));
+    }
+    text
+}
+
+fn data(changes: &GrainChanges) -> (&str, Map) {
+    let changed =
+        changes.changed.iter().map(|(name, old, new)| (name, map! {"old" => old.clone(), "new" => new.clone()}));
+    let mut entry = map! {"refused" => changes.is_refused, "grains" => changed.collect::<Map>()};
+    entry.extend(changes.overrides.clone().map(|overrides| ("pillar", overrides)));
+    (changes.minion.as_str(), entry)
+}

@@ -1,0 +1,159 @@
+//! A bounded pool of processes that render pillar, each of which is killed at its deadline.
+
+use std::os::unix::fs::DirBuilderExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use brine_config::MasterConfig;
+use brine_modules::Context;
+use brine_modules::secrets::decrypt::{self, Cipher};
+use brine_proto::duration::describe;
+use brine_proto::{Map, MinionId};
+use brine_transport::blocking;
+use brine_tree::MemoryTree;
+use parking_lot::Mutex;
+use serde_bytes::ByteBuf;
+use tokio::sync::Semaphore;
+
+use crate::control::{Ground, Refusal};
+use crate::daemon::workers::{Worker, encoded};
+use crate::daemon::{Master, files};
+use crate::pillar::confine::Confinement;
+use crate::pillar::worker::{Decrypt, PillarWorker, Render, Rendered, Setup};
+use crate::pillar::{self, PillarErrors, Sources};
+use crate::stand_in::Settings;
+use crate::worker::FromWorker;
+
+/// Starting another is quick, and an idle one holds plain secrets.
+const IDLE_LIFE: Duration = Duration::from_secs(5);
+/// After `pillar_timeout`, for a render that is not blocked to end its commands and say where it was.
+const WIND_UP: Duration = Duration::from_secs(2);
+/// In `data_dir`. It stands in for that folder, which a worker cannot read.
+const WORKERS_FOLDER: &str = "pillar-cache";
+
+pub(in crate::daemon) struct Pool {
+    size: usize,
+    slots: Semaphore,
+    idle: Arc<Mutex<Vec<Idle>>>,
+    has_started_one: AtomicBool,
+}
+
+struct Idle {
+    worker: Worker<PillarWorker>,
+    config: Arc<MasterConfig>,
+    confinement: Confinement,
+    since: Instant,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        let size = 2 * std::thread::available_parallelism().map_or(1, usize::from);
+        Self { size, slots: Semaphore::new(size), idle: Arc::default(), has_started_one: AtomicBool::default() }
+    }
+}
+
+impl Pool {
+    pub(in crate::daemon) fn busy(&self) -> usize {
+        self.size - self.slots.available_permits()
+    }
+
+    /// One that was started under the same settings, and may read all that a new one could.
+    fn take_idle(&self, config: &Arc<MasterConfig>, confinement: &Confinement) -> Option<Worker<PillarWorker>> {
+        let mut idle = self.idle.lock();
+        idle.retain_mut(|it| Arc::ptr_eq(&it.config, config) && it.confinement == *confinement && it.worker.is_alive());
+        idle.pop().map(|idle| idle.worker)
+    }
+
+    fn keep(&self, worker: Idle) {
+        let mut idle = self.idle.lock();
+        if idle.is_empty() {
+            tokio::spawn(retire_idle(self.idle.clone()));
+        }
+        idle.push(worker);
+    }
+}
+
+async fn retire_idle(idle: Arc<Mutex<Vec<Idle>>>) {
+    tokio::time::sleep(IDLE_LIFE).await;
+    idle.lock().retain(|idle| idle.since.elapsed() < IDLE_LIFE);
+}
+
+fn confinement(config: &MasterConfig) -> Confinement {
+    let own_folder = config.data_dir.join(WORKERS_FOLDER);
+    let _ = std::fs::DirBuilder::new().mode(0o700).create(&own_folder);
+    // A root may lie in a folder that cannot be listed.
+    let roots = config.file_roots.values().chain(config.pillar_roots.values()).flatten().cloned();
+    Confinement::new(&files::private_paths(config), roots.chain([own_folder, files::content_folder(config)]).collect())
+}
+
+impl Master {
+    /// An error is one of the master's, not of the pillar's files.
+    pub(super) async fn render_in_pool(self: &Arc<Self>, render: Render) -> Result<Rendered, PillarErrors> {
+        let (pool, config) = (&self.pillar_pool, self.config());
+        let _slot = pool.slots.acquire().await;
+        let timeout = config.pillar_timeout.0;
+        let work = async {
+            let own = config.clone();
+            let confinement = blocking(move || confinement(&own)).await;
+            let mut worker = match pool.take_idle(&config, &confinement) {
+                Some(worker) => worker,
+                None => self.start_pillar_worker(&config, confinement.clone()).await?,
+            };
+            worker.sender.order(render).await;
+            let rendered = self.await_render(&config, &mut worker).await?;
+            pool.keep(Idle { worker, config: config.clone(), confinement, since: Instant::now() });
+            Ok(rendered)
+        };
+        tokio::time::timeout(timeout + WIND_UP, work).await.unwrap_or_else(|_| {
+            let cause =
+                format!("it was still blocked after the {} of `pillar_timeout`, and was killed", describe(timeout));
+            Err(PillarErrors::open(&cause))
+        })
+    }
+
+    async fn start_pillar_worker(
+        &self,
+        config: &MasterConfig,
+        confinement: Confinement,
+    ) -> Result<Worker<PillarWorker>, PillarErrors> {
+        let mut settings = Settings::of(config);
+        settings.data_dir.push(WORKERS_FOLDER);
+        settings.opts.insert("cachedir", settings.data_dir.to_string_lossy().into_owned());
+        let warns = !self.pillar_pool.has_started_one.swap(true, Ordering::Relaxed);
+        let (content, key) = (files::content_folder(config), self.secret.pillar_key());
+        let started = Worker::start(Setup { confinement, warns, settings, content, key }).await;
+        started.map_err(|cause| PillarErrors::open(&cause))
+    }
+
+    async fn await_render(
+        self: &Arc<Self>,
+        config: &MasterConfig,
+        worker: &mut Worker<PillarWorker>,
+    ) -> Result<Rendered, PillarErrors> {
+        let mut with_keys = None;
+        loop {
+            let (question, answer) = match worker.receive().await.map_err(|cause| PillarErrors::open(&cause))? {
+                FromWorker::Report(rendered) => return Ok(rendered),
+                FromWorker::Fetch(question, wanted) => match self.bring_content(wanted).await {
+                    Err(refusal) if refusal.ground == Ground::Outage => return Err(refusal.into()),
+                    brought => (question, brought.map(encoded)),
+                },
+                FromWorker::Question(question, Decrypt { is_gpg, body }) => {
+                    let context = with_keys.get_or_insert_with(|| context_with_keys(config)).clone();
+                    let cipher = if is_gpg { Cipher::Gpg } else { Cipher::Age };
+                    let plain = blocking(move || decrypt::with_own_keys(&context, cipher, &body)).await;
+                    (question, plain.map(|plain| encoded(ByteBuf::from(plain))).map_err(Refusal::unable))
+                }
+            };
+            worker.sender.answer(question, answer).await;
+        }
+    }
+}
+
+/// It renders nothing. Running gpg takes one.
+fn context_with_keys(config: &MasterConfig) -> Context {
+    let empty = Arc::new(MemoryTree::default());
+    let sources = Sources { pillar: empty.clone(), states: empty, decrypt: None };
+    pillar::context(&Settings::of(config), &MinionId::master(), Map::new(), sources)
+}

@@ -1,0 +1,165 @@
+//! What an orchestration's steps need of the master. Nearly all of it is a question to the daemon.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_console::count;
+use brine_modules::debts::{DebtBook, StoredDebt};
+use brine_modules::grains::{self, GrainSources};
+use brine_modules::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
+use brine_modules::{Context, PillarRequest, Result, Services};
+use brine_proto::target::TargetKind;
+use brine_proto::wire::{Pillar, Sharing};
+use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value};
+use brine_run::{Checkpoints, Resumption, RunSettings};
+
+use super::OrchestrationWorker;
+use super::messages::Question;
+use crate::worker::Daemon;
+
+const STOP_POLL: Duration = Duration::from_millis(100);
+const DATABASE_POLL: Duration = Duration::from_millis(500);
+/// How long a step that is stopped waits for its job to end.
+const KILL_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub(super) struct StepServices {
+    pub(super) daemon: Arc<Daemon<OrchestrationWorker>>,
+    pub(super) runs: RunSettings,
+    pub(super) config_dir: PathBuf,
+}
+
+fn step_of(context: &Context) -> Option<u32> {
+    context.task.map(|step| step as u32)
+}
+
+impl Services for StepServices {
+    fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
+        let grains = context.grains().as_map().cloned().unwrap_or_default();
+        let PillarRequest { pillarenv, overrides } = request.clone();
+        let pillar: Pillar = self.daemon.ask(Question::Pillar { grains, pillarenv, overrides })?;
+        pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
+        Ok(pillar.data)
+    }
+
+    fn grains(&self, context: &Context) -> Result<Map> {
+        let sources = GrainSources {
+            minion_id: MinionId::MASTER.to_owned(),
+            config_dir: self.config_dir.clone(),
+            data_dir: context.job.settings.data_dir.clone(),
+            ..GrainSources::default()
+        };
+        Ok(grains::collect(&sources).grains)
+    }
+
+    fn call(&self, context: &Context, function: &str, arguments: Arguments) -> Option<Result<Value>> {
+        brine_run::call_nested(context, &self.runs, function, arguments)
+    }
+
+    fn functions(&self) -> Vec<(&'static str, &'static str)> {
+        brine_run::documented_functions()
+    }
+
+    fn share(&self, sharing: Sharing) -> Result<Map> {
+        self.daemon.ask(Question::Share(sharing))
+    }
+
+    fn orchestrator(&self) -> Option<&dyn Orchestrator> {
+        Some(self)
+    }
+}
+
+impl StepServices {
+    /// Ends the job if the step is stopped.
+    fn await_job(&self, context: &Context, jid: &JobId) -> Result<()> {
+        let has_ended = |timeout| self.daemon.ask::<bool>(Question::AwaitJob(jid.clone(), timeout));
+        while !has_ended(STOP_POLL)? {
+            if let Err(reason) = context.check_running() {
+                self.daemon.ask::<()>(Question::KillJob(jid.clone()))?;
+                has_ended(KILL_TIMEOUT)?;
+                return Err(reason);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Orchestrator for StepServices {
+    fn has_match(&self, kind: TargetKind, target: &str) -> Result<bool> {
+        self.daemon.ask(Question::HasMatch(kind, target.to_owned()))
+    }
+
+    fn run_job(&self, context: &Context, job: ChildJob) -> Result<(JobId, Vec<Part>)> {
+        context.job.secrets.add_from_call(&job.function, &job.arguments);
+        let searched = job.arguments.clone().with("", job.target.as_str());
+        let secrets = context.job.secrets.within_call(&searched).into_iter().map(Into::into).collect();
+        let start = Question::StartJob { step: step_of(context), job: Box::new(job), secrets };
+        let (jid, minions, warnings): (JobId, usize, Vec<String>) = self.daemon.ask(start)?;
+        warnings.iter().for_each(|warning| context.warn(warning));
+        let reason = format!("job {jid} on {}", count(minions, "minion"));
+        context.waiting_for(&reason, || self.await_job(context, &jid))?;
+        let parts = self.daemon.ask(Question::Parts(jid.clone()))?;
+        Ok((jid, parts))
+    }
+
+    fn await_ownership(&self, context: &Context) -> Result<()> {
+        while !self.daemon.ask::<bool>(Question::IsInTouch)? {
+            context.waiting_for("the database", || context.sleep(DATABASE_POLL))?;
+        }
+        Ok(())
+    }
+
+    fn is_connected(&self, minion: &MinionId) -> bool {
+        self.daemon.ask(Question::IsConnected(minion.clone())).unwrap_or(false)
+    }
+
+    fn next_events(&self, position: &mut Option<u64>) -> Result<Option<Vec<FleetEvent>>> {
+        let found: Option<(u64, Vec<FleetEvent>)> = self.daemon.ask(Question::NextEvents(*position))?;
+        Ok(found.map(|(last, events)| {
+            *position = Some(last);
+            events
+        }))
+    }
+
+    fn used_events(&self) -> HashSet<u64> {
+        self.daemon.ask(Question::UsedEvents).unwrap_or_default()
+    }
+
+    fn use_events(&self, context: &Context, positions: Vec<u64>) -> Result<()> {
+        self.daemon.ask(Question::UseEvents { step: step_of(context), positions })
+    }
+}
+
+impl DebtBook for StepServices {
+    fn variant(&self, arguments: &Map) -> Option<Digest> {
+        self.daemon.ask(Question::Variant(arguments.clone())).ok()
+    }
+
+    fn debts(&self) -> Result<Vec<StoredDebt>> {
+        self.daemon.ask(Question::Debts)
+    }
+
+    fn add_debts(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+        self.daemon.ask(Question::AddDebts(names, trigger.to_vec()))
+    }
+
+    fn remove_debts(&self, names: Vec<String>) -> Result<()> {
+        self.daemon.ask(Question::RemoveDebts(names))
+    }
+}
+
+impl Checkpoints for StepServices {
+    fn confirm(&self, plan: Digest) -> bool {
+        self.daemon.ask(Question::Confirm(plan)).unwrap_or(false)
+    }
+
+    fn before(&self, step: u32, module: &str) -> Resumption {
+        let answer = self.daemon.ask(Question::Before(step, module.to_owned()));
+        answer.unwrap_or_else(|error| Resumption::Refuse(error.to_string()))
+    }
+
+    fn had_begun(&self, step: u32) -> bool {
+        self.daemon.ask(Question::HadBegun(step)).unwrap_or(false)
+    }
+}

@@ -1,0 +1,76 @@
+//! A minion as the master imagines it, in order to render templates for it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_config::MasterConfig;
+use brine_modules::function::Reach;
+use brine_modules::{Context, Job, JobSettings, Observer, Services};
+use brine_proto::target::Nodegroups;
+use brine_proto::{Map, MinionId};
+use brine_tree::{Roots, Tree};
+use serde::{Deserialize, Serialize};
+
+const MAX_COMMAND_OUTPUT_BYTES: usize = 4 << 20;
+
+/// What rendering needs of the master's configuration. It has no credentials, so a worker process may get it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Settings {
+    pub(crate) opts: Map,
+    pub(crate) data_dir: PathBuf,
+    renderer: String,
+    nodegroups: Nodegroups,
+    pub(crate) pillar_roots: Roots,
+    pub(crate) pillar_commands: bool,
+    pub(crate) pillar_timeout: Duration,
+    pub(crate) ext_pillar: Vec<Map>,
+}
+
+impl Settings {
+    pub(crate) fn of(config: &MasterConfig) -> Self {
+        Self {
+            opts: config.opts(),
+            data_dir: config.data_dir.clone(),
+            renderer: config.renderer.clone(),
+            nodegroups: config.nodegroups.clone(),
+            pillar_roots: config.pillar_roots.clone(),
+            pillar_commands: config.pillar_commands.0,
+            pillar_timeout: config.pillar_timeout.0,
+            ext_pillar: config.ext_pillar.clone(),
+        }
+    }
+}
+
+pub(crate) struct StandIn<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) minion: &'a MinionId,
+    pub(crate) grains: Map,
+    pub(crate) reach: Reach,
+}
+
+impl StandIn<'_> {
+    pub(crate) fn into_context(
+        mut self,
+        tree: Arc<dyn Tree>,
+        services: Arc<dyn Services>,
+        observer: Arc<dyn Observer>,
+    ) -> Context {
+        let mut opts = self.settings.opts.clone();
+        // Pillar is keyed by id, so that grain is the session's, whatever the minion sent.
+        self.grains.insert("id", self.minion.as_str());
+        opts.insert("id", self.minion.as_str());
+        let settings = JobSettings {
+            minion_id: self.minion.to_string(),
+            opts,
+            data_dir: self.settings.data_dir.clone(),
+            renderer: self.settings.renderer.clone(),
+            nodegroups: self.settings.nodegroups.clone(),
+            reach: self.reach,
+            strict: false,
+            max_output_bytes: MAX_COMMAND_OUTPUT_BYTES,
+            proxy: brine_modules::http::Proxy::default(),
+        };
+        Context::new(Job::new(settings, self.grains, tree, services, observer))
+    }
+}

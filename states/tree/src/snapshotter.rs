@@ -1,0 +1,229 @@
+//! Takes snapshots of the file roots and the pillar roots, as they both were at one moment.
+//!
+//! A snapshot counts once the trees have been quiet for a while, no program is seen to be changing them, and a second
+//! survey after the copying equals the first.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use brine_proto::Digest;
+use brine_proto::duration::describe;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::scan::Scanner;
+use crate::survey::{Source, Survey};
+use crate::writers::{OpenFiles, unfinished_update};
+use crate::{BlobStore, Seal, TreeError};
+
+const POLL: Duration = Duration::from_millis(100);
+/// A file that is held open, such as a log, holds up every run for no longer than this after its last write.
+const LONGEST_WRITE_PAUSE: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub states: Digest,
+    pub pillar: Digest,
+}
+
+#[derive(Clone, Copy)]
+pub struct SnapshotTimes {
+    /// How long the trees must have been left alone.
+    pub quiet: Duration,
+    /// How long to wait for that, or for a file system that does not answer.
+    pub timeout: Duration,
+}
+
+pub struct Snapshotter {
+    times: SnapshotTimes,
+    work: Mutex<Work>,
+    /// The path that the scan under way is at, and since when.
+    position: Mutex<Option<(PathBuf, Instant)>>,
+}
+
+struct Work {
+    /// The states, then the pillar.
+    trees: [Watched; 2],
+    open_files: OpenFiles,
+    accepted: Option<Snapshot>,
+    /// The latest outcome, which holds for whoever asked before this moment.
+    latest: Option<(Instant, Result<Snapshot, TreeError>)>,
+}
+
+struct Watched {
+    source: Source,
+    scanner: Scanner,
+    /// The one that the last snapshot was taken from.
+    accepted: Survey,
+}
+
+type Surveys = [Survey; 2];
+
+impl Snapshotter {
+    /// The pillar's content is stored only under `seal`.
+    pub fn new(
+        states: Source,
+        pillar: Source,
+        seal: Arc<dyn Seal>,
+        blobs: &BlobStore,
+        times: SnapshotTimes,
+    ) -> Arc<Self> {
+        let watched =
+            |source, seal| Watched { source, scanner: Scanner::new(blobs.clone(), seal), accepted: Survey::default() };
+        let trees = [watched(states, None), watched(pillar, Some(seal))];
+        let work = Work { trees, open_files: OpenFiles::new(), accepted: None, latest: None };
+        let snapshotter = Arc::new(Self { times, work: Mutex::new(work), position: Mutex::default() });
+        let early = snapshotter.clone();
+        // So that a file which is opened before the first snapshot is known to be open.
+        let _ = std::thread::Builder::new().spawn(move || early.at_work(|work| drop(early.survey(work))));
+        snapshotter
+    }
+
+    /// A snapshot with every edit made before this call. Callers that wait together share one scan.
+    pub fn take(self: &Arc<Self>) -> Result<Snapshot, TreeError> {
+        self.on_own_thread(|_| {})
+    }
+
+    /// The same, but reads and stores every file again.
+    pub fn take_afresh(self: &Arc<Self>) -> Result<Snapshot, TreeError> {
+        self.on_own_thread(|work| {
+            work.latest = None;
+            work.trees.iter_mut().for_each(|tree| tree.scanner.forget());
+        })
+    }
+
+    /// Gives `task` the latest snapshot, unless a scan is under way. A scan relies on stored content to stay.
+    pub fn if_idle(&self, task: impl FnOnce(Option<Snapshot>)) {
+        if let Some(work) = self.work.try_lock_for(self.times.timeout) {
+            task(work.accepted);
+        }
+    }
+
+    /// A thread that touches a dead mount may never return, so the caller's does not.
+    fn on_own_thread(self: &Arc<Self>, prepare: fn(&mut Work)) -> Result<Snapshot, TreeError> {
+        self.ensure_not_stuck()?;
+        let (own, asked, (sender, outcome)) = (self.clone(), Instant::now(), mpsc::channel());
+        let scan = move || {
+            own.at_work(|work| {
+                prepare(work);
+                let shared = work.latest.take().filter(|(until, _)| *until >= asked);
+                let latest = shared.unwrap_or_else(|| own.await_quiet(work, asked));
+                let _ = sender.send(work.latest.insert(latest).1.clone());
+            });
+        };
+        std::thread::Builder::new()
+            .spawn(scan)
+            .map_err(|error| TreeError(format!("cannot start a thread: {error}")))?;
+        loop {
+            match outcome.recv_timeout(POLL) {
+                Ok(outcome) => return outcome,
+                Err(mpsc::RecvTimeoutError::Timeout) => self.ensure_not_stuck()?,
+                Err(mpsc::RecvTimeoutError::Disconnected) => {
+                    return Err(TreeError("the scan of the tree failed".into()));
+                }
+            }
+        }
+    }
+
+    fn at_work(&self, task: impl FnOnce(&mut Work)) {
+        let mut work = self.work.lock();
+        task(&mut work);
+        *self.position.lock() = None;
+    }
+
+    fn ensure_not_stuck(&self) -> Result<(), TreeError> {
+        match &*self.position.lock() {
+            Some((path, since)) if since.elapsed() > self.times.timeout => Err(TreeError(format!(
+                "cannot read {}: its file system has not answered for {}",
+                path.display(),
+                describe(self.times.timeout)
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn look_at(&self, path: &Path) {
+        *self.position.lock() = Some((path.to_owned(), Instant::now()));
+    }
+
+    fn pause(&self, length: Duration) {
+        *self.position.lock() = None;
+        std::thread::sleep(length);
+    }
+
+    fn survey(&self, work: &mut Work) -> Result<Surveys, TreeError> {
+        let [states, pillar] = work.trees.each_ref().map(|tree| Survey::take(&tree.source, &|path| self.look_at(path)));
+        let surveys = [states?, pillar?];
+        for (survey, tree) in surveys.iter().zip(&work.trees) {
+            survey.changed_folders(&tree.accepted).for_each(|(folder, _)| work.open_files.watch(folder));
+        }
+        Ok(surveys)
+    }
+
+    fn await_quiet(&self, work: &mut Work, asked: Instant) -> (Instant, Result<Snapshot, TreeError>) {
+        let SnapshotTimes { mut quiet, timeout } = self.times;
+        loop {
+            let began = Instant::now();
+            let changing = match self.try_once(work, quiet) {
+                Ok(Ok(snapshot)) => return (began, Ok(snapshot)),
+                Ok(Err(changing)) => changing,
+                Err(error) => return (began, Err(error)),
+            };
+            if asked.elapsed() >= timeout {
+                let message = format!(
+                    "the tree is still being changed after {}, at {}\nhint: let the checkout, the transfer or the editor \
+                     finish; `file_ignore_glob` leaves out a file that always changes",
+                    describe(timeout),
+                    changing.display()
+                );
+                return (Instant::now().checked_sub(timeout).unwrap_or(asked), Err(TreeError(message)));
+            }
+            // What is under way may well pause.
+            quiet = 2 * self.times.quiet;
+            self.pause(POLL);
+        }
+    }
+
+    /// The inner error is a path that is being changed.
+    fn try_once(&self, work: &mut Work, quiet: Duration) -> Result<Result<Snapshot, PathBuf>, TreeError> {
+        let surveys = self.survey(work)?;
+        let difference = |work: &mut Work| {
+            Ok::<_, TreeError>(self.survey(work)?.iter().zip(&surveys).find_map(|(now, before)| now.difference(before)))
+        };
+        let quiet_for =
+            surveys.iter().zip(&work.trees).filter_map(|(survey, tree)| survey.quiet_for(&tree.accepted)).min();
+        if let Some(rest) = quiet_for.and_then(|so_far| quiet.checked_sub(so_far)) {
+            self.pause(rest);
+            if let Some(path) = difference(work)? {
+                return Ok(Err(path));
+            }
+        }
+        let mut pairs = surveys.iter().zip(&work.trees).filter(|_| quiet_for.is_some());
+        if let Some(path) = pairs.find_map(|(survey, tree)| unfinished_update(survey, &tree.accepted)) {
+            return Ok(Err(path));
+        }
+        let half_written = work.open_files.being_written();
+        let is_busy = |path: &PathBuf| half_written.get(path).is_some_and(|age| *age < LONGEST_WRITE_PAUSE);
+        let pairs = surveys.iter().zip(&work.trees).filter(|_| !half_written.is_empty());
+        if let Some((path, _)) =
+            pairs.flat_map(|(survey, tree)| survey.changed_files(&tree.accepted)).find(|(path, _)| is_busy(path))
+        {
+            return Ok(Err(path));
+        }
+
+        let mut store = |index: usize| {
+            work.trees[index].scanner.store_tree(&surveys[index], &half_written, &|path| self.look_at(path))
+        };
+        let snapshot = Snapshot { states: store(0)?, pillar: store(1)? };
+        // The trees are known to have been like the last snapshot, so the usual job needs only one survey.
+        if work.accepted != Some(snapshot)
+            && let Some(path) = difference(work)?
+        {
+            return Ok(Err(path));
+        }
+        work.accepted = Some(snapshot);
+        work.trees.iter_mut().zip(surveys).for_each(|(tree, survey)| tree.accepted = survey);
+        Ok(Ok(snapshot))
+    }
+}
