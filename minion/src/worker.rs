@@ -67,6 +67,7 @@ fn work() -> Result<(), FrameError> {
         jid: jid.clone(),
         dial: dial.clone(),
         monitor: monitor.clone(),
+        signals: signals.clone(),
         turn: Mutex::new(()),
     });
     let keeper = Arc::new(JournalKeeper { journal, journals: Journals::new(&data_dir), monitor: monitor.clone() });
@@ -145,6 +146,7 @@ struct ProgressSender {
     jid: JobId,
     dial: Dial,
     monitor: Arc<Monitor>,
+    signals: Signals,
     /// Keeps output in order.
     turn: Mutex<()>,
 }
@@ -165,8 +167,12 @@ impl ProgressSender {
         let _turn = self.turn.lock();
         let (activity, output) = self.monitor.progress();
         let request = Request::Live { jid: self.jid.clone(), activity: Some(activity), output };
-        if let Ok(Reply::Live { follow, .. }) = ask_once(&self.dial, &request, PROGRESS_PATIENCE) {
+        if let Ok(Reply::Live { follow, kill }) = ask_once(&self.dial, &request, PROGRESS_PATIENCE) {
             self.monitor.set_follow(follow);
+            // The order to kill may be behind a large one on a slow link.
+            if kill {
+                self.signals.kill();
+            }
         }
     }
 

@@ -315,7 +315,7 @@ pub enum Reply {
     Live {
         /// Whether someone is following the job's command output.
         follow: bool,
-        /// Whether an operator has killed the job. `minion call` takes no orders, and learns it this way.
+        /// Whether an operator has killed the job. `minion call` takes no orders, and learns it only this way.
         #[serde(default)]
         kill: bool,
     },

@@ -7,6 +7,7 @@ use super::{Change, Entry, Fault, MemberId, Result, schema};
 
 /// On which a commit wakes the other masters, with the id of its own as the payload.
 pub(super) const CHANNEL: &str = "brine_changes";
+pub(super) const LOST_COMMITS: &str = "it has lost commits that it had confirmed, as after a restore";
 const NOW_US: &str = "(extract(epoch FROM clock_timestamp()) * 1000000)::bigint";
 
 /// A point in the changes. The tag is random, so that a database that has gone back and on again is noticed.
@@ -43,6 +44,11 @@ impl Head {
         head?.pop().ok_or_else(|| super::error::damaged("the table `head` is empty"))
     }
 
+    /// It never falls, and every revocation raises it.
+    pub(super) fn progress(&self) -> i64 {
+        self.feed + self.serial
+    }
+
     pub(super) fn save(&self, db: &mut dyn Sql) -> Result<()> {
         let row = cells![self.feed, self.serial, self.job_bytes, self.place.position, self.place.tag];
         db.execute("UPDATE head SET feed = ?1, serial = ?2, job_bytes = ?3, changes = ?4, tag = ?5", &row).map(drop)
@@ -69,7 +75,7 @@ pub(super) fn read(db: &mut dyn Sql, member: MemberId, from: Place, head: &Head)
         Ok(Entry { member: MemberId(row.number(2)?), lag_us: row.unsigned(3)?, changes })
     })?;
     if follows != Some(from) {
-        return Err(Fault::OutOfStep.because("it has lost commits that it had confirmed, as after a restore"));
+        return Err(Fault::OutOfStep.because(LOST_COMMITS));
     }
     Ok(entries)
 }

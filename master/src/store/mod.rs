@@ -28,6 +28,7 @@ mod write;
 mod writer;
 
 use std::path::Path;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -61,6 +62,8 @@ pub struct Store {
     member: MemberId,
     /// How far this master has read the changes of a shared store.
     place: Mutex<Place>,
+    /// The head's [progress](log::Head::progress) at this master's latest commit.
+    progress: AtomicI64,
 }
 
 enum Backend {
@@ -89,7 +92,7 @@ impl Store {
     }
 
     fn migrated(backend: Backend, member: MemberId) -> Result<Self> {
-        let store = Self { backend, member, place: Mutex::default() };
+        let store = Self { backend, member, place: Mutex::default(), progress: AtomicI64::new(0) };
         schema::migrate(store.database())?;
         Ok(store)
     }
@@ -132,8 +135,12 @@ impl Store {
     /// Makes the submissions durable in one transaction, but for those whose conditions fail.
     pub fn commit(&self, submissions: &[&[Write]]) -> Result<Committed> {
         let from = *self.place.lock();
-        let (committed, place) = self.transact(Access::Write, |db| {
+        let (committed, head) = self.transact(Access::Write, |db| {
             let head = log::Head::lock(db)?;
+            // This also notices a SQLite file that is restored in place, where there are no changes to follow.
+            if head.progress() < self.progress.load(Ordering::Relaxed) {
+                return Err(Fault::OutOfStep.because(log::LOST_COMMITS));
+            }
             let mut entries = if self.is_shared() { log::read(db, self.member, from, &head)? } else { Vec::new() };
             let mut ledger = Ledger::open(db, head, self.is_shared().then_some(self.member), submissions)?;
             let receipts = submissions.iter().map(|writes| ledger.enter(writes)).collect::<Result<_>>()?;
@@ -143,9 +150,10 @@ impl Store {
             }
             head.save(db)?;
             entries.push(Entry { member: self.member, lag_us: 0, changes });
-            Ok((Committed { receipts, entries }, head.place))
+            Ok((Committed { receipts, entries }, head))
         })?;
-        *self.place.lock() = place;
+        *self.place.lock() = head.place;
+        self.progress.store(head.progress(), Ordering::Relaxed);
         Ok(committed)
     }
 

@@ -16,6 +16,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(60);
 
 pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
     loop {
+        daemon.await_data_dir().await;
         let configured = daemon.configured();
         let config = &configured.config;
         let usual = (!config.mine_functions.is_empty()).then_some(USUAL_INTERVAL);

@@ -50,7 +50,7 @@ fn history_outlasts_a_clock_that_is_far_ahead_or_far_behind() {
     let mut jids = Vec::new();
     for offset in ["+0", "-400d", "+0"] {
         set_clock(&fleet, offset);
-        jids.push(fleet.submit(&["m", "test.echo", offset]));
+        jids.push(fleet.submit(&["m", "test.ping"]));
         fleet.wait(jids.last().unwrap()).exits(0);
     }
     let kept = || {

@@ -59,3 +59,19 @@ fn a_backup_revives_no_key_and_no_token() {
     fleet.start(MASTER);
     assert_eq!(key_list(&fleet)["accepted"], json!(["kept", "rejected"]));
 }
+
+#[test]
+fn a_sqlite_store_that_goes_back_under_a_running_master_is_noticed() {
+    let fleet = Fleet::on_sqlite(&["kept", "deleted", "rejected"]);
+    let spent = grant_and_revoke(&fleet, || drop(fleet.master(&["store", "backup", "@ROOT@/backup"]).exits(0)));
+    let store = rusqlite::Connection::open(fleet.path("master/data/store.sqlite")).unwrap();
+    store.execute_batch(&fleet.expand("ATTACH '@ROOT@/backup' AS old; BEGIN IMMEDIATE")).unwrap();
+    for table in ["head", "keys", "tokens", "invitations", "revocations", "audit", "feed"] {
+        store
+            .execute_batch(&format!("DELETE FROM main.{table}; INSERT INTO main.{table} SELECT * FROM old.{table}"))
+            .unwrap();
+    }
+    store.execute_batch("COMMIT").unwrap();
+    fleet.run(&["kept", "test.ping"]);
+    expect_still_revoked(&fleet, &spent);
+}

@@ -62,3 +62,16 @@ fn a_pillar_that_is_too_large_is_named_with_its_largest_key() {
     fleet.write("pillar/top.sls", "base: {m: [big]}").write("pillar/big.sls", &pillar);
     fleet.run(&["m", "pillar.get", "other"]).exits(1).says("pillar is too large").says("32.0 MiB").says("`bulk`");
 }
+
+#[test]
+fn a_kill_does_not_wait_behind_a_large_order() {
+    let (fleet, link) = behind_link();
+    let held = fleet.submit(&["m", "cmd.run", "sleep 1000"]);
+    fleet.await_status(&held, "m", "running");
+    link.set_bits_per_second(64_000);
+    let part = "x".repeat(120_000);
+    let large = fleet.submit(&[&["m", "test.arg"][..], &[part.as_str(); 12]].concat());
+    fleet.master(&["jobs", "kill", &held]).exits(0);
+    fleet.await_status(&held, "m", "killed");
+    assert_eq!(fleet.show(&large, "m")["status"], "queued");
+}
