@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Runs the end-to-end tests with their stores in a throwaway PostgreSQL server on loopback, and with them the tests of
-# several masters. Arguments go to the test runner.
+# several masters, of clocks (which need libfaketime) and of networks (which need iproute2).
+# Arguments go to the test runner.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 

@@ -130,7 +130,7 @@ fn claim(peer: &Peer, number: u32, function: &str, user: &str) -> Recording {
 
 #[test]
 fn a_hostile_call_starts_nothing_passes_for_nobody_and_is_limited() {
-    let fleet = Fleet::of(&["honest"]);
+    let fleet = Fleet::configured("lost_after: 1h", &["honest"]);
     let peer = Peer::accepted(&fleet);
     let first = claim(&peer, 0, "state.orchestrate", "root\n\u{1b}[2J/../x");
     assert_eq!(claim(&peer, 0, "cmd.run", "root"), first, "a repeat makes no second job");

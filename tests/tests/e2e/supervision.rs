@@ -28,8 +28,10 @@ fn the_watchdog_and_the_health_check_notice_a_store_that_stands_still() {
 
     let intruder = rusqlite::Connection::open(fleet.path("master/data/store.sqlite")).unwrap();
     intruder.execute_batch("BEGIN IMMEDIATE").unwrap();
-    wait_until("it to be unhealthy", || health(&fleet) == 503);
-    wait_until("the watchdog to go hungry", || !is_fed_within(Duration::from_secs(1)));
+    wait_until("it to be unhealthy, and the watchdog to go hungry", || {
+        // The check's own write is what the store's thread is then stuck in.
+        health(&fleet) == 503 && (0..100).any(|_| !is_fed_within(Duration::from_secs(1)))
+    });
     drop(intruder);
     assert!(is_fed_within(PATIENCE));
     wait_until("it to be healthy again", || health(&fleet) == 200);

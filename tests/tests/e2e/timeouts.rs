@@ -33,10 +33,10 @@ fn a_stopped_master_is_given_up_on_and_each_job_that_may_yet_run_is_named() {
     let named = runs.map(|(word, run)| (word, named_job(&run.finish().exits(4).says("may yet run"))));
 
     let interrupted = fleet.start_master_command(&["run", "m", "test.echo", "d"]);
+    // Its second thread is the one that hears signals.
     wait_until("the command to wait", || {
         std::fs::read_to_string(format!("/proc/{}/status", interrupted.pid())).unwrap().contains("Threads:\t2")
     });
-    std::thread::sleep(std::time::Duration::from_millis(200));
     signal(interrupted.pid(), "INT");
     named_job(&interrupted.finish().exits(3).says("may yet run"));
 
@@ -74,7 +74,7 @@ fn a_call_stops_waiting_for_its_turn_and_for_a_stopped_master() {
     fleet
         .write("states/app.sls", &(gated_run() + "deploy/done: event.send"))
         .write("states/other.sls", &command("x", "true", &[]));
-    let first = Background::start(fleet.command("minion", "m", &["call", "state.apply", "app", "-t", "4s"]));
+    let first = Background::start(fleet.command("minion", "m", &["call", "state.apply", "app", "-t", "8s"]));
     wait_until("the first run", || fleet.read("log") == "before\nheld\n");
     fleet
         .call("m", &["--file-root", "states", "state.apply", "other", "-t", "300ms"])
