@@ -10,6 +10,7 @@ mod conformance;
 mod downloads;
 mod extensions;
 mod full_disk;
+mod hiding;
 mod http;
 mod jobs;
 mod keys;

@@ -7,14 +7,14 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use serde_json::Value;
 
 /// An HTTP server that answers with `status`, and keeps the head and body of what it accepted.
-struct Sink {
-    url: String,
+pub(crate) struct Sink {
+    pub(crate) url: String,
     status: Arc<Mutex<u16>>,
     accepted: Arc<Mutex<Vec<(String, Value)>>>,
 }
 
 impl Sink {
-    fn start(status: u16) -> Self {
+    pub(crate) fn start(status: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let sink = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
@@ -38,7 +38,7 @@ impl Sink {
         sink
     }
 
-    fn await_requests(&self, count: usize) -> Vec<(String, Value)> {
+    pub(crate) fn await_requests(&self, count: usize) -> Vec<(String, Value)> {
         wait_until("the deliveries", || self.accepted.lock().unwrap().len() >= count);
         self.accepted.lock().unwrap().clone()
     }

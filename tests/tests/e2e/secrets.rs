@@ -11,7 +11,7 @@ use serde_json::json;
 use crate::support::{command, gate};
 
 /// Every part of every secret here holds this, so that one search finds any of them.
-const TRACE: &str = "zqx";
+pub(crate) const TRACE: &str = "zqx";
 const TOP: &str = "base: {'*': [app]}";
 
 fn with_input(scratch: &Scratch, mut command: Command, input: &[u8]) -> Reply {
@@ -21,11 +21,11 @@ fn with_input(scratch: &Scratch, mut command: Command, input: &[u8]) -> Reply {
 }
 
 /// `KEY: BLOCK` for the master in `master/`.
-fn encrypted(scratch: &Scratch, key: &str, value: &[u8]) -> String {
+pub(crate) fn encrypted(scratch: &Scratch, key: &str, value: &[u8]) -> String {
     with_input(scratch, scratch.command("master", MASTER, &["encrypt", key]), value).exits(0).text()
 }
 
-fn files_with_trace(path: &Path) -> Vec<String> {
+pub(crate) fn files_with_trace(path: &Path) -> Vec<String> {
     if path.is_dir() {
         return fs::read_dir(path).unwrap().flat_map(|entry| files_with_trace(&entry.unwrap().path())).collect();
     }
@@ -35,11 +35,20 @@ fn files_with_trace(path: &Path) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_no_trace(fleet: &Fleet) {
+pub(crate) fn assert_no_trace(fleet: &Fleet) {
+    assert!(!fleet.stored().contains(&format!("-{TRACE}-")), "the store holds a secret");
     for daemon in [MASTER, "web1"] {
-        assert_eq!(files_with_trace(&fleet.path(&format!("{daemon}/data"))), [""; 0]);
+        let mut files = files_with_trace(&fleet.path(&format!("{daemon}/data")));
+        // Snapshots hold the tree's files as they are written.
+        files.retain(|file| !is_copy_of_source(fleet, file));
+        assert_eq!(files, [""; 0]);
         assert!(!fleet.log(daemon).contains(TRACE), "{}", fleet.log(daemon));
     }
+}
+
+fn is_copy_of_source(fleet: &Fleet, file: &str) -> bool {
+    let sources = files_with_trace(&fleet.path("states"));
+    sources.iter().any(|source| fs::read(source).ok() == fs::read(file).ok())
 }
 
 const LEAKY_STATES: &str = r"

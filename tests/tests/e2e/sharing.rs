@@ -10,7 +10,7 @@ fn mine(fleet: &Fleet, arguments: &[&str]) -> Value {
 }
 
 /// Those that minions have sent so far.
-fn events(fleet: &Fleet) -> Vec<Value> {
+pub(crate) fn events(fleet: &Fleet) -> Vec<Value> {
     let follower = fleet.start_master_command(&["events", "--after", "0", "--out", "jsonl"]);
     let jid = fleet.submit(&["*", "test.ping"]);
     wait_until("the latest event", || follower.stdout_so_far().contains(&jid));

@@ -89,6 +89,6 @@ fn note_credentials(context: &Context, signature: &Signature, settings: &Value) 
     let parameters = signature.names().skip(2).map(Value::from).chain((0_i64..).map(Value::from));
     let by_position = || parameters.zip(settings.one_or_many().iter().cloned()).collect();
     secrets.add_from_pillar(&settings.as_map().map_or_else(by_position, Map::clone), &context.opts);
-    let mut in_url = |text: &[u8]| secrets.add_from_text(text);
+    let mut in_url = |text: &[u8]| secrets.add_from_text(text, crate::secrets::Style::Prose);
     brine_render::each_scalar(settings, &mut in_url);
 }

@@ -5,6 +5,7 @@ use brine_proto::{Arguments, Map, Value};
 
 use super::Secrets;
 use super::data::{Scope, Search, is_key, scalar_bytes};
+use super::index::Origin;
 use super::keys::{SecretKeys, words};
 use super::places::Style;
 use super::redactor::merged;
@@ -52,13 +53,15 @@ impl Secrets {
     /// Adds the secret-looking arguments of a call, and the secret-looking values in its `pillar=`.
     pub fn add_from_call(&self, function: &str, arguments: &Arguments) {
         let keys = self.keys();
-        let mut search = Search { keys: &keys, is_wary: false, found: &mut |secret| self.add(secret) };
+        let mut search = Search { keys: &keys, is_wary: false, found: &mut |secret| self.add_found(secret) };
         search.map(&arguments.named, Scope::Open);
         for (value, scope) in arguments.positional.iter().zip(positional_scopes(function, arguments, &keys)) {
             search.value(value, scope);
         }
         // A word that a command assigns is a secret here, though in a pillar's text it might be prose.
-        let mut in_text = |text: &[u8]| self.add_from_text(text);
+        let writes_files = function.starts_with("file.") || arguments.named.contains_key("contents");
+        let style = if writes_files { Style::File } else { Style::Prose };
+        let mut in_text = |text: &[u8]| self.add_from_text(text, style);
         let named = arguments.named.iter().filter(|(name, _)| name.as_str() != Some("pillar")).map(|(_, value)| value);
         arguments.positional.iter().chain(named).for_each(|value| brine_render::each_scalar(value, &mut in_text));
     }
@@ -70,7 +73,8 @@ impl Secrets {
         shown.named.get_mut("pillar").into_iter().for_each(|pillar| *pillar = HIDDEN.into());
         redactor.map(&mut shown.named, Style::Prose);
         for (value, scope) in shown.positional.iter_mut().zip(positional_scopes(function, arguments, &redactor.keys)) {
-            let is_known = value.as_str().is_some_and(|text| redactor.known.contains(text.as_bytes()));
+            let is_known =
+                value.as_str().is_some_and(|text| redactor.known.origin(text.as_bytes()) == Some(Origin::Declared));
             redactor.value_in(value, Style::Prose, if is_known { Scope::Secret } else { scope });
         }
         shown

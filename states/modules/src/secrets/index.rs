@@ -1,6 +1,6 @@
 //! Known secrets, in the forms that they take on the way to a job's output.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,13 +19,22 @@ const SHORTEST_BASE64_BYTES: usize = 6;
 const XML_QUOTES: [[&str; 2]; 6] =
     [["\"", "'"], ["&quot;", "'"], ["&quot;", "&apos;"], ["&quot;", "&#39;"], ["&quot;", "&#x27;"], ["&#34;", "&#39;"]];
 
+/// How a value came to count as a secret.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    /// It stood under a secret key, or in a secret's place.
+    Found,
+    /// It was decrypted, or the master named it.
+    Declared,
+}
+
 /// Secrets arrive between searches. Each layer is over twice the size of the next, so there are few layers, and a
 /// secret is sorted into a new one only a few times.
 #[derive(Clone, Default)]
 pub(super) struct Index(Vec<Arc<Layer>>);
 
 struct Layer {
-    values: HashSet<Arc<[u8]>>,
+    values: HashMap<Arc<[u8]>, Origin>,
     exact: Patterns,
     /// Only for the secrets that quoting or folding would alter.
     bare: Patterns,
@@ -109,14 +118,16 @@ fn add_patterns(secret: &[u8], exact: &mut Vec<Pattern>, bare: &mut Vec<Pattern>
 }
 
 impl Index {
-    pub(super) fn extend(&mut self, secrets: Vec<Arc<[u8]>>) {
+    pub(super) fn extend(&mut self, secrets: Vec<(Arc<[u8]>, Origin)>) {
         let (mut exact, mut bare) = (Vec::new(), Vec::new());
-        for secret in secrets.iter().filter(|secret| is_recognisable(secret)) {
+        for (secret, _) in secrets.iter().filter(|(secret, _)| is_recognisable(secret)) {
             add_patterns(secret, &mut exact, &mut bare);
         }
-        let mut values = HashSet::from_iter(secrets);
+        let mut values = HashMap::from_iter(secrets);
         while let Some(last) = self.0.pop_if(|last| last.size() <= 2 * (values.len() + exact.len())) {
-            values.extend(last.values.iter().cloned());
+            for (secret, origin) in &last.values {
+                values.entry(secret.clone()).or_insert(*origin);
+            }
             exact.extend_from_slice(&last.exact.sorted);
             bare.extend_from_slice(&last.bare.sorted);
         }
@@ -127,9 +138,9 @@ impl Index {
         self.0.is_empty()
     }
 
-    /// Whether this is one of the secrets, of whatever length.
-    pub(super) fn contains(&self, value: &[u8]) -> bool {
-        self.0.iter().any(|layer| layer.values.contains(value.trim_ascii()))
+    /// `None` unless this is one of the secrets, of whatever length.
+    pub(super) fn origin(&self, value: &[u8]) -> Option<Origin> {
+        self.0.iter().filter_map(|layer| layer.values.get(value.trim_ascii()).copied()).max()
     }
 
     /// Applies `search` to the text as it is and to its bare form.

@@ -15,7 +15,7 @@ mod shapes;
 mod source;
 mod stream;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use brine_proto::{Map, Value};
@@ -23,6 +23,7 @@ use parking_lot::Mutex;
 
 use self::arguments::each_key_and_scalar;
 use self::data::{Scope, Search};
+use self::index::Origin;
 use self::keys::SecretKeys;
 use self::patterns::{Fit, Pattern, Patterns};
 pub use self::places::Style;
@@ -35,9 +36,9 @@ pub struct Secrets(Mutex<Known>);
 
 #[derive(Default)]
 struct Known {
-    values: HashSet<Arc<[u8]>>,
+    values: HashMap<Arc<[u8]>, Origin>,
     /// Those that `redactor` gets when it is next needed.
-    recent: Vec<Arc<[u8]>>,
+    recent: Vec<(Arc<[u8]>, Origin)>,
     redactor: Arc<Redactor>,
 }
 
@@ -51,24 +52,33 @@ impl Secrets {
         self.0.lock().redactor.keys.clone()
     }
 
+    /// Adds a value that is a secret wherever it stands, such as one that was decrypted.
     pub fn add(&self, secret: &[u8]) {
+        self.insert(secret, Origin::Declared);
+    }
+
+    fn add_found(&self, secret: &[u8]) {
+        self.insert(secret, Origin::Found);
+    }
+
+    fn insert(&self, secret: &[u8], origin: Origin) {
         let (secret, known) = (secret.trim_ascii(), &mut *self.0.lock());
-        if !secret.iter().all(|&byte| byte == b'*') && !known.values.contains(secret) {
+        if !secret.iter().all(|&byte| byte == b'*') && known.values.get(secret) < Some(&origin) {
             let secret: Arc<[u8]> = secret.into();
-            known.values.insert(secret.clone());
-            known.recent.push(secret);
+            known.values.insert(secret.clone(), origin);
+            known.recent.push((secret, origin));
         }
     }
 
     /// Adds the values under the keys that `secret_keys` in `opts` picks out, and the credentials in other values.
     pub fn add_from_pillar(&self, pillar: &Map, opts: &Value) {
         let keys = SecretKeys::configured(opts);
-        Search { keys: &keys, is_wary: false, found: &mut |secret| self.add(secret) }.map(pillar, Scope::Open);
+        Search { keys: &keys, is_wary: false, found: &mut |secret| self.add_found(secret) }.map(pillar, Scope::Open);
     }
 
-    /// Adds what stands in a secret's place in a command or a URL.
-    pub(crate) fn add_from_text(&self, text: &[u8]) {
-        places::all(text, Style::Prose, &self.keys()).into_iter().for_each(|place| self.add(&text[place]));
+    /// Adds what stands in a secret's place in `text`.
+    pub(crate) fn add_from_text(&self, text: &[u8], style: Style) {
+        places::all(text, style, &self.keys()).into_iter().for_each(|place| self.add_found(&text[place]));
     }
 
     /// Adds the lines of `content` that look generated. The others may be as common as a host's name.
@@ -79,7 +89,7 @@ impl Secrets {
 
     /// The secrets that `pillar` holds. Its owner may be told of those, but not of others that its templates read.
     pub fn within(&self, pillar: &Map) -> Vec<Vec<u8>> {
-        let (mut unseen, mut seen) = (self.0.lock().values.clone(), Vec::new());
+        let (mut unseen, mut seen) = (self.0.lock().values.keys().cloned().collect::<HashSet<_>>(), Vec::new());
         if !unseen.is_empty() {
             each_key_and_scalar(pillar, &mut |text| seen.extend(unseen.take(text.trim_ascii())));
         }

@@ -9,14 +9,17 @@ use memchr::memmem;
 
 use super::data::{Entries, Scope, scalar_bytes};
 use super::diffs;
-use super::index::Index;
+use super::index::{Index, Origin};
 use super::keys::SecretKeys;
 use super::patterns::SHORTEST_PATTERN_BYTES;
 use super::places::{self, Style};
+use super::shapes::is_recognisable;
 use crate::process::CUT_NOTICE;
 
 /// A shorter line that ends in three dots was written so, and not cut.
 const SHORTEST_CUT_LINE_BYTES: usize = 40;
+/// A value that equals a shorter secret does so by chance.
+const SHORTEST_DECLARED_BYTES: usize = 3;
 /// The names under which `changes` gives a former value and the present one.
 const OLD_AND_NEW: [(&str, &str); 2] = [("old", "new"), ("before", "after")];
 
@@ -52,8 +55,11 @@ impl Redactor {
             found.extend(self.known.whole(text));
             found.extend(self.beside_cuts(text));
             // A secret that is too common to be hidden everywhere is still hidden after its key.
-            let assigned = places::assignments(text, style.max(Style::File), &self.keys);
-            found.extend(assigned.into_iter().filter(|value| self.known.contains(&text[value.clone()])));
+            let assigned =
+                [Style::Prose, style.max(Style::File)].map(|style| places::assignments(text, style, &self.keys));
+            found.extend(
+                assigned.into_iter().flatten().filter(|value| self.known.origin(&text[value.clone()]).is_some()),
+            );
         }
         found
     }
@@ -84,12 +90,15 @@ impl Redactor {
         self.map_in(map, style, Scope::Open)
     }
 
+    /// A number is hidden whole or not at all.
     fn hides_whole(&self, scalar: &Value, style: Style, scope: Scope) -> bool {
         let Some(bytes) = scalar_bytes(scalar) else { return false };
-        let is_known = self.known.contains(&bytes);
-        // A number is never hidden in part, and a short one only under its key.
-        let is_telling = if scalar.as_number().is_some() { bytes.len() >= 6 } else { bytes.len() >= 4 };
-        (scope.hides(&bytes) && (is_known || style != Style::Returned)) || (is_known && is_telling)
+        let is_secret_anywhere = match self.known.origin(&bytes) {
+            Some(Origin::Declared) if scalar.as_number().is_none() => bytes.len() >= SHORTEST_DECLARED_BYTES,
+            Some(_) => is_recognisable(&bytes),
+            None => return scope.hides(&bytes) && style != Style::Returned,
+        };
+        is_secret_anywhere || scope.hides(&bytes)
     }
 
     pub(super) fn value_in(&self, value: &mut Value, style: Style, scope: Scope) -> bool {

@@ -91,7 +91,7 @@ impl Secrets {
             let value = &source.as_bytes()[place];
             // A template's tag is not the secret, and is likely what the error is about.
             if !value.starts_with(b"{{") && !value.starts_with(b"{%") {
-                self.add(value);
+                self.add_found(value);
             }
         }
     }
@@ -102,7 +102,7 @@ impl Secrets {
         let known = self.0.lock();
         let is_piece = |part: &str| {
             let finder = memmem::Finder::new(part);
-            known.values.iter().any(|secret| finder.find(secret).is_some())
+            known.values.keys().any(|secret| finder.find(secret).is_some())
         };
         diagnostic.message = without_quoted(&message, is_piece);
         drop(known);

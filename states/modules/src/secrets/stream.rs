@@ -9,6 +9,8 @@ use super::redactor::{Redactor, masked, merged};
 const MAX_HELD_BYTES: usize = 1 << 20;
 /// Enough to reach the first line of a private key from its last.
 const CONTEXT_BYTES: usize = 8 << 10;
+/// How far before a secret its key, or the beginning of its URL, is expected.
+const NEARBY_BYTES: usize = 1 << 10;
 /// A shorter beginning of a secret at the very end is taken for a coincidence.
 const SHORTEST_LAST_PIECE_BYTES: usize = 6;
 
@@ -27,13 +29,14 @@ impl Held {
         masked(&self.bytes[start..end], within.map(|at| at.start.saturating_sub(start)..at.end - start).collect())
     }
 
-    /// Keeps the unfinished line, and what has come of a private key.
+    /// Keeps the last few lines, and what has come of a private key.
     fn forget(&mut self) {
         let earliest = self.shown.saturating_sub(CONTEXT_BYTES);
         let context = &self.bytes[earliest..self.shown];
         let open_key =
             memmem::rfind(context, b"-----BEGIN ").filter(|&at| memmem::find(&context[at..], b"-----END ").is_none());
-        let line = memchr::memrchr(b'\n', context).map_or(0, |end| end + 1);
+        let earlier = &context[..context.len().saturating_sub(NEARBY_BYTES)];
+        let line = memchr::memrchr(b'\n', earlier).map_or(0, |end| end + 1);
         let start = earliest + open_key.map_or(line, |key| key.min(line));
         self.bytes.drain(..start);
         self.shown -= start;
@@ -42,7 +45,8 @@ impl Held {
 
 /// Where a last word begins that may yet turn out to be a secret: a URL before its `@`, or a hash.
 fn undecided(text: &[u8]) -> Option<usize> {
-    let word = text.iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
+    let nearby = text.len().saturating_sub(NEARBY_BYTES);
+    let word = nearby + text[nearby..].iter().rposition(u8::is_ascii_whitespace).map_or(0, |space| space + 1);
     let in_url = memmem::find(&text[word..], b"://").map(|at| at + 3);
     in_url.into_iter().chain(memchr::memchr(b'$', &text[word..])).min().map(|at| word + at)
 }

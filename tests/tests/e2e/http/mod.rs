@@ -5,6 +5,7 @@ mod client;
 mod events;
 mod fleet;
 mod jobs;
+mod planted_secrets;
 mod rollouts;
 mod scopes;
 mod server;

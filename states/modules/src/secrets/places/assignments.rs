@@ -239,8 +239,9 @@ impl Scanner<'_> {
         let opens_string = |at: usize| text.get(at).is_some_and(|&byte| is_quote(byte) || byte == b'\\');
         let value = |start: usize, fills_line: bool| match text.get(start) {
             _ if is_quote(before) && !is_quoted && !opens_string(start) => {
-                let end = closing(text, start, before);
-                start..memchr::memmem::find(&text[start..end], b"\\n").map_or(end, |length| start + length)
+                let ends = |at: &usize| text[*at] == before || text[*at..].starts_with(b"\\n");
+                let end = (start..text.len()).find(ends).unwrap_or(text.len());
+                start..if text.get(end) == Some(&before) { closing(text, start, before) } else { end }
             }
             Some(b'[' | b'{') if is_quoted => start..end_of_brackets(text, start),
             _ if matches!(before, b'?' | b'&') => start..skip(text, start, |byte| !b" &#'\"`".contains(&byte)),
@@ -272,9 +273,10 @@ impl Scanner<'_> {
                 Some(word_or_quoted(text, after(1)))
             }
             [b'>', ..] if before == b'<' => {
-                let length = memchr::memmem::find(&text[separator..], b"</");
-                let end = length.map_or(if is_file { text.len() } else { separator + 1 }, |length| separator + length);
-                Some(separator + 1..end)
+                let (start, is_data) = (separator + 1, text[separator..].starts_with(b"><![CDATA["));
+                let end = skip(text, start, |byte| byte != if is_data { b'>' } else { b'<' });
+                // A program's usage writes `<password>` too.
+                (is_file || is_data || text[end..].starts_with(b"</")).then_some(start..end)
             }
             [b'v', b'a', b'l', b'u', b'e', b'=', ..] if is_quoted => Some(word_or_quoted(text, separator + 6)),
             _ if !is_spaced || is_quoted || separator == text.len() || before == b'/' => None,

@@ -64,17 +64,14 @@ fn private_keys(text: &[u8], style: Style) -> Vec<Range<usize>> {
             continue;
         }
         let start = skip(text, position, |byte| byte == b'-');
-        let end = memmem::find(&text[start..], b"-----END ").map(|length| start + length);
-        position = end.unwrap_or(text.len());
+        position = memmem::find(&text[start..], b"-----").map_or(text.len(), |length| start + length);
+        let has_end = text[skip(text, position, |byte| byte == b'-')..].starts_with(b"END ");
         for (number, line) in lines(&text[start..position], Style::File).enumerate() {
             let margin = usize::from(style == Style::Diff && number > 0);
             let content = skip(text, start + line.start + margin, |byte| byte == b' ')..start + line.end;
             let Some(content_bytes) = text.get(content.clone()).filter(|bytes| !bytes.is_empty()) else { continue };
             // Text that only mentions the first line goes on with something else.
-            if end.is_none()
-                && !content_bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\\".contains(byte))
-            {
-                position = content.start;
+            if !has_end && !content_bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"+/=\\".contains(byte)) {
                 break;
             }
             found.push(content);
