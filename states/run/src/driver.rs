@@ -29,7 +29,10 @@ pub(crate) fn run_graph(
     if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
         return false;
     }
-    graph.states.iter().for_each(|state| context.job.secrets.add_from_pillar(&state.arguments, &context.opts));
+    // The version that `pkgs` gives a package such as `passwd` is no secret.
+    for state in graph.states.iter().filter(|state| !state.arguments.contains_key("pkgs")) {
+        context.job.secrets.add_from_pillar(&state.arguments, &context.opts);
+    }
     reporter.planned(graph.states.len());
     let run = Run::new(graph, context, settings, owed);
     let (tasks, lock_names) = plan_tasks(&run);

@@ -57,6 +57,7 @@ fn secrets_stay_out_and_limits_are_stated() {
     fleet.run(&["db", "mine.send", "test.ping", "allow_tgt=lb"]).exits(1).says("every minion can read");
     fleet.run(&["db", "mine.send", "file.read", "@ROOT@/large"]).exits(1).says("256 KiB");
     fleet.run(&["db", "event.send", "large", &format!("text={}", "x".repeat(20_000))]).exits(1).says("16 KiB");
+    fleet.run(&["db", "mine.send", "test.ping"]).exits(0);
     let many: Vec<String> = (0..64).map(|number| format!("n{number}: {{mine_function: test.ping}}")).collect();
     let many = format!("mine_functions={{{}}}", many.join(", "));
     fleet.run(&["db", "mine.send", "test.ping"]).exits(0);

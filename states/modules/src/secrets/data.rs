@@ -4,7 +4,7 @@ use brine_proto::{Map, Value};
 
 use super::keys::{self, KeyKind, SecretKeys};
 use super::places::{self, Style};
-use super::shapes::{is_harmless, is_location, is_word, looks_random};
+use super::shapes::{is_distinctive, is_harmless, is_location, is_word, looks_random};
 
 /// What the keys above a value say about it.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,6 +14,8 @@ pub(super) enum Scope {
     KindOfKey,
     Location,
     /// Such as `host`, below a secret key.
+    Identity,
+    /// Such as `email`, below a secret key, which may also be what the secret is for.
     Description,
     Secret,
     /// Directly below `passwords`, where even `user` holds one.
@@ -29,9 +31,13 @@ impl Scope {
 
     pub(super) fn hides(self, scalar: &[u8]) -> bool {
         match self {
-            Self::Open | Self::KindOfKey => false,
+            Self::Open | Self::KindOfKey | Self::Identity => false,
             Self::Location => !is_location(scalar) && !is_harmless(scalar),
-            Self::Description => looks_random(scalar),
+            Self::Description => {
+                let is_name =
+                    scalar.iter().any(|byte| b".@/ ".contains(byte)) || !scalar.iter().any(u8::is_ascii_digit);
+                looks_random(scalar) || (is_distinctive(scalar) && !is_name)
+            }
             _ => !is_harmless(scalar),
         }
     }
@@ -95,7 +101,12 @@ impl<'a> Entries<'a> {
                     Scope::Secret => keys::describes(key) || (self.is_record && keys::is_purpose(key)),
                     _ => keys::is_setting(key),
                 };
-                if describes && value.as_map().is_none() { Scope::Description } else { Scope::Secret }
+                match value {
+                    Value::Map(_) => Scope::Secret,
+                    _ if !describes => Scope::Secret,
+                    _ if keys::is_identity(key) => Scope::Identity,
+                    _ => Scope::Description,
+                }
             }
             KeyKind::Plain if self.names_a_secret && matches!(key, "value" | "val") => Scope::Secret,
             KeyKind::Plain if self.scope == Scope::KindOfKey && key == "key" => Scope::Secret,
@@ -145,7 +156,7 @@ impl Search<'_> {
     }
 
     fn scalar(&mut self, text: &[u8], scope: Scope) {
-        if scope.hides(text) || (self.is_wary && scope == Scope::Description) {
+        if scope.hides(text) || (self.is_wary && matches!(scope, Scope::Identity | Scope::Description)) {
             (self.found)(text);
         }
         for secret in places::all(text, Style::Prose, self.keys).into_iter().map(|place| &text[place]) {

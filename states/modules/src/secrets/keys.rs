@@ -6,7 +6,7 @@ use aho_corasick::AhoCorasick;
 use brine_proto::Value;
 
 /// These count anywhere in a key.
-const LONG_WORDS: &str = "password passwd passphrase passcode secret token credential";
+const LONG_WORDS: &str = "password passwd passphrase passcode secret token authtok credential";
 /// These count at the end of a word, as in `db_pass` and `bindpw`.
 const SHORT_WORDS: &str = "pass pw pwd psk creds community authorization masterauth";
 /// Ordinary words that hold one of the above.
@@ -31,9 +31,12 @@ const LOCATIONS: &str = "file files filename path dir directory folder location"
 const BACKENDS: &str = "proxy fastcgi uwsgi scgi grpc memcached";
 /// Below a secret key, these say whose secret it is or where it is used.
 const DESCRIPTIONS: &str = "host hosts hostname ip address addr port user username login email name owner group domain \
-    realm region zone description comment role schema bucket protocol dbname";
+    realm region zone description comment role schema bucket protocol dbname adapter sslmode charset pool cluster \
+    project env environment";
+/// Of those, these name no secret's purpose, so their values are not secret even if they look generated.
+const IDENTITIES: &str = "host hosts hostname ip address addr port user username";
 /// These describe a record such as `{database: app, password: x}`, and may otherwise name a secret's purpose.
-const PURPOSES: &str = "database db server service app env environment";
+const PURPOSES: &str = "database db server service app";
 
 /// Every default word holds one of these, which rules most text out at little cost.
 static STEMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
@@ -89,6 +92,10 @@ pub(super) fn describes(key: &str) -> bool {
 
 pub(super) fn is_setting(key: &str) -> bool {
     describes(key) && !words(key).last().is_some_and(|word| is_among(word, DESCRIPTIONS))
+}
+
+pub(super) fn is_identity(key: &str) -> bool {
+    words(key).last().is_some_and(|word| is_among(word, IDENTITIES))
 }
 
 pub(super) fn is_purpose(key: &str) -> bool {

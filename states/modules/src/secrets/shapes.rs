@@ -4,8 +4,8 @@ use brine_proto::job::HIDDEN;
 
 use super::keys::is_among;
 
-const SWITCH_VALUES: &str = "true false yes no on off none null nil ~ enabled disabled required optional \
-    <redacted> xxx-redacted-xxx <show_changes=false>";
+const SWITCH_VALUES: &str = "true false yes no on off none null nil ~ enabled disabled required optional present absent \
+    installed latest <redacted> xxx-redacted-xxx <show_changes=false>";
 const ROOT_FOLDERS: &str = "etc var usr opt srv home root run tmp mnt media dev data app config secrets";
 const PUBLIC_BEGINNINGS: [&str; 5] = ["ssh-rsa ", "ssh-ed25519 ", "ecdsa-sha2-", "-----BEGIN PUBLIC KEY", "salt://"];
 

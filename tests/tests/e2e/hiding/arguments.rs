@@ -12,7 +12,7 @@ fn secret_arguments_are_hidden_in_the_job_and_in_its_output() {
     let calls: [(&[&str], &str); 8] = [
         (&["test.arg", "password=a-zqx-1", "https_pass=7", "user=me"], "{'password':'#','https_pass':'#','user':'me'}"),
         (&["cmd.run", "echo $DB_PASS", "env={DB_PASS: a-zqx-2, B: b}"], "{'DB_PASS':'#','B':'b'}"),
-        (&["cmd.run", " TOKEN=a-zqx-3; echo $TOKEN"], " TOKEN=**********; echo $TOKEN"),
+        (&["cmd.run", "true; TOKEN=a-zqx-3; echo $TOKEN"], "true; TOKEN=**********; echo $TOKEN"),
         (&["test.echo", "https://me:a-zqx-4@host/"], "https://me:**********@host/"),
         (&["vault.set_password", "no such user", "a-zqx-5"], "['no such user','#']"),
         (&["hashutil.hmac_compute", "text", "a-zqx-6"], "['text','#']"),
@@ -34,7 +34,7 @@ fn a_restart_and_a_retry_get_the_real_arguments() {
     let fleet = fleet_with_pillar("");
     fleet.stop("web1", "TERM");
     fleet.await_connected("web1", false);
-    let script = " PASSWORD=a-zqx-1; echo $PASSWORD | tee -a @ROOT@/got; test -e @ROOT@/go";
+    let script = "true; PASSWORD=a-zqx-1; echo $PASSWORD | tee -a @ROOT@/got; test -e @ROOT@/go";
     let jid = fleet.submit(&["web1", "cmd.run", script, "--offline-ttl", "1h"]);
     fleet.stop(MASTER, "TERM");
     fleet.start(MASTER);

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{LONGEST_KEY_BYTES, Style, lines, skip};
 use crate::secrets::keys::{self, KeyKind, SecretKeys, is_among};
-use crate::secrets::shapes::{is_harmless, is_location, is_word, looks_random};
+use crate::secrets::shapes::{is_harmless, is_location, is_numeric, is_word, looks_random};
 
 /// What follows `password` in PAM's files and `passwd:` in nsswitch.conf.
 const SYSTEM_WORDS: &str = "requisite required sufficient optional include substack files compat systemd sss db";
@@ -110,11 +110,13 @@ impl Scanner<'_> {
     }
 
     fn rest_of_line(&self, start: usize) -> Range<usize> {
+        let whole = start..start.max(self.text.trim_ascii_end().len());
         match self.text.get(start) {
             Some(&quote) if is_quote(quote) && !self.text[start..].starts_with(&[quote; 3]) => {
-                word_or_quoted(self.text, start)
+                let quoted = word_or_quoted(self.text, start);
+                if self.text.get(quoted.end + 1).is_some_and(u8::is_ascii_alphanumeric) { whole } else { quoted }
             }
-            _ => start..start.max(self.text.trim_ascii_end().len()),
+            _ => whole,
         }
     }
 
@@ -167,6 +169,11 @@ impl Scanner<'_> {
                 } else if kind == KeyKind::Secret && self.style >= Style::Changes {
                     self.note_heading(content, &own, &previous);
                 }
+            } else if text[..position].ends_with(b"\"auth") && text[position..].starts_with(b"\":") {
+                // Docker keeps `user:password` there, in base64.
+                let value = word_or_quoted(text, skip(text, position + 2, is_blank));
+                position = position.max(value.end);
+                self.found.extend(looks_random(&text[value.clone()]).then_some(value));
             }
             previous = own;
         }
@@ -231,7 +238,12 @@ impl Scanner<'_> {
         let (text, name) = (self.text, self.word(key.clone()));
         let before = key.start.checked_sub(1).map_or(b'\n', |at| text[at]);
         let escape = usize::from(text.get(key.end) == Some(&b'\\'));
-        let is_quoted = is_quote(before) && text.get(key.end + escape) == Some(&before);
+        // The key may be the last of several words in the quotes.
+        let is_closed = |quote: u8| {
+            let next = text.get(skip(text, key.end + escape + 1, is_blank));
+            quote == before || (before == b' ' && matches!(next, Some(b'=' | b':')))
+        };
+        let is_quoted = text.get(key.end + escape).is_some_and(|&quote| is_quote(quote) && is_closed(quote));
         let after_key = skip(text, key.end + if is_quoted { escape + 1 } else { 0 }, |byte| byte == b']' && is_quoted);
         let separator = skip(text, after_key, is_blank);
         let (is_spaced, is_file) = (separator > after_key, self.style >= Style::File);
@@ -288,17 +300,39 @@ impl Scanner<'_> {
             {
                 Some(word_or_quoted(text, separator))
             }
-            [next, ..] if is_file && !b"[{".contains(&next) && !is_among(next_word(separator), SYSTEM_WORDS) => {
-                let word = separator..skip(text, separator, |byte| !is_blank(byte));
-                let is_last = skip(text, word.end, is_blank) == text.len();
-                let is_directive = is_first && !text[..key.start].trim_ascii_end().ends_with(b"#");
-                let is_sentence = is_word(&text[word.clone()]) && !is_last && is_among(&name.to_lowercase(), NOUNS);
-                // As in .netrc: `login me password x`.
-                let follows_login = text[..previous.start].ends_with(b"login ");
-                ((is_directive && !is_sentence) || follows_login).then_some(word)
-            }
+            _ if self.style >= Style::Changes => self.directive_value(&key, separator, is_first, previous),
             _ => None,
         }
+    }
+
+    /// The word at `start`, if the line is like `requirepass x` rather than a sentence.
+    fn directive_value(
+        &self,
+        key: &Range<usize>,
+        start: usize,
+        is_first: bool,
+        previous: &Range<usize>,
+    ) -> Option<Range<usize>> {
+        let (text, name) = (self.text, self.word(key.clone()));
+        let value = start..skip(text, start, |byte| !is_blank(byte));
+        let (word, is_last) = (&text[value.clone()], skip(text, value.end, is_blank) == text.len());
+        let is_unusual = word[0].is_ascii_alphanumeric() && word.iter().any(u8::is_ascii_digit) && !is_numeric(word);
+        let is_noun = is_among(&name.to_lowercase(), NOUNS);
+        let is_directive = if word[0] == b'[' || is_among(self.word(value.clone()), SYSTEM_WORDS) {
+            false
+        } else if self.style < Style::File {
+            // Programs also print packages with their versions, and tests with their results.
+            let is_version = word[0].is_ascii_digit() && word.contains(&b'.');
+            is_first && is_last && name != "PASS" && !is_version && !(is_noun && is_word(word)) && !word.ends_with(b".")
+        } else if is_first && !text[..key.start].trim_ascii_end().ends_with(b"#") {
+            is_last || !is_noun || !is_word(word)
+        } else {
+            // As in .netrc, a Dockerfile, and the configuration of a switch.
+            is_unusual
+                || text[..previous.start].ends_with(b"login ")
+                || is_among(self.word(previous.clone()), "ENV snmp-server")
+        };
+        is_directive.then_some(value)
     }
 }
 

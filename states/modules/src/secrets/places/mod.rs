@@ -123,7 +123,9 @@ mod tests {
                 "define('DB_PASSWORD', '«a»'); $c['pwd'] = \"«b»\"; ['secret' => '«c»']",
                 r#"<password>«a b»</password><add key="ApiKey" value="«c»"/><x password="«d»" y="z"/>"#,
                 "requirepass «a»\nrocommunity «b» 10.0.0.0/8\nmachine m login l password «c»",
-                "private key: «a b»",
+                "private key: «a b»\n\"db password\" = «c»\npassword=«\"a\"b»",
+                "ENV DB_PASSWORD «a»\nset $token «a1;»\nrootpw «{SSHA}a»\ndsn app:«a»@tcp(db)/app",
+                r#"{"auth": "«bWU6aHVudGVyMjI=»", "other": {"auth": "ldap"}}"#,
                 "secrets:\n  host: db\n  stripe: «a»\n  list:\n  - «b»\nport: 1",
                 "password: |\n  «user: a»\n\n  «b»\nport: 1",
                 "- name: DB_PASSWORD\n  value: «a»\n- name: PORT\n  value: 1",
@@ -133,6 +135,17 @@ mod tests {
                 "passwd: files systemd\npassword requisite pam_unix.so\n%sudo ALL=NOPASSWD: ALL",
                 "PasswordAuthentication no\ntoken_ttl = 864000\nproxy_pass http://app;\nssl_key = /etc/ssl/a.key",
                 "# The password is set below\npassword = ${PASSWORD}\nif token == other",
+            ],
+        );
+    }
+
+    #[test]
+    fn a_commands_output_loses_directives_and_keeps_messages() {
+        check(
+            Style::Changes,
+            &[
+                "requirepass «a»\nPassword changed\nPassword changed.\nPASS test1\nPASS: test1\nlibsecret 0.20.5",
+                "passwd: password updated successfully\nusage: login <user> <password> [host]",
             ],
         );
     }

@@ -30,6 +30,12 @@ pub(super) fn credentials(text: &[u8], keys: &SecretKeys) -> Vec<Range<usize>> {
             in_query(&text[..searched], start, keys, &mut found);
         }
     }
+    // Go's MySQL driver takes `user:password@tcp(host)/database`.
+    for at in memmem::find_iter(text, b"@tcp(") {
+        let nearby = at.saturating_sub(LONGEST_PASSWORD_BYTES);
+        let start = nearby + text[nearby..at].iter().rposition(|&byte| !is_in_url(byte)).map_or(0, |end| end + 1);
+        found.extend(memchr::memchr(b':', &text[start..at]).map(|colon| start + colon + 1..at));
+    }
     found.retain(|place| !is_harmless(&text[place.clone()]) && !text[place.start..].starts_with(b"${"));
     found
 }
