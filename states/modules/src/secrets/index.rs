@@ -40,17 +40,17 @@ struct Layer {
     bare: Patterns,
 }
 
-fn is_unreserved(byte: &u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"-._~".contains(byte)
+fn is_unreserved(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-._~".contains(&byte)
 }
 
 /// A secret as it is, and as JSON, YAML, Python, XML and a URL escape it.
 fn spellings(secret: &[u8]) -> Vec<Vec<u8>> {
-    if secret.iter().all(is_unreserved) {
+    if secret.iter().copied().all(is_unreserved) {
         return vec![secret.to_vec()];
     }
     let mut escaped = vec![secret.escape_ascii().to_string()];
-    let in_url = |byte: &u8| if is_unreserved(byte) { char::from(*byte).to_string() } else { format!("%{byte:02X}") };
+    let in_url = |byte: &u8| if is_unreserved(*byte) { char::from(*byte).to_string() } else { format!("%{byte:02X}") };
     let in_url: String = secret.iter().map(in_url).collect();
     // A form has `+` for a space, and a path keeps its slashes.
     escaped.extend([in_url.replace("%20", "+"), in_url.replace("%2F", "/"), in_url]);
@@ -203,8 +203,13 @@ pub(super) fn begins_token(text: &[u8], at: &Range<usize>) -> bool {
     match text[..at.start] {
         [.., b'0'..=b'9', b'.'] => !is_numeric(&text[at.clone()]),
         // An option such as `-p`, an escaped line end, percent-encoding or a terminal's colour comes before it.
-        [b'-', _] | [.., b' ' | b'\'' | b'"', b'-', _] | [.., b'\\', b'n' | b't' | b'r'] | [.., b'%', _, _] => true,
-        [.., b'[' | b';', b'0'..=b'9', b'm'] | [.., b'[' | b';', b'0'..=b'9', b'0'..=b'9', b'm'] | [] => true,
+        []
+        | [b'-', _]
+        | [.., b' ' | b'\'' | b'"', b'-', _]
+        | [.., b'\\', b'n' | b't' | b'r']
+        | [.., b'%', _, _]
+        | [.., b'[' | b';', b'0'..=b'9', b'm']
+        | [.., b'[' | b';', b'0'..=b'9', b'0'..=b'9', b'm'] => true,
         [.., last] => !(last.is_ascii_alphanumeric() && text[at.start].is_ascii_alphanumeric()),
     }
 }

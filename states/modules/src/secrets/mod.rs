@@ -94,7 +94,7 @@ impl Secrets {
             each_key_and_scalar(pillar, &mut |text| seen.extend(unseen.take(text.trim_ascii())));
         }
         if !unseen.is_empty() {
-            seen.extend(inside_values(unseen, pillar));
+            seen.extend(inside_values(&unseen, pillar));
         }
         seen.sort();
         seen.iter().map(|secret| secret.to_vec()).collect()
@@ -131,7 +131,7 @@ impl Secrets {
 }
 
 /// Those of `secrets` that are part of a longer value in `pillar`.
-fn inside_values(secrets: HashSet<Arc<[u8]>>, pillar: &Map) -> Vec<Arc<[u8]>> {
+fn inside_values(secrets: &HashSet<Arc<[u8]>>, pillar: &Map) -> Vec<Arc<[u8]>> {
     let patterns = Patterns::new(secrets.iter().flat_map(|secret| Pattern::pieces(secret, Fit::WholeToken)).collect());
     let mut present: HashSet<Vec<u8>> = HashSet::new();
     each_key_and_scalar(pillar, &mut |text| {

@@ -208,7 +208,7 @@ impl Scanner<'_> {
         let key = item..skip(text, item, is_in_key);
         let separator = skip(text, key.end, |byte| is_blank(byte) || is_quote(byte));
         let is_entry = match (block, &text[separator..]) {
-            (Block::Section, [b'=' | b':', ..]) | (_, [b':'] | [b':', b' ', ..] | [b'=', b' ', ..]) => !key.is_empty(),
+            (Block::Section, [b'=' | b':', ..]) | (_, [b':'] | [b':' | b'=', b' ', ..]) => !key.is_empty(),
             _ => false,
         };
         let value = || self.rest_of_line(skip(text, separator + 1, is_blank));
