@@ -259,6 +259,13 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_that_begins_in_skipped_output_is_hidden() {
+        let (redactor, mut held) = (knowing(&["hunter22"]).redactor(), Held::default());
+        held.pass_over(b"skipped hunt");
+        assert_eq!(redactor.stream(&mut held, b"er22 shown\n", Style::Changes), b"********** shown\n");
+    }
+
+    #[test]
     fn both_halves_of_a_cut_secret_are_hidden() {
         let secret = "0123456789";
         for (head, tail) in (1..9).map(|at| (&secret[..at], &secret[at + 1..])) {

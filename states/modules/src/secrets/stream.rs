@@ -23,6 +23,13 @@ pub struct Held {
 }
 
 impl Held {
+    /// Takes bytes that will not be shown. A secret that begins in them is still found.
+    pub fn pass_over(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(&bytes[bytes.len().saturating_sub(CONTEXT_BYTES)..]);
+        self.bytes.drain(..self.bytes.len().saturating_sub(CONTEXT_BYTES));
+        self.shown = self.bytes.len();
+    }
+
     fn show_up_to(&mut self, end: usize, secrets: Vec<std::ops::Range<usize>>) -> Vec<u8> {
         let start = std::mem::replace(&mut self.shown, end);
         let within = secrets.into_iter().filter(|secret| secret.end > start && secret.start < end);

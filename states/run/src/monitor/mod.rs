@@ -155,6 +155,7 @@ impl Monitor {
     pub fn progress(&self) -> (Activity, Vec<OutputLines>) {
         let (now, state) = (self.now(), &mut *self.state.lock());
         state.changed = false;
+        state.tasks.search_all(&self.secrets.redactor());
         let current = state.phases.current();
         let activity = Activity {
             phase: current.phase.to_owned(),

@@ -1,6 +1,6 @@
 //! What each running state is doing, and its commands' output on the way to `--follow`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use brine_modules::process::Stream;
@@ -28,6 +28,9 @@ pub(super) struct Task {
     pub(super) waiting_for: Option<String>,
     /// The end of each stream that may turn out to begin a secret.
     held: [Held; 2],
+    /// Output that has not been searched for secrets yet, oldest first.
+    unsearched: VecDeque<(Stream, Vec<u8>)>,
+    unsearched_bytes: usize,
     tail: Vec<u8>,
     unfinished_lines: [Vec<u8>; 2],
 }
@@ -72,16 +75,50 @@ impl Tasks {
         bytes: &[u8],
         redactor: &Redactor,
     ) {
-        let safe = redactor.stream(&mut self.task(key, now).held[stream as usize], bytes, style_of(key));
-        self.show(key, now, stream, &safe);
-    }
-
-    fn show(&mut self, key: Option<usize>, now: Duration, stream: Stream, bytes: &[u8]) {
         let follow = self.follow;
         let task = self.task(key, now);
-        if task.secret {
-            return;
+        match task.unsearched.back_mut() {
+            Some((last, waiting)) if *last as usize == stream as usize => waiting.extend(bytes),
+            _ => task.unsearched.push_back((stream, bytes.to_vec())),
         }
+        task.unsearched_bytes += bytes.len();
+        if follow {
+            return self.search(key, redactor);
+        }
+        // Nobody will see more than the tail, so a command that prints gigabytes does not wait for their search.
+        while let Some(excess @ 1..) = task.unsearched_bytes.checked_sub(2 * TAIL_BYTES)
+            && let Some((stream, oldest)) = task.unsearched.front_mut()
+        {
+            let length = excess.min(oldest.len());
+            task.held[*stream as usize].pass_over(&oldest[..length]);
+            oldest.drain(..length);
+            task.unsearched_bytes -= length;
+            if oldest.is_empty() {
+                task.unsearched.pop_front();
+            }
+        }
+    }
+
+    fn search(&mut self, key: Option<usize>, redactor: &Redactor) {
+        while let Some(task) = self.running.get_mut(&key)
+            && let Some((stream, bytes)) = task.unsearched.pop_front()
+        {
+            task.unsearched_bytes -= bytes.len();
+            let safe = redactor.stream(&mut task.held[stream as usize], &bytes, style_of(key));
+            self.show(key, stream, &safe);
+        }
+    }
+
+    /// Brings every task's tail up to date.
+    pub(super) fn search_all(&mut self, redactor: &Redactor) {
+        for key in self.running.keys().copied().collect::<Vec<_>>() {
+            self.search(key, redactor);
+        }
+    }
+
+    fn show(&mut self, key: Option<usize>, stream: Stream, bytes: &[u8]) {
+        let follow = self.follow;
+        let Some(task) = self.running.get_mut(&key).filter(|task| !task.secret) else { return };
         task.tail.extend(&bytes[bytes.len().saturating_sub(TAIL_BYTES)..]);
         task.tail.drain(..task.tail.len().saturating_sub(TAIL_BYTES));
         if follow {
@@ -95,10 +132,11 @@ impl Tasks {
     }
 
     pub(super) fn command_ended(&mut self, key: Option<usize>, now: Duration, redactor: &Redactor) {
+        self.search(key, redactor);
         for (stream, held) in
             [Stream::Stdout, Stream::Stderr].into_iter().zip(std::mem::take(&mut self.task(key, now).held))
         {
-            self.show(key, now, stream, &redactor.end_stream(held, style_of(key)));
+            self.show(key, stream, &redactor.end_stream(held, style_of(key)));
         }
         self.task(key, now).command = None;
         self.pass_on_unfinished(key);
