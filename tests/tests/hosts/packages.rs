@@ -207,6 +207,8 @@ fn a_lone_binary_installs_itself_as_a_sandboxed_service() {
     wait_until("the minion", || host.bash("master run web1 test.ping").code == Some(0));
     let pillar = host.bash("master run web1 pillar.raw").exits(0).says("may write: False");
     pillar.says("Read-only").never_says("brine.tar.gz").never_says("journal");
+    host.output(r#"echo "key: {{ salt['file.read']('/srv/brine/pki/master.key') | json }}" >/srv/pillar/a.sls"#);
+    host.bash("master run web1 pillar.raw").exits(1).says("master.key: Permission denied");
     assert_eq!(host.output(&format!("nsenter -m -t {} stat -c %s /etc/shadow", host.main_pid("master"))), "0");
 
     host.output("mkdir /etc/systemd/system/brine-minion.service.d; cd $_
