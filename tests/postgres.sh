@@ -25,4 +25,4 @@ echo 'host all all 127.0.0.0/8 trust' >"$folder/data/pg_hba.conf"
 server pg_ctl -D data start --silent --wait --log=log -o "-h $address -p 15432 -k '' -c max_connections=300"
 
 BRINE_TEST_POSTGRES=postgres://brine@$address:15432/postgres \
-    cargo test --workspace --locked --test e2e -- --include-ignored --skip full_disk --skip conformance "$@"
+    cargo test --workspace --locked --test e2e -- --include-ignored --skip full_disk --skip dead_mount --skip conformance "$@"

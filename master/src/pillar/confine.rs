@@ -14,13 +14,12 @@ use serde::{Deserialize, Serialize};
 /// A dead mount beside a protected path is left out after this long, so that it holds up only those who read it.
 const OPEN_TIMEOUT: Duration = Duration::from_secs(1);
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Confinement {
     protected: BTreeSet<PathBuf>,
     /// Allowed although they may lie within a protected folder.
     exceptions: Vec<PathBuf>,
-    /// The folders above the protected paths, each with when its entries last changed. So a confinement is no longer
-    /// equal to a new one once something has appeared that it does not allow.
+    /// The folders above the protected paths, each with when its entries last changed.
     above: Vec<(PathBuf, Option<SystemTime>)>,
 }
 
@@ -30,14 +29,22 @@ fn real_path(path: &Path) -> PathBuf {
     path.ancestors().find_map(resolve).map_or_else(|| path.to_owned(), |real| real.components().collect())
 }
 
+fn last_change(folder: &Path) -> Option<SystemTime> {
+    folder.metadata().and_then(|found| found.modified()).ok()
+}
+
 impl Confinement {
     pub(crate) fn new(protected: &[PathBuf], exceptions: Vec<PathBuf>) -> Self {
         let protected: BTreeSet<PathBuf> = protected.iter().map(|path| real_path(path)).collect();
         let is_open = |folder: &&Path| !protected.iter().any(|path| folder.starts_with(path));
         let above: BTreeSet<&Path> = protected.iter().flat_map(|path| path.ancestors()).filter(is_open).collect();
-        let last_change = |folder: &Path| folder.metadata().and_then(|found| found.modified()).ok();
         let above = above.into_iter().map(|folder| (folder.to_owned(), last_change(folder))).collect();
         Self { protected, exceptions, above }
+    }
+
+    /// Whether nothing has appeared since that it ought to allow.
+    pub(crate) fn is_current(&self) -> bool {
+        self.above.iter().all(|(folder, changed)| last_change(folder) == *changed)
     }
 
     /// Confines the calling thread, and returns whether the kernel could.

@@ -35,15 +35,16 @@ const WORKERS_FOLDER: &str = "pillar-cache";
 pub(in crate::daemon) struct Pool {
     size: usize,
     slots: Semaphore,
-    idle: Arc<Mutex<Vec<Idle>>>,
+    /// Each with when it was last used.
+    idle: Arc<Mutex<Vec<(Pooled, Instant)>>>,
     has_started_one: AtomicBool,
 }
 
-struct Idle {
+/// A worker, and what it was started under.
+struct Pooled {
     worker: Worker<PillarWorker>,
     config: Arc<MasterConfig>,
     confinement: Confinement,
-    since: Instant,
 }
 
 impl Default for Pool {
@@ -59,24 +60,19 @@ impl Pool {
     }
 
     /// One that was started under the same settings, and may read all that a new one could.
-    fn take_idle(&self, config: &Arc<MasterConfig>, confinement: &Confinement) -> Option<Worker<PillarWorker>> {
-        let mut idle = self.idle.lock();
-        idle.retain_mut(|it| Arc::ptr_eq(&it.config, config) && it.confinement == *confinement && it.worker.is_alive());
-        idle.pop().map(|idle| idle.worker)
-    }
-
-    fn keep(&self, worker: Idle) {
-        let mut idle = self.idle.lock();
-        if idle.is_empty() {
-            tokio::spawn(retire_idle(self.idle.clone()));
-        }
-        idle.push(worker);
+    fn take_idle(&self, config: &Arc<MasterConfig>) -> Option<Pooled> {
+        let mut idle = std::iter::from_fn(|| self.idle.lock().pop());
+        idle.find_map(|(mut it, _)| {
+            (Arc::ptr_eq(&it.config, config) && it.confinement.is_current() && it.worker.is_alive()).then_some(it)
+        })
     }
 }
 
-async fn retire_idle(idle: Arc<Mutex<Vec<Idle>>>) {
-    tokio::time::sleep(IDLE_LIFE).await;
-    idle.lock().retain(|idle| idle.since.elapsed() < IDLE_LIFE);
+async fn retire_idle(idle: Arc<Mutex<Vec<(Pooled, Instant)>>>) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        idle.lock().retain(|(_, since)| since.elapsed() < IDLE_LIFE);
+    }
 }
 
 fn confinement(config: &MasterConfig) -> Confinement {
@@ -94,15 +90,13 @@ impl Master {
         let _slot = pool.slots.acquire().await;
         let timeout = config.pillar_timeout.0;
         let work = async {
-            let own = config.clone();
-            let confinement = blocking(move || confinement(&own)).await;
-            let mut worker = match pool.take_idle(&config, &confinement) {
-                Some(worker) => worker,
-                None => self.start_pillar_worker(&config, confinement.clone()).await?,
+            let mut pooled = match pool.take_idle(&config) {
+                Some(pooled) => pooled,
+                None => self.start_pillar_worker(config.clone()).await?,
             };
-            worker.sender.order(render).await;
-            let rendered = self.await_render(&config, &mut worker).await?;
-            pool.keep(Idle { worker, config: config.clone(), confinement, since: Instant::now() });
+            pooled.worker.sender.order(render).await;
+            let rendered = self.await_render(&config, &mut pooled.worker).await?;
+            pool.idle.lock().push((pooled, Instant::now()));
             Ok(rendered)
         };
         tokio::time::timeout(timeout + WIND_UP, work).await.unwrap_or_else(|_| {
@@ -112,18 +106,19 @@ impl Master {
         })
     }
 
-    async fn start_pillar_worker(
-        &self,
-        config: &MasterConfig,
-        confinement: Confinement,
-    ) -> Result<Worker<PillarWorker>, PillarErrors> {
-        let mut settings = Settings::of(config);
+    async fn start_pillar_worker(&self, config: Arc<MasterConfig>) -> Result<Pooled, PillarErrors> {
+        let is_first = !self.pillar_pool.has_started_one.swap(true, Ordering::Relaxed);
+        if is_first {
+            tokio::spawn(retire_idle(self.pillar_pool.idle.clone()));
+        }
+        let (mut settings, own) = (Settings::of(&config), config.clone());
         settings.data_dir.push(WORKERS_FOLDER);
         settings.opts.insert("cachedir", settings.data_dir.to_string_lossy().into_owned());
-        let warns = !self.pillar_pool.has_started_one.swap(true, Ordering::Relaxed);
-        let (content, key) = (files::content_folder(config), self.secret.pillar_key());
-        let started = Worker::start(Setup { confinement, warns, settings, content, key }).await;
-        started.map_err(|cause| PillarErrors::open(&cause))
+        let confinement = blocking(move || confinement(&own)).await;
+        let (content, key) = (files::content_folder(&config), self.secret.pillar_key());
+        let setup = Setup { confinement: confinement.clone(), warns: is_first, settings, content, key };
+        let worker = Worker::start(setup).await.map_err(|cause| PillarErrors::open(&cause))?;
+        Ok(Pooled { worker, config, confinement })
     }
 
     async fn await_render(
