@@ -38,17 +38,9 @@ pub(crate) fn files_with_trace(path: &Path) -> Vec<String> {
 pub(crate) fn assert_no_trace(fleet: &Fleet) {
     assert!(!fleet.stored().contains(&format!("-{TRACE}-")), "the store holds a secret");
     for daemon in [MASTER, "web1"] {
-        let mut files = files_with_trace(&fleet.path(&format!("{daemon}/data")));
-        // Snapshots hold the tree's files as they are written.
-        files.retain(|file| !is_copy_of_source(fleet, file));
-        assert_eq!(files, [""; 0]);
+        assert_eq!(files_with_trace(&fleet.path(&format!("{daemon}/data"))), [""; 0]);
         assert!(!fleet.log(daemon).contains(TRACE), "{}", fleet.log(daemon));
     }
-}
-
-fn is_copy_of_source(fleet: &Fleet, file: &str) -> bool {
-    let sources = files_with_trace(&fleet.path("states"));
-    sources.iter().any(|source| fs::read(source).ok() == fs::read(file).ok())
 }
 
 const LEAKY_STATES: &str = r"

@@ -195,7 +195,8 @@ impl Master {
         if let Some(target) = only {
             chosen = self.search(caller, &target, chosen).await?;
             if chosen.is_empty() {
-                return Err(Refusal::usage(format!("no minion of job {jid} matches `{}`", target.text)));
+                let shown = brine_proto::target::shown(target.kind, &target.text);
+                return Err(Refusal::usage(format!("no minion of job {jid} matches `{shown}`")));
             }
         }
         let Some(job) = self.dispatch.job(&jid) else { return Ok((jid, Vec::new())) };

@@ -59,10 +59,11 @@ fn a_former_secret_is_hidden_in_changes_and_in_diffs() {
 #[test]
 fn credentials_in_urls_are_hidden() {
     let fleet = fleet_with_pillar("database_url: postgres://app:a-zqx-1@db/app");
+    // The credentials are put together as the file renders, since snapshots keep the file as it is written.
     let closed = std::net::TcpListener::bind((fleet.address.ip(), 0)).unwrap().local_addr().unwrap();
     let states = format!(
-        "http://u:a-zqx-2@{closed}/r.git: {{git.latest: [target: '@ROOT@/r']}}\n\
-         '@ROOT@/f': {{file.managed: [source: 'http://{closed}/f?ref=1&private_token=a-zqx-3', skip_verify: true]}}\n\
+        "http://u:a-{{{{ 'zqx' }}}}-2@{closed}/r.git: {{git.latest: [target: '@ROOT@/r']}}\n\
+         '@ROOT@/f': {{file.managed: [source: 'http://{closed}/f?ref=1&private_token=a-{{{{ 'zqx' }}}}-3', skip_verify: true]}}\n\
          echo {{{{ pillar.database_url.split(':')[2].split('@')[0] }}}}: cmd.run"
     );
     fleet.write("states/a.sls", &states);
