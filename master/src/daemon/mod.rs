@@ -23,6 +23,7 @@ mod pinning;
 mod pruning;
 mod publishers;
 mod reload;
+mod reports;
 mod requests;
 mod returners;
 mod revocations;

@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
 use super::session::Peer;
-use super::{Master, requests};
+use super::{Master, reports};
 use crate::store::Sighting;
 
 /// A job for more minions than this goes out as fast as they answer, or their answers would overflow the socket.
@@ -138,7 +138,7 @@ async fn store_pong(master: &Master, id: &MinionId, jid: JobId, rtt: Duration) {
     let ending = Some(Ending::returned(true, true.into()));
     let report = Report { jid, first: 0, events: Vec::new(), ending, age_us: Some(0) };
     while master.dispatch.job_of(id, &report.jid).is_some()
-        && requests::store_report(master, id.clone(), report.clone(), rtt).await.is_err()
+        && reports::store_report(master, id.clone(), report.clone(), rtt).await.is_err()
     {
         sleep(STORE_RETRY).await;
     }

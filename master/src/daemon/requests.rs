@@ -4,25 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_console::one_line;
+use brine_modules::PillarRequest;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
-use brine_proto::job::{Activity, Ending, Event, Status, Transit, phase};
+use brine_proto::job::{Activity, phase};
 use brine_proto::wire::{
-    MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, OutputLines, Reply, Report, Request, SMALL_REQUEST_BYTES, Upload,
+    MAX_EVENT_ITEMS, MAX_GRAINS_BYTES, MAX_LIVE_BYTES, Reply, Report, Request, SMALL_REQUEST_BYTES, Upload,
 };
-use brine_proto::{JobId, Map, MinionId};
+use brine_proto::{Map, MinionId};
 use brine_transport::{Direction, read_body, read_length, unless_stalled};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::time::{Instant, sleep};
 
 use super::allowance::Allowance;
 use super::files::Download;
-use super::live::LiveJob;
+use super::reports::store_report;
 use super::uploads::{UploadError, UploadFile};
-use super::{Master, blocking};
+use super::{Master, blocking, pillar};
 use crate::control::Ground;
-use crate::pillar::PillarErrors;
-use crate::store::{Notice, Write};
+use crate::store::Write;
 
 /// For all larger requests together.
 pub(super) const UPLOAD_BYTES: usize = 256 << 20;
@@ -123,20 +123,11 @@ pub(super) async fn answer(master: Arc<Master>, asker: Asker, mut stream: RecvSt
             }
         }
         Ok(Request::Pillar { jid, grains, pillarenv, overrides }) => {
-            let (turn, minion) = (allowance.render.acquire().await, &asker.minion);
-            let can_wait =
-                jid.as_ref().and_then(|jid| master.dispatch.job_of(minion, jid)).is_some_and(|job| !job.spec.by_minion);
-            if !can_wait && let Err(cause) = ensure_not_revoked(&master).await {
-                return asker.send(&mut replies, Err(cause)).await;
+            let (_turn, request) = (allowance.render.acquire().await, PillarRequest { pillarenv, overrides });
+            match Box::pin(pillar::answer(&master, &asker.minion, jid, grains, request)).await {
+                Some(pillar) => asker.send(&mut replies, pillar.map(Reply::Pillar)).await,
+                None => sleep(OUTAGE_PAUSE).await,
             }
-            let reply =
-                match Box::pin(master.pillar_for_minion(minion, jid.as_ref(), grains, pillarenv, overrides)).await {
-                    Ok(pillar) => Ok(Reply::Pillar(pillar)),
-                    Err(errors) if errors.is_outage && can_wait => return sleep(OUTAGE_PAUSE).await,
-                    Err(errors) => Err(Box::pin(keep_detail_from_minion(&master, minion.clone(), jid, errors)).await),
-                };
-            asker.send(&mut replies, reply).await;
-            drop(turn);
         }
         Ok(request) => {
             let mut _turn = None;
@@ -241,17 +232,6 @@ async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Res
     }
 }
 
-/// A master that has lost its database would not hear of a revoked key, so it gives secrets only to running jobs.
-async fn ensure_not_revoked(master: &Master) -> Result<(), String> {
-    if master.store.is_in_touch() {
-        return Ok(());
-    }
-    master
-        .catch_up()
-        .await
-        .map_err(|_| "the master has lost its database, and renders pillar only for running jobs".to_owned())
-}
-
 /// Ends once the minion has it all, since until then the master keeps a copy.
 async fn send_content(master: &Arc<Master>, asker: &Asker, mut download: Download, mut replies: SendStream) {
     loop {
@@ -282,96 +262,4 @@ async fn store_grains(master: &Master, minion: MinionId, encoded: Vec<u8>) -> Re
         master.dispatch.note_stale_grains(&minion);
     }
     stored.map(|_| Reply::Done).map_err(|error| error.to_string())
-}
-
-pub(super) async fn store_report(
-    master: &Master,
-    minion: MinionId,
-    report: Report,
-    rtt: Duration,
-) -> Result<Reply, String> {
-    let Report { jid, first, events, ending, age_us } = report;
-    let bytes: usize = events.iter().map(|event| event.len()).sum();
-    // An event that cannot be read keeps its place, or the minion would send it for ever.
-    let unreadable = |error| Event::Warning(format!("the master could not read one of the job's events: {error}"));
-    let decode = move || events.iter().map(|event| frame::from_bytes(event).unwrap_or_else(unreadable)).collect();
-    let events: Vec<Event> = if bytes > SMALL_REQUEST_BYTES { blocking(decode).await } else { decode() };
-    let started = events.contains(&Event::Started);
-
-    let job = master.dispatch.job(&jid);
-    let received =
-        job.as_ref().is_some_and(|job| job.state.lock().targets.get(&minion).is_some_and(|target| target.received));
-    let ending = ending.map(|ending| {
-        let transit = job.as_ref().map(|job| transit(job.age(), &ending, age_us, rtt)).unwrap_or_default();
-        Box::new((final_form(ending, received), transit))
-    });
-    let stored = master.writer.write(vec![Write::Report { jid, minion: minion.clone(), first, events, ending }]).await;
-    match (&job, &stored) {
-        (None, _) => {}
-        (_, Ok(receipt)) if receipt.ended => {}
-        (Some(job), Ok(_)) => master.dispatch.heard(job, &minion, started, None, Vec::new()),
-        (Some(job), Err(error)) => {
-            let detail = Some(format!("the minion is keeping its results, because {error}"));
-            let activity = Activity { phase: phase::RETURN.to_owned(), detail, ..Activity::default() };
-            master.dispatch.heard(job, &minion, true, Some(activity), Vec::new());
-        }
-    }
-    stored
-        .map(|receipt| Reply::Stored { events: receipt.events, ended: receipt.ended })
-        .map_err(|error| error.to_string())
-}
-
-/// A minion may end a job only with a status that is final.
-fn final_form(ending: Ending, received: bool) -> Ending {
-    match ending.status {
-        Status::Expired if received => {
-            Ending::aborted(Status::Interrupted, "the minion has lost its journal of this job")
-        }
-        status if status.is_failure() || matches!(status, Status::Succeeded | Status::Expired) => ending,
-        _ => Ending { status: Status::Failed, ..ending },
-    }
-}
-
-/// Splits the time that the minion cannot account for. Only durations are compared, never two clocks.
-fn transit(job_age: Duration, ending: &Ending, minion_age_us: Option<u64>, rtt: Duration) -> Transit {
-    let outside_us = micros(job_age).saturating_sub(ending.elapsed_us);
-    let held_us = minion_age_us.map(|age| age.saturating_sub(ending.elapsed_us).saturating_add(micros(rtt / 2)));
-    let return_us = held_us.unwrap_or(outside_us).min(outside_us);
-    Transit { delivery_us: outside_us - return_us, return_us, held_us: 0 }
-}
-
-/// A render error can quote another minion's secrets, so it goes to the job's record and the log instead.
-async fn keep_detail_from_minion(
-    master: &Master,
-    minion: MinionId,
-    jid: Option<JobId>,
-    errors: PillarErrors,
-) -> String {
-    tracing::warn!("the pillar of {minion} does not render: {}", brine_console::printable(&errors.detail));
-    if errors.is_open() {
-        return errors.summary;
-    }
-    let Some(jid) = jid else { return format!("{}; the master's log has the cause", errors.summary) };
-    // Whoever made a call sees only what the minion is told.
-    let is_call = master.dispatch.job(&jid).is_some_and(|job| job.spec.by_minion);
-    match master.writer.write(vec![Write::Note { jid, minion, note: errors.detail }]).await {
-        Ok(_) if !is_call => errors.summary,
-        _ => format!("{}; the master's log has the cause", errors.summary),
-    }
-}
-
-impl Master {
-    /// Watchers may be at any master.
-    pub(super) async fn hear_progress(
-        &self,
-        job: &LiveJob,
-        minion: &MinionId,
-        started: bool,
-        activity: Option<Activity>,
-        output: Vec<OutputLines>,
-    ) {
-        self.dispatch.heard(job, minion, started, activity.clone(), output.clone());
-        self.tell_peers(|| Notice::Progress { jid: job.spec.jid.clone(), minion: minion.clone(), activity, output })
-            .await;
-    }
 }

@@ -26,24 +26,27 @@ pub(crate) struct PillarErrors {
     pub(crate) summary: String,
     /// Why. It can quote pillar source, so only operators see it.
     pub(crate) detail: String,
+    /// The summary has the cause too.
+    pub(crate) is_whole: bool,
     /// The database is away, so asking again may help.
     pub(crate) is_outage: bool,
 }
 
 impl PillarErrors {
     /// For a cause that the minion may know.
-    pub(crate) fn open(cause: &str) -> Self {
-        Self { summary: format!("Pillar failed to render: {cause}"), detail: cause.to_owned(), is_outage: false }
-    }
-
-    pub(crate) fn is_open(&self) -> bool {
-        self.summary.ends_with(&self.detail)
+    pub(crate) fn plain(cause: &str) -> Self {
+        Self {
+            summary: format!("Pillar failed to render: {cause}"),
+            detail: cause.to_owned(),
+            is_whole: true,
+            is_outage: false,
+        }
     }
 }
 
 impl From<Refusal> for PillarErrors {
     fn from(refusal: Refusal) -> Self {
-        Self { is_outage: refusal.ground == Ground::Outage, ..Self::open(&refusal.message) }
+        Self { is_outage: refusal.ground == Ground::Outage, ..Self::plain(&refusal.message) }
     }
 }
 
@@ -53,7 +56,7 @@ impl From<Vec<Diagnostic>> for PillarErrors {
             diagnostics.iter().filter_map(|error| error.location.as_ref()).map(ToString::to_string).collect();
         let at = if places.is_empty() { String::new() } else { format!(" at {}", places.join(", ")) };
         let detail = diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
-        Self { summary: format!("Pillar failed to render{at}"), detail, is_outage: false }
+        Self { summary: format!("Pillar failed to render{at}"), detail, is_whole: false, is_outage: false }
     }
 }
 

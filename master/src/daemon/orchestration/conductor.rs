@@ -119,7 +119,7 @@ impl Conductor {
         self.patiently(|| async {
             self.master.own_pillar(render.clone()).await.map_err(|errors| match errors {
                 _ if errors.is_outage => Ground::Outage.refuse(errors.summary),
-                _ if errors.is_open() => Refusal::unable(errors.summary),
+                _ if errors.is_whole => Refusal::unable(errors.summary),
                 _ => Refusal::unable(format!("{}: {}", errors.summary, errors.detail)),
             })
         })

@@ -112,7 +112,7 @@ impl Master {
                 if purpose != Purpose::Matching {
                     self.note_refusal(asked, doubts_overrides.then_some(overrides), &approval, &refusal).await;
                 }
-                return Err(PillarErrors::open(&refusal));
+                return Err(PillarErrors::plain(&refusal));
             }
         }
         if purpose != Purpose::Matching {

@@ -7,6 +7,7 @@ mod pool;
 
 use std::sync::Arc;
 
+use brine_modules::PillarRequest;
 use brine_proto::frame::{self, HEADER_BYTES};
 use brine_proto::job::JobSpec;
 use brine_proto::wire::{MAX_GRAINS_BYTES, Order, Pillar};
@@ -21,6 +22,7 @@ use super::Master;
 use super::live::LiveJob;
 use crate::pillar::PillarErrors;
 use crate::pillar::worker::Render;
+use crate::store::Write;
 
 /// `None` for a job that reads the trees as they are when it asks.
 pub(super) fn pinned(spec: &JobSpec) -> Option<Snapshot> {
@@ -36,25 +38,73 @@ fn is_operators(job: &LiveJob, overrides: &Map) -> bool {
     order.arguments.named.get("pillar").and_then(Value::as_map) == Some(overrides)
 }
 
+/// All but `minion` is the minion's own word. `None` while the database is away, so that a job waits and asks again.
+pub(super) async fn answer(
+    master: &Arc<Master>,
+    minion: &MinionId,
+    jid: Option<JobId>,
+    grains: Map,
+    request: PillarRequest,
+) -> Option<Result<Pillar, String>> {
+    let job = jid.as_ref().and_then(|jid| master.dispatch.job_of(minion, jid));
+    let can_wait = job.as_ref().is_some_and(|job| !job.spec.by_minion);
+    if !can_wait && let Err(cause) = ensure_not_revoked(master).await {
+        return Some(Err(cause));
+    }
+    match master.pillar_for_minion(minion, job.as_deref(), grains, request).await {
+        Ok(pillar) => Some(Ok(pillar)),
+        Err(errors) if errors.is_outage && can_wait => None,
+        Err(errors) => Some(Err(keep_detail_from_minion(master, minion.clone(), jid, errors).await)),
+    }
+}
+
+/// A master that has lost its database would not hear of a revoked key, so it gives secrets only to running jobs.
+async fn ensure_not_revoked(master: &Master) -> Result<(), String> {
+    if master.store.is_in_touch() {
+        return Ok(());
+    }
+    master
+        .catch_up()
+        .await
+        .map_err(|_| "the master has lost its database, and renders pillar only for running jobs".to_owned())
+}
+
+/// A render error can quote another minion's secrets, so it goes to the job's record and the log instead.
+async fn keep_detail_from_minion(
+    master: &Master,
+    minion: MinionId,
+    jid: Option<JobId>,
+    errors: PillarErrors,
+) -> String {
+    tracing::warn!("the pillar of {minion} does not render: {}", brine_console::printable(&errors.detail));
+    if errors.is_whole {
+        return errors.summary;
+    }
+    let Some(jid) = jid else { return format!("{}; the master's log has the cause", errors.summary) };
+    // Whoever made a call sees only what the minion is told.
+    let is_call = master.dispatch.job(&jid).is_some_and(|job| job.spec.by_minion);
+    match master.writer.write(vec![Write::Note { jid, minion, note: errors.detail }]).await {
+        Ok(_) if !is_call => errors.summary,
+        _ => format!("{}; the master's log has the cause", errors.summary),
+    }
+}
+
 impl Master {
-    /// All but `minion` is the minion's own word.
-    pub(super) async fn pillar_for_minion(
+    async fn pillar_for_minion(
         self: &Arc<Self>,
         minion: &MinionId,
-        jid: Option<&JobId>,
+        job: Option<&LiveJob>,
         grains: Map,
-        pillarenv: Option<String>,
-        overrides: Map,
+        PillarRequest { pillarenv, overrides }: PillarRequest,
     ) -> Result<Pillar, PillarErrors> {
         if frame::to_bytes(&grains).len() > MAX_GRAINS_BYTES {
-            return Err(PillarErrors::open(&format!("the grains are larger than {MAX_GRAINS_BYTES} bytes")));
+            return Err(PillarErrors::plain(&format!("the grains are larger than {MAX_GRAINS_BYTES} bytes")));
         }
-        let job = jid.and_then(|jid| self.dispatch.job_of(minion, jid));
-        let snapshot = match job.as_ref().and_then(|job| pinned(&job.spec)) {
+        let snapshot = match job.and_then(|job| pinned(&job.spec)) {
             Some(snapshot) => snapshot,
             None => self.own_snapshot().await?,
         };
-        let has_own_overrides = !overrides.is_empty() && !job.is_some_and(|job| is_operators(&job, &overrides));
+        let has_own_overrides = !overrides.is_empty() && !job.is_some_and(|job| is_operators(job, &overrides));
         let render = Render { minion: minion.clone(), grains, pillarenv, overrides, snapshot };
         self.approved_pillar(render, Purpose::Delivery { has_own_overrides }).await
     }

@@ -102,7 +102,7 @@ impl Master {
         tokio::time::timeout(timeout + WIND_UP, work).await.unwrap_or_else(|_| {
             let cause =
                 format!("it was still blocked after the {} of `pillar_timeout`, and was killed", describe(timeout));
-            Err(PillarErrors::open(&cause))
+            Err(PillarErrors::plain(&cause))
         })
     }
 
@@ -117,7 +117,7 @@ impl Master {
         let confinement = blocking(move || confinement(&own)).await;
         let (content, key) = (files::content_folder(&config), self.secret.pillar_key());
         let setup = Setup { confinement: confinement.clone(), warns: is_first, settings, content, key };
-        let worker = Worker::start(setup).await.map_err(|cause| PillarErrors::open(&cause))?;
+        let worker = Worker::start(setup).await.map_err(|cause| PillarErrors::plain(&cause))?;
         Ok(Pooled { worker, config, confinement })
     }
 
@@ -128,7 +128,7 @@ impl Master {
     ) -> Result<Rendered, PillarErrors> {
         let mut with_keys = None;
         loop {
-            let (question, answer) = match worker.receive().await.map_err(|cause| PillarErrors::open(&cause))? {
+            let (question, answer) = match worker.receive().await.map_err(|cause| PillarErrors::plain(&cause))? {
                 FromWorker::Report(rendered) => return Ok(rendered),
                 FromWorker::Fetch(question, wanted) => match self.bring_content(wanted).await {
                     Err(refusal) if refusal.ground == Ground::Outage => return Err(refusal.into()),
