@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use brine_proto::glob;
+use brine_proto::target::{TargetKind, shown};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,7 +53,7 @@ impl FromStr for Grant {
 
 impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} on {}", self.functions.join(","), self.target)
+        write!(f, "{} on {}", self.functions.join(","), shown(TargetKind::Compound, &self.target))
     }
 }
 

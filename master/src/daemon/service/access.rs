@@ -141,7 +141,7 @@ impl Master {
         seen.retain(|minion| reach.sees(minion));
         let (minions, mut warnings) = targeting::filter(self, target, seen.clone()).await?;
 
-        let (text, shown) = (target.text.trim(), one_line(&target.text, 200));
+        let (text, shown) = (target.text.trim(), one_line(&brine_proto::target::shown(target.kind, &target.text), 200));
         let admits = |id: &str| grants.iter().any(|grant| grant.allows(function) && self.admits_id(grant, id));
         let is_outside = |id: &&str| seen.binary_search_by(|known| known.as_str().cmp(id)).is_err() && !admits(id);
         let parsed = Target::parse(target.kind, text, &self.config().nodegroups).map_err(Refusal::usage)?;

@@ -8,6 +8,8 @@ pub mod decrypt;
 mod diffs;
 mod index;
 mod keys;
+#[cfg(test)]
+mod odd_text;
 mod patterns;
 mod places;
 mod redactor;

@@ -151,6 +151,7 @@ impl Plan {
     pub(crate) fn extend(&mut self, other: Self) {
         self.steps.extend(other.steps);
         self.acts_every_time |= other.acts_every_time;
+        self.may_uncover_more |= other.may_uncover_more;
     }
 
     /// Has a real run make `change` first, and then check and plan again.
