@@ -10,7 +10,7 @@ use brine_tree::Snapshot;
 
 use super::service::Caller;
 use super::submit::{self, Circumstances, Idempotency};
-use super::{Master, blocking};
+use super::{Master, blocking, pinning};
 use crate::control::{Ground, Refusal, Submission, TargetExpression};
 use crate::now_us;
 use crate::store::Standing;
@@ -30,8 +30,8 @@ fn claimed_user(minion: &MinionId, user: &str) -> String {
 impl Master {
     /// A call that cannot be recorded still gets a snapshot, since a host must be repairable while the store is not.
     pub(super) async fn answer_call(self: &Arc<Self>, minion: &MinionId, call: Call) -> Result<Reply, Refusal> {
-        let (tree, needs_snapshot) = (self.config().tree_settings(), !call.has_ended);
-        let mut snapshot = None;
+        let needs_snapshot = !call.has_ended && pinning::needs_snapshot(self, &call.function, &call.arguments).await;
+        let (tree, mut snapshot) = (self.config().tree_settings(), None);
         let recording = if let Err(refusal) = submit::check_call(&call.function, &call.arguments) {
             Recording::Never(refusal.message)
         } else if frame::to_bytes(&call.arguments).len() > MAX_CALL_BYTES {

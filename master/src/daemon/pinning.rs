@@ -1,16 +1,14 @@
 //! Which jobs are pinned to a snapshot. The others start whatever state the trees are in.
 
 use brine_modules::extensions::has_extensions;
-use brine_proto::Value;
+use brine_proto::{Arguments, Value};
 
 use super::{Master, blocking};
-use crate::control::Submission;
 
 /// The modules whose functions read the state tree or the pillar.
 const READERS: [&str; 8] = ["state", "pillar", "config", "cp", "defaults", "match", "mine", "slsutil"];
 
-pub(super) async fn needs_snapshot(master: &Master, request: &Submission) -> bool {
-    let Submission { function, arguments, .. } = request;
+pub(super) async fn needs_snapshot(master: &Master, function: &str, arguments: &Arguments) -> bool {
     // A ping must say whether a minion is there.
     if function == "test.ping" {
         return false;

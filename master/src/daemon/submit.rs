@@ -103,7 +103,8 @@ pub(super) async fn submit(
     }));
     warnings.extend(master.cluster.differences());
     let (is_state_run, is_gradual) = (request.function.starts_with("state."), request.rollout.is_gradual());
-    if circumstances.snapshot.is_none() && pinning::needs_snapshot(master, &request).await {
+    if circumstances.snapshot.is_none() && pinning::needs_snapshot(master, &request.function, &request.arguments).await
+    {
         circumstances.snapshot = Some(take_snapshot(master).await?);
     }
     circumstances.approvals = pillar::approve_job(master, &request, &minions, &circumstances).await?;

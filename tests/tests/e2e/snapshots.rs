@@ -80,6 +80,8 @@ fn an_update_that_pauses_is_waited_for_and_then_refused_by_name() {
     write_version(&fleet, "two");
     run().exits(4).says("still being changed").says("states/.git/index.lock").says("the job was not started");
     fleet.run(&["web1", "cmd.run", "true"]).exits(0);
+    fleet.call("web1", &["cmd.run", "true"]).exits(0);
+    fleet.call("web1", &["state.apply", "app"]).exits(4).says("states/.git/index.lock");
     fs::remove_file(lock).unwrap();
 
     let draft = fleet.path("pillar/.app.sls.Xq3b7Z");
