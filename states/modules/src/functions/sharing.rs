@@ -64,7 +64,14 @@ fn publish(context: &Context, entries: Map, clear: bool) -> Result<Value> {
 pub fn send_event(context: &Context, tag: &str, data: Map, of_state: bool) -> Result<()> {
     for (part, value) in [("tag", Value::from(tag)), ("data", data.clone().into())] {
         if holds_secret(context, value)? {
-            fail!("the event was not sent: its {part} holds a secret, and events are stored and shown as they are");
+            let holds = |(key, value): &(&Value, &Value)| {
+                context.job.secrets.are_in(&Map::from_iter([((*key).clone(), (*value).clone())]).into())
+            };
+            let key = data.iter().find(holds).filter(|_| part == "data").map(|(key, _)| format!(" under `{key}`"));
+            let key = key.unwrap_or_default();
+            fail!(
+                "the event was not sent: its {part} holds a secret{key}, and events are stored and shown as they are"
+            );
         }
     }
     context.job.services.share(Sharing::Event { tag: tag.to_owned(), data, of_state }).map(drop)

@@ -33,7 +33,10 @@ fn positional_scopes(function: &str, arguments: &Arguments, keys: &SecretKeys) -
     let parameters = own.map_or("", |function| function.parameters).split(',');
     let parameters: Vec<&str> =
         parameters.map(|parameter| parameter.split('=').next().unwrap_or_default().trim()).collect();
+    let targets_pillar =
+        arguments.named.get("tgt_type").and_then(Value::as_str).is_some_and(|kind| kind.starts_with("pillar"));
     let listed = SECRET_POSITIONS.iter().find(|(known, _)| *known == function).map(|(_, position)| *position);
+    let listed = listed.or(targets_pillar.then_some(0));
     let sets = |word: &String| word.starts_with("set");
     let is_secret = |position: usize| match listed {
         Some(listed) => position == listed,
@@ -61,6 +64,10 @@ impl Secrets {
         // A word that a command assigns is a secret here, though in a pillar's text it might be prose.
         let writes_files = function.starts_with("file.") || arguments.named.contains_key("contents");
         let style = if writes_files { Style::File } else { Style::Prose };
+        // A command may be given as a list of its words.
+        for words in arguments.positional.iter().chain(arguments.named.values()).filter_map(Value::as_list) {
+            self.add_from_text(words.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(" ").as_bytes(), style);
+        }
         let mut in_text = |text: &[u8]| self.add_from_text(text, style);
         let named = arguments.named.iter().filter(|(name, _)| name.as_str() != Some("pillar")).map(|(_, value)| value);
         arguments.positional.iter().chain(named).for_each(|value| brine_render::each_scalar(value, &mut in_text));

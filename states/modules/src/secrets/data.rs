@@ -34,8 +34,7 @@ impl Scope {
             Self::Open | Self::KindOfKey | Self::Identity => false,
             Self::Location => !is_location(scalar) && !is_harmless(scalar),
             Self::Description => {
-                let is_name =
-                    scalar.iter().any(|byte| b".@/ ".contains(byte)) || !scalar.iter().any(u8::is_ascii_digit);
+                let is_name = scalar.iter().any(|byte| b"./ ".contains(byte)) || !scalar.iter().any(u8::is_ascii_digit);
                 looks_random(scalar) || (is_distinctive(scalar) && !is_name)
             }
             _ => !is_harmless(scalar),
@@ -51,6 +50,10 @@ impl Scope {
         };
         looks_random(key) || (self == Self::Tokens && key.len() >= 6 && outweighs_value())
     }
+}
+
+fn is_route_tag(text: &str) -> bool {
+    text.split_once(':').is_some_and(|parts| <[&str; 2]>::from(parts).iter().all(|part| part.parse::<u32>().is_ok()))
 }
 
 fn is_name(text: &[u8]) -> bool {
@@ -88,6 +91,9 @@ impl<'a> Entries<'a> {
         match self.keys.kind(key) {
             // The account database has this in place of a hash.
             KeyKind::Secret if key == "passwd" && value.as_str() == Some("x") => Scope::Open,
+            // A count of tests, and a community of BGP.
+            KeyKind::Secret if key == "pass" && value.as_int().is_some_and(|count| count < 1000) => inherited,
+            KeyKind::Secret if key.ends_with("community") && value.as_str().is_some_and(is_route_tag) => inherited,
             KeyKind::Secret => match keys::words(key).last().map(String::as_str) {
                 Some("passwords" | "passphrases") => Scope::Passwords,
                 Some("tokens" | "keys" | "apikeys") => Scope::Tokens,

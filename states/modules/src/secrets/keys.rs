@@ -12,7 +12,7 @@ const SHORT_WORDS: &str = "pass pw pwd psk creds community authorization mastera
 /// Ordinary words that hold one of the above.
 const LOOKALIKES: &str = "bypass compass encompass surpass overpass underpass trespass lowpass highpass bandpass \
     multipass askpass oldpwd nopasswd chpasswd gpasswd passwordless secretary secretariat tokenize tokenizer \
-    tokenise tokeniser tokenized tokenization";
+    tokenise tokeniser tokenized tokenization kpasswd";
 /// What makes a `key` a secret one.
 const KEY_KINDS: &str = "private priv api access ssl tls encryption encrypt crypt signing master license licence auth \
     app application client server session shared preshared account storage hmac jwt aes unseal consumer subscription \
@@ -23,7 +23,15 @@ const SETTINGS: &str = "ttl authentication auth policy policies length len size 
     types mode method methods algorithm algo cipher format encoding encryption scheme provider backend driver engine \
     store source enabled enable disabled required login prompt complexity history strength quality reset change check \
     name names header field param prefix issuer audience scope scopes endpoint uri url host server port user username \
-    owner group version command cmd helper stdin env regex pattern rounds cost num namespace region usage cache";
+    owner group version command cmd helper stdin env regex pattern rounds cost num namespace region usage cache \
+    mount role roles map maps ref refs tries reqd limits";
+/// Keys that end so, with their words joined, hold a position, a name or a level of detail.
+const SETTING_ENDINGS: &str = "servertokens pagetoken nexttoken continuationtoken initialtoken pullsecrets secretkeyref \
+    loadcredential importcredential";
+/// A variable such as `STRIPE_KEY` is a secret, unless it has one of these words.
+const PUBLIC_KEY_KINDS: &str =
+    "public pub publishable gpg pgp ssh host sort primary foreign partition cache routing site";
+const STAGES: &str = "prod production dev test staging admin root db";
 /// Before a secret word, these do.
 const SWITCHES: &str = "use enable disable allow permit has is no ask min max num update";
 const LOCATIONS: &str = "file files filename path dir directory folder location";
@@ -40,7 +48,7 @@ const PURPOSES: &str = "database db server service app";
 
 /// Every default word holds one of these, which rules most text out at little cost.
 static STEMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let stems = ["pass", "pw", "psk", "secret", "token", "cred", "key", "community", "auth"];
+    let stems = ["pass", "pw", "psk", "secret", "token", "cred", "key", "community", "auth", "_salt", "cookie"];
     AhoCorasick::builder().ascii_case_insensitive(true).build(stems).expect("the stems are few")
 });
 
@@ -102,6 +110,12 @@ pub(super) fn is_purpose(key: &str) -> bool {
     words(key).last().is_some_and(|word| is_among(word, PURPOSES))
 }
 
+/// HTTP's header, npm's setting, and variables such as `STRIPE_KEY` and `NONCE_SALT`.
+fn is_secret_by_custom(key: &str, words: &[String]) -> bool {
+    let is_variable = (key.ends_with("_KEY") || key.ends_with("_SALT")) && !key.contains(char::is_lowercase);
+    matches!(key, "Cookie" | "_auth") || (is_variable && !words.iter().any(|word| is_among(word, PUBLIC_KEY_KINDS)))
+}
+
 impl SecretKeys {
     pub(super) fn configured(opts: &Value) -> Self {
         Self(opts.get("secret_keys").map(|listed| {
@@ -124,6 +138,9 @@ impl SecretKeys {
             return KeyKind::Plain;
         }
         let mut words = words(key);
+        if self.0.is_none() && is_secret_by_custom(key, &words) {
+            return KeyKind::Secret;
+        }
         words.retain(|word| self.0.is_some() || !is_among(word, LOOKALIKES));
         let Some(end) = self.end_of_last_secret_word(&words) else { return KeyKind::Plain };
         let mut start = 0;
@@ -135,6 +152,7 @@ impl SecretKeys {
         let (after, whole): (Vec<&str>, _) = (after.collect(), words.concat());
         let is_backend = BACKENDS.split(' ').any(|backend| whole[..end].ends_with(&format!("{backend}pass")));
         match after.last() {
+            _ if SETTING_ENDINGS.split(' ').any(|ending| whole.ends_with(ending)) => KeyKind::Setting,
             Some(last) if is_among(last, LOCATIONS) => KeyKind::Location,
             Some(&"url" | &"uri") if whole[..end].ends_with("secret") => KeyKind::Secret,
             Some(last) if is_among(last, "hash key value") => KeyKind::Secret,
@@ -162,7 +180,9 @@ impl SecretKeys {
             let next = words.get(number + 1);
             // `pass_through` and `community_repo` begin with such a word, and are about something else.
             let may_end_here = next.is_none_or(|next| {
-                is_among(next, "hash string phrase old new") || (number > 0 && !word.ends_with("community"))
+                is_among(next, "hash string phrase old new")
+                    || (is_among(next, STAGES) && !word.ends_with("community"))
+                    || (number > 0 && !word.ends_with("community"))
             });
             if is_key || (may_end_here && SHORT_WORDS.split(' ').any(|short| word.ends_with(short))) {
                 last = last.max(Some(end));
@@ -182,7 +202,8 @@ mod tests {
             rocommunity snmp_community_string tlsPrivateKey APIKey password2 password_hash secret_key_base secret_id \
             db_pass_prod api_tokens PGPASSWORD requirepass AWS_SECRET_ACCESS_KEY Authorization secret_url";
         let settings = "token_ttl token_ttl_seconds PasswordAuthentication passwordauthentication password_policy \
-            max_tokens PermitEmptyPasswords secret_name token_url proxy_pass_header ssl_key_size";
+            max_tokens PermitEmptyPasswords secret_name token_url proxy_pass_header ssl_key_size secret_mount token_role \
+            secretKeyRef imagePullSecrets ServerTokens initial_token smtp_sasl_password_maps jdk.tls.keyLimits";
         let plain = "bypass passive compass public_key key keyboard sort_key pass_through community_repo tokenizer \
             secretary NOPASSWD OLDPWD passenger author PASS_MAX_DAYS";
         let locations = "password_file ssl_key_path proxy_pass ProxyPass";

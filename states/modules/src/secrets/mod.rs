@@ -83,10 +83,15 @@ impl Secrets {
         places::all(text, style, &self.keys()).into_iter().for_each(|place| self.add_found(&text[place]));
     }
 
-    /// Adds the lines of `content` that look generated. The others may be as common as a host's name.
-    pub(crate) fn add_from_content(&self, content: &[u8]) {
-        let lines = content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-        lines.filter(|line| !line.contains(&b' ') && shapes::looks_random(line)).for_each(|line| self.add(line));
+    /// Adds the lines of a file's content that are rare enough. In a file that all may read, those are only what looks
+    /// like a generated key, and not a version or a hash.
+    pub(crate) fn add_from_content(&self, content: &[u8], is_private: bool) {
+        let is_rare = |line: &&[u8]| match line.len() {
+            12.. if is_private => true,
+            ..16 => is_private && shapes::looks_random(line),
+            _ => !line.contains(&b' ') && !line.iter().all(u8::is_ascii_hexdigit) && shapes::looks_random(line),
+        };
+        content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(is_rare).for_each(|line| self.add(line));
     }
 
     /// The secrets that `pillar` holds. Its owner may be told of those, but not of others that its templates read.

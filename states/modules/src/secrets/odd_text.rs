@@ -7,7 +7,7 @@ use super::{Held, Secrets, Style};
 const PIECES: &str = "password~pass~token~secrets~key~api ~name~value~auth~passwd~PASS~private key~=~=>~:=~:~: ~://~::~ ~  ~\t~\n~\r\n~\r~\
     \n  ~- ~-~--~+~\"~'~\\~\\\"~\\n~'\"'\"'~\"\"\"~`~<~>~</~<![CDATA[~[~]~{~}~(~)~,~;~#~$~${~{{ ~}}~{%~%}~|~&~?~@~@tcp(~/~.~...~%~%41~\
     a~Zz9~7~é~🙂~hunter22~\u{0}~\u{b}~\u{c}~\u{85}~\u{a0}~http~ssh~mysql ~-p~-u~curl ~echo ~chpasswd~identified by ~export ~$6$~\n@@ -~--- ~+++ ~\
-    -----BEGIN ~PRIVATE KEY~-----~END ~ | ~> 1~value=~with ~]\n";
+    -----BEGIN ~PRIVATE KEY~-----~END ~ | ~> 1~value=~with ~<value>~</name>~name=~\"value\":~I@~ssl:~set ~htpasswd -b ~passwd --stdin~oracle:thin:~postgres://~]\n";
 const STYLES: [Style; 5] = [Style::Returned, Style::Prose, Style::Changes, Style::File, Style::Diff];
 
 fn hide_everywhere(random: &mut fastrand::Rng, [text, other, secret]: &[String; 3]) {

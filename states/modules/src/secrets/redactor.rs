@@ -69,7 +69,8 @@ impl Redactor {
         let is_diff = diffs::is_diff(text);
         let secrets = self.find(text, if is_diff { Style::Diff } else { style });
         let shown = (!secrets.is_empty()).then(|| masked(text, secrets))?;
-        Some(if is_diff {
+        // A program may read a return, so its other lines go only for a secret that is known to be one.
+        Some(if is_diff && (style != Style::Returned || !self.known.whole(text).is_empty()) {
             diffs::hide_removed(&String::from_utf8_lossy(&shown), &self.keys).into_bytes()
         } else {
             shown
@@ -256,6 +257,15 @@ mod tests {
             let expected = "Q0 #, # and #\n# end QQQQQ12\npass=#\nhttp://u:#@h Q".replace('#', HIDDEN);
             assert_eq!(String::from_utf8(shown).unwrap(), expected, "in pieces of {size}");
         }
+    }
+
+    #[test]
+    fn a_stream_hides_the_assignments_in_a_diff() {
+        let (redactor, mut held) = (knowing(&[]).redactor(), Held::default());
+        let pieces =
+            ["@@ -1 +1 @@\n".to_owned(), " other\n".repeat(2000), "-password = a\n+requirepass b\n".to_owned()];
+        let shown = pieces.map(|piece| redactor.stream(&mut held, piece.as_bytes(), Style::Returned));
+        assert_eq!(shown[2], format!("-password = {HIDDEN}\n+requirepass {HIDDEN}\n").as_bytes());
     }
 
     #[test]

@@ -9,23 +9,39 @@ const SWITCH_VALUES: &str = "true false yes no on off none null nil ~ enabled di
 const ROOT_FOLDERS: &str = "etc var usr opt srv home root run tmp mnt media dev data app config secrets";
 const PUBLIC_BEGINNINGS: [&str; 5] = ["ssh-rsa ", "ssh-ed25519 ", "ecdsa-sha2-", "-----BEGIN PUBLIC KEY", "salt://"];
 
-/// Whether a value is no secret even under a secret key: a switch, a placeholder, a path or a public key.
+/// Whether a value is no secret even under a secret key: a switch, a placeholder, a path, a web page or a public
+/// key.
 pub(super) fn is_harmless(value: &[u8]) -> bool {
     let Ok(text) = str::from_utf8(value.trim_ascii()) else { return false };
     let is_path = || {
         let folder = text.strip_prefix('/').and_then(|path| path.split('/').next());
-        folder.is_some_and(|folder| is_among(folder, ROOT_FOLDERS)) && !text.contains(char::is_whitespace)
+        let is_below_variable =
+            text.starts_with('$') && text.contains('/') && matches!(text.rsplit('.').next(), Some("pem" | "key"));
+        (is_below_variable || folder.is_some_and(|folder| is_among(folder, ROOT_FOLDERS)))
+            && !text.contains(char::is_whitespace)
+    };
+    // A webhook's address is a secret, and has a generated part.
+    let is_page = || {
+        let address = text.strip_prefix("https://").or(text.strip_prefix("http://"));
+        address.is_some_and(|address| address.split(['/', '.']).all(|part| is_name(part.as_bytes()) || part.is_empty()))
     };
     text.bytes().all(|byte| byte == b'*')
         || (text.len() <= 2 * HIDDEN.len() && is_among(&text.to_ascii_lowercase(), SWITCH_VALUES))
         || is_path()
+        || is_page()
         || (PUBLIC_BEGINNINGS.iter().any(|start| text.starts_with(start)) && !text.contains("PRIVATE"))
 }
 
 /// Whether it could be a path or an address, where its key says that it is one.
 pub(super) fn is_location(value: &[u8]) -> bool {
     let value = value.trim_ascii();
-    !value.contains(&b'\n') && (value.iter().any(|byte| b"/.:;$".contains(byte)) || is_word(value))
+    !value.contains(&b'\n') && (value.iter().any(|byte| b"/.:;$".contains(byte)) || is_name(value))
+}
+
+/// Whether it is like `app_backend` or `lb-1000`.
+fn is_name(value: &[u8]) -> bool {
+    let mut parts = value.split(|byte| b"-_".contains(byte));
+    parts.next().is_some_and(is_word) && parts.all(|part| is_word(part) || (part.len() <= 4 && is_numeric(part)))
 }
 
 /// Whether it could be a word of a sentence.

@@ -121,7 +121,15 @@ impl Secrets {
         // A plain word or a path is more likely the name of what is missing.
         let is_name = |part: &str| part.split(['.', '/', '_']).all(|word| is_word(word.as_bytes()));
         let is_value = |part: &str| !is_name(part) && hidden.contains(part);
-        diagnostic.message = without_quoted(&message, is_value);
+        // A missing key may have been computed from a secret, and a broken tag may be a part of one.
+        let hide_word = |word: &str| {
+            let key = word.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+            let is_secret = key.map_or_else(|| word.len() > 3 && is_value(word), |key| !is_name(key));
+            if is_secret { HIDDEN.to_owned() } else { word.to_owned() }
+        };
+        let (first, rest) = message.split_at(message.find('\n').unwrap_or(message.len()));
+        let first = first.split(' ').map(hide_word).collect::<Vec<_>>().join(" ");
+        diagnostic.message = without_quoted(&(first + rest), is_value);
         diagnostic.hint = diagnostic.hint.map(|hint| without_quoted(&hint, is_value).into());
         self.redact_diagnostic(diagnostic)
     }

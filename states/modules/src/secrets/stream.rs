@@ -2,6 +2,7 @@
 
 use memchr::memmem;
 
+use super::diffs::is_diff;
 use super::places::Style;
 use super::redactor::{Redactor, masked, merged};
 
@@ -20,6 +21,8 @@ pub struct Held {
     bytes: Vec<u8>,
     /// So many of them have been passed on. They are kept since they may hold the key of what follows.
     shown: usize,
+    /// A diff has begun, perhaps further back than `bytes` reach.
+    has_diff: bool,
 }
 
 impl Held {
@@ -28,6 +31,11 @@ impl Held {
         self.bytes.extend_from_slice(&bytes[bytes.len().saturating_sub(CONTEXT_BYTES)..]);
         self.bytes.drain(..self.bytes.len().saturating_sub(CONTEXT_BYTES));
         self.shown = self.bytes.len();
+    }
+
+    fn style(&mut self, usual: Style) -> Style {
+        self.has_diff |= is_diff(&self.bytes);
+        if self.has_diff { Style::Diff } else { usual }
     }
 
     fn show_up_to(&mut self, end: usize, secrets: Vec<std::ops::Range<usize>>) -> Vec<u8> {
@@ -63,6 +71,7 @@ impl Redactor {
     /// part of a secret stays in `held` for the next call.
     pub fn stream(&self, held: &mut Held, bytes: &[u8], style: Style) -> Vec<u8> {
         held.bytes.extend(bytes);
+        let style = held.style(style);
         let (text, end) = (&held.bytes, held.bytes.len());
         let secrets = merged(self.find(text, style));
         let mut safe = [self.known.unfinished(text), undecided(text)].into_iter().flatten().min().unwrap_or(end);
@@ -82,6 +91,7 @@ impl Redactor {
 
     /// What a stream still held when it ended.
     pub fn end_stream(&self, mut held: Held, style: Style) -> Vec<u8> {
+        let style = held.style(style);
         let (mut secrets, end) = (self.find(&held.bytes, style), held.bytes.len());
         let piece = self.known.unfinished(&held.bytes).map(|start| start..end);
         secrets.extend(piece.filter(|piece| piece.len() >= SHORTEST_LAST_PIECE_BYTES));

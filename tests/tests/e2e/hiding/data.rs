@@ -37,13 +37,19 @@ fn settings_about_secrets_change_no_text_and_no_number() {
     let pillar = json!({
         "token_ttl": 864_000, "password_authentication": "publickey", "password_policy": {"mode": "enabled"},
         "bypass": "Accepted", "public_key": "18640001", "ssl_key": "/etc/ssl/app.key", "size": 18_640_001, "owner": "root",
+        "vault": {"secret_mount": "production", "token_role": "webserver"}, "proxy_pass": "app_backend",
+        "secretKeyRef": {"name": "mydb", "key": "database"}, "imagePullSecrets": ["regcred"], "community": "65000:100",
+        "signing_key": "https://nginx.org/keys/nginx_signing.key", "tests": {"pass": 12, "fail": 0},
+        "motd": "Reset your password: https://sso.example.com/reset", "image": "docker://nginx:1.25@sha256:abcd",
     });
     let fleet = fleet_with_pillar(&pillar.to_string());
     assert_eq!(fleet.run(&["web1", "pillar.raw"]).exits(0).json()["web1"], pillar);
 
-    fleet.write("pillar/top.sls", "base: {web1: [app, more]}").write("pillar/more.sls", "{pw: root, pin_pass: 186400}");
+    fleet
+        .write("pillar/top.sls", "base: {web1: [app, more]}")
+        .write("pillar/more.sls", "{pw: root, pin_pass: 186400, secrets: {smtp_login: Winter@2024}}");
     let shown = fleet.run(&["web1", "pillar.raw"]).exits(0).json()["web1"].take();
-    assert_eq!([&shown["pw"], &shown["pin_pass"]], [HIDDEN; 2]);
+    assert_eq!([&shown["pw"], &shown["pin_pass"], &shown["secrets"]["smtp_login"]], [HIDDEN; 3]);
     assert_eq!([&shown["owner"], &shown["size"]], [&pillar["owner"], &pillar["size"]]);
 
     let text = "Accepted publickey; unit enabled; 18640001 bytes by root\npasswd: files\ntoken = next()\n";

@@ -18,8 +18,12 @@ enum Block {
     Indented { indent: usize, is_text: bool },
     /// Those up to the next `[section]`.
     Section,
-    /// The `value:` after `name: DB_PASSWORD`.
+    /// The `value:` after `name: DB_PASSWORD`, or the same in XML.
     NextValue,
+    /// Those up to a closing bracket, quote or tag.
+    Enclosed(&'static [u8]),
+    /// The one after a line that ends in a backslash.
+    Continued,
 }
 
 struct Scanner<'a> {
@@ -28,11 +32,13 @@ struct Scanner<'a> {
     style: Style,
     keys: &'a SecretKeys,
     block: Option<Block>,
+    /// The indent of a heading such as `ssl:`, below which `key` is a secret.
+    kind_of_key: Option<usize>,
     found: Vec<Range<usize>>,
 }
 
 pub(in crate::secrets) fn assignments(text: &[u8], style: Style, keys: &SecretKeys) -> Vec<Range<usize>> {
-    let mut scanner = Scanner { text, style, keys, block: None, found: Vec::new() };
+    let mut scanner = Scanner { text, style, keys, block: None, kind_of_key: None, found: Vec::new() };
     if !keys.may_be_in(text) {
         return Vec::new();
     }
@@ -136,6 +142,7 @@ impl Scanner<'_> {
         if content == text.len() || self.continues_block(content, content - start) {
             return;
         }
+        let is_below_kind = self.note_kind_of_key(content, content - start);
         if !self.keys.may_be_in(&text[content..]) {
             return;
         }
@@ -155,6 +162,8 @@ impl Scanner<'_> {
             }
             let kind = if position - key > LONGEST_KEY_BYTES {
                 KeyKind::Plain
+            } else if is_below_kind && key == content && &text[key..position] == b"key" {
+                KeyKind::Secret
             } else {
                 self.keys.kind(self.word(key..position))
             };
@@ -164,6 +173,13 @@ impl Scanner<'_> {
                     position = position.max(value.end);
                     if is_first && kind == KeyKind::Secret && self.begins_block(&value, content - start) {
                         return;
+                    }
+                    if self.style >= Style::File && value.end == text.len() {
+                        self.block = match text[..value.end].trim_ascii_end().last() {
+                            Some(b'\\') => Some(Block::Continued),
+                            Some(b'>') if value.is_empty() => Some(Block::Enclosed(b"</")),
+                            _ => self.block,
+                        };
                     }
                     self.hide(value, kind);
                 } else if kind == KeyKind::Secret && self.style >= Style::Changes {
@@ -181,21 +197,38 @@ impl Scanner<'_> {
 
     fn begins_block(&mut self, value: &Range<usize>, indent: usize) -> bool {
         let is_quoted = value.start > 0 && is_quote(self.text[value.start - 1]);
-        let is_text = match self.text[value.clone()] {
+        let block = match &self.text[value.clone()] {
             _ if self.style < Style::Changes || is_quoted => return false,
-            [] | [b'{' | b'['] => false,
-            [b'|' | b'>'] | [b'|' | b'>', b'-' | b'+'] => true,
+            b"" | b"{" => Block::Indented { indent, is_text: false },
+            b"|" | b">" | b"|-" | b"|+" | b">-" | b">+" => Block::Indented { indent, is_text: true },
+            b"[" => Block::Enclosed(b"]"),
+            b"(" => Block::Enclosed(b")"),
+            b"\"\"\"" => Block::Enclosed(b"\"\"\""),
+            b"'''" => Block::Enclosed(b"'''"),
             _ => return false,
         };
-        self.block = Some(Block::Indented { indent, is_text });
+        self.block = Some(block);
         true
+    }
+
+    /// Returns whether this line is below a heading such as `ssl:`.
+    fn note_kind_of_key(&mut self, content: usize, indent: usize) -> bool {
+        self.kind_of_key.take_if(|heading| indent <= *heading);
+        let is_below = self.kind_of_key.is_some();
+        let heading = self.text[content..].strip_suffix(b":").filter(|name| name.len() <= LONGEST_KEY_BYTES);
+        if let Some(name) = heading.and_then(|name| str::from_utf8(name).ok()).filter(|_| self.style >= Style::File) {
+            self.kind_of_key = keys::is_kind_of_key(name).then_some(indent);
+        }
+        is_below
     }
 
     /// A secret key that is given no value may still speak for the next lines.
     fn note_heading(&mut self, content: usize, key: &Range<usize>, previous: &Range<usize>) {
         if key.start == content + 1 && self.text[content] == b'[' && self.text[key.end..].trim_ascii_end() == b"]" {
             self.block = Some(Block::Section);
-        } else if self.word(previous.clone()) == "name" && self.text.len() <= key.end + 2 {
+        } else if self.word(previous.clone()) == "name"
+            && (self.text.len() <= key.end + 2 || self.text[key.end..].trim_ascii_end() == b"</name>")
+        {
             self.block = Some(Block::NextValue);
         }
     }
@@ -212,12 +245,20 @@ impl Scanner<'_> {
             _ => false,
         };
         let value = || self.rest_of_line(skip(text, separator + 1, is_blank));
+        let whole = content..text.trim_ascii_end().len().max(content);
         let hidden = match block {
+            Block::NextValue if text[content..].starts_with(b"<value>") => {
+                let start = content + "<value>".len();
+                Some(start..skip(text, start, |byte| byte != b'<'))
+            }
+            Block::Enclosed(end) if text[content..].starts_with(end) => return false,
+            Block::Enclosed(_) if !is_entry => Some(self.rest_of_line(content)),
+            Block::Continued => Some(whole.clone()),
             Block::NextValue if is_entry && self.word(key.clone()) == "value" => Some(value()),
             Block::NextValue => return false,
             Block::Section if text[content] == b'[' => return false,
             Block::Indented { indent: own, .. } if indent < own || (indent == own && !is_item) => return false,
-            Block::Indented { is_text: true, .. } => Some(content..text.trim_ascii_end().len()),
+            Block::Indented { is_text: true, .. } => Some(whole.clone()),
             _ if is_entry => {
                 let name = self.word(key.clone());
                 (self.keys.is_secret(name) || !keys::describes(name)).then(value)
@@ -228,7 +269,13 @@ impl Scanner<'_> {
         if is_entry && looks_random(&text[key.clone()]) {
             self.found.push(key);
         }
-        self.block = Some(block).filter(|block| !matches!(block, Block::NextValue));
+        let goes_on = match block {
+            Block::NextValue => false,
+            Block::Continued => text[whole].ends_with(b"\\"),
+            Block::Enclosed(end) => !text[whole].ends_with(end),
+            _ => true,
+        };
+        self.block = goes_on.then_some(block);
         hidden.into_iter().for_each(|value| self.hide(value, KeyKind::Secret));
         true
     }
@@ -264,13 +311,24 @@ impl Scanner<'_> {
         let next_word = |start: usize| self.word(start..skip(text, start, |byte| byte.is_ascii_alphabetic()));
         match text[separator..] {
             [b'=', b'=', ..] if is_spaced => None,
+            [b':', b':', b' ', ..] if fills_line => Some(value(after(2), true)),
             [b':', b':', ..] | [b':', b'/', b'/', ..] => None,
+            // A pillar target, and a password for openssl.
+            [b':', ..]
+                if is_in_pillar_target(&text[..key.start])
+                    || text[..key.end].ends_with(b"out pass")
+                    || text[..key.end].ends_with(b"in pass") =>
+            {
+                Some(word_or_quoted(text, separator + 1))
+            }
             [b'=', b'>', ..] | [b':', b'=', ..] => Some(value(after(2), fills_line)),
             [b'=', ..] if is_spaced || is_quoted || fills_line => Some(value(after(1), is_first)),
             [b'=', ..] => Some(value(separator + 1, false)),
             [b':', ..] if is_quoted => Some(value(after(1), false)),
             // These begin the messages of programs, and a line of nsswitch.conf.
             [b':', ..] if before == b'/' || (name == "PASS" && !is_file) => None,
+            // In sudoers, the commands that need a password follow.
+            [b':', ..] if name == "PASSWD" && !is_first => None,
             [b':', ..] if name == "passwd" && is_among(next_word(after(1)), &format!("{SYSTEM_WORDS} password")) => {
                 None
             }
@@ -281,10 +339,30 @@ impl Scanner<'_> {
                 let is_data = is_quote(before) || opens_string(after(1)) || (is_file && before != b' ');
                 (is_data || !is_sentence).then(|| value(after(1), false))
             }
-            [b',', ..] if is_quoted && text[..key.start - 1].ends_with(b"(") && opens_string(after(1)) => {
+            [b',', ..]
+                if is_quoted && text[..key.start - 1].trim_ascii_end().ends_with(b"(") && opens_string(after(1)) =>
+            {
                 Some(word_or_quoted(text, after(1)))
             }
-            [b'>', ..] if before == b'<' => {
+            [b',', ..]
+                if is_quoted
+                    && self.word(previous.clone()) == "name"
+                    && text[after(1)..].starts_with(b"\"value\":") =>
+            {
+                Some(word_or_quoted(text, skip(text, after(1) + "\"value\":".len(), is_blank)))
+            }
+            // A term of Erlang.
+            [b',', ..] if before == b'{' && is_file => {
+                let start = skip(text, after(1), |byte| byte == b'<');
+                opens_string(start).then(|| word_or_quoted(text, start))
+            }
+            _ if is_file
+                && (is_quoted || is_spaced)
+                && let Some(content) = element_content(text, &key, after_key) =>
+            {
+                Some(content)
+            }
+            [b'>', ..] if begins_tag(&text[..key.start]) => {
                 let (start, is_data) = (separator + 1, text[separator..].starts_with(b"><![CDATA["));
                 let end = skip(text, start, |byte| byte != if is_data { b'>' } else { b'<' });
                 // A program's usage writes `<password>` too.
@@ -294,6 +372,9 @@ impl Scanner<'_> {
             _ if !is_spaced || is_quoted || separator == text.len() || before == b'/' => None,
             [next, ..] if name.starts_with('-') && name.len() > 3 => {
                 (!b"-|<>&;".contains(&next)).then(|| word_or_quoted(text, separator))
+            }
+            _ if self.word(previous.clone()) == "set" && name.contains(['_', '.']) => {
+                Some(word_or_quoted(text, separator))
             }
             _ if opens_string(separator)
                 && (is_file || name == "PASSWORD" || self.word(previous.clone()) == "with") =>
@@ -334,6 +415,32 @@ impl Scanner<'_> {
         };
         is_directive.then_some(value)
     }
+}
+
+/// The end of `before` that has no blank in it, as far back as a key's name may reach.
+fn last_word(before: &[u8]) -> &[u8] {
+    let nearby = &before[before.len().saturating_sub(LONGEST_KEY_BYTES)..];
+    nearby.rsplit(|&byte| is_blank(byte) || is_quote(byte) || byte == b'>').next().unwrap_or_default()
+}
+
+fn is_in_pillar_target(before: &[u8]) -> bool {
+    matches!(last_word(before), [b'I' | b'J', b'@', ..])
+}
+
+/// Whether the name of an opening tag follows, perhaps after a namespace.
+fn begins_tag(before: &[u8]) -> bool {
+    before.ends_with(b"<") || matches!(last_word(before), [b'<', first, .., b':'] if *first != b'/')
+}
+
+/// The text of an element such as `<entry key="password">` or `<password type="x">`, if it ends on this line.
+fn element_content(text: &[u8], key: &Range<usize>, after_key: usize) -> Option<Range<usize>> {
+    let names_it = ["name=", "key="].iter().any(|name| text[..key.start.saturating_sub(1)].ends_with(name.as_bytes()));
+    let nearby = &text[..text.len().min(after_key + 4 * LONGEST_KEY_BYTES)];
+    let tag_end =
+        (names_it || begins_tag(&text[..key.start])).then(|| skip(nearby, after_key, |byte| !b"<>".contains(&byte)))?;
+    let start = (text.get(tag_end) == Some(&b'>') && text[tag_end - 1] != b'/').then_some(tag_end + 1)?;
+    let end = skip(text, start, |byte| byte != b'<');
+    (end > start && text[end..].starts_with(b"</")).then_some(start..end)
 }
 
 /// Just after the bracket that closes the one at `start`, or the end.

@@ -16,12 +16,14 @@ enum Form {
     Joined,
     /// `-p SECRET`, or joined.
     Next,
-    /// `-u user:SECRET`
-    AfterUser,
+    /// `-u user:SECRET`, with this separator.
+    AfterUser(u8),
+    /// `add_user NAME SECRET`, after so many words.
+    Later(usize),
 }
 
 /// The beginning of a program's name, an option, and its form.
-const OPTIONS: [(&str, &str, Form); 14] = [
+const OPTIONS: [(&str, &str, Form); 22] = [
     ("mysql", "-p", Form::Joined),
     ("mariadb", "-p", Form::Joined),
     ("sshpass", "-p", Form::Next),
@@ -33,13 +35,21 @@ const OPTIONS: [(&str, &str, Form); 14] = [
     ("ldap", "-w", Form::Next),
     ("ipmitool", "-P", Form::Next),
     ("snmp", "-c", Form::Next),
-    ("curl", "-u", Form::AfterUser),
-    ("curl", "--user", Form::AfterUser),
+    ("curl", "-u", Form::AfterUser(b':')),
+    ("curl", "--user", Form::AfterUser(b':')),
+    ("smbclient", "-U", Form::AfterUser(b'%')),
+    ("stats", "auth", Form::AfterUser(b':')),
+    ("sentinel", "auth-pass", Form::Later(1)),
+    ("rabbitmqctl", "add_user", Form::Later(1)),
+    ("rabbitmqctl", "change_password", Form::Later(1)),
+    ("htpasswd", "-b", Form::Later(2)),
+    ("mysqladmin", "-p", Form::Joined),
+    ("mysqladmin", "password", Form::Next),
     ("identified", "by", Form::Next),
 ];
 
 static PROGRAMS: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let names = OPTIONS.iter().map(|(program, ..)| *program).chain(["chpasswd"]);
+    let names = OPTIONS.iter().map(|(program, ..)| *program).chain(["chpasswd", "--stdin"]);
     AhoCorasick::builder().ascii_case_insensitive(true).build(names).expect("the programs are few")
 });
 
@@ -55,36 +65,60 @@ pub(super) fn passwords(text: &[u8]) -> Vec<Range<usize>> {
     found
 }
 
+/// It may be one of several letters, as in `-sSu` and `-bc`, unless its value can be joined to it.
+fn has_short_option(word: &[u8], option: &str, form: Form) -> bool {
+    let letters =
+        word.strip_prefix(b"-").filter(|letters| letters.iter().all(u8::is_ascii_alphabetic)).unwrap_or_default();
+    let letter = &option.as_bytes()[1];
+    match form {
+        Form::Later(_) => letters.contains(letter),
+        Form::AfterUser(_) if letters.last() == Some(letter) => true,
+        _ => word.starts_with(option.as_bytes()),
+    }
+}
+
 fn in_line(text: &[u8], mut position: usize, found: &mut Vec<Range<usize>>) {
     let is_space = |byte: u8| byte.is_ascii_whitespace();
-    let after_user = |login: Range<usize>| skip(&text[..login.end], login.start, |byte| byte != b':') + 1..login.end;
+    let after_user = |login: Range<usize>, separator: u8| {
+        skip(&text[..login.end], login.start, |byte| byte != separator) + 1..login.end
+    };
     let (mut program, mut echoed) = ("", None);
     while position < text.len() {
         let start = skip(text, position, is_space);
         position = skip(text, start, |byte| !is_space(byte));
         let (word, next) = (&text[start..position], skip(text, position, is_space));
         let name = word.rsplit(|byte| b"/'\"(".contains(byte)).next().unwrap_or_default().to_ascii_lowercase();
-        let option = OPTIONS.iter().find(|(its, option, _)| {
+        let option = OPTIONS.iter().find(|(its, option, form)| {
             let is_short = option.len() == 2 && option.starts_with('-');
-            *its == program && if is_short { word.starts_with(option.as_bytes()) } else { name == option.as_bytes() }
+            *its == program && if is_short { has_short_option(word, option, *form) } else { name == option.as_bytes() }
         });
         if let Some(&(_, option, form)) = option {
-            let is_joined = word.len() > option.len();
-            if is_joined || form != Form::Joined {
-                let value = word_or_quoted(text, if is_joined { start + option.len() } else { next });
+            let is_joined = word.len() > option.len() && word.starts_with(option.as_bytes());
+            let first = match form {
+                Form::Later(words) => {
+                    (0..words).fold(next, |at, _| skip(text, skip(text, at, |byte| !is_space(byte)), is_space))
+                }
+                _ if is_joined => start + option.len(),
+                _ => next,
+            };
+            if (is_joined || form != Form::Joined)
+                && !text[next.min(first)..first].iter().any(|byte| b";|&".contains(byte))
+            {
+                let value = word_or_quoted(text, first);
                 position = position.max(value.end);
-                let password = if form == Form::AfterUser { after_user(value) } else { value };
+                let password = if let Form::AfterUser(separator) = form { after_user(value, separator) } else { value };
                 found.extend((!password.is_empty()).then_some(password));
             }
             program = "";
         } else if name == b"echo" {
-            let value = word_or_quoted(text, next);
-            echoed = Some(after_user(value)).filter(|password| !password.is_empty());
-        } else if name.ends_with(b"chpasswd") {
-            found.extend(echoed.take());
+            echoed = Some(word_or_quoted(text, next));
+        } else if name.starts_with(b"chpasswd") || name.ends_with(b"chpasswd") {
+            found.extend(echoed.take().map(|login| after_user(login, b':')).filter(|password| !password.is_empty()));
+        } else if name == b"passwd" && text[next..].starts_with(b"--stdin") {
+            found.extend(echoed.take().filter(|password| !password.is_empty()));
         } else if word.ends_with(b";") || matches!(word, b"&&" | b"||" | b"|") {
             program = "";
-        } else if let Some((known, ..)) = OPTIONS.iter().find(|(known, ..)| name.starts_with(known.as_bytes())) {
+        } else if let Some((known, ..)) = OPTIONS.iter().rfind(|(known, ..)| name.starts_with(known.as_bytes())) {
             // A later word such as `mysql://` or `login.example.com` is an argument of the program.
             let is_argument = name.iter().any(|byte| b".:=@".contains(byte));
             program = if is_argument || (!program.is_empty() && *known != "identified") { program } else { known };

@@ -2,6 +2,7 @@
 
 mod assignments;
 mod commands;
+mod logins;
 mod urls;
 
 use std::ops::Range;
@@ -24,7 +25,7 @@ pub enum Style {
     Changes,
     /// The content of a file.
     File,
-    /// The same, with a margin before each line.
+    /// The same, with a margin before the lines of its hunks.
     Diff,
 }
 
@@ -36,7 +37,14 @@ pub(super) fn all(text: &[u8], style: Style, keys: &SecretKeys) -> Vec<Range<usi
         found.extend(commands::passwords(text));
         found.extend(password_hashes(text));
     }
+    if style >= Style::File {
+        found.extend(logins::passwords(text, style));
+    }
     found
+}
+
+fn margin(line: &[u8], style: Style) -> usize {
+    usize::from(style == Style::Diff && matches!(line, [b'+' | b'-' | b' ', ..]))
 }
 
 /// Each line, without its line end and a diff's margin.
@@ -45,7 +53,7 @@ pub(super) fn lines(text: &[u8], style: Style) -> impl Iterator<Item = Range<usi
     text.split(|&byte| byte == b'\n').map(move |line| {
         let (start, end) = (next, next + line.len() - usize::from(line.ends_with(b"\r")));
         next += line.len() + 1;
-        (start + usize::from(style == Style::Diff)).min(end)..end
+        (start + margin(line, style)).min(end)..end
     })
 }
 
@@ -67,7 +75,7 @@ fn private_keys(text: &[u8], style: Style) -> Vec<Range<usize>> {
         position = memmem::find(&text[start..], b"-----").map_or(text.len(), |length| start + length);
         let has_end = text[skip(text, position, |byte| byte == b'-')..].starts_with(b"END ");
         for (number, line) in lines(&text[start..position], Style::File).enumerate() {
-            let margin = usize::from(style == Style::Diff && number > 0);
+            let margin = if number > 0 { margin(&text[start + line.start..], style) } else { 0 };
             let content = skip(text, start + line.start + margin, |byte| byte == b' ')..start + line.end;
             let Some(content_bytes) = text.get(content.clone()).filter(|bytes| !bytes.is_empty()) else { continue };
             // Text that only mentions the first line goes on with something else.
@@ -132,11 +140,27 @@ mod tests {
                 "[credentials]\nuser = app\nstripe = «a»\n[main]\nport = 1",
                 "-----BEGIN EC PRIVATE KEY-----\n«abc»\n«de=»\n-----END EC PRIVATE KEY-----",
                 "root:«$6$saltsalt$0123456789abcdefghij»:1::",
+                "define( 'DB_PASSWORD', '«a»' );\n{default_pass, <<\"«b»\">>},\nuserPassword:: «c»\n_auth=«d»",
+                r#"<entry key="db.password">«a»</entry><s:password>«b»</s:password><w:Password Type="x">«c»</w:Password>"#,
+                "<password>\n  «a»\n</password>\n<name>db.Password</name>\n<value>«b»</value>\n<value>1</value>",
+                "tokens = [\n\"«a»\",\n]\nport = 1\npassword = \"\"\"\n«b»\n\"\"\"\nSECRET_KEY = (\n '«c»'\n)\nhost = h",
+                "password=«a\\»\n  «b»\nport=1\nssl:\n  key: «c»\nother:\n  key: d",
+                r#"[{"name": "DB_PASSWORD", "value": "«a»"}, {"name": "PORT", "value": "1"}]"#,
+                "STRIPE_KEY=«a»\nNONCE_SALT=«b»\nPASS_PROD=«c»\nGPG_KEY=d\n  stats auth admin:«e»\nsentinel auth-pass main «f»",
+                "db:5432:app:app:«a»\nbob:{SHA}«b=»\nann:«rqXexS6ZhobKA»\n[smtp.example.com]:587 me:«c»\n\"app\" \"«md5d»\"",
+                "root:x:0:0:root:/root:/bin/bash\nbin:*:19000:0:99999:7:::\nsudo:x:27:ann\nName:Value\n[::1]:25 smtp:[relay]",
+                "account [success=1 new_authtok_reqd=done] pam_unix.so\nLoadCredential=sysctl.extra\nServerTokens ProductOnly",
+                "bob ALL=(ALL) PASSWD: /bin/ls\nDefaults passwd_tries=3\nkpasswd 464/tcp\nprivate_key = $dir/private/ca.pem",
                 "passwd: files systemd\npassword requisite pam_unix.so\n%sudo ALL=NOPASSWD: ALL",
                 "PasswordAuthentication no\ntoken_ttl = 864000\nproxy_pass http://app;\nssl_key = /etc/ssl/a.key",
                 "# The password is set below\npassword = ${PASSWORD}\nif token == other",
             ],
         );
+    }
+
+    #[test]
+    fn lines_outside_a_diffs_hunks_have_no_margin() {
+        check(Style::Diff, &["password=«a»\ntoken: «b»\n@@ -1 +1 @@\n-secret=«c»\n+secret=«d»"]);
     }
 
     #[test]
@@ -159,7 +183,9 @@ mod tests {
                 r"printf 'a=1\npass=«b»\n' && echo 'password=«c d»' >f",
                 "curl -u me:«a» -H 'Authorization: «Bearer b»' https://h",
                 "mysql -uroot -p«a» -e \"create user u identified by '«b»'\"; mkdir -p /a; sshpass -p «c» ssh -p 22",
-                "echo 'root:«a»' | chpasswd",
+                "echo 'root:«a»' | chpasswd; echo «b» | passwd --stdin root; curl -sSu me:«c» h; smbclient -U me%«d» //h",
+                "mysqladmin -u root password «a»; openssl req -passout pass:«b»; htpasswd -bc f bob «c»; htpasswd f bob; ls",
+                "aws configure set aws_secret_access_key «a»; rabbitmqctl add_user app «b»; I@db:password:«c» I@role:db",
                 "cannot read the token: permission denied; /etc/passwd: No such file",
                 "secrets:deploy app::password::set grep password= file; TOKEN=$(cat f) PW=$X x --password-stdin y",
             ],
@@ -173,6 +199,9 @@ mod tests {
             &[
                 "postgres://app:«p@ss»@db/app redis://:«a»@h http://u:«a/b»@h/c",
                 "'https://«ghp_a1b2c3d4»@h/r' https://h/f?ref=main&private_token=«a»&sig=«b»#top",
+                "postgres://app:«12#a»@db/app amqp://app:«12/b»@db jdbc:oracle:thin:scott/«c»@db",
+                "docker://nginx:1.25@sha256:ab tcp://web:80|ops@h http://web:$PORT/@scope https://first.lastname2020@h/r",
+                "https://h/x?continuation_token=a&page_token=b&nextPageToken=c",
                 "ssh://git@h:22/r http://h:80/@me ['http://h:80','a@b'] http://[::1]:80/a@b?page=2 password=a",
             ],
         );

@@ -96,7 +96,10 @@ impl Managed {
         let look_up = |key: &String| {
             let found = data.traverse(key, &self.contents_delimiter).cloned();
             if let Some(content) = found.as_ref().filter(|_| !self.contents_pillar.is_empty()) {
-                brine_render::each_scalar(content, &mut |text| host.context.job.secrets.add_from_content(text));
+                let is_private = self.mode.and_then(|mode| mode.given(None)).is_some_and(|mode| mode.0 & 0o004 == 0);
+                brine_render::each_scalar(content, &mut |text| {
+                    host.context.job.secrets.add_from_content(text, is_private)
+                });
             }
             found.ok_or_else(|| Error::new(format!("the {kind} {key} does not exist")))
         };
