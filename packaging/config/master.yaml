@@ -17,6 +17,12 @@
 #file_roots: {base: [/srv/salt]}
 #pillar_roots: {base: [/srv/pillar]}
 
+# A job waits until both trees have been left alone for a moment, and is refused if they keep changing.
+# Leave out the files that always change, with globs such as '*.log'.
+#snapshot_quiet: 500ms
+#snapshot_timeout: 20s
+#file_ignore_glob: []
+
 # Accept any key for an id that has none. Whoever reaches the port can then read the tree; prefer `master key token`.
 #auto_accept: false
 

@@ -64,7 +64,7 @@ fn size_and_depth_are_limited() {
 fn a_later_release_may_add_fields_and_versions() {
     let later = frame::to_bytes(&map! {"status" => "killed", "added_later" => vec![1]});
     assert_eq!(frame::from_bytes::<Ending>(&later).unwrap().status.name(), "killed");
-    assert_eq!([negotiate(&(1..=9)), negotiate(&(8..=9)), negotiate(&(0..=0))], [Some(1), None, None]);
+    assert_eq!([1..=9, 1..=1, 8..=9, 0..=0].map(|theirs| negotiate(&theirs)), [Some(2), Some(1), None, None]);
 }
 
 #[test]

@@ -105,7 +105,10 @@ impl RetentionClock {
     /// Without a readable file every age starts at zero, which only keeps things for longer.
     pub fn open(data_dir: &Path) -> Self {
         let path = data_dir.join(FILE);
-        let marks = fs::read_to_string(&path).ok().and_then(|text| Marks::parse(&text)).unwrap_or_default();
+        let mut marks = fs::read_to_string(&path).ok().and_then(|text| Marks::parse(&text)).unwrap_or_default();
+        // What the last daemon stored after its last mark ages from here.
+        marks.lower_to(wall_us());
+        marks.marks.push(Mark { running_us: marks.running_us, lowest_us: wall_us() });
         let clock = Self { path, state: Mutex::new(State { marks, read_at: Instant::now(), saved_at: None }) };
         clock.tick();
         clock
