@@ -328,8 +328,8 @@ pub(crate) struct GrainChanges {
     pub(crate) is_refused: bool,
     /// Each grain's name, its approved value and its new one.
     pub(crate) changed: Vec<(String, Option<Value>, Option<Value>)>,
-    /// A `pillar=` of its own that it was refused with, without its secrets.
-    pub(crate) overrides: Option<Map>,
+    /// The `pillar=` and `pillarenv=` of its own that it was refused with, without their secrets.
+    pub(crate) arguments: Option<Map>,
     pub(crate) hash: Digest,
 }
 

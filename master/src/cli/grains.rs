@@ -65,8 +65,8 @@ fn describe(changes: &GrainChanges) -> String {
     for (name, old, new) in &changes.changed {
         text += &format!("  {}: {} -> {}\n", one_line(name, LONGEST_VALUE), shown(old), shown(new));
     }
-    if changes.overrides.is_some() {
-        text += &format!("  with pillar={}\n", shown(&changes.overrides.clone().map(Value::from)));
+    for (name, value) in changes.arguments.iter().flatten() {
+        text += &format!("  with {name}={}\n", shown(&Some(value.clone())));
     }
     text
 }
@@ -75,6 +75,6 @@ fn data(changes: &GrainChanges) -> (&str, Map) {
     let changed =
         changes.changed.iter().map(|(name, old, new)| (name, map! {"old" => old.clone(), "new" => new.clone()}));
     let mut entry = map! {"refused" => changes.is_refused, "grains" => changed.collect::<Map>()};
-    entry.extend(changes.overrides.clone().map(|overrides| ("pillar", overrides)));
+    entry.extend(changes.arguments.clone().unwrap_or_default());
     (changes.minion.as_str(), entry)
 }

@@ -101,7 +101,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
             if output.format.is_data() {
                 print_data(output.format, &targets_data(&jid, &minions).into());
             } else if minions.is_empty() {
-                print(&format!("Job {jid} has already ended.\n"));
+                print(&format!("Job {jid} has already ended, or had not started and now will not.\n"));
             } else {
                 print(&format!(
                     "Job {jid} is being ended on {}. See: master jobs wait {jid}\n",

@@ -8,6 +8,7 @@ use brine_proto::wire::{Call, Recording, Reply};
 use brine_proto::{Digest, JobId, MinionId, frame};
 use brine_tree::Snapshot;
 
+use super::requests::Asker;
 use super::service::Caller;
 use super::submit::{self, Circumstances, Idempotency};
 use super::{Master, blocking, pinning};
@@ -29,7 +30,11 @@ fn claimed_user(minion: &MinionId, user: &str) -> String {
 
 impl Master {
     /// A call that cannot be recorded still gets a snapshot, since a host must be repairable while the store is not.
-    pub(super) async fn answer_call(self: &Arc<Self>, minion: &MinionId, call: Call) -> Result<Reply, Refusal> {
+    pub(super) async fn answer_call(
+        self: &Arc<Self>,
+        Asker { minion, connection, .. }: &Asker,
+        call: Call,
+    ) -> Result<Reply, Refusal> {
         let needs_snapshot = !call.has_ended && pinning::needs_snapshot(self, &call.function, &call.arguments).await;
         let (tree, mut snapshot) = (self.config().tree_settings(), None);
         let recording = if let Err(refusal) = submit::check_call(&call.function, &call.arguments) {
@@ -44,6 +49,9 @@ impl Master {
                     Err(refusal) if refusal.ground == Ground::Outage => None,
                     taken => Some(taken?),
                 };
+            }
+            if connection.close_reason().is_some() {
+                return Err(Refusal::unable("the call has given up"));
             }
             let recorded = self.record_call(minion, call, snapshot).await;
             recorded.map_or_else(|refusal| Recording::Later(refusal.message), Recording::Job)

@@ -18,6 +18,7 @@ mod orchestration;
 mod orders;
 pub(crate) mod own_key;
 mod owners;
+mod pending;
 mod pillar;
 mod pinning;
 mod pruning;
@@ -93,6 +94,7 @@ struct Master {
     files: Files,
     pillar_pool: pillar::Pool,
     passed_secrets: pillar::Passed,
+    pending_jobs: pending::PendingJobs,
     mine_slots: Semaphore,
     read_slots: Semaphore,
     deliveries: Semaphore,
@@ -235,6 +237,7 @@ impl Master {
             files: Files::new(&config, store.clone(), secret.pillar_key()),
             pillar_pool: pillar::Pool::default(),
             passed_secrets: pillar::Passed::default(),
+            pending_jobs: pending::PendingJobs::default(),
             mine_slots: Semaphore::new(MINE_LOOKUPS_IN_FLIGHT),
             read_slots: Semaphore::new(READS_IN_FLIGHT),
             claim,

@@ -150,8 +150,11 @@ async fn run(
     watch: Option<WatchOptions>,
 ) -> Outcome {
     let follow = watch.is_some_and(|options| options.follow);
-    let circumstances = Circumstances { follow, proposed_id: Some(proposed_id), ..Circumstances::default() };
+    let pending = master.pending_jobs.add(&proposed_id, caller);
+    let circumstances =
+        Circumstances { follow, proposed_id: pending.is_some().then_some(proposed_id), ..Circumstances::default() };
     let Submitted { job, minions, warnings, output } = master.start(caller, start, circumstances).await?;
+    drop(pending);
     operator.send(&Response::Submitted { jid: job.spec.jid.clone(), minions: minions.clone(), warnings }).await?;
     let Some(options) = watch else { return Ok(()) };
     Watch { spec: job.spec.clone(), minions, live: Some(job), output, options }.stream(master, operator).await

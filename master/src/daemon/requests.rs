@@ -204,7 +204,7 @@ async fn carry_out(master: &Arc<Master>, asker: &Asker, request: Request) -> Res
         }
         Request::Call(call) => {
             pause(asker.allowance.charge_for_call(Instant::now())).await;
-            Box::pin(master.answer_call(&minion, *call)).await.map_err(|refusal| refusal.message)
+            Box::pin(master.answer_call(asker, *call)).await.map_err(|refusal| refusal.message)
         }
         Request::Grains(encoded) => store_grains(master, minion, encoded.into_vec()).await,
         Request::Report(report) => store_report(master, minion, report, rtt).await,

@@ -107,7 +107,7 @@ pub(super) async fn submit(
     {
         circumstances.snapshot = Some(take_snapshot(master).await?);
     }
-    circumstances.approvals = pillar::approve_job(master, &request, &minions, &circumstances).await?;
+    circumstances.approvals = pillar::approve_job(master, caller, &request, &minions, &circumstances).await?;
     if is_state_run && is_gradual && !is_dry(&request.function, &request.arguments) {
         request.rollout.max_failures.get_or_insert(Share::Count(0));
     }
@@ -156,6 +156,9 @@ pub(super) async fn enter(
     created_us: i64,
     targets: Vec<(MinionId, Standing)>,
 ) -> Result<Submitted, Refusal> {
+    if circumstances.proposed_id.as_ref().is_some_and(|jid| !master.pending_jobs.begin_storing(jid)) {
+        return Err(Ground::Conflict.refuse("an operator killed the job before it was started"));
+    }
     let Submission { target, function, arguments, time_limit, offline_ttl, rollout, .. } = request;
     let sealing::Split { arguments, target: shown_target, real } =
         sealing::split(&master.config(), (target.kind, &target.text), &function, arguments, &circumstances.secrets);

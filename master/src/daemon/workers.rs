@@ -59,6 +59,10 @@ impl<R: Role> Worker<R> {
         start.await.map_err(|error| format!("cannot start a worker process: {error}"))
     }
 
+    pub(super) fn pid(&self) -> u32 {
+        self.process.id().unwrap_or_default()
+    }
+
     pub(super) fn is_alive(&mut self) -> bool {
         matches!(self.process.try_wait(), Ok(None))
     }

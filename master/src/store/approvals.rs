@@ -1,6 +1,7 @@
 //! The grains that each minion's pillar is approved under. A minion sets its own grains, so these decide which
 //! secrets it may have.
 
+use brine_proto::wire::SETTINGS_IN_GRAINS;
 use brine_proto::{Digest, Map, MinionId, Value};
 use serde::{Deserialize, Serialize};
 
@@ -8,7 +9,7 @@ use super::sql::{Access, Put, Sql, cells};
 use super::{Result, Store};
 
 const APPROVALS: Put = Put::new("approvals", &["minion"], "approval");
-const OVERRIDES_KEPT: usize = 64;
+const ARGUMENTS_KEPT: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -17,18 +18,22 @@ pub struct Approval {
     pub grains: Option<Map>,
     /// What operators have set before that, which is laid over the grains of that render.
     pub early_edits: Vec<GrainEdit>,
-    /// The keyed hashes of the minion's own `pillar=` arguments that an operator has approved.
-    pub overrides: Vec<Digest>,
-    /// The latest request that was refused since the last approval.
+    /// The minion's setting at its first render. One without it may read every environment.
+    pub pillarenv: Option<String>,
+    /// The keyed hashes of the minion's own `pillar=` and `pillarenv=` arguments that an operator has approved.
+    pub arguments: Vec<Digest>,
+    /// The latest request that was refused, while the minion still has those grains.
     pub refused: Option<PillarClaim>,
+    /// Whether any has been refused since the last approval.
+    pub has_refused: bool,
 }
 
 /// What a minion asks for its pillar with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PillarClaim {
     pub grains: Map,
-    /// The keyed hash of a `pillar=` that no operator gave, and that argument without its secrets.
-    pub overrides: Option<(Digest, Map)>,
+    /// The keyed hash of the `pillar=` and `pillarenv=` that no operator gave, and those without their secrets.
+    pub arguments: Option<(Digest, Map)>,
     /// The hash of the grains that it had last reported by then.
     pub reported: Option<Digest>,
 }
@@ -50,10 +55,12 @@ pub enum GrainAction {
 
 #[derive(Clone, Debug)]
 pub enum ApprovalChange {
-    /// It has no effect once there are approved grains.
+    /// Grains with the minion's settings. It has no effect once there are approved grains.
     FirstRender(Map),
     Edit(std::sync::Arc<[GrainEdit]>),
     Refuse(PillarClaim),
+    /// The minion no longer asks for what it was refused.
+    Withdraw,
     Approve(PillarClaim),
 }
 
@@ -89,6 +96,8 @@ impl Approval {
             (ApprovalChange::FirstRender(_), Some(_)) => {}
             (ApprovalChange::FirstRender(claimed), None) => {
                 let grains = self.grains.insert(claimed.clone());
+                let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
+                self.pillarenv = settings.get("pillarenv").and_then(Value::as_str).map(str::to_owned);
                 self.early_edits.drain(..).for_each(|edit| edit.action.apply(grains, &edit.path));
             }
             (ApprovalChange::Edit(edits), Some(grains)) => {
@@ -102,10 +111,12 @@ impl Approval {
                     self.early_edits.push(edit.clone());
                 }
             }
-            (ApprovalChange::Refuse(claim), _) => self.refused = Some(claim.clone()),
+            (ApprovalChange::Refuse(claim), _) => (self.refused, self.has_refused) = (Some(claim.clone()), true),
+            (ApprovalChange::Withdraw, _) => self.refused = None,
             (ApprovalChange::Approve(claim), _) => {
-                self.overrides.splice(0..0, claim.overrides.iter().map(|(hash, _)| *hash));
-                self.overrides.truncate(OVERRIDES_KEPT);
+                self.has_refused = false;
+                self.arguments.splice(0..0, claim.arguments.iter().map(|(hash, _)| *hash));
+                self.arguments.truncate(ARGUMENTS_KEPT);
                 (self.grains, self.early_edits, self.refused) = (Some(claim.grains.clone()), Vec::new(), None);
             }
         }

@@ -57,6 +57,8 @@ impl OwnLink {
                 Ok((Self { runtime, uplink }, opening))
             }
             Err(cause) => {
+                // Time for the goodbye to leave, so that the master does not record a call that has given up.
+                runtime.block_on(async { tokio::time::sleep(Duration::from_millis(5)).await });
                 // A resolver that hangs must not be waited for.
                 runtime.shutdown_background();
                 Err(Failure::new(Exit::Unreachable, format!("{cause}\nhint: --local needs no master")))

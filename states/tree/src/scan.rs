@@ -1,6 +1,6 @@
 //! Stores the content of what a survey found, and its manifest.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ impl Scanner {
     pub(crate) fn store_tree(
         &mut self,
         survey: &Survey,
-        half_written: &HashMap<PathBuf, Duration>,
+        half_written: &HashSet<PathBuf>,
         looking_at: &dyn Fn(&Path),
     ) -> Result<Digest, TreeError> {
         let cannot_store = |error: io::Error| {
@@ -65,7 +65,7 @@ impl Scanner {
                 };
                 let is_settled = stamp.age() > TIMESTAMP_RESOLUTION;
                 let stored = match self.known.get(&stamp) {
-                    _ if !half_written.is_empty() && half_written.contains_key(&root.path.join(path)) => {
+                    _ if !half_written.is_empty() && half_written.contains(&root.path.join(path)) => {
                         Err(IngestError::Source(io::Error::other("a program is still writing it")))
                     }
                     Some(file) => Ok(*file),

@@ -3,6 +3,7 @@
 //! A snapshot counts once the trees have been quiet for a while, no program is seen to be changing them, and a second
 //! survey after the copying equals the first.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
@@ -14,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::scan::Scanner;
 use crate::survey::{Source, Survey};
-use crate::writers::{OpenFiles, unfinished_update};
+use crate::writers::{is_being_written, unfinished_update};
 use crate::{BlobStore, Seal, TreeError};
 
 const POLL: Duration = Duration::from_millis(100);
-/// A file that is held open, such as a log, holds up every run for no longer than this after its last write.
+/// A file that is held open, such as a log, holds up every run for no longer than this after the trees' last change.
 const LONGEST_WRITE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,7 +46,8 @@ pub struct Snapshotter {
 struct Work {
     /// The states, then the pillar.
     trees: [Watched; 2],
-    open_files: OpenFiles,
+    /// The files that were open for writing at the last snapshot.
+    half_written: HashSet<PathBuf>,
     accepted: Option<Snapshot>,
     /// The latest outcome, which holds for whoever asked before this moment.
     latest: Option<(Instant, Result<Snapshot, TreeError>)>,
@@ -72,12 +74,8 @@ impl Snapshotter {
         let watched =
             |source, seal| Watched { source, scanner: Scanner::new(blobs.clone(), seal), accepted: Survey::default() };
         let trees = [watched(states, None), watched(pillar, Some(seal))];
-        let work = Work { trees, open_files: OpenFiles::new(), accepted: None, latest: None };
-        let snapshotter = Arc::new(Self { times, work: Mutex::new(work), position: Mutex::default() });
-        let early = snapshotter.clone();
-        // So that a file which is opened before the first snapshot is known to be open.
-        let _ = std::thread::Builder::new().spawn(move || early.at_work(|work| drop(early.survey(work))));
-        snapshotter
+        let work = Work { trees, half_written: HashSet::new(), accepted: None, latest: None };
+        Arc::new(Self { times, work: Mutex::new(work), position: Mutex::default() })
     }
 
     /// A snapshot with every edit made before this call. Callers that wait together share one scan.
@@ -152,13 +150,17 @@ impl Snapshotter {
         std::thread::sleep(length);
     }
 
-    fn survey(&self, work: &mut Work) -> Result<Surveys, TreeError> {
+    fn survey(&self, work: &Work) -> Result<Surveys, TreeError> {
         let [states, pillar] = work.trees.each_ref().map(|tree| Survey::take(&tree.source, &|path| self.look_at(path)));
-        let surveys = [states?, pillar?];
-        for (survey, tree) in surveys.iter().zip(&work.trees) {
-            survey.changed_folders(&tree.accepted).for_each(|(folder, _)| work.open_files.watch(folder));
-        }
-        Ok(surveys)
+        Ok([states?, pillar?])
+    }
+
+    /// The files that programs have open for writing. After a change that may be any, and else only those known.
+    fn half_written(&self, work: &Work, surveys: &Surveys, has_changed: bool) -> HashSet<PathBuf> {
+        let nothing = Survey::default();
+        let all = surveys.iter().filter(|_| has_changed).flat_map(|survey| survey.changed_files(&nothing));
+        let candidates = all.map(|(path, _)| path).chain(work.half_written.iter().cloned());
+        candidates.inspect(|path| self.look_at(path)).filter(|path| is_being_written(path)).collect()
     }
 
     fn await_quiet(&self, work: &mut Work, asked: Instant) -> (Instant, Result<Snapshot, TreeError>) {
@@ -188,7 +190,7 @@ impl Snapshotter {
     /// The inner error is a path that is being changed.
     fn try_once(&self, work: &mut Work, quiet: Duration) -> Result<Result<Snapshot, PathBuf>, TreeError> {
         let surveys = self.survey(work)?;
-        let difference = |work: &mut Work| {
+        let difference = |work: &Work| {
             Ok::<_, TreeError>(self.survey(work)?.iter().zip(&surveys).find_map(|(now, before)| now.difference(before)))
         };
         let quiet_for =
@@ -203,13 +205,9 @@ impl Snapshotter {
         if let Some(path) = pairs.find_map(|(survey, tree)| unfinished_update(survey, &tree.accepted)) {
             return Ok(Err(path));
         }
-        let half_written = work.open_files.being_written();
-        let is_busy = |path: &PathBuf| half_written.get(path).is_some_and(|age| *age < LONGEST_WRITE_PAUSE);
-        let pairs = surveys.iter().zip(&work.trees).filter(|_| !half_written.is_empty());
-        if let Some((path, _)) =
-            pairs.flat_map(|(survey, tree)| survey.changed_files(&tree.accepted)).find(|(path, _)| is_busy(path))
-        {
-            return Ok(Err(path));
+        let half_written = self.half_written(work, &surveys, quiet_for.is_some());
+        if let Some(path) = half_written.iter().min().filter(|_| quiet_for.is_some_and(|it| it < LONGEST_WRITE_PAUSE)) {
+            return Ok(Err(path.clone()));
         }
 
         let mut store = |index: usize| {
@@ -222,7 +220,7 @@ impl Snapshotter {
         {
             return Ok(Err(path));
         }
-        work.accepted = Some(snapshot);
+        (work.accepted, work.half_written) = (Some(snapshot), half_written);
         work.trees.iter_mut().zip(surveys).for_each(|(tree, survey)| tree.accepted = survey);
         Ok(Ok(snapshot))
     }

@@ -1,20 +1,22 @@
 //! Signs that a program is in the middle of changing the tree, although it has been quiet for a moment.
 
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use brine_proto::glob;
 
 use crate::survey::{Stamp, Survey};
 
 /// A temporary file of rsync's that has not grown for this long was left behind by a crash.
 const LONGEST_TRANSFER_PAUSE: Duration = Duration::from_secs(120);
+/// NFS, SMB, CIFS and SMB2, which refuse a lease for reasons of their own.
+const NETWORK_FILE_SYSTEMS: [u32; 4] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42];
 
 /// The lock of a git command that has changed files since it began, or the temporary file of an rsync.
 pub(crate) fn unfinished_update(survey: &Survey, earlier: &Survey) -> Option<PathBuf> {
@@ -49,67 +51,36 @@ fn git_folder(work_tree: &Path) -> Option<PathBuf> {
 
 /// rsync writes `name` as `.name.Ab3xYz`, private to its owner, or with `--delay-updates` into `.~tmp~`.
 fn is_rsync_temporary(path: &Path, stamp: Stamp) -> bool {
-    let is_named_so = |stem: &OsStr, ending: &[u8]| {
-        let looks_random = ending.iter().all(u8::is_ascii_alphanumeric) && !ending.iter().all(u8::is_ascii_lowercase);
-        stem.as_bytes().starts_with(b".") && ending.len() == 6 && looks_random
-    };
-    let is_draft = path.file_stem().zip(path.extension()).is_some_and(|(stem, end)| is_named_so(stem, end.as_bytes()));
-    let is_delayed = path.parent().is_some_and(|folder| folder.ends_with(".~tmp~"));
-    (is_delayed || (is_draft && stamp.mode.trailing_zeros() >= 6)) && stamp.age() < LONGEST_TRANSFER_PAUSE
+    let is_draft =
+        stamp.mode.trailing_zeros() >= 6 && has_name(path, ".*.??????") && is_open_for_writing(path) != Some(false);
+    (is_draft || path.parent().is_some_and(|folder| folder.ends_with(".~tmp~"))) && stamp.age() < LONGEST_TRANSFER_PAUSE
 }
 
-/// Knows which files have been written to and not closed since, in the folders that it has been shown.
-pub(crate) struct OpenFiles {
-    /// `None` where the user has used up the kernel's instances.
-    inotify: Option<OwnedFd>,
-    folders: HashMap<i32, PathBuf>,
-    open: HashSet<PathBuf>,
+fn has_name(path: &Path, pattern: &str) -> bool {
+    path.file_name().is_some_and(|name| glob::matches(pattern, &name.to_string_lossy()))
 }
 
-impl OpenFiles {
-    pub(crate) fn new() -> Self {
-        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK);
-        let inotify = inotify.inspect_err(|error| tracing::warn!("cannot watch the trees for open files: {error}"));
-        Self { inotify: inotify.ok(), folders: HashMap::new(), open: HashSet::new() }
-    }
-
-    pub(crate) fn watch(&mut self, folder: &Path) {
-        let events = WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE | WatchFlags::DELETE | WatchFlags::MOVE;
-        let watch =
-            self.inotify.as_ref().and_then(|fd| inotify::add_watch(fd, folder, events | WatchFlags::EXCL_UNLINK).ok());
-        self.folders.extend(watch.map(|watch| (watch, folder.to_owned())));
-    }
-
-    /// Each with how long ago it was last written to.
-    pub(crate) fn being_written(&mut self) -> HashMap<PathBuf, Duration> {
-        self.read_events();
-        // Setting a file's time is reported as a write that never ends, but does not leave both times equal.
-        let last_write = |path: &PathBuf| {
-            let found = path.symlink_metadata().ok()?;
-            let was_written = (found.mtime(), found.mtime_nsec()) == (found.ctime(), found.ctime_nsec());
-            (found.is_file() && was_written).then(|| (path.clone(), Stamp::of(&found).age()))
-        };
-        self.open.iter().filter(|path| !is_swap_file(path)).filter_map(last_write).collect()
-    }
-
-    fn read_events(&mut self) {
-        let Some(inotify) = &self.inotify else { return };
-        let mut buffer = [MaybeUninit::uninit(); 16 << 10];
-        let mut events = inotify::Reader::new(inotify, &mut buffer);
-        while let Ok(event) = events.next() {
-            let file = self.folders.get(&event.wd()).zip(event.file_name());
-            match file.map(|(folder, name)| folder.join(OsStr::from_bytes(name.to_bytes()))) {
-                Some(path) if event.events().contains(ReadFlags::MODIFY) => drop(self.open.insert(path)),
-                Some(path) => drop(self.open.remove(&path)),
-                None if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => self.open.clear(),
-                None if event.events().contains(ReadFlags::IGNORED) => drop(self.folders.remove(&event.wd())),
-                None => {}
-            }
-        }
-    }
+pub(crate) fn is_being_written(path: &Path) -> bool {
+    // Vim keeps its swap file open for as long as it shows a file.
+    !has_name(path, ".*.sw?") && is_open_for_writing(path) == Some(true)
 }
 
-/// Vim keeps one open for as long as it shows a file.
-fn is_swap_file(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| brine_proto::glob::matches(".*.sw?", &name.to_string_lossy()))
+/// The kernel grants a read lease only on a file that nobody has open for writing. `None` if it will not say: that
+/// takes the file's owner or `CAP_LEASE`, and a local file system.
+#[allow(unsafe_code, reason = "neither rustix nor nix has leases")]
+fn is_open_for_writing(path: &Path) -> Option<bool> {
+    // A program that opens the file during the lease's moment makes the kernel send this signal, which is fatal.
+    static CATCH: Once = Once::new();
+    CATCH.call_once(|| drop(signal_hook::flag::register(libc::SIGIO, Arc::default())));
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    // SAFETY: the call takes only numbers, and the descriptor is open.
+    let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
+    if lease(libc::F_RDLCK) {
+        // Closing would not end it while a process that is being started still shares the descriptor.
+        lease(libc::F_UNLCK);
+        return Some(false);
+    }
+    let is_busy = io::Error::last_os_error().raw_os_error() == Some(libc::EAGAIN);
+    let is_local = !NETWORK_FILE_SYSTEMS.contains(&(rustix::fs::fstatfs(&file).ok()?.f_type as u32));
+    (is_busy && is_local).then_some(true)
 }

@@ -76,6 +76,54 @@ fn a_template_that_picks_by_grain_is_guarded_and_a_random_secret_is_no_gain() {
 }
 
 #[test]
+fn a_fixed_secret_in_the_place_of_a_random_one_is_a_gain_and_an_address_beside_a_secret_is_none() {
+    let fleet = fleet_with_secrets(&["web1"]);
+    let random = "{{ salt['file.read']('/proc/sys/kernel/random/uuid') | trim }}";
+    let beside = "credentials: {host: {{ grains.get('ip', 'a') }}, password: for-everyone}";
+    fleet.write("pillar/common.sls", &format!("db_password: {random}\n{beside}\n"));
+    set_own(&fleet, "web1", "ip", "10.0.0.6");
+    pillar(&fleet, "web1").exits(0).says("10.0.0.6");
+    set_own(&fleet, "web1", "role", "db");
+    pillar(&fleet, "web1").exits(1).never_says(SECRET);
+    fleet.write("pillar/db.sls", &format!("db_password: {SECRET} {random}\n"));
+    pillar(&fleet, "web1").exits(1).never_says(SECRET);
+
+    // Once it has taken the grain back, approving its address does not let that grain in.
+    set_own(&fleet, "web1", "role", "web");
+    pillar(&fleet, "web1").exits(0);
+    fleet.master(&["grains", "approve", "web1", "-y"]).exits(0).never_says("role");
+    set_own(&fleet, "web1", "role", "db");
+    pillar(&fleet, "web1").exits(1).never_says(SECRET);
+}
+
+#[test]
+fn a_minion_with_a_pillarenv_does_not_help_itself_to_another() {
+    let fleet = Fleet::configured("pillar_roots: {prod: [../prod], staging: [../staging]}", &[]);
+    for environment in ["prod", "staging"] {
+        fleet.write(&format!("{environment}/top.sls"), &format!("{environment}: {{'*': [app]}}\n"));
+        fleet.write(&format!("{environment}/app.sls"), &format!("{environment}_password: of-{environment}\n"));
+    }
+    fleet.join("web1", "pillarenv: staging");
+    pillar(&fleet, "web1").exits(0).says("of-staging");
+    let ask = || fleet.call("web1", &["pillar.items", "unmask=True", "pillarenv=prod"]);
+    ask().exits(1).says("`pillarenv=` of its own").never_says("of-prod");
+    fleet.run(&["web1", "pillar.items", "pillarenv=prod"]).exits(0).says("prod_password");
+    fleet.master(&["grains", "approve", "web1", "-y"]).exits(0).says("with pillarenv=prod");
+    ask().exits(0).says("of-prod");
+}
+
+#[test]
+fn a_job_that_is_refused_or_not_delivered_approves_nothing() {
+    let fleet = fleet_with_secrets(&["web1"]);
+    fleet.run(&["web1", "grains.setval", "role", "db", "bogus=1"]).exits(1);
+    fleet.stop("web1", "TERM");
+    fleet.await_connected("web1", false);
+    fleet.run(&["web1", "grains.setval", "role", "db"]).exits(3);
+    set_own(&fleet, "web1", "role", "db");
+    pillar(&fleet, "web1").exits(1).never_says(SECRET);
+}
+
+#[test]
 fn a_minions_own_pillar_argument_wins_no_secret_either() {
     let fleet = fleet_with_secrets(&["web1"]);
     fleet.write(

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -85,9 +86,11 @@ fn an_update_that_pauses_is_waited_for_and_then_refused_by_name() {
     fs::remove_file(lock).unwrap();
 
     let draft = fleet.path("pillar/.app.sls.Xq3b7Z");
-    std::os::unix::fs::OpenOptionsExt::mode(File::options().create_new(true).write(true), 0o600).open(&draft).unwrap();
+    let writer = File::options().create_new(true).write(true).mode(0o600).open(draft).unwrap();
     run().exits(4).says("pillar/.app.sls.Xq3b7Z");
-    fs::remove_file(draft).unwrap();
+    // Closed, it is a file like any other. So is one whose time has only been set.
+    drop(writer);
+    assert!(Command::new("touch").arg("-cm").arg(fleet.path("states/app.sls")).status().unwrap().success());
 
     let is_done = AtomicBool::new(false);
     std::thread::scope(|scope| {
@@ -125,6 +128,34 @@ fn a_file_that_is_being_rewritten_in_place_is_never_sent_half_done() {
     drop(writer);
     run().exits(0);
     assert!(fs::read(fleet.path("copy")).unwrap() == new);
+}
+
+#[test]
+fn a_job_that_still_waits_for_the_trees_can_be_killed_and_a_call_that_gives_up_leaves_none() {
+    let fleet = Fleet::configured("snapshot_timeout: 100s", &["web1"]);
+    fleet.write("states/.git/index.lock", "");
+    std::thread::sleep(Duration::from_millis(50));
+    write_version(&fleet, "one");
+    let gave_up = fleet.master(&["run", "web1", "state.apply", "app", "-t", "1s"]).exits(4).says("may yet run");
+    let jid = gave_up.stderr.split_whitespace().find(|word| word.len() == 20 && word.parse::<u128>().is_ok()).unwrap();
+    fleet.master(&["jobs", "kill", jid]).exits(0);
+    fleet.call("web1", &["state.apply", "app", "-t", "1s"]).exits(4);
+    fs::remove_file(fleet.path("states/.git/index.lock")).unwrap();
+    fleet.run(&["web1", "state.apply", "app"]).exits(0);
+    assert_eq!(fleet.read("log"), "web1 one one\n");
+    assert_eq!(fleet.master(&["jobs", "list", "--out", "json"]).json().as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_file_that_is_open_holds_up_a_run_although_it_is_not_written_yet() {
+    let fleet = Fleet::configured("snapshot_timeout: 200ms", &["web1"]);
+    write_version(&fleet, "one");
+    fleet.write("states/new/large", "old");
+    fleet.run(&["web1", "state.apply", "app"]).exits(0);
+    // As `rsync --inplace` holds the next file while its data is on the way.
+    let _writer = File::options().write(true).open(fleet.path("states/new/large")).unwrap();
+    write_version(&fleet, "two");
+    fleet.run(&["web1", "state.apply", "app"]).exits(4).says("states/new/large");
 }
 
 #[test]

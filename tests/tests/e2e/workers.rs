@@ -30,6 +30,18 @@ fn a_pillar_worker_that_is_stuck_is_killed_at_its_deadline() {
 }
 
 #[test]
+fn blocked_renders_make_way_for_the_others() {
+    let fleet = Fleet::configured("pillar_timeout: 10m\npillar_commands: true", &["stuck", "web1"]);
+    pillar_that_reads(&fleet, "unused");
+    fleet.write("pillar/blocking.sls", "text: {{ salt['cmd.run']('echo >> @ROOT@/held; sleep 600') }}\n");
+    let slots = 2 * std::thread::available_parallelism().unwrap().get();
+    let search = || fleet.start_master_command(&["run", "-I", "port:80", "test.ping"]);
+    let searches: Vec<_> = (0..slots.min(64)).map(|_| search()).collect();
+    wait_until("every slot to be taken", || fleet.read("held").len() == searches.len());
+    assert_eq!(fleet.run(&["web1", "pillar.get", "port", "unmask=True"]).exits(0).json()["web1"], 80);
+}
+
+#[test]
 fn pillar_cannot_read_the_masters_keys_store_or_settings() {
     let fleet = Fleet::configured("pillar_commands: true", &["stuck"]);
     fleet.master(&["encrypt", "--public-key"]).exits(0);

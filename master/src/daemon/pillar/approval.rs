@@ -1,4 +1,4 @@
-//! Sees that a minion gains no secret by changing its own grains, or by a `pillar=` of its own.
+//! Sees that a minion gains no secret by changing its own grains, or by a `pillar=` or `pillarenv=` of its own.
 //!
 //! Its pillar is rendered once as it asks, and once under its approved grains. The first must hold no secret that the
 //! second lacks. Changes that pass do not become approved: a grain that wins nothing today may win a secret tomorrow.
@@ -11,8 +11,8 @@ use brine_modules::secrets::{Secrets, Style};
 use brine_proto::wire::{Pillar, SETTINGS_IN_GRAINS};
 use brine_proto::{Digest, Map, MinionId, Value, frame};
 use parking_lot::Mutex;
-use serde_bytes::ByteBuf;
 
+use crate::control::Refusal;
 use crate::daemon::Master;
 use crate::pillar::PillarErrors;
 use crate::pillar::worker::{Render, Rendered};
@@ -26,6 +26,7 @@ const GRAINS_NAMED: usize = 20;
 pub(super) enum Purpose {
     Delivery {
         has_own_overrides: bool,
+        has_own_pillarenv: bool,
     },
     /// The minion has not asked, so nothing is recorded.
     Matching,
@@ -46,28 +47,17 @@ pub(in crate::daemon) fn changed_grains(approved: &Map, claimed: &Map) -> Vec<St
     changed.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-fn gained<'a>(new: &'a Rendered, old: &Rendered) -> Vec<&'a ByteBuf> {
-    let had: BTreeSet<&ByteBuf> = old.secrets.iter().collect();
-    new.secrets.iter().filter(|secret| !had.contains(secret)).collect()
-}
-
-/// Visits the values of `new` at the places where two renders of one request differ.
-fn each_unstable(new: &Value, [one, other]: [&Value; 2], visit: &mut dyn FnMut(&[u8])) {
-    match (new, one, other) {
-        _ if one == other => {}
-        (Value::Map(new), Value::Map(one), Value::Map(other)) => {
-            for (key, value) in new {
-                if let Some(pair) = one.entries().get(key).zip(other.entries().get(key)) {
-                    each_unstable(value, pair.into(), visit);
-                }
-            }
-        }
-        (Value::List(new), Value::List(one), Value::List(other)) => {
-            new.iter().zip(one.iter().zip(other)).for_each(|(value, pair)| each_unstable(value, pair.into(), visit));
-        }
-        (Value::Map(_) | Value::List(_), ..) => {}
-        _ => brine_render::each_scalar(new, visit),
+/// The arguments that are the minion's own word, and `approved` without them.
+fn doubted_arguments(approved: &mut Render, purpose: Purpose, approval: &Approval) -> Map {
+    let mut doubted = Map::new();
+    if matches!(purpose, Purpose::Delivery { has_own_overrides: true, .. }) {
+        doubted.insert("pillar", std::mem::take(&mut approved.overrides));
     }
+    let is_own = !matches!(purpose, Purpose::Delivery { has_own_pillarenv: false, .. });
+    if is_own && approval.pillarenv.is_some() && approval.pillarenv != approved.pillarenv {
+        doubted.insert("pillarenv", std::mem::replace(&mut approved.pillarenv, approval.pillarenv.clone()));
+    }
+    doubted
 }
 
 impl Master {
@@ -81,41 +71,44 @@ impl Master {
         if let Some(errors) = new.errors.take() {
             return Err(errors);
         }
-        if new.secrets.is_empty() {
-            return Ok(new.pillar);
-        }
         let secrets = Digest::of(&frame::to_bytes(&new.secrets));
         let passed = self.passed_secrets.0.lock().get(&asked.minion).copied().filter(|(last, _)| *last == secrets);
         let approval = match approval {
             // It has had these very secrets, and a running job need not wait for the database.
-            Err(error) if error.is_outage() && passed.is_some() => return Ok(new.pillar),
-            approval => approval.map_err(crate::control::Refusal::from)?,
+            Err(error) if new.secrets.is_empty() || (error.is_outage() && passed.is_some()) => return Ok(new.pillar),
+            approval => approval.map_err(Refusal::from)?,
         };
 
-        let overrides =
-            Digest::of(&frame::to_bytes(&(self.secret.derive("brine approved overrides 1"), &asked.overrides)));
-        let doubts_overrides =
-            purpose == Purpose::Delivery { has_own_overrides: true } && !approval.overrides.contains(&overrides);
         let mut approved = Render { grains: approval.grains.clone().unwrap_or_default(), ..asked.clone() };
-        if doubts_overrides {
-            approved.overrides = Map::new();
+        let mut doubted = doubted_arguments(&mut approved, purpose, &approval);
+        let hash = Digest::of(&frame::to_bytes(&(self.secret.derive("brine approved arguments 1"), &doubted)));
+        if approval.arguments.contains(&hash) {
+            (approved, doubted) = (Render { grains: approved.grains, ..asked.clone() }, Map::new());
         }
         let standard = Digest::of(&frame::to_bytes(&approved));
-        let is_as_approved = !doubts_overrides && approved.grains == asked.grains;
-        if !is_as_approved && passed != Some((secrets, standard)) {
+        let is_as_approved = doubted.is_empty() && approved.grains == asked.grains;
+        if !new.secrets.is_empty() && !is_as_approved && passed != Some((secrets, standard)) {
             let old = self.render_in_pool(approved.clone()).await?;
-            if self.gains_secrets(&new, &old, &approved).await? {
-                let grains = self.grains_that_matter(&asked, &approved, &old).await?;
-                let blames_overrides = doubts_overrides && grains.is_none();
-                let grains = grains.unwrap_or_else(|| changed_grains(&approved.grains, &asked.grains));
-                let refusal = refusal(&asked.minion, &grains, blames_overrides);
+            if self.gains_secrets((&asked, &new), (&approved, &old)).await? {
+                let refusal = match self.grains_that_matter(&asked, &approved, &old).await? {
+                    Some(grains) => refusal(&asked.minion, &grains, &Map::new()),
+                    None => refusal(&asked.minion, &changed_grains(&approved.grains, &asked.grains), &doubted),
+                };
                 if purpose != Purpose::Matching {
-                    self.note_refusal(asked, doubts_overrides.then_some(overrides), &approval, &refusal).await;
+                    self.note_refusal(asked, (hash, doubted), &approval, &refusal).await;
                 }
                 return Err(PillarErrors::plain(&refusal));
             }
         }
         if purpose != Purpose::Matching {
+            // Or an approval meant for something else would let the withdrawn grains in.
+            if approval.refused.is_some_and(|claim| !changed_grains(&claim.grains, &asked.grains).is_empty()) {
+                let change = Box::new(ApprovalChange::Withdraw);
+                self.writer
+                    .write(vec![Write::Approval { minion: asked.minion.clone(), change }])
+                    .await
+                    .map_err(Refusal::from)?;
+            }
             self.passed_secrets.0.lock().insert(asked.minion, (secrets, standard));
         }
         Ok(new.pillar)
@@ -131,7 +124,10 @@ impl Master {
         if approval.grains.is_some() {
             return Ok(approval);
         }
-        let change = Box::new(ApprovalChange::FirstRender(asked.grains.clone()));
+        let (minion, mut grains) = (asked.minion.clone(), asked.grains.clone());
+        let mut reported = self.read(move |store| store.grains(&minion)).await?.unwrap_or_default();
+        grains.insert(SETTINGS_IN_GRAINS, reported.remove(SETTINGS_IN_GRAINS).unwrap_or_default());
+        let change = Box::new(ApprovalChange::FirstRender(grains));
         if purpose == Purpose::Matching {
             approval.change(&change);
             return Ok(approval);
@@ -139,25 +135,6 @@ impl Master {
         self.writer.write(vec![Write::Approval { minion: asked.minion.clone(), change }]).await?;
         // Another request may have come first.
         read().await
-    }
-
-    /// A value that differs in every render, such as a salted hash, is no gain.
-    async fn gains_secrets(
-        self: &Arc<Self>,
-        new: &Rendered,
-        old: &Rendered,
-        approved: &Render,
-    ) -> Result<bool, PillarErrors> {
-        let mut gained = gained(new, old);
-        if gained.is_empty() {
-            return Ok(false);
-        }
-        let again = self.render_in_pool(approved.clone()).await?;
-        let [new, old, again] = [new, old, &again].map(|rendered| Value::from(rendered.pillar.data.clone()));
-        each_unstable(&new, [&old, &again], &mut |text| {
-            gained.retain(|secret| memchr::memmem::find(text, secret).is_none());
-        });
-        Ok(!gained.is_empty())
     }
 
     /// Those of the changed grains that win a secret alone; `None` if none does, or if they are too many to try.
@@ -172,7 +149,7 @@ impl Master {
             let mut trial = approved.clone();
             trial.grains.remove(name);
             trial.grains.extend(asked.grains.get(name).map(|value| (name, value.clone())));
-            if self.gains_secrets(&self.render_in_pool(trial).await?, old, approved).await? {
+            if self.gains_secrets((&trial, &self.render_in_pool(trial.clone()).await?), (approved, old)).await? {
                 found.push(name.clone());
             }
         }
@@ -180,8 +157,8 @@ impl Master {
     }
 
     /// Keeps the request for `master grains approve`.
-    async fn note_refusal(&self, asked: Render, overrides: Option<Digest>, approval: &Approval, refusal: &str) {
-        let Render { minion, grains, overrides: mut shown, .. } = asked;
+    async fn note_refusal(&self, asked: Render, (hash, mut shown): (Digest, Map), approval: &Approval, refusal: &str) {
+        let (Render { minion, grains, .. }, has_arguments) = (asked, !shown.is_empty());
         let secrets = Secrets::default();
         secrets.add_from_pillar(&shown, &self.config().opts().into());
         secrets.redactor().map(&mut shown, Style::Prose);
@@ -190,10 +167,10 @@ impl Master {
         }
         let id = minion.clone();
         let reported = self.read(move |store| store.grains_digest(&id)).await.unwrap_or_default();
-        let claim = PillarClaim { grains, overrides: overrides.map(|hash| (hash, shown)), reported };
+        let claim = PillarClaim { grains, arguments: has_arguments.then_some((hash, shown)), reported };
         let mut writes = Vec::new();
         // Once until the next approval, so that a minion cannot fill the audit log.
-        if approval.refused.is_none() {
+        if !approval.has_refused {
             let cause = refusal.lines().next().unwrap_or_default();
             writes.push(Write::Audit(AuditEntry::now(&format!("minion:{minion}"), "pillar refused", cause)));
         }
@@ -204,16 +181,16 @@ impl Master {
     }
 }
 
-fn refusal(minion: &MinionId, grains: &[String], blames_overrides: bool) -> String {
+fn refusal(minion: &MinionId, grains: &[String], arguments: &Map) -> String {
     let names: Vec<_> = grains.iter().take(GRAINS_NAMED).map(|name| format!("`{}`", one_line(name, 60))).collect();
     let more = if grains.len() > GRAINS_NAMED { " and others" } else { "" };
-    let changed = format!("changed its grains {}{more}", names.join(", "));
-    let done = match (blames_overrides, grains.is_empty()) {
-        (true, true) => "passed a `pillar=` of its own".to_owned(),
-        (true, false) => format!("passed a `pillar=` of its own and {changed}"),
-        (false, true) => "changed its grains `pid`".to_owned(),
-        (false, false) => changed,
-    };
+    let mut done: Vec<_> = arguments.keys().map(|name| format!("passed a `{name}=` of its own")).collect();
+    match names.join(", ") {
+        names if !names.is_empty() => done.push(format!("changed its grains {names}{more}")),
+        _ if done.is_empty() => done.push("changed its grain `pid`".to_owned()),
+        _ => {}
+    }
+    let done = done.join(" and ");
     format!(
         "{minion} has {done}, which would give it secrets that it is not approved for\n\
          hint: if that is meant, run `master grains approve {minion}`"

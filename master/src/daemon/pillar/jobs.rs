@@ -7,6 +7,7 @@ use brine_modules::secrets::Secrets;
 use brine_proto::{Arguments, MinionId, Value};
 
 use crate::control::{Refusal, Submission};
+use crate::daemon::service::Caller;
 use crate::daemon::submit::Circumstances;
 use crate::daemon::{Master, targeting};
 use crate::store::{ApprovalChange, GrainAction, GrainEdit};
@@ -15,12 +16,15 @@ use crate::store::{ApprovalChange, GrainAction, GrainEdit};
 /// grains gets none, and a job that would bring it a secret is refused.
 pub(in crate::daemon) async fn approve_job(
     master: &Arc<Master>,
+    caller: &Caller,
     request: &Submission,
     minions: &[MinionId],
     circumstances: &Circumstances,
 ) -> Result<Vec<(MinionId, ApprovalChange)>, Refusal> {
     let Submission { target, function, arguments, .. } = request;
-    let edits: Arc<[_]> = grain_edits(function, arguments).into();
+    // Whoever may not run `master grains approve` approves nothing this way either.
+    let edits: Arc<[_]> =
+        if caller.scope.grants.is_none() { grain_edits(function, arguments).into() } else { [].into() };
     let secrets = Secrets::default();
     secrets.configure(&master.config().tree_settings().options.into());
     circumstances.secrets.iter().for_each(|secret| secrets.add(secret));
@@ -37,14 +41,20 @@ pub(in crate::daemon) async fn approve_job(
              job was not started\nhint: if that is meant, run `master grains approve {first}`"
         )));
     }
-    let approved = minions.iter().filter(|minion| !edits.is_empty() && newcomers.binary_search(minion).is_err());
+    let gets_job = |minion: &&MinionId| request.offline_ttl.is_some() || master.dispatch.is_connected(minion);
+    let approved =
+        minions.iter().filter(|minion| !edits.is_empty() && newcomers.binary_search(minion).is_err()).filter(gets_job);
     Ok(approved.map(|minion| (minion.clone(), ApprovalChange::Edit(edits.clone()))).collect())
 }
 
 /// The grains that a job's own arguments set. What a state run sets is known only from the minion's results, which
 /// are its own word.
 fn grain_edits(function: &str, arguments: &Arguments) -> Vec<GrainEdit> {
-    if brine_proto::job::is_dry(function, arguments) {
+    let parameters = brine_modules::function::find(function).map(|function| function.parameters);
+    let takes = |name: &Value| {
+        parameters.is_none_or(|all| all.split(", ").any(|parameter| parameter.split('=').next() == name.as_str()))
+    };
+    if brine_proto::job::is_dry(function, arguments) || !arguments.named.keys().all(takes) {
         return Vec::new();
     }
     let argument = |position: usize, name: &str| arguments.positional.get(position).or(arguments.named.get(name));

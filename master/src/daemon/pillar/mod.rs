@@ -1,7 +1,9 @@
 //! Gives a minion its pillar: from the sources that its job is pinned to, and only with the secrets that it is
 //! approved for.
 
+mod activity;
 mod approval;
+mod gains;
 mod jobs;
 mod pool;
 
@@ -29,13 +31,12 @@ pub(super) fn pinned(spec: &JobSpec) -> Option<Snapshot> {
     spec.snapshot.zip(spec.pillar_snapshot).map(|(states, pillar)| Snapshot { states, pillar })
 }
 
-/// Whether an operator gave the job this very `pillar=`.
-fn is_operators(job: &LiveJob, overrides: &Map) -> bool {
-    let order = job.order.as_ref().filter(|_| !job.spec.by_minion);
-    let Some(Ok(Order::Run(order))) = order.map(|order| frame::from_bytes(&order[HEADER_BYTES..])) else {
-        return false;
-    };
-    order.arguments.named.get("pillar").and_then(Value::as_map) == Some(overrides)
+/// The named arguments that an operator gave the job.
+fn operators_arguments(job: &LiveJob) -> Option<Map> {
+    match frame::from_bytes(&job.order.as_ref().filter(|_| !job.spec.by_minion)?[HEADER_BYTES..]) {
+        Ok(Order::Run(order)) => Some(order.arguments.named),
+        _ => None,
+    }
 }
 
 /// All but `minion` is the minion's own word. `None` while the database is away, so that a job waits and asks again.
@@ -104,9 +105,15 @@ impl Master {
             Some(snapshot) => snapshot,
             None => self.own_snapshot().await?,
         };
-        let has_own_overrides = !overrides.is_empty() && !job.is_some_and(|job| is_operators(job, &overrides));
+        let given = job.and_then(operators_arguments).unwrap_or_default();
+        let names_environment =
+            |name| given.get(name).and_then(Value::as_str).is_some_and(|it| Some(it) == pillarenv.as_deref());
+        let purpose = Purpose::Delivery {
+            has_own_overrides: !overrides.is_empty() && given.get("pillar").and_then(Value::as_map) != Some(&overrides),
+            has_own_pillarenv: !["pillarenv", "saltenv"].into_iter().any(names_environment),
+        };
         let render = Render { minion: minion.clone(), grains, pillarenv, overrides, snapshot };
-        self.approved_pillar(render, Purpose::Delivery { has_own_overrides }).await
+        self.approved_pillar(render, purpose).await
     }
 
     /// What a job would get, to match a target against.

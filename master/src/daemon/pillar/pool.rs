@@ -14,8 +14,9 @@ use brine_transport::blocking;
 use brine_tree::MemoryTree;
 use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::activity::cpu_ticks;
 use crate::control::{Ground, Refusal};
 use crate::daemon::workers::{Worker, encoded};
 use crate::daemon::{Master, files};
@@ -29,12 +30,17 @@ use crate::worker::FromWorker;
 const IDLE_LIFE: Duration = Duration::from_secs(5);
 /// After `pillar_timeout`, for a render that is not blocked to end its commands and say where it was.
 const WIND_UP: Duration = Duration::from_secs(2);
+const BLOCKED_RENDERS: usize = 64;
+/// A render that runs for no more than a tick in this time counts as blocked.
+const BLOCKED_AFTER: Duration = Duration::from_millis(500);
 /// In `data_dir`. It stands in for that folder, which a worker cannot read.
 const WORKERS_FOLDER: &str = "pillar-cache";
 
 pub(in crate::daemon) struct Pool {
     size: usize,
     slots: Semaphore,
+    /// For renders that are blocked, so that they do not keep the others from the cores.
+    blocked_slots: Semaphore,
     /// Each with when it was last used.
     idle: Arc<Mutex<Vec<(Pooled, Instant)>>>,
     has_started_one: AtomicBool,
@@ -50,13 +56,34 @@ struct Pooled {
 impl Default for Pool {
     fn default() -> Self {
         let size = 2 * std::thread::available_parallelism().map_or(1, usize::from);
-        Self { size, slots: Semaphore::new(size), idle: Arc::default(), has_started_one: AtomicBool::default() }
+        Self {
+            size,
+            slots: Semaphore::new(size),
+            blocked_slots: Semaphore::new(BLOCKED_RENDERS),
+            idle: Arc::default(),
+            has_started_one: AtomicBool::default(),
+        }
     }
 }
 
 impl Pool {
     pub(in crate::daemon) fn busy(&self) -> usize {
-        self.size - self.slots.available_permits()
+        self.size + BLOCKED_RENDERS - self.slots.available_permits() - self.blocked_slots.available_permits()
+    }
+
+    /// Exchanges `slot` for one of the others once the process is blocked. It never returns.
+    async fn make_way<'a, T>(&'a self, pid: u32, slot: &mut Option<SemaphorePermit<'a>>, is_aside: &mut bool) -> T {
+        let mut last = None;
+        while !*is_aside {
+            tokio::time::sleep(BLOCKED_AFTER).await;
+            let ticks = blocking(move || cpu_ticks(pid)).await;
+            if last.replace(ticks).is_some_and(|last| ticks <= last + 1)
+                && let Ok(aside) = self.blocked_slots.try_acquire()
+            {
+                (*slot, *is_aside) = (Some(aside), true);
+            }
+        }
+        std::future::pending().await
     }
 
     /// One that was started under the same settings, and may read all that a new one could.
@@ -87,7 +114,7 @@ impl Master {
     /// An error is one of the master's, not of the pillar's files.
     pub(super) async fn render_in_pool(self: &Arc<Self>, render: Render) -> Result<Rendered, PillarErrors> {
         let (pool, config) = (&self.pillar_pool, self.config());
-        let _slot = pool.slots.acquire().await;
+        let mut slot = pool.slots.acquire().await.ok();
         let timeout = config.pillar_timeout.0;
         let work = async {
             let mut pooled = match pool.take_idle(&config) {
@@ -95,7 +122,7 @@ impl Master {
                 None => self.start_pillar_worker(config.clone()).await?,
             };
             pooled.worker.sender.order(render).await;
-            let rendered = self.await_render(&config, &mut pooled.worker).await?;
+            let rendered = self.await_render(&config, &mut pooled.worker, &mut slot).await?;
             pool.idle.lock().push((pooled, Instant::now()));
             Ok(rendered)
         };
@@ -121,14 +148,19 @@ impl Master {
         Ok(Pooled { worker, config, confinement })
     }
 
-    async fn await_render(
-        self: &Arc<Self>,
+    async fn await_render<'a>(
+        self: &'a Arc<Self>,
         config: &MasterConfig,
         worker: &mut Worker<PillarWorker>,
+        slot: &mut Option<SemaphorePermit<'a>>,
     ) -> Result<Rendered, PillarErrors> {
-        let mut with_keys = None;
+        let (pid, mut with_keys, mut is_aside) = (worker.pid(), None, false);
         loop {
-            let (question, answer) = match worker.receive().await.map_err(|cause| PillarErrors::plain(&cause))? {
+            let message = tokio::select! {
+                message = worker.receive() => message,
+                never = self.pillar_pool.make_way(pid, slot, &mut is_aside) => never,
+            };
+            let (question, answer) = match message.map_err(|cause| PillarErrors::plain(&cause))? {
                 FromWorker::Report(rendered) => return Ok(rendered),
                 FromWorker::Fetch(question, wanted) => match self.bring_content(wanted).await {
                     Err(refusal) if refusal.ground == Ground::Outage => return Err(refusal.into()),

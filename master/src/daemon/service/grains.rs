@@ -15,7 +15,7 @@ const MINIONS_PER_WRITE: usize = 256;
 fn pending(store: &Store, minion: &MinionId) -> store::Result<Option<(GrainChanges, PillarClaim)>> {
     let (mut approval, reported) = (store.approval(minion)?, store.grains_digest(minion)?);
     let refused = approval.refused.take();
-    let (is_refused, overrides) = (refused.is_some(), refused.as_ref().and_then(|claim| claim.overrides.clone()));
+    let (is_refused, arguments) = (refused.is_some(), refused.as_ref().and_then(|claim| claim.arguments.clone()));
     // Of the grains that it was refused with and those that it has reported, the newer.
     let grains = match refused.filter(|claim| claim.reported == reported) {
         Some(claim) => Some(claim.grains),
@@ -29,13 +29,13 @@ fn pending(store: &Store, minion: &MinionId) -> store::Result<Option<(GrainChang
         (name, old, new)
     };
     let changed: Vec<_> = changed_grains(&approved, &grains).into_iter().map(describe).collect();
-    if changed.is_empty() && overrides.is_none() {
+    if changed.is_empty() && arguments.is_none() {
         return Ok(None);
     }
-    let hash = Digest::of(&frame::to_bytes(&(&changed, &overrides)));
-    let shown = overrides.clone().map(|(_, shown)| shown);
-    let changes = GrainChanges { minion: minion.clone(), is_refused, changed, overrides: shown, hash };
-    Ok(Some((changes, PillarClaim { grains, overrides, reported })))
+    let hash = Digest::of(&frame::to_bytes(&(&changed, &arguments)));
+    let shown = arguments.clone().map(|(_, shown)| shown);
+    let changes = GrainChanges { minion: minion.clone(), is_refused, changed, arguments: shown, hash };
+    Ok(Some((changes, PillarClaim { grains, arguments, reported })))
 }
 
 impl Master {
@@ -65,7 +65,11 @@ impl Master {
                 match self.read(move |store| pending(store, &id)).await? {
                     Some((changes, claim)) if changes.hash == *hash => {
                         let names = changes.changed.iter().map(|(name, ..)| name.as_str());
-                        let names: Vec<_> = names.chain(changes.overrides.map(|_| "pillar=")).collect();
+                        let arguments = changes
+                            .arguments
+                            .iter()
+                            .flat_map(|arguments| arguments.keys().filter_map(|name| name.as_str()));
+                        let names: Vec<_> = names.chain(arguments).collect();
                         let subject = format!("{minion}: {}", names.join(", "));
                         writes.push(Write::Audit(AuditEntry::now(&caller.name, "grains approved", subject)));
                         let change = Box::new(ApprovalChange::Approve(claim));

@@ -92,6 +92,7 @@ impl Master {
                 last.parent.filter(|_| caller.scope.grants.is_none()).unwrap_or(last.jid)
             }
         };
+        self.pending_jobs.await_outcome(&jid).await;
         let missing = format!("there is no job {jid}\nhint: `master jobs list` shows those that are kept");
         let (spec, mut minions) = self.read(move |store| Ok((store.job(&jid)?, store.targets(&jid)?))).await?;
         let mut spec = spec.ok_or_else(|| Ground::Missing.refuse(missing))?;
@@ -191,6 +192,12 @@ impl Master {
         only: Option<TargetExpression>,
     ) -> Result<(JobId, Vec<MinionId>), Refusal> {
         caller.must_write("kill jobs")?;
+        if let (JobRef::Id(jid), None) = (&job, &only)
+            && self.pending_jobs.kill(jid, caller)
+        {
+            tracing::info!("{} killed job {jid} before it was started", caller.name);
+            return Ok((jid.clone(), Vec::new()));
+        }
         let (JobSpec { jid, .. }, mut chosen) = self.find_job(caller, job).await?;
         if let Some(target) = only {
             chosen = self.search(caller, &target, chosen).await?;

@@ -137,7 +137,7 @@ pub(super) fn scalar_bytes(value: &Value) -> Option<std::borrow::Cow<'_, [u8]>> 
 
 pub(super) struct Search<'a> {
     pub(super) keys: &'a SecretKeys,
-    /// Also takes what is only perhaps a secret: a description, or a plain word that some text assigns.
+    /// Also takes what is only perhaps a secret: a plain word that some text assigns.
     pub(super) is_wary: bool,
     pub(super) found: &'a mut dyn FnMut(&[u8]),
 }
@@ -162,7 +162,7 @@ impl Search<'_> {
     }
 
     fn scalar(&mut self, text: &[u8], scope: Scope) {
-        if scope.hides(text) || (self.is_wary && matches!(scope, Scope::Identity | Scope::Description)) {
+        if scope.hides(text) {
             (self.found)(text);
         }
         for secret in places::all(text, Style::Prose, self.keys).into_iter().map(|place| &text[place]) {

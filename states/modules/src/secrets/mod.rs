@@ -177,6 +177,6 @@ mod tests {
         let pillar = pillar.as_map().unwrap();
         assert_eq!(secrets.within(pillar), [&long, "ab", "inner-part", "whole"].map(str::as_bytes));
         let held = Vec::from_iter(secrets.held_by(pillar, &Value::Null));
-        assert_eq!(held, [&long, "1", "ab", "h", "inner-part", "whole", "word"].map(str::as_bytes));
+        assert_eq!(held, [&long, "1", "ab", "inner-part", "whole", "word"].map(str::as_bytes));
     }
 }

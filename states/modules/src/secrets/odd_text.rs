@@ -36,7 +36,7 @@ fn hide_everywhere(random: &mut fastrand::Rng, [text, other, secret]: &[String; 
 #[test]
 fn no_text_makes_hiding_panic() {
     let (pieces, mut random) =
-        (Vec::from_iter(PIECES.split('~').chain([crate::process::CUT_NOTICE])), fastrand::Rng::with_seed(1));
+        (PIECES.split('~').chain([crate::process::CUT_NOTICE]).collect::<Vec<_>>(), fastrand::Rng::with_seed(1));
     let mut failures = Vec::new();
     for _ in 0..1_000 {
         // Few kinds of piece at a time, so that they meet often.

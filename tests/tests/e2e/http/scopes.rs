@@ -53,3 +53,14 @@ fn another_users_job_does_not_name_its_other_minions() {
         assert!(answer.status == 200 && !text.contains("db1"), "{path}: {text}");
     }
 }
+
+#[test]
+fn its_jobs_approve_no_grains() {
+    let fleet = serving("", "", &["web1"]);
+    fleet
+        .write("pillar/top.sls", "base: {'G@role:db': [db]}")
+        .write("pillar/db.sls", "db_password: only-for-databases");
+    fleet.run(&["web1", "pillar.ls"]).exits(0);
+    Api::new(&fleet, &["web", "--allow", "* on web*"]).run("web1", "grains.setval", &["role", "db"]);
+    fleet.call("web1", &["pillar.raw"]).exits(1).says("`role`");
+}

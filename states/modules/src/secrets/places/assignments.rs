@@ -253,12 +253,11 @@ impl Scanner<'_> {
             }
             Block::Enclosed(end) if text[content..].starts_with(end) => return false,
             Block::Enclosed(_) if !is_entry => Some(self.rest_of_line(content)),
-            Block::Continued => Some(whole.clone()),
             Block::NextValue if is_entry && self.word(key.clone()) == "value" => Some(value()),
             Block::NextValue => return false,
             Block::Section if text[content] == b'[' => return false,
             Block::Indented { indent: own, .. } if indent < own || (indent == own && !is_item) => return false,
-            Block::Indented { is_text: true, .. } => Some(whole.clone()),
+            Block::Indented { is_text: true, .. } | Block::Continued => Some(whole.clone()),
             _ if is_entry => {
                 let name = self.word(key.clone());
                 (self.keys.is_secret(name) || !keys::describes(name)).then(value)
@@ -333,6 +332,9 @@ impl Scanner<'_> {
                 None
             }
             [b':', ..] if fills_line => Some(value(after(1), true)),
+            [b':', b' ', ..] if !is_quote(before) && matches!(next_word(after(1)), "Bearer" | "Basic") => {
+                Some(word_or_quoted(text, skip(text, after(1) + next_word(after(1)).len(), is_blank)))
+            }
             [b':', b' ', ..] => {
                 let word = &text[word_or_quoted(text, after(1))];
                 let is_sentence = is_word(word.strip_suffix(b".").unwrap_or(word));

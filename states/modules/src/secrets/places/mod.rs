@@ -187,6 +187,7 @@ mod tests {
                 "mysqladmin -u root password «a»; openssl req -passout pass:«b»; htpasswd -bc f bob «c»; htpasswd f bob; ls",
                 "aws configure set aws_secret_access_key «a»; rabbitmqctl add_user app «b»; I@db:password:«c» I@role:db",
                 "cannot read the token: permission denied; /etc/passwd: No such file",
+                "send Authorization: Bearer «a» along",
                 "secrets:deploy app::password::set grep password= file; TOKEN=$(cat f) PW=$X x --password-stdin y",
             ],
         );
