@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Deref;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::Value;
 
@@ -62,9 +62,9 @@ impl Fleet {
 
     fn with_store(url: Option<String>) -> Self {
         // Each fleet has a loopback address of its own.
-        static FLEETS: AtomicU8 = AtomicU8::new(1);
+        static FLEETS: AtomicUsize = AtomicUsize::new(1);
         let [.., high, low] = std::process::id().to_be_bytes();
-        let ip = Ipv4Addr::new(127, FLEETS.fetch_add(1, Ordering::Relaxed) % 254 + 1, high, low);
+        let ip = Ipv4Addr::new(127, (FLEETS.fetch_add(1, Ordering::Relaxed) % 254 + 1) as u8, high, low);
         let fleet = Self { daemons: Mutex::default(), scratch: Scratch::new(), address: (ip, PORT).into() };
         let roots = "file_roots: {base: [../states]}\npillar_roots: {base: [../pillar]}";
         let store = url.map(|url| format!("store: {url}\n")).unwrap_or_default();
