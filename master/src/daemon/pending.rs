@@ -40,6 +40,13 @@ impl PendingJobs {
         is_new.then(|| Pending(self, jid.clone()))
     }
 
+    /// The newest that the caller could kill.
+    pub(super) fn latest(&self, caller: &Caller) -> Option<JobId> {
+        let all = self.0.lock();
+        let own = all.iter().filter(|(_, (user, _))| caller.scope.grants.is_none() || *user == caller.name);
+        own.filter(|(_, (_, stage))| *stage != Stage::Killed).map(|(jid, _)| jid).max().cloned()
+    }
+
     /// Returns whether it came in time. A caller with a scope can kill only its own.
     pub(super) fn kill(&self, jid: &JobId, caller: &Caller) -> bool {
         let mut all = self.0.lock();

@@ -21,7 +21,8 @@ use super::{Master, blocking, owners, pillar, pinning};
 use crate::control::{Ground, Refusal, Submission};
 use crate::now_us;
 use crate::store::{
-    ApprovalChange, AuditEntry, Checkpoint, Duty, Fault, OpenJob, OpenTarget, ScheduleMark, Standing, StoreError, Write,
+    ApprovalChange, AuditEntry, Checkpoint, Duty, Fault, GrainEdit, OpenJob, OpenTarget, ScheduleMark, Standing,
+    StoreError, Write,
 };
 
 /// Another master may give a job the same id in the same microsecond.
@@ -73,7 +74,7 @@ pub(super) struct Circumstances {
     /// The secrets that the arguments hold without looking so, which an orchestration or an earlier job knew.
     pub(super) secrets: Vec<ByteBuf>,
     /// What the job does to the approved grains of its minions.
-    pub(super) approvals: Vec<(MinionId, ApprovalChange)>,
+    pub(super) approvals: Vec<(MinionId, Arc<[GrainEdit]>)>,
     /// Stored with the job, so that a schedule starts exactly one for each of its times.
     pub(super) schedule: Option<ScheduleMark>,
 }
@@ -236,12 +237,16 @@ async fn store(
         jid: parent.clone(),
         checkpoint: Checkpoint::Child { step: *number, dry: *dry, jid: jid.clone() },
     }));
-    writes.extend(
-        circumstances
-            .approvals
-            .iter()
-            .map(|(minion, change)| Write::Approval { minion: minion.clone(), change: Box::new(change.clone()) }),
-    );
+    writes.extend(circumstances.approvals.iter().map(|(minion, edits)| {
+        // A job that waits for its turn or for its minion may yet be killed.
+        let is_sent_now = !spec.rollout.is_gradual() && master.dispatch.is_connected(minion);
+        let change = if is_sent_now {
+            ApprovalChange::Edit(edits.clone())
+        } else {
+            ApprovalChange::Promise(jid.clone(), edits.clone())
+        };
+        Write::Approval { minion: minion.clone(), change: Box::new(change) }
+    }));
     master.dispatch.prepare(&job);
     let stored = master.writer.write(writes).await;
     master.dispatch.take_prepared(jid);

@@ -161,5 +161,5 @@ fn facts_of(store: &Store, id: &MinionId, approved: bool) -> store::Result<Optio
         grains.remove(SETTINGS_IN_GRAINS);
     }
     grains.insert("id", id.as_str());
-    Ok(Some((grains, settings.get("pillarenv").and_then(Value::as_str).map(str::to_owned))))
+    Ok(Some((grains, store::pillarenv_of(&settings))))
 }

@@ -2,7 +2,7 @@
 //! secrets it may have.
 
 use brine_proto::wire::SETTINGS_IN_GRAINS;
-use brine_proto::{Digest, Map, MinionId, Value};
+use brine_proto::{Digest, JobId, Map, MinionId, Value};
 use serde::{Deserialize, Serialize};
 
 use super::sql::{Access, Put, Sql, cells};
@@ -10,6 +10,7 @@ use super::{Result, Store};
 
 const APPROVALS: Put = Put::new("approvals", &["minion"], "approval");
 const ARGUMENTS_KEPT: usize = 64;
+const PROMISES_KEPT: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -18,7 +19,9 @@ pub struct Approval {
     pub grains: Option<Map>,
     /// What operators have set before that, which is laid over the grains of that render.
     pub early_edits: Vec<GrainEdit>,
-    /// The minion's setting at its first render. One without it may read every environment.
+    /// The edits of the jobs that have not been sent to the minion yet, the latest first.
+    pub promised: Vec<(JobId, Vec<GrainEdit>)>,
+    /// The minion's setting, as first known or last approved. One without it may read every environment.
     pub pillarenv: Option<String>,
     /// The keyed hashes of the minion's own `pillar=` and `pillarenv=` arguments that an operator has approved.
     pub arguments: Vec<Digest>,
@@ -36,6 +39,8 @@ pub struct PillarClaim {
     pub arguments: Option<(Digest, Map)>,
     /// The hash of the grains that it had last reported by then.
     pub reported: Option<Digest>,
+    /// The settings that it has reported, if the `pillarenv` that it was refused is theirs.
+    pub settings: Option<Value>,
 }
 
 /// An operator's change to one grain, or to a part of one.
@@ -58,6 +63,11 @@ pub enum ApprovalChange {
     /// Grains with the minion's settings. It has no effect once there are approved grains.
     FirstRender(Map),
     Edit(std::sync::Arc<[GrainEdit]>),
+    /// Edits that count once this job is sent to the minion.
+    Promise(JobId, std::sync::Arc<[GrainEdit]>),
+    Sent(JobId),
+    /// The minion has reported this setting. It has no effect if one is known.
+    Pillarenv(String),
     Refuse(PillarClaim),
     /// The minion no longer asks for what it was refused.
     Withdraw,
@@ -97,7 +107,7 @@ impl Approval {
             (ApprovalChange::FirstRender(claimed), None) => {
                 let grains = self.grains.insert(claimed.clone());
                 let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
-                self.pillarenv = settings.get("pillarenv").and_then(Value::as_str).map(str::to_owned);
+                self.pillarenv = pillarenv_of(&settings);
                 self.early_edits.drain(..).for_each(|edit| edit.action.apply(grains, &edit.path));
             }
             (ApprovalChange::Edit(edits), Some(grains)) => {
@@ -111,10 +121,24 @@ impl Approval {
                     self.early_edits.push(edit.clone());
                 }
             }
+            (ApprovalChange::Promise(jid, edits), _) => {
+                self.promised.insert(0, (jid.clone(), edits.to_vec()));
+                self.promised.truncate(PROMISES_KEPT);
+            }
+            (ApprovalChange::Sent(jid), _) => {
+                if let Some(index) = self.promised.iter().position(|(promised, _)| promised == jid) {
+                    let (_, edits) = self.promised.remove(index);
+                    self.change(&ApprovalChange::Edit(edits.into()));
+                }
+            }
+            (ApprovalChange::Pillarenv(name), _) => drop(self.pillarenv.get_or_insert_with(|| name.clone())),
             (ApprovalChange::Refuse(claim), _) => (self.refused, self.has_refused) = (Some(claim.clone()), true),
             (ApprovalChange::Withdraw, _) => self.refused = None,
             (ApprovalChange::Approve(claim), _) => {
                 self.has_refused = false;
+                if let Some(settings) = &claim.settings {
+                    (self.pillarenv, self.arguments) = (pillarenv_of(settings), Vec::new());
+                }
                 self.arguments.splice(0..0, claim.arguments.iter().map(|(hash, _)| *hash));
                 self.arguments.truncate(ARGUMENTS_KEPT);
                 (self.grains, self.early_edits, self.refused) = (Some(claim.grains.clone()), Vec::new(), None);
@@ -123,14 +147,29 @@ impl Approval {
     }
 }
 
+pub fn pillarenv_of(settings: &Value) -> Option<String> {
+    settings.get("pillarenv").and_then(Value::as_str).map(str::to_owned)
+}
+
+/// A minion's first render may have come before its daemon's first report, or from a release that reports no settings.
+pub(super) fn note_settings(db: &mut dyn Sql, minion: &MinionId, encoded_grains: &[u8]) -> Result<()> {
+    let grains: Map = brine_proto::frame::from_bytes(encoded_grains).unwrap_or_default();
+    let pillarenv = grains.get(SETTINGS_IN_GRAINS).and_then(pillarenv_of);
+    pillarenv.map_or(Ok(()), |name| write(db, minion, &ApprovalChange::Pillarenv(name)))
+}
+
 fn read(db: &mut dyn Sql, minion: &MinionId) -> Result<Approval> {
     let found = db.rows("SELECT approval FROM approvals WHERE minion = ?1", &cells![minion], |row| row.decoded(0));
     Ok(found?.pop().unwrap_or_default())
 }
 
 pub(super) fn write(db: &mut dyn Sql, minion: &MinionId, change: &ApprovalChange) -> Result<()> {
-    let mut approval = read(db, minion)?;
+    let before = read(db, minion)?;
+    let mut approval = before.clone();
     approval.change(change);
+    if approval == before {
+        return Ok(());
+    }
     db.put(&APPROVALS, cells![minion, brine_proto::frame::to_bytes(&approval)].into())
 }
 

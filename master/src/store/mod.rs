@@ -33,7 +33,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use self::approvals::{Approval, ApprovalChange, GrainAction, GrainEdit, PillarClaim};
+pub use self::approvals::{Approval, ApprovalChange, GrainAction, GrainEdit, PillarClaim, pillarenv_of};
 pub use self::change::{Change, Duty, Entry, Notice};
 pub use self::copy::{Copied, copy};
 pub use self::error::{Fault, Result, StoreError};

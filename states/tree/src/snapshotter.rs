@@ -15,11 +15,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::scan::Scanner;
 use crate::survey::{Source, Survey};
-use crate::writers::{is_being_written, unfinished_update};
+use crate::writers::{LONGEST_TRANSFER_PAUSE, is_being_written, unfinished_update};
 use crate::{BlobStore, Seal, TreeError};
 
 const POLL: Duration = Duration::from_millis(100);
-/// A file that is held open, such as a log, holds up every run for no longer than this after the trees' last change.
+/// A file that is held open by itself, such as a log, holds up runs for this long after the trees' last change.
 const LONGEST_WRITE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,6 +61,21 @@ struct Watched {
 }
 
 type Surveys = [Survey; 2];
+
+impl Work {
+    /// A file that has been opened since the last snapshot, while others were changed: a copy is part of the way through.
+    fn opened_amid_changes<'a>(&'a self, surveys: &Surveys, open: &'a HashSet<PathBuf>) -> Option<&'a PathBuf> {
+        let opened = open.difference(&self.half_written).min()?;
+        let pairs = surveys.iter().zip(&self.trees);
+        let mut changed =
+            pairs.flat_map(|(now, tree)| now.changed_files(&tree.accepted).chain(tree.accepted.changed_files(now)));
+        // Before the first snapshot every file is new, and only its age tells.
+        let is_first = self.accepted.is_none();
+        changed
+            .any(|(path, stamp)| !open.contains(&path) && (!is_first || stamp.age() < LONGEST_TRANSFER_PAUSE))
+            .then_some(opened)
+    }
+}
 
 impl Snapshotter {
     /// The pillar's content is stored only under `seal`.
@@ -206,7 +221,11 @@ impl Snapshotter {
             return Ok(Err(path));
         }
         let half_written = self.half_written(work, &surveys, quiet_for.is_some());
-        if let Some(path) = half_written.iter().min().filter(|_| quiet_for.is_some_and(|it| it < LONGEST_WRITE_PAUSE)) {
+        let (awaited, patience) = match work.opened_amid_changes(&surveys, &half_written) {
+            Some(path) => (Some(path), LONGEST_TRANSFER_PAUSE),
+            None => (half_written.iter().min(), LONGEST_WRITE_PAUSE),
+        };
+        if let Some(path) = awaited.filter(|_| quiet_for.is_some_and(|it| it < patience)) {
             return Ok(Err(path.clone()));
         }
 

@@ -13,8 +13,8 @@ use brine_proto::glob;
 
 use crate::survey::{Stamp, Survey};
 
-/// A temporary file of rsync's that has not grown for this long was left behind by a crash.
-const LONGEST_TRANSFER_PAUSE: Duration = Duration::from_secs(120);
+/// A transfer that has written nothing for this long has been given up.
+pub(crate) const LONGEST_TRANSFER_PAUSE: Duration = Duration::from_secs(120);
 /// NFS, SMB, CIFS and SMB2, which refuse a lease for reasons of their own.
 const NETWORK_FILE_SYSTEMS: [u32; 4] = [0x6969, 0x517b, 0xff53_4d42, 0xfe53_4d42];
 

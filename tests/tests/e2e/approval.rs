@@ -96,13 +96,60 @@ fn a_fixed_secret_in_the_place_of_a_random_one_is_a_gain_and_an_address_beside_a
     pillar(&fleet, "web1").exits(1).never_says(SECRET);
 }
 
-#[test]
-fn a_minion_with_a_pillarenv_does_not_help_itself_to_another() {
+fn fleet_with_environments() -> Fleet {
     let fleet = Fleet::configured("pillar_roots: {prod: [../prod], staging: [../staging]}", &[]);
     for environment in ["prod", "staging"] {
         fleet.write(&format!("{environment}/top.sls"), &format!("{environment}: {{'*': [app]}}\n"));
         fleet.write(&format!("{environment}/app.sls"), &format!("{environment}_password: of-{environment}\n"));
     }
+    fleet
+}
+
+fn set_pillarenv(fleet: &Fleet, name: &str) {
+    fleet.stop("web1", "TERM");
+    fleet.await_connected("web1", false);
+    fleet.configure("web1", &format!("pillarenv: {name}")).start("web1");
+    fleet.await_connected("web1", true);
+    fleet.run(&["web1", "test.ping"]).exits(0);
+}
+
+#[test]
+fn a_pillarenv_that_is_set_after_the_first_render_holds_until_another_is_approved() {
+    let fleet = fleet_with_environments();
+    fleet.join("web1", "");
+    pillar(&fleet, "web1").exits(0).says("of-prod");
+    let ask = |name: &str| fleet.call("web1", &["pillar.items", "unmask=True", &format!("pillarenv={name}")]);
+    set_pillarenv(&fleet, "staging");
+    wait_until("the setting to be reported", || ask("prod").code == Some(1));
+
+    set_pillarenv(&fleet, "prod");
+    fleet.write("states/app.sls", "app: test.succeed_with_changes\n");
+    fleet.run(&["web1", "state.apply", "app", "saltenv=prod"]).exits(1).says("`pillarenv=` of its own");
+    fleet.master(&["grains", "approve", "web1", "-y"]).exits(0).says("pillarenv=prod");
+    fleet.call("web1", &["state.apply", "app", "pillar={a: 1}"]).exits(0);
+    ask("staging").exits(1).never_says("of-staging");
+}
+
+#[test]
+fn a_rollout_approves_a_grain_only_where_it_got_to() {
+    let fleet = fleet_with_secrets(&["web1", "web2"]);
+    let jid = fleet.submit(&["web*", "grains.setval", "role", "db", "--batch", "1", "--batch-wait", "600s"]);
+    wait_until("the first host", || pillar(&fleet, "web1").text().contains(SECRET));
+    fleet.master(&["jobs", "kill", &jid]).exits(0);
+    set_own(&fleet, "web2", "role", "db");
+    pillar(&fleet, "web2").exits(1).never_says(SECRET);
+}
+
+#[test]
+fn a_nested_run_that_does_not_compile_fails_its_state() {
+    let fleet = Fleet::of(&["web1"]);
+    fleet.write("states/outer.sls", "nested: {module.run: [state.apply: [missing]]}\n");
+    fleet.run(&["web1", "state.apply", "outer"]).exits(1).says("`state.apply` reported a failure");
+}
+
+#[test]
+fn a_minion_with_a_pillarenv_does_not_help_itself_to_another() {
+    let fleet = fleet_with_environments();
     fleet.join("web1", "pillarenv: staging");
     pillar(&fleet, "web1").exits(0).says("of-staging");
     let ask = || fleet.call("web1", &["pillar.items", "unmask=True", "pillarenv=prod"]);

@@ -139,6 +139,9 @@ fn a_job_that_still_waits_for_the_trees_can_be_killed_and_a_call_that_gives_up_l
     let gave_up = fleet.master(&["run", "web1", "state.apply", "app", "-t", "1s"]).exits(4).says("may yet run");
     let jid = gave_up.stderr.split_whitespace().find(|word| word.len() == 20 && word.parse::<u128>().is_ok()).unwrap();
     fleet.master(&["jobs", "kill", jid]).exits(0);
+    fleet.master(&["run", "web1", "state.apply", "app", "-t", "1s"]).exits(4);
+    fleet.master(&["jobs", "kill", "last"]).exits(0);
+    fleet.master(&["audit"]).says(jid);
     fleet.call("web1", &["state.apply", "app", "-t", "1s"]).exits(4);
     fs::remove_file(fleet.path("states/.git/index.lock")).unwrap();
     fleet.run(&["web1", "state.apply", "app"]).exits(0);
@@ -155,6 +158,9 @@ fn a_file_that_is_open_holds_up_a_run_although_it_is_not_written_yet() {
     // As `rsync --inplace` holds the next file while its data is on the way.
     let _writer = File::options().write(true).open(fleet.path("states/new/large")).unwrap();
     write_version(&fleet, "two");
+    fleet.run(&["web1", "state.apply", "app"]).exits(4).says("states/new/large");
+    // Longer than a file that is open by itself is waited for.
+    std::thread::sleep(Duration::from_millis(5100));
     fleet.run(&["web1", "state.apply", "app"]).exits(4).says("states/new/large");
 }
 
@@ -204,10 +210,10 @@ fn the_pinned_pillar_is_stored_encrypted() {
 
 #[test]
 fn a_pillar_target_uses_each_minions_own_pillarenv() {
-    let fleet = Fleet::configured("pillar_roots: {prod: [../prod], staging: [../staging]}", &[]);
+    let fleet = Fleet::configured("pillar_roots: {prod: [../pillar/prod], staging: [../pillar/staging]}", &[]);
     for (environment, workers) in [("prod", 4), ("staging", 16)] {
-        fleet.write(&format!("{environment}/top.sls"), &format!("{environment}: {{'*': [web]}}\n"));
-        fleet.write(&format!("{environment}/web.sls"), &format!("web: {{workers: {workers}}}\n"));
+        fleet.write(&format!("pillar/{environment}/top.sls"), &format!("{environment}: {{'*': [web]}}\n"));
+        fleet.write(&format!("pillar/{environment}/web.sls"), &format!("web: {{workers: {workers}}}\n"));
         fleet.join(environment, &format!("pillarenv: {environment}"));
     }
     assert_eq!(fleet.run(&["-I", "web:workers:4", "test.ping"]).exits(0).json(), serde_json::json!({"prod": true}));

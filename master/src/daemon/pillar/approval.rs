@@ -16,7 +16,7 @@ use crate::control::Refusal;
 use crate::daemon::Master;
 use crate::pillar::PillarErrors;
 use crate::pillar::worker::{Render, Rendered};
-use crate::store::{self, Approval, ApprovalChange, AuditEntry, PillarClaim, Write};
+use crate::store::{self, Approval, ApprovalChange, AuditEntry, PillarClaim, Write, pillarenv_of};
 
 /// Up to this many changed grains are each tried alone, to name those that matter.
 const GRAINS_TRIED_ALONE: usize = 12;
@@ -158,7 +158,8 @@ impl Master {
 
     /// Keeps the request for `master grains approve`.
     async fn note_refusal(&self, asked: Render, (hash, mut shown): (Digest, Map), approval: &Approval, refusal: &str) {
-        let (Render { minion, grains, .. }, has_arguments) = (asked, !shown.is_empty());
+        let (Render { minion, grains, pillarenv, .. }, has_arguments) = (asked, !shown.is_empty());
+        let doubts_pillarenv = shown.contains_key("pillarenv");
         let secrets = Secrets::default();
         secrets.add_from_pillar(&shown, &self.config().opts().into());
         secrets.redactor().map(&mut shown, Style::Prose);
@@ -166,8 +167,11 @@ impl Master {
             shown = Map::new();
         }
         let id = minion.clone();
-        let reported = self.read(move |store| store.grains_digest(&id)).await.unwrap_or_default();
-        let claim = PillarClaim { grains, arguments: has_arguments.then_some((hash, shown)), reported };
+        let stored = self.read(move |store| Ok((store.grains_digest(&id)?, store.grains(&id)?)));
+        let (reported, reported_grains) = stored.await.unwrap_or_default();
+        let settings = reported_grains.and_then(|mut grains| grains.remove(SETTINGS_IN_GRAINS));
+        let settings = settings.filter(|settings| doubts_pillarenv && pillarenv_of(settings) == pillarenv);
+        let claim = PillarClaim { grains, arguments: has_arguments.then_some((hash, shown)), reported, settings };
         let mut writes = Vec::new();
         // Once until the next approval, so that a minion cannot fill the audit log.
         if !approval.has_refused {

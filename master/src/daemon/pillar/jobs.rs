@@ -10,7 +10,7 @@ use crate::control::{Refusal, Submission};
 use crate::daemon::service::Caller;
 use crate::daemon::submit::Circumstances;
 use crate::daemon::{Master, targeting};
-use crate::store::{ApprovalChange, GrainAction, GrainEdit};
+use crate::store::{GrainAction, GrainEdit};
 
 /// The changes to approved grains that go with a job. A minion that has put itself into the target by changing its
 /// grains gets none, and a job that would bring it a secret is refused.
@@ -20,7 +20,7 @@ pub(in crate::daemon) async fn approve_job(
     request: &Submission,
     minions: &[MinionId],
     circumstances: &Circumstances,
-) -> Result<Vec<(MinionId, ApprovalChange)>, Refusal> {
+) -> Result<Vec<(MinionId, Arc<[GrainEdit]>)>, Refusal> {
     let Submission { target, function, arguments, .. } = request;
     // Whoever may not run `master grains approve` approves nothing this way either.
     let edits: Arc<[_]> =
@@ -41,10 +41,8 @@ pub(in crate::daemon) async fn approve_job(
              job was not started\nhint: if that is meant, run `master grains approve {first}`"
         )));
     }
-    let gets_job = |minion: &&MinionId| request.offline_ttl.is_some() || master.dispatch.is_connected(minion);
-    let approved =
-        minions.iter().filter(|minion| !edits.is_empty() && newcomers.binary_search(minion).is_err()).filter(gets_job);
-    Ok(approved.map(|minion| (minion.clone(), ApprovalChange::Edit(edits.clone()))).collect())
+    let approved = minions.iter().filter(|minion| !edits.is_empty() && newcomers.binary_search(minion).is_err());
+    Ok(approved.map(|minion| (minion.clone(), edits.clone())).collect())
 }
 
 /// The grains that a job's own arguments set. What a state run sets is known only from the minion's results, which

@@ -108,9 +108,10 @@ impl Master {
         let given = job.and_then(operators_arguments).unwrap_or_default();
         let names_environment =
             |name| given.get(name).and_then(Value::as_str).is_some_and(|it| Some(it) == pillarenv.as_deref());
+        let follows_saltenv = self.config().opts().get("pillarenv_from_saltenv").is_some_and(Value::is_truthy);
         let purpose = Purpose::Delivery {
             has_own_overrides: !overrides.is_empty() && given.get("pillar").and_then(Value::as_map) != Some(&overrides),
-            has_own_pillarenv: !["pillarenv", "saltenv"].into_iter().any(names_environment),
+            has_own_pillarenv: !(names_environment("pillarenv") || (follows_saltenv && names_environment("saltenv"))),
         };
         let render = Render { minion: minion.clone(), grains, pillarenv, overrides, snapshot };
         self.approved_pillar(render, purpose).await

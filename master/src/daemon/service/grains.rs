@@ -16,6 +16,7 @@ fn pending(store: &Store, minion: &MinionId) -> store::Result<Option<(GrainChang
     let (mut approval, reported) = (store.approval(minion)?, store.grains_digest(minion)?);
     let refused = approval.refused.take();
     let (is_refused, arguments) = (refused.is_some(), refused.as_ref().and_then(|claim| claim.arguments.clone()));
+    let settings = refused.as_ref().and_then(|claim| claim.settings.clone());
     // Of the grains that it was refused with and those that it has reported, the newer.
     let grains = match refused.filter(|claim| claim.reported == reported) {
         Some(claim) => Some(claim.grains),
@@ -32,10 +33,10 @@ fn pending(store: &Store, minion: &MinionId) -> store::Result<Option<(GrainChang
     if changed.is_empty() && arguments.is_none() {
         return Ok(None);
     }
-    let hash = Digest::of(&frame::to_bytes(&(&changed, &arguments)));
+    let hash = Digest::of(&frame::to_bytes(&(&changed, &arguments, &settings)));
     let shown = arguments.clone().map(|(_, shown)| shown);
     let changes = GrainChanges { minion: minion.clone(), is_refused, changed, arguments: shown, hash };
-    Ok(Some((changes, PillarClaim { grains, arguments, reported })))
+    Ok(Some((changes, PillarClaim { grains, arguments, reported, settings })))
 }
 
 impl Master {

@@ -11,7 +11,7 @@ use super::Caller;
 use crate::control::{Ground, JobRef, Refusal, Start, TargetExpression};
 use crate::daemon::Master;
 use crate::daemon::submit::{Circumstances, Idempotency, Submitted};
-use crate::store::{JobFilter, JobSummary};
+use crate::store::{AuditEntry, JobFilter, JobSummary, Write};
 
 pub(super) const MINIONS_PER_READ: usize = 64;
 
@@ -188,14 +188,22 @@ impl Master {
     pub(crate) async fn kill(
         self: &Arc<Self>,
         caller: &Caller,
-        job: JobRef,
+        mut job: JobRef,
         only: Option<TargetExpression>,
     ) -> Result<(JobId, Vec<MinionId>), Refusal> {
         caller.must_write("kill jobs")?;
+        if let (JobRef::Last, Some(waiting)) = (&job, self.pending_jobs.latest(caller)) {
+            let stored = self.jobs(caller, JobFilter { limit: 1, ..JobFilter::default() }).await?.pop();
+            if stored.is_none_or(|stored| stored.spec.jid < waiting) {
+                job = JobRef::Id(waiting);
+            }
+        }
         if let (JobRef::Id(jid), None) = (&job, &only)
             && self.pending_jobs.kill(jid, caller)
         {
             tracing::info!("{} killed job {jid} before it was started", caller.name);
+            let entry = AuditEntry::now(&caller.name, "job killed", format!("{jid}, before it was started"));
+            self.writer.write(vec![Write::Audit(entry)]).await?;
             return Ok((jid.clone(), Vec::new()));
         }
         let (JobSpec { jid, .. }, mut chosen) = self.find_job(caller, job).await?;

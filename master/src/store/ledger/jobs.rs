@@ -9,7 +9,7 @@ use brine_proto::{JobId, MinionId, frame};
 use super::Ledger;
 use super::drift::Highstate;
 use crate::store::sql::{Put, Row, Sql, cells};
-use crate::store::{Change, Duty, Happening, OpenJob, OpenTarget, Receipt, Result, Standing, Write};
+use crate::store::{ApprovalChange, Change, Duty, Happening, OpenJob, OpenTarget, Receipt, Result, Standing, Write};
 
 const JOBS: Put = Put::new("jobs", &[], "jid, created_us, function, actor, snapshot, spec, highstate");
 const TALLIES: Put = Put::new("tallies", &["jid"], "open, awaited, bytes");
@@ -37,9 +37,14 @@ const STATE_RUNS: [&str; 8] = [
 /// About what a target's row, its entry in the feed and their indexes take.
 const TARGET_BYTES: usize = 400;
 
+fn may_set_grains(function: &str) -> bool {
+    function.starts_with("grains.") || function == "state.single"
+}
+
 #[derive(Default)]
 pub(super) struct Job {
     is_state_run: bool,
+    may_set_grains: bool,
     pub(super) highstate: Option<Highstate>,
     open: i64,
     awaited: i64,
@@ -98,10 +103,14 @@ pub(super) fn load<'w>(db: &mut dyn Sql, writes: impl Iterator<Item = &'w Write>
     let sql = "SELECT jid, function, CASE WHEN highstate = 1 THEN spec END, open, awaited, bytes
                FROM jobs JOIN tallies USING (jid) WHERE jid = ?KEY";
     db.each_of(sql, &[], &named.keys().map(|jid| jid.as_str()).collect::<Vec<_>>(), &mut |row| {
-        let is_state_run = STATE_RUNS.contains(&row.parsed::<String>(1)?.as_str());
+        let function: String = row.parsed(1)?;
+        let (is_state_run, may_set_grains) = (STATE_RUNS.contains(&function.as_str()), may_set_grains(&function));
         let highstate = row.maybe(2, Row::decoded)?.as_ref().and_then(Highstate::of);
         let (open, awaited, bytes) = (row.number(3)?, row.number(4)?, row.number(5)?);
-        jobs.insert(row.parsed(0)?, Job { is_state_run, highstate, open, awaited, bytes, targets: HashMap::new() });
+        jobs.insert(
+            row.parsed(0)?,
+            Job { is_state_run, may_set_grains, highstate, open, awaited, bytes, targets: HashMap::new() },
+        );
         Ok(())
     })?;
     let sql =
@@ -192,7 +201,15 @@ impl Ledger<'_> {
     ) -> Result<()> {
         let (jid, encoded, is_highstate) = (&spec.jid, frame::to_bytes(spec), spec.is_highstate());
         let is_state_run = STATE_RUNS.contains(&spec.function.as_str());
-        self.jobs.insert(jid.clone(), Job { is_state_run, highstate: Highstate::of(spec), ..Job::default() });
+        self.jobs.insert(
+            jid.clone(),
+            Job {
+                is_state_run,
+                may_set_grains: may_set_grains(&spec.function),
+                highstate: Highstate::of(spec),
+                ..Job::default()
+            },
+        );
         self.charge(jid, encoded.len() + sealed.map_or(0, <[u8]>::len) + TARGET_BYTES * (1 + targets.len()));
         self.put(
             &JOBS,
@@ -242,9 +259,18 @@ impl Ledger<'_> {
         self.end_if_over(jid)
     }
 
+    /// Approves the grains that the job sets, now that the minion has it.
+    fn note_sent(&mut self, jid: &JobId, minion: &MinionId) -> Result<()> {
+        if !self.jobs[jid].may_set_grains {
+            return Ok(());
+        }
+        crate::store::approvals::write(self.db, minion, &ApprovalChange::Sent(jid.clone()))
+    }
+
     pub(super) fn release(&mut self, jid: &JobId, minion: &MinionId, age_us: u64) -> Result<()> {
         let is_due = |target: &Target| target.status == Status::Waiting && !target.kill_requested;
         let Some(old) = self.target(jid, minion).filter(is_due) else { return Ok(()) };
+        self.note_sent(jid, minion)?;
         match self.changes.last_mut() {
             Some(Change::Released(last, minions)) if last == jid => minions.push(minion.clone()),
             _ => self.changes.push(Change::Released(jid.clone(), vec![minion.clone()])),
@@ -273,6 +299,9 @@ impl Ledger<'_> {
         let stored = Receipt { events: target.event_count, ended: target.wall_us.is_some() };
         if stored.ended || first > stored.events {
             return Ok(stored);
+        }
+        if stored.events == 0 && target.open && target.status != Status::Waiting && !target.kill_requested {
+            self.note_sent(jid, minion)?;
         }
         let (fresh, status) = (events.get((stored.events - first) as usize..).unwrap_or_default(), target.status);
         if !fresh.is_empty() {

@@ -194,7 +194,10 @@ impl<'a> Ledger<'a> {
                 self.execute("DELETE FROM invitations WHERE expires_us < ?1", &cells![*before_us])
             }
             Write::Seen { minion, sighting } => self.see(minion, sighting),
-            Write::Grains { minion, encoded } => self.put(&GRAINS, cells![minion, Digest::of(encoded), encoded]),
+            Write::Grains { minion, encoded } => {
+                super::approvals::note_settings(self.db, minion, encoded)?;
+                self.put(&GRAINS, cells![minion, Digest::of(encoded), encoded])
+            }
             Write::Approval { minion, change } => super::approvals::write(self.db, minion, change),
             Write::Forget { minion } => ["grains", "approvals", "sightings", "last_runs", "convergence", "mine"]
                 .iter()

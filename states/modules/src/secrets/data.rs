@@ -101,7 +101,8 @@ impl<'a> Entries<'a> {
             },
             KeyKind::Location if value.as_map().is_none() => Scope::Location,
             KeyKind::Setting if self.scope.is_secret() => Scope::Description,
-            KeyKind::Location | KeyKind::Setting => inherited,
+            KeyKind::Variable if !self.scope.is_secret() => Scope::Description,
+            KeyKind::Location | KeyKind::Setting | KeyKind::Variable => inherited,
             KeyKind::Plain if self.scope.is_secret() => {
                 let describes = match self.scope {
                     Scope::Secret => keys::describes(key) || (self.is_record && keys::is_purpose(key)),

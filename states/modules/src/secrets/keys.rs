@@ -28,7 +28,7 @@ const SETTINGS: &str = "ttl authentication auth policy policies length len size 
 /// Keys that end so, with their words joined, hold a position, a name or a level of detail.
 const SETTING_ENDINGS: &str = "servertokens pagetoken nexttoken continuationtoken initialtoken pullsecrets secretkeyref \
     loadcredential importcredential";
-/// A variable such as `STRIPE_KEY` is a secret, unless it has one of these words.
+/// A variable such as `STRIPE_KEY` may be a secret, unless it has one of these words.
 const PUBLIC_KEY_KINDS: &str =
     "public pub publishable gpg pgp ssh host sort primary foreign partition cache routing site";
 const STAGES: &str = "prod production dev test staging admin root db";
@@ -59,6 +59,8 @@ pub(super) enum KeyKind {
     Setting,
     /// Such as `password_file`. Its value is a secret only if it is no path or address.
     Location,
+    /// Such as `STRIPE_KEY` or `PROJECT_KEY`. Its value is a secret unless it looks like a name.
+    Variable,
     Secret,
 }
 
@@ -110,10 +112,10 @@ pub(super) fn is_purpose(key: &str) -> bool {
     words(key).last().is_some_and(|word| is_among(word, PURPOSES))
 }
 
-/// HTTP's header, npm's setting, and variables such as `STRIPE_KEY` and `NONCE_SALT`.
-fn is_secret_by_custom(key: &str, words: &[String]) -> bool {
-    let is_variable = (key.ends_with("_KEY") || key.ends_with("_SALT")) && !key.contains(char::is_lowercase);
-    matches!(key, "Cookie" | "_auth") || (is_variable && !words.iter().any(|word| is_among(word, PUBLIC_KEY_KINDS)))
+fn is_key_variable(key: &str, words: &[String]) -> bool {
+    (key.ends_with("_KEY") || key.ends_with("_SALT"))
+        && !key.contains(char::is_lowercase)
+        && !words.iter().any(|word| is_among(word, PUBLIC_KEY_KINDS))
 }
 
 impl SecretKeys {
@@ -138,11 +140,14 @@ impl SecretKeys {
             return KeyKind::Plain;
         }
         let mut words = words(key);
-        if self.0.is_none() && is_secret_by_custom(key, &words) {
+        // HTTP's header and npm's setting.
+        if self.0.is_none() && matches!(key, "Cookie" | "_auth") {
             return KeyKind::Secret;
         }
         words.retain(|word| self.0.is_some() || !is_among(word, LOOKALIKES));
-        let Some(end) = self.end_of_last_secret_word(&words) else { return KeyKind::Plain };
+        let Some(end) = self.end_of_last_secret_word(&words) else {
+            return if self.0.is_none() && is_key_variable(key, &words) { KeyKind::Variable } else { KeyKind::Plain };
+        };
         let mut start = 0;
         let after = words.iter().filter_map(|word| {
             let rest = word.get(end.saturating_sub(start)..);

@@ -53,7 +53,8 @@ impl Change for Invocation {
         if returned == false.into() {
             fail!("`{}` returned False", self.function);
         }
-        let failed = signals_failure(&returned);
+        // A run that does not compile returns only a list of errors.
+        let failed = signals_failure(&returned) || (self.function.starts_with("state.") && context.has_failed());
         report.changes.insert(&self.key, returned);
         if failed {
             fail!("`{}` reported a failure", self.function)

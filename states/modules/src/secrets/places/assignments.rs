@@ -132,7 +132,8 @@ impl Scanner<'_> {
         let is_open = is_harmless(bare)
             || matches!(bare, b"{" | b"[" | b"}" | b"]" | b"{}" | b"[]")
             || is_reference(bare, self.style)
-            || (kind == KeyKind::Location && is_location(bytes));
+            || (kind == KeyKind::Location && is_location(bytes))
+            || (kind == KeyKind::Variable && !crate::secrets::data::Scope::Description.hides(bytes));
         self.found.extend((!is_open).then_some(value));
     }
 
@@ -167,7 +168,7 @@ impl Scanner<'_> {
             } else {
                 self.keys.kind(self.word(key..position))
             };
-            if matches!(kind, KeyKind::Secret | KeyKind::Location) {
+            if matches!(kind, KeyKind::Secret | KeyKind::Location | KeyKind::Variable) {
                 let is_first = key <= first && text[key] != b'-';
                 if let Some(value) = self.value_after(key..position, is_first, &previous) {
                     position = position.max(value.end);
