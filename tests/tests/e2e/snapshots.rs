@@ -177,6 +177,10 @@ fn a_rollout_its_retry_and_a_restarted_master_keep_the_version_that_the_canary_h
     write_version(&fleet, "two");
     fleet.stop(MASTER, "TERM");
     fleet.start(MASTER);
+    // A rollout takes connected minions first, and the order matters below.
+    for minion in ["web2", "web3"] {
+        fleet.await_connected(minion, true);
+    }
     fleet.write("go", "");
     fleet.wait(&jid).exits(1);
     fleet.write("mended", "");
