@@ -108,9 +108,9 @@ fn fleet_with_environments() -> Fleet {
 fn set_pillarenv(fleet: &Fleet, name: &str) {
     fleet.stop("web1", "TERM");
     fleet.await_connected("web1", false);
-    fleet.configure("web1", &format!("pillarenv: {name}")).start("web1");
-    fleet.await_connected("web1", true);
-    fleet.run(&["web1", "test.ping"]).exits(0);
+    fleet.configure("web1", &format!("pillarenv: {name}\ngrains: {{stage: {name}}}")).start("web1");
+    // The setting is reported together with the grains.
+    wait_until("the report", || fleet.run(&["-G", &format!("stage:{name}"), "test.ping"]).code == Some(0));
 }
 
 #[test]
@@ -120,7 +120,7 @@ fn a_pillarenv_that_is_set_after_the_first_render_holds_until_another_is_approve
     pillar(&fleet, "web1").exits(0).says("of-prod");
     let ask = |name: &str| fleet.call("web1", &["pillar.items", "unmask=True", &format!("pillarenv={name}")]);
     set_pillarenv(&fleet, "staging");
-    wait_until("the setting to be reported", || ask("prod").code == Some(1));
+    ask("prod").exits(1).never_says("of-prod");
 
     set_pillarenv(&fleet, "prod");
     fleet.write("states/app.sls", "app: test.succeed_with_changes\n");
