@@ -63,7 +63,7 @@ struct Watched {
 type Surveys = [Survey; 2];
 
 impl Work {
-    /// A file that has been opened since the last snapshot, while others were changed: a copy is part of the way through.
+    /// A file opened since the last snapshot while others were changed, which is how an unfinished copy looks.
     fn opened_amid_changes<'a>(&'a self, surveys: &Surveys, open: &'a HashSet<PathBuf>) -> Option<&'a PathBuf> {
         let opened = open.difference(&self.half_written).min()?;
         let pairs = surveys.iter().zip(&self.trees);
