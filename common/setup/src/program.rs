@@ -72,10 +72,10 @@ impl Program {
     /// `master.yaml` or `minion.yaml`, with every setting explained and none set.
     pub(crate) fn sample_configuration(self) -> String {
         let own = match self {
-            Self::Master => include_str!("../../packaging/config/master.yaml"),
-            Self::Minion => include_str!("../../packaging/config/minion.yaml"),
+            Self::Master => include_str!("../../../packaging/config/master.yaml"),
+            Self::Minion => include_str!("../../../packaging/config/minion.yaml"),
         };
-        [own, include_str!("../../packaging/config/shared.yaml")].join("\n")
+        [own, include_str!("../../../packaging/config/shared.yaml")].join("\n")
     }
 
     pub(crate) fn configuration(self, folder: &Path) -> File {
@@ -92,15 +92,15 @@ impl Program {
     /// What systemd needs to run the program in `prefix`. `home` is `/usr/lib` or `/etc`.
     pub(crate) fn service_files(self, prefix: &str, home: &str) -> Vec<File> {
         let unit = match self {
-            Self::Master => include_str!("../../packaging/systemd/brine-master.service"),
-            Self::Minion => include_str!("../../packaging/systemd/brine-minion.service"),
+            Self::Master => include_str!("../../../packaging/systemd/brine-master.service"),
+            Self::Minion => include_str!("../../../packaging/systemd/brine-minion.service"),
         };
         let unit = unit.replace(&format!("{PACKAGE_PREFIX}/bin/"), &format!("{prefix}/bin/"));
         let mut files = vec![File::new(format!("{home}/systemd/system/{}", self.unit_name()), unit)];
         if self == Self::Master {
-            let user = include_str!("../../packaging/systemd/brine-master.sysusers");
+            let user = include_str!("../../../packaging/systemd/brine-master.sysusers");
             files.push(File::new(format!("{home}/sysusers.d/brine-master.conf"), user));
-            let buffer = include_str!("../../packaging/systemd/brine-master.sysctl");
+            let buffer = include_str!("../../../packaging/systemd/brine-master.sysctl");
             files.push(File::new(format!("{home}/sysctl.d/30-brine-master.conf"), buffer));
         }
         files
