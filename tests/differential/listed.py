@@ -1,6 +1,6 @@
 """The differences that Brine has on purpose.
 
-Each is recognised by a function, under words of the line that docs/migrating-from-salt.md has for it. A function should
+Each is recognised by a function, under words of the line that docs/salt-differences.md has for it. A function should
 say what both programs did, so that it does not excuse a fault that merely uses the same argument.
 """
 

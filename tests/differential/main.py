@@ -19,7 +19,7 @@ from programs import Brine, LoadedSalt, Program, SaltCall
 from shrink import shrink
 from tree import Tree
 
-MIGRATION_PAGE = Path(__file__).resolve().parents[2] / "docs/migrating-from-salt.md"
+MIGRATION_PAGE = Path(__file__).resolve().parents[2] / "docs/salt-differences.md"
 # Each kind of tree, with the differences that it may show.
 KINDS = {
     "requisites": (requisite_trees.generate, listed_requisites.listed),

@@ -1,4 +1,4 @@
-//! The protocol, and the examples in docs/extending.md.
+//! The protocol, and the examples in docs/guides/write-extensions.md.
 
 use brine_tests::Local;
 use serde_json::json;
@@ -8,7 +8,7 @@ use crate::support::summary;
 
 /// The page's first block of code in that language.
 fn example(language: &str) -> &'static str {
-    let page = include_str!("../../../../docs/extending.md");
+    let page = include_str!("../../../../docs/guides/write-extensions.md");
     page.split_once(&format!("```{language}\n")).unwrap().1.split_once("```").unwrap().0
 }
 
