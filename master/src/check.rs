@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use brine_api::function::Function;
+use brine_api::{Context, PillarRequest, Reach, Result, Services, Unobserved, fail};
 use brine_compile::Progress;
 use brine_config::MasterConfig;
-use brine_modules::function::{Function, Reach};
-use brine_modules::{Context, PillarRequest, Result, Services, Unobserved, extensions, fail};
 use brine_proto::wire::{SETTINGS_IN_GRAINS, Sharing};
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
 use brine_render::Cipher;
@@ -44,7 +44,7 @@ pub(crate) struct Scope {
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
     pub(crate) decrypts: bool,
-    pub(crate) inspected: extensions::Inspected,
+    pub(crate) inspected: brine_extensions::Inspected,
 }
 
 pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, scope: &Scope) -> Vec<Finding> {
@@ -61,7 +61,11 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, s
     let sources = Sources {
         pillar: Arc::new(FolderTree::new(config.pillar_roots.clone())),
         states: tree.clone(),
-        decrypt: scope.decrypts.then(|| Box::new(brine_modules::secrets::decrypt::with_own_keys) as Decrypt),
+        decrypt: scope.decrypts.then(|| {
+            Box::new(|context: &Context, cipher, body: &str| {
+                brine_api::decrypt::with_own_keys(&context.host, &context.opts, cipher, body)
+            }) as Decrypt
+        }),
     };
     let pillar_context = pillar::context(&settings, minion, grains.clone(), sources);
     let request = PillarRequest { pillarenv: pillarenv.map(str::to_owned), overrides: Map::new() };
@@ -80,7 +84,7 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, s
     let faults = check_states(&context, saltenv, &scope.only, &*host);
 
     // The files are the same for every minion that uses the same environments.
-    let in_python = extensions::inspect_once(&context, &scope.inspected);
+    let in_python = brine_extensions::inspect_once(&context, &scope.inspected);
     findings.extend(in_python.into_iter().map(|warning| (Kind::Warning, warning)));
 
     let notes = std::mem::take(&mut *host.notes.lock());
@@ -89,7 +93,7 @@ pub(crate) fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, s
         let text = diagnostic.to_string();
         let kind = match diagnostic.severity {
             Severity::Warning => Kind::Warning,
-            Severity::Error if extensions::depends_on_the_host(&text) => Kind::Unknown,
+            Severity::Error if brine_extensions::depends_on_the_host(&text) => Kind::Unknown,
             Severity::Error if is_doubtful && !is_missing_feature(&text) => Kind::Unknown,
             Severity::Error => Kind::Error,
         };

@@ -11,6 +11,7 @@ mod data;
 mod orchestration;
 mod pem;
 mod pillar;
+mod registry;
 mod scope;
 mod stand_in;
 pub mod store;

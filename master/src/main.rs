@@ -1,5 +1,5 @@
 fn main() -> std::process::ExitCode {
-    brine_modules::process::serve_if_launcher();
+    brine_host::process::serve_if_launcher();
     brine_master::work_if_worker();
     brine_master::cli::main()
 }

@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_api::{Context, Job, JobObserver, JobSettings, Reach, Services};
 use brine_config::MasterConfig;
-use brine_modules::function::Reach;
-use brine_modules::{Context, Job, JobSettings, Observer, Services};
 use brine_proto::target::Nodegroups;
 use brine_proto::{Map, MinionId};
 use brine_tree::{Roots, Tree};
 use serde::{Deserialize, Serialize};
+
+use crate::registry::REGISTRY;
 
 const MAX_COMMAND_OUTPUT_BYTES: usize = 4 << 20;
 
@@ -54,7 +55,7 @@ impl StandIn<'_> {
         mut self,
         tree: Arc<dyn Tree>,
         services: Arc<dyn Services>,
-        observer: Arc<dyn Observer>,
+        observer: Arc<dyn JobObserver>,
     ) -> Context {
         let mut opts = self.settings.opts.clone();
         // Pillar is keyed by id, so that grain is the session's, whatever the minion sent.
@@ -69,8 +70,8 @@ impl StandIn<'_> {
             reach: self.reach,
             strict: false,
             max_output_bytes: MAX_COMMAND_OUTPUT_BYTES,
-            proxy: brine_modules::http::Proxy::default(),
+            proxy: brine_host::http::Proxy::default(),
         };
-        Context::new(Job::new(settings, self.grains, tree, services, observer))
+        Context::new(Job::new(settings, &REGISTRY, self.grains, tree, services, observer))
     }
 }

@@ -11,7 +11,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, mpsc};
 
-use brine_modules::{Error, Result};
+use brine_api::{Error, Result};
 use brine_proto::Digest;
 use brine_proto::frame::{self, FrameError, MAX_LOCAL_FRAME_BYTES};
 use brine_tree::{BlobStore, ContentSource, TreeError};

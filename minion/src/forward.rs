@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use brine_modules::process::end_abandoned_commands;
+use brine_host::process::end_abandoned_commands;
 use brine_proto::JobId;
 use brine_proto::duration::micros;
 use brine_proto::frame::FrameError;

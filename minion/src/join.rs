@@ -5,9 +5,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
+use brine_builtin::grains::persisted;
 use brine_config::{DEFAULT_DIR, MasterAddress, MinionConfig, Parsed};
 use brine_console::{Failure, note, print};
-use brine_modules::grains::persisted;
 use brine_pki::JoinToken;
 use brine_proto::job::Exit;
 use brine_proto::{Map, MinionId};

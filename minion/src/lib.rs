@@ -13,6 +13,7 @@ mod job;
 mod join;
 mod journal;
 mod queue;
+mod registry;
 mod relay;
 mod salt_call;
 mod settings;

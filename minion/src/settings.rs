@@ -4,11 +4,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use brine_api::{JobSettings, Reach};
+use brine_builtin::grains::GrainSources;
 use brine_config::{ConfigError, MinionConfig};
-use brine_modules::JobSettings;
-use brine_modules::function::Reach;
-use brine_modules::grains::GrainSources;
-use brine_modules::http::Proxy;
+use brine_host::http::Proxy;
 use brine_proto::target::Nodegroups;
 use brine_proto::wire::TreeSettings;
 use brine_proto::{Map, MinionId, Value};

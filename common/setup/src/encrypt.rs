@@ -7,7 +7,7 @@ use age::armor::{ArmoredWriter, Format};
 use age::secrecy::ExposeSecret;
 use brine_config::MasterConfig;
 use brine_console::{Failure, note, print, print_bytes};
-use brine_modules::secrets::decrypt::{age_key_file, read_age_keys};
+use brine_secrets::key_files::{age_key_file, read_age_keys};
 use brine_transport::DataDir;
 use clap::Args;
 use rustix::termios::{self, LocalModes, OptionalActions};

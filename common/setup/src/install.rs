@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 
 use brine_config::{MasterConfig, MinionConfig};
 use brine_console::{Failure, print, warn};
-use brine_modules::secrets::decrypt::gpg_keydir;
 use brine_proto::job::Exit;
+use brine_secrets::key_files::gpg_keydir;
 use clap::Args;
 
 use crate::account::MASTER_USER;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use brine_config::{DEFAULT_DIR, MasterConfig, Sink};
 use brine_console::Failure;
-use brine_modules::secrets::decrypt::{age_key_file, gpg_keydir};
+use brine_secrets::key_files::{age_key_file, gpg_keydir};
 
 /// What the master's unit replaces with empty folders.
 const HIDDEN: [&str; 5] = ["/home", "/root", "/run/user", "/tmp", "/var/tmp"];

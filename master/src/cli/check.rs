@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 
 use brine_config::MasterConfig;
 use brine_console::{Color, Failure, OutputOptions, count, print, print_data, printable};
-use brine_modules::extensions::Inspected;
+use brine_extensions::Inspected;
 use brine_proto::job::Exit;
 use brine_proto::{Diagnostic, Map, MinionId, Value, map};
 use clap::Args;

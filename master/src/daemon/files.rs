@@ -9,11 +9,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_config::MasterConfig;
-use brine_modules::secrets::decrypt::{age_key_file, gpg_keydir};
 use brine_pki::{ContentKey, SEALED_CONTENT};
 use brine_proto::job::JobSpec;
 use brine_proto::wire::Reply;
 use brine_proto::{Digest, frame};
+use brine_secrets::key_files::{age_key_file, gpg_keydir};
 use brine_tree::{BlobStore, Manifest, Snapshot, SnapshotTimes, Snapshotter, Source, TreeError};
 use parking_lot::Mutex;
 

@@ -1,6 +1,6 @@
 //! Which jobs are pinned to a snapshot. The others start whatever state the trees are in.
 
-use brine_modules::extensions::has_extensions;
+use brine_extensions::has_extensions;
 use brine_proto::{Arguments, Value};
 
 use super::{Master, blocking};

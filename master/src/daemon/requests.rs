@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_api::PillarRequest;
 use brine_console::one_line;
-use brine_modules::PillarRequest;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, phase};

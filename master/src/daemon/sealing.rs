@@ -1,13 +1,15 @@
 //! Keeps a job's secret arguments out of its record. The real ones are stored beside it, encrypted.
 
 use brine_config::MasterConfig;
-use brine_modules::secrets::Secrets;
 use brine_pki::MasterSecret;
 use brine_proto::job::{HIDDEN, JobSpec};
 use brine_proto::target::{self, TargetKind};
 use brine_proto::{Arguments, JobId, Value, frame};
+use brine_secrets::Secrets;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+
+use crate::registry::REGISTRY;
 
 /// What a job's minions are given.
 #[derive(Clone, Serialize, Deserialize)]
@@ -38,12 +40,12 @@ pub(super) fn split(
     // Each minion finds those of `pillar=` by itself, with its own `secret_keys`.
     let mut others = arguments.clone();
     others.named.remove("pillar");
-    secrets.add_from_call(function, &others);
+    secrets.add_from_call(function, REGISTRY.parameters(function), &others);
     let target = target::shown(kind, target);
     Split {
         // Lists hold only ids, which are no secrets, and an orchestration is recognised by its list.
         target: if kind == TargetKind::List { target } else { secrets.redact(&target) },
-        arguments: secrets.shown_call(function, &arguments),
+        arguments: secrets.shown_call(function, REGISTRY.parameters(function), &arguments),
         real: RealArguments {
             secrets: secrets.within_call(&arguments).into_iter().map(Into::into).collect(),
             arguments,

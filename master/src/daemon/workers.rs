@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_modules::process::own_program;
+use brine_host::process::own_program;
 use brine_proto::frame::{self, FrameError, MAX_LOCAL_FRAME_BYTES};
 use brine_transport::{read_frame, write_frame};
 use serde::Serialize;

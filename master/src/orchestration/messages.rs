@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use brine_modules::orchestration::ChildJob;
+use brine_api::orchestration::ChildJob;
 use brine_proto::job::{Activity, Ending, Event};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::{OutputLines, Sharing};
@@ -47,7 +47,7 @@ pub(crate) enum Report {
     Ended(Ending),
 }
 
-/// Most stand for a method of `Orchestrator`, `DebtBook` or `Checkpoints`, and are answered by what that returns.
+/// Most stand for a method of `Orchestrator`, `ReactionStore` or `Checkpoints`, and are answered by what that returns.
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Question {
     Pillar {
@@ -83,5 +83,5 @@ pub(crate) enum Question {
     RemoveDebts(Vec<String>),
     Confirm(Digest),
     HadBegun(u32),
-    Before(u32, String),
+    Before(u32, bool),
 }

@@ -9,9 +9,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use brine_modules::Context;
-use brine_modules::function::Reach;
-use brine_modules::process::{self, KILL_GRACE};
+use brine_api::{Context, Reach};
+use brine_host::process::{self, KILL_GRACE};
 use brine_proto::job::{Ending, Event, ORCHESTRATE, Status, phase};
 use brine_proto::{Arguments, Map, MinionId, Value};
 use brine_run::{Monitor, RunSettings};
@@ -51,11 +50,11 @@ impl Role for OrchestrationWorker {
         let stand_in =
             StandIn { settings: &settings, minion: &MinionId::master(), grains: Map::new(), reach: Reach::Acts };
         let context = stand_in.into_context(Arc::new(tree), services, monitor.clone());
-        context.job.secrets.add_from_call(ORCHESTRATE, &arguments);
-        process::set_job_variable(&context, "BRINE_JOB", Some(jid.as_str()));
+        context.job.note_secret_arguments(ORCHESTRATE, &arguments);
+        process::set_job_variable(&context.host, "BRINE_JOB", Some(jid.as_str()));
 
         let ((sender, outcome), work, observed) = (mpsc::channel(), context.clone(), monitor.clone());
-        let failed = |error: brine_modules::Error| Ending::aborted(Status::Failed, error.to_string());
+        let failed = |error: brine_api::Error| Ending::aborted(Status::Failed, error.to_string());
         let on_failure = sender.clone();
         let spawned = brine_run::spawn_with_stack(move || {
             let ending = catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, arguments)));
@@ -100,7 +99,7 @@ fn perform(context: &Context, settings: &RunSettings, monitor: &Monitor, argumen
     context.set_grains(context.job.services.grains(context).unwrap_or_default());
     monitor.switch_phase(phase::COMPILE);
     let returned = brine_run::call(context, settings, monitor, "state.sls", arguments);
-    brine_modules::extensions::finish(context);
+    brine_extensions::finish(context);
     let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
     Ending { value, ..Ending::returned(succeeded, Value::Null) }
 }

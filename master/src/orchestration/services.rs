@@ -5,11 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_api::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
+use brine_api::reactions::{PendingReaction, ReactionStore};
+use brine_api::{Context, PillarRequest, Result, Services};
+use brine_builtin::grains::{self, GrainSources};
 use brine_console::count;
-use brine_modules::debts::{DebtBook, StoredDebt};
-use brine_modules::grains::{self, GrainSources};
-use brine_modules::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
-use brine_modules::{Context, PillarRequest, Result, Services};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::{Pillar, Sharing};
 use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value};
@@ -31,7 +31,7 @@ pub(super) struct StepServices {
 }
 
 fn step_of(context: &Context) -> Option<u32> {
-    context.task.map(|step| step as u32)
+    context.host.task.map(|step| step as u32)
 }
 
 impl Services for StepServices {
@@ -65,6 +65,18 @@ impl Services for StepServices {
         self.daemon.ask(Question::Share(sharing))
     }
 
+    fn reaction_store(&self) -> Option<&dyn ReactionStore> {
+        Some(self)
+    }
+
+    /// A master may have been paused since the step began, so it first makes sure that no other has taken over.
+    fn before_change(&self, context: &Context) -> Result<()> {
+        while !self.daemon.ask::<bool>(Question::IsInTouch)? {
+            context.waiting_for("the database", || context.sleep(DATABASE_POLL))?;
+        }
+        Ok(())
+    }
+
     fn orchestrator(&self) -> Option<&dyn Orchestrator> {
         Some(self)
     }
@@ -91,7 +103,7 @@ impl Orchestrator for StepServices {
     }
 
     fn run_job(&self, context: &Context, job: ChildJob) -> Result<(JobId, Vec<Part>)> {
-        context.job.secrets.add_from_call(&job.function, &job.arguments);
+        context.job.note_secret_arguments(&job.function, &job.arguments);
         let searched = job.arguments.clone().with("", job.target.as_str());
         let secrets = context.job.secrets.within_call(&searched).into_iter().map(Into::into).collect();
         let start = Question::StartJob { step: step_of(context), job: Box::new(job), secrets };
@@ -101,13 +113,6 @@ impl Orchestrator for StepServices {
         context.waiting_for(&reason, || self.await_job(context, &jid))?;
         let parts = self.daemon.ask(Question::Parts(jid.clone()))?;
         Ok((jid, parts))
-    }
-
-    fn await_ownership(&self, context: &Context) -> Result<()> {
-        while !self.daemon.ask::<bool>(Question::IsInTouch)? {
-            context.waiting_for("the database", || context.sleep(DATABASE_POLL))?;
-        }
-        Ok(())
     }
 
     fn is_connected(&self, minion: &MinionId) -> bool {
@@ -131,20 +136,20 @@ impl Orchestrator for StepServices {
     }
 }
 
-impl DebtBook for StepServices {
+impl ReactionStore for StepServices {
     fn variant(&self, arguments: &Map) -> Option<Digest> {
         self.daemon.ask(Question::Variant(arguments.clone())).ok()
     }
 
-    fn debts(&self) -> Result<Vec<StoredDebt>> {
+    fn pending(&self) -> Result<Vec<PendingReaction>> {
         self.daemon.ask(Question::Debts)
     }
 
-    fn add_debts(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+    fn add_pending(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
         self.daemon.ask(Question::AddDebts(names, trigger.to_vec()))
     }
 
-    fn remove_debts(&self, names: Vec<String>) -> Result<()> {
+    fn remove_pending(&self, names: Vec<String>) -> Result<()> {
         self.daemon.ask(Question::RemoveDebts(names))
     }
 }
@@ -154,8 +159,8 @@ impl Checkpoints for StepServices {
         self.daemon.ask(Question::Confirm(plan)).unwrap_or(false)
     }
 
-    fn before(&self, step: u32, module: &str) -> Resumption {
-        let answer = self.daemon.ask(Question::Before(step, module.to_owned()));
+    fn before(&self, step: u32, is_resumable: bool) -> Resumption {
+        let answer = self.daemon.ask(Question::Before(step, is_resumable));
         answer.unwrap_or_else(|error| Resumption::Refuse(error.to_string()))
     }
 

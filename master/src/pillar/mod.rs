@@ -8,11 +8,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use brine_modules::function::{Function, Reach};
-use brine_modules::secrets::decrypt::Cipher;
-use brine_modules::{Context, Job, PillarRequest, Result, Services, Unobserved, fail};
+use brine_api::function::Function;
+use brine_api::{Context, Job, PillarRequest, Reach, Result, Services, Unobserved, fail};
 use brine_proto::wire::Pillar;
 use brine_proto::{Arguments, Diagnostic, Digest, Map, MinionId, Value};
+use brine_render::Cipher;
 use brine_tree::{FolderTree, Listing, Tree, TreeError, TreeFile};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -82,7 +82,7 @@ pub(crate) fn context(settings: &Settings, minion: &MinionId, grains: Map, sourc
 pub(crate) fn render(context: &Context, settings: &Settings, request: &PillarRequest) -> (Pillar, Vec<Diagnostic>) {
     let mut context = context.with_pillar(Arc::new(request.overrides.clone().into()));
     let deadline = Instant::now() + settings.pillar_timeout;
-    context.deadline = Some(deadline);
+    context.host.deadline = Some(deadline);
     let (mut data, tree) = (Map::new(), context.job.tree.clone());
     let rendered = brine_run::compile_pillar_into(&mut data, &context, tree, request, &settings.ext_pillar);
     let mut errors = rendered.err().unwrap_or_default();

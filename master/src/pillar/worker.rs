@@ -4,11 +4,11 @@
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use brine_modules::secrets::decrypt::Cipher;
-use brine_modules::{Error, PillarRequest, Result};
+use brine_api::{Error, PillarRequest, Result};
 use brine_pki::ContentKey;
 use brine_proto::wire::Pillar;
 use brine_proto::{Map, MinionId};
+use brine_render::Cipher;
 use brine_tree::{BlobStore, Seal, Snapshot, SnapshotTree, Tree};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_modules::grains::{self, Collected, GrainSources};
+use brine_builtin::grains::{self, Collected, GrainSources};
 use brine_proto::wire::{Reply, Request, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, frame};
 use brine_transport::blocking;

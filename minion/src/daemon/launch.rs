@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::process::Child;
 use std::time::Duration;
 
-use brine_modules::process::own_program;
+use brine_host::process::own_program;
 use brine_proto::frame;
 use brine_proto::wire::JobOrder;
 use brine_run::Queueing;

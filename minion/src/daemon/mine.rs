@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::MinionConfig;
-use brine_modules::process::own_program;
+use brine_host::process::own_program;
 
 use super::Daemon;
 

@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use brine_modules::grains::{Collected, detect};
-use brine_modules::{Context, Error, Result, extensions, fail, process};
+use brine_api::{Context, Error, Result, fail};
+use brine_builtin::grains::{Collected, detect};
+use brine_host::process;
 use brine_proto::duration::describe;
 use brine_proto::job::{Ending, Event, Status, phase};
 use brine_proto::{Arguments, Value};
@@ -26,7 +27,7 @@ pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &M
         Ok(()) => perform(assignment, context, monitor),
         Err(error) => Ending::returned(false, vec![error.to_string()].into()),
     };
-    extensions::finish(context);
+    brine_extensions::finish(context);
     if let Some(ticket) = ticket {
         ticket.leave();
     }
@@ -69,13 +70,13 @@ fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Endi
         return Ending::aborted(Status::Failed, error.to_string());
     }
     monitor.emit(Event::Started);
-    process::set_job_variable(context, JOB_VARIABLE, Some(jid.as_str()));
+    process::set_job_variable(&context.host, JOB_VARIABLE, Some(jid.as_str()));
 
     monitor.switch_phase(phase::GRAINS);
     let sources = settings.grain_sources();
     let detected = detected.map_or_else(|| detect(&sources), |(grains, warnings)| Collected { grains, warnings });
     let own_saltenv = arguments.named.get("saltenv").and_then(Value::as_str);
-    extensions::use_environments(context, [context.saltenv.as_str()].into_iter().chain(own_saltenv));
+    brine_extensions::use_environments(context, [context.saltenv.as_str()].into_iter().chain(own_saltenv));
     grains::settle(context, &detected, &sources, grains::needs_fresh(&function));
 
     if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
@@ -92,7 +93,7 @@ fn call_function(context: &Context, function: &str, mut arguments: Arguments) ->
     let mut context = context.clone();
     context.called_directly = true;
     let trims = TRIMMING_FUNCTIONS.contains(&function)
-        && !extensions::might_replace_function(&context, function)
+        && !context.job.registry.extensions.might_replace_function(&context, function)
         && !arguments.named.contains_key("rstrip");
     if trims {
         arguments.named.insert("rstrip", false);
@@ -102,7 +103,7 @@ fn call_function(context: &Context, function: &str, mut arguments: Arguments) ->
         Err(error) => return Ending::returned(false, error.to_string().into()),
     };
     let trimmed = if trims { trim_output(&mut value) } else { String::new() };
-    let retcode = brine_modules::failed_retcode(&context);
+    let retcode = brine_builtin::failed_retcode(&context);
     Ending { trimmed, retcode, ..Ending::returned(!context.has_failed(), value) }
 }
 

@@ -1,8 +1,10 @@
 //! A job's grains: the detected ones, the tree's own over them, and the operator's over both.
 
-use brine_modules::grains::{self, Collected, GrainSources, persisted};
-use brine_modules::{Context, extensions, function};
+use brine_api::Context;
+use brine_builtin::grains::{self, Collected, GrainSources, persisted};
 use brine_proto::Map;
+
+use crate::registry::REGISTRY;
 
 /// The modules whose functions are about grains or render templates. Python is not started for the others' sake.
 const USE_GRAINS: [&str; 8] = ["state", "grains", "pillar", "config", "match", "mine", "slsutil", "cp"];
@@ -11,7 +13,7 @@ const USE_GRAINS: [&str; 8] = ["state", "grains", "pillar", "config", "match", "
 pub(super) fn needs_fresh(function: &str) -> bool {
     function.split('.').next().is_some_and(|module| USE_GRAINS.contains(&module))
         || ["saltutil.sync_all", "saltutil.sync_grains"].contains(&function)
-        || (function::find(function).is_none() && function.contains('.'))
+        || (REGISTRY.function(function).is_none() && function.contains('.'))
 }
 
 /// Sets the job's grains, and returns them.
@@ -32,7 +34,7 @@ pub(super) fn settle(context: &Context, detected: &Collected, sources: &GrainSou
         return lay_over(if has_master { persisted::load_trees(&sources.data_dir) } else { Map::new() });
     }
     let without_own = lay_over(Map::new());
-    let own = extensions::grains(context);
+    let own = brine_extensions::grains(context);
     if has_master
         && context.check_running().is_ok()
         && let Err(error) = persisted::store_trees(&sources.data_dir, &own)

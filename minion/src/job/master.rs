@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
-use brine_modules::{Context, Error, Job, PillarRequest, Result, fail};
+use brine_api::{Context, Error, Job, PillarRequest, Result, fail};
 use brine_proto::duration::describe;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::phase;

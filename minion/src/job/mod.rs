@@ -10,20 +10,22 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use brine_modules::process::KILL_GRACE;
+use brine_host::process::KILL_GRACE;
 use brine_proto::duration::describe;
 use brine_proto::job::{Ending, Status};
 use brine_proto::{Arguments, JobId, Map};
-pub(crate) use brine_run::Monitor;
 use brine_run::Reporter;
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1};
 
+use crate::queue::Ticket;
+use crate::settings::Settings;
+
+pub(crate) use brine_run::Monitor;
+
 pub(crate) use self::execution::parent_job;
 pub(crate) use self::master::{DataDirGone, Dial, WaitLimit, ask_once};
 pub(crate) use self::services::{Source, cache};
-use crate::queue::Ticket;
-use crate::settings::Settings;
 
 /// How the daemon tells a worker that an operator has killed its job.
 pub(crate) const KILL_SIGNAL: rustix::process::Signal = rustix::process::Signal::USR1;
@@ -97,11 +99,11 @@ pub(crate) fn run(
     let context = services::context(&assignment.settings, source, monitor);
     let (job, reveals) = (context.job.clone(), assignment.reveals);
     assignment.secrets.iter().for_each(|secret| job.secrets.add(secret));
-    job.secrets.add_from_call(&assignment.function, &assignment.arguments);
+    job.note_secret_arguments(&assignment.function, &assignment.arguments);
     let time_limit = assignment.time_limit.or(assignment.settings.time_limit).filter(|limit| !limit.is_zero());
     let (sender, outcome) = mpsc::channel();
     let (on_failure, observed) = (sender.clone(), monitor.clone());
-    let failed = |error: brine_modules::Error| Ending::aborted(Status::Failed, error.to_string());
+    let failed = |error: brine_api::Error| Ending::aborted(Status::Failed, error.to_string());
     let spawned = brine_run::spawn_with_stack(move || {
         let executed = catch_unwind(AssertUnwindSafe(|| execution::execute(assignment, &context, &observed)));
         let _ = sender.send(executed.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use brine_modules::grains::{self, GrainSources};
-use brine_modules::{Context, Error, Job, PillarRequest, Result, Services};
+use brine_api::{Context, Error, Job, PillarRequest, Result, Services};
+use brine_builtin::grains::{self, GrainSources};
 use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
 use brine_run::RunSettings;
@@ -11,6 +11,7 @@ use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
 
 use super::Monitor;
 use super::master::{Dial, MasterFiles, MasterLink, WaitLimit};
+use crate::registry::REGISTRY;
 use crate::settings::Settings;
 
 /// Where a job's files and pillar come from.
@@ -54,7 +55,8 @@ pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor
         }
     };
     let services = MinionServices { pillar, grain_sources: settings.grain_sources(), runs: settings.for_runs() };
-    let job = Job::new(settings.for_job(link.is_none()), Map::new(), tree, Arc::new(services), monitor.clone());
+    let job =
+        Job::new(settings.for_job(link.is_none()), &REGISTRY, Map::new(), tree, Arc::new(services), monitor.clone());
     if let Some(link) = link {
         link.job.get_or_init(|| Arc::downgrade(&job));
     }

@@ -31,13 +31,13 @@ pub struct Running {
     /// The end of the command's output.
     pub output: String,
     /// `None` for a command that belongs to no state.
-    pub state: Option<Place>,
+    pub state: Option<StateLocation>,
 }
 
 /// Where a running state stands in its graph and its tree.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Place {
+pub struct StateLocation {
     pub index: u32,
     pub sls: String,
     pub file: String,

@@ -10,7 +10,7 @@ mod status;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::activity::{Activity, Place, Running};
+pub use self::activity::{Activity, Running, StateLocation};
 pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
 pub use self::rollout::{Rollout, Share};
@@ -96,6 +96,9 @@ impl JobSpec {
 
 /// Stands in for a secret.
 pub const HIDDEN: &str = "**********";
+
+/// Begins the line that replaces the part of a command's output that was cut.
+pub const CUT_NOTICE: &str = "\n[output truncated: ";
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()

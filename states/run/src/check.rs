@@ -1,9 +1,9 @@
 //! Finds what would go wrong in a minion's highstate, without a minion and without running a state.
 
+use brine_api::state::Prepared;
+use brine_api::{Context, Error, templating};
 use brine_compile::plain::{self, SourceLine};
 use brine_compile::{Progress, State};
-use brine_modules::state::Prepared;
-use brine_modules::{Context, Error, extensions, find_state, function, templating};
 use brine_proto::{Diagnostic, Value};
 
 use crate::lifecycle::slots::has_slots;
@@ -55,7 +55,7 @@ pub fn check_states(context: &Context, saltenv: Option<&str>, only: &[String], w
     if faults.is_empty() && matches.values().all(Vec::is_empty) {
         return vec![Fault::certain(Diagnostic::warning("no entry of the top file matches"))];
     }
-    extensions::use_environments(context, matches.keys().map(String::as_str));
+    brine_extensions::use_environments(context, matches.keys().map(String::as_str));
     let survey = compiler.survey(&matches, &|path| witness.doubts(path));
     faults.extend(survey.warnings.into_iter().map(Fault::certain));
     faults.extend(survey.errors.into_iter().map(|error| Fault {
@@ -118,7 +118,7 @@ impl Examination<'_> {
         };
         let mut faults: Vec<Fault> = missing_functions(context, state).into_iter().map(error).collect();
         // What a module asks the host while it loads is no question of the file that was rendered last.
-        let function = self.within("_states", || find_state(context, &function_name(state)));
+        let function = self.within("_states", || context.find_state(&function_name(state)));
         match function.and_then(|function| rehearse(state, &*function, context.job.settings.strict)) {
             Ok(Some(prepared)) => {
                 faults.extend(prepared.warnings.iter().map(|warning| self.fault(Diagnostic::warning, warning, false)));
@@ -188,7 +188,7 @@ impl Examination<'_> {
         };
         let items = self.state.arguments.get(argument).map(Value::one_or_many).unwrap_or_default();
         let values = items.iter().flat_map(|item| item.as_map().map_or(vec![item], |map| map.values().collect()));
-        values.filter_map(|url| brine_modules::require_in_tree(self.context, url.as_str()?).err()).collect()
+        values.filter_map(|url| brine_api::source::require_in_tree(self.context, url.as_str()?).err()).collect()
     }
 
     /// Whether `test` holds for a line of the state's declaration, which is itself outside any condition.
@@ -248,5 +248,5 @@ fn missing_functions(context: &Context, state: &State) -> Vec<Error> {
         named.extend(if keyed.is_empty() { state.arguments.get("name").into_iter().collect() } else { keyed });
     }
     let names = named.into_iter().filter_map(|name| name.as_str()?.split(':').next());
-    names.filter_map(|name| function::require(context, name).err()).collect()
+    names.filter_map(|name| context.require_function(name).err()).collect()
 }

@@ -8,7 +8,8 @@ pub trait Checkpoints: Send + Sync {
     fn confirm(&self, plan: Digest) -> bool;
 
     /// Called when a state's turn has come, before it can have any effect. `step` is its place in the schedule.
-    fn before(&self, step: u32, module: &str) -> Resumption;
+    /// `is_resumable` is [`Traits::is_resumable`](brine_api::Traits::is_resumable).
+    fn before(&self, step: u32, is_resumable: bool) -> Resumption;
 
     /// Whether its turn came in an earlier process.
     fn had_begun(&self, step: u32) -> bool;

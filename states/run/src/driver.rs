@@ -3,9 +3,8 @@
 use std::collections::HashMap;
 use std::sync::{Arc, mpsc};
 
+use brine_api::{Context, Outcome};
 use brine_compile::Graph;
-use brine_modules::state::Outcome;
-use brine_modules::{Context, extensions, locks};
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
@@ -48,9 +47,9 @@ fn plan_tasks(run: &Run) -> (Vec<Task>, Vec<String>) {
     let mut users: HashMap<String, Vec<usize>> = HashMap::new();
     let mut tasks = Vec::with_capacity(states.len());
     for (index, state) in states.iter().enumerate() {
-        let prepared = lifecycle::rehearse_built_in(state);
+        let prepared = lifecycle::rehearse_built_in(run.context.job.registry, state);
         for resource in prepared.map(|prepared| prepared.state.resources()).unwrap_or_default() {
-            users.entry(locks::describe(&resource)).or_default().push(index);
+            users.entry(resource.to_string()).or_default().push(index);
         }
         tasks.push(Task {
             after: state.after.clone(),
@@ -167,7 +166,7 @@ impl Driver<'_> {
     /// Also takes account of a state that ended in an earlier process.
     fn resumption(&mut self, number: usize, index: usize) -> Resumption {
         let Some(checkpoints) = self.reporter.checkpoints() else { return Resumption::Begin };
-        let resumption = checkpoints.before(number as u32, &self.run.graph.states[index].module);
+        let resumption = checkpoints.before(number as u32, self.run.traits(index).is_resumable);
         if let Resumption::Ended { result, .. } = resumption {
             self.started += 1;
             if result == Some(false) {
@@ -176,7 +175,7 @@ impl Driver<'_> {
         }
         let (run, occasion) = (&self.run, if number == index { Occasion::InOrder } else { Occasion::Listener });
         let was_tried = matches!(resumption, Resumption::Refuse(_)) && self.had_begun(number) && !run.settings.test;
-        if was_tried && run.pays_debts(index, occasion) && !run.may_repeat_reaction(index) {
+        if was_tried && run.pays_debts(index, occasion) && !run.traits(index).reaction_is_repeatable {
             run.owed.settle(&run.graph.states[index]);
         }
         resumption
@@ -271,11 +270,11 @@ impl Driver<'_> {
         if let Err(error) = self.fire_event(index, &result) {
             result.warnings.push(format!("`fire_event` sent nothing: {error}"));
         }
-        extensions::add_to_history(&self.run.context, &result);
+        brine_extensions::add_to_history(&self.run.context, &result);
         self.reporter.state_ended(result, index);
     }
 
-    fn fire_event(&self, index: usize, result: &StateResult) -> brine_modules::Result<()> {
+    fn fire_event(&self, index: usize, result: &StateResult) -> brine_api::Result<()> {
         let wanted = self.run.graph.states[index].arguments.get("fire_event");
         if self.run.settings.test || switch(wanted) != Some(true) {
             return Ok(());
@@ -286,7 +285,7 @@ impl Driver<'_> {
         let name = wanted.and_then(Value::as_str).unwrap_or(&result.name);
         // This is asked before the name is cut, or a part of a secret could stay.
         if secrets.redact(name) != name {
-            brine_modules::fail!("its tag would hold a secret\nhint: give `fire_event` a tag of its own");
+            brine_api::fail!("its tag would hold a secret\nhint: give `fire_event` a tag of its own");
         }
         let tag = name[..name.floor_char_boundary(MAX_TAG_BYTES)].replace(char::is_control, " ");
         let mut data = map! {"ret" => shown.to_value()};
@@ -294,6 +293,6 @@ impl Driver<'_> {
             let comment = "See the job for the comment and the changes".to_owned();
             data = map! {"ret" => StateResult { name: tag.clone(), comment, changes: None, ..shown }.to_value()};
         }
-        brine_modules::send_event(&self.run.context, &tag, data, true)
+        brine_api::events::send_event(&self.run.context, &tag, data, true)
     }
 }

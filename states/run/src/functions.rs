@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
+use brine_api::{Call, Context, PillarRequest, Result, bind, fail, templating};
 use brine_compile::{Compiler, Graph, HighData, Matches};
-use brine_modules::function::{Call, bind};
-use brine_modules::{Context, PillarRequest, Result, extensions, fail, templating};
 use brine_proto::job::{StateResult, phase, states_value};
 use brine_proto::{Arguments, Diagnostic, Map, Value};
 
@@ -197,9 +196,7 @@ pub fn call_nested(
     let mut inner = context.clone();
     inner.nesting += 1;
     if inner.nesting > MAX_NESTING {
-        return Some(Err(brine_modules::Error::new(format!(
-            "`state.*` calls are nested more than {MAX_NESTING} deep"
-        ))));
+        return Some(Err(brine_api::Error::new(format!("`state.*` calls are nested more than {MAX_NESTING} deep"))));
     }
     let defaults = RunSettings { test: context.opts.get("test").is_some_and(Value::is_truthy), ..defaults.clone() };
     let collector = Collector::new();
@@ -236,7 +233,7 @@ impl Request<'_> {
             }
             let matches = self.compiler.top(self.settings.saltenv.as_deref())?;
             let used = matches.iter().filter(|(_, names)| !names.is_empty()).map(|(saltenv, _)| saltenv.as_str());
-            extensions::use_environments(self.context, used);
+            brine_extensions::use_environments(self.context, used);
             return Ok(matches);
         };
         let listed: Vec<String> = mods.one_or_many().iter().map(Value::to_string).collect();
@@ -277,7 +274,7 @@ fn try_call(
         context.with_pillar_request(PillarRequest { pillarenv: defaults.pillarenv.clone(), overrides: Map::new() })
     });
     let context = run_context(context, &call, &settings).map_err(one_error)?;
-    extensions::use_environments(&context, [context.saltenv.as_str()]);
+    brine_extensions::use_environments(&context, [context.saltenv.as_str()]);
     in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
     let product = in_phase(reporter, phase::COMPILE, || {
         let render = templating::render_context(&context).map_err(one_error)?;
@@ -302,7 +299,7 @@ fn try_call(
             let is_real = !settings.test;
             let succeeded = in_phase(reporter, phase::STATES, || {
                 let succeeded = run_graph(graph, context.clone(), settings, owed, reporter);
-                extensions::warn_of_broken_files(&context);
+                brine_extensions::warn_of_broken_files(&context);
                 if is_real {
                     refresh_mine(own_pillar.as_ref().unwrap_or(&context));
                 }
@@ -319,7 +316,7 @@ fn refresh_mine(context: &Context) {
     if has_master
         && context.nesting == 0
         && context.check_running().is_ok()
-        && brine_modules::has_mine_functions(context)
+        && brine_api::events::has_mine_functions(context)
         && let Err(error) = context.call("mine.update", Arguments::default())
     {
         context.warn(&error.to_string());

@@ -15,7 +15,7 @@ mod run;
 pub mod scheduler;
 mod sources;
 
-use brine_modules::{Error, Result};
+use brine_api::{Error, Result};
 
 pub use checkpoints::{Checkpoints, Resumption};
 pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};

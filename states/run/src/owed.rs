@@ -10,10 +10,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use brine_api::reactions::{PendingReaction, ReactionStore};
+use brine_api::{Context, Error, Neighbour, Result};
 use brine_compile::State;
-use brine_modules::debts::{DebtBook, StoredDebt};
-use brine_modules::state::Neighbour;
-use brine_modules::{Context, Error, Result};
 use brine_proto::{Digest, Map, frame};
 use parking_lot::Mutex;
 
@@ -35,7 +34,7 @@ impl Owed {
         let folder = Folder(context.job.settings.data_dir.join(FOLDER));
         let owed = Self { context: context.clone(), folder, debts: Mutex::default() };
         let unreadable = |error| Error::new(format!("the restarts that earlier runs owe are unknown: {error}"));
-        for StoredDebt { name, trigger, is_own } in owed.book().debts().map_err(unreadable)? {
+        for PendingReaction { name, trigger, is_own } in owed.book().pending().map_err(unreadable)? {
             // A crash may have left a file without its content. The debt stands all the same.
             let (module, function, id): (String, String, String) = frame::from_bytes(&trigger).unwrap_or_default();
             owed.remember(name, (!is_own).then(|| Neighbour { name: id.clone(), id, module, function }));
@@ -43,8 +42,8 @@ impl Owed {
         Ok(owed)
     }
 
-    fn book(&self) -> &dyn DebtBook {
-        self.context.job.services.orchestrator().map_or(&self.folder, |master| master as &dyn DebtBook)
+    fn book(&self) -> &dyn ReactionStore {
+        self.context.job.services.reaction_store().unwrap_or(&self.folder)
     }
 
     fn key(&self, state: &State) -> String {
@@ -81,7 +80,7 @@ impl Owed {
         }
         let names = watchers.iter().map(|watcher| format!("{}-{}", self.key(watcher), self.key(trigger))).collect();
         let id = self.context.job.secrets.redact(&trigger.id);
-        let added = self.book().add_debts(names, &frame::to_bytes(&(&trigger.module, &trigger.function, id)))?;
+        let added = self.book().add_pending(names, &frame::to_bytes(&(&trigger.module, &trigger.function, id)))?;
         added.iter().for_each(|name| self.remember(name.clone(), None));
         Ok(added)
     }
@@ -89,7 +88,7 @@ impl Owed {
     /// The change did not happen after all.
     pub(crate) fn cancel(&self, names: Vec<String>) {
         if !names.is_empty()
-            && let Err(error) = self.book().remove_debts(names)
+            && let Err(error) = self.book().remove_pending(names)
         {
             self.context.warn(&format!("the next run may make a reaction that is not owed: {error}"));
         }
@@ -122,15 +121,15 @@ pub fn forget_owed_reactions(data_dir: &Path, age: Duration) {
 
 struct Folder(PathBuf);
 
-impl DebtBook for Folder {
+impl ReactionStore for Folder {
     /// A host has one such service or command, even if its arguments have been edited since.
     fn variant(&self, _: &Map) -> Option<Digest> {
         None
     }
 
-    fn debts(&self) -> Result<Vec<StoredDebt>> {
+    fn pending(&self) -> Result<Vec<PendingReaction>> {
         let debt = |entry: io::Result<DirEntry>| {
-            entry.map(|entry| StoredDebt {
+            entry.map(|entry| PendingReaction {
                 name: entry.file_name().to_string_lossy().into_owned(),
                 // It only names the trigger in a comment.
                 trigger: fs::read(entry.path()).unwrap_or_default(),
@@ -143,7 +142,7 @@ impl DebtBook for Folder {
         }
     }
 
-    fn add_debts(&self, mut names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+    fn add_pending(&self, mut names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
         names.retain(|name| !self.0.join(name).exists());
         fs::create_dir_all(&self.0)
             .and_then(|()| names.iter().try_for_each(|name| fs::write(self.0.join(name), trigger)))
@@ -152,7 +151,7 @@ impl DebtBook for Folder {
         Ok(names)
     }
 
-    fn remove_debts(&self, names: Vec<String>) -> Result<()> {
+    fn remove_pending(&self, names: Vec<String>) -> Result<()> {
         names.iter().map(|name| self.0.join(name)).try_for_each(|path| match fs::remove_file(&path) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::cannot("remove", path, cause)),
             _ => Ok(()),

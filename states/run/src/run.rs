@@ -4,9 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use brine_api::{Context, Neighbour, Traits};
 use brine_compile::{Graph, Requisite, RequisiteKind};
-use brine_modules::state::Neighbour;
-use brine_modules::{Context, extensions};
 use brine_proto::{Map, Value, map};
 
 use crate::lifecycle::{self, Occasion, Settled};
@@ -63,7 +62,7 @@ fn low_data(state: &brine_compile::State) -> Map {
 
 impl Run {
     pub(crate) fn new(graph: Graph, mut context: Context, settings: RunSettings, owed: Owed) -> Arc<Self> {
-        extensions::begin_history(&mut context, || graph.states.iter().map(low_data).collect());
+        brine_extensions::begin_history(&mut context, || graph.states.iter().map(low_data).collect());
         let count = graph.states.len();
         let mut dependants = vec![Vec::new(); count];
         for (index, state) in graph.states.iter().enumerate() {
@@ -111,9 +110,8 @@ impl Run {
         occasion == if self.listens(index) { Occasion::Listener } else { Occasion::InOrder } && !self.owed.is_empty()
     }
 
-    /// A restart is safe to try again. An arbitrary command that has been begun once may not be.
-    pub(crate) fn may_repeat_reaction(&self, index: usize) -> bool {
-        self.graph.states[index].module == "service"
+    pub(crate) fn traits(&self, index: usize) -> Traits {
+        self.context.job.registry.traits(&self.graph.states[index].module)
     }
 
     /// The states that this one listens to and that changed.
@@ -156,8 +154,9 @@ impl Run {
         let reacts = |watcher: usize| {
             let state = &self.graph.states[watcher];
             *self.reacts[watcher].get_or_init(|| {
-                lifecycle::rehearse_built_in(state).is_some_and(|prepared| prepared.state.reacts())
-                    || extensions::might_provide_state(&self.context, &lifecycle::function_name(state))
+                lifecycle::rehearse_built_in(self.context.job.registry, state)
+                    .is_some_and(|prepared| prepared.state.reacts())
+                    || brine_extensions::might_provide_state(&self.context, &lifecycle::function_name(state))
             })
         };
         let watchers = self.dependants[index].iter().filter(|edge| matches!(edge.kind, Watch | WatchAny | Listen));

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use brine_api::{Context, PillarRequest, templating};
 use brine_compile::pillar::ExternalPillar;
 use brine_compile::{Compiler, Progress, Unwatched};
-use brine_modules::{Context, PillarRequest, extensions, templating};
 use brine_proto::job::phase;
 use brine_proto::{Diagnostic, Map, Value, frame};
 use brine_render::RenderContext;
@@ -54,7 +54,7 @@ pub fn compile_pillar_into(
     let render = templating::pillar_render_context(context, tree).map_err(one_error)?;
     let compiler = compiler(context, &render, &Unwatched);
     let fetch = |name: &str, settings: &Value, pillar: &Map| {
-        extensions::external_pillar(context, name, settings, pillar).map_err(|error| error.to_string())
+        brine_extensions::external_pillar(context, name, settings, pillar).map_err(|error| error.to_string())
     };
     let external = ExternalPillar { entries: ext_pillar, fetch: &fetch };
     brine_compile::pillar::compile_into(pillar, &compiler, request.pillarenv.as_deref(), &request.overrides, external)

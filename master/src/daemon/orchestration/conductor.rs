@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use brine_modules::orchestration::{ChildJob, FleetEvent, Part};
+use brine_api::orchestration::{ChildJob, FleetEvent, Part};
 use brine_proto::job::StateResult;
 use brine_proto::wire::Pillar;
 use brine_proto::{Digest, JobId, Map, MinionId, frame};
@@ -90,7 +90,7 @@ impl Conductor {
             Question::RemoveDebts(names) => encoded(self.remove_debts(&names).await?),
             Question::Confirm(plan) => encoded(record.confirm(plan).await),
             Question::HadBegun(step) => encoded(record.had_begun(step)),
-            Question::Before(step, module) => encoded(record.before(step, &module).await),
+            Question::Before(step, is_resumable) => encoded(record.before(step, is_resumable).await),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Keeps the reactions that orchestrations owe in the store, where every master sees them.
 
-use brine_modules::debts::StoredDebt;
+use brine_api::reactions::PendingReaction;
 use brine_proto::{Digest, Map, frame};
 
 use super::conductor::Conductor;
@@ -18,8 +18,8 @@ impl Conductor {
         Digest::of(&frame::to_bytes(&(self.record.master.secret.derive("brine owed reaction 1"), arguments)))
     }
 
-    pub(super) async fn debts(&self) -> Result<Vec<StoredDebt>, Refusal> {
-        let stored = |Debt { name, jid, cause, .. }| StoredDebt {
+    pub(super) async fn debts(&self) -> Result<Vec<PendingReaction>, Refusal> {
+        let stored = |Debt { name, jid, cause, .. }| PendingReaction {
             name,
             trigger: cause,
             is_own: jid == self.record.job.spec.jid,

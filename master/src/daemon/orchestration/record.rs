@@ -132,16 +132,16 @@ impl Record {
         self.history.begun.contains(&step)
     }
 
-    pub(super) async fn before(&self, step: u32, module: &str) -> Resumption {
+    pub(super) async fn before(&self, step: u32, is_resumable: bool) -> Resumption {
         let History { ended, begun, with_jobs, .. } = &self.history;
         match ended.get(&step) {
             Some(ended) => ended.clone(),
             None if !begun.contains(&step) => {
                 self.note(&Checkpoint::Begun { step }).await.map_or_else(Resumption::Refuse, |()| Resumption::Begin)
             }
-            None if with_jobs.contains(&step) && module == "salt" => Resumption::Rejoin,
+            None if with_jobs.contains(&step) && is_resumable => Resumption::Rejoin,
             // These only wait, or start a job that would be on record.
-            None if module == "salt" => Resumption::Begin,
+            None if is_resumable => Resumption::Begin,
             None => Resumption::Refuse(
                 "This step had begun on a master that has stopped or lost touch. It may have had effects, or still be running there, \
                  so it is not run again."

@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use brine_console::one_line;
-use brine_modules::secrets::{Secrets, Style};
 use brine_proto::wire::{Pillar, SETTINGS_IN_GRAINS};
 use brine_proto::{Digest, Map, MinionId, Value, frame};
+use brine_secrets::{Secrets, Style};
 use parking_lot::Mutex;
 
 use crate::control::Refusal;

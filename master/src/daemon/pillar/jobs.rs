@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use brine_console::one_line;
-use brine_modules::secrets::Secrets;
 use brine_proto::{Arguments, MinionId, Value};
+use brine_secrets::Secrets;
 
 use crate::control::{Refusal, Submission};
 use crate::daemon::service::Caller;
 use crate::daemon::submit::Circumstances;
 use crate::daemon::{Master, targeting};
+use crate::registry::REGISTRY;
 use crate::store::{GrainAction, GrainEdit};
 
 /// The changes to approved grains that go with a job. A minion that has put itself into the target by changing its
@@ -28,7 +29,7 @@ pub(in crate::daemon) async fn approve_job(
     let secrets = Secrets::default();
     secrets.configure(&master.config().tree_settings().options.into());
     circumstances.secrets.iter().for_each(|secret| secrets.add(secret));
-    secrets.add_from_call(function, arguments);
+    secrets.add_from_call(function, REGISTRY.parameters(function), arguments);
     let has_secrets = !secrets.within_call(arguments).is_empty();
     if edits.is_empty() && !has_secrets {
         return Ok(Vec::new());
@@ -48,7 +49,7 @@ pub(in crate::daemon) async fn approve_job(
 /// The grains that a job's own arguments set. What a state run sets is known only from the minion's results, which
 /// are its own word.
 fn grain_edits(function: &str, arguments: &Arguments) -> Vec<GrainEdit> {
-    let parameters = brine_modules::function::find(function).map(|function| function.parameters);
+    let parameters = REGISTRY.parameters(function);
     let takes = |name: &Value| {
         parameters.is_none_or(|all| all.split(", ").any(|parameter| parameter.split('=').next() == name.as_str()))
     };

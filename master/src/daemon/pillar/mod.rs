@@ -9,7 +9,7 @@ mod pool;
 
 use std::sync::Arc;
 
-use brine_modules::PillarRequest;
+use brine_api::PillarRequest;
 use brine_proto::frame::{self, HEADER_BYTES};
 use brine_proto::job::JobSpec;
 use brine_proto::wire::{MAX_GRAINS_BYTES, Order, Pillar};
@@ -17,14 +17,15 @@ use brine_proto::{JobId, Map, MinionId, Value};
 use brine_tree::Snapshot;
 
 use self::approval::Purpose;
-pub(super) use self::approval::{Passed, changed_grains};
-pub(super) use self::jobs::approve_job;
-pub(super) use self::pool::Pool;
 use super::Master;
 use super::live::LiveJob;
 use crate::pillar::PillarErrors;
 use crate::pillar::worker::Render;
 use crate::store::Write;
+
+pub(super) use self::approval::{Passed, changed_grains};
+pub(super) use self::jobs::approve_job;
+pub(super) use self::pool::Pool;
 
 /// `None` for a job that reads the trees as they are when it asks.
 pub(super) fn pinned(spec: &JobSpec) -> Option<Snapshot> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use brine_api::{Context, decrypt};
 use brine_config::MasterConfig;
-use brine_modules::Context;
-use brine_modules::secrets::decrypt::{self, Cipher};
 use brine_proto::duration::describe;
 use brine_proto::{Map, MinionId};
+use brine_render::Cipher;
 use brine_transport::blocking;
 use brine_tree::MemoryTree;
 use parking_lot::Mutex;
@@ -169,7 +169,8 @@ impl Master {
                 FromWorker::Question(question, Decrypt { is_gpg, body }) => {
                     let context = with_keys.get_or_insert_with(|| context_with_keys(config)).clone();
                     let cipher = if is_gpg { Cipher::Gpg } else { Cipher::Age };
-                    let plain = blocking(move || decrypt::with_own_keys(&context, cipher, &body)).await;
+                    let plain =
+                        blocking(move || decrypt::with_own_keys(&context.host, &context.opts, cipher, &body)).await;
                     (question, plain.map(|plain| encoded(ByteBuf::from(plain))).map_err(Refusal::unable))
                 }
             };

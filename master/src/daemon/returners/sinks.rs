@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use brine_config::{Returner, Sink};
 use brine_console::{return_data, spec_data};
-use brine_modules::http::{Client, Request};
+use brine_host::http::{Client, Request};
 use brine_proto::Digest;
 use brine_proto::duration::milliseconds;
 use http::header::CONTENT_TYPE;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brine_api::state::{Plan, PreparedState};
+use brine_api::{Context, FoundState, Neighbour, Outcome, Result, StateCall, fail};
 use brine_compile::RequisiteKind;
-use brine_modules::state::{Neighbour, Outcome, Plan, PreparedState, StateCall};
-use brine_modules::{Context, FoundState, Result, fail, locks};
 use brine_proto::duration::micros;
 use brine_proto::{Map, Value};
 
@@ -89,7 +89,7 @@ impl Attempt {
         let state = &*prepared.state;
 
         let asked = Instant::now();
-        let _held = locks::acquire(context, &state.resources())?;
+        let _held = state.lock_resources(context)?;
         report.timing.lock_us = Some(micros(asked.elapsed())).filter(|&waited| waited >= 1000).unwrap_or(0);
 
         let inherited = self.inherited_debts();
@@ -123,7 +123,7 @@ impl Attempt {
         if self.occasion == Occasion::Probe && reaction.result == Some(true) && reaction.has_changes() {
             reaction.result = None;
         }
-        let still_owed = self.run.may_repeat_reaction(self.index) || context.job.stop_reason().is_some();
+        let still_owed = self.run.traits(self.index).reaction_is_repeatable || context.job.stop_reason().is_some();
         if reaction.result != Some(false) || !still_owed {
             self.settle_debts();
         }
@@ -154,9 +154,8 @@ impl Attempt {
             report.warnings.push(format!("cannot note the reaction that {ids} will owe: {error}"));
             Vec::new()
         });
-        // A master may have been paused since the step began, as during a guard or before a retry.
-        let ownership = context.job.services.orchestrator().map_or(Ok(()), |master| master.await_ownership(context));
-        let outcome = ownership.map_or_else(|error| Outcome::failed(error.to_string()), |()| plan.apply(context));
+        let allowed = context.job.services.before_change(context);
+        let outcome = allowed.map_or_else(|error| Outcome::failed(error.to_string()), |()| plan.apply(context));
         if !outcome.has_changes() || (outcome.result == Some(false) && context.job.stop_reason().is_none()) {
             self.run.owed.cancel(debts);
         }

@@ -1,13 +1,13 @@
 //! `onlyif`, `unless`, `creates` and `check_cmd`.
 
-use std::path::Path;
 use std::time::{Duration, Instant};
 
-use brine_modules::{Context, Result, fail};
+use brine_api::{Context, Result, fail};
+use brine_host::file_test;
 use brine_proto::{Arguments, Map, Value};
 
 use super::options::Options;
-use super::{file_test, slots};
+use super::slots;
 
 /// The guards of one attempt, and what they cost.
 #[derive(Default)]
@@ -27,7 +27,7 @@ impl Guards {
         if self.all_hold(context, "unless", &options.unless, &options.guard_settings)? == Some(true) {
             return Ok(Some("unless condition is true".to_owned()));
         }
-        let exists = |path: &Value| Path::new(&path.to_string()).exists();
+        let exists = |path: &Value| context.host.exists(path.to_string());
         let Some(creates) = &options.creates else { return Ok(None) };
         Ok(match creates.as_slice() {
             paths if !self.timed(|| "creates".to_owned(), || paths.iter().all(exists)) => None,
@@ -82,7 +82,7 @@ impl Guards {
     }
 
     fn command_succeeds(&mut self, context: &Context, guard: &str, command: &str, settings: Map) -> Result<bool> {
-        if settings.is_empty() && context.runas.is_none() {
+        if settings.is_empty() && context.host.runas.is_none() {
             let grains = context.grains();
             let shell = grains.get("shell").and_then(Value::as_str).unwrap_or("/bin/sh");
             if let Some(holds) = self.timed(|| format!("{guard}: {command}"), || file_test::evaluate(command, shell)) {

@@ -3,7 +3,6 @@
 //! Nothing here knows whether a state is parallel.
 
 mod attempt;
-mod file_test;
 mod guards;
 mod options;
 mod requisites;
@@ -13,21 +12,22 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
+use brine_api::state::{Prepared, StateFunction};
+use brine_api::{Context, FoundState, Neighbour, Outcome, Registry, Result, StateCall};
 use brine_compile::RequisiteKind;
-use brine_modules::process::KILL_GRACE;
-use brine_modules::state::{Neighbour, Outcome, Prepared, StateCall, StateFunction};
-use brine_modules::{Context, FoundState, Result, built_in_state, extensions, find_state};
+use brine_host::process::KILL_GRACE;
 use brine_proto::duration::{self, describe, micros};
 use brine_proto::job::Timing;
 use brine_proto::{Map, Value};
 
 use self::attempt::{Attempt, Attempted};
 use self::options::Options;
-pub(crate) use self::options::switch;
-pub(crate) use self::requisites::Settled;
 use self::requisites::{Verdict, judge};
 use crate::run::Run;
 use crate::spawn_with_stack;
+
+pub(crate) use self::options::switch;
+pub(crate) use self::requisites::Settled;
 
 /// Why a state's turn has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,15 +107,15 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
     };
 
     let mut context = run.context.with_fresh_tally();
-    context.task = context.task.or(Some(index));
+    context.host.task = context.host.task.or(Some(index));
     let function = find_function(run, index, &context)?;
     let (options, arguments) = Options::split(&state.arguments, &*function, run.settings.state_timeout)?;
     context.saltenv.clone_from(options.saltenv.as_ref().unwrap_or(&state.saltenv));
-    (context.umask, context.runas) = (options.umask.or(context.umask), options.runas.clone());
+    (context.host.umask, context.host.runas) = (options.umask.or(context.host.umask), options.runas.clone());
 
     let attempt = Arc::new(Attempt { run: run.clone(), index, occasion, function, options, arguments, triggers });
     let mut report = with_retries(&attempt, &context);
-    report.timing.cpu_us = micros(context.cpu_time());
+    report.timing.cpu_us = micros(context.host.cpu_time());
     if !attempt.is_dry() {
         refresh_extensions(&attempt, &context, &report.outcome);
     }
@@ -138,19 +138,18 @@ fn find_function(run: &Run, index: usize, context: &Context) -> Result<FoundStat
     let written = state.arguments.get("timeout").and_then(|timeout| duration::parse(&timeout.to_string()).ok());
     let timeout = written.or(run.settings.state_timeout).filter(|timeout| !timeout.is_zero());
     let mut context = context.clone();
-    context.deadline =
-        timeout.and_then(|timeout| Instant::now().checked_add(timeout)).into_iter().chain(context.deadline).min();
-    find_state(&context, &function_name(state))
+    context.host.deadline =
+        timeout.and_then(|timeout| Instant::now().checked_add(timeout)).into_iter().chain(context.host.deadline).min();
+    context.find_state(&function_name(state))
 }
 
 /// After a change, a module that could not be loaded may load, and one that could may find more to import.
 fn refresh_extensions(attempt: &Attempt, context: &Context, outcome: &Outcome) {
-    let module = attempt.run.graph.states[attempt.index].module.as_str();
-    let reloads = attempt.options.reload_modules || ["pkg", "pip"].contains(&module);
+    let reloads = attempt.options.reload_modules || attempt.run.traits(attempt.index).installs_software;
     if attempt.options.force_reload_modules || (reloads && outcome.has_changes()) {
-        extensions::reload(context);
+        brine_extensions::reload(context);
     } else if outcome.has_changes() {
-        extensions::retry_unavailable(context);
+        brine_extensions::retry_unavailable(context);
     }
 }
 
@@ -159,8 +158,8 @@ pub(crate) fn function_name(state: &brine_compile::State) -> String {
 }
 
 /// Prepares a built-in state ahead of its turn, to learn about it. No extension is started for that.
-pub(crate) fn rehearse_built_in(state: &brine_compile::State) -> Option<Prepared> {
-    rehearse(state, built_in_state(&function_name(state))?, false).ok()?
+pub(crate) fn rehearse_built_in(registry: &Registry, state: &brine_compile::State) -> Option<Prepared> {
+    rehearse(state, registry.state(&function_name(state))?, false).ok()?
 }
 
 /// Prepares a state ahead of its turn. Its slots are not resolved; `None` if it needs them.
@@ -222,7 +221,7 @@ fn within_timeout(attempt: &Arc<Attempt>, context: &Context) -> Attempted {
     let Some(timeout) = attempt.options.timeout else { return attempt.make(context) };
     let mut context = context.clone();
     let deadline = Instant::now() + timeout;
-    context.deadline = Some(context.deadline.map_or(deadline, |outer| outer.min(deadline)));
+    context.host.deadline = Some(context.host.deadline.map_or(deadline, |outer| outer.min(deadline)));
     let (sender, receiver) = mpsc::channel();
     let on_thread = attempt.clone();
     let failed = |comment: String| Attempted { report: Outcome::failed(comment).into(), skipped: false };

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use brine_modules::state::StateFunction;
-use brine_modules::{Error, Result, fail};
+use brine_api::state::StateFunction;
+use brine_api::{Error, Result, fail};
 use brine_proto::{Map, Value, duration};
 
 /// Taken out of a state's arguments, unless its function owns one.

@@ -1,6 +1,6 @@
 //! Slots: `__slot__:salt:function(arguments).key ~ suffix`, resolved just before their state runs.
 
-use brine_modules::{Context, Error, Result, fail};
+use brine_api::{Context, Error, Result, fail};
 use brine_proto::{Arguments, Map, Value};
 
 const MARKER: &str = "__slot__:";

@@ -9,13 +9,13 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use brine_modules::Observer;
-use brine_modules::process::Stream;
-use brine_modules::secrets::Secrets;
+use brine_api::JobObserver;
+use brine_host::{Observer, Stream};
 use brine_proto::Arguments;
 use brine_proto::duration::micros;
 use brine_proto::job::{Activity, Ending, Event, StateResult, phase};
 use brine_proto::wire::OutputLines;
+use brine_secrets::Secrets;
 use parking_lot::{Mutex, MutexGuard};
 
 use self::phases::Phases;
@@ -249,14 +249,6 @@ impl Reporter for Monitor {
 }
 
 impl Observer for Monitor {
-    fn secrets(&self) -> Arc<Secrets> {
-        self.secrets.clone()
-    }
-
-    fn hides(&self, task: Option<usize>) -> bool {
-        self.state.lock().tasks.running.get(&task).is_some_and(|task| task.secret)
-    }
-
     fn command_started(&self, task: Option<usize>, command: &str, pid: u32) {
         let mut state = self.change();
         Self::label_passing_task(&mut state, task);
@@ -288,6 +280,16 @@ impl Observer for Monitor {
             state.warnings.push(message.to_owned());
             self.emit(Event::Warning(message.to_owned()));
         }
+    }
+}
+
+impl JobObserver for Monitor {
+    fn secrets(&self) -> Arc<Secrets> {
+        self.secrets.clone()
+    }
+
+    fn hides(&self, task: Option<usize>) -> bool {
+        self.state.lock().tasks.running.get(&task).is_some_and(|task| task.secret)
     }
 
     fn template_call(&self, task: Option<usize>, function: &str, arguments: &Arguments, took: Duration) {

@@ -1,7 +1,7 @@
 //! The parts of a job's events that can hold a secret.
 
-use brine_modules::secrets::{Redactor, Style};
 use brine_proto::job::{Blocker, Ending, Event, StateResult};
+use brine_secrets::{Redactor, Style};
 
 /// The keys of these modules' changes are packages or minions, which may be called `passwd` or `secrets`.
 const NAMES_FOR_KEYS: [&str; 5] = ["pkg", "pip", "virtualenv", "service", "salt"];

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use brine_modules::process::Stream;
-use brine_modules::secrets::{Held, Redactor, Style};
-use brine_proto::job::{Place, Running, StateResult};
+use brine_host::Stream;
+use brine_proto::job::{Running, StateLocation, StateResult};
 use brine_proto::wire::OutputLines;
+use brine_secrets::{Held, Redactor, Style};
 
 const TAIL_BYTES: usize = 2048;
 const LABEL_CHARACTERS: usize = 500;
@@ -191,7 +191,7 @@ impl Tasks {
             pid: task.command.as_ref().map(|(_, pid)| *pid),
             waiting_for: task.waiting_for.as_deref().filter(|_| !task.secret).map(shortened),
             output: String::from_utf8_lossy(&task.tail).into_owned(),
-            state: task.state.as_ref().map(|state| Place {
+            state: task.state.as_ref().map(|state| StateLocation {
                 index: state.schedule.index,
                 sls: shortened(&state.sls),
                 file: shortened(&state.file),

@@ -1,0 +1,75 @@
+//! Hints for a name that does not exist.
+
+/// Whether a name is that of an execution function or of a state function.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Function,
+    State,
+}
+
+/// A kind, a module, and its functions if Brine has a module of that name.
+const SALT_NAMES: &str = include_str!("salt_names.txt");
+
+/// Modules or functions of Salt's, and what does their work in Brine.
+const ADVICE: [(&str, &str); 4] = [
+    (
+        "saltutil.running saltutil.is_running saltutil.find_job",
+        "`master jobs list --status running` shows the jobs that are running",
+    ),
+    ("saltutil.kill_job saltutil.term_job saltutil.signal_job", "`master jobs kill` ends a job"),
+    ("schedule", "use the master's `schedule` setting"),
+    ("publish", "share data between minions with `mine.send` and `mine.get`"),
+];
+
+/// A hint line for the missing function `name`, or nothing. Only a name that Salt does not have either is taken for a
+/// misspelling of one of `own`.
+pub fn for_missing<'a>(kind: Kind, name: &str, own: impl Iterator<Item = &'a str>) -> String {
+    let own: Vec<&str> = own.collect();
+    let (module, function) = name.split_once('.').unwrap_or((name, ""));
+    let advice = ADVICE.iter().find(|(names, _)| names.split(' ').any(|known| known == name || known == module));
+    if let Some((_, advice)) = advice {
+        return format!("\nhint: {advice}");
+    }
+    let in_salt = salt_functions(kind, module);
+    let modules = || own.iter().filter_map(|name| Some(name.split_once('.')?.0));
+    let meant = match &in_salt {
+        Some(functions) if functions.contains(&function) => None,
+        _ if function.is_empty() => closest(name, own.iter().copied()),
+        Some(_) => nearest(module, function, &own, in_salt.as_deref().unwrap_or_default()),
+        None => {
+            // Names of other modules differ by a word or a prefix, and slips by a letter or two.
+            let slips = |known: &&str| strsim::damerau_levenshtein(module, known);
+            let near = modules().filter(|known| slips(known) <= 1 + known.len() / 8);
+            near.filter_map(|known| Some((slips(&known), nearest(known, function, &own, &[])?)))
+                .min()
+                .map(|(_, name)| name)
+        }
+    };
+    meant.map(|known| format!("\nhint: the closest function is `{known}`")).unwrap_or_default()
+}
+
+/// The one of `own` in `module` that is nearest to `function`, unless one that only Salt has is nearer.
+fn nearest<'a>(module: &str, function: &str, own: &[&'a str], in_salt: &[&str]) -> Option<&'a str> {
+    let names: Vec<String> = in_salt.iter().map(|known| format!("{module}.{known}")).collect();
+    let is_in_module = |name: &&str| name.split('.').next() == Some(module);
+    let candidates = names.iter().map(String::as_str).chain(own.iter().copied().filter(is_in_module));
+    let found = closest(&format!("{module}.{function}"), candidates)?;
+    own.iter().copied().find(|name| *name == found)
+}
+
+fn salt_functions(kind: Kind, module: &str) -> Option<Vec<&'static str>> {
+    let kind = if kind == Kind::State { "state" } else { "function" };
+    let mut lines = SALT_NAMES.lines().map(|line| line.split(' '));
+    lines.find_map(|mut words| (words.next() == Some(kind) && words.next() == Some(module)).then(|| words.collect()))
+}
+
+/// The candidate that `name` is most likely a misspelling of.
+pub fn closest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let scored = candidates.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(name, known), known));
+    scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+}
+
+/// A hint line to append to a message, or nothing if no candidate is close.
+pub fn closest_hint<'a>(kind: &str, name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    closest(name, candidates).map(|known| format!("\nhint: the closest {kind} is `{known}`")).unwrap_or_default()
+}

@@ -1,0 +1,53 @@
+//! What a state or an execution function is.
+//!
+//! A built-in state is a struct declared with [`arguments!`] that implements [`State`]: it checks the host through a
+//! [`ReadHandle`], and turns what it saw into a [`Plan`] of [`Change`]s. This crate predicts that plan in a dry run,
+//! or applies it and checks again. An execution function is a [`function::Function`]. Both are given the job's
+//! [`Context`].
+//!
+//! A program fills a [`Registry`] with the states of `brine-builtin` and the [`Extensions`] of `brine-extensions`,
+//! so this crate names none of them. Requisites, guards and retries belong to `brine-run`, which sees every state
+//! through the traits in [`state`]. Files and processes belong to `brine-host`.
+
+pub mod arguments;
+mod call;
+mod context;
+mod declared;
+pub mod decrypt;
+pub mod dry_run;
+pub mod events;
+pub mod files;
+pub mod function;
+mod handle;
+pub mod hints;
+mod inputs;
+mod observer;
+mod on_watch;
+pub mod orchestration;
+mod outcome;
+mod plan;
+pub mod reactions;
+pub mod reference;
+mod registry;
+mod resolve;
+mod settings;
+mod signature;
+pub mod source;
+pub mod state;
+pub mod templating;
+pub mod text;
+mod typed;
+
+pub use brine_host::{Error, Result, fail};
+pub use call::{Call, bind};
+pub use context::{Context, Job, PillarRequest, Services};
+pub use declared::Declared;
+pub use handle::{ReadHandle, WriteHandle};
+pub use observer::{JobObserver, Unobserved};
+pub use on_watch::OnWatch;
+pub use outcome::{Neighbour, Outcome, Resource, StateCall};
+pub use plan::{Change, Plan, Report};
+pub use registry::{ExtensionFunction, Extensions, Found, Registry, Subject, Traits};
+pub use resolve::FoundState;
+pub use settings::{JobSettings, Reach};
+pub use typed::{State, apply_state, parse_strictly, run_state};

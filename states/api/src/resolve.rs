@@ -1,0 +1,95 @@
+//! Resolves the name of a function or a state: an extension's comes before Brine's own.
+
+use crate::context::Context;
+use crate::hints::{self, Kind};
+use crate::state::StateFunction;
+use brine_host::{Error, Result, fail};
+use brine_proto::{Arguments, Value};
+use std::ops::Deref;
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub enum FoundState {
+    BuiltIn(&'static dyn StateFunction),
+    Extension(Arc<dyn StateFunction>),
+}
+
+impl Deref for FoundState {
+    type Target = dyn StateFunction;
+
+    fn deref(&self) -> &Self::Target {
+        match self {
+            Self::BuiltIn(function) => *function,
+            Self::Extension(function) => &**function,
+        }
+    }
+}
+
+impl Context {
+    /// Calls an execution function by name.
+    pub fn call(&self, name: &str, arguments: Arguments) -> Result<Value> {
+        match self.job.registry.extensions.find_function(self, name, self.has_built_in_function(name))? {
+            Ok(function) => function(self, arguments),
+            Err(reasons) => self.call_built_in(name, arguments, &reasons),
+        }
+    }
+
+    /// Passes over the extensions. `reasons` say why none of them has the function.
+    pub fn call_built_in(&self, name: &str, arguments: Arguments, reasons: &str) -> Result<Value> {
+        let Some(function) = self.job.registry.function(name) else {
+            let called = self.job.services.call(self, name, arguments);
+            return called.unwrap_or_else(|| Err(self.missing_function(name, reasons)));
+        };
+        if function.reach > self.job.settings.reach {
+            return self.job.services.out_of_reach(function);
+        }
+        (function.run)(self, &function.bind(arguments)?)
+    }
+
+    pub fn has_built_in_function(&self, name: &str) -> bool {
+        self.job.registry.function(name).is_some()
+            || self.job.services.functions().iter().any(|(known, _)| *known == name)
+    }
+
+    /// A function whose extension cannot be asked counts as present, so that calling it reports the cause.
+    pub(crate) fn has_function(&self, name: &str) -> bool {
+        self.has_built_in_function(name) || self.job.registry.extensions.has_function(self, name).unwrap_or(true)
+    }
+
+    /// Fails with the cause if neither Brine nor an extension has the function.
+    pub fn require_function(&self, name: &str) -> Result<()> {
+        if self.has_built_in_function(name) {
+            return Ok(());
+        }
+        let found = self.job.registry.extensions.find_function(self, name, false)?;
+        found.map(drop).map_err(|reasons| self.missing_function(name, &reasons))
+    }
+
+    fn missing_function(&self, name: &str, reasons: &str) -> Error {
+        let of_services = self.job.services.functions().into_iter().map(|(known, _)| known);
+        let known = self.job.registry.functions().map(|function| function.name).chain(of_services);
+        let hint = hints::for_missing(Kind::Function, name, known.filter(|_| reasons.is_empty()));
+        Error::new(format!("the function `{name}` is not available{reasons}{hint}"))
+    }
+
+    /// The state function called `name`, such as `file.managed`.
+    pub fn find_state(&self, name: &str) -> Result<FoundState> {
+        let registry = self.job.registry;
+        match registry.extensions.find_state(self, name, registry.state(name).is_some())? {
+            Ok(function) => Ok(FoundState::Extension(function)),
+            Err(reasons) => self.find_built_in_state(name, &reasons),
+        }
+    }
+
+    /// Passes over the extensions. `reasons` say why none of them has the state.
+    pub fn find_built_in_state(&self, name: &str, reasons: &str) -> Result<FoundState> {
+        let Some(function) = self.job.registry.state(name) else {
+            let known = self.job.registry.states().filter(|_| reasons.is_empty()).map(StateFunction::name);
+            fail!(
+                "the state function `{name}` is not available{reasons}{}",
+                hints::for_missing(Kind::State, name, known)
+            );
+        };
+        Ok(FoundState::BuiltIn(function))
+    }
+}

@@ -1,0 +1,78 @@
+//! A state function as the lifecycle sees it: prepare, plan, then predict or apply.
+
+use brine_host::Result;
+
+use crate::arguments::Parameter;
+use crate::context::Context;
+use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
+
+pub trait StateFunction: Send + Sync {
+    /// `file.managed`
+    fn name(&self) -> &str;
+
+    /// Whether the function gives its own meaning to an argument that is otherwise the lifecycle's, as `file.managed`
+    /// does to `check_cmd` and `cmd.run` to `timeout`.
+    fn owns(&self, argument: &str) -> bool;
+
+    /// Whether the function is given an argument that the lifecycle acts on too.
+    fn shares(&self, _argument: &str) -> bool {
+        false
+    }
+
+    /// Turns the arguments into types, without looking at the host.
+    fn prepare(&self, call: &StateCall, strict: bool) -> Result<Prepared>;
+}
+
+pub struct Prepared {
+    pub state: Box<dyn PreparedState>,
+    pub warnings: Vec<String>,
+}
+
+pub trait PreparedState: Send + Sync {
+    fn resources(&self) -> Vec<Resource>;
+
+    /// Waits for the state's resources, which stay locked until the result is dropped.
+    fn lock_resources(&self, context: &Context) -> Result<Option<std::fs::File>> {
+        brine_host::locks::acquire(&context.host, self.resources().iter().map(Resource::to_string).collect())
+    }
+
+    /// Checks the host and decides what to do. Changes nothing.
+    fn plan(&self, context: &Context) -> Result<Box<dyn Plan + '_>>;
+
+    /// What is wrong with the state's files in the tree, its templates and its pillar keys. It looks at no host.
+    fn check_inputs(&self, _context: &Context) -> Vec<brine_host::Error> {
+        Vec::new()
+    }
+
+    /// Whether the function has a reaction to `watch` and `listen`. Without one, `watch` is `require`.
+    fn reacts(&self) -> bool;
+
+    /// Plans that reaction. Under `watch` it is called only when [`PreparedState::plan`] found nothing to change or
+    /// its outcome has [`Outcome::still_reacts`]. `triggers` are the watched states that changed.
+    fn plan_reaction(&self, context: &Context, triggers: &[Neighbour]) -> Result<Box<dyn Plan + '_>>;
+}
+
+pub trait Plan {
+    /// Whether it is certain that applying the plan would change nothing.
+    fn is_empty(&self) -> bool {
+        false
+    }
+
+    /// What a dry run reports. Only an opaque state, such as a `stateful` command, does any work here.
+    fn predict(self: Box<Self>, context: &Context) -> Outcome;
+
+    /// Makes the changes, and reports those that happened even when a later one fails.
+    fn apply(self: Box<Self>, context: &Context) -> Outcome;
+}
+
+/// A built-in state function, with what the reference says of it.
+pub trait Documented: StateFunction {
+    fn doc(&self) -> &'static str;
+    /// Arguments, as the inside of a YAML flow mapping.
+    fn example(&self) -> &'static str;
+    fn parameters(&self) -> Vec<Parameter>;
+    /// The parameters after `name`, in the order in which an extension may give them by position.
+    fn positions(&self) -> Vec<&'static str>;
+    fn lacks(&self) -> &'static [&'static str];
+    fn inert(&self) -> &'static [&'static str];
+}

@@ -1,0 +1,58 @@
+//! The built-in states, execution functions and grains, in one folder for each subject.
+//!
+//! [`SUBJECTS`] lists them for a program's registry, and [`grains`] detects what a host is. A state here knows only
+//! its own resource. `brine-api` gives it its shape and its dry run, `brine-run` its requisites, guards and retries,
+//! and `brine-host` its files and processes.
+
+mod accounts;
+mod alternatives;
+mod archive;
+mod cmd;
+mod cron;
+mod data;
+mod file;
+mod git;
+pub mod grains;
+mod module;
+mod mount;
+mod network;
+mod orchestration;
+mod pkg;
+mod pkgrepo;
+mod python;
+mod saltutil;
+mod service;
+mod sharing;
+mod ssh;
+mod sys;
+mod system;
+mod test;
+
+use brine_api::Subject;
+pub use cmd::failed_retcode;
+
+pub const SUBJECTS: &[Subject] = &[
+    accounts::SUBJECT,
+    alternatives::SUBJECT,
+    archive::SUBJECT,
+    cmd::SUBJECT,
+    cron::SUBJECT,
+    data::SUBJECT,
+    file::SUBJECT,
+    git::SUBJECT,
+    grains::SUBJECT,
+    module::SUBJECT,
+    mount::SUBJECT,
+    network::SUBJECT,
+    orchestration::SUBJECT,
+    pkg::SUBJECT,
+    pkgrepo::SUBJECT,
+    python::SUBJECT,
+    saltutil::SUBJECT,
+    service::SUBJECT,
+    sharing::SUBJECT,
+    ssh::SUBJECT,
+    sys::SUBJECT,
+    system::SUBJECT,
+    test::SUBJECT,
+];

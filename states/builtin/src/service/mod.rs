@@ -1,0 +1,12 @@
+//! Services, through systemd.
+
+mod functions;
+mod states;
+
+use brine_api::{Subject, Traits};
+
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[states::STATES],
+    functions: &[functions::FUNCTIONS],
+    traits: &[("service", Traits { reaction_is_repeatable: true, ..Traits::NONE })],
+};

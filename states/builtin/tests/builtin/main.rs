@@ -1,0 +1,11 @@
+//! Tests of the built-in states and functions as a registry holds them.
+
+mod hints;
+mod reference;
+
+use std::sync::LazyLock;
+
+use brine_api::Registry;
+use brine_extensions::TreeExtensions;
+
+static REGISTRY: LazyLock<Registry> = LazyLock::new(|| Registry::new(brine_builtin::SUBJECTS, &TreeExtensions));

@@ -1,0 +1,30 @@
+//! A tree's own functions, states, grains and pillar, which run in child processes. docs/extending.md has the protocol.
+//!
+//! [`TreeExtensions`] offers them to a registry. The catalog says which files might provide a name, without running
+//! any, and a lookup then asks those files what they do provide. Each request is an exchange in a session, during
+//! which the child may call back. One process, the Python host in `python/`, serves all of a job's Python files.
+//!
+//! This crate names no built-in state, and reaches them through the job's registry. `brine-host` starts the processes.
+
+mod callbacks;
+mod catalog;
+mod data;
+mod history;
+mod job;
+mod lookup;
+mod objects;
+mod provider;
+mod python;
+mod scope;
+mod session;
+mod state;
+mod unpack;
+mod values;
+
+pub use catalog::has_extensions;
+pub use data::{external_pillar, grains};
+pub use history::{add_to_history, begin_history};
+pub use job::{finish, reload, retry_unavailable, use_environments};
+pub use lookup::{depends_on_the_host, might_provide_state};
+pub use provider::TreeExtensions;
+pub use python::{Inspected, inspect_once, warn_of_broken_files};

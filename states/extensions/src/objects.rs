@@ -1,0 +1,32 @@
+//! Calls from Jinja into the tree's Python, whose objects the template may go on to use.
+
+use brine_api::hints::Kind;
+use brine_api::{Context, Error, Result, fail};
+use brine_proto::{Arguments, Value, map};
+
+use crate::catalog::is_python;
+use crate::lookup::{find, function_request};
+use crate::session::ask;
+
+/// What an error names where no one file is asked.
+const OBJECT: &str = "a Python object";
+
+/// What keeps the function from being found is left for the call to report.
+pub(crate) fn is_python_function(context: &Context, name: &str) -> bool {
+    matches!(find(context, Kind::Function, name, context.has_built_in_function(name)), Ok(Ok(found)) if is_python(&found.file))
+}
+
+pub(crate) fn call_for_objects(context: &Context, name: &str, arguments: Arguments) -> Result<Value> {
+    let Ok(provided) = find(context, Kind::Function, name, context.has_built_in_function(name))? else {
+        fail!("the function `{name}` is no longer available");
+    };
+    let mut request = function_request(provided.function(), arguments);
+    request.insert("request", "template_function");
+    let label = format!("{} of {}", provided.function(), provided.file);
+    ask(context, &provided.file, &label, request)?.result.map_err(Error::from)
+}
+
+pub(crate) fn operate(context: &Context, operation: &str, operands: Vec<Value>) -> Result<Value> {
+    let request = map! {"request" => "object", "operation" => operation, "operands" => operands};
+    ask(context, OBJECT, OBJECT, request)?.result.map_err(Error::from)
+}

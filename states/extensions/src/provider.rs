@@ -1,0 +1,63 @@
+//! Offers a tree's extensions to the registry.
+
+use crate::session::Lease;
+use crate::state::ExtensionState;
+use crate::{job, lookup, objects, python};
+use brine_api::hints::Kind;
+use brine_api::state::StateFunction;
+use brine_api::{Context, ExtensionFunction, Extensions, Found, Result};
+use brine_proto::{Arguments, Diagnostic, Value};
+use brine_render::Script;
+use std::any::Any;
+use std::sync::Arc;
+
+/// The Python files and executables in the job's own tree.
+pub struct TreeExtensions;
+
+impl Extensions for TreeExtensions {
+    fn find_function(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<ExtensionFunction>> {
+        let found = lookup::find(context, Kind::Function, name, is_built_in)?;
+        Ok(found.map(|provided| Box::new(move |context: &Context, arguments| provided.call(context, arguments)) as _))
+    }
+
+    fn find_state(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<Arc<dyn StateFunction>>> {
+        let found = lookup::find(context, Kind::State, name, is_built_in)?;
+        Ok(found.map(|provided| Arc::new(ExtensionState(provided)) as _))
+    }
+
+    fn has_function(&self, context: &Context, name: &str) -> Result<bool> {
+        lookup::has_function(context, name)
+    }
+
+    fn might_replace_function(&self, context: &Context, name: &str) -> bool {
+        lookup::might_provide(context, Kind::Function, name, true)
+    }
+
+    fn documented(&self, context: &Context, kind: Kind) -> Result<Vec<(String, String)>> {
+        lookup::documented(context, kind)
+    }
+
+    fn reload(&self, context: &Context) {
+        job::reload(context);
+    }
+
+    fn is_python_function(&self, context: &Context, name: &str) -> bool {
+        objects::is_python_function(context, name)
+    }
+
+    fn keep_python(&self, context: &mut Context) -> Option<Box<dyn Any + Send + Sync>> {
+        Some(Box::new(Lease::begin(context)?))
+    }
+
+    fn call_for_objects(&self, context: &Context, name: &str, arguments: Arguments) -> Result<Value> {
+        objects::call_for_objects(context, name, arguments)
+    }
+
+    fn operate(&self, context: &Context, operation: &str, operands: Vec<Value>) -> Result<Value> {
+        objects::operate(context, operation, operands)
+    }
+
+    fn render_python(&self, context: &Context, script: &Script<'_>) -> Result<Value, Diagnostic> {
+        python::render(context, script)
+    }
+}

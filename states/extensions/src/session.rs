@@ -1,0 +1,284 @@
+//! One request to an extension's process, and the pool of those processes.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use brine_api::{Context, Error, Reach, Result, fail};
+use brine_host::process::{Command, Conversation};
+use brine_proto::{Diagnostic, Location, Map, Value};
+use brine_render::limits::MAX_SECONDS;
+use parking_lot::Mutex;
+
+use crate::catalog::is_python;
+use crate::job::{JobExtensions, catalog, is_dry};
+use crate::scope::Scope;
+use crate::unpack::unpacked;
+use crate::{callbacks, python, values};
+
+pub(crate) const PROTOCOL: i64 = 1;
+/// How deep extensions may call each other through Brine.
+const MAX_DEPTH: usize = 32;
+
+/// The sessions that wait for the callback within which a context's work goes on.
+#[derive(Clone, Default)]
+pub(crate) struct Callers {
+    depth: usize,
+    waiting: Arc<Mutex<Vec<Session>>>,
+    /// A Python session stays here after its answer, until the [`Lease`] ends.
+    is_leased: bool,
+}
+
+/// Keeps a context's requests to one Python process, which a parallel state might otherwise take between two of them.
+pub(crate) struct Lease(Context);
+
+impl Lease {
+    /// `None` if `context` keeps to one already.
+    pub(crate) fn begin(context: &mut Context) -> Option<Self> {
+        let callers = Scope::of(context).callers;
+        if callers.is_leased || callers.waiting.lock().iter().any(Session::is_python) {
+            return None;
+        }
+        Scope::edit(context, |scope| {
+            scope.callers = Callers { depth: callers.depth, waiting: Arc::default(), is_leased: true }
+        });
+        Some(Self(context.clone()))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let kept = std::mem::take(&mut *Scope::of(&self.0).callers.waiting.lock());
+        self.0.shared::<JobExtensions>().idle.lock().extend(kept);
+    }
+}
+
+/// Requests that one process can serve have the same.
+#[derive(Clone, PartialEq, Eq)]
+struct Program {
+    folder: PathBuf,
+    /// `None` for the Python host.
+    executable: Option<String>,
+    /// The Python host sets its own for each request.
+    umask: Option<u32>,
+}
+
+impl Program {
+    /// What the first line of a script names.
+    fn interpreter(&self) -> Option<PathBuf> {
+        let script = std::fs::read_to_string(self.folder.join("tree").join(self.executable.as_ref()?)).ok()?;
+        script.strip_prefix("#!")?.split_whitespace().next().map(PathBuf::from)
+    }
+}
+
+pub(crate) struct Session {
+    program: Program,
+    conversation: Conversation,
+    /// Its place in the order of starting.
+    number: u64,
+    has_answered: bool,
+    cpu_charged: Duration,
+    /// The grains, pillar and opts as it last got them.
+    pub(crate) data_sent: HashMap<String, Arc<Value>>,
+}
+
+/// What an extension made of a request.
+pub(crate) struct Answer {
+    pub(crate) result: Result<Value, Diagnostic>,
+    /// The call counts as failed although it has a result.
+    pub(crate) failed: bool,
+}
+
+/// Asks the process that serves `file`, which the operator sees as `label`. An error means that it did not answer.
+pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) -> Result<Answer> {
+    let mut context = context.clone();
+    // `master check` has no time limit of its own, and shows nothing while it waits.
+    if context.job.settings.reach == Reach::Data {
+        context.host.deadline.get_or_insert_with(|| Instant::now() + Duration::from_secs(MAX_SECONDS));
+    }
+    let context = &context;
+    let callers = Scope::of(context).callers;
+    if callers.depth >= MAX_DEPTH {
+        fail!("extensions call each other more than {MAX_DEPTH} deep, at {file}");
+    }
+    let by_python = is_python(file);
+    let program = Program {
+        folder: unpacked(context, &catalog(context), by_python)?,
+        executable: (!by_python).then(|| file.to_owned()),
+        umask: context.host.umask.filter(|_| !by_python),
+    };
+    request.extend([("protocol", PROTOCOL.into()), ("test", Value::from(is_dry(context)))]);
+    request.extend([("file", file), ("saltenv", &context.saltenv)]);
+    if by_python {
+        request.insert("host", python::process_settings(context));
+    }
+
+    // The Python host takes requests while it waits for a callback. An executable is started again instead.
+    let extensions = context.shared::<JobExtensions>();
+    let borrowed = take(&callers.waiting, |session| by_python && session.program == program);
+    let stays = borrowed.is_some() || (by_python && callers.is_leased);
+    let home = if stays { &*callers.waiting } else { &extensions.idle };
+    let idle = || {
+        let mut idle = std::iter::from_fn(|| take(&extensions.idle, |session| session.program == program));
+        let mut session = idle.find_map(|mut session| (!session.conversation.has_ended()).then_some(session))?;
+        session.conversation.spare_daemons_so_far();
+        Some(session)
+    };
+    let session = borrowed.or_else(idle).map_or_else(|| Session::start(context, program.clone(), file), Ok)?;
+    let (session, answer) = exchange(context, &callers, session, file, label, request)?;
+    home.lock().push(session);
+    Ok(answer)
+}
+
+/// The oldest, so that serial states keep to one process and its `__context__`.
+fn take(sessions: &Mutex<Vec<Session>>, fits: impl Fn(&Session) -> bool) -> Option<Session> {
+    let mut sessions = sessions.lock();
+    let fitting = sessions.iter().enumerate().filter(|(_, session)| fits(session));
+    let (index, _) = fitting.min_by_key(|(_, session)| session.number)?;
+    Some(sessions.swap_remove(index))
+}
+
+fn exchange(
+    context: &Context,
+    callers: &Callers,
+    mut session: Session,
+    file: &str,
+    label: &str,
+    mut outgoing: Map,
+) -> Result<(Session, Answer)> {
+    let observer = &context.job.observer;
+    // An executable may exit after an answer, and may not have got that far when it was chosen for this request.
+    let mut repeat = (session.has_answered && !session.is_python()).then(|| outgoing.clone());
+    loop {
+        observer.command_started(context.host.task, label, session.conversation.pid());
+        let incoming = session.talk(context, outgoing);
+        observer.command_ended(context.host.task);
+        if let Some(request) = repeat.take().filter(|_| incoming.is_err() && session.conversation.left_unread()) {
+            (session, outgoing) = (Session::start(context, session.program.clone(), file)?, request);
+            continue;
+        }
+        let incoming =
+            incoming.map_err(|cause| Error::new(format!("{file} failed: {cause}{}", session.last_words())))?;
+        if !incoming.contains_key("request") {
+            let answer = session.answer(context, incoming);
+            return Ok((session, answer));
+        }
+        let number = session.number;
+        callers.waiting.lock().push(session);
+        let mut within = context.with_own_failure_mark();
+        within.called_directly = false;
+        Scope::edit(&mut within, |scope| scope.callers = Callers { depth: callers.depth + 1, ..callers.clone() });
+        if let Some(surroundings) = incoming.get("host") {
+            python::adopt_surroundings(&mut within, surroundings);
+        }
+        let reply = callbacks::serve(&within, incoming);
+        let Some(back) = take(&callers.waiting, |session| session.number == number) else {
+            let cause = reply.map_or_else(|error| error.to_string(), |value| value.to_string());
+            fail!("{file} failed: Python ended during a call that it made: {cause}");
+        };
+        (session, outgoing) = (back, callbacks::reply(reply));
+        outgoing.extend(within.has_failed().then_some(("failed", true)));
+    }
+}
+
+impl Session {
+    fn start(context: &Context, program: Program, file: &str) -> Result<Self> {
+        let command = match &program.executable {
+            Some(path) => Command::new(program.folder.join("tree").join(path)),
+            None => python::command(context, &program.folder, file)?,
+        };
+        let label = program.executable.clone().or(command.label);
+        let command = Command { umask: program.umask, label, ..command };
+        let conversation =
+            Conversation::start(&command, &context.host).map_err(|error| match program.interpreter() {
+                Some(needed) if !needed.exists() => {
+                    Error::new(format!("{error}\nhint: it needs `{}`", needed.display()))
+                }
+                _ => error,
+            })?;
+        Ok(Self {
+            conversation,
+            program,
+            number: context.shared::<JobExtensions>().sessions_started.fetch_add(1, Ordering::Relaxed),
+            has_answered: false,
+            cpu_charged: Duration::ZERO,
+            data_sent: HashMap::new(),
+        })
+    }
+
+    pub(crate) fn is_python(&self) -> bool {
+        self.program.executable.is_none()
+    }
+
+    /// Sends a message, and returns the next one that is an answer or asks for more than data.
+    fn talk(&mut self, context: &Context, mut outgoing: Map) -> Result<Map> {
+        loop {
+            self.conversation.send(&context.host, &values::encode(outgoing)?)?;
+            let incoming = self.receive(context)?;
+            if !self.is_python() || incoming.get("request").and_then(Value::as_str) != Some("data") {
+                return Ok(incoming);
+            }
+            outgoing = callbacks::reply(callbacks::data(context, &incoming, self));
+        }
+    }
+
+    fn receive(&mut self, context: &Context) -> Result<Map> {
+        loop {
+            let line = self.conversation.receive(&context.host)?;
+            let is_message = |message: &Map| ["request", "result", "error"].iter().any(|key| message.contains_key(key));
+            let fault = match values::decode(&line) {
+                Ok(message) if is_message(&message) => {
+                    self.has_answered = true;
+                    return Ok(message);
+                }
+                // Python's own start-up files can print before the host has moved standard output aside.
+                _ if line.trim_ascii().is_empty() || (self.is_python() && !self.has_answered) => continue,
+                Ok(_) => Error::new("it has none of `result`, `error` and `request`"),
+                Err(fault) => fault,
+            };
+            self.conversation.terminate(&context.host);
+            // Nothing else can write there, so it is the module's value that is at fault.
+            if self.is_python() {
+                fail!("what it gave cannot be passed to Brine: {fault}");
+            }
+            let line = context.job.secrets.redact(String::from_utf8_lossy(&line).trim());
+            let line = &line[..line.floor_char_boundary(200)];
+            fail!("it wrote `{line}`, which is not a message: {fault}\nhint: write anything else to standard error");
+        }
+    }
+
+    fn answer(&mut self, context: &Context, mut message: Map) -> Answer {
+        let cpu = self.conversation.cpu_time().max(self.cpu_charged);
+        context.host.add_cpu_time(cpu.saturating_sub(std::mem::replace(&mut self.cpu_charged, cpu)));
+        let last_words = self.last_words();
+        let text = |key| message.get(key).filter(|value| !value.is_null()).map(Value::to_string);
+        let result = match text("error") {
+            Some(error) => {
+                let line = message.get("line").and_then(Value::as_int).unwrap_or(0) as u32;
+                let details = text("traceback").unwrap_or_default() + &last_words;
+                Err(Diagnostic {
+                    location: text("file").map(|file| Box::new(Location { file, line, column: 0 })),
+                    snippet: Some(details.trim().into()).filter(|_| !details.trim().is_empty()),
+                    ..Diagnostic::error(error)
+                })
+            }
+            None => Ok(message.remove("result").unwrap_or_default()),
+        };
+        Answer { result, failed: message.get("failed").is_some_and(Value::is_truthy) }
+    }
+
+    /// What it has printed during this request, with the tree's own paths and without the host's frames.
+    fn last_words(&mut self) -> String {
+        let output = self.conversation.take_error_output();
+        if output.trim().is_empty() {
+            return String::new();
+        }
+        let folder = self.program.folder.display();
+        let host_frame = format!("  File \"{folder}/python/brine_host/");
+        let is_the_hosts = |line: &str| line.starts_with(&host_frame) || line.starts_with("  File \"<frozen ");
+        let lines: Vec<&str> = output.trim_end().lines().filter(|line| !is_the_hosts(line)).collect();
+        format!("\nIts output:\n{}", lines.join("\n").replace(&format!("{folder}/tree/"), ""))
+    }
+}

@@ -1,0 +1,27 @@
+//! A change to the host as a value, so that it can be planned first and made later.
+
+use crate::error::Result;
+use crate::handle::Writer;
+use brine_proto::Map;
+use std::path::Path;
+
+/// One thing to do to a file, a package or a service, or one command to run.
+pub trait HostChange {
+    /// Adds to `changes` what is only known afterwards, such as the dependencies that came with a package.
+    fn apply(&self, host: &Writer, changes: &mut Map) -> Result<()>;
+
+    fn effect(&self) -> Effect<'_> {
+        Effect::Unknown
+    }
+}
+
+/// What later states of a dry run may expect of a change that was only predicted.
+pub enum Effect<'a> {
+    /// Nothing that another state checks.
+    None,
+    /// The path, and anything below it.
+    Tree(&'a Path),
+    Path(&'a Path),
+    /// A package or a command may do anything.
+    Unknown,
+}

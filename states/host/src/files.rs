@@ -1,0 +1,121 @@
+//! The changes that a plan can make to files, and the planning that states share.
+
+use std::fmt;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use brine_proto::Map;
+
+use crate::change::{Effect, HostChange};
+use crate::content::Content;
+use crate::error::Result;
+use crate::handle::Writer;
+use crate::path::RealPath;
+
+/// Owner and mode. What is absent is left as it is, or as the system makes it for something new.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attributes {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+    pub mode: Option<u32>,
+}
+
+impl Attributes {
+    /// Of the system's own configuration files.
+    pub const PUBLIC: Self = Self { uid: None, gid: None, mode: Some(0o644) };
+
+    pub fn of(entry: &Metadata) -> Self {
+        Self { uid: Some(entry.uid()), gid: Some(entry.gid()), mode: Some(entry.mode() & 0o7777) }
+    }
+
+    pub fn with_mode(self, mode: Option<Mode>) -> Self {
+        Self { mode: mode.map(|mode| mode.0), ..self }
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        Self { uid: self.uid.or(other.uid), gid: self.gid.or(other.gid), mode: self.mode.or(other.mode) }
+    }
+
+    /// These, and for the rest those of `original`. As with chown, a file's new owner does not get its set-id bits.
+    pub fn taking_over(self, original: Self) -> Self {
+        let owner = self.or(original);
+        let given_away = owner.uid != original.uid || owner.gid != original.gid;
+        Self { mode: self.mode.or(original.mode.map(|mode| if given_away { mode & !0o6000 } else { mode })), ..owner }
+    }
+
+    pub fn copied_from(self, original: &Metadata) -> Self {
+        if original.is_dir() { self.or(Self::of(original)) } else { self.taking_over(Self::of(original)) }
+    }
+
+    /// For the folders made above a file: whoever may use the file may enter them.
+    pub fn for_parents(self, dir_mode: Option<Mode>) -> Self {
+        let enterable = |mode: u32| {
+            [0o700, 0o70, 0o7]
+                .iter()
+                .filter(|class| mode & *class != 0)
+                .fold(mode & 0o777, |mode, class| mode | class & 0o111)
+        };
+        Self { mode: dir_mode.map(|mode| mode.0).or(self.mode.map(enterable)), ..self }
+    }
+}
+
+pub enum Action {
+    MakeFolder(Attributes),
+    /// Replaces a file or a link in one step.
+    Write(Content, Attributes),
+    SetAttributes(Attributes),
+    /// Replaces a file or a link in one step.
+    Link(PathBuf, Attributes),
+    /// Removes a file, a link or a whole tree.
+    Remove,
+    MoveFrom(RealPath),
+    /// Copies a tree with its modes. Absent owners are those of each original.
+    CopyFrom(RealPath, Attributes),
+    /// Access and modification time in seconds; absent means now.
+    SetTimes(Option<i64>, Option<i64>),
+}
+
+pub struct FileChange {
+    path: RealPath,
+    action: Action,
+}
+
+impl RealPath {
+    pub fn change(&self, action: Action) -> FileChange {
+        FileChange { path: self.clone(), action }
+    }
+}
+
+impl HostChange for FileChange {
+    fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
+        let path = &self.path;
+        match &self.action {
+            Action::MakeFolder(attributes) => host.make_folder(path, *attributes),
+            Action::Write(content, attributes) => host.write(path, &mut content.open()?.0, *attributes),
+            Action::SetAttributes(attributes) => host.set_attributes(path, *attributes),
+            Action::Link(target, attributes) => host.link(path, target, *attributes),
+            Action::Remove => host.remove(path),
+            Action::MoveFrom(source) => host.rename(source, path),
+            Action::CopyFrom(source, owner) => host.copy_tree(source, path, *owner),
+            Action::SetTimes(accessed, modified) => host.set_times(path, *accessed, *modified),
+        }
+    }
+
+    fn effect(&self) -> Effect<'_> {
+        match self.action {
+            Action::Link(..) | Action::MoveFrom(_) | Action::CopyFrom(..) => Effect::Tree(&self.path),
+            _ => Effect::Path(&self.path),
+        }
+    }
+}
+
+/// Permission bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mode(pub u32);
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04o}", self.0)
+    }
+}

@@ -1,0 +1,273 @@
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use super::lock::Lock;
+use super::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings, version};
+use crate::error::{Error, Lack, Result};
+use crate::fail;
+use crate::handle::Host;
+use crate::process::{Command, Output};
+
+const STATUS: &str = "/var/lib/dpkg/status";
+/// Changes that dpkg has not yet folded into its status file, as after a crash.
+const JOURNAL: &str = "/var/lib/dpkg/updates";
+const ARCHITECTURES: &str = "/var/lib/dpkg/arch";
+const LISTS: &str = "/var/lib/apt/lists";
+/// Otherwise a query would write apt's binary caches.
+const READ_ONLY: [&str; 4] = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="];
+
+pub(super) struct Apt;
+
+/// The paragraphs of a Debian control file, each as a way to look up a field's first line.
+pub fn stanzas<'a>(text: &'a str) -> impl Iterator<Item = impl Fn(&str) -> Option<&'a str>> {
+    text.split("\n\n").map(|stanza| {
+        move |field: &str| stanza.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim()))
+    })
+}
+
+fn apt_get(host: &Host, settings: &Settings) -> Result<Command> {
+    let command = host.tool("apt-get")?.with(["-q", "-y", "-o", "DPkg::Lock::Timeout=60", "-o", "Dpkg::Use-Pty=0"]);
+    let conflicts =
+        if settings.force_conf_new { &["--force-confnew"][..] } else { &["--force-confold", "--force-confdef"] };
+    let command =
+        conflicts.iter().fold(command, |command, flag| command.arg("-o").arg(format!("DPkg::Options::={flag}")));
+    let silent = [
+        ("DEBIAN_FRONTEND", "noninteractive"),
+        ("APT_LISTBUGS_FRONTEND", "none"),
+        ("APT_LISTCHANGES_FRONTEND", "none"),
+        (if settings.force_conf_new { "UCF_FORCE_CONFFNEW" } else { "UCF_FORCE_CONFFOLD" }, "1"),
+    ];
+    Ok(silent.into_iter().fold(command, |command, (name, value)| command.env(name, value)))
+}
+
+/// Asks about the lists. It leaves the caches alone, unless this job has fetched the lists and so is no dry run.
+fn ask(host: &Host, settings: &Settings, command: Command, question: &[&str]) -> Result<String> {
+    let command = if host.refreshed(settings).is_some() { command } else { command.args(READ_ONLY) };
+    host.query(command.option("-t", settings.fromrepo.as_ref()).args(question)).map_err(|error| {
+        match settings.fromrepo.as_ref().filter(|_| error.to_string().contains("APT::Default-Release")) {
+            Some(release) => Error::lacking(Lack::Other, format!("the package lists have no release {release}")),
+            None => error,
+        }
+    })
+}
+
+/// What `apt-cache policy` says of one name.
+#[derive(Default)]
+struct Policy {
+    /// Absent for a name that other packages provide.
+    candidate: Option<String>,
+    versions: Vec<String>,
+}
+
+fn policies(host: &Host, names: &[&str], settings: &Settings) -> Result<Vec<(String, Policy)>> {
+    if names.is_empty() {
+        return Ok(Vec::new());
+    }
+    let command = host.tool("apt-cache")?.with(["-q", "-o", "APT::Cmd::Pattern-Only=true"]);
+    let mut policies: Vec<(String, Policy)> = Vec::new();
+    for line in ask(host, settings, command, &[&["policy", "--"], names].concat())?.lines() {
+        let words: Vec<_> = line.split_whitespace().filter(|word| *word != "***").collect();
+        match (policies.last_mut(), &words[..]) {
+            (_, [name]) if !line.starts_with(' ') => {
+                policies.push((name.trim_end_matches(':').to_owned(), Policy::default()));
+            }
+            (Some((_, policy)), ["Candidate:", version]) if *version != "(none)" => {
+                policy.candidate = Some((*version).to_owned());
+            }
+            (Some((_, policy)), [version, priority, ..])
+                if priority.parse::<i32>().is_ok() && !version.ends_with(':') =>
+            {
+                policy.versions.push((*version).to_owned());
+            }
+            _ => {}
+        }
+    }
+    Ok(policies)
+}
+
+impl Host {
+    /// Fails with apt's complaint if it cannot make sense of its sources.
+    pub fn read_apt_sources(&self) -> Result<()> {
+        let command = self.tool("apt-get")?.with(READ_ONLY).args(["indextargets", "--no-release-info"]);
+        let output = self.probe(command)?;
+        if !output.succeeded() {
+            fail!("apt refuses its sources: {}", output.stderr_text().trim());
+        }
+        Ok(())
+    }
+}
+
+impl Manager for Apt {
+    fn family(&self) -> Family {
+        Family::Debian
+    }
+
+    fn compare(&self, ours: &str, theirs: &str) -> Ordering {
+        version::compare_debian(ours, theirs)
+    }
+
+    fn database(&self, _: &Host) -> Result<Vec<PathBuf>> {
+        Ok(vec![STATUS.into(), JOURNAL.into()])
+    }
+
+    fn read_inventory(&self, host: &Host) -> Result<Inventory> {
+        let Some(mut status) = host.read_system_file(STATUS)? else { fail!("{STATUS} is missing") };
+        for update in host.list(JOURNAL)?.iter().filter(|path| path.extension().is_none()) {
+            status = format!("{status}\n\n{}", host.read_system_file(update)?.unwrap_or_default());
+        }
+        let native =
+            stanzas(&status).find(|field| field("Package") == Some("dpkg")).and_then(|field| field("Architecture"));
+        let mut inventory = Inventory { architecture: native.unwrap_or("amd64").to_owned(), ..Inventory::default() };
+        let latest: BTreeMap<_, _> =
+            stanzas(&status).filter_map(|field| Some(((field("Package")?, field("Architecture")), field))).collect();
+        for ((name, architecture), field) in latest {
+            let foreign = architecture.filter(|architecture| Some(*architecture) != native && *architecture != "all");
+            let name = foreign.map_or_else(|| name.to_owned(), |architecture| format!("{name}:{architecture}"));
+            let (state, version) =
+                (field("Status").unwrap_or_default(), field("Version").unwrap_or_default().to_owned());
+            inventory.held.extend(state.starts_with("hold").then(|| name.clone()));
+            match state.rsplit(' ').next() {
+                Some("installed" | "triggers-awaited" | "triggers-pending") => {
+                    let provided = field("Provides")
+                        .unwrap_or_default()
+                        .split(',')
+                        .filter_map(|one| one.split_whitespace().next());
+                    inventory.provided.extend(provided.map(str::to_owned));
+                    inventory.installed.insert(name, vec![version]);
+                }
+                Some("not-installed") | None => {}
+                Some(state) => {
+                    inventory.broken.extend((state != "config-files").then(|| name.clone()));
+                    inventory.remnants.insert(name, version);
+                }
+            }
+        }
+        Ok(inventory)
+    }
+
+    fn held(&self, host: &Host) -> Result<BTreeSet<String>> {
+        Ok(host.packages()?.held.clone())
+    }
+
+    fn foreign_names(&self, host: &Host, names: &[&str]) -> Result<BTreeMap<String, String>> {
+        if host.read_system_file(ARCHITECTURES)?.is_none_or(|listed| listed.lines().count() < 2) {
+            return Ok(BTreeMap::new());
+        }
+        let bare: Vec<_> = names.iter().copied().filter(|name| !name.contains(':')).collect();
+        let settings = Settings::default();
+        let real = policies(host, &bare, &settings)?.into_iter().filter(|(_, policy)| !policy.versions.is_empty());
+        Ok(real.filter_map(|(name, _)| Some((name.split_once(':')?.0.to_owned(), name))).collect())
+    }
+
+    fn candidates(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Candidate>> {
+        let inventory = host.packages()?;
+        let candidate = |(name, policy): (String, Policy)| {
+            let is_there = inventory.provided.contains(&name) || inventory.installed.contains_key(&name);
+            let without_version = if is_there { Candidate::Satisfied } else { Candidate::Others };
+            (name, policy.candidate.map_or(without_version, Candidate::Version))
+        };
+        Ok(policies(host, names, settings)?.into_iter().map(candidate).collect())
+    }
+
+    fn versions(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Vec<String>>> {
+        Ok(policies(host, names, settings)?.into_iter().map(|(name, policy)| (name, policy.versions)).collect())
+    }
+
+    fn upgrades(&self, host: &Host, settings: &Settings, may_remove: bool) -> Result<BTreeMap<String, String>> {
+        let command = host.tool("apt-get")?.with(["--simulate", "-o", "Dir::Log::Planner="]);
+        let simulation = ask(host, settings, command, &[if may_remove { "dist-upgrade" } else { "upgrade" }])?;
+        let upgrade = |line: &str| {
+            let (name, rest) = line.strip_prefix("Inst ")?.split_once(' ')?;
+            Some((name.to_owned(), rest.split_once('(')?.1.split(' ').next()?.to_owned()))
+        };
+        Ok(simulation.lines().filter_map(upgrade).collect())
+    }
+
+    fn identify(&self, host: &Host, file: &Path) -> Result<(String, String)> {
+        let format = "--showformat=${Package}:${Architecture} ${Version}";
+        let shown = host.query(host.tool("dpkg-deb")?.with(["--show", format, "--"]).arg(file))?;
+        let (name, version) = shown.split_once(' ').unwrap_or((&shown, ""));
+        Ok((host.packages()?.normalized(name).to_owned(), version.to_owned()))
+    }
+
+    fn has_lists(&self, host: &Host, freshness: Freshness, settings: &Settings) -> Result<bool> {
+        let any = || Ok(host.list(LISTS)?.iter().any(|path| path.to_string_lossy().contains("_Packages")));
+        let modified = |path: PathBuf| path.metadata().ok()?.modified().ok();
+        let is_young = |valid| {
+            let fetched = modified(Path::new(LISTS).join("partial"));
+            fetched > modified(host.stale_lists_marker())
+                && fetched.and_then(|time| time.elapsed().ok()).is_some_and(|age| age < valid)
+        };
+        match freshness {
+            Freshness::Any => Ok(true),
+            Freshness::Current if !settings.cache_valid_time.is_some_and(is_young) => Ok(false),
+            Freshness::Present | Freshness::Current => any(),
+        }
+    }
+
+    fn refresh_scope(&self, _: &Settings) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn refresh_command(&self, host: &Host, settings: &Settings, _: bool) -> Result<Command> {
+        // By default, a mirror that cannot be reached leaves the exit status at 0.
+        Ok(apt_get(host, settings)?.args(["-o", "APT::Update::Error-Mode=any", "update"]))
+    }
+
+    /// An apt before 2.1.16 may not know `Error-Mode`.
+    fn reports_failed_refresh(&self, line: &str) -> bool {
+        line.starts_with("W: Some index files failed to download")
+    }
+
+    fn reports_skipped_repository(&self, line: &str) -> bool {
+        line.starts_with("W: Skipping acquire of configured file")
+    }
+
+    fn command(&self, host: &Host, settings: &Settings, operation: &Operation, files: &[&Path]) -> Result<Command> {
+        let installer = apt_get(host, settings)?
+            .option("-t", settings.fromrepo.as_ref())
+            .arg_if(settings.skip_verify, "--allow-unauthenticated")
+            .arg_if(!settings.install_recommends, "--no-install-recommends")
+            .args(["-o", "APT::Cmd::Pattern-Only=true"]);
+        Ok(match operation {
+            Operation::Install { packages, reinstall, .. } => {
+                let word = |(name, version): &(String, Option<String>)| {
+                    version.as_ref().map_or(name.clone(), |version| format!("{name}={version}"))
+                };
+                installer
+                    .arg_if(*reinstall, "--reinstall")
+                    .args(["--allow-downgrades", "install", "--"])
+                    .args(packages.iter().map(word))
+                    .args(files)
+            }
+            Operation::Remove { packages, purge } => {
+                installer.args([if *purge { "purge" } else { "remove" }, "--"]).args(packages)
+            }
+            Operation::Upgrade { packages, may_remove } if packages.is_empty() => {
+                installer.arg(if *may_remove { "dist-upgrade" } else { "upgrade" })
+            }
+            Operation::Upgrade { packages, .. } => installer.args(["--only-upgrade", "install", "--"]).args(packages),
+            Operation::Hold(packages) => host.tool("apt-mark")?.with(["hold", "--"]).args(packages),
+            Operation::Release(packages) => host.tool("apt-mark")?.with(["unhold", "--"]).args(packages),
+        })
+    }
+
+    fn locks(&self) -> &'static [Lock] {
+        &[
+            Lock::Record("/var/lib/dpkg/lock-frontend"),
+            Lock::Record("/var/lib/dpkg/lock"),
+            Lock::Record("/var/lib/apt/lists/lock"),
+            Lock::Record("/var/cache/apt/archives/lock"),
+        ]
+    }
+
+    fn was_locked_out(&self, output: &Output) -> bool {
+        let text = output.stdout_text();
+        let mut errors = text.lines().filter(|line| line.starts_with("E: "));
+        // A maintainer script that calls apt is refused too, but then dpkg's failure follows.
+        !output.succeeded()
+            && errors.all(|line| line.starts_with("E: Could not get lock") || line.starts_with("E: Unable to lock"))
+            && text.contains("E: Could not get lock")
+    }
+}
