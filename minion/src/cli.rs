@@ -45,7 +45,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    finish(if salt_call::is_own_name() { salt_call::execute() } else { execute(Cli::parse()) })
+    finish(if salt_call::is_own_name() { salt_call::execute() } else { execute(brine_console::parse_command_line()) })
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {

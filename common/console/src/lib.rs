@@ -3,6 +3,7 @@
 
 mod activity;
 mod deadline;
+mod help;
 mod highstate;
 mod job;
 mod nested;
@@ -15,6 +16,7 @@ mod text;
 
 pub use activity::{activity_data, describe_activity};
 pub use deadline::exit_after;
+pub use help::parse_command_line;
 pub use job::{describe_call, describe_counts, job_data, outcome, return_data, spec_data};
 pub use nested::nested;
 pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};

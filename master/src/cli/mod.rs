@@ -94,7 +94,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    finish(execute(Cli::parse()))
+    finish(execute(brine_console::parse_command_line()))
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
