@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Runs the end-to-end tests with their stores in a throwaway PostgreSQL server on loopback, and with them the tests of
 # several masters, of clocks (which need libfaketime) and of networks (which need iproute2).
-# Arguments go to the test runner.
+# Only root runs the tests whose names end in as_root. Arguments go to the test runner.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,9 +12,13 @@ command -v initdb >/dev/null || { echo "PostgreSQL's server is not installed; on
 folder=$(mktemp -d)
 server() { (cd "$folder" && "${as_user[@]}" "$@"); }
 as_user=()
+skipped=(--skip full_disk --skip dead_mount --skip conformance)
 if [ "$(id -u)" = 0 ]; then
     as_user=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
     chown nobody "$folder"
+else
+    echo "Leaving out the tests that need root." >&2
+    skipped+=(--skip as_root)
 fi
 trap 'server pg_ctl -D data stop --silent --mode=immediate || true; rm -rf "$folder"' EXIT
 
@@ -25,4 +29,4 @@ echo 'host all all 127.0.0.0/8 trust' >"$folder/data/pg_hba.conf"
 server pg_ctl -D data start --silent --wait --log=log -o "-h $address -p 15432 -k '' -c max_connections=300"
 
 BRINE_TEST_POSTGRES=postgres://brine@$address:15432/postgres \
-    cargo test --workspace --locked --test e2e -- --include-ignored --skip full_disk --skip dead_mount --skip conformance "$@"
+    cargo test --workspace --locked --test e2e -- --include-ignored "${skipped[@]}" "$@"

@@ -3,7 +3,7 @@
 use brine_tests::{Fleet, MASTER};
 use serde_json::json;
 
-use crate::support::{await_key, is_root, key_list};
+use crate::support::{await_key, key_list};
 
 #[test]
 fn a_key_is_pending_until_accepted_and_cut_off_when_rejected_or_deleted() {
@@ -68,22 +68,25 @@ fn a_minion_that_starts_first_keeps_trying_each_of_its_masters() {
 }
 
 #[test]
-fn only_the_masters_user_and_root_may_use_its_socket() {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+fn data_folders_keys_and_the_socket_are_private() {
+    use std::os::unix::fs::MetadataExt;
     let fleet = Fleet::of(&["m"]);
     for private in
         ["master/data", "master/data/master.sock", "master/data/pki/master.key", "m/data", "m/data/pki/minion.key"]
     {
         assert_eq!(fleet.path(private).metadata().unwrap().mode() & 0o077, 0, "{private}");
     }
-    // Only root can be somebody else.
-    if is_root() {
-        let as_nobody =
-            || brine_tests::Background::start(fleet.command_as_nobody("master", MASTER, &["minions"])).finish();
-        as_nobody().exits(4).says("permission denied");
-        for opened in ["master/data", "master/data/master.sock"] {
-            std::fs::set_permissions(fleet.path(opened), std::fs::Permissions::from_mode(0o777)).unwrap();
-        }
-        as_nobody().exits(4).says("only root and the master's own user");
+}
+
+#[test]
+#[ignore = "needs root, to become another user"]
+fn only_the_masters_user_and_root_may_use_its_socket_as_root() {
+    use std::os::unix::fs::PermissionsExt;
+    let fleet = Fleet::of(&["m"]);
+    let as_nobody = || brine_tests::Background::start(fleet.command_as_nobody("master", MASTER, &["minions"])).finish();
+    as_nobody().exits(4).says("permission denied");
+    for opened in ["master/data", "master/data/master.sock"] {
+        std::fs::set_permissions(fleet.path(opened), std::fs::Permissions::from_mode(0o777)).unwrap();
     }
+    as_nobody().exits(4).says("only root and the master's own user");
 }

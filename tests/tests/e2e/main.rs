@@ -1,4 +1,5 @@
-//! End-to-end tests of the freshly built binaries. They need no root and touch nothing outside scratch folders.
+//! End-to-end tests of the freshly built binaries. They touch nothing outside scratch folders, and only the ignored
+//! tests whose names end in `as_root` need root.
 
 mod approval;
 mod bad_input;

@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use brine_tests::{Background, Fleet, MASTER, Reply, signal, wait_until};
 use serde_json::{Value, json};
 
-use crate::support::{await_key, command, gate, is_root, key_list};
+use crate::support::{await_key, command, gate, key_list};
 
 fn minion(fleet: &Fleet, folder: &str, arguments: &[&str]) -> Reply {
     Background::start(fleet.command("minion", folder, arguments)).finish()
@@ -277,9 +277,8 @@ fn a_reload_takes_new_settings_and_keeps_the_old_ones_if_they_are_bad() {
     assert!(!fleet.log("m").contains("no session"));
 }
 
-#[test]
-fn the_access_list_gives_users_and_groups_functions_on_targets() {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt};
+/// The user `nobody` may ping every minion, and its group may run states on `web*`.
+fn fleet_with_an_access_list() -> Fleet {
     let fleet = Fleet::of(&["web1", "db1"]);
     fleet.write("states/a.sls", "a: test.nop");
     fleet.run(&["db1", "state.apply", "a"]).exits(0);
@@ -287,14 +286,24 @@ fn the_access_list_gives_users_and_groups_functions_on_targets() {
     let group = String::from_utf8(group).unwrap();
     let list = format!("publisher_acl: {{nobody: [test.ping], '{}%': [{{'web*': [state.*]}}]}}", group.trim());
     reload(&fleet, &list, "reloaded");
+    fleet
+}
+
+#[test]
+fn the_access_list_opens_only_the_socket_to_others() {
+    use std::os::unix::fs::MetadataExt;
+    let fleet = fleet_with_an_access_list();
     for entry in std::fs::read_dir(fleet.path("master/data")).unwrap().flatten() {
         let for_others = if entry.file_name() == "master.sock" { 0o066 } else { 0 };
         assert_eq!(entry.metadata().unwrap().mode() & 0o077, for_others, "{entry:?}");
     }
-    // Only root can be somebody else.
-    if !is_root() {
-        return;
-    }
+}
+
+#[test]
+#[ignore = "needs root, to become another user"]
+fn the_access_list_gives_users_and_groups_functions_on_targets_as_root() {
+    use std::os::unix::fs::PermissionsExt;
+    let fleet = fleet_with_an_access_list();
     fleet.write("master/master.d/private.yaml", "options: {password: hunter2}");
     std::fs::set_permissions(fleet.path("master/master.d/private.yaml"), std::fs::Permissions::from_mode(0o600))
         .unwrap();
