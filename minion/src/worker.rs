@@ -29,7 +29,7 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// Progress is repeated this often, for a master that has restarted or an operator who has begun to follow.
 const HEARTBEAT: Duration = Duration::from_secs(2);
-const PROGRESS_PATIENCE: Duration = Duration::from_secs(2);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Work {
@@ -167,7 +167,7 @@ impl ProgressSender {
         let _turn = self.turn.lock();
         let (activity, output) = self.monitor.progress();
         let request = Request::Live { jid: self.jid.clone(), activity: Some(activity), output };
-        if let Ok(Reply::Live { follow, kill }) = ask_once(&self.dial, &request, PROGRESS_PATIENCE) {
+        if let Ok(Reply::Live { follow, kill }) = ask_once(&self.dial, &request, PROGRESS_TIMEOUT) {
             self.monitor.set_follow(follow);
             // The order to kill may be behind a large one on a slow link.
             if kill {

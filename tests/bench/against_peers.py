@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from setting import HERE, Row, Setting, ratio_row, seconds
-from systems import Brine, Command, Salt, System, run, timed, tree_pss_kib
+from systems import Brine, Command, Salt, System, run, timed, private_kib
 
 
 def workload(setting: Setting, states: int) -> tuple[Path, Path]:
@@ -63,7 +63,7 @@ def through_master(setting: Setting) -> Iterator[Row]:
         system.start_master()
         system.join(["m0"])
         time.sleep(5)
-        figures["memory"].append(tree_pss_kib(system.daemons["m0"].pid))
+        figures["memory"].append(private_kib(system.daemons["m0"].pid))
         figures["ping"].append(typical(setting, system, system.remote("m0", "test.ping")))
         system.join([f"m{number}" for number in range(1, 10)])
         # Each of these minions has an empty cache and an empty target.
@@ -82,7 +82,7 @@ def through_master(setting: Setting) -> Iterator[Row]:
     yield ratio_row("The same, first run", figures["first"], 20)
     yield ratio_row("The same, unchanged, if its 20 guards need a shell", figures["shells"], None)
     yield ratio_row("10 minions x 200 unchanged states", figures["ten"], 100)
-    yield ratio_row("Idle minion memory (PSS)", figures["memory"], 8, lambda kib: f"{kib / 1024:.1f} MiB")
+    yield ratio_row("Idle minion memory (private)", figures["memory"], 8, lambda kib: f"{kib / 1024:.1f} MiB")
 
 
 def masterless(setting: Setting) -> Iterator[Row]:

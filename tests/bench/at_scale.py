@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from setting import HERE, Row, Setting, seconds
-from systems import Brine, cpu_seconds, kib, run, timed, tree_pss_kib, wait_until
+from systems import Brine, cpu_seconds, kib, run, timed, private_kib, wait_until
 
 
 def await_fleet(brine: Brine, count: int) -> float:
@@ -114,11 +114,11 @@ def many_jobs(setting: Setting) -> Iterator[Row]:
             samples = []
             for _ in range(30):
                 time.sleep(1)
-                samples.append(tree_pss_kib(brine.daemons["m"].pid) / 1024)
+                samples.append(private_kib(brine.daemons["m"].pid) / 1024)
             sizes.append(median(samples))
         figure = f"{sizes[0]:.1f} MiB, then {sizes[1]:.1f} MiB"
         yield Row(
-            "Minion memory (PSS) before and after 10,000 jobs",
+            "Minion memory (private) before and after 10,000 jobs",
             figure,
             target="no growth",
             met=sizes[1] < 1.05 * sizes[0],

@@ -59,9 +59,10 @@ def kib(pid: int, file: str, field: str) -> int:
     return next(int(line.split()[1]) for line in lines if line.startswith(f"{field}:"))
 
 
-def tree_pss_kib(pid: int) -> int:
+def private_kib(pid: int) -> int:
+    """What a process and its descendants have written: memory that no file backs, so the kernel cannot drop it."""
     children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
-    return kib(pid, "smaps_rollup", "Pss") + sum(tree_pss_kib(int(child)) for child in children)
+    return kib(pid, "smaps_rollup", "Pss_Anon") + sum(private_kib(int(child)) for child in children)
 
 
 def cpu_seconds(pid: int) -> float:

@@ -280,9 +280,9 @@ impl Narrator<'_> {
             Some(running) => (running.id.clone(), running.elapsed_ms),
             None => (format!("{} {:?}", activity.phase, activity.detail), activity.phase_ms),
         };
-        let patience = if self.on_terminal { NOTABLE_WAIT / 5 } else { NOTABLE_WAIT };
+        let timeout = if self.on_terminal { NOTABLE_WAIT / 5 } else { NOTABLE_WAIT };
         let notable = (activity.phase == phase::QUEUE && activity.detail.is_some())
-            || Duration::from_millis(elapsed_ms) >= patience;
+            || Duration::from_millis(elapsed_ms) >= timeout;
         if notable && self.last_subject.as_ref() != Some(&subject) {
             note(&describe_activity(&activity, NOTABLE_WAIT));
             self.last_subject = Some(subject);

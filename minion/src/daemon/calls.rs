@@ -6,7 +6,8 @@ use brine_proto::JobId;
 use brine_proto::wire::{Call, Order, PROTOCOL_WITH_UPLOADS, Recording, Reply, Request};
 use brine_transport::blocking;
 
-use super::{Daemon, jobs};
+use super::jobs;
+use super::state::Daemon;
 use crate::journal::{JournalReader, Journals};
 use crate::uplink::ask;
 

@@ -1,18 +1,12 @@
 //! The daemon's grains: detected now and then, and sent to the master when they change.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use brine_builtin::grains::{self, Collected, GrainSources};
 use brine_proto::wire::{Reply, Request, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, frame};
 use brine_transport::blocking;
 use parking_lot::Mutex;
 
-use super::Daemon;
 use crate::uplink::{Outgoing, Uplink};
-
-const DETECT_INTERVAL: Duration = Duration::from_secs(600);
 
 pub(super) struct Grains {
     sources: Mutex<GrainSources>,
@@ -87,13 +81,5 @@ async fn send(encoded: Vec<u8>, uplink: &Uplink) {
         && let Ok(Reply::Failed(cause)) = Outgoing::new(&Request::Grains(encoded.into())).send(&link, None).await
     {
         tracing::warn!("the master did not store the grains: {cause}");
-    }
-}
-
-pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
-    loop {
-        tokio::time::sleep(DETECT_INTERVAL).await;
-        daemon.grains.update(true, &daemon.uplink).await;
-        daemon.worked.notify_one();
     }
 }

@@ -1,6 +1,5 @@
 //! Obeys the master's orders. Each job has one task, from its order until the master has confirmed its ending.
 
-use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use brine_proto::JobId;
@@ -8,33 +7,16 @@ use brine_proto::duration::micros;
 use brine_proto::job::{Ending, Status};
 use brine_proto::wire::{JobOrder, Order, Report, Request};
 use brine_transport::blocking;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::launch::launch;
-use super::{Daemon, report};
+use super::report;
+use super::state::Daemon;
 use crate::clock::Moment;
 
 /// Running, queued, or waiting for the master to confirm them.
 const MAX_JOBS: usize = 256;
 const REFUSALS_REMEMBERED: usize = 1024;
-
-#[derive(Default)]
-pub(super) struct Jobs {
-    /// Whether each job is to be killed.
-    tracked: Mutex<HashMap<JobId, watch::Sender<bool>>>,
-    /// Jobs that were reported as not started, and so must not start on a repeated order.
-    refused: Mutex<VecDeque<(JobId, Ending)>>,
-    /// Fair, so that jobs join the queue in the order in which they came.
-    intake: tokio::sync::Mutex<()>,
-}
-
-impl Jobs {
-    /// Returns once no job is being started.
-    pub(super) async fn await_intake(&self) {
-        drop(self.intake.lock().await);
-    }
-}
 
 /// Takes up the jobs that an earlier daemon left, whether their workers still run or not.
 pub(super) fn resume(daemon: &Arc<Daemon>) {

@@ -11,15 +11,15 @@ use brine_proto::frame;
 use brine_proto::wire::JobOrder;
 use brine_run::Queueing;
 
-use super::Daemon;
-use super::reload::Configured;
+use super::configured::Configured;
+use super::state::Daemon;
 use crate::clock::{Moment, boot_id};
 use crate::job::Assignment;
 use crate::journal::Header;
 use crate::queue::Ticket;
 use crate::worker::{WORKER_NAME, Work};
 
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(30);
+const HANDOVER_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Worker {
     pub(super) process: Child,
@@ -76,7 +76,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             queue_timeout: None,
         };
         let log_level = config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());
-        socket.set_write_timeout(Some(HANDOVER_PATIENCE))?;
+        socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
         frame::write(&mut socket, &Work { assignment, snapshot, received, follow, log_level }).map_err(io::Error::other)
     };
     match hand_over() {

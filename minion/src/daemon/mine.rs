@@ -7,7 +7,7 @@ use std::time::Duration;
 use brine_config::MinionConfig;
 use brine_host::process::own_program;
 
-use super::Daemon;
+use super::state::Daemon;
 
 const USUAL_INTERVAL: Duration = Duration::from_secs(3600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);

@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::Daemon;
 use super::launch::Worker;
+use super::state::Daemon;
 use crate::forward::Forwarder;
 use crate::job::{KILL_SIGNAL, WIND_UP};
 use crate::journal::JournalReader;

@@ -35,12 +35,12 @@ pub(crate) struct WaitLimit {
 }
 
 /// A stream on which a wait ends, with an error, once `give_up` says so of its length.
-struct Patient<'a> {
+struct Interruptible<'a> {
     stream: UnixStream,
     give_up: &'a dyn Fn(Duration) -> bool,
 }
 
-impl Patient<'_> {
+impl Interruptible<'_> {
     fn retry<T>(&mut self, mut action: impl FnMut(&mut UnixStream) -> io::Result<T>) -> io::Result<T> {
         let began = Instant::now();
         while !(self.give_up)(began.elapsed()) {
@@ -55,13 +55,13 @@ impl Patient<'_> {
     }
 }
 
-impl Read for Patient<'_> {
+impl Read for Interruptible<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.retry(|stream| stream.read(buffer))
     }
 }
 
-impl Write for Patient<'_> {
+impl Write for Interruptible<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.retry(|stream| stream.write(bytes))
     }
@@ -75,20 +75,20 @@ fn send<'a>(
     dial: &Dial,
     request: &Request,
     give_up: &'a dyn Fn(Duration) -> bool,
-) -> Result<BufReader<Patient<'a>>, FrameError> {
+) -> Result<BufReader<Interruptible<'a>>, FrameError> {
     let encoded = frame::encode(request, MAX_FRAME_BYTES)?;
     let stream = dial().map_err(FrameError::Io)?;
     stream.set_read_timeout(Some(STOP_POLL))?;
     stream.set_write_timeout(Some(STOP_POLL))?;
-    let mut stream = Patient { stream, give_up };
+    let mut stream = Interruptible { stream, give_up };
     stream.write_all(&encoded)?;
     Ok(BufReader::with_capacity(64 << 10, stream))
 }
 
 /// One try, for what is not worth waiting for.
-pub(crate) fn ask_once(dial: &Dial, request: &Request, patience: Duration) -> Result<Reply, FrameError> {
+pub(crate) fn ask_once(dial: &Dial, request: &Request, timeout: Duration) -> Result<Reply, FrameError> {
     let started = Instant::now();
-    frame::read(&mut send(dial, request, &|_| started.elapsed() > patience)?, MAX_FRAME_BYTES)
+    frame::read(&mut send(dial, request, &|_| started.elapsed() > timeout)?, MAX_FRAME_BYTES)
 }
 
 /// Why an exchange did not complete.

@@ -15,8 +15,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{Credentials, Dial, Dialed, UplinkError};
 
-const RESOLVE_PATIENCE: Duration = Duration::from_secs(10);
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(5);
+const RESOLVE_TIMEOUT: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_TIME: Duration = Duration::from_millis(1200);
 const ADDRESSES_TRIED: usize = 32;
 
@@ -27,7 +27,7 @@ fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
 /// At least one address.
 pub(crate) async fn resolve(master: &MasterAddress) -> Result<Vec<SocketAddr>, UplinkError> {
     let unresolved = |cause: &dyn std::fmt::Display| unreachable(format!("cannot resolve {}: {cause}", master.host));
-    let resolved = timeout(RESOLVE_PATIENCE, tokio::net::lookup_host((master.host.as_str(), master.port))).await;
+    let resolved = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((master.host.as_str(), master.port))).await;
     let addresses = resolved.map_err(|late| unresolved(&late))?.map_err(|error| unresolved(&error))?;
     let addresses: Vec<_> = addresses.take(ADDRESSES_TRIED).collect();
     if addresses.is_empty() { Err(unresolved(&"it has no address")) } else { Ok(addresses) }
@@ -43,7 +43,7 @@ impl Dial for Arc<Credentials> {
 /// Gives a handshake its time, and spends the end of that on finding out why it has no answer.
 async fn or_explain<T>(address: SocketAddr, handshake: impl Future<Output = T>) -> Result<T, UplinkError> {
     let explanation = async {
-        sleep(HANDSHAKE_PATIENCE.saturating_sub(PROBE_TIME)).await;
+        sleep(HANDSHAKE_TIMEOUT.saturating_sub(PROBE_TIME)).await;
         tokio::join!(Box::pin(brine_transport::explain_silence(address)), sleep(PROBE_TIME)).0
     };
     tokio::select! {

@@ -11,6 +11,7 @@ use crate::dry_run;
 use crate::handle::{ReadHandle, WriteHandle};
 use crate::hints::closest_hint;
 use crate::inputs::Inputs;
+use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
 use crate::plan::Plan;
 use crate::state::{self, Documented, Prepared, PreparedState, StateFunction};
@@ -55,6 +56,10 @@ impl<S: State> Documented for Declared<S> {
         }
         let after_name = S::parameters().into_iter().filter(|parameter| parameter.name != "name");
         after_name.take_while(|parameter| parameter.required).map(|parameter| parameter.name).collect()
+    }
+
+    fn offline(&self) -> Offline {
+        S::OFFLINE
     }
 
     fn lacks(&self) -> &'static [&'static str] {
@@ -178,6 +183,10 @@ struct Planned<'a, S> {
 impl<S: State> state::Plan for Planned<'_, S> {
     fn is_empty(&self) -> bool {
         self.plan.as_ref().map_or(true, Plan::is_empty)
+    }
+
+    fn steps(&self) -> Vec<String> {
+        self.plan.as_ref().map(Plan::describe).unwrap_or_default()
     }
 
     fn predict(self: Box<Self>, context: &Context) -> Outcome {

@@ -1,16 +1,17 @@
 //! Planning that the states which write files have in common: owners, parent folders and diffs.
 
+use brine_host::content::Content;
+use brine_host::files::{Action, Attributes, Mode};
+use brine_host::path::{PathInfo, unready};
+use brine_host::stat::FileStat;
+use brine_host::{Error, Lack, Result, accounts};
+use brine_proto::Map;
+use brine_secrets::{MAX_DIFFED_BYTES, Secrets, diff_without_secrets};
+
 use crate::arguments;
 use crate::arguments::Line;
 use crate::handle::ReadHandle;
 use crate::plan::Plan;
-use brine_host::content::Content;
-use brine_host::files::{Action, Attributes, Mode};
-use brine_host::path::{PathInfo, unready};
-use brine_host::{Error, Lack, Result, accounts};
-use brine_proto::Map;
-use brine_secrets::{MAX_DIFFED_BYTES, Secrets, diff_without_secrets};
-use std::fs::Metadata;
 
 arguments! {
     pub struct Ownership {
@@ -63,7 +64,7 @@ impl Wanted {
     }
 
     /// The `user`, `group` and `mode` in which `entry` differs, or all that are wanted of something new.
-    pub fn differences(&self, entry: Option<&Metadata>) -> Map {
+    pub fn differences(&self, entry: Option<&FileStat>) -> Map {
         let (wanted, found) = (self.attributes, entry.map(Attributes::of).unwrap_or_default());
         let mut changes = Map::new();
         if wanted.uid.is_some() && wanted.uid != found.uid {
@@ -73,7 +74,7 @@ impl Wanted {
             changes.insert("group", &self.group);
         }
         if let Some(mode) =
-            wanted.mode.filter(|mode| Some(*mode) != found.mode && !entry.is_some_and(Metadata::is_symlink))
+            wanted.mode.filter(|mode| Some(*mode) != found.mode && !entry.is_some_and(FileStat::is_symlink))
         {
             changes.insert("mode", Mode(mode).to_string());
         }

@@ -9,6 +9,8 @@
 //! so this crate names none of them. Requisites, guards and retries belong to `brine-run`, which sees every state
 //! through the traits in [`state`]. Files and processes belong to `brine-host`.
 
+#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+
 pub mod arguments;
 mod call;
 mod context;
@@ -22,6 +24,7 @@ mod handle;
 pub mod hints;
 mod inputs;
 mod observer;
+mod offline;
 mod on_watch;
 pub mod orchestration;
 mod outcome;
@@ -44,6 +47,7 @@ pub use context::{Context, Job, PillarRequest, Services};
 pub use declared::Declared;
 pub use handle::{ReadHandle, WriteHandle};
 pub use observer::{JobObserver, Unobserved};
+pub use offline::Offline;
 pub use on_watch::OnWatch;
 pub use outcome::{Neighbour, Outcome, Resource, StateCall};
 pub use plan::{Change, Plan, Report};

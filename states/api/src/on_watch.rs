@@ -1,12 +1,14 @@
 //! The `wait` form of a state, such as `cmd.wait`.
 
+use brine_host::Result;
+use brine_proto::Value;
+
 use crate::arguments::{Field, Fields, Parameter, Reader};
 use crate::handle::ReadHandle;
+use crate::offline::Offline;
 use crate::outcome::{Neighbour, Resource};
 use crate::plan::Plan;
 use crate::typed::State;
-use brine_host::Result;
-use brine_proto::Value;
 
 /// The `wait` form of a state: it acts only as a reaction.
 pub struct OnWatch<S>(S);
@@ -32,6 +34,7 @@ impl<S: State> State for OnWatch<S> {
     const INERT: &[&str] = S::INERT;
     const OWNS: &[&str] = S::OWNS;
     const REACTS: bool = true;
+    const OFFLINE: Offline = S::OFFLINE;
 
     fn validate(&self, unknown: &[String]) -> Result<()> {
         self.0.validate(unknown)

@@ -16,17 +16,26 @@ pub trait Change {
     /// `report` is for what is only known afterwards, such as a command's output.
     fn apply(&self, host: &WriteHandle, report: &mut Report) -> Result<()>;
 
+    /// What it does, in one line, which the plan cases compare. Without this, the name of its type.
+    fn describe(&self) -> String {
+        std::any::type_name::<Self>().rsplit("::").next().unwrap_or_default().to_owned()
+    }
+
     fn effect(&self) -> Effect<'_> {
         Effect::Unknown
     }
 
     /// For an opaque change, whose dry run is not simply "would change".
-    fn rehearse(&self, _host: &WriteHandle) -> Option<Outcome> {
+    fn predict(&self, _host: &WriteHandle) -> Option<Outcome> {
         None
     }
 }
 
 impl<T: HostChange> Change for T {
+    fn describe(&self) -> String {
+        HostChange::describe(self)
+    }
+
     fn apply(&self, host: &WriteHandle, report: &mut Report) -> Result<()> {
         HostChange::apply(self, &host.writer(), &mut report.changes)
     }
@@ -187,6 +196,11 @@ impl Plan {
         Self { may_uncover_more, ..self }
     }
 
+    pub(crate) fn describe(&self) -> Vec<String> {
+        let preparation = self.preparation.iter().map(|preparation| &preparation.change);
+        preparation.chain(self.steps.iter().map(|step| &step.change)).map(|change| change.describe()).collect()
+    }
+
     pub fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         self.steps.iter().map(|step| step.change.effect())
     }
@@ -201,7 +215,7 @@ impl Plan {
         }
         let mut changes = Map::new();
         for step in self.steps {
-            if let Some(outcome) = step.change.rehearse(host) {
+            if let Some(outcome) = step.change.predict(host) {
                 return outcome;
             }
             gather(&mut changes, step.predicted);

@@ -1,14 +1,13 @@
 //! Where content comes from: the tree, a local file or a web server.
 
 use std::fmt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use brine_host::checksum::Checksum;
-use brine_host::content::{Content, scratch_copy};
-use brine_host::download::Answer;
-use brine_host::{Error, Result, accounts, fail};
+use brine_host::content::{Content, store_copy};
+use brine_host::download::{Answer, shown};
+use brine_host::{Error, Result, accounts, fail, system};
 use brine_proto::{Digest, Map, Value};
 
 use crate::arguments;
@@ -17,8 +16,6 @@ use crate::handle::ReadHandle;
 use crate::inputs::Input;
 use crate::signature::Signatures;
 use crate::templating::{TemplateOrigin, render_file_template};
-
-use brine_host::download::shown;
 
 #[derive(Clone, Debug)]
 pub enum Location {
@@ -205,7 +202,7 @@ impl Verification {
             return Ok(Some(found));
         }
         let checksum = self.checksum(host, source, destination)?;
-        let cached = Some(host.cache_path(&source.url)).filter(|path| path.is_file()).map(Content::Stored);
+        let cached = Some(host.cache_path(&source.url)).filter(|path| system::is_file(path)).map(Content::Stored);
         if let Some(checksum) = &checksum {
             let installed =
                 hints.destination.filter(|place| place.is_file()).map(|place| Content::Local(place.path.clone()));
@@ -254,7 +251,7 @@ impl ReadHandle<'_> {
                 if place.is_folder() {
                     fail!("the source {source} is a folder");
                 }
-                place.entry.map(|entry| (Content::Local(place.path), Some(entry.mode() & 0o7777)))
+                place.entry.map(|entry| (Content::Local(place.path), Some(entry.mode & 0o7777)))
             }
             Location::Web => {
                 let download = || match self.download(&source.url, verify_tls, None)? {
@@ -277,8 +274,7 @@ impl ReadHandle<'_> {
         let key = Digest::of(format!("{}\n{}", self.context.saltenv, source.url).as_bytes());
         let folder = self.data_folder(&format!("copies/{key}"))?;
         let path = folder.join(Path::new(source.file_name()).file_name().unwrap_or("index".as_ref()));
-        let draft = scratch_copy(&self.context.host, &content, Some(&folder), "")?;
-        draft.persist(&path).map_err(|cause| Error::cannot("write", &path, cause))?;
+        store_copy(self, &content, &path)?;
         Ok(Some(path))
     }
 
@@ -340,7 +336,13 @@ impl Variables {
     }
 
     /// Finds and renders the source as [`ReadHandle::fetch_from_tree`] allows.
-    pub fn rehearse(&self, host: &ReadHandle, engine: Option<&str>, sources: &[Source], given: Map) -> Result<()> {
+    pub fn check_template(
+        &self,
+        host: &ReadHandle,
+        engine: Option<&str>,
+        sources: &[Source],
+        given: Map,
+    ) -> Result<()> {
         let Some(fetched) = host.fetch_from_tree(sources)? else { return Ok(()) };
         self.render_file(host, engine, fetched.content, &fetched.source, given).map(drop)
     }

@@ -4,6 +4,7 @@ use brine_host::Result;
 
 use crate::arguments::Parameter;
 use crate::context::Context;
+use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
 
 pub trait StateFunction: Send + Sync {
@@ -58,6 +59,11 @@ pub trait Plan {
         false
     }
 
+    /// Each step in one line. An opaque state has none to show.
+    fn steps(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// What a dry run reports. Only an opaque state, such as a `stateful` command, does any work here.
     fn predict(self: Box<Self>, context: &Context) -> Outcome;
 
@@ -73,6 +79,7 @@ pub trait Documented: StateFunction {
     fn parameters(&self) -> Vec<Parameter>;
     /// The parameters after `name`, in the order in which an extension may give them by position.
     fn positions(&self) -> Vec<&'static str>;
+    fn offline(&self) -> Offline;
     fn lacks(&self) -> &'static [&'static str];
     fn inert(&self) -> &'static [&'static str];
 }

@@ -287,6 +287,10 @@ impl Lines {
         self.lines.len()
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.lines.is_empty()
+    }
+
     pub fn get(&self, index: usize) -> Option<&str> {
         self.lines.get(index).map(|(line, _)| line.as_str())
     }

@@ -10,6 +10,7 @@ use crate::context::Context;
 use crate::handle::{ReadHandle, WriteHandle};
 use crate::hints::closest_hint;
 use crate::inputs::Inputs;
+use crate::offline::Offline;
 use crate::outcome::{Neighbour, Resource};
 use crate::plan::Plan;
 use crate::source::Variables;
@@ -27,6 +28,7 @@ pub trait State: Fields + Send + Sync + 'static {
     const OWNS: &[&str] = &[];
     /// Whether [`State::react`] is implemented.
     const REACTS: bool = false;
+    const OFFLINE: Offline = Offline::NONE;
 
     /// Refuses combinations that make no sense. `unknown` are the arguments that neither Salt nor Brine has.
     fn validate(&self, _unknown: &[String]) -> Result<()> {

@@ -6,13 +6,13 @@ use brine_proto::{Diagnostic, Map, Value};
 
 use crate::HighData;
 use crate::declaration::{Argument, Declaration};
-use crate::extend::Place;
+use crate::extend::DeclarationIndex;
 use crate::high::Exclusion;
 use crate::reference::{forward_kind, is_requisite};
 
 #[derive(Clone)]
 pub(crate) struct Chunk {
-    pub(crate) place: Place,
+    pub(crate) place: DeclarationIndex,
     pub(crate) file: usize,
     pub(crate) name: String,
     /// With `name`; without requisites, `order` and `names`.

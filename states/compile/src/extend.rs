@@ -12,14 +12,14 @@ use crate::high::Entry;
 use crate::reference::{Reference, forward_kind, is_requisite, references};
 
 /// An entry's index, and a declaration's index in it.
-pub(crate) type Place = (usize, usize);
+pub(crate) type DeclarationIndex = (usize, usize);
 
 /// Finds declarations as `extend`, `use` and the `_in` requisites do: by ID, or else by the value of an argument.
 #[derive(Default)]
-pub(crate) struct Finder(OnceCell<HashMap<String, Vec<(Place, bool)>>>);
+pub(crate) struct Finder(OnceCell<HashMap<String, Vec<(DeclarationIndex, bool)>>>);
 
 impl Finder {
-    pub(crate) fn find(&self, high: &HighData, Reference { scope, name }: &Reference) -> Vec<Place> {
+    pub(crate) fn find(&self, high: &HighData, Reference { scope, name }: &Reference) -> Vec<DeclarationIndex> {
         let in_scope = |declaration: &Declaration| scope == "id" || declaration.module == *scope;
         if let Some((entry, _, found)) = high.entries.get_full(name)
             && let Some(declaration) = found.declarations.iter().position(in_scope)
@@ -34,8 +34,8 @@ impl Finder {
 }
 
 /// For each text, the declarations that have it as an argument, and whether that argument is `name`.
-fn by_argument(high: &HighData) -> HashMap<String, Vec<(Place, bool)>> {
-    let mut holders: HashMap<String, Vec<(Place, bool)>> = HashMap::new();
+fn by_argument(high: &HighData) -> HashMap<String, Vec<(DeclarationIndex, bool)>> {
+    let mut holders: HashMap<String, Vec<(DeclarationIndex, bool)>> = HashMap::new();
     for (place, declaration) in high.declarations() {
         for argument in &declaration.arguments {
             if let Value::Str(text) = &argument.value {
@@ -47,11 +47,11 @@ fn by_argument(high: &HighData) -> HashMap<String, Vec<(Place, bool)>> {
 }
 
 impl HighData {
-    pub(crate) fn declaration(&self, (entry, declaration): Place) -> &Declaration {
+    pub(crate) fn declaration(&self, (entry, declaration): DeclarationIndex) -> &Declaration {
         &self.entries[entry].declarations[declaration]
     }
 
-    pub(crate) fn declarations(&self) -> impl Iterator<Item = (Place, &Declaration)> {
+    pub(crate) fn declarations(&self) -> impl Iterator<Item = (DeclarationIndex, &Declaration)> {
         self.entries.values().enumerate().flat_map(|(entry, found)| {
             found.declarations.iter().enumerate().map(move |(index, declaration)| ((entry, index), declaration))
         })
@@ -104,7 +104,7 @@ impl HighData {
     /// Copies are worked out from the declarations as written, so `use` does not chain.
     pub(crate) fn apply_uses(&mut self) {
         let finder = Finder::default();
-        let mut copies: Vec<(Place, Argument)> = Vec::new();
+        let mut copies: Vec<(DeclarationIndex, Argument)> = Vec::new();
         let mut diagnostics = Vec::new();
         for (place, declaration) in self.declarations() {
             for argument in declaration.arguments.iter().filter(|argument| matches!(&*argument.name, "use" | "use_in"))
@@ -113,7 +113,8 @@ impl HighData {
                 for reference in listed.unwrap_or_default() {
                     let mut others = finder.find(self, &reference);
                     if reference.scope == "sls" {
-                        let is_member = |place: &Place| self.files[self.entries[place.0].file].sls == reference.name;
+                        let is_member =
+                            |place: &DeclarationIndex| self.files[self.entries[place.0].file].sls == reference.name;
                         others.extend(self.declarations().map(|(place, _)| place).filter(is_member));
                     }
                     if others.is_empty() {

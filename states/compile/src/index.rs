@@ -7,7 +7,7 @@ use brine_proto::glob;
 
 use crate::HighData;
 use crate::chunk::Chunk;
-use crate::extend::{Finder, Place};
+use crate::extend::{DeclarationIndex, Finder};
 use crate::reference::Reference;
 
 pub(crate) struct Index<'a> {
@@ -87,7 +87,7 @@ impl<'a> Index<'a> {
     }
 
     /// The chunks of the declarations from `first` to `last`.
-    fn between(&self, first: Place, last: Place) -> std::ops::Range<usize> {
+    fn between(&self, first: DeclarationIndex, last: DeclarationIndex) -> std::ops::Range<usize> {
         self.chunks.partition_point(|chunk| chunk.place < first)
             ..self.chunks.partition_point(|chunk| chunk.place <= last)
     }

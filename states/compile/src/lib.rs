@@ -3,6 +3,8 @@
 //! A [`Compiler`] picks SLS files through the top file and renders them into [`HighData`], which becomes a graph.
 //! Files come through the render context's tree, and nothing here runs a state or looks at the host.
 
+#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod chunk;
 mod compiler;
 mod declaration;

@@ -1,7 +1,5 @@
 //! What an extension may ask of Brine while it works on a request.
 
-use std::sync::Arc;
-
 use brine_api::function::Function;
 use brine_api::hints::Kind;
 use brine_api::state::Documented;
@@ -9,9 +7,8 @@ use brine_api::{Context, Error, Outcome, Reach, Result, StateCall, fail};
 use brine_proto::{Arguments, Map, Value, map};
 
 use crate::catalog::is_python;
-use crate::job::{dry, is_dry};
 use crate::lookup::find;
-use crate::session::Session;
+use crate::mode::{dry, is_dry};
 
 pub(crate) const REFUSED_HERE: &str = "may not be used on the master";
 
@@ -42,18 +39,6 @@ pub(crate) fn serve(context: &Context, mut request: Map) -> Result<Value> {
         "act" => refusal(context, &name),
         _ => fail!("there is no request `{kind}`; the requests are `function` and `state`"),
     }
-}
-
-/// The grains, pillar or opts; nothing if the session has them already.
-pub(crate) fn data(context: &Context, request: &Map, session: &mut Session) -> Result<Value> {
-    let name = request.get("name").map(Value::to_string).unwrap_or_default();
-    let current = match name.as_str() {
-        "grains" => context.grains(),
-        "pillar" => context.pillar()?,
-        _ => context.opts.clone(),
-    };
-    let sent = session.data_sent.insert(name, current.clone());
-    Ok(if sent.is_some_and(|sent| Arc::ptr_eq(&sent, &current)) { Value::Null } else { Value::clone(&current) })
 }
 
 fn call_function(context: &Context, name: &str, mut arguments: Arguments, built_in: bool) -> Result<Value> {

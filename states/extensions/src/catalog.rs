@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use brine_api::{Context, Error, Result};
+use brine_host::system;
 use brine_tree::{Roots, Tree};
+use parking_lot::Mutex;
 
 /// The tree's folders of extensions.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,7 +31,7 @@ impl Folder {
 /// Whether a minion's job might use an extension from these roots.
 pub fn has_extensions(roots: &Roots) -> bool {
     let folders = [Folder::Modules, Folder::States, Folder::Grains, Folder::Executables];
-    roots.values().flatten().any(|root| folders.iter().any(|folder| root.join(folder.name()).is_dir()))
+    roots.values().flatten().any(|root| folders.iter().any(|folder| system::is_dir(root.join(folder.name()))))
 }
 
 /// Whether the Python host serves the file at `path`. Any other is run itself.
@@ -58,6 +60,21 @@ pub(crate) struct Provider {
     pub(crate) computes_name: bool,
     /// `None` for an executable, or a file that cannot be read.
     source: Option<String>,
+}
+
+/// A job's catalog, and the environments that it was read from.
+#[derive(Default)]
+pub(crate) struct JobCatalog {
+    /// Those that the job uses besides `base`. A later one's file hides an earlier one's.
+    pub(crate) environments: Mutex<Vec<String>>,
+    pub(crate) catalog: Mutex<Option<Arc<Catalog>>>,
+}
+
+/// The job's catalog, which is read on first use.
+pub(crate) fn catalog(context: &Context) -> Arc<Catalog> {
+    let job = context.shared::<JobCatalog>();
+    let mut catalog = job.catalog.lock();
+    catalog.get_or_insert_with(|| Arc::new(Catalog::read(context, &job.environments.lock()))).clone()
 }
 
 impl Catalog {

@@ -6,8 +6,7 @@ use std::time::{Duration, Instant};
 use brine_api::{Context, Result, fail};
 use brine_proto::{Arguments, Map, Value};
 
-use crate::catalog::Folder;
-use crate::job::catalog;
+use crate::catalog::{Folder, catalog};
 use crate::lookup::{Signature, Unavailable, call, describe, describe_leniently};
 
 /// For each file of `_grains`. Every state run waits for them, so one that hangs must not hold it up for long.

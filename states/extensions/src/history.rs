@@ -7,14 +7,8 @@ use brine_proto::job::{StateResult, states_value};
 use brine_proto::{Map, Value, map};
 use parking_lot::Mutex;
 
-use crate::catalog::{Folder, Provider};
-use crate::job::catalog;
-use crate::scope::Scope;
-
-pub(crate) struct History {
-    states: Value,
-    results: Mutex<Vec<StateResult>>,
-}
+use crate::catalog::{Folder, Provider, catalog};
+use crate::scope::{History, Scope};
 
 fn reads_history(provider: &Provider) -> bool {
     provider.mentions("__running__") || provider.mentions("__lowstate__")

@@ -6,12 +6,16 @@
 //!
 //! This crate names no built-in state, and reaches them through the job's registry. `brine-host` starts the processes.
 
+#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+
 mod callbacks;
 mod catalog;
 mod data;
 mod history;
+mod interpreter;
 mod job;
 mod lookup;
+mod mode;
 mod objects;
 mod provider;
 mod python;

@@ -1,16 +1,16 @@
 //! Finds the extension that provides a function, by asking the files that might.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use brine_api::hints::Kind;
 use brine_api::{Context, Error, Reach, Result};
 use brine_proto::{Arguments, Map, Value, map};
+use parking_lot::Mutex;
 
 use crate::callbacks::REFUSED_HERE;
-use crate::catalog::{Catalog, Folder, Provider, is_python};
-use crate::job::{JobExtensions, catalog};
-use crate::python::NEEDS_PYTHON;
+use crate::catalog::{Catalog, Folder, Provider, catalog, is_python};
+use crate::interpreter::NEEDS_PYTHON;
 use crate::session::{PROTOCOL, ask};
 
 const NOT_RUN_HERE: &str = "is not run on the master";
@@ -45,6 +45,10 @@ pub(crate) enum Unavailable {
 }
 
 pub(crate) type Described = Result<Arc<Description>, Unavailable>;
+
+/// What each file has said of itself in this job, by its path.
+#[derive(Default)]
+pub(crate) struct Descriptions(pub(crate) Mutex<HashMap<String, Described>>);
 
 /// An extension's function or state function.
 #[derive(Clone)]
@@ -115,8 +119,8 @@ impl Description {
 
 /// An error means that the file's process could not be asked, or did not answer.
 pub(crate) fn describe(context: &Context, catalog: &Catalog, provider: &Provider) -> Result<Described> {
-    let (extensions, path) = (context.shared::<JobExtensions>(), &provider.path);
-    if let Some(known) = extensions.descriptions.lock().get(path) {
+    let (descriptions, path) = (context.shared::<Descriptions>(), &provider.path);
+    if let Some(known) = descriptions.0.lock().get(path) {
         return Ok(known.clone());
     }
     if !is_python(path) && !catalog.is_executable(path)? {
@@ -126,7 +130,7 @@ pub(crate) fn describe(context: &Context, catalog: &Catalog, provider: &Provider
         Ok(answer) => Description::parse(provider, &answer),
         Err(error) => Err(Unavailable::Broken(format!("{path} cannot be loaded: {error}"))),
     };
-    extensions.descriptions.lock().insert(path.clone(), described.clone());
+    descriptions.0.lock().insert(path.clone(), described.clone());
     Ok(described)
 }
 
@@ -210,9 +214,7 @@ pub(crate) fn has_function(context: &Context, name: &str) -> Result<bool> {
     let found = find(context, Kind::Function, name, false)?.is_ok();
     let catalog = catalog(context);
     for provider in candidates(&catalog, Kind::Function, name, false).into_iter().filter(|_| !found) {
-        if let Some(Err(Unavailable::Broken(cause))) =
-            context.shared::<JobExtensions>().descriptions.lock().get(&provider.path)
-        {
+        if let Some(Err(Unavailable::Broken(cause))) = context.shared::<Descriptions>().0.lock().get(&provider.path) {
             context.warn(cause);
         }
     }

@@ -1,15 +1,17 @@
 //! Offers a tree's extensions to the registry.
 
-use crate::session::Lease;
-use crate::state::ExtensionState;
-use crate::{job, lookup, objects, python};
+use std::any::Any;
+use std::sync::Arc;
+
 use brine_api::hints::Kind;
 use brine_api::state::StateFunction;
 use brine_api::{Context, ExtensionFunction, Extensions, Found, Result};
 use brine_proto::{Arguments, Diagnostic, Value};
 use brine_render::Script;
-use std::any::Any;
-use std::sync::Arc;
+
+use crate::session::Lease;
+use crate::state::ExtensionState;
+use crate::{job, lookup, objects, python};
 
 /// The Python files and executables in the job's own tree.
 pub struct TreeExtensions;

@@ -1,70 +1,16 @@
-//! Starting the Python host, and the work that it does besides serving modules.
+//! What the Python host does besides serving modules: it renders `#!py` files, and inspects sources.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
-use std::sync::atomic::Ordering;
 
-use brine_api::{Context, Error, Reach, Result};
-use brine_host::process::{Command, job_variables};
-use brine_host::program::which;
+use brine_api::{Context, Reach, Result};
 use brine_proto::{Arguments, Diagnostic, Location, Map, Value, map};
 use brine_render::Script;
 use parking_lot::Mutex;
 
-use crate::catalog::is_python;
-use crate::job::{JobExtensions, catalog};
-use crate::lookup::function_request;
-use crate::session::{Session, ask};
-
-pub(crate) const NEEDS_PYTHON: &str = "needs Python";
-
-/// `file` is the one that needs it.
-pub(crate) fn command(context: &Context, folder: &Path, file: &str) -> Result<Command> {
-    let option = |name| context.opts.get(name).and_then(Value::as_str);
-    let program = option("python").unwrap_or("python3");
-    let path = which(program).ok_or_else(|| {
-        Error::new(format!(
-            "{file} {NEEDS_PYTHON}, and `{program}` is not installed\n\
-             hint: install Python 3, or name it with the setting `python`"
-        ))
-    })?;
-    let reach = match context.job.settings.reach {
-        Reach::Data => "data",
-        Reach::ReadsHost => "reads",
-        Reach::Acts => "acts",
-    };
-    let levels =
-        [("DEBUG", tracing::enabled!(tracing::Level::DEBUG)), ("INFO", tracing::enabled!(tracing::Level::INFO))];
-    let level = levels.into_iter().find(|(_, enabled)| *enabled).map_or("WARNING", |(level, _)| level);
-    let command = Command::new(path).args(["-X", "utf8"]).arg(folder.join("python/brine_host/__main__.py"));
-    let command = command.args([reach, option("__role").unwrap_or("minion"), level]);
-    Ok(Command { label: Some(format!("{program} for {file}")), ..command })
-}
-
-/// What a command would get by being started afresh.
-pub(crate) fn process_settings(context: &Context) -> Map {
-    let text = |text: OsString| text.to_string_lossy().into_owned();
-    map! {
-        "generation" => context.shared::<JobExtensions>().generation.load(Ordering::Relaxed),
-        "umask" => context.host.umask,
-        "environment" => job_variables(&context.host).into_iter().map(|(name, value)| (text(name), value.map(text))).collect::<Map>(),
-    }
-}
-
-/// Takes on the umask and the variables that a module has set before its callback.
-pub(crate) fn adopt_surroundings(context: &mut Context, surroundings: &Value) {
-    let text = |value: &Value| match value {
-        Value::Bytes(bytes) => OsString::from_vec(bytes.clone()),
-        other => other.to_string().into(),
-    };
-    let umask = surroundings.get("umask").and_then(Value::as_int);
-    context.host.umask = umask.and_then(|umask| u32::try_from(umask).ok());
-    context.host.variables = surroundings.get("environment").and_then(Value::as_map).map(|changed| {
-        changed.iter().map(|(name, value)| (text(name), (!value.is_null()).then(|| text(value)))).collect()
-    });
-}
+use crate::catalog::{JobCatalog, catalog, is_python};
+use crate::lookup::{Descriptions, function_request};
+use crate::session::{Pool, Session, ask};
 
 fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result<Value, Diagnostic> {
     let mut request = function_request(task, Arguments { positional: Vec::new(), named: arguments });
@@ -115,18 +61,18 @@ pub struct Inspected(Mutex<HashMap<Vec<String>, Vec<Diagnostic>>>);
 
 /// All that can be found without running the files, for the jobs of many minions.
 pub fn inspect_once(context: &Context, inspected: &Inspected) -> Vec<Diagnostic> {
-    let environments = context.shared::<JobExtensions>().environments.lock().clone();
+    let environments = context.shared::<JobCatalog>().environments.lock().clone();
     inspected.0.lock().entry(environments).or_insert_with(|| inspect(context, true)).clone()
 }
 
 /// Tells of broken files that the job has not tried to load, if that needs no start of Python.
 pub fn warn_of_broken_files(context: &Context) {
-    let extensions = context.shared::<JobExtensions>();
-    if context.check_running().is_err() || !extensions.idle.lock().iter().any(Session::is_python) {
+    let (pool, descriptions) = (context.shared::<Pool>(), context.shared::<Descriptions>());
+    if context.check_running().is_err() || !pool.idle.lock().iter().any(Session::is_python) {
         return;
     }
     for finding in inspect(context, false) {
-        if !finding.location.as_ref().is_some_and(|at| extensions.descriptions.lock().contains_key(&at.file)) {
+        if !finding.location.as_ref().is_some_and(|at| descriptions.0.lock().contains_key(&at.file)) {
             context.warn(&finding.to_string());
         }
     }

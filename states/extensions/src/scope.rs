@@ -1,9 +1,19 @@
 //! What extensions keep in a [`Context`], so that it follows a call and ends with it.
 
-use crate::history::History;
-use crate::session::Callers;
-use brine_api::Context;
 use std::sync::Arc;
+
+use brine_api::Context;
+use brine_proto::Value;
+use brine_proto::job::StateResult;
+use parking_lot::Mutex;
+
+use crate::session::Callers;
+
+/// The states of a run, and its results so far.
+pub(crate) struct History {
+    pub(crate) states: Value,
+    pub(crate) results: Mutex<Vec<StateResult>>,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Scope {

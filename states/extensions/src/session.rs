@@ -3,24 +3,32 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use brine_api::{Context, Error, Reach, Result, fail};
 use brine_host::process::{Command, Conversation};
+use brine_host::system;
 use brine_proto::{Diagnostic, Location, Map, Value};
 use brine_render::limits::MAX_SECONDS;
 use parking_lot::Mutex;
 
-use crate::catalog::is_python;
-use crate::job::{JobExtensions, catalog, is_dry};
+use crate::catalog::{catalog, is_python};
+use crate::mode::is_dry;
 use crate::scope::Scope;
 use crate::unpack::unpacked;
-use crate::{callbacks, python, values};
+use crate::{callbacks, interpreter, values};
 
 pub(crate) const PROTOCOL: i64 = 1;
 /// How deep extensions may call each other through Brine.
 const MAX_DEPTH: usize = 32;
+
+/// A job's sessions.
+#[derive(Default)]
+pub(crate) struct Pool {
+    pub(crate) idle: Mutex<Vec<Session>>,
+    started: AtomicU64,
+}
 
 /// The sessions that wait for the callback within which a context's work goes on.
 #[derive(Clone, Default)]
@@ -51,7 +59,7 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let kept = std::mem::take(&mut *Scope::of(&self.0).callers.waiting.lock());
-        self.0.shared::<JobExtensions>().idle.lock().extend(kept);
+        self.0.shared::<Pool>().idle.lock().extend(kept);
     }
 }
 
@@ -68,7 +76,7 @@ struct Program {
 impl Program {
     /// What the first line of a script names.
     fn interpreter(&self) -> Option<PathBuf> {
-        let script = std::fs::read_to_string(self.folder.join("tree").join(self.executable.as_ref()?)).ok()?;
+        let script = system::read_to_string(self.folder.join("tree").join(self.executable.as_ref()?)).ok()?;
         script.strip_prefix("#!")?.split_whitespace().next().map(PathBuf::from)
     }
 }
@@ -81,7 +89,7 @@ pub(crate) struct Session {
     has_answered: bool,
     cpu_charged: Duration,
     /// The grains, pillar and opts as it last got them.
-    pub(crate) data_sent: HashMap<String, Arc<Value>>,
+    data_sent: HashMap<String, Arc<Value>>,
 }
 
 /// What an extension made of a request.
@@ -112,16 +120,16 @@ pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     request.extend([("protocol", PROTOCOL.into()), ("test", Value::from(is_dry(context)))]);
     request.extend([("file", file), ("saltenv", &context.saltenv)]);
     if by_python {
-        request.insert("host", python::process_settings(context));
+        request.insert("host", interpreter::process_settings(context));
     }
 
     // The Python host takes requests while it waits for a callback. An executable is started again instead.
-    let extensions = context.shared::<JobExtensions>();
+    let pool = context.shared::<Pool>();
     let borrowed = take(&callers.waiting, |session| by_python && session.program == program);
     let stays = borrowed.is_some() || (by_python && callers.is_leased);
-    let home = if stays { &*callers.waiting } else { &extensions.idle };
+    let home = if stays { &*callers.waiting } else { &pool.idle };
     let idle = || {
-        let mut idle = std::iter::from_fn(|| take(&extensions.idle, |session| session.program == program));
+        let mut idle = std::iter::from_fn(|| take(&pool.idle, |session| session.program == program));
         let mut session = idle.find_map(|mut session| (!session.conversation.has_ended()).then_some(session))?;
         session.conversation.spare_daemons_so_far();
         Some(session)
@@ -170,8 +178,8 @@ fn exchange(
         let mut within = context.with_own_failure_mark();
         within.called_directly = false;
         Scope::edit(&mut within, |scope| scope.callers = Callers { depth: callers.depth + 1, ..callers.clone() });
-        if let Some(surroundings) = incoming.get("host") {
-            python::adopt_surroundings(&mut within, surroundings);
+        if let Some(settings) = incoming.get("host") {
+            interpreter::adopt_process_settings(&mut within, settings);
         }
         let reply = callbacks::serve(&within, incoming);
         let Some(back) = take(&callers.waiting, |session| session.number == number) else {
@@ -187,13 +195,13 @@ impl Session {
     fn start(context: &Context, program: Program, file: &str) -> Result<Self> {
         let command = match &program.executable {
             Some(path) => Command::new(program.folder.join("tree").join(path)),
-            None => python::command(context, &program.folder, file)?,
+            None => interpreter::command(context, &program.folder, file)?,
         };
         let label = program.executable.clone().or(command.label);
         let command = Command { umask: program.umask, label, ..command };
         let conversation =
             Conversation::start(&command, &context.host).map_err(|error| match program.interpreter() {
-                Some(needed) if !needed.exists() => {
+                Some(needed) if !system::exists(&needed) => {
                     Error::new(format!("{error}\nhint: it needs `{}`", needed.display()))
                 }
                 _ => error,
@@ -201,7 +209,7 @@ impl Session {
         Ok(Self {
             conversation,
             program,
-            number: context.shared::<JobExtensions>().sessions_started.fetch_add(1, Ordering::Relaxed),
+            number: context.shared::<Pool>().started.fetch_add(1, Ordering::Relaxed),
             has_answered: false,
             cpu_charged: Duration::ZERO,
             data_sent: HashMap::new(),
@@ -220,8 +228,20 @@ impl Session {
             if !self.is_python() || incoming.get("request").and_then(Value::as_str) != Some("data") {
                 return Ok(incoming);
             }
-            outgoing = callbacks::reply(callbacks::data(context, &incoming, self));
+            outgoing = callbacks::reply(self.data(context, &incoming));
         }
+    }
+
+    /// The grains, pillar or opts; nothing if the session has them already.
+    fn data(&mut self, context: &Context, request: &Map) -> Result<Value> {
+        let name = request.get("name").map(Value::to_string).unwrap_or_default();
+        let current = match name.as_str() {
+            "grains" => context.grains(),
+            "pillar" => context.pillar()?,
+            _ => context.opts.clone(),
+        };
+        let sent = self.data_sent.insert(name, current.clone());
+        Ok(if sent.is_some_and(|sent| Arc::ptr_eq(&sent, &current)) { Value::Null } else { Value::clone(&current) })
     }
 
     fn receive(&mut self, context: &Context) -> Result<Map> {

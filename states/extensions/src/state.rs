@@ -7,8 +7,8 @@ use brine_api::{Context, Neighbour, Outcome, Resource, Result, StateCall, fail};
 use brine_proto::{Map, Value, map};
 
 use crate::history;
-use crate::job::dry;
 use crate::lookup::Provided;
+use crate::mode::dry;
 use crate::session::ask;
 
 pub(crate) struct ExtensionState(pub(crate) Provided);

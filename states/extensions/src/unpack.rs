@@ -1,21 +1,23 @@
 //! Puts extensions where a process can run them: in a folder named after their content, which later jobs use again.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use brine_api::{Context, Error, Reach, Result};
+use brine_host::{own_files, system};
 use brine_proto::Digest;
+use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, is_python};
-use crate::job::JobExtensions;
 
 /// The host and the stand-ins for Salt's package, by their paths from `python/` on.
 const PYTHON_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_files.rs"));
 const FOLDER: &str = "extensions-1";
 const KEPT_UNUSED: Duration = Duration::from_secs(7 * 86_400);
+
+/// Holds the unpacked files of a job that may not write to its `data_dir`.
+#[derive(Default)]
+pub(crate) struct Scratch(pub(crate) Mutex<Option<own_files::TempDir>>);
 
 /// A folder that holds, as `tree/`, either the tree's Python files or its executables. Beside the former is `python/`.
 pub(crate) fn unpacked(context: &Context, catalog: &Catalog, python: bool) -> Result<PathBuf> {
@@ -38,14 +40,14 @@ fn unpack(context: &Context, catalog: &Catalog, python: bool) -> Result<PathBuf>
         files.iter().flat_map(|(path, content)| [path.clone(), Digest::of(content).to_string()]).collect();
     let parent = parent(context)?;
     let folder = parent.join(&Digest::of(listing.as_bytes()).to_string()[..32]);
-    if !folder.exists() {
-        remove_unused(&parent);
+    if !system::exists(&folder) {
+        own_files::remove_older_than(&parent, KEPT_UNUSED);
     }
     for (path, content) in &files {
         let path = folder.join(path);
-        ensure(&path, content).map_err(|error| Error::cannot("write", &path, error))?;
+        own_files::ensure_program(&path, content).map_err(|error| Error::cannot("write", &path, error))?;
     }
-    let _ = File::open(&folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+    own_files::mark_used(&folder);
     Ok(folder)
 }
 
@@ -60,38 +62,14 @@ fn runnable(content: Vec<u8>) -> Vec<u8> {
 /// Files that one user made in another's `data_dir` would be in that one's way, and could be changed by that one.
 fn parent(context: &Context) -> Result<PathBuf> {
     let settings = &context.job.settings;
-    let is_own = settings.data_dir.metadata().is_ok_and(|found| found.uid() == rustix::process::geteuid().as_raw());
+    let is_own = system::stat(&settings.data_dir).is_ok_and(|found| found.uid == system::own_uid());
     if is_own && settings.reach > Reach::Data {
         return Ok(settings.data_dir.join(FOLDER));
     }
-    let extensions = context.shared::<JobExtensions>();
-    let mut scratch = extensions.scratch.lock();
-    let make =
-        || tempfile::Builder::new().prefix("brine-extensions-").permissions(Permissions::from_mode(0o700)).tempdir();
+    let shared = context.shared::<Scratch>();
+    let mut scratch = shared.0.lock();
+    let make = || own_files::temporary_folder(&std::env::temp_dir(), "brine-extensions-");
     let made = scratch.take().map_or_else(make, Ok);
     let made = made.map_err(|error| Error::cannot("write to", std::env::temp_dir(), error))?;
     Ok(scratch.insert(made).path().to_owned())
-}
-
-/// Comparing each time makes good what a crash or a module has damaged.
-fn ensure(path: &Path, content: &[u8]) -> io::Result<()> {
-    if fs::read(path).is_ok_and(|found| found == content) {
-        return Ok(());
-    }
-    let folder = path.parent().unwrap_or(path);
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(content)?;
-    file.as_file().set_permissions(Permissions::from_mode(0o700))?;
-    // A file cannot be run while it is open for writing.
-    Ok(file.into_temp_path().persist(path)?)
-}
-
-fn remove_unused(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let last_use = entry.metadata().and_then(|found| found.modified());
-        if last_use.is_ok_and(|moment| moment.elapsed().is_ok_and(|unused| unused > KEPT_UNUSED)) {
-            let _ = fs::remove_dir_all(entry.path());
-        }
-    }
 }

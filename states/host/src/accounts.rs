@@ -1,14 +1,14 @@
 //! Users and groups as the name service knows them.
 
-use std::ffi::CString;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::unistd::{Gid, Group, Uid, User};
+use nix::unistd::{Gid, Group, User};
 
 use crate::error::{Error, Lack, Result};
 use crate::handle::Host;
 use crate::process::Credentials;
+use crate::system::{self, Id};
 
 fn answer<T>(kind: &str, name: &str, found: nix::Result<Option<T>>) -> Result<Option<T>> {
     match found {
@@ -18,44 +18,51 @@ fn answer<T>(kind: &str, name: &str, found: nix::Result<Option<T>>) -> Result<Op
     }
 }
 
+fn user_by_number(uid: u32) -> nix::Result<Option<User>> {
+    system::ask(|system| system.user(Id::Number(uid)))
+}
+
+fn group_by_number(gid: u32) -> nix::Result<Option<Group>> {
+    system::ask(|system| system.group(Id::Number(gid)))
+}
+
 /// By name, or else by number.
 pub fn find_user(name: &str) -> Result<Option<User>> {
-    match (answer("user", name, User::from_name(name))?, name.parse()) {
-        (None, Ok(uid)) => answer("user", name, User::from_uid(Uid::from_raw(uid))),
+    match (answer("user", name, system::ask(|system| system.user(Id::Name(name))))?, name.parse()) {
+        (None, Ok(uid)) => answer("user", name, user_by_number(uid)),
         (found, _) => Ok(found),
     }
 }
 
 /// By name, or else by number.
 pub fn find_group(name: &str) -> Result<Option<Group>> {
-    match (answer("group", name, Group::from_name(name))?, name.parse()) {
-        (None, Ok(gid)) => answer("group", name, Group::from_gid(Gid::from_raw(gid))),
+    match (answer("group", name, system::ask(|system| system.group(Id::Name(name))))?, name.parse()) {
+        (None, Ok(gid)) => answer("group", name, group_by_number(gid)),
         (found, _) => Ok(found),
     }
 }
 
 pub fn user_name(uid: u32) -> String {
-    User::from_uid(Uid::from_raw(uid)).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+    user_by_number(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
 pub fn group_name(gid: u32) -> String {
-    Group::from_gid(Gid::from_raw(gid)).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name)
+    group_by_number(gid).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name)
 }
 
 pub fn current_user() -> Option<User> {
-    User::from_uid(Uid::effective()).ok().flatten()
+    user_by_number(system::own_uid()).ok().flatten()
 }
 
 /// The primary group and every other that `user` is in.
 pub fn group_ids(user: &User) -> Result<Vec<u32>> {
-    let name = CString::new(user.name.as_str()).unwrap_or_default();
-    let groups = answer("groups of", &user.name, nix::unistd::getgrouplist(&name, user.gid).map(Some))?;
+    let groups = answer("groups of", &user.name, system::ask(|system| system.groups_of(user)).map(Some))?;
     Ok(groups.into_iter().flatten().map(Gid::as_raw).collect())
 }
 
 /// `None` for the user that Brine already runs as.
 pub fn credentials(user: &User, gid: Option<u32>) -> Result<Option<Credentials>> {
-    if user.uid == Uid::effective() && gid.is_none() {
+    if user.uid.as_raw() == system::own_uid() && gid.is_none() {
         return Ok(None);
     }
     Ok(Some(Credentials { uid: user.uid.as_raw(), gid: gid.unwrap_or(user.gid.as_raw()), groups: group_ids(user)? }))
@@ -75,7 +82,6 @@ pub fn no_such(kind: &str, name: &str) -> Error {
     Error::lacking(Lack::Other, format!("the {kind} {name} does not exist"))
 }
 
-#[expect(clippy::unused_self, reason = "checks reach the host through their handle")]
 impl Host {
     pub fn user(&self, name: &str) -> Result<User> {
         find_user(name)?.ok_or_else(|| no_such("user", name))

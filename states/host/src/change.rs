@@ -10,6 +10,9 @@ pub trait HostChange {
     /// Adds to `changes` what is only known afterwards, such as the dependencies that came with a package.
     fn apply(&self, host: &Writer, changes: &mut Map) -> Result<()>;
 
+    /// What it does, in one line, such as `remove /etc/motd`.
+    fn describe(&self) -> String;
+
     fn effect(&self) -> Effect<'_> {
         Effect::Unknown
     }

@@ -3,15 +3,16 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::fail;
 use crate::handle::Host;
 use crate::path::RealPath;
+use crate::{fail, system};
 
 /// The most that is loaded to be edited or rendered.
 const MAX_LOADED_BYTES: u64 = brine_tree::MAX_READ_BYTES;
@@ -50,7 +51,7 @@ impl Content {
     pub fn open_file(&self) -> Result<File> {
         let opened = match (self, self.path()) {
             (Self::Local(path), _) => path.open_file(),
-            (_, Some(path)) => File::open(path),
+            (_, Some(path)) => system::open(path),
             (_, None) => Err(io::Error::other("it is not a file")),
         };
         opened.map_err(|cause| self.unreadable(cause))
@@ -133,4 +134,18 @@ pub fn scratch_copy(host: &Host, content: &Content, folder: Option<&Path>, suffi
     let mut file = tempfile::Builder::new().prefix("brine-").suffix(suffix).tempfile_in(&folder).map_err(failed)?;
     pour(host, &mut content.open()?.0, &mut file).map_err(failed)?;
     Ok(file.into_temp_path())
+}
+
+/// Like [`scratch_copy`], but read-only and owned by `owner`, for a program that runs as that user.
+pub fn scratch_copy_for(host: &Host, content: &Content, suffix: &str, owner: Option<u32>) -> Result<TempPath> {
+    let copy = scratch_copy(host, content, None, suffix)?;
+    std::os::unix::fs::lchown(&copy, owner, None)
+        .and_then(|()| std::fs::set_permissions(&copy, std::fs::Permissions::from_mode(0o400)))
+        .map_err(|cause| Error::cannot("hand over", &copy, cause))?;
+    Ok(copy)
+}
+
+/// Puts a private copy of `content` at `path`, which lies in a folder of Brine's own.
+pub fn store_copy(host: &Host, content: &Content, path: &Path) -> Result<()> {
+    scratch_copy(host, content, path.parent(), "")?.persist(path).map_err(|cause| Error::cannot("write", path, cause))
 }

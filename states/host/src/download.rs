@@ -12,9 +12,9 @@ use http::{Method, Response};
 use tempfile::TempPath;
 
 use crate::error::{Error, Result};
-use crate::fail;
 use crate::handle::Host;
 use crate::http::{Client, Request};
+use crate::{fail, system};
 
 /// `url` without the password that it may hold.
 pub fn shown(url: &str) -> String {
@@ -52,12 +52,12 @@ impl Host {
     }
 
     pub fn has_cached(&self, url: &str) -> bool {
-        self.cache_path(url).is_file()
+        system::is_file(self.cache_path(url))
     }
 
     pub fn cached_etag(&self, url: &str) -> Option<String> {
         let path = self.cache_path(url);
-        fs::read_to_string(path.with_extension("etag")).ok().filter(|_| path.is_file())
+        system::read_to_string(path.with_extension("etag")).ok().filter(|_| system::is_file(&path))
     }
 
     pub fn keep_in_cache(&self, url: &str, file: TempPath, etag: Option<String>) -> Result<PathBuf> {

@@ -1,8 +1,10 @@
 //! Answers a guard such as `test -f /etc/app.conf` without a shell, which would cost more than ten states do.
 //! About a third of the guards in public trees are of this kind.
 
-use std::fs::{self, Metadata};
 use std::path::Path;
+
+use crate::stat::FileStat;
+use crate::system;
 
 /// Those whose `test` is POSIX's.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
@@ -29,19 +31,20 @@ fn literal_path(word: &str) -> Option<&Path> {
 }
 
 fn test(operator: &str, path: &Path) -> Option<bool> {
-    let holds: fn(&Metadata) -> bool = match operator {
-        "-L" | "-h" => return Some(path.is_symlink()),
+    let holds: fn(&FileStat) -> bool = match operator {
+        "-L" | "-h" => return Some(system::link_stat(path).is_ok_and(|found| found.is_symlink())),
         "-e" => |_| true,
-        "-f" => Metadata::is_file,
-        "-d" => Metadata::is_dir,
-        "-s" => |found| found.len() > 0,
+        "-f" => FileStat::is_file,
+        "-d" => FileStat::is_dir,
+        "-s" => |found| found.size > 0,
         _ => return None,
     };
-    Some(fs::metadata(path).is_ok_and(|found| holds(&found)))
+    Some(system::stat(path).is_ok_and(|found| holds(&found)))
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::os::unix::fs::symlink;
     use std::process::Command;
 

@@ -1,8 +1,6 @@
 //! The changes that a plan can make to files, and the planning that states share.
 
 use std::fmt;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use brine_proto::Map;
@@ -12,6 +10,7 @@ use crate::content::Content;
 use crate::error::Result;
 use crate::handle::Writer;
 use crate::path::RealPath;
+use crate::stat::FileStat;
 
 /// Owner and mode. What is absent is left as it is, or as the system makes it for something new.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,8 +24,8 @@ impl Attributes {
     /// Of the system's own configuration files.
     pub const PUBLIC: Self = Self { uid: None, gid: None, mode: Some(0o644) };
 
-    pub fn of(entry: &Metadata) -> Self {
-        Self { uid: Some(entry.uid()), gid: Some(entry.gid()), mode: Some(entry.mode() & 0o7777) }
+    pub fn of(entry: &FileStat) -> Self {
+        Self { uid: Some(entry.uid), gid: Some(entry.gid), mode: Some(entry.mode & 0o7777) }
     }
 
     pub fn with_mode(self, mode: Option<Mode>) -> Self {
@@ -44,7 +43,7 @@ impl Attributes {
         Self { mode: self.mode.or(original.mode.map(|mode| if given_away { mode & !0o6000 } else { mode })), ..owner }
     }
 
-    pub fn copied_from(self, original: &Metadata) -> Self {
+    pub fn copied_from(self, original: &FileStat) -> Self {
         if original.is_dir() { self.or(Self::of(original)) } else { self.taking_over(Self::of(original)) }
     }
 
@@ -57,6 +56,15 @@ impl Attributes {
                 .fold(mode & 0o777, |mode, class| mode | class & 0o111)
         };
         Self { mode: dir_mode.map(|mode| mode.0).or(self.mode.map(enterable)), ..self }
+    }
+}
+
+/// Each attribute that is given, with a space before it.
+impl fmt::Display for Attributes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.uid.map_or(Ok(()), |uid| write!(f, " uid={uid}"))?;
+        self.gid.map_or(Ok(()), |gid| write!(f, " gid={gid}"))?;
+        self.mode.map_or(Ok(()), |mode| write!(f, " mode={}", Mode(mode)))
     }
 }
 
@@ -88,6 +96,20 @@ impl RealPath {
 }
 
 impl HostChange for FileChange {
+    fn describe(&self) -> String {
+        let path = self.path.display();
+        match &self.action {
+            Action::MakeFolder(attributes) => format!("make folder {path}{attributes}"),
+            Action::Write(_, attributes) => format!("write {path}{attributes}"),
+            Action::SetAttributes(attributes) => format!("set attributes of {path}{attributes}"),
+            Action::Link(target, attributes) => format!("link {path} to {}{attributes}", target.display()),
+            Action::Remove => format!("remove {path}"),
+            Action::MoveFrom(source) => format!("move {} to {path}", source.display()),
+            Action::CopyFrom(source, attributes) => format!("copy {} to {path}{attributes}", source.display()),
+            Action::SetTimes(..) => format!("set times of {path}"),
+        }
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
         let path = &self.path;
         match &self.action {

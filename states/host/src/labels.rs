@@ -50,7 +50,6 @@ impl Flags {
     }
 }
 
-#[expect(clippy::unused_self, reason = "checks reach the host through their handle")]
 impl Host {
     pub fn flags(&self, path: &RealPath) -> Result<Flags> {
         let flags = path.open_file().and_then(|file| Ok(rustix::fs::ioctl_getflags(file)?));
@@ -84,6 +83,13 @@ pub enum Label {
 }
 
 impl HostChange for Label {
+    fn describe(&self) -> String {
+        match self {
+            Self::Flags(path, flags) => format!("set flags of {} to {:?}", path.display(), flags.letters()),
+            Self::Selinux(path, _) => format!("set SELinux label of {}", path.display()),
+        }
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
         match self {
             Self::Flags(path, flags) => {

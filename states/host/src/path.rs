@@ -4,19 +4,20 @@
 //! instead of redirecting it.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Deref;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use crate::error::{Error, Lack, Result};
 use crate::fail;
 use crate::handle::Host;
+use crate::stat::FileStat;
+use crate::system::{self, Links};
 
 const MAX_LINKS: u32 = 40;
 
@@ -49,7 +50,7 @@ impl RealPath {
     }
 
     pub(crate) fn open(&self, flags: OFlags) -> io::Result<OwnedFd> {
-        open_without_links(&self.0, flags)
+        system::open_without_links(&self.0, flags)
     }
 
     pub(crate) fn open_folder(&self) -> io::Result<OwnedFd> {
@@ -58,7 +59,7 @@ impl RealPath {
 
     /// Opens a regular file to read. A FIFO put in its place cannot block this.
     pub fn open_file(&self) -> io::Result<File> {
-        let file = File::from(self.open(OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?);
+        let file = system::ask(|system| system.open(self, Links::Refuse))?;
         if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a regular file")) }
     }
 }
@@ -77,30 +78,12 @@ impl AsRef<Path> for RealPath {
     }
 }
 
-fn open_without_links(path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
-    let flags = flags | OFlags::CLOEXEC | OFlags::NOFOLLOW;
-    let opened = match rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        // Kernels before 5.6, and some container profiles, have no `openat2`.
-        Err(Errno::NOSYS | Errno::PERM) => match (path.parent(), path.file_name()) {
-            (Some(parent), Some(name)) => {
-                let parent = open_without_links(parent, OFlags::PATH | OFlags::DIRECTORY)?;
-                rustix::fs::openat(parent, name, flags, Mode::empty())
-            }
-            _ => rustix::fs::open(path, flags, Mode::empty()),
-        },
-        opened => opened,
-    };
-    opened.map_err(
-        |cause| if cause == Errno::LOOP { io::Error::other("a symbolic link is in the way") } else { cause.into() },
-    )
-}
-
 /// A path and what is there now.
 #[derive(Clone, Debug)]
 pub struct PathInfo {
     pub path: RealPath,
     /// Of the path itself, even if that is a link.
-    pub entry: Option<Metadata>,
+    pub entry: Option<FileStat>,
     /// The folders above it that do not exist, outermost first.
     pub missing_parents: Vec<RealPath>,
     /// Whether something else stands where the outermost of those would be.
@@ -109,18 +92,18 @@ pub struct PathInfo {
 
 impl PathInfo {
     pub fn is_folder(&self) -> bool {
-        self.entry.as_ref().is_some_and(Metadata::is_dir)
+        self.entry.as_ref().is_some_and(FileStat::is_dir)
     }
 
     pub fn is_file(&self) -> bool {
-        self.entry.as_ref().is_some_and(Metadata::is_file)
+        self.entry.as_ref().is_some_and(FileStat::is_file)
     }
 
     pub fn is_link(&self) -> bool {
-        self.entry.as_ref().is_some_and(Metadata::is_symlink)
+        self.entry.as_ref().is_some_and(FileStat::is_symlink)
     }
 
-    pub fn existing(&self) -> Result<&Metadata> {
+    pub fn existing(&self) -> Result<&FileStat> {
         self.entry.as_ref().ok_or_else(|| not_found(&self.path))
     }
 }
@@ -135,8 +118,8 @@ pub fn unready(path: &Path, message: String) -> Error {
 }
 
 /// `None` if nothing is there; an error if that could not be told.
-pub(crate) fn entry(path: &Path) -> Result<Option<Metadata>> {
-    match fs::symlink_metadata(path) {
+pub(crate) fn entry(path: &Path) -> Result<Option<FileStat>> {
+    match system::link_stat(path) {
         Ok(entry) => Ok(Some(entry)),
         Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
         Err(cause) => Err(Error::cannot("look at", path, cause)),
@@ -155,12 +138,13 @@ fn resolve(path: &Path, follow_last: bool, links: &mut u32) -> Result<PathBuf> {
         if parts.peek().is_none() && !follow_last {
             break;
         }
-        if let Some(link) = entry(&real)?.filter(Metadata::is_symlink) {
+        if let Some(link) = entry(&real)?.filter(FileStat::is_symlink) {
             *links += 1;
             if *links > MAX_LINKS {
                 fail!("cannot resolve {}: too many levels of symbolic links", real.display());
             }
-            let written = fs::read_link(&real).map_err(|cause| Error::cannot("read the link", &real, cause))?;
+            let written = system::ask(|system| system.read_link(&real))
+                .map_err(|cause| Error::cannot("read the link", &real, cause))?;
             let target = resolve(&real.parent().unwrap_or(&real).join(written), true, links)?;
             refuse_if_planted(&real, &link, &target)?;
             real = target;
@@ -170,28 +154,27 @@ fn resolve(path: &Path, follow_last: bool, links: &mut u32) -> Result<PathBuf> {
 }
 
 /// A link that another user could have put there may only lead to what that user owns.
-fn refuse_if_planted(path: &Path, link: &Metadata, target: &Path) -> Result<()> {
-    let trusted = |uid: u32| uid == 0 || uid == rustix::process::geteuid().as_raw();
-    if trusted(link.uid()) {
+fn refuse_if_planted(path: &Path, link: &FileStat, target: &Path) -> Result<()> {
+    let trusted = |uid: u32| uid == 0 || uid == system::own_uid();
+    if trusted(link.uid) {
         return Ok(());
     }
     let folder = entry(path.parent().unwrap_or(path))?;
-    if folder.is_some_and(|folder| trusted(folder.uid()) && folder.mode() & 0o022 == 0) {
+    if folder.is_some_and(|folder| trusted(folder.uid) && folder.mode & 0o022 == 0) {
         return Ok(());
     }
     let nearest = target.ancestors().find_map(|ancestor| entry(ancestor).transpose()).transpose()?;
-    if nearest.is_some_and(|nearest| nearest.uid() == link.uid()) {
+    if nearest.is_some_and(|nearest| nearest.uid == link.uid) {
         return Ok(());
     }
     fail!(
         "refusing to follow the link {}: it belongs to {}, who does not own its target {}",
         path.display(),
-        crate::accounts::user_name(link.uid()),
+        crate::accounts::user_name(link.uid),
         target.display()
     )
 }
 
-#[expect(clippy::unused_self, reason = "checks reach the host through their handle")]
 impl Host {
     /// What `path` leads to, through every link.
     pub fn inspect(&self, path: &Path) -> Result<PathInfo> {
@@ -202,7 +185,9 @@ impl Host {
     /// What is at `path` itself, through the links of its folders only.
     pub fn inspect_link(&self, path: &Path) -> Result<PathInfo> {
         let path = RealPath(std::path::absolute(path).map_err(|cause| Error::cannot("resolve", path, cause))?);
-        if path.components().all(|part| part != Component::ParentDir) && path.open_folder().is_ok() {
+        if path.components().all(|part| part != Component::ParentDir)
+            && system::ask(|system| system.is_plain_folder(&path.folder()))
+        {
             let path = RealPath(path.components().collect());
             return Ok(PathInfo { entry: entry(&path)?, path, missing_parents: Vec::new(), is_blocked: false });
         }
@@ -227,25 +212,27 @@ impl Host {
     }
 
     pub fn link_target(&self, path: &Path) -> Result<PathBuf> {
-        fs::read_link(path).map_err(|cause| Error::cannot("read the link", path, cause))
+        system::ask(|system| system.read_link(path)).map_err(|cause| Error::cannot("read the link", path, cause))
     }
 
     /// Like [`Host::exists`], but a path that cannot be looked at is an error.
     pub fn leads_somewhere(&self, path: &Path) -> Result<bool> {
-        match path.try_exists() {
-            Err(cause) if matches!(Errno::from_io_error(&cause), Some(Errno::NOTDIR | Errno::LOOP)) => Ok(false),
-            answer => answer.map_err(|cause| Error::cannot("look at", path, cause)),
+        match system::stat(path) {
+            Err(cause) if matches!(Errno::from_io_error(&cause), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) => {
+                Ok(false)
+            }
+            answer => answer.map(|_| true).map_err(|cause| Error::cannot("look at", path, cause)),
         }
     }
 
     /// Whether `path` leads to anything.
     pub fn exists(&self, path: impl AsRef<Path>) -> bool {
-        path.as_ref().exists()
+        system::exists(path)
     }
 
     /// A small file of the system's own, such as one below `/proc`; `None` if there is none.
     pub fn read_system_file(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
-        match fs::read(&path) {
+        match system::read(&path) {
             Ok(bytes) => Ok(Some(String::from_utf8_lossy(&bytes).into_owned())),
             Err(cause) if matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
             Err(cause) => Err(Error::cannot("read", path, cause)),
@@ -254,12 +241,10 @@ impl Host {
 
     /// The paths in a folder, sorted; none if there is no such folder.
     pub fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-        let listed = fs::read_dir(&folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-        let mut paths: Vec<PathBuf> = match listed {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => Vec::new(),
-            listed => listed.map_err(|cause| Error::cannot("list", folder, cause))?,
-        };
-        paths.sort();
-        Ok(paths)
+        match system::list(&folder) {
+            Ok(names) => Ok(names.into_iter().map(|name| folder.as_ref().join(name)).collect()),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(cause) => Err(Error::cannot("list", folder, cause)),
+        }
     }
 }

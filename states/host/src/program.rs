@@ -1,7 +1,6 @@
 //! The host's own tools, run without a shell and in the C locale so that their output can be read.
 
 use std::ffi::OsString;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use brine_proto::Map;
@@ -10,7 +9,7 @@ use crate::change::HostChange;
 use crate::error::{Error, Lack, Result};
 use crate::handle::{Host, Writer};
 use crate::process::{Command, Ending, Output};
-use crate::{accounts, fail};
+use crate::{accounts, fail, system};
 
 pub const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Output that is parsed must be whole.
@@ -26,8 +25,7 @@ pub fn search_path() -> String {
 }
 
 pub fn which(name: &str) -> Option<PathBuf> {
-    let runnable =
-        |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0);
+    let runnable = |path: &PathBuf| system::is_executable(path);
     if name.contains('/') {
         return Some(name.into()).filter(runnable);
     }
@@ -79,7 +77,6 @@ impl Command {
 }
 
 impl Host {
-    #[expect(clippy::unused_self, reason = "checks reach the host through their handle")]
     pub fn tool(&self, name: &str) -> Result<Tool> {
         let path =
             which(name).ok_or_else(|| Error::lacking(Lack::Other, format!("the program {name} is not installed")))?;
@@ -116,6 +113,10 @@ impl Writer<'_> {
 }
 
 impl HostChange for Command {
+    fn describe(&self) -> String {
+        format!("run {}", self.shown())
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
         host.run(self).map(drop)
     }

@@ -1,37 +1,20 @@
 //! Visits a tree of folders without ever following a link.
 
-use std::ffi::{OsStr, OsString};
-use std::fs::Metadata;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::ffi::OsStrExt;
-
-use rustix::fs::{Dir, OFlags};
 
 use crate::error::{Error, Result};
 use crate::handle::Host;
 use crate::path::{RealPath, entry};
+use crate::stat::FileStat;
+use crate::system::{self, Links};
 
 pub struct Visited<'a> {
     pub path: &'a RealPath,
-    pub entry: &'a Metadata,
+    pub entry: &'a FileStat,
     /// The folder that holds it.
-    pub folder: &'a Metadata,
+    pub folder: &'a FileStat,
     /// 0 for what lies directly in the root.
     pub depth: u32,
-}
-
-pub(crate) fn names_in(folder: impl AsFd) -> io::Result<Vec<OsString>> {
-    let mut names = Vec::new();
-    for found in Dir::read_from(folder)? {
-        let found = found?;
-        let name = found.file_name().to_bytes();
-        if name != b"." && name != b".." {
-            names.push(OsStr::from_bytes(name).to_owned());
-        }
-    }
-    names.sort();
-    Ok(names)
 }
 
 impl Host {
@@ -40,7 +23,7 @@ impl Host {
         let mut pending: Vec<_> = entry(root)?.map(|found| (root.clone(), found, 0)).into_iter().collect();
         while let Some((path, folder, depth)) = pending.pop() {
             self.check_running()?;
-            let names = match path.open(OFlags::RDONLY | OFlags::DIRECTORY).and_then(names_in) {
+            let names = match system::ask(|system| system.list(&path, Links::Refuse)) {
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
                 names => names.map_err(|cause| Error::cannot("list", &path, cause))?,
             };

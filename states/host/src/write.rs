@@ -4,7 +4,6 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::LazyLock;
 
@@ -17,7 +16,8 @@ use crate::fail;
 use crate::files::Attributes;
 use crate::handle::{Host, Writer};
 use crate::path::{RealPath, entry};
-use crate::walk::names_in;
+use crate::stat::FileStat;
+use crate::system::names_in;
 
 /// Bounds the stack and the open folders while a tree is removed.
 const MAX_DEPTH: u32 = 512;
@@ -112,7 +112,7 @@ fn replace(host: &Writer, path: &RealPath, make: impl FnOnce(&OwnedFd, &OsStr) -
 fn overwrite_mount_point(finished: &RealPath, path: &RealPath) -> io::Result<()> {
     let mut source = finished.open_file()?;
     let mut file = File::from(path.open(OFlags::WRONLY | OFlags::NONBLOCK)?);
-    set_attributes(path, Attributes::of(&source.metadata()?))?;
+    set_attributes(path, Attributes::of(&source.metadata()?.into()))?;
     io::copy(&mut source, &mut file)?;
     let length = file.stream_position()?;
     file.set_len(length)?;
@@ -138,7 +138,6 @@ impl Write for WithHoles<'_> {
     }
 }
 
-#[expect(clippy::unused_self, reason = "only the holder of a writing handle may call these")]
 impl Writer<'_> {
     pub fn umask(&self) -> u32 {
         self.umask.unwrap_or(*PROCESS_UMASK)
@@ -183,7 +182,7 @@ impl Writer<'_> {
         attributes: Attributes,
         fill: impl FnOnce(&mut File) -> io::Result<()>,
     ) -> Result<()> {
-        let old = entry(path)?.filter(std::fs::Metadata::is_file);
+        let old = entry(path)?.filter(FileStat::is_file);
         let attributes = old.as_ref().map_or(attributes, |old| attributes.copied_from(old));
         let mode = attributes.mode.unwrap_or(0o666 & !self.umask());
         let written = replace(self, path, |folder, name| {
@@ -200,9 +199,14 @@ impl Writer<'_> {
                 fs::fchmod(&file, Mode::from_raw_mode(mode))?;
             }
             // Only where there was content can a crash lose any.
-            if old.as_ref().is_some_and(|old| old.size() > 0) { file.sync_data() } else { Ok(()) }
+            if old.as_ref().is_some_and(|old| old.size > 0) { file.sync_data() } else { Ok(()) }
         });
         written.map_err(|cause| Error::cannot("write", path, cause))
+    }
+
+    /// Writes to a file that cannot be replaced, such as one below `/proc/sys`.
+    pub fn write_in_place(&self, path: &Path, content: &[u8]) -> io::Result<()> {
+        std::fs::write(path, content)
     }
 
     pub fn link(&self, path: &RealPath, target: &Path, owner: Attributes) -> Result<()> {
@@ -215,7 +219,7 @@ impl Writer<'_> {
 
     pub fn hard_link(&self, path: &RealPath, original: &RealPath) -> Result<()> {
         let linked = original.open_folder().and_then(|from| {
-            let identity = |path| entry(path).ok().flatten().map(|found| (found.dev(), found.ino()));
+            let identity = |path| entry(path).ok().flatten().map(|found| (found.dev, found.ino));
             if identity(path).is_some() && identity(path) == identity(original) {
                 return Ok(());
             }
@@ -267,7 +271,7 @@ impl Writer<'_> {
     fn copy_entries(&self, from: &RealPath, to: &RealPath, wanted: Attributes) -> Result<()> {
         // Folders get their attributes last: until then nobody else can enter, and a read-only one can be filled.
         let mut folders = Vec::new();
-        let mut copy = |source: &RealPath, found: &std::fs::Metadata, wanted: Attributes| {
+        let mut copy = |source: &RealPath, found: &FileStat, wanted: Attributes| {
             let copy = to.below(source.strip_prefix(from).unwrap_or(source));
             let attributes = wanted.copied_from(found);
             if found.is_dir() {

@@ -1,13 +1,13 @@
 //! Finds what would go wrong in a minion's highstate, without a minion and without running a state.
 
-use brine_api::state::Prepared;
-use brine_api::{Context, Error, templating};
+use brine_api::state::{Documented, Prepared};
+use brine_api::{Context, Error, Offline, templating};
 use brine_compile::plain::{self, SourceLine};
 use brine_compile::{Progress, State};
 use brine_proto::{Diagnostic, Value};
 
 use crate::lifecycle::slots::has_slots;
-use crate::lifecycle::{function_name, rehearse, switch};
+use crate::lifecycle::{function_name, prepare_ahead, switch};
 use crate::sources::{compiler, one_error};
 
 /// The arguments that name what a state reads from the tree or the pillar.
@@ -68,7 +68,7 @@ pub fn check_states(context: &Context, saltenv: Option<&str>, only: &[String], w
     for (index, state) in survey.states.iter().enumerate().filter(|(_, state)| !state.function.is_empty()) {
         let mut context = context.clone();
         context.saltenv.clone_from(&state.saltenv);
-        faults.extend(Examination { context: &context, state, earlier: &survey.states[..index], witness }.faults());
+        faults.extend(StateCheck { context: &context, state, earlier: &survey.states[..index], witness }.faults());
     }
     // No answer of the host's mends the syntax of a file.
     let is_in_tree =
@@ -97,7 +97,7 @@ fn always_lacks_template(error: &Diagnostic, context: &Context) -> bool {
             .any(|line| line.number == at.line && is_unconditional(&line) && is_named(line.text))
 }
 
-struct Examination<'a> {
+struct StateCheck<'a> {
     context: &'a Context,
     state: &'a State,
     /// The states that run before it.
@@ -105,7 +105,7 @@ struct Examination<'a> {
     witness: &'a dyn Witness,
 }
 
-impl Examination<'_> {
+impl StateCheck<'_> {
     fn faults(&self) -> Vec<Fault> {
         let Self { context, state, witness, .. } = *self;
         let in_doubtful_file = witness.doubts(&state.location.file);
@@ -119,7 +119,7 @@ impl Examination<'_> {
         let mut faults: Vec<Fault> = missing_functions(context, state).into_iter().map(error).collect();
         // What a module asks the host while it loads is no question of the file that was rendered last.
         let function = self.within("_states", || context.find_state(&function_name(state)));
-        match function.and_then(|function| rehearse(state, &*function, context.job.settings.strict)) {
+        match function.and_then(|function| prepare_ahead(state, &*function, context.job.settings.strict)) {
             Ok(Some(prepared)) => {
                 faults.extend(prepared.warnings.iter().map(|warning| self.fault(Diagnostic::warning, warning, false)));
                 faults.extend(self.input_faults(&prepared, in_doubtful_file));
@@ -180,12 +180,7 @@ impl Examination<'_> {
 
     /// For the arguments whose files are all needed and never rendered.
     fn missing_plain_files(&self) -> Vec<Error> {
-        let argument = match (&*self.state.module, &*self.state.function) {
-            ("pkg", "installed") => "sources",
-            ("pip", "installed") | ("virtualenv", _) => "requirements",
-            ("pkgrepo", "managed") => "key_url",
-            _ => return Vec::new(),
-        };
+        let Some(argument) = offline(self.context, self.state).plain_files else { return Vec::new() };
         let items = self.state.arguments.get(argument).map(Value::one_or_many).unwrap_or_default();
         let values = items.iter().flat_map(|item| item.as_map().map_or(vec![item], |map| map.values().collect()));
         values.filter_map(|url| brine_api::source::require_in_tree(self.context, url.as_str()?).err()).collect()
@@ -219,34 +214,30 @@ impl Examination<'_> {
     fn may_not_need_its_inputs(&self) -> bool {
         let arguments = &self.state.arguments;
         let has_guard = ["onlyif", "unless", "creates", "if_missing"].iter().any(|guard| arguments.contains_key(guard));
-        let may_keep = ["replace", "create"].iter().any(|name| switch(arguments.get(name)) == Some(false));
-        has_guard || (may_keep && self.state.function == "managed")
+        let may_keep = offline(self.context, self.state)
+            .sources_depend_on
+            .iter()
+            .any(|name| switch(arguments.get(name)) == Some(false));
+        has_guard || may_keep
     }
 
     /// Whether the error may be for want of accumulated text or of a grain, which only a run supplies.
     fn awaits_an_earlier_state(&self, message: &str) -> bool {
-        self.earlier.iter().any(|earlier| match (&*earlier.module, &*earlier.function) {
-            ("file", "accumulated") => earlier.arguments.get("filename") == self.state.arguments.get("name"),
-            ("grains", "present" | "list_present") => {
-                let name = earlier.arguments.get("name").map(Value::to_string).unwrap_or_default();
-                let cause = message.lines().next().unwrap_or_default();
-                message.contains("grain") && name.split(':').any(|part| cause.contains(part))
-            }
-            _ => false,
+        self.earlier.iter().any(|earlier| {
+            (offline(self.context, earlier).might_prevent)(&earlier.arguments, &self.state.arguments, message)
         })
     }
 }
 
-/// The execution functions that the state's guards name, or that `module.run` does, and Brine lacks.
+fn offline(context: &Context, state: &State) -> Offline {
+    context.job.registry.state(&function_name(state)).map_or(Offline::NONE, Documented::offline)
+}
+
+/// An error for each execution function that the state or its guards call, and that does not exist.
 fn missing_functions(context: &Context, state: &State) -> Vec<Error> {
     let guards =
         ["onlyif", "unless"].iter().filter_map(|guard| state.arguments.get(guard)).flat_map(Value::one_or_many);
-    let mut named: Vec<&Value> = guards.filter_map(|entry| entry.get("fun")).collect();
-    if state.module == "module" {
-        let keyed = state.arguments.keys().filter(|key| key.as_str().is_some_and(|key| key.contains('.')));
-        let keyed: Vec<_> = keyed.collect();
-        named.extend(if keyed.is_empty() { state.arguments.get("name").into_iter().collect() } else { keyed });
-    }
-    let names = named.into_iter().filter_map(|name| name.as_str()?.split(':').next());
+    let in_guards = guards.filter_map(|entry| entry.get("fun")?.as_str()?.split(':').next());
+    let names = in_guards.chain((offline(context, state).called_functions)(&state.arguments));
     names.filter_map(|name| context.require_function(name).err()).collect()
 }

@@ -10,8 +10,8 @@ use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
 use brine_proto::{Value, frame, map};
 
-use crate::lifecycle::{self, Occasion, Report, Settled, switch};
-use crate::owed::Owed;
+use crate::lifecycle::{self, Mode, Report, Settled, switch};
+use crate::pending::PendingReactions;
 use crate::reporter::Reporter;
 use crate::run::{Run, RunSettings};
 use crate::scheduler::{Scheduler, Start, Task, Wait};
@@ -22,7 +22,7 @@ pub(crate) fn run_graph(
     graph: Graph,
     context: Context,
     settings: RunSettings,
-    owed: Owed,
+    pending: PendingReactions,
     reporter: &dyn Reporter,
 ) -> bool {
     if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
@@ -33,7 +33,7 @@ pub(crate) fn run_graph(
         context.job.secrets.add_from_pillar(&state.arguments, &context.opts);
     }
     reporter.planned(graph.states.len());
-    let run = Run::new(graph, context, settings, owed);
+    let run = Run::new(graph, context, settings, pending);
     let (tasks, lock_names) = plan_tasks(&run);
     let mut driver = Driver { run, reporter, tasks, lock_names, started: 0, failed: false, halted: false };
     let last = driver.run_in_order();
@@ -47,7 +47,7 @@ fn plan_tasks(run: &Run) -> (Vec<Task>, Vec<String>) {
     let mut users: HashMap<String, Vec<usize>> = HashMap::new();
     let mut tasks = Vec::with_capacity(states.len());
     for (index, state) in states.iter().enumerate() {
-        let prepared = lifecycle::rehearse_built_in(run.context.job.registry, state);
+        let prepared = lifecycle::prepare_built_in(run.context.job.registry, state);
         for resource in prepared.map(|prepared| prepared.state.resources()).unwrap_or_default() {
             users.entry(resource.to_string()).or_default().push(index);
         }
@@ -72,11 +72,11 @@ fn begins_order(graph: &Graph, index: usize) -> bool {
     index > 0 && graph.states[index - 1].order != graph.states[index].order
 }
 
-fn resume(run: &Arc<Run>, index: usize, resumption: Resumption, occasion: Occasion) -> Report {
+fn resume(run: &Arc<Run>, index: usize, resumption: Resumption, mode: Mode) -> Report {
     match resumption {
         Resumption::Refuse(comment) => Outcome::failed(comment).into(),
-        Resumption::Rejoin if occasion == Occasion::InOrder => lifecycle::live(run, index, Occasion::Rejoined),
-        _ => lifecycle::live(run, index, occasion),
+        Resumption::Rejoin if mode == Mode::InOrder => lifecycle::run_state(run, index, Mode::Rejoined),
+        _ => lifecycle::run_state(run, index, mode),
     }
 }
 
@@ -96,7 +96,7 @@ impl Driver<'_> {
         let mut scheduler = Scheduler::new(self.tasks.clone(), self.run.settings.max_parallel);
         let (sender, endings) = mpsc::channel::<(usize, Option<Report>)>();
         let mut in_progress = HashMap::new();
-        let mut turn_came_us = Vec::with_capacity(self.tasks.len());
+        let mut reached_us = Vec::with_capacity(self.tasks.len());
         let mut last = None;
         loop {
             if self.must_halt() {
@@ -104,7 +104,7 @@ impl Driver<'_> {
             }
             let starts = scheduler.start();
             let now_us = micros(self.reporter.now());
-            turn_came_us.resize(scheduler.reached(), now_us);
+            reached_us.resize(scheduler.reached(), now_us);
             let alone = scheduler.running() == 1;
             for start in starts {
                 let index = start.task;
@@ -114,13 +114,13 @@ impl Driver<'_> {
                     drop(sender.send((index, None)));
                     continue;
                 }
-                in_progress.insert(index, self.begin(start, now_us - turn_came_us[index], Occasion::InOrder));
+                in_progress.insert(index, self.begin(start, now_us - reached_us[index], Mode::InOrder));
                 let (run, ending) = (self.run.clone(), sender.clone());
-                let live = move || drop(ending.send((index, Some(resume(&run, index, resumption, Occasion::InOrder)))));
+                let work = move || drop(ending.send((index, Some(resume(&run, index, resumption, Mode::InOrder)))));
                 // With nothing else running, nothing can need this thread before the state ends.
                 if alone {
-                    live();
-                } else if let Err(error) = spawn_with_stack(live) {
+                    work();
+                } else if let Err(error) = spawn_with_stack(work) {
                     drop(sender.send((index, Some(Outcome::failed(error.to_string()).into()))));
                 }
             }
@@ -139,11 +139,11 @@ impl Driver<'_> {
 
     fn run_listeners(&mut self, mut last: Option<usize>) {
         let run = self.run.clone();
-        let is_owed = |index: usize| !run.owed.inherited(&run.graph.states[index]).is_empty();
+        let has_pending = |index: usize| !run.pending.inherited(&run.graph.states[index]).is_empty();
         for index in run.listeners_in_order() {
             // It must not depend on which others are due, since an earlier process may have paid their debts.
             let number = self.tasks.len() + index;
-            if run.heard_by(index).is_empty() && !is_owed(index) && !self.had_begun(number) {
+            if run.listen_triggers(index).is_empty() && !has_pending(index) && !self.had_begun(number) {
                 continue;
             }
             if self.must_halt() {
@@ -154,11 +154,11 @@ impl Driver<'_> {
                 continue;
             }
             let start = Start { task: index, released_by: last.map(|last| (last, Wait::Order)) };
-            let mut result = self.begin(start, 0, Occasion::Listener);
+            let mut result = self.begin(start, 0, Mode::Listener);
             let released_by = result.schedule.released_by.take();
             result.schedule = Schedule { index: number as u32, begins_order: true, released_by, ..Schedule::default() };
             self.reporter.state_started(&result, index, self.is_secret(index));
-            self.end(index, result, resume(&run, index, resumption, Occasion::Listener));
+            self.end(index, result, resume(&run, index, resumption, Mode::Listener));
             last = Some(number);
         }
     }
@@ -173,10 +173,10 @@ impl Driver<'_> {
                 self.note_failure(index);
             }
         }
-        let (run, occasion) = (&self.run, if number == index { Occasion::InOrder } else { Occasion::Listener });
+        let (run, mode) = (&self.run, if number == index { Mode::InOrder } else { Mode::Listener });
         let was_tried = matches!(resumption, Resumption::Refuse(_)) && self.had_begun(number) && !run.settings.test;
-        if was_tried && run.pays_debts(index, occasion) && !run.traits(index).reaction_is_repeatable {
-            run.owed.settle(&run.graph.states[index]);
+        if was_tried && run.is_reaction_due(index, mode) && !run.traits(index).reaction_is_repeatable {
+            run.pending.clear(&run.graph.states[index]);
         }
         resumption
     }
@@ -201,7 +201,7 @@ impl Driver<'_> {
     }
 
     /// A state's result, all but its outcome.
-    fn begin(&mut self, start: Start, waited_us: u64, occasion: Occasion) -> StateResult {
+    fn begin(&mut self, start: Start, waited_us: u64, mode: Mode) -> StateResult {
         let index = start.task;
         let (state, task) = (&self.run.graph.states[index], &self.tasks[index]);
         let numbers = |indexes: &[usize]| indexes.iter().map(|&index| index as u32).collect();
@@ -218,7 +218,7 @@ impl Driver<'_> {
             Wait::Lock(lock) => Blocker::Lock(String::clone(&self.lock_names[lock])),
         };
         let identity = self.run.neighbour(index);
-        let listener = occasion == Occasion::Listener;
+        let listener = mode == Mode::Listener;
         let result = StateResult {
             id: if listener { format!("listener_{}", identity.id) } else { identity.id },
             function: if listener { "mod_watch".to_owned() } else { identity.function },

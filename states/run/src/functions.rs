@@ -8,7 +8,7 @@ use brine_proto::job::{StateResult, phase, states_value};
 use brine_proto::{Arguments, Diagnostic, Map, Value};
 
 use crate::driver::run_graph;
-use crate::owed::Owed;
+use crate::pending::PendingReactions;
 use crate::reporter::Collector;
 use crate::sources::{Compiled, Reported, compiler, one_error};
 use crate::{Reporter, RunSettings, in_phase};
@@ -295,10 +295,10 @@ fn try_call(
         }
         Product::Graph(graph) => {
             graph.warnings.iter().for_each(|warning| context.warn(&warning.to_string()));
-            let owed = Owed::load(&context).map_err(one_error)?;
+            let pending = PendingReactions::load(&context).map_err(one_error)?;
             let is_real = !settings.test;
             let succeeded = in_phase(reporter, phase::STATES, || {
-                let succeeded = run_graph(graph, context.clone(), settings, owed, reporter);
+                let succeeded = run_graph(graph, context.clone(), settings, pending, reporter);
                 brine_extensions::warn_of_broken_files(&context);
                 if is_real {
                     refresh_mine(own_pillar.as_ref().unwrap_or(&context));

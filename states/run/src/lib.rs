@@ -3,13 +3,15 @@
 //!
 //! Results leave through a [`Reporter`]. This crate knows no network, journal or queue.
 
+#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+
 pub mod check;
 mod checkpoints;
 mod driver;
 mod functions;
 mod lifecycle;
 mod monitor;
-mod owed;
+mod pending;
 mod reporter;
 mod run;
 pub mod scheduler;
@@ -20,7 +22,7 @@ use brine_api::{Error, Result};
 pub use checkpoints::{Checkpoints, Resumption};
 pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
 pub use monitor::Monitor;
-pub use owed::forget_owed_reactions;
+pub use pending::forget_pending_reactions;
 pub use reporter::{Reporter, in_phase};
 pub use run::RunSettings;
 pub use sources::{compile_pillar, compile_pillar_into};

@@ -8,8 +8,8 @@ use brine_api::{Context, Neighbour, Traits};
 use brine_compile::{Graph, Requisite, RequisiteKind};
 use brine_proto::{Map, Value, map};
 
-use crate::lifecycle::{self, Occasion, Settled};
-use crate::owed::Owed;
+use crate::lifecycle::{self, Mode, Settled};
+use crate::pending::PendingReactions;
 
 #[derive(Clone, Debug)]
 pub struct RunSettings {
@@ -44,7 +44,7 @@ pub(crate) struct Run {
     pub(crate) graph: Graph,
     pub(crate) context: Context,
     pub(crate) settings: RunSettings,
-    pub(crate) owed: Owed,
+    pub(crate) pending: PendingReactions,
     /// Each state's requisites turned round: `target` is the state that has it as a requisite.
     pub(crate) dependants: Vec<Vec<Requisite>>,
     settled: Vec<OnceLock<Settled>>,
@@ -61,7 +61,12 @@ fn low_data(state: &brine_compile::State) -> Map {
 }
 
 impl Run {
-    pub(crate) fn new(graph: Graph, mut context: Context, settings: RunSettings, owed: Owed) -> Arc<Self> {
+    pub(crate) fn new(
+        graph: Graph,
+        mut context: Context,
+        settings: RunSettings,
+        pending: PendingReactions,
+    ) -> Arc<Self> {
         brine_extensions::begin_history(&mut context, || graph.states.iter().map(low_data).collect());
         let count = graph.states.len();
         let mut dependants = vec![Vec::new(); count];
@@ -71,7 +76,7 @@ impl Run {
             }
         }
         Arc::new(Self {
-            owed,
+            pending,
             graph,
             context,
             settings,
@@ -98,7 +103,7 @@ impl Run {
 
     /// What the state would do now. It is tried once, so that all that prepare for it agree.
     pub(crate) fn probe(self: &Arc<Self>, index: usize) -> Settled {
-        *self.probed[index].get_or_init(|| lifecycle::live(self, index, Occasion::Probe).settled())
+        *self.probed[index].get_or_init(|| lifecycle::run_state(self, index, Mode::Probe).settled())
     }
 
     pub(crate) fn listens(&self, index: usize) -> bool {
@@ -106,8 +111,8 @@ impl Run {
     }
 
     /// A state that listens pays its debts at the end of the run, and any other in its turn.
-    pub(crate) fn pays_debts(&self, index: usize, occasion: Occasion) -> bool {
-        occasion == if self.listens(index) { Occasion::Listener } else { Occasion::InOrder } && !self.owed.is_empty()
+    pub(crate) fn is_reaction_due(&self, index: usize, mode: Mode) -> bool {
+        mode == if self.listens(index) { Mode::Listener } else { Mode::InOrder } && !self.pending.is_empty()
     }
 
     pub(crate) fn traits(&self, index: usize) -> Traits {
@@ -115,7 +120,7 @@ impl Run {
     }
 
     /// The states that this one listens to and that changed.
-    pub(crate) fn heard_by(&self, index: usize) -> Vec<usize> {
+    pub(crate) fn listen_triggers(&self, index: usize) -> Vec<usize> {
         let requisites = self.graph.states[index].requisites.iter();
         let heard = requisites.filter(|requisite| requisite.kind == RequisiteKind::Listen).map(|listen| listen.target);
         heard.filter(|&target| self.settled(target).is_some_and(|settled| settled.changed)).collect()
@@ -128,7 +133,7 @@ impl Run {
                 let named = self.graph.states[heard].listeners.iter().position(|named| named == listener);
                 named.map_or((*listener, 0), |at| (heard, at + 1))
             };
-            self.heard_by(*listener).into_iter().map(place_of).min().unwrap_or((*listener, 0))
+            self.listen_triggers(*listener).into_iter().map(place_of).min().unwrap_or((*listener, 0))
         };
         let mut listeners: Vec<usize> = (0..self.graph.states.len()).filter(|&index| self.listens(index)).collect();
         listeners.sort_by_cached_key(place);
@@ -136,16 +141,16 @@ impl Run {
     }
 
     /// Notes that a state has had its turn, and so owes nothing for what it watches in this run.
-    pub(crate) fn settle_watch(&self, index: usize) {
+    pub(crate) fn clear_watched(&self, index: usize) {
         use RequisiteKind::{Listen, Watch, WatchAny};
-        if self.settings.test || self.owed.is_empty() {
+        if self.settings.test || self.pending.is_empty() {
             return;
         }
         let state = &self.graph.states[index];
         let is_heard_later = |target: usize| state.requisites.contains(&Requisite { kind: Listen, target });
         let watches = state.requisites.iter().filter(|requisite| matches!(requisite.kind, Watch | WatchAny));
         let watched = watches.map(|watch| watch.target).filter(|&target| !is_heard_later(target));
-        self.owed.settle_own(state, watched.map(|target| &self.graph.states[target]));
+        self.pending.clear_own(state, watched.map(|target| &self.graph.states[target]));
     }
 
     /// The states that will owe a reaction if this one changes.
@@ -154,7 +159,7 @@ impl Run {
         let reacts = |watcher: usize| {
             let state = &self.graph.states[watcher];
             *self.reacts[watcher].get_or_init(|| {
-                lifecycle::rehearse_built_in(self.context.job.registry, state)
+                lifecycle::prepare_built_in(self.context.job.registry, state)
                     .is_some_and(|prepared| prepared.state.reacts())
                     || brine_extensions::might_provide_state(&self.context, &lifecycle::function_name(state))
             })

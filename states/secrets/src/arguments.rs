@@ -7,8 +7,8 @@ use crate::Secrets;
 use crate::data::{Scope, Search, is_key, scalar_bytes};
 use crate::index::Origin;
 use crate::keys::{SecretKeys, words};
-use crate::places::Style;
 use crate::redactor::merged;
+use crate::text::Style;
 
 /// Salt's functions that take a secret by position, with that position, where their names do not say so.
 const SECRET_POSITIONS: [(&str, usize); 12] = [

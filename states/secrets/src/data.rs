@@ -3,8 +3,9 @@
 use brine_proto::{Map, Value};
 
 use crate::keys::{self, KeyKind, SecretKeys};
-use crate::places::{self, Style};
+use crate::places;
 use crate::shapes::{is_distinctive, is_harmless, is_location, is_word, looks_random};
+use crate::text::{LONGEST_KEY_BYTES, Style};
 
 /// What the keys above a value say about it.
 #[derive(Clone, Copy, PartialEq)]
@@ -125,7 +126,7 @@ impl<'a> Entries<'a> {
 
 /// Paths and the keys of states' results are also used as keys, and name no secret.
 pub(crate) fn is_key(text: &str) -> bool {
-    text.len() <= places::LONGEST_KEY_BYTES && !text.starts_with('/') && !text.contains(['|', '=', '\n'])
+    text.len() <= LONGEST_KEY_BYTES && !text.starts_with('/') && !text.contains(['|', '=', '\n'])
 }
 
 /// The bytes of text, of binary data or of a number.

@@ -8,9 +8,9 @@ use brine_proto::job::HIDDEN;
 use memchr::memmem;
 
 use crate::keys::SecretKeys;
-use crate::places::{self, Style};
 use crate::redactor::{Redactor, masked, merged};
 use crate::shapes::looks_random;
+use crate::text::{Style, lines};
 
 pub(crate) fn is_diff(text: &[u8]) -> bool {
     text.starts_with(b"@@ -") || memmem::find(text, b"\n@@ -").is_some()
@@ -87,7 +87,7 @@ impl Redactor {
     /// `None` if neither version holds a secret. With `is_secret`, all of both is one.
     pub fn lines_for_diff(&self, old: &str, new: &str, is_secret: bool) -> Option<ShownLines> {
         let [in_old, in_new] = [old, new].map(|text| match text.as_bytes() {
-            text if is_secret => places::lines(text, Style::File).filter(|line| !line.is_empty()).collect(),
+            text if is_secret => lines(text, Style::File).filter(|line| !line.is_empty()).collect(),
             text => self.find(text, Style::File),
         });
         if in_old.is_empty() && in_new.is_empty() {

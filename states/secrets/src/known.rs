@@ -11,9 +11,9 @@ use crate::data::{Scope, Search};
 use crate::index::Origin;
 use crate::keys::SecretKeys;
 use crate::patterns::{Fit, Pattern, Patterns};
-use crate::places::{self, Style};
 use crate::redactor::Redactor;
-use crate::shapes;
+use crate::text::Style;
+use crate::{places, shapes};
 
 /// The secrets that one job has met so far.
 #[derive(Default)]

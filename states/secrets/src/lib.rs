@@ -21,10 +21,11 @@ mod redactor;
 mod shapes;
 mod source;
 mod stream;
+mod text;
 mod unified;
 
 pub use known::Secrets;
-pub use places::Style;
 pub use redactor::Redactor;
 pub use stream::Held;
+pub use text::Style;
 pub use unified::{MAX_DIFFED_BYTES, diff_without_secrets, unified_diff};

@@ -8,12 +8,12 @@ use brine_proto::{Map, Value};
 use memchr::memmem;
 
 use crate::data::{Entries, Scope, scalar_bytes};
-use crate::diffs;
 use crate::index::{Index, Origin};
 use crate::keys::SecretKeys;
 use crate::patterns::SHORTEST_PATTERN_BYTES;
-use crate::places::{self, Style};
 use crate::shapes::is_recognisable;
+use crate::text::{Style, lines};
+use crate::{diffs, places};
 
 /// A shorter line that ends in three dots was written so, and not cut.
 const SHORTEST_CUT_LINE_BYTES: usize = 40;
@@ -38,7 +38,7 @@ impl Redactor {
             pieces.extend(self.known.unbegun(&text[resumes..]).map(|end| resumes..resumes + end));
         }
         // An error quotes only the beginning of a long line.
-        for line in places::lines(text, Style::Prose).filter(|line| line.len() >= SHORTEST_CUT_LINE_BYTES) {
+        for line in lines(text, Style::Prose).filter(|line| line.len() >= SHORTEST_CUT_LINE_BYTES) {
             if let Some(kept) = text[line.clone()].strip_suffix(b"...") {
                 let piece = self.known.unfinished(kept).map(|start| line.start + start..line.start + kept.len());
                 pieces.extend(piece.filter(|piece| piece.len() >= SHORTEST_PATTERN_BYTES));

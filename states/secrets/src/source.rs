@@ -7,9 +7,9 @@ use brine_proto::Diagnostic;
 use brine_proto::job::HIDDEN;
 use memchr::memmem;
 
-use crate::Secrets;
-use crate::places::{self, Style};
 use crate::shapes::{is_word, looks_random};
+use crate::text::Style;
+use crate::{Secrets, places};
 
 /// Between a quoted line's number and its text.
 const GUTTER: &str = " | ";

@@ -3,8 +3,8 @@
 use memchr::memmem;
 
 use crate::diffs::is_diff;
-use crate::places::Style;
 use crate::redactor::{Redactor, masked, merged};
+use crate::text::Style;
 
 /// What a stream may hold back, in the hope that the rest of a secret follows.
 const MAX_HELD_BYTES: usize = 1 << 20;

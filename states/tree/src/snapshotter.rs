@@ -221,11 +221,11 @@ impl Snapshotter {
             return Ok(Err(path));
         }
         let half_written = self.half_written(work, &surveys, quiet_for.is_some());
-        let (awaited, patience) = match work.opened_amid_changes(&surveys, &half_written) {
+        let (awaited, timeout) = match work.opened_amid_changes(&surveys, &half_written) {
             Some(path) => (Some(path), LONGEST_TRANSFER_PAUSE),
             None => (half_written.iter().min(), LONGEST_WRITE_PAUSE),
         };
-        if let Some(path) = awaited.filter(|_| quiet_for.is_some_and(|it| it < patience)) {
+        if let Some(path) = awaited.filter(|_| quiet_for.is_some_and(|it| it < timeout)) {
             return Ok(Err(path.clone()));
         }
 

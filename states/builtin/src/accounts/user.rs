@@ -146,6 +146,10 @@ pub(crate) struct Facts {
 struct Create(String, Command);
 
 impl Change for Create {
+    fn describe(&self) -> String {
+        self.1.describe()
+    }
+
     fn apply(&self, host: &WriteHandle, report: &mut Report) -> Result<()> {
         let created = host.writer().run(&self.1);
         report.changes.extend(find_user(&self.0)?.as_ref().map(describe).transpose()?.unwrap_or_default());

@@ -5,9 +5,9 @@ use std::path::Path;
 use brine_api::arguments::{AbsolutePath, Word};
 use brine_api::state::Documented;
 use brine_api::{Declared, Plan, ReadHandle, Resource, Result, State, arguments, fail};
-use brine_host::accounts;
 use brine_host::path::not_found;
 use brine_host::program::Tool;
+use brine_host::{accounts, system};
 use brine_proto::map;
 
 pub(super) const STATES: &[&dyn Documented] = &[
@@ -41,7 +41,7 @@ impl Alternatives {
         let current =
             host.link_target(&Path::new("/etc/alternatives").join(name)).ok().map(|path| path.display().to_string());
         let record: Vec<_> = record.unwrap_or_default().lines().map(str::to_owned).collect();
-        let end = |path: &String| Path::new(path).canonicalize().ok();
+        let end = |path: &String| system::canonicalize(path).ok();
         let chosen = end(&format!("/etc/alternatives/{name}"));
         Ok(Self {
             is_linked: chosen.is_some() && record.get(1).and_then(end) == chosen,

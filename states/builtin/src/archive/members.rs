@@ -3,11 +3,11 @@
 use std::ffi::OsStr;
 use std::io::{self, BufReader, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use brine_api::{Error, ReadHandle, Result, WriteHandle, choice, fail};
 use brine_host::content::{Content, pour};
+use brine_host::own_files;
 use brine_host::process::Command;
 use tar::EntryType;
 
@@ -210,15 +210,15 @@ impl Archive {
     /// Has the host's `tar` unpack into a private folder, and reads the members back from there.
     fn read_through_tar(&self, host: &WriteHandle, visit: Visit) -> Result<()> {
         let staging = host.data_folder("staging")?;
-        let folder =
-            tempfile::tempdir_in(&staging).map_err(|cause| Error::cannot("make a folder in", &staging, cause))?;
+        let folder = own_files::temporary_folder(&staging, ".tmp")
+            .map_err(|cause| Error::cannot("make a folder in", &staging, cause))?;
         host.writer().run(&Command { cwd: Some(folder.path().into()), ..self.host_tar(host, ["--extract"])? })?;
         let root = host.inspect(folder.path())?.path;
         let read = host.walk(&root, |visited| {
             let (entry, name) = (visited.entry, visited.path.strip_prefix(&root).unwrap_or(visited.path));
-            let (user, group) = (Some((entry.uid(), None)), Some((entry.gid(), None)));
-            let (mode, is_sparse) = (Some(entry.mode() & 0o7777), entry.blocks() * 512 < entry.size());
-            let stamp = Stamp { mode, modified: Some(entry.mtime()), is_sparse, user, group };
+            let (user, group) = (Some((entry.uid, None)), Some((entry.gid, None)));
+            let (mode, is_sparse) = (Some(entry.mode & 0o7777), entry.blocks * 512 < entry.size);
+            let stamp = Stamp { mode, modified: Some(entry.mtime), is_sparse, user, group };
             let (kind, content) = match entry {
                 entry if entry.is_dir() => (Kind::Folder, "".into()),
                 entry if entry.is_symlink() => (Kind::Link(host.link_target(visited.path)?), "".into()),

@@ -6,10 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use brine_api::{Change, Error, ReadHandle, Report, Result, WriteHandle};
-use brine_host::Effect;
 use brine_host::checksum::Checksum;
 use brine_host::files::Attributes;
 use brine_host::path::RealPath;
+use brine_host::{Effect, system};
 
 use super::members::{Archive, Kind, Stamp};
 
@@ -29,7 +29,7 @@ type Accounts = HashMap<(bool, String), Option<u32>>;
 impl Unpack {
     fn attributes(&self, host: &WriteHandle, path: &RealPath, stamp: &Stamp, accounts: &mut Accounts) -> Attributes {
         let options = &self.archive.options;
-        let is_root = rustix::process::geteuid().is_root();
+        let is_root = system::own_uid() == 0;
         let mut number = |is_user: bool, account: &Option<(u32, Option<String>)>| {
             let (number, name) = account.as_ref().filter(|_| is_root && !options.ignores_owners)?;
             let named = name.as_ref().filter(|_| !options.numeric_owners).and_then(|name| {
@@ -138,7 +138,7 @@ impl Progress {
         if !host.exists(path) {
             return Ok(None);
         }
-        let note = std::fs::read(path).map_err(|cause| Error::cannot("read", path, cause))?;
+        let note = system::read(path).map_err(|cause| Error::cannot("read", path, cause))?;
         Ok(Some(note.split(|byte| *byte == 0).map(|name| OsStr::from_bytes(name).into()).collect()))
     }
 }

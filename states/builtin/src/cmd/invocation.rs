@@ -13,7 +13,7 @@ use brine_host::content::Content;
 use brine_host::files::Mode;
 use brine_host::process::{Command, Ending};
 use brine_host::program::{SYSTEM_PATH, search_path};
-use brine_host::{Lack, accounts};
+use brine_host::{Lack, accounts, system};
 use brine_proto::{Map, Value, map};
 use nix::unistd::User;
 use parking_lot::Mutex;
@@ -137,7 +137,8 @@ impl CommandOptions {
         };
         let root = given(self.root.as_ref()).map(PathBuf::from);
         let is_folder = |path: &Path| {
-            root.as_ref().map_or(path.is_dir(), |root| root.join(path.strip_prefix("/").unwrap_or(path)).is_dir())
+            root.as_ref()
+                .map_or(system::is_dir(path), |root| system::is_dir(root.join(path.strip_prefix("/").unwrap_or(path))))
         };
         let cwd = match given(self.cwd.as_ref()).map(accounts::expand_home) {
             Some(cwd) if !cwd.is_absolute() => fail!("`cwd` must be an absolute path, not {}", cwd.display()),

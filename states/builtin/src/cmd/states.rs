@@ -136,7 +136,7 @@ impl Change for Execution {
         self.judge(self.invocation.run(host)?, report)
     }
 
-    fn rehearse(&self, host: &WriteHandle) -> Option<Outcome> {
+    fn predict(&self, host: &WriteHandle) -> Option<Outcome> {
         let mut report = Report::default();
         let judged = self.probe.as_ref()?.run(host).and_then(|finished| self.judge(finished, &mut report));
         let comment = format!("{}\nThe dry run ran `test_name`", report.comment.unwrap_or_default());
@@ -235,8 +235,9 @@ impl State for Script {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        let rehearse = |sources: Vec<_>| self.variables.rehearse(host, self.template.as_deref(), &sources, Map::new());
-        vec![self.sources(&self.name).and_then(rehearse)]
+        let check_template =
+            |sources: Vec<_>| self.variables.check_template(host, self.template.as_deref(), &sources, Map::new());
+        vec![self.sources(&self.name).and_then(check_template)]
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Execution> {

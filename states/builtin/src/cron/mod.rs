@@ -360,7 +360,12 @@ impl State for File {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        vec![self.variables.rehearse(host, self.template.as_deref(), std::slice::from_ref(&self.name), Map::new())]
+        vec![self.variables.check_template(
+            host,
+            self.template.as_deref(),
+            std::slice::from_ref(&self.name),
+            Map::new(),
+        )]
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use brine_api::function::{Function, computes, reads};
 use brine_api::{Call, Context, Error, Result, fail};
+use brine_host::system;
 use brine_proto::{Map, Value};
 use brine_render::{json, yaml};
 use brine_tree::Listing;
@@ -91,12 +92,12 @@ pub(super) fn read(context: &Context, path: &str, saltenv: &str) -> Result<Optio
         return Ok(context.job.tree.read(saltenv, path.strip_prefix('|').unwrap_or(path))?);
     }
     let path = path.trim_start_matches("file://");
-    match std::fs::metadata(path) {
+    match system::stat(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        Ok(file) if !file.is_file() || file.len() > brine_tree::MAX_READ_BYTES => {
+        Ok(file) if !file.is_file() || file.size > brine_tree::MAX_READ_BYTES => {
             Err(Error::cannot("read", path, "it is too large, or not a plain file"))
         }
-        _ => std::fs::read(path).map(Some).map_err(|error| Error::cannot("read", path, error)),
+        _ => system::read(path).map(Some).map_err(|error| Error::cannot("read", path, error)),
     }
 }
 

@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use brine_api::arguments::AbsolutePath;
-use brine_api::{Plan, ReadHandle, Result, State, arguments, fail};
+use brine_api::{Offline, Plan, ReadHandle, Result, State, arguments, fail};
 use brine_proto::{Map, Value};
 use parking_lot::Mutex;
 
@@ -56,6 +56,8 @@ arguments! {
 
 impl State for Accumulated {
     type Facts = ();
+    const OFFLINE: Offline =
+        Offline { might_prevent: |own, later, _| own.get("filename") == later.get("name"), ..Offline::NONE };
 
     fn validate(&self, _: &[String]) -> Result<()> {
         if self.text.is_null() {

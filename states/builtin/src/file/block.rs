@@ -4,8 +4,8 @@ use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::path::unready;
 use brine_render::python_regex::Regex;
 
-use super::BackupSuffix;
 use super::accumulated::Accumulators;
+use super::backup::BackupSuffix;
 use super::text::TextSources;
 
 arguments! {
@@ -116,7 +116,7 @@ impl State for BlockReplace {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        self.sources.rehearse(host, &self.name)
+        self.sources.predict(host, &self.name)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {

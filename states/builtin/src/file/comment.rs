@@ -6,7 +6,7 @@ use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::path::unready;
 use brine_render::python_regex::{Flags, Regex};
 
-use super::BackupSuffix;
+use super::backup::BackupSuffix;
 
 arguments! {
     struct Subject {
@@ -26,7 +26,7 @@ impl Subject {
         if self.char.trim().is_empty() {
             fail!("`char` cannot be empty");
         }
-        Ok(Regex::new(&self.regex, Flags::default()).map_err(regex_error)?)
+        Regex::new(&self.regex, Flags::default()).map_err(regex_error)
     }
 
     /// Rewrites the matching lines that are not comments, or those that are. `None` if neither kind is there.

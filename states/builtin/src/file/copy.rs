@@ -1,14 +1,12 @@
 //! Copying and moving what is already on the host.
 
-use std::os::unix::fs::MetadataExt;
-
 use brine_api::arguments::AbsolutePath;
 use brine_api::files::{Ownership, Wanted};
 use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
-use brine_host::accounts;
 use brine_host::content::Content;
 use brine_host::files::{Action, Attributes, Mode};
 use brine_host::path::{PathInfo, RealPath};
+use brine_host::{accounts, system};
 use brine_proto::map;
 
 arguments! {
@@ -98,13 +96,11 @@ impl State for Copy {
             _ => host.inspect_link(&self.name),
         }?;
         let wanted = if self.preserve {
-            Wanted::default()
-                .or_owner(Some(original.uid()), original.gid())
-                .with_mode(Some(Mode(original.mode() & 0o7777)))
+            Wanted::default().or_owner(Some(original.uid), original.gid).with_mode(Some(Mode(original.mode & 0o7777)))
         } else {
             let user = self.ownership.user.as_deref().map(accounts::find_user).transpose()?.flatten();
-            let gid = user.map_or(rustix::process::getegid().as_raw(), |user| user.gid.as_raw());
-            let wanted = self.ownership.look_up(host)?.or_owner(Some(rustix::process::geteuid().as_raw()), gid);
+            let gid = user.map_or(system::own_gid(), |user| user.gid.as_raw());
+            let wanted = self.ownership.look_up(host)?.or_owner(Some(system::own_uid()), gid);
             wanted.with_mode(self.mode.or(wanted.attributes.copied_from(original).mode.map(Mode)))
         };
         let same_content = self.force && same_tree(host, &source, &copy)?;

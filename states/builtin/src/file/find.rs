@@ -1,18 +1,15 @@
 //! `file.find`.
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use brine_api::arguments::Argument;
 use brine_api::text::regex_error;
 use brine_api::{Call, Context, Error, ReadHandle, Result, fail};
-use brine_host::accounts;
 use brine_host::files::Mode;
+use brine_host::stat::{FileStat, FileType};
+use brine_host::{accounts, system};
 use brine_proto::{Value, glob};
 use brine_render::python_regex::{Flags, Regex};
-
-use super::functions::kind_of;
 
 /// The paths that `pattern` names, which may have wildcards in any part.
 fn expand(host: &ReadHandle, pattern: &Path) -> Vec<PathBuf> {
@@ -47,7 +44,7 @@ fn compare(test: &str, found: f64, units: &[(char, f64)], unsigned: fn(&f64, &f6
     })
 }
 
-fn passes(host: &ReadHandle, call: &Call, path: &Path, entry: &Metadata) -> Result<bool> {
+fn passes(host: &ReadHandle, call: &Call, path: &Path, entry: &FileStat) -> Result<bool> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     for (key, value) in &call.named {
         let (key, test) = (key.to_string(), value.to_string());
@@ -62,15 +59,15 @@ fn passes(host: &ReadHandle, call: &Call, path: &Path, entry: &Metadata) -> Resu
                 regex(key == "iregex").map_err(regex_error)?.match_start(&name).map_err(regex_error)?.is_some()
             }
             "type" => test.contains([kind_of(entry).0, 'a']),
-            "owner" => names(entry.uid(), accounts::user_name(entry.uid())),
-            "group" => names(entry.gid(), accounts::group_name(entry.gid())),
+            "owner" => names(entry.uid, accounts::user_name(entry.uid)),
+            "group" => names(entry.gid, accounts::group_name(entry.gid)),
             "size" => {
                 let units = [('b', 0), ('k', 10), ('m', 20), ('g', 30), ('t', 40)]
                     .map(|(letter, bits)| (letter, 2f64.powi(bits)));
-                compare(&test, entry.size() as f64, &units, f64::eq)?
+                compare(&test, entry.size as f64, &units, f64::eq)?
             }
             "mtime" => {
-                let age = entry.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
+                let age = entry.modified().and_then(|time| time.elapsed().ok()).unwrap_or_default();
                 compare(
                     &test,
                     age.as_secs_f64(),
@@ -94,17 +91,17 @@ fn passes(host: &ReadHandle, call: &Call, path: &Path, entry: &Metadata) -> Resu
     Ok(true)
 }
 
-fn describe(fields: &str, path: &Path, entry: &Metadata) -> Result<Value> {
+fn describe(fields: &str, path: &Path, entry: &FileStat) -> Result<Value> {
     let field = |name: &str| {
         Ok(match name {
             "path" => path.display().to_string().into(),
             "name" => path.file_name().unwrap_or_default().display().to_string().into(),
             "type" => kind_of(entry).0.to_string().into(),
-            "size" => entry.size().into(),
-            "mode" => Mode(entry.mode() & 0o7777).to_string().parse::<i64>().ok().into(),
-            "user" => accounts::user_name(entry.uid()).into(),
-            "group" => accounts::group_name(entry.gid()).into(),
-            "mtime" => entry.mtime().into(),
+            "size" => entry.size.into(),
+            "mode" => Mode(entry.mode & 0o7777).to_string().parse::<i64>().ok().into(),
+            "user" => accounts::user_name(entry.uid).into(),
+            "group" => accounts::group_name(entry.gid).into(),
+            "mtime" => entry.mtime.into(),
             _ => fail!("`file.find` cannot print `{name}`"),
         })
     };
@@ -122,9 +119,9 @@ pub(super) fn find(context: &Context, call: &Call) -> Result<Value> {
     let depths = depth("mindepth")?.unwrap_or(0)..=depth("maxdepth")?.unwrap_or(u32::MAX);
     let fields = call.optional_text("print")?.unwrap_or_else(|| "path".into());
     let mut found = Vec::new();
-    let mut consider = |path: PathBuf, entry: &Metadata, depth: u32| -> Result<bool> {
+    let mut consider = |path: PathBuf, entry: &FileStat, depth: u32| -> Result<bool> {
         // As in Salt, a link is judged by what it leads to.
-        let followed = entry.is_symlink().then(|| path.metadata().ok()).flatten();
+        let followed = entry.is_symlink().then(|| system::stat(&path).ok()).flatten();
         let entry = followed.as_ref().unwrap_or(entry);
         if depths.contains(&depth) && passes(&host, call, &path, entry)? {
             found.push(describe(&fields, &path, entry)?);
@@ -145,4 +142,17 @@ pub(super) fn find(context: &Context, call: &Call) -> Result<Value> {
     }
     found.sort_by_cached_key(Value::to_string);
     Ok(Value::List(found))
+}
+
+/// The letter of `find`, and the word of `file.stats`.
+pub(super) fn kind_of(entry: &FileStat) -> (char, &'static str) {
+    match entry.file_type() {
+        FileType::Directory => ('d', "dir"),
+        FileType::Symlink => ('l', "link"),
+        FileType::CharacterDevice => ('c', "char"),
+        FileType::BlockDevice => ('b', "block"),
+        FileType::Fifo => ('p', "pipe"),
+        FileType::Socket => ('s', "socket"),
+        FileType::RegularFile | FileType::Unknown => ('f', "file"),
+    }
 }

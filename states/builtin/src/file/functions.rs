@@ -1,7 +1,5 @@
 //! Files, for templates, `module.run` and operators.
 
-use std::fs::Metadata;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use brine_api::arguments::{AbsolutePath, Argument, Fields};
@@ -9,14 +7,16 @@ use brine_api::function::{Function, acts, computes, in_environment, reads};
 use brine_api::source::{Hints, Source, Variables, Verification};
 use brine_api::text::regex_error;
 use brine_api::{Call, Context, Error, Plan, ReadHandle, Result, WriteHandle, apply_state};
-use brine_host::accounts;
 use brine_host::checksum::Checksum;
 use brine_host::content::Content;
 use brine_host::files::{Action, Attributes, Mode};
 use brine_host::path::PathInfo;
+use brine_host::stat::FileStat;
+use brine_host::{accounts, system};
 use brine_proto::{Map, Value, map};
 use brine_render::python_regex::{Flags, Regex};
 
+use super::find::kind_of;
 use super::{Copy, Directory, Replace, Touch};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -35,13 +35,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(normalized(&call.text("path")?).into())
     }),
     reads("file.file_exists", "path", "Whether the path leads to a regular file.", |_, call| {
-        Ok(loose(call)?.is_file().into())
+        Ok(system::is_file(loose(call)?).into())
     }),
     reads("file.directory_exists", "path", "Whether the path leads to a folder.", |_, call| {
-        Ok(loose(call)?.is_dir().into())
+        Ok(system::is_dir(loose(call)?).into())
     }),
     reads("file.is_link", "path", "Whether the path is a symbolic link.", |_, call| {
-        Ok(loose(call)?.is_symlink().into())
+        Ok(system::link_stat(loose(call)?).is_ok_and(|found| found.is_symlink()).into())
     }),
     reads("file.readlink", "path, canonicalize=False", "The target of a link.", |context, call| {
         let (host, path) = (ReadHandle::new(context), absolute(call, "path")?);
@@ -67,13 +67,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         stats,
     ),
     reads("file.get_mode", "path, follow_symlinks=True", "The mode of a path.", |context, call| {
-        Ok(Mode(existing(context, call)?.1.mode() & 0o7777).to_string().into())
+        Ok(Mode(existing(context, call)?.1.mode & 0o7777).to_string().into())
     }),
     reads("file.get_user", "path, follow_symlinks=True", "The owner of a path.", |context, call| {
-        Ok(accounts::user_name(existing(context, call)?.1.uid()).into())
+        Ok(accounts::user_name(existing(context, call)?.1.uid).into())
     }),
     reads("file.get_group", "path, follow_symlinks=True", "The group of a path.", |context, call| {
-        Ok(accounts::group_name(existing(context, call)?.1.gid()).into())
+        Ok(accounts::group_name(existing(context, call)?.1.gid).into())
     }),
     reads("file.get_hash", "path, form='sha256'", "The digest of a file.", |context, call| {
         Ok(digest(context, call, &call.optional_text("form")?.unwrap_or_else(|| "sha256".into()))?.into())
@@ -254,7 +254,7 @@ fn loose(call: &Call) -> Result<PathBuf> {
     Ok(accounts::expand_home(&call.optional_text("path")?.unwrap_or_default()))
 }
 
-fn existing(context: &Context, call: &Call) -> Result<(PathInfo, Metadata)> {
+fn existing(context: &Context, call: &Call) -> Result<(PathInfo, FileStat)> {
     let (host, path) = (ReadHandle::new(context), loose(call)?);
     let place = if call.flag("follow_symlinks", true) { host.inspect(&path) } else { host.inspect_link(&path) }?;
     let entry = place.existing()?.clone();
@@ -285,26 +285,13 @@ fn digest(context: &Context, call: &Call, algorithm: &str) -> Result<String> {
     Ok(Checksum::of(&context.host, &Content::Local(existing(context, call)?.0.path), algorithm)?.hex)
 }
 
-/// The letter of `find`, and the word of `file.stats`.
-pub(super) fn kind_of(entry: &Metadata) -> (char, &'static str) {
-    match entry.file_type() {
-        kind if kind.is_dir() => ('d', "dir"),
-        kind if kind.is_symlink() => ('l', "link"),
-        kind if kind.is_char_device() => ('c', "char"),
-        kind if kind.is_block_device() => ('b', "block"),
-        kind if kind.is_fifo() => ('p', "pipe"),
-        kind if kind.is_socket() => ('s', "socket"),
-        _ => ('f', "file"),
-    }
-}
-
 fn stats(context: &Context, call: &Call) -> Result<Value> {
     let (place, entry) = existing(context, call)?;
     let mut stats = map! {
-        "inode" => entry.ino(), "uid" => entry.uid(), "gid" => entry.gid(),
-        "user" => accounts::user_name(entry.uid()), "group" => accounts::group_name(entry.gid()),
-        "atime" => entry.atime(), "mtime" => entry.mtime(), "ctime" => entry.ctime(), "size" => entry.size(),
-        "mode" => Mode(entry.mode() & 0o7777).to_string(), "type" => kind_of(&entry).1, "target" => place.path.text(),
+        "inode" => entry.ino, "uid" => entry.uid, "gid" => entry.gid,
+        "user" => accounts::user_name(entry.uid), "group" => accounts::group_name(entry.gid),
+        "atime" => entry.atime, "mtime" => entry.mtime, "ctime" => entry.ctime, "size" => entry.size,
+        "mode" => Mode(entry.mode & 0o7777).to_string(), "type" => kind_of(&entry).1, "target" => place.path.text(),
     };
     if let Some(algorithm) = call.optional_text("hash_type")? {
         stats.insert("sum", digest(context, call, &algorithm)?);
@@ -319,16 +306,12 @@ fn search(context: &Context, call: &Call) -> Result<Value> {
     }
     let mut flags = Flags::from_value(call.get("flags").unwrap_or(&"MULTILINE".into())).map_err(regex_error)?;
     flags.multiline |= call.flag("multiline", false);
-    Ok((file.exists()
-        && Regex::new(&call.text("pattern")?, flags)
-            .map_err(regex_error)?
-            .is_match(&file.text)
-            .map_err(regex_error)?)
-    .into())
+    let search = |pattern: String| Regex::new(&pattern, flags)?.is_match(&file.text);
+    Ok((file.exists() && search(call.text("pattern")?).map_err(regex_error)?).into())
 }
 
 fn make_folder(context: &Context, call: &Call, path: &Path) -> Result<Value> {
-    if !path.is_dir() {
+    if !system::is_dir(path) {
         let mut arguments = map! {"name" => path.display().to_string(), "makedirs" => true};
         arguments.extend(["user", "group", "mode"].map(|name| (name, call.value(name).clone())));
         apply_state::<Directory>(context, call, &arguments)?;
@@ -385,7 +368,7 @@ fn get_file(context: &Context, call: &Call) -> Result<Value> {
     let verification = Verification::by_hash(call.optional_text("source_hash")?.as_deref(), false)?;
     let content = verification.fetch(&host, std::slice::from_ref(&source), Hints::default())?.content;
     let content = variables.render_file(&host, engine, content, &source, call.named.clone())?;
-    let into_folder = dest.is_dir() || call.text("dest")?.ends_with('/');
+    let into_folder = system::is_dir(&*dest) || call.text("dest")?.ends_with('/');
     let place = host.inspect(&if into_folder { dest.join(source.file_name()) } else { dest.to_path_buf() })?;
     let mut plan = Plan::new("", "");
     plan.make_parents(&place, call.flag("makedirs", false), Attributes::default())?;

@@ -3,7 +3,7 @@ use brine_api::files::Ownership;
 use brine_api::hints::closest;
 use brine_api::source::{Hints, Source, Variables, Verification};
 use brine_api::text::{Encoding, Unencodable};
-use brine_api::{Error, Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Error, Offline, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::content::Content;
 use brine_host::files::Mode;
 use brine_host::labels::{Flags, Label, relabelled};
@@ -192,6 +192,7 @@ impl Managed {
 impl State for Managed {
     /// `None` for a missing file that is not to be made.
     type Facts = Option<Facts>;
+    const OFFLINE: Offline = Offline { sources_depend_on: &["replace", "create"], ..Offline::NONE };
     const OWNS: &[&str] = &["check_cmd"];
 
     fn takes_variables(&mut self) -> Option<&mut Variables> {
@@ -221,7 +222,7 @@ impl State for Managed {
         vec![if self.source.is_empty() {
             self.written_content(host).map(drop)
         } else {
-            self.variables.rehearse(host, self.template.as_deref(), &self.source, self.template_variables(host))
+            self.variables.check_template(host, self.template.as_deref(), &self.source, self.template_variables(host))
         }]
     }
 

@@ -1,6 +1,7 @@
 //! Files, folders and links.
 
 mod accumulated;
+mod backup;
 mod block;
 mod comment;
 mod copy;
@@ -21,10 +22,8 @@ mod source_folders;
 mod symlink;
 mod text;
 
-use brine_api::arguments::Argument;
 use brine_api::state::Documented;
-use brine_api::{Declared, Result, Subject};
-use brine_proto::Value;
+use brine_api::{Declared, Subject};
 
 pub(crate) use copy::Copy;
 pub(crate) use directory::Directory;
@@ -95,24 +94,3 @@ const STATES: &[&dyn Documented] = &[
     )
     .by_position("filename text"),
 ];
-
-/// The suffix of the copy that an edit leaves, or `False` for no copy.
-struct BackupSuffix(Option<String>);
-
-impl Argument for BackupSuffix {
-    fn kind() -> String {
-        "suffix, or `False`".into()
-    }
-
-    fn parse(value: &Value) -> Result<Self, String> {
-        Ok(Self(match value {
-            Value::Bool(true) => Some(".bak".into()),
-            value if value.is_truthy() => Some(String::parse(value)?),
-            _ => None,
-        }))
-    }
-
-    fn nothing() -> Option<Self> {
-        Some(Self(None))
-    }
-}

@@ -1,7 +1,5 @@
 //! States about whether a path is there at all.
 
-use std::os::unix::fs::MetadataExt;
-
 use brine_api::arguments::AbsolutePath;
 use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::files::{Action, Attributes};
@@ -127,7 +125,7 @@ impl State for Touch {
                 .with(stamp, changes));
         };
         // Any reader moves the time of access, so it only counts where no time of modification is given.
-        let settled = self.mtime.map_or(self.atime == Some(entry.atime()), |mtime| mtime == entry.mtime());
+        let settled = self.mtime.map_or(self.atime == Some(entry.atime), |mtime| mtime == entry.mtime);
         Ok(if settled { plan } else { plan.with(stamp, map! {"touched" => self.name.to_string()}) })
     }
 }

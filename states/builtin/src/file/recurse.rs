@@ -100,14 +100,14 @@ impl State for Recurse {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        let rehearse = |(relative, member): (PathBuf, Member)| {
+        let predict = |(relative, member): (PathBuf, Member)| {
             let (Member::File(source), Some(engine)) = (member, self.template.as_deref()) else { return Ok(()) };
             let given = map! {"name" => self.name.join(relative).display().to_string()};
-            self.variables.rehearse(host, Some(engine), &[source], given)
+            self.variables.check_template(host, Some(engine), &[source], given)
         };
         self.sources
             .members(host)
-            .map_or_else(|error| vec![Err(error)], |members| members.into_iter().map(rehearse).collect())
+            .map_or_else(|error| vec![Err(error)], |members| members.into_iter().map(predict).collect())
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {

@@ -3,7 +3,7 @@ use brine_api::text::{Encoding, Lines, TextFile, regex_error};
 use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_render::python_regex::{Flags, Regex, Replacement, escape};
 
-use super::BackupSuffix;
+use super::backup::BackupSuffix;
 
 arguments! {
     /// Replaces what a regular expression matches. Patterns and replacements are in Python's dialect.

@@ -1,7 +1,6 @@
 //! Which paths below a folder a recursive state leaves alone.
 
 use std::collections::{HashMap, HashSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use brine_api::arguments::{AbsolutePath, Argument};
@@ -123,8 +122,8 @@ pub(super) fn plan_cleaning(plan: &mut Plan, strays: Vec<RealPath>) {
 pub(crate) fn refuse_foreign_hard_link(host: &ReadHandle, visited: &Visited) -> Result<()> {
     let (entry, folder) = (visited.entry, visited.folder);
     if entry.is_file()
-        && entry.nlink() > 1
-        && ![0, entry.uid()].contains(&folder.uid())
+        && entry.nlink > 1
+        && ![0, entry.uid].contains(&folder.uid)
         && host.read_system_file("/proc/sys/fs/protected_hardlinks")?.is_none_or(|setting| setting.trim() == "0")
     {
         fail!("refusing to change {}: it is a hard link in another user's folder", visited.path.display());

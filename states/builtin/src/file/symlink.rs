@@ -1,4 +1,3 @@
-use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use brine_api::arguments::{AbsolutePath, Line};
@@ -99,7 +98,7 @@ impl State for Symlink {
         let mut wanted = self.ownership.look_up(host)?;
         if self.inherit_user_and_group {
             let folder = host.inspect(&place.missing_parents.first().unwrap_or(&place.path).folder())?;
-            wanted = wanted.or_owner(Some(folder.existing()?.uid()), folder.existing()?.gid());
+            wanted = wanted.or_owner(Some(folder.existing()?.uid), folder.existing()?.gid);
         } else if let (Some(user), None) = (&self.ownership.user, wanted.attributes.gid)
             && let Some(user) = accounts::find_user(user)?
         {

@@ -27,17 +27,17 @@ arguments! {
 }
 
 impl TextSources {
-    pub(super) fn rehearse(&self, host: &ReadHandle, file: &Path) -> Vec<Result<()>> {
+    pub(super) fn predict(&self, host: &ReadHandle, file: &Path) -> Vec<Result<()>> {
         let engine = self.template.as_deref().filter(|engine| *engine != "None");
-        let rehearse = |source| {
-            self.variables.rehearse(
+        let predict = |source| {
+            self.variables.check_template(
                 host,
                 engine,
                 std::slice::from_ref(source),
                 map! {"name" => file.display().to_string()},
             )
         };
-        self.source.iter().chain(&self.sources).map(rehearse).collect()
+        self.source.iter().chain(&self.sources).map(predict).collect()
     }
 
     pub(super) fn texts(&self, host: &ReadHandle, file: &Path) -> Result<Vec<String>> {
@@ -101,10 +101,9 @@ impl Addition {
 fn has_lines(file: &TextFile, text: &str) -> Result<bool> {
     let words: Vec<_> = text.split_whitespace().map(escape).collect();
     let pattern = format!(r"^\s*{}\s*$", words.join(r"\s*"));
-    Ok(Regex::new(&pattern, Flags { multiline: true, ..Flags::default() })
-        .map_err(regex_error)?
-        .is_match(&file.text)
-        .map_err(regex_error)?)
+    Regex::new(&pattern, Flags { multiline: true, ..Flags::default() })
+        .and_then(|regex| regex.is_match(&file.text))
+        .map_err(regex_error)
 }
 
 arguments! {
@@ -124,7 +123,7 @@ impl State for Append {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        self.addition.sources.rehearse(host, &self.addition.name)
+        self.addition.sources.predict(host, &self.addition.name)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
@@ -162,7 +161,7 @@ impl State for Prepend {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        self.addition.sources.rehearse(host, &self.addition.name)
+        self.addition.sources.predict(host, &self.addition.name)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {

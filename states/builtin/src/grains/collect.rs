@@ -6,14 +6,15 @@
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::mpsc;
+use std::thread;
 use std::time::Instant;
-use std::{fs, thread};
 
 use brine_api::{Error, Result};
+use brine_host::system;
 use brine_proto::{Map, Value, map};
 
 use super::sources::{DEADLINE, GrainSources};
-use super::{hardware, network, os, persisted, system};
+use super::{hardware, network, os, persisted, platform};
 
 #[derive(Clone, Debug, Default)]
 pub struct Collected {
@@ -25,12 +26,12 @@ pub struct Collected {
 type Group = (&'static str, fn(&GrainSources) -> Result<Map>);
 
 const DETECTED: [Group; 8] = [
-    ("`systemd`", system::systemd),
+    ("`systemd`", platform::systemd),
     ("`fqdn`, `domain`, `fqdn_ip4` and `fqdn_ip6`", network::names),
     ("`os`, `os_family` and `osrelease`", os::release),
     ("`ipv4`, `ipv6`, `dns` and `ip_gw`", network::addresses),
-    ("`username` and `groupname`", system::account),
-    ("`init`, `selinux` and `machine_id`", system::services),
+    ("`username` and `groupname`", platform::account),
+    ("`init`, `selinux` and `machine_id`", platform::services),
     ("`num_cpus`, `mem_total` and `virtual`", hardware::machine),
     ("`disks` and `gpus`", hardware::devices),
 ];
@@ -45,7 +46,7 @@ pub fn collect(sources: &GrainSources) -> Collected {
 
 /// What the host says of itself.
 pub fn detect(sources: &GrainSources) -> Collected {
-    let mut grains = system::immediate(sources);
+    let mut grains = platform::immediate(sources);
     let (found, warnings) = gather(&DETECTED, sources);
     grains.extend(found.into_iter().flatten());
     Collected { grains, warnings }
@@ -99,7 +100,7 @@ pub(crate) fn configured(config_dir: &Path, setting: Map) -> Result<Map> {
 }
 
 fn from_file(path: &Path) -> Result<Map> {
-    let text = match fs::read_to_string(path) {
+    let text = match system::read_to_string(path) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => return Ok(Map::new()),
         text => text.map_err(|error| Error::cannot("read", path, error))?,
     };

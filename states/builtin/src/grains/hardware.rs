@@ -1,13 +1,13 @@
 //! Processors, memory, firmware and devices.
 #![expect(clippy::unnecessary_wraps, reason = "every group of grains has the same signature")]
 
-use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use brine_api::Result;
+use brine_host::system::{self, exists};
 use brine_proto::{Map, Value, map};
 
-use super::sources::{GrainSources, exists, list, read};
+use super::sources::{GrainSources, list, read};
 use super::virtualization;
 
 /// Each grain, and its file under /sys/class/dmi/id.
@@ -35,7 +35,7 @@ const GPU_VENDORS: [(&str, &str); 7] = [
 pub(super) fn machine(_: &GrainSources) -> Result<Map> {
     // The kernel writes this file as it is read, which is slow for many processors, so only the first is read.
     let lines =
-        File::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
+        system::open("/proc/cpuinfo").into_iter().flat_map(|file| BufReader::new(file).lines().map_while(Result::ok));
     let processor = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
     let flags: Vec<&str> = field(&processor, &["flags", "Features"]).unwrap_or_default().split_whitespace().collect();
     let memory = read("/proc/meminfo").unwrap_or_default();

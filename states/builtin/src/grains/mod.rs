@@ -2,14 +2,14 @@
 
 mod collect;
 mod hardware;
-mod helper;
 pub(crate) mod network;
 mod os;
 pub mod persisted;
+mod platform;
+mod programs;
 mod read;
 mod sources;
 mod states;
-mod system;
 mod virtualization;
 mod write;
 

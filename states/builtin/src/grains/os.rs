@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use brine_api::{Result, fail};
+use brine_host::system::exists;
 use brine_proto::{Map, Value, map};
 
-use super::sources::{GrainSources, exists, read};
+use super::sources::{GrainSources, read};
 
 /// `ID` in os-release, and the `os` grain, where that is not simply `NAME` without "Linux".
 const OS_NAMES: [(&str, &str); 19] = [

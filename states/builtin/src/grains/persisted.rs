@@ -1,10 +1,10 @@
 //! The grains that `grains.setval` and its kin have stored, and those that the tree's `_grains` last gave.
 
-use std::fs;
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::Path;
 
 use brine_api::{Error, Result};
+use brine_host::{own_files, system};
 use brine_proto::{Map, Value, map};
 use brine_render::yaml;
 
@@ -31,7 +31,7 @@ pub fn load_trees(data_dir: &Path) -> Map {
 
 fn load_from(data_dir: &Path, file_name: &str) -> Result<Stored> {
     let path = data_dir.join(file_name);
-    let text = match fs::read_to_string(&path) {
+    let text = match system::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Stored::default()),
         text => text.map_err(|error| Error::cannot("read", &path, error))?,
     };
@@ -63,13 +63,6 @@ fn store_in(data_dir: &Path, file_name: &str, Stored { grains, deleted }: Stored
     let mut stored = map! {"version" => VERSION, "grains" => grains};
     stored.extend((!deleted.is_empty()).then_some(("deleted", deleted)));
     let text = yaml::dump(&stored.into(), &yaml::DumpOptions { sort_keys: false, ..yaml::DumpOptions::default() });
-    let write = || -> io::Result<()> {
-        fs::create_dir_all(data_dir)?;
-        let mut file = tempfile::NamedTempFile::new_in(data_dir)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(data_dir.join(file_name))?;
-        Ok(())
-    };
-    write().map_err(|error| Error::cannot("write", data_dir.join(file_name), error))
+    let path = data_dir.join(file_name);
+    own_files::replace_durably(&path, text.as_bytes()).map_err(|error| Error::cannot("write", path, error))
 }

@@ -1,9 +1,9 @@
 //! Where grains come from: the minion's settings, and small files of the system.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use brine_host::system;
 use brine_proto::{Map, Value};
 
 /// The release of Salt whose behaviour Brine follows, which is what formulas that branch on it need to hear.
@@ -27,17 +27,10 @@ pub struct GrainSources {
 
 /// A small file's text, trimmed; `None` if it cannot be read.
 pub(super) fn read(path: impl AsRef<Path>) -> Option<String> {
-    fs::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
-}
-
-pub(super) fn exists(path: &str) -> bool {
-    Path::new(path).exists()
+    system::read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned())
 }
 
 /// The names in a folder, sorted; none if it cannot be read.
 pub(super) fn list(folder: &str) -> Vec<String> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let mut names: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
-    names.sort();
-    names
+    system::list(folder).unwrap_or_default().iter().map(|name| name.to_string_lossy().into_owned()).collect()
 }

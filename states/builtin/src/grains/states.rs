@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use brine_api::state::Documented;
-use brine_api::{Change, Declared, Plan, ReadHandle, Report, Resource, Result, State, WriteHandle, arguments, fail};
+use brine_api::{
+    Change, Declared, Offline, Plan, ReadHandle, Report, Resource, Result, State, WriteHandle, arguments, fail,
+};
 use brine_host::Effect;
 use brine_proto::{Map, Value, map};
 use parking_lot::Mutex;
@@ -29,9 +31,12 @@ pub(crate) struct Store {
 
 impl Change for Store {
     fn apply(&self, host: &WriteHandle, _: &mut Report) -> Result<()> {
-        struct Turn;
-        let turn = host.context.shared::<Mutex<Option<Turn>>>();
-        let _turn = turn.lock();
+        /// Keeps parallel states from overwriting each other's grains.
+        #[derive(Default)]
+        struct StoreLock(Mutex<()>);
+
+        let lock = host.shared::<StoreLock>();
+        let _held = lock.0.lock();
         let data_dir = &host.context.job.settings.data_dir;
         let mut stored = persisted::load(data_dir)?;
         let Some(value) = &self.value else { return self.delete(host, stored) };
@@ -143,10 +148,13 @@ impl Key {
 }
 
 /// Every state here reads the job's grains, and takes its turn at the one file that stores them.
+const SUPPLIES_GRAIN: Offline = Offline { might_prevent: might_supply_grain, ..Offline::NONE };
+
 macro_rules! grain_state {
-    ($name:ident, |$self:ident, $grains:ident| $plan:block) => {
+    ($name:ident, $offline:expr, |$self:ident, $grains:ident| $plan:block) => {
         impl State for $name {
             type Facts = Arc<Value>;
+            const OFFLINE: Offline = $offline;
 
             fn resources(&self) -> Vec<Resource> {
                 vec![Resource::Named("the stored grains".into())]
@@ -172,7 +180,7 @@ arguments! {
     }
 }
 
-grain_state!(Present, |self, grains| {
+grain_state!(Present, SUPPLIES_GRAIN, |self, grains| {
     let old = self.key.find(&grains);
     if old == Some(&self.value) {
         return Ok(self.key.plan());
@@ -195,7 +203,7 @@ arguments! {
     }
 }
 
-grain_state!(Absent, |self, grains| {
+grain_state!(Absent, Offline::NONE, |self, grains| {
     let old = self.key.find(&grains);
     if old.is_none_or(|old| old.is_null() && !self.destructive) {
         return Ok(self.key.plan());
@@ -216,7 +224,7 @@ arguments! {
     }
 }
 
-grain_state!(Exists, |self, grains| {
+grain_state!(Exists, Offline::NONE, |self, grains| {
     match self.key.find(&grains) {
         Some(_) => Ok(Plan::nothing(format!("Grain {} exists", self.key.name))),
         None => Err(brine_host::accounts::no_such("grain", &self.key.name)),
@@ -232,7 +240,7 @@ arguments! {
     }
 }
 
-grain_state!(ListPresent, |self, grains| {
+grain_state!(ListPresent, SUPPLIES_GRAIN, |self, grains| {
     let mut items = self.key.list(&grains)?;
     let before = items.len();
     for value in &self.value {
@@ -257,7 +265,7 @@ arguments! {
     }
 }
 
-grain_state!(ListAbsent, |self, grains| {
+grain_state!(ListAbsent, Offline::NONE, |self, grains| {
     let (deleted, kept): (Vec<_>, Vec<_>) =
         self.key.list(&grains)?.into_iter().partition(|item| self.value.contains(item));
     if deleted.is_empty() {
@@ -277,7 +285,7 @@ arguments! {
     }
 }
 
-grain_state!(Append, |self, grains| {
+grain_state!(Append, Offline::NONE, |self, grains| {
     let Some(old) = self.key.find(&grains) else { return Err(brine_host::accounts::no_such("grain", &self.key.name)) };
     let mut items = if self.convert { old.one_or_many().to_vec() } else { self.key.list(&grains)? };
     if items.contains(&self.value) {
@@ -289,3 +297,10 @@ grain_state!(Append, |self, grains| {
         .plan()
         .with(self.key.store(&grains, Some(Value::List(items)), false)?, map! {"added" => self.value.clone()}))
 });
+
+/// Whether `error` seems to be about the grain that a state with these `arguments` sets.
+fn might_supply_grain(arguments: &Map, _: &Map, error: &str) -> bool {
+    let name = arguments.get("name").map(Value::to_string).unwrap_or_default();
+    let cause = error.lines().next().unwrap_or_default();
+    error.contains("grain") && name.split(':').any(|part| cause.contains(part))
+}

@@ -1,8 +1,9 @@
 //! `virtual` and `virtual_subtype`.
 
+use brine_host::system::exists;
 use brine_proto::{Map, Value, map};
 
-use super::sources::{exists, read};
+use super::sources::read;
 
 /// What the firmware's maker or product name contains, and the hypervisor that this gives away.
 const HYPERVISORS: [(&str, &str); 12] = [

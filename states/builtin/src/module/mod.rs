@@ -3,8 +3,8 @@
 use brine_api::arguments::{Argument, Others};
 use brine_api::state::Documented;
 use brine_api::{
-    Change, Declared, Error, OnWatch, Plan, Reach, ReadHandle, Registry, Report, Resource, Result, State, Subject,
-    WriteHandle, arguments, fail,
+    Change, Declared, Error, Offline, OnWatch, Plan, Reach, ReadHandle, Registry, Report, Resource, Result, State,
+    Subject, WriteHandle, arguments, fail,
 };
 use brine_host::Effect;
 use brine_proto::{Arguments, Map, Value, map};
@@ -58,6 +58,12 @@ impl Invocation {
 /// `cmd.run:second` calls `cmd.run` again.
 fn function_of(key: &str) -> &str {
     key.split(':').next().unwrap_or(key)
+}
+
+fn called_functions(arguments: &Map) -> Vec<&str> {
+    let keyed: Vec<_> = arguments.keys().filter_map(Value::as_str).filter(|key| key.contains('.')).collect();
+    let names = if keyed.is_empty() { Vec::from_iter(arguments.get("name").and_then(Value::as_str)) } else { keyed };
+    names.into_iter().map(function_of).collect()
 }
 
 impl Change for Invocation {
@@ -144,6 +150,7 @@ impl Run {
 
 impl State for Run {
     type Facts = Vec<Invocation>;
+    const OFFLINE: Offline = Offline { called_functions, ..Offline::NONE };
     const REACTS: bool = true;
 
     fn validate(&self, _: &[String]) -> Result<()> {

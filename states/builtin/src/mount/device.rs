@@ -1,11 +1,12 @@
 //! What a `device` argument names, and whether that is what is mounted.
 
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use brine_api::{ReadHandle, Result};
 use brine_host::mounts::Mount;
 use brine_host::path::PathInfo;
+use brine_host::stat::FileType;
+use brine_host::system;
 
 const TAGS: [&str; 5] = ["UUID", "LABEL", "PARTUUID", "PARTLABEL", "ID"];
 /// File systems to which the name of the device means nothing.
@@ -68,7 +69,7 @@ pub(super) fn is_known_type(host: &ReadHandle, kinds: &str) -> Result<bool> {
         {
             return Ok(true);
         }
-        for kernel in host.list("/lib/modules")?.iter().filter(|kernel| kernel.is_dir()) {
+        for kernel in host.list("/lib/modules")?.iter().filter(|kernel| system::is_dir(kernel)) {
             let aliases = host.read_system_file(kernel.join("modules.alias"))?.unwrap_or_default();
             if aliases.contains(&format!("alias fs-{kind} ")) {
                 return Ok(true);
@@ -132,7 +133,7 @@ pub(super) fn find(host: &ReadHandle, device: &str) -> Result<Option<PathInfo>> 
 
 /// The type of the file system on a device or in an image: empty if it has none, and absent if that cannot be told.
 pub(super) fn file_system_on(host: &ReadHandle, device: &PathInfo) -> Result<Option<String>> {
-    if !rustix::process::geteuid().is_root() {
+    if system::own_uid() != 0 {
         return Ok(None);
     }
     let answer = blkid(host, &["--output", "value", "--match-tag", "TYPE", &device.path.text()])?;
@@ -140,7 +141,7 @@ pub(super) fn file_system_on(host: &ReadHandle, device: &PathInfo) -> Result<Opt
 }
 
 fn identity(place: &PathInfo) -> Option<(u64, u64)> {
-    place.entry.as_ref().map(|entry| (entry.dev(), entry.ino()))
+    place.entry.as_ref().map(|entry| (entry.dev, entry.ino))
 }
 
 pub(super) fn is_bound(host: &ReadHandle, source: &str, point: &PathInfo) -> Result<bool> {
@@ -149,7 +150,8 @@ pub(super) fn is_bound(host: &ReadHandle, source: &str, point: &PathInfo) -> Res
 
 /// Whether the file `device` is the source of `active`, as a block device or as an image.
 fn is_source(host: &ReadHandle, device: &PathInfo, active: &Mount, point: &PathInfo) -> Result<bool> {
-    let number = device.entry.as_ref().filter(|entry| entry.file_type().is_block_device()).map(MetadataExt::rdev);
+    let number =
+        device.entry.as_ref().filter(|entry| entry.file_type() == FileType::BlockDevice).map(|entry| entry.rdev);
     if number.is_some() && number == identity(point).map(|(number, _)| number) {
         return Ok(true);
     }

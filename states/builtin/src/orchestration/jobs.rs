@@ -247,7 +247,7 @@ impl Change for RunStates {
         self.run(host.context, self.job.clone(), report)
     }
 
-    fn rehearse(&self, host: &WriteHandle) -> Option<Outcome> {
+    fn predict(&self, host: &WriteHandle) -> Option<Outcome> {
         Some(self.dry_run(host.context))
     }
 }

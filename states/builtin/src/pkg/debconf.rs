@@ -126,7 +126,12 @@ impl State for SetFile {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        vec![self.variables.rehearse(host, self.template.as_deref(), std::slice::from_ref(&self.source), Map::new())]
+        vec![self.variables.check_template(
+            host,
+            self.template.as_deref(),
+            std::slice::from_ref(&self.source),
+            Map::new(),
+        )]
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {

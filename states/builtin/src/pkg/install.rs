@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brine_api::source::{Hints, Source, Verification};
-use brine_api::{Error, Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Error, Offline, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::Lack;
 use brine_host::content::Content;
 use brine_host::packages::version::meets;
@@ -14,7 +14,8 @@ use brine_host::packages::{
 use brine_proto::{Map, map};
 
 use super::options::ManagerOptions;
-use super::{Request, STALE_LISTS, Selection, plan_for, refuse_groups, renamed, set_holds, until_refreshed};
+use super::planning::{STALE_LISTS, plan_for, set_holds, until_refreshed};
+use super::selection::{Request, Selection, refuse_groups, renamed};
 
 const LATEST: &str = "latest";
 
@@ -84,9 +85,9 @@ impl Installer {
         };
         let open: Vec<_> = requests.iter().filter(is_open).collect();
         let required = needs_every_repository && self.refresh != Some(false);
-        let owed = |freshness| host.pending_refresh(freshness, required, &self.settings);
+        let pending = |freshness| host.pending_refresh(freshness, required, &self.settings);
         let freshness = if self.refresh == Some(false) { Freshness::Any } else { Freshness::Current };
-        let mut refresh = if open.is_empty() { None } else { owed(freshness)? };
+        let mut refresh = if open.is_empty() { None } else { pending(freshness)? };
 
         let asked = || open.iter().filter(|request| !files.contains_key(&request.name));
         let prescribed: Vec<_> =
@@ -108,10 +109,10 @@ impl Installer {
             request.version.is_none() && matches!(candidates.get(&request.name), Some(Candidate::Satisfied))
         };
         if self.refresh.is_none() && refresh.is_some() && open.iter().all(is_satisfied) {
-            refresh = owed(Freshness::Present)?;
+            refresh = pending(Freshness::Present)?;
         }
         if manager.family() == Family::RedHat && self.hold.is_some() {
-            requests = with_stand_ins(host, requests, &candidates)?;
+            requests = with_providers(host, requests, &candidates)?;
         }
         let mut held = manager.held(host)?;
         // dnf installs a locked package at the version of its lock.
@@ -189,11 +190,11 @@ impl Installer {
             names().filter(|name| is_held(name) && (self.hold == Some(false) || targets.contains_key(name))).collect();
         let is_dnf = facts.manager.family() == Family::RedHat;
         // Which package dnf takes for such a name shows once it is installed, so the next pass holds it.
-        let awaits_stand_in = |name: &String| {
+        let awaits_provider = |name: &String| {
             is_dnf && self.hold == Some(true) && matches!(facts.candidates.get(name), Some(Candidate::Others))
         };
         let to_hold = names()
-            .filter(|name| !awaits_stand_in(name))
+            .filter(|name| !awaits_provider(name))
             .filter(|name| self.hold.unwrap_or(is_held(name)) && (!is_held(name) || released.contains(name)))
             .collect();
         let lifted: Vec<_> = released.iter().filter(|_| self.hold != Some(false)).cloned().collect();
@@ -229,17 +230,17 @@ impl Installer {
 }
 
 /// Puts the installed packages that provide or succeed a name in its place, since a lock on that name holds nothing.
-fn with_stand_ins(
+fn with_providers(
     host: &ReadHandle,
     requests: Vec<Request>,
     candidates: &BTreeMap<String, Candidate>,
 ) -> Result<Vec<Request>> {
     let (inventory, mut all) = (host.packages()?, Vec::new());
     for request in requests {
-        let is_stood_in_for = request.condition().is_none()
+        let is_provided = request.condition().is_none()
             && inventory.versions(&request.name).is_empty()
             && matches!(candidates.get(&request.name), Some(Candidate::Satisfied));
-        let others = if is_stood_in_for { host.rpm_providers(&request.name)? } else { BTreeSet::new() };
+        let others = if is_provided { host.rpm_providers(&request.name)? } else { BTreeSet::new() };
         if others.is_empty() {
             all.push(request);
         }
@@ -278,6 +279,7 @@ arguments! {
 
 impl State for Installed {
     type Facts = Facts;
+    const OFFLINE: Offline = Offline { plain_files: Some("sources"), ..Offline::NONE };
     const LACKS: &[&str] = &["pkg_verify", "downloadonly", "debconf", "force_yes", "diff_attr"];
     const INERT: &[&str] = &["skip_suggestions", "normalize", "resolve_capabilities", "split_arch"];
 

@@ -10,7 +10,8 @@ use brine_host::{Lack, accounts};
 use brine_proto::{Map, map};
 
 use super::options::ManagerOptions;
-use super::{Request, STALE_LISTS, Selection, plan_for, refuse_groups, renamed, set_holds, transact, until_refreshed};
+use super::planning::{STALE_LISTS, plan_for, set_holds, transact, until_refreshed};
+use super::selection::{Request, Selection, refuse_groups, renamed};
 
 pub(crate) struct Facts {
     manager: &'static dyn Manager,

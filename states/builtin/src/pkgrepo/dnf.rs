@@ -8,7 +8,8 @@ use brine_api::{Plan, ReadHandle, Result, fail};
 use brine_host::files::Attributes;
 use brine_proto::{Map, Value, glob, map};
 
-use super::{Managed, RepositoryFile, read_files};
+use super::arguments::{Managed, unfolded};
+use super::files::{RepositoryFile, read_files};
 use crate::file::ini::Ini;
 
 /// A new repository goes into the first.
@@ -122,7 +123,7 @@ fn settings(state: &Managed) -> Result<Vec<(String, String)>> {
         if key.is_empty() || !key.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
             fail!("{key:?} cannot be the name of a setting");
         }
-        settings.push((key, super::unfolded(&value)));
+        settings.push((key, unfolded(&value)));
     }
     Ok(settings)
 }

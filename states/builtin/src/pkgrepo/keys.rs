@@ -9,6 +9,7 @@ use brine_api::source::Source;
 use brine_api::{Error, Plan, ReadHandle, Result, arguments, fail};
 use brine_host::content::Content;
 use brine_host::files::{Action, Attributes, FileChange};
+use brine_host::own_files;
 use brine_host::path::PathInfo;
 use brine_proto::{Digest, map};
 
@@ -53,7 +54,7 @@ impl Origin {
         if self.recorded.as_ref() == Some(&self.wanted) {
             return Ok(());
         }
-        std::fs::write(&self.note, &self.wanted).map_err(|cause| Error::cannot("write", &self.note, cause))
+        own_files::replace(&self.note, self.wanted.as_ref()).map_err(|cause| Error::cannot("write", &self.note, cause))
     }
 }
 
@@ -153,7 +154,7 @@ impl Key {
         if let Some(source) = source.filter(|_| is_plain && !self.allow_insecure_key) {
             fail!("{source} is plain HTTP");
         }
-        let (origin, exists) = (self.origin(host, &place)?, place.is_file() && place.existing()?.len() > 0);
+        let (origin, exists) = (self.origin(host, &place)?, place.is_file() && place.existing()?.size > 0);
         let is_remote = self.key_text.is_none() && source.is_none_or(Source::is_web);
         let is_from_there = origin.recorded.as_ref().map(|recorded| *recorded == origin.wanted);
         // Each download over plain HTTP is a chance to slip another key in, and an id always means the same key.

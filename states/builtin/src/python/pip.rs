@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use brine_api::arguments::{AbsolutePath, Line, Word};
 use brine_api::source::Source;
-use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Offline, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_proto::{Value, map};
 
+use super::environment::{Environment, Index, list, normalized, pip_resources};
 use super::run::{Prediction, Run, refuse_if_managed};
-use super::{Environment, Index, list, normalized, pip_resources};
 
 arguments! {
     /// Installs Python packages.
@@ -85,6 +85,7 @@ impl Installed {
 
 impl State for Installed {
     type Facts = (Run, Prediction);
+    const OFFLINE: Offline = Offline { plain_files: Some("requirements"), ..Offline::NONE };
     const LACKS: &[&str] = &[
         "use_wheel",
         "no_use_wheel",

@@ -1,18 +1,17 @@
 //! One run of pip, and what it would change.
 
-use std::os::unix::fs::PermissionsExt;
-
 use brine_api::source::Source;
 use brine_api::{Change, Error, Plan, ReadHandle, Report, Result, WriteHandle, fail};
 use brine_host::Lack;
-use brine_host::content::{Content, scratch_copy};
+use brine_host::content::{Content, scratch_copy_for};
 use brine_host::download::shown;
 use brine_host::path::RealPath;
 use brine_host::process::{Command, Output};
 use brine_host::program::Tool;
 use brine_proto::{Map, Value};
 
-use super::{Packages, list, normalized, target};
+use super::environment::{Packages, list, normalized};
+use super::target;
 
 /// Runs `harmless`, a command of pip's that stops at nothing worse than a missing argument, to learn whether pip leaves
 /// this Python to the system's package manager (PEP 668). pip does not check that while it only writes a report.
@@ -77,9 +76,11 @@ impl Run {
     /// Calls `run` with the whole command, while its files of requirements exist.
     fn with_command<T>(&self, host: &ReadHandle, extra: &[&str], run: impl FnOnce(Command) -> Result<T>) -> Result<T> {
         let (mut command, mut copies) = (self.command.clone().args(extra), Vec::new());
+        let owner = self.command.credentials.as_ref().map(|user| user.uid);
+        let hand_over = |content: &Content| scratch_copy_for(host, content, ".txt", owner);
         command = command.option("--target", self.target.as_ref().map(|folder| target::stage(folder).text()));
         if let Some(pins) = &self.pins {
-            let copy = self.hand_over(host, pins)?;
+            let copy = hand_over(pins)?;
             command = command.arg("--constraint").arg(copy.as_os_str());
             copies.push(copy);
         }
@@ -89,23 +90,14 @@ impl Run {
                 command = command.arg("--requirement").arg(path.as_os_str());
                 continue;
             }
-            let copy = self.hand_over(host, content)?;
+            let copy = hand_over(content)?;
             command = command.arg("--requirement").arg(copy.as_os_str());
             copies.push(copy);
         }
         run(command.arg("--").args(&self.packages))
     }
 
-    /// A copy of `content` that the user who runs pip can read.
-    fn hand_over(&self, host: &ReadHandle, content: &Content) -> Result<tempfile::TempPath> {
-        let copy = scratch_copy(host, content, None, ".txt")?;
-        std::os::unix::fs::lchown(&copy, self.command.credentials.as_ref().map(|user| user.uid), None)
-            .and_then(|()| std::fs::set_permissions(&copy, std::fs::Permissions::from_mode(0o400)))
-            .map_err(|cause| Error::cannot("hand over", &copy, cause))?;
-        Ok(copy)
-    }
-
-    fn rehearse(&self, host: &ReadHandle) -> Result<Output> {
+    fn ask_pip(&self, host: &ReadHandle) -> Result<Output> {
         self.with_command(host, &["--dry-run", "--quiet", "--no-cache-dir", "--report", "-"], |command| {
             host.probe(command)
         })
@@ -153,12 +145,12 @@ impl Run {
         if !asks_pip && self.target.is_some() && !installed.is_empty() {
             let pins: Vec<_> = installed.values().map(|(name, version)| format!("{name}=={version}\n")).collect();
             self.pins = Some(pins.concat().into());
-            if let Some(prediction) = self.read_report(&self.rehearse(host)?, &installed) {
+            if let Some(prediction) = self.read_report(&self.ask_pip(host)?, &installed) {
                 return Ok(prediction);
             }
             self.pins = None;
         }
-        let answer = self.rehearse(host)?;
+        let answer = self.ask_pip(host)?;
         match self.read_report(&answer, &installed) {
             Some(prediction) => Ok(prediction),
             None if answer.stderr_text().contains("no such option: --dry-run") => Ok(self.everything()),

@@ -10,7 +10,7 @@ use brine_api::{ReadHandle, Result, WriteHandle};
 use brine_host::content::Content;
 use brine_host::path::RealPath;
 
-use super::normalized;
+use super::environment::normalized;
 
 const STAGE: &str = ".brine-pip";
 

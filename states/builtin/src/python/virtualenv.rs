@@ -2,13 +2,13 @@
 
 use brine_api::arguments::{AbsolutePath, Line, Word};
 use brine_api::source::Source;
-use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Offline, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::files::{Attributes, FileChange};
 use brine_host::process::Command;
 use brine_proto::map;
 
+use super::environment::{Environment, Index, pip_resources};
 use super::run::{Prediction, Run};
-use super::{Environment, Index, pip_resources};
 
 arguments! {
     /// Makes a virtual environment and installs packages in it. It uses `virtualenv` if the host has it, and Python's
@@ -75,6 +75,7 @@ impl Virtualenv {
 
 impl State for Virtualenv {
     type Facts = Facts;
+    const OFFLINE: Offline = Offline { plain_files: Some("requirements"), ..Offline::NONE };
     const LACKS: &[&str] = &[
         "distribute",
         "use_wheel",

@@ -11,6 +11,7 @@ use brine_api::state::Documented;
 use brine_api::text::TextFile;
 use brine_api::{Declared, Error, Plan, ReadHandle, Result, Subject};
 use brine_host::files::{Action, Attributes};
+use brine_host::system;
 use brine_proto::Map;
 use nix::unistd::User;
 
@@ -62,7 +63,8 @@ impl KeyFile {
         let (uid, gid) = self.owner.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip();
         for folder in &self.file.place.missing_parents {
             // A folder outside the home may be shared, and must not become one user's.
-            let home = self.owner.as_ref().map(|user| user.dir.canonicalize().unwrap_or_else(|_| user.dir.clone()));
+            let home =
+                self.owner.as_ref().map(|user| system::canonicalize(&user.dir).unwrap_or_else(|_| user.dir.clone()));
             let is_private = home.is_some_and(|home| folder.starts_with(home));
             let attributes = if is_private {
                 Attributes { uid, gid, mode: Some(0o700) }

@@ -31,8 +31,10 @@ arguments! {
 struct SetLive(PathBuf, String);
 
 impl Change for SetLive {
-    fn apply(&self, _: &WriteHandle, _: &mut Report) -> Result<()> {
-        std::fs::write(&self.0, format!("{}\n", self.1)).map_err(|cause| Error::cannot("set", &self.0, cause))
+    fn apply(&self, host: &WriteHandle, _: &mut Report) -> Result<()> {
+        host.writer()
+            .write_in_place(&self.0, format!("{}\n", self.1).as_bytes())
+            .map_err(|cause| Error::cannot("set", &self.0, cause))
     }
 
     fn effect(&self) -> Effect<'_> {

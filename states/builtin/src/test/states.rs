@@ -43,7 +43,7 @@ impl Change for Pretence {
         Effect::None
     }
 
-    fn rehearse(&self, _: &WriteHandle) -> Option<Outcome> {
+    fn predict(&self, _: &WriteHandle) -> Option<Outcome> {
         Some(Outcome { result: self.predicted, ..Outcome::changed(&self.comment, self.changes.clone()) })
     }
 }

@@ -1,6 +1,8 @@
 //! Tests of the built-in states and functions as a registry holds them.
 
+mod fake_host;
 mod hints;
+mod plans;
 mod reference;
 
 use std::sync::LazyLock;

@@ -17,7 +17,7 @@ from brine_host import bridge, layout
 # Brine's own templates on the master have a limit too, since a minion's grains steer them.
 MASTER_MEMORY_BYTES = 1 << 30
 # Less than Brine waits before it ends this process and every daemon that a module has started.
-EXIT_PATIENCE_SECONDS = 1.0
+EXIT_TIMEOUT_SECONDS = 1.0
 SALT_LOG_LEVELS = {"garbage": 1, "trace": 5, "profile": 15}
 
 
@@ -36,7 +36,7 @@ def prepare(role: str, log_level: str) -> None:
 def exit_soon() -> None:
     """Python would wait for every thread that a module has left running."""
     if threading.active_count() > 1:
-        timer = threading.Timer(EXIT_PATIENCE_SECONDS, os._exit, [0])
+        timer = threading.Timer(EXIT_TIMEOUT_SECONDS, os._exit, [0])
         timer.daemon = True
         timer.start()
 

@@ -3,11 +3,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::lock::Lock;
-use super::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings, version};
+use super::manager::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings};
+use super::version;
 use crate::error::{Error, Lack, Result};
-use crate::fail;
 use crate::handle::Host;
 use crate::process::{Command, Output};
+use crate::{fail, system};
 
 const STATUS: &str = "/var/lib/dpkg/status";
 /// Changes that dpkg has not yet folded into its status file, as after a crash.
@@ -193,7 +194,7 @@ impl Manager for Apt {
 
     fn has_lists(&self, host: &Host, freshness: Freshness, settings: &Settings) -> Result<bool> {
         let any = || Ok(host.list(LISTS)?.iter().any(|path| path.to_string_lossy().contains("_Packages")));
-        let modified = |path: PathBuf| path.metadata().ok()?.modified().ok();
+        let modified = |path: PathBuf| system::stat(path).ok()?.modified();
         let is_young = |valid| {
             let fetched = modified(Path::new(LISTS).join("partial"));
             fetched > modified(host.stale_lists_marker())

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::Manager;
+use super::manager::Manager;
 use crate::error::Result;
-use crate::fail;
 use crate::handle::Host;
 use crate::process::Output;
+use crate::{fail, system};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -24,13 +24,13 @@ impl Lock {
     fn holder(&self) -> Option<String> {
         let (path, pid) = match self {
             Self::Record(path) => {
-                let held = fcntl_getlk(std::fs::File::open(path).ok()?, &Flock::from(FlockType::WriteLock)).ok()??;
+                let held = fcntl_getlk(system::open(path).ok()?, &Flock::from(FlockType::WriteLock)).ok()??;
                 (path, held.pid.map(rustix::process::Pid::as_raw_pid))
             }
-            Self::PidFile(path) => (path, Some(std::fs::read_to_string(path).ok()?.trim().parse().ok()?)),
+            Self::PidFile(path) => (path, Some(system::read_to_string(path).ok()?.trim().parse().ok()?)),
         };
         let program = pid.and_then(|pid| {
-            Some(format!("{} (pid {pid})", std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim()))
+            Some(format!("{} (pid {pid})", system::read_to_string(format!("/proc/{pid}/comm")).ok()?.trim()))
         });
         let program = program.or(matches!(self, Self::Record(_)).then(|| "another program".into()))?;
         Some(format!("the lock {path}, which {program} holds"))

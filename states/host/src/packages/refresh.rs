@@ -1,25 +1,16 @@
 //! Fetching the package lists, once in a job.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use brine_proto::Map;
 use parking_lot::Mutex;
 
-use super::{Family, Known, Settings, failure};
+use super::manager::{Family, Freshness, Settings};
+use super::transaction::failure;
 use crate::change::HostChange;
 use crate::error::{Error, Result};
 use crate::handle::{Host, Writer};
-
-/// How new the package lists have to be.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Freshness {
-    /// apt's are taken as they are. dnf goes by its own expiry.
-    Any,
-    /// The same, but apt must have some.
-    Present,
-    /// Fetched in this job.
-    Current,
-}
 
 /// A refresh that this job has made.
 #[derive(Clone, Copy)]
@@ -27,6 +18,10 @@ pub(super) struct Refreshed {
     forced: bool,
     succeeded: bool,
 }
+
+/// The job's refreshes since the repositories last changed, by their scope.
+#[derive(Default)]
+struct Refreshes(Mutex<BTreeMap<Vec<String>, Refreshed>>);
 
 pub struct Refresh {
     pub settings: Settings,
@@ -44,7 +39,7 @@ pub struct FailedRefresh {
 impl Host {
     pub(super) fn refreshed(&self, settings: &Settings) -> Option<Refreshed> {
         let scope = self.package_manager().ok()?.refresh_scope(settings);
-        self.shared::<Mutex<Known>>().lock().refreshed.get(&scope).copied()
+        self.shared::<Refreshes>().0.lock().get(&scope).copied()
     }
 
     /// The refresh that is still to be made. A `required` one is owed until one has succeeded.
@@ -57,8 +52,8 @@ impl Host {
         let forced = freshness == Freshness::Current;
         let is_made =
             self.refreshed(settings).is_some_and(|made| (made.forced || !forced) && (made.succeeded || !required));
-        let is_owed = !is_made && !self.package_manager()?.has_lists(self, freshness, settings)?;
-        Ok(is_owed.then(|| Refresh { settings: settings.clone(), forced, required }))
+        let is_needed = !is_made && !self.package_manager()?.has_lists(self, freshness, settings)?;
+        Ok(is_needed.then(|| Refresh { settings: settings.clone(), forced, required }))
     }
 
     /// A file that is written when the repositories change or a refresh fails. A failed one touches apt's folders too.
@@ -82,7 +77,7 @@ impl Writer<'_> {
         let output = ended.stdout_text();
         let succeeded = ended.succeeded() && !output.lines().any(|line| manager.reports_failed_refresh(line));
         let made = Refreshed { forced: forced || manager.family() == Family::Debian, succeeded };
-        self.shared::<Mutex<Known>>().lock().refreshed.insert(manager.refresh_scope(settings), made);
+        self.shared::<Refreshes>().0.lock().insert(manager.refresh_scope(settings), made);
         if !succeeded {
             self.mark_lists_stale()?;
             return Ok(Err(FailedRefresh { error: failure(&label, &ended), output }));
@@ -101,6 +96,10 @@ impl FailedRefresh {
 }
 
 impl HostChange for Refresh {
+    fn describe(&self) -> String {
+        "refresh the package lists".to_owned()
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
         match host.refresh_lists(&self.settings, self.forced)? {
             Err(failed) if self.required => return Err(failed.error),
@@ -115,8 +114,12 @@ impl HostChange for Refresh {
 pub struct Outdate;
 
 impl HostChange for Outdate {
+    fn describe(&self) -> String {
+        "mark the package lists as stale".to_owned()
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
-        host.shared::<Mutex<Known>>().lock().refreshed.clear();
+        host.shared::<Refreshes>().0.lock().clear();
         host.mark_lists_stale()
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 
 use brine_proto::glob;
 
-use super::{Family, Manager};
+use super::manager::{Family, Manager};
 
 /// The epoch, the upstream version and the release.
 fn split(version: &str) -> (&str, &str, &str) {

@@ -16,9 +16,9 @@ use super::capture::Capture;
 use super::command::{Command, Ending, Output};
 use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher};
 use crate::error::{Error, Result};
-use crate::fail;
 use crate::handle::{Host, STOP_POLL, Variable};
 use crate::observer::Stream;
+use crate::{fail, system};
 
 #[derive(Default)]
 struct JobProcesses {
@@ -49,6 +49,9 @@ pub fn own_program(role: &str) -> std::process::Command {
 
 pub(super) fn run(command: &Command, host: &Host) -> Result<Output> {
     host.check_running()?;
+    if let Some(output) = system::ask(|system| system.output_of(command)) {
+        return output;
+    }
     let processes = host.shared::<JobProcesses>();
     let mut request = Box::new(command.clone());
     request.umask = command.umask.or(host.umask);
@@ -56,7 +59,7 @@ pub(super) fn run(command: &Command, host: &Host) -> Result<Output> {
         let own = host.variables.as_deref().unwrap_or_default().iter().cloned();
         request.env.splice(0..0, job_variables(host).into_iter().chain(own));
     }
-    let cannot_start = |cause: String| Error::new(format!("cannot start `{}`: {cause}", command.describe()));
+    let cannot_start = |cause: String| Error::new(format!("cannot start `{}`: {cause}", command.shown()));
     let idle = processes.idle_launchers.lock().pop();
     let mut launcher = idle.map_or_else(Launcher::spawn, Ok).map_err(|error| cannot_start(error.to_string()))?;
     let pid = match launcher.send(&ToLauncher::Start(request)).and_then(|()| launcher.receive()) {
@@ -68,13 +71,13 @@ pub(super) fn run(command: &Command, host: &Host) -> Result<Output> {
         _ => return Err(cannot_start("its launcher ended".to_owned())),
     };
 
-    host.observer().command_started(host.task, &command.describe(), pid);
+    host.observer().command_started(host.task, &command.shown(), pid);
     let watched = watch(&mut launcher, command, host, pid);
     host.observer().command_ended(host.task);
     let Ok((output, reusable)) = watched else {
         drop(launcher);
         kill_abandoned(pid);
-        return Err(Error::new(format!("`{}` was ended because its launcher was killed", command.describe())));
+        return Err(Error::new(format!("`{}` was ended because its launcher was killed", command.shown())));
     };
     if reusable {
         processes.idle_launchers.lock().push(launcher);
@@ -194,6 +197,6 @@ impl Command {
         };
         let complaint = if output.stderr.trim_ascii().is_empty() { output.stdout_text() } else { output.stderr_text() };
         let separator = if complaint.trim().is_empty() { "" } else { ": " };
-        fail!("`{}` {how}{separator}{}", self.describe(), complaint.trim())
+        fail!("`{}` {how}{separator}{}", self.shown(), complaint.trim())
     }
 }

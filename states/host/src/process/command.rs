@@ -114,7 +114,8 @@ impl Command {
         self
     }
 
-    pub(super) fn describe(&self) -> String {
+    /// What the operator is shown.
+    pub(crate) fn shown(&self) -> String {
         self.label.clone().unwrap_or_else(|| {
             let words: Vec<_> =
                 [&self.program].into_iter().chain(&self.args).map(|word| word.to_string_lossy()).collect();

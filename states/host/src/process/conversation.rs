@@ -75,7 +75,7 @@ impl Conversation {
                 _ => Err(io::Error::other("its launcher ended")),
             }
         };
-        start().map_err(|error| Error::new(format!("cannot start `{}`: {error}", command.describe())))
+        start().map_err(|error| Error::new(format!("cannot start `{}`: {error}", command.shown())))
     }
 
     pub fn pid(&self) -> u32 {

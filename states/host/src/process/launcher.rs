@@ -6,6 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use brine_proto::frame::{self, MAX_LOCAL_FRAME_BYTES};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, set_child_subreaper, setsid, wait};
 
@@ -19,7 +21,7 @@ use crate::observer::Stream;
 /// The time between TERM and KILL.
 pub const KILL_GRACE: Duration = Duration::from_secs(2);
 /// How long to keep sending KILL to a process that is stuck in the kernel or belongs to another user.
-const KILL_PATIENCE: Duration = Duration::from_secs(2);
+const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Joining a cgroup takes a lock on the whole kernel for milliseconds, which most commands need not pay.
 const CGROUP_AFTER: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 64 << 10;
@@ -140,7 +142,7 @@ impl Launcher {
         signal_each(&doomed(), &[Signal::TERM, Signal::CONT]);
         while reap(None).children_left
             && (spares_before.is_none() || !doomed().is_empty())
-            && started.elapsed() < KILL_GRACE + KILL_PATIENCE
+            && started.elapsed() < KILL_GRACE + KILL_TIMEOUT
         {
             if started.elapsed() >= KILL_GRACE {
                 cgroup.filter(|_| spares_before.is_none()).inspect(|cgroup| cgroup.kill());
@@ -221,16 +223,7 @@ fn signal_each(processes: &[Pid], signals: &[Signal]) {
     }
 }
 
-#[allow(unsafe_code, reason = "rustix has no getrusage")]
 fn children_cpu_time() -> Duration {
-    // SAFETY: all zeroes is a valid rusage, and the call only writes to it.
-    let usage = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
-        usage
-    };
-    [usage.ru_utime, usage.ru_stime]
-        .iter()
-        .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
-        .sum()
+    let Ok(usage) = getrusage(UsageWho::RUSAGE_CHILDREN) else { return Duration::ZERO };
+    Duration::from_micros((usage.user_time() + usage.system_time()).num_microseconds() as u64)
 }

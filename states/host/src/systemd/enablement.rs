@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::{Control, full_name, refuse_pattern};
 use crate::error::Result;
 use crate::handle::Host;
+use crate::system;
 
 const PERSISTENT: &str = "/etc/systemd/system";
 const RUNTIME: &str = "/run/systemd/system";
@@ -168,8 +169,10 @@ impl Host {
         if let Some(unit) = loaded.filter(|unit| unit.id() != name && self.unit_file(name).is_some()) {
             return Ok(unit.id().to_owned());
         }
-        let file =
-            self.unit_file(name).and_then(|path| path.canonicalize().ok()).filter(|file| is_in_search_path(file));
+        let file = self
+            .unit_file(name)
+            .and_then(|path| system::canonicalize(path).ok())
+            .filter(|file| is_in_search_path(file));
         let instance =
             name.split_once('@').and_then(|(_, rest)| rest.rsplit_once('.')).map_or("", |(instance, _)| instance);
         Ok(file.map_or_else(|| name.to_owned(), |file| file_name(&file).replace("@.", &format!("@{instance}."))))
@@ -205,7 +208,7 @@ impl Host {
         for dependants in self.list(folder)? {
             let kind = dependants.extension().unwrap_or_default();
             if ["wants", "requires", "upholds"].iter().any(|known| kind == *known)
-                && dependants.is_dir()
+                && system::is_dir(&dependants)
                 && self.list(&dependants)?.iter().any(is_the_unit)
             {
                 return Ok(true);

@@ -139,6 +139,10 @@ fn refuse_pattern(name: &str) -> Result<()> {
 pub struct DaemonReload;
 
 impl HostChange for DaemonReload {
+    fn describe(&self) -> String {
+        "systemctl daemon-reload".to_owned()
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
         host.run(&host.tool("systemctl")?.with(["daemon-reload"])).map(drop)
     }
@@ -206,6 +210,10 @@ impl Control {
 }
 
 impl HostChange for Control {
+    fn describe(&self) -> String {
+        format!("systemctl {}{} {}", self.verb, if self.runtime { " --runtime" } else { "" }, self.unit)
+    }
+
     fn apply(&self, host: &Writer, _: &mut Map) -> Result<()> {
         self.run(host).map_err(|error| match host.last_log_lines(&self.unit) {
             Some(log) => Error::new(format!("{error}\nThe last lines of its log:\n{log}")),

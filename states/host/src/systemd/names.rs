@@ -9,6 +9,7 @@ use super::enablement::{Install, SEARCH_PATH, file_name, is_in_search_path};
 use super::full_name;
 use crate::error::{Error, Result};
 use crate::handle::{Host, Writer};
+use crate::system;
 
 /// The unit behind each alias that this job has followed.
 #[derive(Default)]
@@ -50,8 +51,8 @@ impl Host {
     /// The link through which systemd finds a unit whose file is elsewhere, and its target.
     pub(super) fn outside_link(&self, unit: &str) -> Option<(PathBuf, PathBuf)> {
         let link = self.unit_file(&full_name(unit))?;
-        let (target, file) = (self.link_target(&link).ok()?, link.canonicalize().ok()?);
-        (file.is_file() && !is_in_search_path(&file)).then_some((link, target))
+        let (target, file) = (self.link_target(&link).ok()?, system::canonicalize(&link).ok()?);
+        (system::is_file(&file) && !is_in_search_path(&file)).then_some((link, target))
     }
 }
 

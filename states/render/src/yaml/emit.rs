@@ -69,7 +69,7 @@ pub fn dump(value: &Value, options: &DumpOptions) -> String {
     if options.explicit_start {
         emitter.token("---");
     }
-    emitter.node(value, None, Place::Item, false);
+    emitter.node(value, None, Position::Item, false);
     emitter.start_line(0);
     if options.explicit_end {
         emitter.out.push_str("...\n");
@@ -104,7 +104,7 @@ pub(crate) fn sorted_entries(map: &Map, sort: bool) -> Vec<(&Value, &Value)> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Position {
     Item,
     SimpleKey,
     InMapping,
@@ -160,19 +160,19 @@ impl Emitter {
     }
 
     /// `outer` is the indentation of the enclosing collection.
-    fn node(&mut self, value: &Value, outer: Option<usize>, place: Place, in_flow: bool) {
+    fn node(&mut self, value: &Value, outer: Option<usize>, place: Position, in_flow: bool) {
         let inner = outer.unwrap_or(0) + self.options.indent;
         let block_indent = outer.map_or(0, |_| inner);
         match value {
             Value::List(items) if in_flow || self.is_flow(items.iter()) => {
-                self.flow(['[', ']'], items, inner, |this, item| this.node(item, Some(inner), Place::Item, true));
+                self.flow(['[', ']'], items, inner, |this, item| this.node(item, Some(inner), Position::Item, true));
             }
             Value::List(items) => {
-                let is_under_key = place == Place::InMapping && !self.in_indentation;
+                let is_under_key = place == Position::InMapping && !self.in_indentation;
                 let indent = if is_under_key { outer.unwrap_or(0) } else { block_indent };
                 for item in items {
                     self.block_indicator("-", indent);
-                    self.node(item, Some(indent), Place::Item, false);
+                    self.node(item, Some(indent), Position::Item, false);
                 }
             }
             Value::Map(map) => {
@@ -188,9 +188,9 @@ impl Emitter {
             }
             Value::Str(text) => {
                 let quotes = style::choose(text, in_flow, self.options.allow_unicode);
-                self.text(text, quotes, inner, place != Place::SimpleKey);
+                self.text(text, quotes, inner, place != Position::SimpleKey);
             }
-            Value::Bytes(bytes) => self.binary(bytes, inner, in_flow || place == Place::SimpleKey),
+            Value::Bytes(bytes) => self.binary(bytes, inner, in_flow || place == Position::SimpleKey),
             Value::Null => self.token("null"),
             Value::Bool(value) => self.token(&value.to_string()),
             Value::Int(value) => self.token(&value.to_string()),
@@ -227,19 +227,19 @@ impl Emitter {
             other => !matches!(other, Value::List(_) | Value::Map(_)),
         };
         if is_simple {
-            self.node(key, Some(indent), Place::SimpleKey, in_flow);
+            self.node(key, Some(indent), Position::SimpleKey, in_flow);
             self.put(':');
         } else if in_flow {
             self.token("?");
-            self.node(key, Some(indent), Place::InMapping, true);
+            self.node(key, Some(indent), Position::InMapping, true);
             self.fold(indent);
             self.token(":");
         } else {
             self.block_indicator("?", indent);
-            self.node(key, Some(indent), Place::InMapping, false);
+            self.node(key, Some(indent), Position::InMapping, false);
             self.block_indicator(":", indent);
         }
-        self.node(value, Some(indent), Place::InMapping, in_flow);
+        self.node(value, Some(indent), Position::InMapping, in_flow);
     }
 
     fn text(&mut self, text: &str, quotes: Quotes, indent: usize, may_fold: bool) {

@@ -11,7 +11,7 @@ use brine_proto::{Map, Value};
 
 use super::guards::Guards;
 use super::options::Options;
-use super::{Occasion, Report, list_ids, slots};
+use super::{Mode, Report, list_ids, slots};
 use crate::run::Run;
 
 /// A quicker guard is not worth naming in every stored result.
@@ -20,7 +20,7 @@ const NOTABLE_GUARD: Duration = Duration::from_millis(20);
 pub(super) struct Attempt {
     pub(super) run: Arc<Run>,
     pub(super) index: usize,
-    pub(super) occasion: Occasion,
+    pub(super) mode: Mode,
     pub(super) function: FoundState,
     pub(super) options: Options,
     pub(super) arguments: Map,
@@ -36,7 +36,7 @@ pub(super) struct Attempted {
 
 impl Attempt {
     pub(super) fn is_dry(&self) -> bool {
-        self.run.settings.test || self.occasion == Occasion::Probe
+        self.run.settings.test || self.mode == Mode::Probe
     }
 
     pub(super) fn make(&self, context: &Context) -> Attempted {
@@ -56,11 +56,10 @@ impl Attempt {
     }
 
     fn guarded(&self, context: &Context, guards: &mut Guards, attempted: &mut Attempted) -> Result<Outcome> {
-        let skip =
-            if self.occasion == Occasion::Rejoined { None } else { guards.reason_to_skip(context, &self.options)? };
+        let skip = if self.mode == Mode::Rejoined { None } else { guards.reason_to_skip(context, &self.options)? };
         let mut outcome = if let Some(reason) = skip {
             attempted.skipped = true;
-            self.settle_debts();
+            self.clear_pending();
             Outcome::unchanged(reason)
         } else {
             self.converge(context, &mut attempted.report).unwrap_or_else(|error| Outcome::failed(error.to_string()))
@@ -92,9 +91,9 @@ impl Attempt {
         let _held = state.lock_resources(context)?;
         report.timing.lock_us = Some(micros(asked.elapsed())).filter(|&waited| waited >= 1000).unwrap_or(0);
 
-        let inherited = self.inherited_debts();
+        let inherited = self.inherited_triggers();
         let mut outcome = Outcome::unchanged("");
-        if self.occasion != Occasion::Listener {
+        if self.mode != Mode::Listener {
             outcome = self.carry_out(context, state.plan(context)?, report);
         } else if !state.reacts() {
             fail!("`{}` has no reaction for `listen` to trigger", self.function.name());
@@ -106,7 +105,7 @@ impl Attempt {
         if triggered && state.reacts() && (!outcome.has_changes() || outcome.still_reacts) {
             return self.react(context, state, outcome, &inherited, report);
         }
-        self.settle_debts();
+        self.clear_pending();
         Ok(outcome)
     }
 
@@ -120,12 +119,12 @@ impl Attempt {
     ) -> Result<Outcome> {
         let triggers = if self.triggers.is_empty() { inherited } else { &self.triggers };
         let mut reaction = self.carry_out(context, state.plan_reaction(context, triggers)?, report);
-        if self.occasion == Occasion::Probe && reaction.result == Some(true) && reaction.has_changes() {
+        if self.mode == Mode::Probe && reaction.result == Some(true) && reaction.has_changes() {
             reaction.result = None;
         }
-        let still_owed = self.run.traits(self.index).reaction_is_repeatable || context.job.stop_reason().is_some();
-        if reaction.result != Some(false) || !still_owed {
-            self.settle_debts();
+        let stays_pending = self.run.traits(self.index).reaction_is_repeatable || context.job.stop_reason().is_some();
+        if reaction.result != Some(false) || !stays_pending {
+            self.clear_pending();
         }
         report.warnings.extend(before.warnings.iter().cloned());
         if before.has_changes() {
@@ -145,11 +144,11 @@ impl Attempt {
             return plan.predict(context);
         }
         // Nothing hears what a listener does at the end of the run.
-        let is_unheard = plan.is_empty() || self.occasion == Occasion::Listener;
+        let is_unheard = plan.is_empty() || self.mode == Mode::Listener;
         let watchers = if is_unheard { Vec::new() } else { self.run.reacting_watchers(self.index) };
         let states = &self.run.graph.states;
-        let debtors: Vec<_> = watchers.iter().map(|&watcher| &states[watcher]).collect();
-        let debts = self.run.owed.record(&debtors, &states[self.index]).unwrap_or_else(|error| {
+        let reacting: Vec<_> = watchers.iter().map(|&watcher| &states[watcher]).collect();
+        let recorded = self.run.pending.record(&reacting, &states[self.index]).unwrap_or_else(|error| {
             let ids = list_ids(&watchers.iter().map(|&watcher| self.run.neighbour(watcher)).collect::<Vec<_>>());
             report.warnings.push(format!("cannot note the reaction that {ids} will owe: {error}"));
             Vec::new()
@@ -157,23 +156,23 @@ impl Attempt {
         let allowed = context.job.services.before_change(context);
         let outcome = allowed.map_or_else(|error| Outcome::failed(error.to_string()), |()| plan.apply(context));
         if !outcome.has_changes() || (outcome.result == Some(false) && context.job.stop_reason().is_none()) {
-            self.run.owed.cancel(debts);
+            self.run.pending.cancel(recorded);
         }
         outcome
     }
 
-    fn inherited_debts(&self) -> Vec<Neighbour> {
-        let Self { run, index, occasion, .. } = self;
+    fn inherited_triggers(&self) -> Vec<Neighbour> {
+        let Self { run, index, mode, .. } = self;
         // A `prereq` prepares for an owed reaction too.
-        let occasion = if *occasion == Occasion::Probe { Occasion::InOrder } else { *occasion };
-        if run.pays_debts(*index, occasion) { run.owed.inherited(&run.graph.states[*index]) } else { Vec::new() }
+        let mode = if *mode == Mode::Probe { Mode::InOrder } else { *mode };
+        if run.is_reaction_due(*index, mode) { run.pending.inherited(&run.graph.states[*index]) } else { Vec::new() }
     }
 
-    fn settle_debts(&self) {
-        if self.run.pays_debts(self.index, self.occasion) && !self.is_dry() {
-            self.run.owed.settle(&self.run.graph.states[self.index]);
-        } else if self.occasion == Occasion::InOrder {
-            self.run.settle_watch(self.index);
+    fn clear_pending(&self) {
+        if self.run.is_reaction_due(self.index, self.mode) && !self.is_dry() {
+            self.run.pending.clear(&self.run.graph.states[self.index]);
+        } else if self.mode == Mode::InOrder {
+            self.run.clear_watched(self.index);
         }
     }
 
@@ -190,7 +189,7 @@ impl Attempt {
             arguments: self.arguments.clone(),
             dependants: neighbours(&self.run.dependants[self.index]),
             dependencies: neighbours(&state.requisites),
-            earlier_changes_pending: self.occasion == Occasion::Probe || self.run.has_pending_changes(),
+            earlier_changes_pending: self.mode == Mode::Probe || self.run.has_pending_changes(),
         }
     }
 }

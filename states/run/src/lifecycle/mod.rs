@@ -31,7 +31,7 @@ pub(crate) use self::requisites::Settled;
 
 /// Why a state's turn has come.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Occasion {
+pub(crate) enum Mode {
     InOrder,
     /// In order, to wait for work that an earlier process began.
     Rejoined,
@@ -70,28 +70,28 @@ impl Report {
 }
 
 /// Takes a state through its life. Whatever goes wrong, a panic included, fails only that state.
-pub(crate) fn live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Report {
-    let lived = catch_unwind(AssertUnwindSafe(|| try_live(run, index, occasion)));
-    let lived = lived.unwrap_or_else(|panic| Err(crate::panic_error(&*panic)));
-    lived.unwrap_or_else(|error| Outcome::failed(error.to_string()).into())
+pub(crate) fn run_state(run: &Arc<Run>, index: usize, mode: Mode) -> Report {
+    let result = catch_unwind(AssertUnwindSafe(|| try_run_state(run, index, mode)));
+    let result = result.unwrap_or_else(|panic| Err(crate::panic_error(&*panic)));
+    result.unwrap_or_else(|error| Outcome::failed(error.to_string()).into())
 }
 
-fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> {
+fn try_run_state(run: &Arc<Run>, index: usize, mode: Mode) -> Result<Report> {
     let state = &run.graph.states[index];
     let outcome_of = |requisite: &brine_compile::Requisite| match requisite.kind {
         RequisiteKind::Listen => None,
         RequisiteKind::Prereq => Some(run.probe(requisite.target)),
         _ => run.settled(requisite.target),
     };
-    let verdict = match occasion {
-        Occasion::Listener => Verdict::Run { triggers: run.heard_by(index) },
+    let verdict = match mode {
+        Mode::Listener => Verdict::Run { triggers: run.listen_triggers(index) },
         _ => judge(&state.requisites, outcome_of),
     };
     let triggers = match verdict {
         Verdict::Run { triggers } => triggers.into_iter().map(|trigger| run.neighbour(trigger)).collect(),
         Verdict::NotNeeded(comment) => {
-            if occasion == Occasion::InOrder {
-                run.settle_watch(index);
+            if mode == Mode::InOrder {
+                run.clear_watched(index);
             }
             return Ok(Report::held_back(Outcome::unchanged(comment)));
         }
@@ -113,7 +113,7 @@ fn try_live(run: &Arc<Run>, index: usize, occasion: Occasion) -> Result<Report> 
     context.saltenv.clone_from(options.saltenv.as_ref().unwrap_or(&state.saltenv));
     (context.host.umask, context.host.runas) = (options.umask.or(context.host.umask), options.runas.clone());
 
-    let attempt = Arc::new(Attempt { run: run.clone(), index, occasion, function, options, arguments, triggers });
+    let attempt = Arc::new(Attempt { run: run.clone(), index, mode, function, options, arguments, triggers });
     let mut report = with_retries(&attempt, &context);
     report.timing.cpu_us = micros(context.host.cpu_time());
     if !attempt.is_dry() {
@@ -158,12 +158,12 @@ pub(crate) fn function_name(state: &brine_compile::State) -> String {
 }
 
 /// Prepares a built-in state ahead of its turn, to learn about it. No extension is started for that.
-pub(crate) fn rehearse_built_in(registry: &Registry, state: &brine_compile::State) -> Option<Prepared> {
-    rehearse(state, registry.state(&function_name(state))?, false).ok()?
+pub(crate) fn prepare_built_in(registry: &Registry, state: &brine_compile::State) -> Option<Prepared> {
+    prepare_ahead(state, registry.state(&function_name(state))?, false).ok()?
 }
 
 /// Prepares a state ahead of its turn. Its slots are not resolved; `None` if it needs them.
-pub(crate) fn rehearse(
+pub(crate) fn prepare_ahead(
     state: &brine_compile::State,
     function: &dyn StateFunction,
     strict: bool,

@@ -15,7 +15,7 @@ const TASKS_SHOWN: usize = 32;
 const BACKLOG_BYTES: usize = 256 << 10;
 const LONGEST_LINE_BYTES: usize = 8 << 10;
 /// A prompt or a row of dots has no end of line, and is passed on after this long.
-const UNFINISHED_LINE_PATIENCE: Duration = Duration::from_secs(1);
+const UNFINISHED_LINE_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Task {
@@ -171,7 +171,7 @@ impl Tasks {
 
     pub(super) fn take_output(&mut self, now: Duration) -> Vec<OutputLines> {
         let stale =
-            self.running.iter().filter(|(_, task)| now.saturating_sub(task.last_sign) >= UNFINISHED_LINE_PATIENCE);
+            self.running.iter().filter(|(_, task)| now.saturating_sub(task.last_sign) >= UNFINISHED_LINE_TIMEOUT);
         stale.map(|(key, _)| *key).collect::<Vec<_>>().into_iter().for_each(|key| self.pass_on_unfinished(key));
         self.backlog_bytes = 0;
         std::mem::take(&mut self.backlog)

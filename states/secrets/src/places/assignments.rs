@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::{LONGEST_KEY_BYTES, Style, lines, skip};
 use crate::keys::{self, KeyKind, SecretKeys, is_among};
 use crate::shapes::{is_harmless, is_location, is_numeric, is_word, looks_random};
+use crate::text::{LONGEST_KEY_BYTES, Style, lines, skip};
 
 /// What follows `password` in PAM's files and `passwd:` in nsswitch.conf.
 const SYSTEM_WORDS: &str = "requisite required sufficient optional include substack files compat systemd sss db";

@@ -6,9 +6,9 @@ use std::sync::LazyLock;
 use aho_corasick::AhoCorasick;
 
 use super::assignments::{is_reference, word_or_quoted};
-use super::{Style, lines, skip};
 use crate::keys::is_among;
 use crate::shapes::{is_harmless, is_numeric};
+use crate::text::{Style, lines, skip};
 
 /// How a password follows its option.
 #[derive(Clone, Copy, PartialEq)]

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use fancy_regex::Regex;
 
-use super::{Style, lines};
+use crate::text::{Style, lines};
 
 const LONGEST_LINE_BYTES: usize = 1024;
 

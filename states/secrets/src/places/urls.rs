@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::skip;
 use crate::keys::{SecretKeys, is_among};
 use crate::shapes::{is_harmless, looks_random};
+use crate::text::skip;
 
 /// How far to look for the `@` after a password that has a `/` in it.
 const LONGEST_PASSWORD_BYTES: usize = 256;

@@ -6,7 +6,7 @@ use brine_api::arguments::{AbsolutePath, Line, Word};
 use brine_api::{Result, arguments, fail};
 use brine_host::download::shown;
 
-use crate::pkgrepo::Managed;
+use crate::pkgrepo::arguments::Managed;
 
 pub(super) const EXAMPLE: &str = "deb https://example.com/apt stable main";
 const KINDS: [&str; 2] = ["deb", "deb-src"];

@@ -13,7 +13,8 @@ use brine_api::text::Lines;
 use brine_api::{ReadHandle, Result, fail};
 use brine_host::download::shown;
 
-use super::{Managed, RepositoryFile, read_files};
+use super::arguments::Managed;
+use super::files::{RepositoryFile, read_files};
 use deb822::Stanza;
 use stanzas::Replaces;
 

@@ -1,6 +1,5 @@
 //! dnf 4 and dnf 5.
 
-mod names;
 mod preview;
 
 use std::cmp::Ordering;
@@ -8,15 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::lock::{self, Lock};
-use super::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings, version};
+use super::manager::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings};
+use super::{rpm_names, version};
 use crate::error::{Error, Lack, Result};
-use crate::fail;
 use crate::handle::Host;
 use crate::process::{Command, Output};
 use crate::program::which;
+use crate::{fail, system};
 use preview::Preview;
-
-pub(super) use names::is_native;
 
 /// Both rpm and dnf understand it.
 const FORMAT: &str = "%{name} %{arch} %{epoch}:%{version}-%{release}\n";
@@ -32,17 +30,17 @@ pub(super) struct Dnf;
 fn parse(line: &str, native: &str) -> Option<(String, String)> {
     let [name, architecture, version] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
     let is_binary = !["(none)", "src", "nosrc"].contains(&architecture);
-    is_binary.then(|| (names::qualified(name, architecture, native), names::without_zero_epoch(version).to_owned()))
+    is_binary
+        .then(|| (rpm_names::qualified(name, architecture, native), rpm_names::without_zero_epoch(version).to_owned()))
 }
 
 /// The name of the program behind `dnf`, which is often a link.
 fn real_program() -> Option<String> {
-    let path = which("dnf").or_else(|| which("dnf5"))?.canonicalize().ok()?;
+    let path = system::canonicalize(which("dnf").or_else(|| which("dnf5"))?).ok()?;
     Some(path.file_name()?.to_string_lossy().into_owned())
 }
 
 impl Host {
-    #[expect(clippy::unused_self, reason = "checks reach the host through their handle")]
     pub fn has_dnf5(&self) -> bool {
         real_program().is_some_and(|name| name == "dnf5")
     }
@@ -296,7 +294,7 @@ impl Manager for Dnf {
         Ok(match operation {
             Operation::Install { packages, reinstall, .. } => {
                 let word = |(name, version): &(String, Option<String>)| {
-                    version.as_ref().map_or_else(|| name.clone(), |version| names::with_version(name, version))
+                    version.as_ref().map_or_else(|| name.clone(), |version| rpm_names::with_version(name, version))
                 };
                 let inventory = host.packages()?;
                 let upgrades =

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::names::{qualified, without_zero_epoch};
+use crate::packages::rpm_names::{qualified, without_zero_epoch};
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct Preview {

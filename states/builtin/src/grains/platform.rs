@@ -5,11 +5,12 @@ use std::env;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use brine_api::Result;
+use brine_host::system::{self, exists};
 use brine_proto::{Map, Value, map};
 use nix::unistd::{Group, User, getegid, geteuid};
 
-use super::helper::{find_program, version_text};
-use super::sources::{GrainSources, SALT_VERSION, exists, list, read};
+use super::programs::{find_program, version_text};
+use super::sources::{GrainSources, SALT_VERSION, list, read};
 
 /// What can be known without a call that might block.
 pub(super) fn immediate(sources: &GrainSources) -> Map {
@@ -70,7 +71,7 @@ pub(super) fn systemd(sources: &GrainSources) -> Result<Map> {
 
 pub(super) fn services(_: &GrainSources) -> Result<Map> {
     let secure_boot = list("/sys/firmware/efi/efivars").into_iter().find(|name| name.starts_with("SecureBoot-"));
-    let secure_boot = secure_boot.and_then(|name| std::fs::read(format!("/sys/firmware/efi/efivars/{name}")).ok());
+    let secure_boot = secure_boot.and_then(|name| system::read(format!("/sys/firmware/efi/efivars/{name}")).ok());
     let mut grains = map! {
         "init" => init_system(),
         "kernelparams" => kernel_parameters(&read("/proc/cmdline").unwrap_or_default()),
@@ -125,7 +126,7 @@ fn locale() -> Map {
 
 /// Reads the one zone file itself, since finding a zone by name lists the whole database.
 fn timezone() -> String {
-    let from_file = || jiff::tz::TimeZone::tzif("local", &std::fs::read("/etc/localtime").ok()?).ok();
+    let from_file = || jiff::tz::TimeZone::tzif("local", &system::read("/etc/localtime").ok()?).ok();
     let zone = if env::var_os("TZ").is_some() { Some(jiff::tz::TimeZone::system()) } else { from_file() };
     zone.map_or("UTC".to_owned(), |zone| zone.to_offset_info(jiff::Timestamp::now()).abbreviation().to_owned())
 }

@@ -5,66 +5,65 @@
 //! files. An orchestration keeps them in the store, since any master may be the one to react.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, DirEntry, File};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use brine_api::reactions::{PendingReaction, ReactionStore};
 use brine_api::{Context, Error, Neighbour, Result};
 use brine_compile::State;
+use brine_host::own_files::{self, Records};
 use brine_proto::{Digest, Map, frame};
 use parking_lot::Mutex;
 
 const FOLDER: &str = "owed-1";
 
-pub(crate) struct Owed {
+pub(crate) struct PendingReactions {
     context: Context,
     folder: Folder,
     /// By the watcher's key.
-    debts: Mutex<HashMap<String, Vec<Debt>>>,
+    by_watcher: Mutex<HashMap<String, Vec<Entry>>>,
 }
 
 /// Its name, and its trigger if it comes from an earlier run.
-type Debt = (String, Option<Neighbour>);
+type Entry = (String, Option<Neighbour>);
 
-impl Owed {
+impl PendingReactions {
     /// A run that cannot read them must not start, or it would report a host as right that still needs a restart.
     pub(crate) fn load(context: &Context) -> Result<Self> {
-        let folder = Folder(context.job.settings.data_dir.join(FOLDER));
-        let owed = Self { context: context.clone(), folder, debts: Mutex::default() };
+        let folder = Folder(Records(context.job.settings.data_dir.join(FOLDER)));
+        let pending = Self { context: context.clone(), folder, by_watcher: Mutex::default() };
         let unreadable = |error| Error::new(format!("the restarts that earlier runs owe are unknown: {error}"));
-        for PendingReaction { name, trigger, is_own } in owed.book().pending().map_err(unreadable)? {
+        for PendingReaction { name, trigger, is_own } in pending.store().pending().map_err(unreadable)? {
             // A crash may have left a file without its content. The debt stands all the same.
             let (module, function, id): (String, String, String) = frame::from_bytes(&trigger).unwrap_or_default();
-            owed.remember(name, (!is_own).then(|| Neighbour { name: id.clone(), id, module, function }));
+            pending.remember(name, (!is_own).then(|| Neighbour { name: id.clone(), id, module, function }));
         }
-        Ok(owed)
+        Ok(pending)
     }
 
-    fn book(&self) -> &dyn ReactionStore {
+    fn store(&self) -> &dyn ReactionStore {
         self.context.job.services.reaction_store().unwrap_or(&self.folder)
     }
 
     fn key(&self, state: &State) -> String {
         let name = state.arguments.get("name").map(ToString::to_string);
-        let identity = (&state.module, &state.id, name, self.book().variant(&state.arguments));
+        let identity = (&state.module, &state.id, name, self.store().variant(&state.arguments));
         format!("{:016x}", Digest::of(&frame::to_bytes(&identity)).prefix())
     }
 
     fn remember(&self, name: String, trigger: Option<Neighbour>) {
         if let Some((watcher, _)) = name.split_once('-') {
-            self.debts.lock().entry(watcher.to_owned()).or_default().push((name, trigger));
+            self.by_watcher.lock().entry(watcher.to_owned()).or_default().push((name, trigger));
         }
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.debts.lock().is_empty()
+        self.by_watcher.lock().is_empty()
     }
 
     /// The states whose changes in earlier runs `watcher` has not reacted to.
     pub(crate) fn inherited(&self, watcher: &State) -> Vec<Neighbour> {
-        self.debts
+        self.by_watcher
             .lock()
             .get(&self.key(watcher))
             .into_iter()
@@ -80,7 +79,7 @@ impl Owed {
         }
         let names = watchers.iter().map(|watcher| format!("{}-{}", self.key(watcher), self.key(trigger))).collect();
         let id = self.context.job.secrets.redact(&trigger.id);
-        let added = self.book().add_pending(names, &frame::to_bytes(&(&trigger.module, &trigger.function, id)))?;
+        let added = self.store().add_pending(names, &frame::to_bytes(&(&trigger.module, &trigger.function, id)))?;
         added.iter().for_each(|name| self.remember(name.clone(), None));
         Ok(added)
     }
@@ -88,38 +87,36 @@ impl Owed {
     /// The change did not happen after all.
     pub(crate) fn cancel(&self, names: Vec<String>) {
         if !names.is_empty()
-            && let Err(error) = self.book().remove_pending(names)
+            && let Err(error) = self.store().remove_pending(names)
         {
             self.context.warn(&format!("the next run may make a reaction that is not owed: {error}"));
         }
     }
 
     /// Settles what `triggers` have made `watcher` owe in this run.
-    pub(crate) fn settle_own<'a>(&self, watcher: &State, triggers: impl Iterator<Item = &'a State>) {
+    pub(crate) fn clear_own<'a>(&self, watcher: &State, triggers: impl Iterator<Item = &'a State>) {
         let key = self.key(watcher);
         let names: HashSet<String> = triggers.map(|trigger| format!("{key}-{}", self.key(trigger))).collect();
-        let is_settled = |(name, earlier): &mut Debt| earlier.is_none() && names.contains(name);
-        let settled = self.debts.lock().get_mut(&key).map(|debts| debts.extract_if(.., is_settled).collect::<Vec<_>>());
-        self.cancel(settled.into_iter().flatten().map(|(name, _)| name).collect());
+        let is_cleared = |(name, earlier): &mut Entry| earlier.is_none() && names.contains(name);
+        let cleared =
+            self.by_watcher.lock().get_mut(&key).map(|entries| entries.extract_if(.., is_cleared).collect::<Vec<_>>());
+        self.cancel(cleared.into_iter().flatten().map(|(name, _)| name).collect());
     }
 
-    pub(crate) fn settle(&self, watcher: &State) {
-        let debts = self.debts.lock().remove(&self.key(watcher)).unwrap_or_default();
-        self.cancel(debts.into_iter().map(|(name, _)| name).collect());
-    }
-}
-
-/// Removes a minion's debts that are older than `age`. A run cannot, since it cannot tell whether the clock has jumped.
-pub fn forget_owed_reactions(data_dir: &Path, age: Duration) {
-    for entry in fs::read_dir(data_dir.join(FOLDER)).into_iter().flatten().flatten() {
-        let modified = entry.metadata().and_then(|metadata| metadata.modified());
-        if modified.is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age)) {
-            let _ = fs::remove_file(entry.path());
-        }
+    pub(crate) fn clear(&self, watcher: &State) {
+        let entries = self.by_watcher.lock().remove(&self.key(watcher)).unwrap_or_default();
+        self.cancel(entries.into_iter().map(|(name, _)| name).collect());
     }
 }
 
-struct Folder(PathBuf);
+/// Removes a minion's pending reactions that are older than `age`. A run cannot do this, since it cannot tell whether
+/// the clock has jumped.
+pub fn forget_pending_reactions(data_dir: &Path, age: Duration) {
+    own_files::remove_older_than(&data_dir.join(FOLDER), age);
+}
+
+/// A minion's store.
+struct Folder(Records);
 
 impl ReactionStore for Folder {
     /// A host has one such service or command, even if its arguments have been edited since.
@@ -128,33 +125,14 @@ impl ReactionStore for Folder {
     }
 
     fn pending(&self) -> Result<Vec<PendingReaction>> {
-        let debt = |entry: io::Result<DirEntry>| {
-            entry.map(|entry| PendingReaction {
-                name: entry.file_name().to_string_lossy().into_owned(),
-                // It only names the trigger in a comment.
-                trigger: fs::read(entry.path()).unwrap_or_default(),
-                is_own: false,
-            })
-        };
-        match fs::read_dir(&self.0).and_then(|entries| entries.map(debt).collect()) {
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-            debts => debts.map_err(|cause| Error::cannot("read", &self.0, cause)),
-        }
+        Ok(self.0.all()?.into_iter().map(|(name, trigger)| PendingReaction { name, trigger, is_own: false }).collect())
     }
 
-    fn add_pending(&self, mut names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
-        names.retain(|name| !self.0.join(name).exists());
-        fs::create_dir_all(&self.0)
-            .and_then(|()| names.iter().try_for_each(|name| fs::write(self.0.join(name), trigger)))
-            .and_then(|()| File::open(&self.0)?.sync_all())
-            .map_err(|cause| Error::cannot("write to", &self.0, cause))?;
-        Ok(names)
+    fn add_pending(&self, names: Vec<String>, trigger: &[u8]) -> Result<Vec<String>> {
+        self.0.add(names, trigger)
     }
 
     fn remove_pending(&self, names: Vec<String>) -> Result<()> {
-        names.iter().map(|name| self.0.join(name)).try_for_each(|path| match fs::remove_file(&path) {
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(Error::cannot("remove", path, cause)),
-            _ => Ok(()),
-        })
+        self.0.remove(&names)
     }
 }

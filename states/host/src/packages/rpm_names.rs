@@ -16,7 +16,7 @@ fn family(architecture: &str) -> &str {
     }
 }
 
-pub(in crate::packages) fn is_native(architecture: &str, native: &str) -> bool {
+pub(super) fn is_native(architecture: &str, native: &str) -> bool {
     architecture == "noarch" || family(architecture) == family(native)
 }
 
