@@ -50,7 +50,7 @@ pub fn main() -> ExitCode {
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     if let (Command::Join(_), Some(folder)) = (&command, &common.config_dir) {
-        // If this fails, loading says that the folder is missing.
+        // If this fails, loading the configuration reports that the folder is missing.
         let _ = std::fs::create_dir_all(folder);
     }
     let mut config = MinionConfig::load(common.config_dir.as_deref())?;

@@ -17,7 +17,7 @@ impl Moment {
     }
 }
 
-/// Moments can be compared only while this stays the same.
+/// Identifies this boot. Moments from different boots cannot be compared.
 pub(crate) fn boot_id() -> &'static str {
     static ID: std::sync::OnceLock<String> = std::sync::OnceLock::new();
     ID.get_or_init(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned())

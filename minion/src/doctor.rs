@@ -41,7 +41,7 @@ pub(crate) fn doctor(config: &MinionConfig, output: &OutputOptions) -> Result<Ex
         key.stored().map_err(|error| error.to_string()).and_then(|stored| stored.ok_or_else(|| no_key(config)));
     let has_key =
         findings.add("identity", identity.map(|key| format!("{id} has the key {}", key.fingerprint()))).is_some();
-    // A host without a key gets none here. Its network is tried with one that is thrown away, and that no master keeps.
+    // This creates no key for a host that has none. It tests the network with a throwaway key, which no master stores.
     let scratch = (!has_key).then(tempfile::tempdir).transpose().map_err(Failure::usage)?;
     let credentials = Arc::new(match &scratch {
         None => Credentials { id, key, pin: config.master_pin() },
@@ -52,7 +52,7 @@ pub(crate) fn doctor(config: &MinionConfig, output: &OutputOptions) -> Result<Ex
     });
     let serving = relay::socket(&config.data_dir).connect().is_ok();
     for master in masters {
-        crate::briefly(examine(&mut findings, master, &credentials, has_key, serving))?;
+        crate::run_exchange(examine(&mut findings, master, &credentials, has_key, serving))?;
     }
     let idle = "it is not running; start `minion serve`, or `systemctl start brine-minion`";
     if has_key {

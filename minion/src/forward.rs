@@ -1,4 +1,4 @@
-//! Sends a journal to the master as it grows: a worker's by the daemon, and a call's by its own process.
+//! Sends a journal to the master as it grows. The daemon does this for a worker, and `minion call` for itself.
 
 use std::io;
 use std::sync::Arc;
@@ -24,7 +24,7 @@ use crate::uplink::{Link, Outgoing, Uplink, ask};
 /// How often a journal is looked at. Its end is noticed at once if its writer has a socket to close.
 const POLL: Duration = Duration::from_millis(100);
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
-/// How long a killed job's results may still occupy the link. On any but a slow one they all arrive.
+/// How long a killed job may go on sending results. Only a slow link needs longer.
 const KILL_GRACE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Forwarder {
@@ -37,7 +37,7 @@ pub(crate) struct Forwarder {
     is_behind: bool,
     /// Another process may have sent a part of the journal before.
     is_resumed: bool,
-    /// Once it is used up, nothing more is sent but a short ending.
+    /// When this time has passed after a kill, only a short ending is still sent.
     kill_grace: Duration,
     is_uploading: Arc<AtomicBool>,
 }
@@ -70,7 +70,7 @@ impl Forwarder {
         self.reader.header.as_ref()
     }
 
-    /// Whether a large report is crossing the link, for those who wait for this task.
+    /// Whether a large report is being sent. Whoever waits for this task can then wait longer.
     pub(crate) fn upload_flag(&self) -> Arc<AtomicBool> {
         self.is_uploading.clone()
     }
@@ -127,7 +127,11 @@ impl Forwarder {
         let reply = if outgoing.is_large() {
             Box::pin(self.upload(&report, &outgoing)).await
         } else {
-            Some(self.uplink.insist(|| Request::Report(Report { age_us: self.age_us(), ..report.clone() })).await)
+            Some(
+                self.uplink
+                    .ask_until_answered(|| Request::Report(Report { age_us: self.age_us(), ..report.clone() }))
+                    .await,
+            )
         };
         match reply {
             Some(Reply::Stored { ended: true, .. }) => return report.ending.is_some(),
@@ -141,15 +145,15 @@ impl Forwarder {
     /// `None` if a kill has stopped it.
     async fn upload(&mut self, report: &Report, outgoing: &Outgoing) -> Option<Reply> {
         let (this, mut grace, mut may_be_stored) = (&*self, self.kill_grace, self.is_resumed);
-        let has_turn = AtomicBool::new(false);
+        let is_first = AtomicBool::new(false);
         let sent = async {
             let _turn = this.uplink.uploads.acquire().await;
-            has_turn.store(true, Ordering::Relaxed);
+            is_first.store(true, Ordering::Relaxed);
             let attempt = |link| this.try_upload(link, report, outgoing, std::mem::replace(&mut may_be_stored, true));
             this.uplink.repeat(attempt).await
         };
         let waits_for_link =
-            || outgoing.is_in_transit() || (!has_turn.load(Ordering::Relaxed) && this.uplink.current().is_some());
+            || outgoing.is_in_transit() || (!is_first.load(Ordering::Relaxed) && this.uplink.current().is_some());
         let out_of_grace = async {
             while !grace.is_zero() {
                 sleep(POLL).await;
@@ -186,7 +190,7 @@ impl Forwarder {
         outgoing: &Outgoing,
         may_be_stored: bool,
     ) -> Result<Reply, FrameError> {
-        // Only the reply to an earlier try may have been lost.
+        // An earlier try may have been stored, with only its reply lost.
         if may_be_stored
             && let reply @ Reply::Stored { events, ended } =
                 ask(&link.connection, &Request::Report(self.empty_report())).await?

@@ -51,7 +51,7 @@ pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result
     let folder = &config.folder.clone();
     let path = folder.join(DROP_IN);
     let unwritable = |error: std::io::Error| Failure::usage(format!("cannot write {}: {error}", path.display()));
-    // Before the token is spent.
+    // The folder is checked before the token is spent.
     let drop_ins = path.parent().unwrap_or(folder);
     let mut file = std::fs::create_dir_all(drop_ins)
         .and_then(|()| tempfile::NamedTempFile::new_in(drop_ins))
@@ -107,10 +107,10 @@ fn read_token(mut text: String) -> Result<JoinToken, Failure> {
     text.parse().map_err(Failure::usage)
 }
 
-/// With any one of the masters. Returns the grains that the token gives this host.
+/// Enrols with any one of the masters, and returns the grains that the token gives this host.
 fn enrol(config: &MinionConfig, masters: &[MasterAddress], id: MinionId, secret: String) -> Result<Map, Failure> {
     let credentials = crate::daemon::credentials(config, id)?;
-    let enrolled = crate::briefly(async {
+    let enrolled = crate::run_exchange(async {
         let ((master, _), dialed) = uplink::reach(masters, &credentials, None).await?;
         let admitted = async {
             let mut session = Session::over(dialed, &credentials, Purpose::Join(secret)).await?;

@@ -1,6 +1,6 @@
 //! The queue of state runs, shared by the daemon's workers and `minion call`.
 //!
-//! A place in it is a file named `NUMBER-JID` that its process keeps locked. The kernel frees the lock however the
+//! Each ticket is a file named `NUMBER-JID` that its process keeps locked. The kernel frees the lock however the
 //! process ends, so nothing can leave the queue blocked, and the daemon need not be running.
 
 use std::collections::VecDeque;
@@ -19,12 +19,12 @@ const FOLDER: &str = "queue";
 pub(crate) struct Ticket(PathBuf);
 
 impl Ticket {
-    /// Takes the last place for whoever holds the lock on `locked`.
+    /// Joins the queue on behalf of whoever holds the lock on `locked`.
     pub(crate) fn for_locked_file(data_dir: &Path, jid: &JobId, locked: &Path) -> io::Result<Self> {
         Ok(Self::take(data_dir, jid, |path| fs::hard_link(locked, path))?.0)
     }
 
-    /// Takes the last place, which lasts while the file is open.
+    /// Joins the queue for as long as the returned file is open.
     pub(crate) fn for_this_process(data_dir: &Path, jid: &JobId) -> io::Result<(Self, File)> {
         Self::take(data_dir, jid, |path| File::create_new(path).and_then(|file| file.lock().map(|()| file)))
     }
@@ -39,8 +39,8 @@ impl Ticket {
         create(&path).map(|created| (Self(path), created))
     }
 
-    /// The jobs that are ahead, first to last. Only the first and the last are known to be alive. A place that cannot
-    /// be looked at is an error, never a free one.
+    /// The jobs that are ahead, first to last. Only the first and the last are known to be alive. A ticket that cannot
+    /// be checked is an error, and never counts as released.
     pub(crate) fn ahead(&self) -> io::Result<Vec<String>> {
         let (folder, own) = (self.folder(), self.0.file_name().unwrap_or_default().to_string_lossy());
         let mut ahead = VecDeque::from(places(folder)?);
@@ -64,16 +64,16 @@ impl Ticket {
     }
 }
 
-/// Removes the place of a process that has ended.
-fn has_left(place: &Path) -> io::Result<bool> {
-    match File::open(place) {
+/// Whether the ticket's process has ended. If so, the ticket is removed.
+fn has_left(ticket: &Path) -> io::Result<bool> {
+    match File::open(ticket) {
         Ok(file) if is_locked(&file) => Ok(false),
         Ok(_) => {
-            let _ = fs::remove_file(place);
+            let _ = fs::remove_file(ticket);
             Ok(true)
         }
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(true),
-        Err(error) => Err(io::Error::new(error.kind(), format!("cannot open {}: {error}", place.display()))),
+        Err(error) => Err(io::Error::new(error.kind(), format!("cannot open {}: {error}", ticket.display()))),
     }
 }
 

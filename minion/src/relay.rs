@@ -27,7 +27,7 @@ impl Relay {
         Self { uplink, slots: Arc::new(Semaphore::new(STREAMS)) }
     }
 
-    /// Closes `local` if there is no master, upon which the worker waits and asks again.
+    /// Closes `local` if there is no master. The worker then waits and asks again.
     pub(crate) async fn carry(self, mut local: UnixStream) {
         let _slot = self.slots.acquire().await;
         let Some(link) = self.uplink.current() else { return };
@@ -35,7 +35,7 @@ impl Relay {
         // Progress that a worker has given up on must not go on filling a slow link.
         let mut requests = Abortable(requests);
         let (mut from_worker, mut to_worker) = local.split();
-        // The worker closes its side only when it has lost interest, so either end of either copy ends both.
+        // The worker closes its side only when it no longer wants the reply, so the end of either copy ends both.
         tokio::select! {
             _ = tokio::io::copy(&mut from_worker, &mut requests.0) => {}
             _ = tokio::io::copy(&mut replies, &mut to_worker) => {}

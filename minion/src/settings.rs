@@ -20,7 +20,7 @@ pub(crate) struct Settings {
     pub(crate) data_dir: PathBuf,
     config_dir: PathBuf,
     opts: Map,
-    /// What the minion's own files set.
+    /// The keys that the minion's own files set.
     written_keys: Vec<String>,
     nodegroups: Nodegroups,
     master: Value,
@@ -71,7 +71,7 @@ impl Settings {
         })
     }
 
-    /// These settings for a job of the master that sent `tree`.
+    /// These settings, filled in from the `tree` settings that the master sent with a job.
     pub(crate) fn following(mut self, tree: TreeSettings) -> Self {
         self.nodegroups = tree.nodegroups;
         for (key, value) in tree.options.into_iter().filter(|(key, _)| !self.written_keys.contains(&key.to_string())) {

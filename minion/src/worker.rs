@@ -68,10 +68,11 @@ fn work() -> Result<(), FrameError> {
         dial: dial.clone(),
         monitor: monitor.clone(),
         signals: signals.clone(),
-        turn: Mutex::new(()),
+        ordering: Mutex::new(()),
     });
     let keeper = Arc::new(JournalKeeper { journal, journals: Journals::new(&data_dir), monitor: monitor.clone() });
-    // Each on a thread of its own: neither a silent master nor a slow disk may delay a kill or a time limit.
+    // Progress and syncing each get a thread, so that neither a silent master nor a slow disk delays a kill or a time
+    // limit.
     std::thread::Builder::new().spawn({
         let progress = progress.clone();
         move || progress.keep_sending()
@@ -94,7 +95,8 @@ fn work() -> Result<(), FrameError> {
     Ok(())
 }
 
-/// A daemon that is restarting comes back to the same folder. If the journal has been deleted, none will.
+/// A restarting daemon comes back to the same folder, so dialling is retried. If the journal has been deleted, it is
+/// not.
 fn dial_daemon(data_dir: &Path) -> Dial {
     let socket = relay::socket(data_dir);
     Arc::new(move || {
@@ -148,7 +150,7 @@ struct ProgressSender {
     monitor: Arc<Monitor>,
     signals: Signals,
     /// Keeps output in order.
-    turn: Mutex<()>,
+    ordering: Mutex<()>,
 }
 
 impl ProgressSender {
@@ -164,12 +166,12 @@ impl ProgressSender {
     }
 
     fn send(&self) {
-        let _turn = self.turn.lock();
+        let _turn = self.ordering.lock();
         let (activity, output) = self.monitor.progress();
         let request = Request::Live { jid: self.jid.clone(), activity: Some(activity), output };
         if let Ok(Reply::Live { follow, kill }) = ask_once(&self.dial, &request, PROGRESS_TIMEOUT) {
             self.monitor.set_follow(follow);
-            // The order to kill may be behind a large one on a slow link.
+            // The reply says so too, since the kill order may be stuck behind a large order on a slow link.
             if kill {
                 self.signals.kill();
             }

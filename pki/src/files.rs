@@ -14,7 +14,8 @@ pub(crate) fn read(path: &Path) -> Result<Option<String>, PkiError> {
     }
 }
 
-/// Reads a file, first making it private and whole if there is none. Of two racing processes, both read the winner's.
+/// Reads a file, first creating it privately and atomically if there is none. If two processes race, both read the
+/// winner's.
 pub(crate) fn read_or_create(path: &Path, content: impl FnOnce() -> String) -> Result<String, PkiError> {
     if let Some(text) = read(path)? {
         return Ok(text);
@@ -31,7 +32,7 @@ pub(crate) fn replace(path: &Path, content: &str) -> Result<(), PkiError> {
     replaced.and_then(|_| sync_folder(path)).map_err(|error| PkiError::file(path, error))
 }
 
-/// Another process may have done it first.
+/// A missing `from` is no error, since another process may have renamed it first.
 pub(crate) fn rename_if_there(from: &Path, to: &Path) -> Result<(), PkiError> {
     match fs::rename(from, to) {
         Err(error) if error.kind() != ErrorKind::NotFound => Err(error),

@@ -51,7 +51,7 @@ impl Identity {
         self.0.verifying_key().to_public_key_der().expect("any key encodes").into_vec()
     }
 
-    /// Without the public half, which OpenSSL does not accept.
+    /// Leaves out the public key, since OpenSSL does not accept that form.
     fn pkcs8(&self) -> KeypairBytes {
         KeypairBytes { secret_key: self.0.to_bytes(), public_key: None }
     }

@@ -22,7 +22,7 @@ impl JoinToken {
         Self { master, secret: hex::encode(random::<SECRET_BYTES>()) }
     }
 
-    /// All that a master keeps of a secret.
+    /// The master stores only this digest of a secret.
     pub fn digest(secret: &str) -> Digest {
         Digest::of(secret.as_bytes())
     }

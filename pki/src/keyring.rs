@@ -13,7 +13,7 @@ const SUCCESSION_FORMAT: &str = "brine-succession-1";
 
 pub struct MasterKey {
     pub identity: Identity,
-    /// From its first key to this one.
+    /// The rotations from the master's first key to this one.
     pub chain: Vec<Succession>,
     folder: PathBuf,
 }
@@ -37,14 +37,14 @@ impl MasterKey {
         self.identity.public_key().fingerprint()
     }
 
-    /// A new key that this one vouches for. It is not saved yet.
+    /// A new key, signed by this one. It is not saved yet.
     pub fn successor(&self) -> Self {
         let (next, mut chain) = (Identity::generate(), self.chain.clone());
         chain.push(Holder::Master.hand_over(&self.identity, next.public_key()));
         Self::new(next, chain, &self.folder)
     }
 
-    /// Whether it has replaced `earlier`, at once or through others.
+    /// Whether this key has replaced `earlier`, directly or through others.
     pub fn follows(&self, earlier: &Self) -> bool {
         successors(earlier.fingerprint(), &self.chain).contains(&self.fingerprint())
     }
@@ -60,7 +60,7 @@ impl MasterKey {
         format!("{SUCCESSION_FORMAT}\n{}\n", self.chain.iter().map(line).collect::<Vec<_>>().join("\n"))
     }
 
-    /// Both its files as one text, with the private key.
+    /// The private key and its rotations as one text.
     pub fn export(&self) -> String {
         self.chain_text() + &self.identity.pem()
     }
@@ -85,7 +85,7 @@ fn parse_chain(text: &str) -> Option<Vec<Succession>> {
     words.chunks(3).map(link).collect()
 }
 
-/// Read afresh for each connection, since another process may rotate it.
+/// A minion's key files. They are read again for each connection, since another process may rotate the key.
 #[derive(Clone, Debug)]
 pub struct MinionKey {
     pub folder: PathBuf,
@@ -100,7 +100,7 @@ impl MinionKey {
         self.folder.join("minion.key.next")
     }
 
-    /// The key to connect with. During a rotation that is the next one, with the current one's word for it.
+    /// The key to connect with. During a rotation that is the next key, with the current key's signature on it.
     pub fn load_or_create(&self, id: &MinionId) -> Result<(Identity, Option<Succession>), PkiError> {
         let next = Identity::load(&self.next_path())?;
         let current = Identity::load_or_create(&self.current_path())?;

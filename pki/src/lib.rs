@@ -1,7 +1,8 @@
 //! Ed25519 identities, the trust decisions made about them, and the TLS configuration that proves them.
 //!
-//! Both sides present a raw public key (RFC 7250), so there are no certificates and no authority. This crate knows
-//! nothing of QUIC, jobs or where a master keeps its list of keys.
+//! Both sides present a raw public key (RFC 7250), so there are no certificates and no authority. An [`Identity`] is a
+//! private key, kept in a [`MasterKey`] or a [`MinionKey`]. A [`MasterPin`] says which master a minion trusts, and a
+//! [`JoinToken`] enrols a new minion. This crate knows nothing of QUIC, jobs or where a master keeps its list of keys.
 
 mod content;
 mod files;

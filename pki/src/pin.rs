@@ -9,8 +9,8 @@ use crate::{Fingerprint, PkiError, files};
 
 const FORMAT: &str = "brine-pin-1";
 
-/// The configured fingerprint if there is one, else that of the first master seen; or a key that has replaced it.
-/// The file lists the master's keys, oldest first.
+/// A minion trusts the configured fingerprint if there is one, and otherwise the first master that it saw. It also
+/// trusts a key that has replaced that one. The file lists the master's keys, oldest first.
 #[derive(Clone, Debug)]
 pub struct MasterPin {
     pub configured: Option<Fingerprint>,

@@ -22,12 +22,13 @@ impl MasterSecret {
         blake3::derive_key(purpose, &self.0)
     }
 
-    /// For the pillar's sources in snapshots. It opens nothing else, so a process that renders pillar may have it.
+    /// The key for the pillar's sources in snapshots. It decrypts nothing else, so a process that renders pillar may
+    /// have it.
     pub fn pillar_key(&self) -> ContentKey {
         ContentKey(self.derive("brine pillar sources 1"))
     }
 
-    /// Another secret for each of the masters that have a copy of this one.
+    /// Derives a different secret for each of the masters that share this one.
     pub fn for_master(&self, name: &str) -> Self {
         Self(blake3::keyed_hash(&self.derive("brine one master 1"), name.as_bytes()).into())
     }

@@ -1,4 +1,4 @@
-//! An old key's signed word on the key that replaces it, so that a rotation needs no new enrolment.
+//! An old key's signature on the key that replaces it, so that a rotation needs no new enrolment.
 
 use brine_proto::MinionId;
 use brine_proto::wire::Succession;
@@ -6,7 +6,7 @@ use ed25519_dalek::{Signature, VerifyingKey};
 
 use crate::{Fingerprint, Identity, PublicKey};
 
-/// Whose key it is. It is part of what is signed, so a signature serves for nobody else.
+/// Whose key it is. This is part of what is signed, so a signature is valid for nobody else.
 #[derive(Clone, Copy, Debug)]
 pub enum Holder<'a> {
     Master,

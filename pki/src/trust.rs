@@ -1,4 +1,4 @@
-//! What a master makes of a minion's key.
+//! How a master classifies a minion's key.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub enum KeyState {

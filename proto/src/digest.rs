@@ -13,7 +13,7 @@ impl Digest {
         blake3::hash(content).into()
     }
 
-    /// Enough of it to tell a modest number of things apart.
+    /// The first eight bytes, which are enough to tell a modest number of things apart.
     pub fn prefix(self) -> u64 {
         self.0.first_chunk().copied().map_or(0, u64::from_be_bytes)
     }

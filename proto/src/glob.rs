@@ -66,7 +66,7 @@ pub enum Piece {
     Class { negated: bool, ranges: Vec<(char, char)> },
 }
 
-/// For putting a pattern into another syntax.
+/// Splits a pattern into its elements, for translating it into another syntax.
 pub fn pieces(mut pattern: &str) -> impl Iterator<Item = Piece> {
     std::iter::from_fn(move || {
         if let Some((negated, class, rest)) = split_class(pattern) {

@@ -85,7 +85,7 @@ checked_id!(
 );
 
 impl MinionId {
-    /// What the master goes by in an orchestration. No minion is admitted under it.
+    /// The master's own id in an orchestration. No minion is admitted under it.
     pub const MASTER: &str = "_master";
 
     pub fn master() -> Self {

@@ -1,5 +1,5 @@
-//! What every part of Brine agrees on: the shared [`Value`], target expressions, the job record and the wire
-//! messages with their limits. This crate opens no file or socket and reads no clock.
+//! What every part of Brine agrees on: the shared [`Value`], [`target`] expressions, the [`job`] record, and the
+//! [`wire`] messages with their limits. This crate opens no file or socket and reads no clock.
 
 mod arguments;
 mod diagnostic;

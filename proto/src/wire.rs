@@ -21,14 +21,14 @@ pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=2;
 /// The first version that has [`Request::Upload`] and [`Request::Call`].
 pub const PROTOCOL_WITH_UPLOADS: u32 = 2;
 
-/// A larger request waits its turn at the master, and is worth resuming.
+/// The master limits how many larger requests it reads at once, and those are worth resuming.
 pub const SMALL_REQUEST_BYTES: usize = 64 << 10;
 /// How many [uploads](Request::Upload) one minion may have under way.
 pub const MAX_UPLOADS: usize = 4;
 
 /// The largest encoded event or ending. It leaves room in a frame for the rest of a batch.
 pub const MAX_EVENT_BYTES: usize = 28 << 20;
-/// The most [items](crate::frame::items) in an event or an ending.
+/// The most [items](crate::frame::items) that an event or an ending may have.
 pub const MAX_EVENT_ITEMS: usize = 2_000_000;
 /// A report stops growing once it is this large.
 pub const REPORT_BATCH_BYTES: usize = 1 << 20;
@@ -37,10 +37,10 @@ pub const MAX_JOB_BYTES: u64 = 256 << 20;
 /// A job's encoded arguments.
 pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
 pub const MAX_GRAINS_BYTES: usize = 1 << 20;
-/// Under this key, the grains in [`Request::Grains`] may have the minion's `saltenv` and `pillarenv`, which are thus
-/// stored for `master check`. It is no grain.
+/// Under this key, the grains in [`Request::Grains`] may carry the minion's `saltenv` and `pillarenv`, so that the
+/// master has them for `master check`. It is not a grain.
 pub const SETTINGS_IN_GRAINS: &str = "__settings__";
-/// All the rotations of a master's key: some thousands.
+/// The limit for all the rotations of a master's key, which is enough for some thousands.
 pub const MAX_CHAIN_BYTES: usize = 1 << 20;
 /// The activity and output in one [`Request::Live`].
 pub const MAX_LIVE_BYTES: usize = 1 << 20;
@@ -85,14 +85,14 @@ pub struct Succession {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hello {
     pub protocol: RangeInclusive<u32>,
-    /// Only a claim, until the master has found the session's key accepted for it.
+    /// This is only a claim until the master has found the session's key accepted for that id.
     pub id: MinionId,
     pub release: String,
     /// False for `minion call`, which wants files and pillar but no jobs.
     pub takes_jobs: bool,
     /// The secret of a join token.
     pub token: Option<String>,
-    /// While the session's key is replacing the accepted one.
+    /// Present while the session's key is replacing the accepted one.
     pub succession: Option<Succession>,
 }
 
@@ -106,7 +106,7 @@ pub enum Admission {
     Accepted {
         protocol: u32,
         grains: Option<Digest>,
-        /// Those that the greeting's join token gives the host.
+        /// The grains that the greeting's join token gives the host.
         #[serde(default, skip_serializing_if = "Map::is_empty")]
         fixed_grains: Map,
     },
@@ -145,7 +145,7 @@ pub enum Order {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Upkeep {
-    /// Another connection has this id and key. Answer with [`Answer::Ready`], or it takes this one's place.
+    /// Another connection has this id and key. Answer with [`Answer::Ready`], or that connection replaces this one.
     Probe,
     /// The master has a new key.
     MasterKey(Vec<Succession>),
@@ -170,7 +170,7 @@ pub struct JobOrder {
 }
 
 impl JobOrder {
-    /// It changes nothing, so it needs neither a journal nor a worker, and works when little else does.
+    /// A ping changes nothing, so it needs neither a journal nor a worker, and works when little else does.
     pub fn is_ping(&self) -> bool {
         self.function == "test.ping" && self.arguments == Arguments::default()
     }
@@ -222,7 +222,7 @@ pub enum Request {
 pub struct Upload {
     pub digest: Digest,
     pub length: u64,
-    /// Replaces [`Report::age_us`], which would give each try another digest.
+    /// Replaces [`Report::age_us`], which would give each attempt a different digest.
     pub age_us: Option<u64>,
 }
 
@@ -235,26 +235,27 @@ pub struct Call {
     pub arguments: Arguments,
     pub user: String,
     pub time_limit_us: Option<u64>,
-    /// It could not be recorded when it began, and needs no snapshot now.
+    /// The call could not be recorded when it began. It has ended, and so needs no snapshot.
     pub has_ended: bool,
 }
 
-/// What the master has made of a [`Call`].
+/// Whether the master has recorded a [`Call`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Recording {
     Job(JobId),
     /// It cannot be recorded now, for this reason.
     Later(String),
-    /// It is not a call that a job can hold.
+    /// A job cannot represent this call, for this reason.
     Never(String),
 }
 
-/// What a minion tells the others, or asks of them. None of these names its origin: that is the session's.
+/// What a minion shares with other minions, or asks of them. The sender is known from the session, never from the
+/// message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Sharing {
-    /// Sets these names in the minion's own part of the mine. With `clear` its other names go.
+    /// Sets these names in the minion's own part of the mine. With `clear`, its other names are removed.
     Publish {
         entries: Map,
         clear: bool,

@@ -1,4 +1,7 @@
-//! The configuration files of master and minion, read into typed settings. Nothing here acts on them.
+//! The configuration files of master and minion, read into typed settings.
+//!
+//! [`MasterConfig`] and [`MinionConfig`] each load a file and its drop-ins. How a setting is used is left to the
+//! programs.
 
 mod http;
 mod load;

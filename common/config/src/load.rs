@@ -27,7 +27,8 @@ pub(crate) trait Settings: Default + DeserializeOwned {
 /// Declares a settings struct with its defaults. A setting marked `merged` adds its entries to those of earlier files.
 macro_rules! settings {
     ($(#[$doc:meta])* $name:ident { $($fields:tt)* }) => {
-        // The options for rendering, merging and secrets. They are read from `opts`, so here they need only be let in.
+        // The options for rendering, merging and secrets. They are read from `opts`, so this only has to accept their
+        // names.
         $crate::load::settings! {
             [allow_undefined default_top env_order jinja_env jinja_lstrip_blocks jinja_sls_env jinja_trim_blocks pillar_includes_override_sls
              pillar_mask_output pillar_merge_lists pillar_source_merging_strategy state_top state_top_saltenv
@@ -61,7 +62,7 @@ macro_rules! settings {
             /// The name of every setting.
             pub const NAMES: &[&str] = <Self as $crate::load::Settings>::KEYS;
 
-            /// Why a file that holds `text` would be refused, if it would.
+            /// The error that a file with this `text` would give, if any.
             pub fn objection_to(text: &str) -> Option<String> {
                 $crate::load::objection::<Self>(text)
             }

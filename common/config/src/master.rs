@@ -57,7 +57,7 @@ impl MasterConfig {
         Self::load_with(folder, DropIns::All)
     }
 
-    /// Enough to find the daemon, for a user who may not read every drop-in.
+    /// Loads only the drop-ins that this user may read, which is enough to find the daemon.
     pub fn load_readable(folder: Option<&Path>) -> Result<Self, ConfigError> {
         Self::load_with(folder, DropIns::Readable)
     }
@@ -70,7 +70,7 @@ impl MasterConfig {
         Ok(config)
     }
 
-    /// Finds what is wrong between settings, which only matters to a master that serves.
+    /// Finds settings that contradict each other. Only a master that serves needs this check.
     pub fn validate(&self) -> Result<(), ConfigError> {
         self.http.iter().try_for_each(Http::validate)?;
         for name in self.nodegroups.keys() {
@@ -88,7 +88,7 @@ impl MasterConfig {
         }
     }
 
-    /// Whether the files of the two say different things about a setting.
+    /// Whether the two configurations have written different values for a setting.
     pub fn differs_in(&self, key: &str, other: &Self) -> bool {
         self.written.get(key) != other.written.get(key)
     }
@@ -110,7 +110,7 @@ impl MasterConfig {
     pub fn opts(&self) -> Map {
         let mut opts =
             template_opts(&self.written, &self.folder, &self.data_dir, [&self.file_roots, &self.pillar_roots]);
-        // They can hold credentials, and pillar templates pass what they see on to minions.
+        // Returners can hold credentials, and pillar templates pass what they see on to minions.
         opts.remove("returners");
         opts.remove("schedule");
         opts.remove("ext_pillar");

@@ -56,7 +56,7 @@ pub enum FileClient {
     Local,
 }
 
-/// Both of a command's streams, and some room, must fit in one event.
+/// An event must have room for both of a command's streams and the rest of the result.
 const LARGEST_OUTPUT: u64 = (MAX_EVENT_BYTES as u64 - (4 << 20)) / 2;
 
 impl MinionConfig {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 pub struct Returner {
     pub sink: Sink,
     pub headers: BTreeMap<String, String>,
-    /// What its place in the store is kept under. Absent: its kind and address.
+    /// The key under which the store keeps this returner's cursor. The default is its kind and address.
     pub name: Option<String>,
 }
 

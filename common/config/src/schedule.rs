@@ -12,7 +12,7 @@ use crate::{Flag, Parsed, Span};
 #[serde(try_from = "Written")]
 pub struct Schedule {
     pub timing: Timing,
-    /// Each start is put off by up to this.
+    /// Each start is delayed by a random time up to this.
     pub splay: Duration,
     pub task: Task,
     pub arguments: Arguments,
@@ -22,7 +22,7 @@ pub struct Schedule {
 #[derive(Clone, Debug)]
 pub enum Timing {
     Every(Duration),
-    /// Not parsed yet.
+    /// A cron expression, not parsed yet.
     Cron(String),
 }
 

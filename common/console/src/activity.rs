@@ -15,7 +15,7 @@ fn millis(ms: u64) -> String {
     describe(Duration::from_millis(ms))
 }
 
-/// One line about the thing that has been going on for longest.
+/// One line about the job's longest-running state or command.
 pub fn describe_activity(activity: &Activity, quiet_after: Duration) -> String {
     let Some(running) = activity.running.first() else { return describe_phase(activity) };
     let mut text = describe_running(running);

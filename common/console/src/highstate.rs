@@ -45,7 +45,7 @@ fn color(state: &StateResult) -> Color {
     }
 }
 
-/// One that stands for a group of minions has no times of its own.
+/// A state that represents a group of minions has no times of its own.
 fn is_timed(state: &StateResult) -> bool {
     !state.start_time.is_empty()
 }

@@ -1,5 +1,7 @@
-//! The one voice of both command lines: shared flags, results on standard output, and everything else on standard
-//! error. It renders job records and knows nothing of where they come from.
+//! The output of both command lines: shared flags, results on standard output, and everything else on standard error.
+//!
+//! [`ReturnPrinter`] prints job records in the format that [`OutputOptions`] choose, and a [`Failure`] says why a
+//! command could not do its work. This crate does not know where a record came from.
 
 mod activity;
 mod deadline;

@@ -90,7 +90,7 @@ pub enum StateOutput {
     Terse,
 }
 
-/// Types the words after a function's name: `ARG` or `KEY=VALUE`.
+/// Parses the words after a function's name, each `ARG` or `KEY=VALUE`.
 pub fn parse_call(words: &[String]) -> Arguments {
     brine_render::parse_arguments(words)
 }

@@ -19,14 +19,14 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// A minion that comes again leaves its earlier group.
+    /// A minion that is added again leaves its earlier group.
     pub(crate) fn add(&mut self, minion: &str, record: &MinionRecord) {
         let mut notable: Vec<&StateResult> = record.states.iter().filter(|state| is_notable(state)).collect();
         // Parallel states end in any order.
         notable.sort_by_key(|state| state.schedule.index);
         let states: Vec<StateResult> =
             notable.into_iter().map(|state| StateResult { start_time: String::new(), ..state.clone() }).collect();
-        // Why a minion is away differs only in when it was last seen.
+        // The errors of absent minions differ only in when each was last seen, so they are not compared.
         let error = record.error.clone().filter(|_| !matches!(record.status, Status::Offline | Status::Lost));
         let essence: Vec<_> = states
             .iter()

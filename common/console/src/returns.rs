@@ -37,7 +37,7 @@ impl ReturnPrinter {
         }
     }
 
-    /// Makes text wait for the end, and then show minions with the same changes as one.
+    /// Holds text output until the end, and then shows minions with the same changes as one group.
     pub fn group_alike(&mut self) {
         self.plan = (self.options.format == Format::Highstate && !self.only_one).then(Plan::default);
     }
@@ -120,7 +120,7 @@ pub fn raw_output(value: &Value, record: &MinionRecord) -> Vec<u8> {
     }
 }
 
-/// What the return itself does not say.
+/// The status or error, if the return itself does not show it.
 fn verdict(record: &MinionRecord) -> Option<String> {
     match (record.status, &record.error) {
         (status, Some(error)) => Some(format!("{status}: {error}")),

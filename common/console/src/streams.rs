@@ -48,7 +48,7 @@ pub fn print(text: &str) {
     print_bytes(text.as_bytes());
 }
 
-/// A reader that has had enough, as `head` does, changes nothing: the command still ends with the job's exit code.
+/// Ignores a reader that has closed the pipe, as `head` does, so that the command still ends with the job's exit code.
 pub fn print_bytes(bytes: &[u8]) {
     let mut stdout = io::stdout().lock();
     if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush())

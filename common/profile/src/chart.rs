@@ -11,11 +11,11 @@ use serde::Serialize;
 use crate::host::STILL_RUNNING;
 use crate::{Host, Profile, StateStats, complete, data};
 
-/// A bar's outcome is its place here.
+/// A bar's outcome is an index into this list.
 const OUTCOMES: [&str; 5] = ["unchanged", "changed", "would_change", "failed", "running"];
 
-/// Its state's place in `states`, its index on its host, its start and duration in microseconds, its outcome, and 1
-/// if it is on its host's critical path. A large job has 200,000 of them, so they go without names.
+/// The state's index in `states`, its index on its host, its start and duration in microseconds, its outcome, and 1 if
+/// it is on its host's critical path. A large job has 200,000 bars, so the fields have no names.
 type Bar = [u64; 6];
 
 #[derive(Serialize)]

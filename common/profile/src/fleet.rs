@@ -7,14 +7,14 @@ use brine_proto::job::StateResult;
 
 use crate::{Host, Profile};
 
-/// What makes a state the same on two hosts or in two runs. Its name does not, since that often holds the host's.
+/// Identifies a state across hosts and runs. The state's name is left out, since it often contains the host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StateKey<'a> {
     pub sls: &'a str,
     pub id: &'a str,
     pub module: &'a str,
     pub function: &'a str,
-    /// Which of the states that `names` made of one declaration.
+    /// Tells apart the states that `names` made from one declaration.
     pub ordinal: u32,
 }
 
@@ -37,7 +37,7 @@ impl<'a> StateStats<'a> {
         self.slowest().timing.duration_us
     }
 
-    /// Of an even number, the lower.
+    /// With an even number of runs, this is the lower of the middle two.
     pub fn median_us(&self) -> u64 {
         self.runs[self.runs.len() / 2].1.timing.duration_us
     }

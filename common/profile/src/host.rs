@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use brine_proto::job::{JobRecord, MinionRecord, PhaseTime, Schedule, StateResult, Timing, phase};
 
-/// Thirty days. Anything longer is a faulty minion's, and cutting it keeps sums in range.
+/// Thirty days. Only a faulty minion reports more, and capping it keeps sums in range.
 const LONGEST_US: u64 = 30 * 86_400 * 1_000_000;
 
 const ALWAYS_LISTED: [&str; 9] = [
@@ -22,7 +22,7 @@ const ALWAYS_LISTED: [&str; 9] = [
 /// The comment of a state that [`complete`] has added.
 pub(crate) const STILL_RUNNING: &str = "still running";
 
-/// Makes a record fit to profile: what is running now counts up to now, and the phases add up to the whole.
+/// Prepares a record for profiling: running states count up to now, and the phases add up to the whole.
 pub fn complete(job: &mut JobRecord) {
     for (_, record) in &mut job.minions {
         bound_times(record);
@@ -87,7 +87,7 @@ pub struct Host<'a> {
     pub id: &'a str,
     pub record: &'a MinionRecord,
     pub wall_us: u64,
-    /// They add up to `wall_us`.
+    /// The phases add up to `wall_us`.
     pub phases: Vec<(&'a str, u64)>,
 }
 
@@ -141,7 +141,7 @@ impl<'a> Host<'a> {
             let earlier = match &state.schedule.released_by {
                 Some((index, _)) => self.state(*index).filter(ended_before),
                 None if state.comment == STILL_RUNNING => {
-                    // Its start is worked out from two times in whole milliseconds.
+                    // A running state's start is derived from two times in whole milliseconds, so it is not exact.
                     let latest_start_us = state.timing.started_us.saturating_add(2000);
                     let ended = states.iter().filter(|other| other.comment != STILL_RUNNING);
                     ended

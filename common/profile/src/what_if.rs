@@ -11,7 +11,7 @@ use crate::{Host, Profile, StateStats};
 
 /// How many of the slowest states are considered for the advice.
 const CANDIDATES: usize = 16;
-/// The choice among them is made on this many of the slowest hosts, and then checked on all.
+/// The states are chosen on this many of the slowest hosts, and the choice is then checked on all hosts.
 const SAMPLED_HOSTS: usize = 10;
 
 pub struct Prediction<'p, 'a> {
@@ -31,7 +31,7 @@ impl<'a> Profile<'a> {
         slowest(&self.hosts, chosen, false)
     }
 
-    /// The few states whose being parallel would save most; `None` if that is under a twentieth.
+    /// The few states that would save most time if they were parallel; `None` if the saving is under 5%.
     pub fn advice(&self) -> Option<Prediction<'_, 'a>> {
         let negligible = self.wall_us() / 100;
         let serial =

@@ -8,7 +8,7 @@ use nix::unistd::{self, User};
 
 pub(crate) const MASTER_USER: &str = "brine";
 
-/// The master's user, if this is root and the folder is that user's.
+/// The master's user, if this process is root and that user owns the folder.
 fn owner(data_dir: &Path) -> Option<User> {
     let uid = data_dir.metadata().ok()?.uid();
     if uid == 0 || !unistd::geteuid().is_root() {

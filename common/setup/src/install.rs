@@ -62,7 +62,7 @@ impl InstallService {
         }
         let limit = fs::read_to_string(RECEIVE_BUFFER_LIMIT).ok().and_then(|limit| limit.trim().parse::<u64>().ok());
         if !self.no_start && limit.is_some_and(|limit| limit < RECEIVE_BUFFER_BYTES) {
-            // A container may not, and then the master says so itself.
+            // A container may not be allowed to raise the limit. The master then warns of that itself.
             let _ = fs::write(RECEIVE_BUFFER_LIMIT, RECEIVE_BUFFER_BYTES.to_string());
         }
         self.activate(Program::Master, None)
@@ -115,7 +115,7 @@ fn place_files(
     rustix::process::umask(rustix::fs::Mode::from_bits_truncate(0o022));
     let mut files = Vec::new();
     if !has_package(program) {
-        // A service must not depend on a home folder, nor root on a file that a user can replace.
+        // A service must not depend on a home folder, and root must not run a file that a user can replace.
         files.push(program.binary(LOCAL_PREFIX)?);
         files.extend(program.service_files(LOCAL_PREFIX, "/etc"));
         files.extend(program.help_files(LOCAL_PREFIX, command_line));
@@ -138,7 +138,8 @@ fn place_files(
     fs::create_dir_all(&drop_ins).map_err(|error| cannot("make", &drop_ins, error))
 }
 
-/// A landmark shows that the folder is what the configuration takes it for, and not one such as `/var/lib`.
+/// Gives a folder to the master's user. A landmark file shows that it is the intended folder, and not one such as
+/// `/var/lib`.
 fn hand_to_master(folder: &Path, landmarks: &[&str]) -> Result<(), Failure> {
     let is_empty = fs::read_dir(folder).map_err(|error| cannot("read", folder, error))?.next().is_none();
     if !is_empty && !landmarks.iter().any(|landmark| folder.join(landmark).exists()) {
@@ -151,7 +152,7 @@ fn hand_to_master(folder: &Path, landmarks: &[&str]) -> Result<(), Failure> {
     run("chown", &["--recursive", "--no-dereference", "--from=root", &format!("{MASTER_USER}:"), &inside])
 }
 
-/// Makes `salt-call` a link to the installed minion. One that is Salt's own is left alone.
+/// Makes `salt-call` a link to the installed minion, unless Salt has installed its own.
 pub(crate) fn link_salt_call() -> Result<(), Failure> {
     let prefix = if has_package(Program::Minion) { PACKAGE_PREFIX } else { LOCAL_PREFIX };
     let (minion, link) = (Path::new(prefix).join("bin/minion"), Path::new(LOCAL_PREFIX).join("bin/salt-call"));

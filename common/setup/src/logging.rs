@@ -34,7 +34,7 @@ fn start() -> reload::Handle<LevelFilter, Registry> {
     handle
 }
 
-/// The variable is inherited, so it counts only while it names this very stream.
+/// Child processes inherit the variable, so it counts only if it names this process's own standard error.
 fn goes_to_journal() -> bool {
     let own = rustix::fs::fstat(io::stderr()).ok().map(|stream| format!("{}:{}", stream.st_dev, stream.st_ino));
     own.is_some() && own == std::env::var("JOURNAL_STREAM").ok()

@@ -8,8 +8,8 @@ fn tell(state: &[NotifyState<'_>]) {
     }
 }
 
-/// The daemon serves. From now on the watchdog is fed each time `check` returns, so a daemon that is stuck in its
-/// runtime, or in anything that `check` waits for, is restarted.
+/// Reports that the daemon is ready. From now on the watchdog is fed each time `check` returns, so systemd restarts a
+/// daemon that is stuck in its runtime, or in anything that `check` waits for.
 pub fn ready<F: Future<Output = ()> + Send>(check: impl Fn() -> F + Send + 'static) {
     tell(&[NotifyState::Ready]);
     if let Some(limit) = sd_notify::watchdog_enabled() {

@@ -16,10 +16,10 @@ use parking_lot::Mutex;
 const FILE: &str = "retention";
 const FORMAT: &str = "brine-retention-1";
 const SAVE_INTERVAL: Duration = Duration::from_secs(60);
-/// Users of the clock read it more often than this, so a longer step is a fault of the monotonic clock.
+/// Callers tick more often than this, so a longer step is a fault of the monotonic clock.
 const LONGEST_STEP: Duration = Duration::from_secs(600);
 const SHORTEST_SPACING_US: u64 = 250_000;
-/// A thing is kept for at most this fraction longer than its limit, which bounds the marks to some hundreds.
+/// An item outlives its limit by at most one part in this many, which bounds the marks to some hundreds.
 const PRECISION: u64 = 32;
 /// Clocks of masters differ by less than this. A larger step back is saved at once.
 const NOTABLE_STEP_US: i64 = 10_000_000;
@@ -39,7 +39,7 @@ struct Marks {
 }
 
 impl Marks {
-    /// Returns by how much the time is below the latest mark.
+    /// Returns how far `wall_us` is below the latest mark.
     fn lower_to(&mut self, wall_us: i64) -> i64 {
         let step_us = self.marks.last().map_or(0, |mark| mark.lowest_us.saturating_sub(wall_us));
         for mark in self.marks.iter_mut().rev().take_while(|mark| mark.lowest_us > wall_us) {
@@ -106,7 +106,7 @@ impl RetentionClock {
     pub fn open(data_dir: &Path) -> Self {
         let path = data_dir.join(FILE);
         let mut marks = fs::read_to_string(&path).ok().and_then(|text| Marks::parse(&text)).unwrap_or_default();
-        // What the last daemon stored after its last mark ages from here.
+        // Whatever the previous daemon stored after its last mark starts ageing now.
         marks.lower_to(wall_us());
         marks.marks.push(Mark { running_us: marks.running_us, lowest_us: wall_us() });
         let clock = Self { path, state: Mutex::new(State { marks, read_at: Instant::now(), saved_at: None }) };
@@ -123,7 +123,7 @@ impl RetentionClock {
         state.marks.advance(step, wall_us);
     }
 
-    /// Something has just been stamped with this time, perhaps by another host's clock.
+    /// Notes a timestamp that was just stored, perhaps from another host's clock.
     pub fn observe(&self, wall_us: i64) {
         let mut state = self.state.lock();
         if state.marks.lower_to(wall_us) > NOTABLE_STEP_US {
@@ -137,13 +137,13 @@ impl RetentionClock {
         self.state.lock().marks.cutoff_us(keep).unwrap_or(i64::MIN)
     }
 
-    /// The same as an age by the wall clock as it is now.
+    /// [`RetentionClock::cutoff_us`], expressed as an age by the current wall clock.
     pub fn safe_age(&self, keep: Duration) -> Duration {
         let cutoff_us = self.cutoff_us(keep);
         Duration::from_micros(wall_us().abs_diff(cutoff_us)).max(keep)
     }
 
-    /// Blocks on the disk, once a minute.
+    /// Saves at most once a minute, and blocks on the disk when it does.
     pub fn save_if_due(&self) {
         if self.state.lock().saved_at.is_none_or(|at| at.elapsed() >= SAVE_INTERVAL) {
             self.save();

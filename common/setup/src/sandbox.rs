@@ -45,7 +45,7 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
         );
     }
     for (path, is_written) in read.iter().map(|path| (path, false)).chain(written.iter().map(|path| (path, true))) {
-        // A link in plain view may lead into a hidden folder.
+        // A link in a visible folder may lead into a hidden one.
         for path in [path.clone()].into_iter().chain(path.canonicalize()) {
             let name = match (HIDDEN.iter().any(|hidden| path.starts_with(hidden)), is_written) {
                 (true, true) => "BindPaths",

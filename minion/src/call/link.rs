@@ -1,4 +1,4 @@
-//! A session of the call's own, which takes no jobs and so does not disturb the daemon's.
+//! The session of `minion call`. It takes no jobs, and so does not disturb the daemon's session.
 
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ pub(super) struct OwnLink {
     pub(super) uplink: Uplink,
 }
 
-/// What a call begins with.
+/// What the master gives a call when it connects.
 pub(super) struct Opening {
     pub(super) snapshot: Option<Digest>,
     pub(super) tree: TreeSettings,
@@ -57,7 +57,7 @@ impl OwnLink {
                 Ok((Self { runtime, uplink }, opening))
             }
             Err(cause) => {
-                // Time for the goodbye to leave, so that the master does not record a call that has given up.
+                // Gives the close packet time to leave, so that the master does not record a call that has given up.
                 runtime.block_on(async { tokio::time::sleep(Duration::from_millis(5)).await });
                 // A resolver that hangs must not be waited for.
                 runtime.shutdown_background();
@@ -79,7 +79,7 @@ impl OwnLink {
 
     pub(super) fn close(self) {
         self.uplink.current().inspect(|link| link.connection.close(0_u8.into(), b""));
-        // Time for the goodbye to leave: the master counts a minion's connections.
+        // Gives the close packet time to leave, since the master limits a minion's connections.
         self.runtime.block_on(async { tokio::time::sleep(Duration::from_millis(1)).await });
         self.runtime.shutdown_background();
     }

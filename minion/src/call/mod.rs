@@ -28,7 +28,7 @@ use crate::queue::Ticket;
 use crate::relay;
 use crate::settings::Settings;
 
-/// When something that has gone on for this long is mentioned.
+/// The operator is told of a wait that has lasted this long.
 const NOTABLE_WAIT: Duration = Duration::from_secs(10);
 
 const EXAMPLES: &str = "\
@@ -138,7 +138,7 @@ pub(crate) fn call(
         .map_err(|error| Failure::usage(format!("cannot join the queue in {}: {error}", settings.data_dir.display())))?
         .unzip();
     let (spec, id) = (own_spec(&jid, &call.function, &arguments, &settings.id), settings.id.clone());
-    // Showing values is what these are for. `pillar.get` and its like mask them by themselves unless told not to.
+    // These functions exist to show values. `pillar.get` and the like mask secrets themselves unless told not to.
     let reveals = call.function.starts_with("pillar.") || (local && call.function.starts_with("state.show_"));
     let assignment = Assignment {
         jid,
@@ -163,9 +163,9 @@ pub(crate) fn call(
         }
     }));
     let on_terminal = std::io::stderr().is_terminal();
-    let mut narrator = Narrator { monitor: &monitor, sent: sent.as_deref(), last_subject: None, on_terminal };
-    let ending = job::run(assignment, source, &monitor, &signals, || narrator.tick());
-    narrator.tick();
+    let mut printer = WaitPrinter { monitor: &monitor, sent: sent.as_deref(), last_subject: None, on_terminal };
+    let ending = job::run(assignment, source, &monitor, &signals, || printer.tick());
+    printer.tick();
     match &sent {
         Some(sent) if reveals => sent.end(&concealed(&monitor, &ending)),
         Some(sent) => sent.end(&ending),
@@ -187,7 +187,7 @@ pub(crate) fn call(
     exit.map(|exit| if gave_up && exit != Exit::Success { Exit::Unreachable } else { exit })
 }
 
-/// A return that is shown here with its secrets. The master learns only how the call ended.
+/// The ending to record for a call whose return is shown here with its secrets. It says only how the call ended.
 fn concealed(monitor: &Monitor, ending: &Ending) -> Ending {
     let value = ending.value.as_ref().map(|_| HIDDEN.into());
     let Ending { status, error, elapsed_us, .. } = ending;
@@ -201,7 +201,7 @@ fn concealed(monitor: &Monitor, ending: &Ending) -> Ending {
 }
 
 impl CallArguments {
-    /// What the master is to record.
+    /// The call as the master is to record it.
     fn claim(&self, arguments: &Arguments) -> Option<Call> {
         (!self.upkeep || self.function != "mine.update").then(|| Call {
             id: crate::request_id(),
@@ -258,15 +258,15 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
 }
 
 /// Says on standard error what a call is waiting for, once for each thing.
-struct Narrator<'a> {
+struct WaitPrinter<'a> {
     monitor: &'a Monitor,
-    /// It hears the same progress.
+    /// The call's record, which gets the same progress.
     sent: Option<&'a Record>,
     last_subject: Option<String>,
     on_terminal: bool,
 }
 
-impl Narrator<'_> {
+impl WaitPrinter<'_> {
     fn tick(&mut self) {
         let (activity, output) = self.monitor.progress();
         self.sent.inspect(|sent| sent.show(&activity));

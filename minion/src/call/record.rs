@@ -1,5 +1,5 @@
-//! The record that the master gets of a call. It goes through a journal like any job's, which the daemon takes over if
-//! this process cannot see it delivered.
+//! The master's record of a `minion call`. It goes through a journal like any job's. If this process cannot deliver the
+//! journal, the daemon does.
 
 use std::fs::{self, File};
 use std::io;
@@ -29,7 +29,7 @@ use crate::uplink::{Uplink, ask};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a call that has ended waits for the master to confirm its record, unless `-t` is shorter.
 const CONFIRMATION_TIMEOUT: Duration = Duration::from_secs(5);
-/// Of journals that wait for the master.
+/// The most journals that may wait for the master.
 const MAX_WAITING: usize = 256;
 
 /// Who runs this process, in the words that the master uses for an operator.
@@ -62,14 +62,14 @@ pub(super) struct Record {
 struct Delivery {
     jid: JobId,
     task: JoinHandle<io::Result<()>>,
-    /// Shutting it down tells the task that the ending is written.
+    /// Shutting this socket down tells the forwarding task that the ending is written.
     socket: UnixStream,
     activity: watch::Sender<Option<Activity>>,
     is_uploading: Arc<AtomicBool>,
 }
 
 impl Record {
-    /// `None`, with a warning, if there can be no record. The call goes on all the same.
+    /// Returns `None`, with a warning, if the call cannot be recorded. The call still runs.
     pub(super) fn begin(
         link: &OwnLink,
         data_dir: &Path,
@@ -182,7 +182,7 @@ fn in_memory(header: &Header) -> io::Result<File> {
     write_header(&file, header).map(|()| file)
 }
 
-/// Shows the master that the call lives, and hears of a kill.
+/// Tells the master that the call is still running, and learns whether it has been killed.
 async fn send_progress(
     uplink: Uplink,
     jid: JobId,

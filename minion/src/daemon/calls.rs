@@ -1,4 +1,4 @@
-//! Reports the calls whose own process could not: it was killed, or the master or its store was away.
+//! Reports the calls that their own process could not report, because it was killed or the master was unavailable.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::uplink::ask;
 fn left_behind(journals: &Journals) -> Vec<(JobId, Option<Box<Call>>)> {
     let look = |jid: JobId| {
         let reader = JournalReader::open(&journals.call_path(&jid)).ok()?;
-        // One without a header may be about to be locked.
+        // A journal without a header may be one that its process is about to lock.
         let header = reader.header.clone().filter(|_| !reader.worker_is_alive())?;
         Some((jid, header.unrecorded))
     };
@@ -39,7 +39,7 @@ pub(super) async fn adopt(daemon: &Arc<Daemon>) {
             },
         };
         match daemon.journals.adopt_call(&name, &jid) {
-            Ok(()) => jobs::obey(daemon, Order::Collect { jid }),
+            Ok(()) => jobs::handle_order(daemon, Order::Collect { jid }),
             Err(error) => tracing::debug!("cannot take over the journal of a call: {error}"),
         }
     }

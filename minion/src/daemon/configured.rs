@@ -11,7 +11,7 @@ pub(super) struct Configured {
 }
 
 impl Configured {
-    /// `level` is the command line's, which wins.
+    /// `level` comes from the command line, and overrides the file's.
     pub(super) fn new(mut config: MinionConfig, level: Option<LogLevel>) -> Result<Self, Failure> {
         config.masters()?;
         config.log_level = level.or(config.log_level);

@@ -24,9 +24,9 @@ pub(super) async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddres
             None => uplink::reach(masters, credentials, last.as_ref()).await,
         };
         let failures = match reached {
-            Ok((place, dialed)) => {
-                let (master, mut ready_since) = (last.insert(place).0.clone(), None);
-                let ended = converse(daemon, masters, &master, dialed, credentials, &mut ready_since).await;
+            Ok((endpoint, dialed)) => {
+                let (master, mut ready_since) = (last.insert(endpoint).0.clone(), None);
+                let ended = run_session(daemon, masters, &master, dialed, credentials, &mut ready_since).await;
                 daemon.uplink.set(None);
                 if let Some(since) = ready_since {
                     complaints.clear();
@@ -50,7 +50,7 @@ pub(super) async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddres
                 notify::status(&complaint);
             }
         }
-        // One that is only unreachable may be back in a moment.
+        // A master that is merely unreachable may be back soon, so its shorter pause is preferred.
         let errors = failures.iter().map(|(_, error)| error);
         if let Some(error) = errors.min_by_key(|error| matches!(error, UplinkError::Refused(_))) {
             backoff.pause(error).await;
@@ -58,8 +58,8 @@ pub(super) async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddres
     }
 }
 
-/// Ends with an error, or with a connection to a master that does better.
-async fn converse(
+/// Ends with an error, or with a connection to a healthier master.
+async fn run_session(
     daemon: &Arc<Daemon>,
     masters: &[MasterAddress],
     master: &MasterAddress,
@@ -103,6 +103,6 @@ async fn take_orders(
     }
     drop(grains);
     loop {
-        jobs::obey(daemon, session.next_order().await?);
+        jobs::handle_order(daemon, session.next_order().await?);
     }
 }

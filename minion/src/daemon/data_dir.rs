@@ -1,7 +1,7 @@
 //! Notices that the data folder has been deleted or replaced under the daemon.
 //!
-//! The key, the stored grains and the owed restarts go with it, so jobs would do the wrong thing, and they are refused.
-//! The key is never written back: whoever wiped the folder may be making an image of this host.
+//! The key, the stored grains and the pending reactions are lost with it, so the daemon refuses jobs. It never writes
+//! the key back, since whoever wiped the folder may be making an image of this host.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(super) struct Claim {
     path: PathBuf,
     relay: Relay,
     held: Mutex<Held>,
-    /// As of the latest check.
+    /// Whether the latest check found the folder lost.
     pub(super) is_lost: Arc<AtomicBool>,
 }
 
@@ -37,7 +37,7 @@ impl Claim {
         Ok(Self { path, relay, held: Mutex::new(held), is_lost: Arc::default() })
     }
 
-    /// A rotation has replaced the key.
+    /// Remembers the current key, which a rotation may have replaced.
     pub(super) fn note_key(&self) {
         let mut held = self.held.lock();
         if held.folder.is_intact() {
@@ -45,7 +45,7 @@ impl Claim {
         }
     }
 
-    /// Blocks on the disk. A folder that has the same key again, as from a backup, is taken back.
+    /// Blocks on the disk. A folder that has the same key again, as after a restore from a backup, is accepted again.
     pub(super) fn check(&self) -> Result<(), String> {
         let checked = self.restore(&mut self.held.lock());
         match (&checked, self.is_lost.swap(checked.is_err(), Ordering::Relaxed)) {

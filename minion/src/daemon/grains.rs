@@ -11,7 +11,7 @@ use crate::uplink::{Outgoing, Uplink};
 pub(super) struct Grains {
     sources: Mutex<GrainSources>,
     detected: Mutex<Collected>,
-    /// With the configured and stored grains laid over them.
+    /// The detected grains with the configured and stored ones laid over them.
     encoded: Mutex<Vec<u8>>,
     /// Keeps an older set from overtaking a newer one.
     updating: tokio::sync::Mutex<()>,
@@ -68,14 +68,14 @@ impl Grains {
         }
     }
 
-    /// For grains that changed while a session was getting ready with older ones.
+    /// Sends the grains again, because they changed while a session was starting with older ones.
     pub(super) async fn send_again(&self, uplink: &Uplink) {
         let _alone = self.updating.lock().await;
         send(self.encoded(), uplink).await;
     }
 }
 
-/// If they do not arrive, the connection has ended, and the next one begins by comparing grains.
+/// A failure needs no retry: the connection has ended, and the next one begins by comparing grains.
 async fn send(encoded: Vec<u8>, uplink: &Uplink) {
     if let Some(link) = uplink.current()
         && let Ok(Reply::Failed(cause)) = Outgoing::new(&Request::Grains(encoded.into())).send(&link, None).await

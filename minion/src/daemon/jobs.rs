@@ -14,18 +14,18 @@ use super::report;
 use super::state::Daemon;
 use crate::clock::Moment;
 
-/// Running, queued, or waiting for the master to confirm them.
+/// The most jobs that may be running, queued, or waiting for the master's confirmation.
 const MAX_JOBS: usize = 256;
 const REFUSALS_REMEMBERED: usize = 1024;
 
-/// Takes up the jobs that an earlier daemon left, whether their workers still run or not.
+/// Resumes the jobs that an earlier daemon left, whether or not their workers still run.
 pub(super) fn resume(daemon: &Arc<Daemon>) {
     for jid in daemon.journals.active() {
-        obey(daemon, Order::Collect { jid });
+        handle_order(daemon, Order::Collect { jid });
     }
 }
 
-pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
+pub(super) fn handle_order(daemon: &Arc<Daemon>, order: Order) {
     let received = Moment::now();
     daemon.retention.tick();
     let (jid, kill, order) = match order {
@@ -43,7 +43,7 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
     tracked.insert(jid.clone(), sender);
     let (daemon, crowded) = (daemon.clone(), tracked.len() > MAX_JOBS);
     tokio::spawn(async move {
-        if let Some(ending) = see_through(&daemon, &jid, order, received, killed, crowded).await {
+        if let Some(ending) = run_and_report(&daemon, &jid, order, received, killed, crowded).await {
             let report = |age_us| Report {
                 jid: jid.clone(),
                 first: 0,
@@ -51,7 +51,7 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
                 ending: Some(ending.clone()),
                 age_us,
             };
-            daemon.uplink.insist(|| Request::Report(report(Some(micros(received.elapsed()))))).await;
+            daemon.uplink.ask_until_answered(|| Request::Report(report(Some(micros(received.elapsed()))))).await;
         }
         daemon.jobs.tracked.lock().remove(&jid);
         daemon.worked.notify_one();
@@ -59,7 +59,7 @@ pub(super) fn obey(daemon: &Arc<Daemon>, order: Order) {
 }
 
 /// Starts the job if it is new and reports from its journal, or returns why it was not started.
-async fn see_through(
+async fn run_and_report(
     daemon: &Arc<Daemon>,
     jid: &JobId,
     order: Option<Box<JobOrder>>,

@@ -11,8 +11,8 @@ use super::state::Daemon;
 
 const USUAL_INTERVAL: Duration = Duration::from_secs(3600);
 const SHORTEST_INTERVAL: Duration = Duration::from_secs(1);
-/// After a failure, or for a reload that may have brought something to refresh.
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+/// The pause after a failure, or until checking whether a reload has added something to refresh.
+const RETRY_PAUSE: Duration = Duration::from_secs(60);
 
 pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
     loop {
@@ -21,13 +21,13 @@ pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
         let config = &configured.config;
         let usual = (!config.mine_functions.is_empty()).then_some(USUAL_INTERVAL);
         let pause = match config.mine_interval.map(|interval| interval.0).or(usual) {
-            None => LOOK_AGAIN,
+            None => RETRY_PAUSE,
             Some(_) if daemon.uplink.current().is_none() => SHORTEST_INTERVAL,
             Some(interval) => match update(config).await {
                 Ok(()) => interval,
                 Err(cause) => {
                     tracing::warn!("cannot update the mine: {}", brine_console::one_line(&cause, 500));
-                    interval.min(LOOK_AGAIN)
+                    interval.min(RETRY_PAUSE)
                 }
             },
         };

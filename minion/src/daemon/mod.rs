@@ -49,7 +49,7 @@ pub(crate) fn fingerprint(credentials: &Credentials) -> Result<Fingerprint, Fail
     Ok(identity.public_key().fingerprint())
 }
 
-/// `level` is the command line's, which outlasts a reload.
+/// `level` comes from the command line, and still applies after a reload.
 pub(crate) fn serve(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Failure::usage)?;
     let result = runtime.block_on(run(config, level));
@@ -76,7 +76,7 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
         retention: RetentionClock::open(&config.data_dir),
         uplink,
         jobs: Jobs::default(),
-        untidy: tokio::sync::Notify::new(),
+        needs_tidying: tokio::sync::Notify::new(),
         worked: tokio::sync::Notify::new(),
         configured: Mutex::new(configured.clone()),
     });
@@ -110,7 +110,7 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
     notify::stopping();
     daemon.retention.save();
     tracing::info!("stopping; running jobs go on, and report when the minion is back");
-    // Time for the goodbye to leave, so that the master need not wait for a timeout.
+    // Gives the close packet time to leave, so that the master need not wait for a timeout.
     tokio::time::sleep(Duration::from_millis(50)).await;
     Ok(())
 }

@@ -8,7 +8,7 @@ use tokio::signal::unix::Signal;
 use super::state::Daemon;
 use crate::uplink::Uplink;
 
-/// Reloads on each signal, and returns once that calls for another session with a master.
+/// Reloads on each signal, and returns when the new configuration needs a new session with a master.
 pub(super) async fn until_session_changes(daemon: &Daemon, hangups: &mut Signal, level: Option<LogLevel>) {
     loop {
         hangups.recv().await;
@@ -23,7 +23,7 @@ pub(super) async fn until_session_changes(daemon: &Daemon, hangups: &mut Signal,
         *daemon.configured.lock() = new.clone();
         daemon.grains.set_sources(new.settings.grain_sources());
         let same_session = new.has_same_session(&old);
-        // The grains of a new id are not the old session's to store.
+        // If the id has changed, the old session must not store the new grains.
         let uplink = if same_session { daemon.uplink.clone() } else { Uplink::default() };
         daemon.grains.update(true, &uplink).await;
         tracing::info!("reloaded the configuration");

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::launch::Worker;
 use super::state::Daemon;
 use crate::forward::Forwarder;
-use crate::job::{KILL_SIGNAL, WIND_UP};
+use crate::job::{KILL_SIGNAL, STOP_TIMEOUT};
 use crate::journal::JournalReader;
 
 const REAP_INTERVAL: Duration = Duration::from_millis(100);
@@ -48,7 +48,7 @@ pub(super) async fn forward(
         ));
     }
     daemon.journals.retire(jid);
-    daemon.untidy.notify_one();
+    daemon.needs_tidying.notify_one();
     None
 }
 
@@ -57,7 +57,7 @@ async fn forward_events(daemon: &Daemon, mut forwarder: Forwarder) -> std::io::R
     loop {
         let report = forwarder.next_report().await?;
         if report.ending.is_some() {
-            // Before the result, so that whoever waited for the job can target by a grain that it set.
+            // Grains go before the result, so that whoever waited for the job can target by a grain that it set.
             daemon.grains.update(refreshes, &daemon.uplink).await;
         }
         if forwarder.send(report).await {
@@ -74,7 +74,7 @@ async fn kill_when_told(reader: JournalReader, mut killed: watch::Receiver<bool>
     let Some(worker) = reader.header.as_ref().and_then(|header| Pid::from_raw(header.worker.try_into().ok()?)) else {
         return;
     };
-    let last_resort = Instant::now() + WIND_UP + Duration::from_secs(2);
+    let last_resort = Instant::now() + STOP_TIMEOUT + Duration::from_secs(2);
     while reader.worker_is_alive() {
         let signals =
             if Instant::now() < last_resort { [KILL_SIGNAL, Signal::CONT].as_slice() } else { &[Signal::KILL] };

@@ -28,9 +28,9 @@ pub(super) struct Daemon {
     pub(super) uplink: Uplink,
     pub(super) grains: Grains,
     pub(super) jobs: Jobs,
-    /// Woken when a journal has been confirmed.
-    pub(super) untidy: tokio::sync::Notify,
-    /// Woken after anything that takes memory for a while.
+    /// Notified when the master has confirmed a journal.
+    pub(super) needs_tidying: tokio::sync::Notify,
+    /// Notified after any work that allocates memory for a while.
     pub(super) worked: tokio::sync::Notify,
 }
 
@@ -44,14 +44,14 @@ impl Daemon {
         blocking(move || daemon.claim.check()).await.is_ok()
     }
 
-    /// Without it, connecting would make a new key and pin whichever master answers.
+    /// Waits for the data folder. Connecting without it would make a new key and pin whichever master answers.
     pub(super) async fn await_data_dir(self: &Arc<Self>) {
         while !self.has_data_dir().await {
             tokio::time::sleep(CHECK_INTERVAL).await;
         }
     }
 
-    /// Returns once the parts that every job passes through have answered.
+    /// The watchdog's check: returns once the job intake and the data folder have both responded.
     pub(super) async fn await_sign_of_life(self: Arc<Self>) {
         self.jobs.await_intake().await;
         self.has_data_dir().await;
@@ -64,7 +64,7 @@ pub(super) struct Jobs {
     pub(super) tracked: Mutex<HashMap<JobId, watch::Sender<bool>>>,
     /// Jobs that were reported as not started, and so must not start on a repeated order.
     pub(super) refused: Mutex<VecDeque<(JobId, Ending)>>,
-    /// Fair, so that jobs join the queue in the order in which they came.
+    /// Held while a job is started. The lock is fair, so jobs join the queue in the order in which they came.
     pub(super) intake: tokio::sync::Mutex<()>,
 }
 

@@ -52,7 +52,7 @@ pub(super) async fn keep_tidy(daemon: Arc<Daemon>) {
         daemon.worked.notify_one();
         // However many journals there are, tidying takes at most a hundredth of the time.
         tokio::time::sleep((started.elapsed() * 100).clamp(Duration::from_secs(1), LONGEST_TIDY_INTERVAL)).await;
-        let _ = tokio::time::timeout(keep.min(LONGEST_TIDY_INTERVAL), daemon.untidy.notified()).await;
+        let _ = tokio::time::timeout(keep.min(LONGEST_TIDY_INTERVAL), daemon.needs_tidying.notified()).await;
     }
 }
 

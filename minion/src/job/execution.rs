@@ -1,4 +1,4 @@
-//! A job's own thread: its turn in the queue, its grains, then its function.
+//! A job's own thread: it waits in the queue, assembles the grains, and then calls the function.
 
 use std::time::{Duration, Instant};
 
@@ -22,7 +22,7 @@ const TRIMMING_FUNCTIONS: [&str; 6] =
 
 pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
     let ticket = assignment.ticket.take();
-    let turn = ticket.as_ref().map_or(Ok(()), |ticket| await_turn(&assignment, ticket, context, monitor));
+    let turn = ticket.as_ref().map_or(Ok(()), |ticket| wait_in_queue(&assignment, ticket, context, monitor));
     let ending = match turn {
         Ok(()) => perform(assignment, context, monitor),
         Err(error) => Ending::returned(false, vec![error.to_string()].into()),
@@ -34,7 +34,7 @@ pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &M
     ending
 }
 
-fn await_turn(assignment: &Assignment, ticket: &Ticket, context: &Context, monitor: &Monitor) -> Result<()> {
+fn wait_in_queue(assignment: &Assignment, ticket: &Ticket, context: &Context, monitor: &Monitor) -> Result<()> {
     monitor.switch_phase(phase::QUEUE);
     let refuses = brine_run::queueing(&assignment.function, &assignment.arguments) == Queueing::Refuse;
     let began = Instant::now();
@@ -54,7 +54,7 @@ fn await_turn(assignment: &Assignment, ticket: &Ticket, context: &Context, monit
         }
         let others = if ahead.len() > 1 { format!(" and {} more", ahead.len() - 1) } else { String::new() };
         monitor.set_detail(Some(format!("behind job {running}{others}")));
-        // Those far back need not look often.
+        // A job far back in the queue need not check often.
         context.sleep(Duration::from_millis(10) * ahead.len().min(100) as u32)?;
     }
 }
@@ -77,7 +77,7 @@ fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Endi
     let detected = detected.map_or_else(|| detect(&sources), |(grains, warnings)| Collected { grains, warnings });
     let own_saltenv = arguments.named.get("saltenv").and_then(Value::as_str);
     brine_extensions::use_environments(context, [context.saltenv.as_str()].into_iter().chain(own_saltenv));
-    grains::settle(context, &detected, &sources, grains::needs_fresh(&function));
+    grains::assemble(context, &detected, &sources, grains::needs_fresh(&function));
 
     if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
         monitor.switch_phase(phase::COMPILE);
@@ -107,7 +107,7 @@ fn call_function(context: &Context, function: &str, mut arguments: Arguments) ->
     Ending { trimmed, retcode, ..Ending::returned(!context.has_failed(), value) }
 }
 
-/// Trims as the function would have, and returns what went from the main output.
+/// Trims the output as the function would have, and returns what was cut from the main output.
 fn trim_output(value: &mut Value) -> String {
     match value {
         Value::Str(text) => text.split_off(text.trim_ascii_end().len()),

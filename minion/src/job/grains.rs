@@ -6,7 +6,7 @@ use brine_proto::Map;
 
 use crate::registry::REGISTRY;
 
-/// The modules whose functions are about grains or render templates. Python is not started for the others' sake.
+/// The modules whose functions use grains or render templates. Other jobs do not start Python for `_grains`.
 const USE_GRAINS: [&str; 8] = ["state", "grains", "pillar", "config", "match", "mine", "slsutil", "cp"];
 
 /// Whether a job of this function runs the tree's `_grains`, rather than take what they last gave.
@@ -17,7 +17,7 @@ pub(super) fn needs_fresh(function: &str) -> bool {
 }
 
 /// Sets the job's grains, and returns them.
-pub(super) fn settle(context: &Context, detected: &Collected, sources: &GrainSources, fresh: bool) -> Map {
+pub(super) fn assemble(context: &Context, detected: &Collected, sources: &GrainSources, fresh: bool) -> Map {
     let warn = |warnings: &[String]| warnings.iter().for_each(|warning| context.warn(warning));
     let lay_over = |own: Map| {
         let mut found = detected.grains.clone();
@@ -28,7 +28,7 @@ pub(super) fn settle(context: &Context, detected: &Collected, sources: &GrainSou
         layered.grains
     };
     warn(&detected.warnings);
-    // What is stored is for the daemon to tell its master, so a local tree has no part in it.
+    // The stored copy is what the daemon reports to its master, so a job on a local tree neither reads nor writes it.
     let has_master = context.opts.get("file_client").is_some_and(|client| client.as_str() == Some("remote"));
     if !fresh {
         return lay_over(if has_master { persisted::load_trees(&sources.data_dir) } else { Map::new() });

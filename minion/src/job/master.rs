@@ -1,4 +1,4 @@
-//! The master, as a job sees it: a blocking request at a time, made again until it gets through.
+//! A job's link to the master: one blocking request at a time, repeated until it gets through.
 
 use std::io::{self, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -34,7 +34,7 @@ pub(crate) struct WaitLimit {
     pub(crate) was_reached: AtomicBool,
 }
 
-/// A stream on which a wait ends, with an error, once `give_up` says so of its length.
+/// A stream whose reads and writes fail once `give_up`, given the time waited so far, returns true.
 struct Interruptible<'a> {
     stream: UnixStream,
     give_up: &'a dyn Fn(Duration) -> bool,
@@ -85,19 +85,19 @@ fn send<'a>(
     Ok(BufReader::with_capacity(64 << 10, stream))
 }
 
-/// One try, for what is not worth waiting for.
+/// Makes one attempt, for a request that is not worth retrying.
 pub(crate) fn ask_once(dial: &Dial, request: &Request, timeout: Duration) -> Result<Reply, FrameError> {
     let started = Instant::now();
     frame::read(&mut send(dial, request, &|_| started.elapsed() > timeout)?, MAX_FRAME_BYTES)
 }
 
 /// Why an exchange did not complete.
-enum Setback {
+enum ExchangeError {
     Connection(FrameError),
     Final(Error),
 }
 
-impl From<FrameError> for Setback {
+impl From<FrameError> for ExchangeError {
     fn from(error: FrameError) -> Self {
         match error {
             FrameError::Io(error)
@@ -111,9 +111,9 @@ impl From<FrameError> for Setback {
     }
 }
 
-fn receive(replies: &mut impl Read) -> Result<Reply, Setback> {
+fn receive(replies: &mut impl Read) -> Result<Reply, ExchangeError> {
     match frame::read(replies, MAX_FRAME_BYTES)? {
-        Reply::Failed(cause) => Err(Setback::Final(Error::new(cause))),
+        Reply::Failed(cause) => Err(ExchangeError::Final(Error::new(cause))),
         reply => Ok(reply),
     }
 }
@@ -134,7 +134,7 @@ impl MasterLink {
         self.job.get()?.upgrade()?.stop_reason()
     }
 
-    /// Once one wait has been too long, so is every later one.
+    /// Once one wait has timed out, every later one fails at once.
     fn has_waited_too_long(&self, waited: Duration) -> bool {
         self.wait_limit.as_ref().is_some_and(|limit| {
             let is_over = waited >= limit.timeout;
@@ -143,14 +143,14 @@ impl MasterLink {
     }
 
     /// Repeats `exchange` until it completes, fails for good, or the job is stopped.
-    fn persist<T>(&self, mut exchange: impl FnMut(&dyn Fn(Duration) -> bool) -> Result<T, Setback>) -> Result<T> {
+    fn persist<T>(&self, mut exchange: impl FnMut(&dyn Fn(Duration) -> bool) -> Result<T, ExchangeError>) -> Result<T> {
         let mut away_since = None;
         let result = loop {
             let cause = match exchange(&|waited| self.stop_reason().is_some() || self.has_waited_too_long(waited)) {
                 Ok(done) => break Ok(done),
-                Err(Setback::Final(error)) => break Err(error),
-                Err(Setback::Connection(FrameError::Closed)) => "the master",
-                Err(Setback::Connection(_)) => "the minion's daemon",
+                Err(ExchangeError::Final(error)) => break Err(error),
+                Err(ExchangeError::Connection(FrameError::Closed)) => "the master",
+                Err(ExchangeError::Connection(_)) => "the minion's daemon",
             };
             if let Some(reason) = self.stop_reason() {
                 break Err(Error::new(reason));
@@ -190,14 +190,14 @@ impl MasterLink {
         }
     }
 
-    /// Takes up where an earlier try left off.
-    fn download(&self, download: &mut Download<'_>, give_up: &dyn Fn(Duration) -> bool) -> Result<(), Setback> {
+    /// Resumes where an earlier attempt stopped.
+    fn download(&self, download: &mut Download<'_>, give_up: &dyn Fn(Duration) -> bool) -> Result<(), ExchangeError> {
         let Download { wanted, arrived, partial, cache } = download;
         let offset = partial.as_ref().map_or(0, PartialBlob::length);
         let request = wanted[*arrived..].iter().zip([offset].into_iter().chain(std::iter::repeat(0)));
         let mut replies =
             send(&self.dial, &Request::Fetch(request.map(|(&digest, from)| (digest, from)).collect()), give_up)?;
-        let unwritable = |error| Setback::Final(Error::cannot("write to", cache.folder(), error));
+        let unwritable = |error| ExchangeError::Final(Error::cannot("write to", cache.folder(), error));
         let mut buffer = vec![0; 64 << 10];
         while let Some(&digest) = wanted.get(*arrived) {
             let Reply::Content { length: mut left } = receive(&mut replies)? else {
@@ -214,8 +214,8 @@ impl MasterLink {
                 left -= piece.len() as u64;
             }
             let intact = partial.take().filter(|blob| blob.digest() == digest);
-            let intact =
-                intact.ok_or_else(|| Setback::Final(Error::new("a file from the master does not match its hash")))?;
+            let intact = intact
+                .ok_or_else(|| ExchangeError::Final(Error::new("a file from the master does not match its hash")))?;
             cache.finish(intact).map_err(unwritable)?;
             *arrived += 1;
         }

@@ -1,4 +1,4 @@
-//! Runs one job in this process, for a worker or for `minion call`, and sees that it ends.
+//! Runs one job in this process, for a worker or for `minion call`, and makes sure that it ends.
 
 mod execution;
 mod grains;
@@ -29,8 +29,8 @@ pub(crate) use self::services::{Source, cache};
 
 /// How the daemon tells a worker that an operator has killed its job.
 pub(crate) const KILL_SIGNAL: rustix::process::Signal = rustix::process::Signal::USR1;
-/// How long a stopped job may take to wind up before what it is doing is abandoned.
-pub(crate) const WIND_UP: Duration = KILL_GRACE.saturating_add(Duration::from_secs(3));
+/// How long a stopped job may take to finish before its thread is abandoned.
+pub(crate) const STOP_TIMEOUT: Duration = KILL_GRACE.saturating_add(Duration::from_secs(3));
 const TICK: Duration = Duration::from_millis(50);
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ pub(crate) struct Assignment {
     pub(crate) ticket: Option<Ticket>,
     /// The job whose command started this one.
     pub(crate) parent_job: Option<String>,
-    /// Whether the return keeps its secrets. Only for one that is neither journalled nor sent as it is.
+    /// Whether the return keeps its secrets. Set it only for a return that is neither journalled nor sent unchanged.
     #[serde(skip)]
     pub(crate) reveals: bool,
     /// How long `minion call -t` waits for its turn.
@@ -70,7 +70,7 @@ impl Signals {
         Self(caught)
     }
 
-    /// As if the daemon had passed on a kill.
+    /// Stops the job as if the daemon had passed on a kill.
     pub(crate) fn kill(&self) {
         self.0.store(SIGUSR1 as usize, Ordering::Relaxed);
     }
@@ -120,7 +120,7 @@ pub(crate) fn run(
         let overdue =
             overdue.map(|limit| (Status::TimedOut, format!("the job reached its time limit of {}", describe(limit))));
         match (&stopped, signals.cause().or(overdue)) {
-            (Some((.., since)), _) if since.elapsed() >= WIND_UP => break Ending::default(),
+            (Some((.., since)), _) if since.elapsed() >= STOP_TIMEOUT => break Ending::default(),
             (None, Some((status, reason))) => {
                 job.stop(&reason);
                 stopped = Some((status, reason, Instant::now()));

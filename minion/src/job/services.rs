@@ -35,7 +35,7 @@ pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
     BlobStore::new(data_dir.join("cache"))
 }
 
-/// Its grains are still to be set.
+/// The job's context. The caller still has to set its grains.
 pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor>) -> Context {
     let (tree, pillar, link): (Arc<dyn Tree>, _, _) = match source {
         Source::Local { file_roots, pillar_roots, ext_pillar } => {
@@ -81,7 +81,7 @@ impl Services for MinionServices {
     }
 
     fn grains(&self, context: &Context) -> Result<Map> {
-        Ok(super::grains::settle(context, &grains::detect(&self.grain_sources), &self.grain_sources, true))
+        Ok(super::grains::assemble(context, &grains::detect(&self.grain_sources), &self.grain_sources, true))
     }
 
     /// A master sends a snapshot with every job whose tree has extensions, so no other job need ask for one.

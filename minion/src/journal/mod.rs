@@ -1,4 +1,4 @@
-//! A file for each job, made durable before the job starts. That it exists is what keeps a job from running twice.
+//! A file for each job, made durable before the job starts. Its existence keeps the job from running twice.
 //!
 //! It stays in `active` until the master has stored its ending, then in `done` until it is too old or there are too
 //! many. The worker holds a lock on it for life, which is how anyone can tell that the worker still runs.
@@ -67,7 +67,8 @@ impl Journals {
         jids
     }
 
-    /// The journal of a job that was received before. One that cannot be looked for counts, or the job could run twice.
+    /// The journal of a job that was received before. If the lookup fails, the job counts as received, or it could run
+    /// twice.
     pub(crate) fn find(&self, jid: &JobId) -> Option<PathBuf> {
         let may_exist =
             |path: &PathBuf| path.try_exists().unwrap_or_else(|error| error.kind() != io::ErrorKind::NotADirectory);
@@ -91,7 +92,7 @@ impl Journals {
         begun.map(|()| file).inspect_err(|_| drop(fs::remove_file(path)))
     }
 
-    /// Makes the journal of a call whose process has gone that of the job `jid`.
+    /// Turns the journal of a call whose process has gone into that of the job `jid`.
     pub(crate) fn adopt_call(&self, call: &JobId, jid: &JobId) -> io::Result<()> {
         fs::create_dir_all(self.folder.join("active"))?;
         fs::rename(self.call_path(call), self.path(jid))

@@ -23,11 +23,11 @@ pub(crate) struct JournalReader {
 
 #[derive(Debug, Default)]
 pub(crate) struct Batch {
-    /// How many events come before these.
+    /// How many events come before this batch.
     pub(crate) first: u64,
     pub(crate) events: Vec<ByteBuf>,
     pub(crate) end: Option<End>,
-    /// It stops short of what is written.
+    /// More has been written than this batch holds.
     pub(crate) has_more: bool,
 }
 
@@ -63,7 +63,7 @@ impl JournalReader {
     /// What has been written since the last call, up to the size of a report. A large record comes alone, so that a
     /// slow link does not hold up what is before it, and so that a restarted daemon makes the same upload of it.
     pub(crate) fn next_batch(&mut self) -> io::Result<Batch> {
-        // Asked first: whatever a dead worker wrote is then there to read.
+        // This is checked before reading, so that everything a dead worker wrote is seen.
         let alive = self.worker_is_alive();
         let mut batch = Batch { first: self.events_read, ..Batch::default() };
         let mut reader = BufReader::new(&self.file);

@@ -9,12 +9,12 @@ use brine_proto::{Value, frame, map};
 
 use super::format::{Kind, append_record};
 
-/// What is kept of each text of a result that is over a limit.
+/// How much is kept of each text in a result that is over a limit.
 const ABRIDGED_CHARACTERS: usize = 1000;
 
 pub(crate) struct JournalWriter {
     file: File,
-    /// What the disk has not taken yet. It is bounded with the journal as a whole.
+    /// Bytes that could not be written yet. The journal's size limit bounds them too.
     unwritten: Vec<u8>,
     weight: u64,
     unsynced: bool,
@@ -45,7 +45,7 @@ impl JournalWriter {
         self.append(Kind::Event, &body);
     }
 
-    /// Nothing is written after it.
+    /// Writes the last record.
     pub(crate) fn end(&mut self, ending: &Ending) {
         let mut body = frame::to_bytes(ending);
         if is_too_large(&body) || ending.value.as_ref().is_some_and(Value::is_too_deep) {
@@ -78,7 +78,7 @@ impl JournalWriter {
         Ok(())
     }
 
-    /// A handle to sync with, if there is anything new, so that the wait need not hold up writing.
+    /// A handle for syncing new data, if there is any. The caller syncs through it without holding up writing.
     pub(crate) fn take_unsynced(&mut self) -> Option<File> {
         std::mem::take(&mut self.unsynced).then(|| self.file.try_clone().ok()).flatten()
     }

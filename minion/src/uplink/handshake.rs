@@ -24,7 +24,7 @@ fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
     UplinkError::Unreachable(cause.to_string())
 }
 
-/// At least one address.
+/// Returns at least one address.
 pub(crate) async fn resolve(master: &MasterAddress) -> Result<Vec<SocketAddr>, UplinkError> {
     let unresolved = |cause: &dyn std::fmt::Display| unreachable(format!("cannot resolve {}: {cause}", master.host));
     let resolved = timeout(RESOLVE_TIMEOUT, tokio::net::lookup_host((master.host.as_str(), master.port))).await;
@@ -40,7 +40,7 @@ impl Dial for Arc<Credentials> {
     }
 }
 
-/// Gives a handshake its time, and spends the end of that on finding out why it has no answer.
+/// Waits for a handshake. Shortly before the timeout, it probes the path to explain why there is no answer.
 async fn or_explain<T>(address: SocketAddr, handshake: impl Future<Output = T>) -> Result<T, UplinkError> {
     let explanation = async {
         sleep(HANDSHAKE_TIMEOUT.saturating_sub(PROBE_TIME)).await;
@@ -80,7 +80,7 @@ async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) ->
     }
 }
 
-/// Asks under a throwaway key, since nothing is known of this peer yet.
+/// Asks for the master's key rotations. It uses a throwaway key, since this peer is not trusted yet.
 async fn ask_for_chain(
     endpoint: &Endpoint,
     address: SocketAddr,
@@ -90,7 +90,7 @@ async fn ask_for_chain(
     question(&connection, &Greeting::WhichKey, MAX_CHAIN_BYTES).await
 }
 
-/// For a greeting that is all that the connection is for.
+/// Sends one greeting and reads its answer, on a connection that is used for nothing else.
 pub(super) async fn question<T: serde::de::DeserializeOwned>(
     connection: &Connection,
     greeting: &Greeting,

@@ -31,7 +31,7 @@ pub struct Credentials {
 pub enum UplinkError {
     #[error("{0}")]
     Unreachable(String),
-    /// Trying again helps only once an operator has acted.
+    /// A retry helps only after an operator has acted.
     #[error("{0}")]
     Refused(String),
 }
@@ -67,7 +67,7 @@ pub struct Link {
 #[derive(Clone)]
 pub struct Uplink {
     link: watch::Sender<Option<Link>>,
-    /// Large requests take turns, so that they leave streams for small ones.
+    /// Limits the large requests under way, so that they leave streams for small ones.
     pub(crate) uploads: Arc<Semaphore>,
 }
 
@@ -87,7 +87,7 @@ impl Uplink {
     }
 
     /// Asks until the master answers with anything but a failure, however many connections that takes.
-    pub async fn insist(&self, request: impl Fn() -> Request) -> Reply {
+    pub async fn ask_until_answered(&self, request: impl Fn() -> Request) -> Reply {
         let attempt = |link: Link| {
             let request = request();
             async move { ask(&link.connection, &request).await }
@@ -95,7 +95,7 @@ impl Uplink {
         self.repeat(attempt).await
     }
 
-    /// The same for an exchange of the caller's own.
+    /// Like [`Uplink::ask_until_answered`], for an exchange that the caller supplies.
     pub(crate) async fn repeat<F>(&self, mut attempt: impl FnMut(Link) -> F) -> Reply
     where
         F: Future<Output = Result<Reply, FrameError>>,

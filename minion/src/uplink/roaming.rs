@@ -16,9 +16,9 @@ use super::{UplinkError, handshake};
 /// How long one master has to answer before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_secs(1);
 const SILENCE_CHECK: Duration = Duration::from_secs(1);
-/// A master that lives acknowledges a keep-alive every three seconds.
+/// A live master acknowledges a keep-alive every three seconds.
 const SILENT_CHECKS: u32 = 5;
-/// Where the database itself is down, every master is cut off, and a whole fleet keeps asking.
+/// If the database itself is down, every master is cut off, and the whole fleet keeps asking.
 const LONGEST_CUT_OFF_PAUSE: Duration = Duration::from_secs(30);
 
 pub trait Dial: Clone + Send + Sync + 'static {
@@ -27,7 +27,7 @@ pub trait Dial: Clone + Send + Sync + 'static {
 
 pub struct Dialed {
     pub connection: Connection,
-    /// While the connection's key is replacing the accepted one.
+    /// Present while the connection's key is replacing the accepted one.
     pub succession: Option<Succession>,
 }
 
@@ -37,7 +37,7 @@ pub type Endpoint = (MasterAddress, SocketAddr);
 /// Why each master could not be used. There is at least one.
 pub type Failures = Vec<(MasterAddress, UplinkError)>;
 
-/// The first to succeed. Each starts when the one before has failed or has had its head start.
+/// Returns the first attempt that succeeds. Each starts when the one before has failed or has had its head start.
 async fn race<T: Send + 'static, E: Send + 'static>(
     attempts: impl IntoIterator<Item = impl Future<Output = Result<T, E>> + Send + 'static>,
     head_start: Duration,
@@ -54,7 +54,7 @@ async fn race<T: Send + 'static, E: Send + 'static>(
     }
 }
 
-/// A refusal says more than silence.
+/// Prefers a refusal to a timeout, since it tells the operator more.
 fn most_telling(failures: Vec<UplinkError>) -> UplinkError {
     let telling = failures.into_iter().min_by_key(|failure| !matches!(failure, UplinkError::Refused(_)));
     telling.unwrap_or_else(|| UplinkError::Unreachable("it has no other address".to_owned()))
@@ -80,7 +80,8 @@ pub(super) async fn reach_one(
     race(families, Duration::ZERO).await.map_err(|failures| most_telling(failures.into_iter().flatten().collect()))
 }
 
-/// One of the masters at random, so that a fleet spreads over them. The one that failed `last` is tried last.
+/// Connects to one of the masters at random, so that a fleet spreads over them. The one that failed `last` is tried
+/// last.
 pub async fn reach(
     masters: &[MasterAddress],
     dial: &impl Dial,
@@ -127,8 +128,8 @@ impl<D: Dial> Dial for Elsewhere<D> {
     }
 }
 
-/// Ends with a connection to another master, once the present one is silent or has lost its database. Where no other
-/// does better, the present one is kept.
+/// Returns a connection to another master, once the present one is silent or has lost its database. As long as no other
+/// is healthier, the present one is kept.
 pub async fn await_better(
     masters: &[MasterAddress],
     dial: &impl Dial,

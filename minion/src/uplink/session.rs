@@ -18,9 +18,9 @@ use super::{Credentials, Dialed, Link, Outgoing, UplinkError, handshake, roaming
 
 pub enum Purpose {
     TakeJobs,
-    /// Requests only, which leaves the daemon's session alone.
+    /// The session only makes requests, and does not replace the daemon's.
     Ask,
-    /// The same, with the secret of a join token.
+    /// Like `Ask`, with the secret of a join token.
     Join(String),
 }
 
@@ -28,9 +28,9 @@ pub struct Session {
     pub connection: Connection,
     /// The grains that its join token gives this host, once it is admitted.
     pub fixed_grains: Map,
-    /// While this is set, a ping is an order like any other, so that it can fail.
+    /// While this is set, a ping is handled like any other order, so that it can fail.
     pub is_unfit: Arc<AtomicBool>,
-    /// Once it is admitted.
+    /// The protocol version, which is known once the minion is admitted.
     protocol: u32,
     answers: SendStream,
     orders: RecvStream,
@@ -106,7 +106,7 @@ impl Session {
             }
         };
         if let Some((credentials, accepted)) = self.credentials.as_ref().zip(self.next_key) {
-            // If this fails, the next key stays in use all the same.
+            // If this fails, the new key is still used.
             match credentials.key.finish_rotation(accepted) {
                 Ok(()) => tracing::info!("{} now has the key {}", credentials.id, accepted.fingerprint()),
                 Err(error) => tracing::warn!("the old key is still on disk: {error}"),
@@ -130,7 +130,7 @@ impl Session {
         Ok(write_frame(&mut self.answers, answer, MAX_GREETING_BYTES).await?)
     }
 
-    /// The next order about a job that takes work.
+    /// The next order that the daemon has to act on. Pings and upkeep are answered here.
     pub async fn next_order(&mut self) -> Result<Order, UplinkError> {
         loop {
             let order = read_frame(&mut self.orders, MAX_FRAME_BYTES).await.map_err(|error| {
@@ -138,7 +138,7 @@ impl Session {
                 closed.map_or(error.into(), |reason| UplinkError::Unreachable(reason.to_string()))
             });
             match order? {
-                Order::Upkeep(upkeep) => self.keep_up(upkeep).await?,
+                Order::Upkeep(upkeep) => self.handle_upkeep(upkeep).await?,
                 Order::Run(order) if order.is_ping() && !self.is_unfit.load(Ordering::Relaxed) => {
                     self.answer(&Answer::Pong(order.jid)).await?
                 }
@@ -148,7 +148,7 @@ impl Session {
         }
     }
 
-    async fn keep_up(&mut self, upkeep: Upkeep) -> Result<(), UplinkError> {
+    async fn handle_upkeep(&mut self, upkeep: Upkeep) -> Result<(), UplinkError> {
         let done = match (upkeep, &self.credentials) {
             (Upkeep::Probe, _) => return self.answer(&Answer::Ready).await,
             (Upkeep::CutOff(is_cut_off), _) => {
@@ -162,7 +162,7 @@ impl Session {
                 Err(error) => Err(error.into()),
             },
         };
-        // The session is as good as before, and the next one tries again.
+        // A failure does not harm the session, and the next session tries again.
         done.unwrap_or_else(|error| tracing::warn!("cannot keep up with a rotation of keys: {error}"));
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Drop for Abortable {
 
 pub(crate) struct Outgoing {
     body: Vec<u8>,
-    /// `None` if it is small.
+    /// `None` for a small request.
     digest: Option<Digest>,
     is_in_transit: AtomicBool,
 }
@@ -44,12 +44,12 @@ impl Outgoing {
         self.digest.is_some()
     }
 
-    /// Whether it is the link that it waits for, rather than a connection or the master's store.
+    /// Whether the request is being sent, rather than waiting for a connection or for the master's store.
     pub(crate) fn is_in_transit(&self) -> bool {
         self.is_in_transit.load(Ordering::Relaxed)
     }
 
-    /// `age_us` is that of a report.
+    /// `age_us` is the age of the job, if the request is a report.
     pub(crate) async fn send(&self, link: &Link, age_us: Option<u64>) -> Result<Reply, FrameError> {
         if let Some(digest) = self.digest.filter(|_| link.protocol >= PROTOCOL_WITH_UPLOADS) {
             let (mut stream, mut replies) = open(link).await?;

@@ -8,7 +8,7 @@ pub struct Activity {
     /// The SLS being rendered, or what the phase is waiting for.
     pub detail: Option<String>,
     pub phase_ms: u64,
-    /// Since the minion received the job.
+    /// The time since the minion received the job.
     pub elapsed_ms: u64,
     /// Longest-running first.
     pub running: Vec<Running>,
@@ -23,7 +23,7 @@ pub struct Running {
     pub id: String,
     pub function: String,
     pub elapsed_ms: u64,
-    /// Since it last wrote anything or moved on to another command.
+    /// The time since it last wrote output or started another command.
     pub quiet_ms: u64,
     pub command: Option<String>,
     pub pid: Option<u32>,

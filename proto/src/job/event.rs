@@ -105,7 +105,7 @@ pub struct StateResult {
     pub warnings: Vec<String>,
     pub file: String,
     pub line: u32,
-    /// Its place among the states in the order in which they started.
+    /// Its position in the order in which the states started.
     pub run_number: u32,
     /// The minion's local time of day.
     pub start_time: String,
@@ -120,21 +120,21 @@ pub struct StateResult {
 #[serde(default)]
 pub struct Timing {
     pub started_us: u64,
-    /// From its start to its end: guards, work, retries and `lock_us`.
+    /// From the state's start to its end: guards, work, retries and `lock_us`.
     pub duration_us: u64,
-    /// Before its start: from when its turn came until its requisites and locks let it go.
+    /// Before the state's start: how long it waited for requisites and locks once the order had reached it.
     #[serde(skip_serializing_if = "is_default")]
     pub waited_us: u64,
-    /// After its start: waiting for a resource that another run held.
+    /// After the state's start: how long it waited for a resource that another run held.
     #[serde(skip_serializing_if = "is_default")]
     pub lock_us: u64,
-    /// `onlyif`, `unless`, `creates` and `check_cmd` of the last attempt.
+    /// The time in `onlyif`, `unless`, `creates` and `check_cmd` during the last attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub guards_us: u64,
-    /// Earlier attempts and the pauses after them.
+    /// The time in earlier attempts and the pauses after them.
     #[serde(skip_serializing_if = "is_default")]
     pub retries_us: u64,
-    /// Of the processes that it started.
+    /// The CPU time of the processes that the state started.
     #[serde(skip_serializing_if = "is_default")]
     pub cpu_us: u64,
     /// Such as "unless: test -e /srv/ready".
@@ -156,7 +156,7 @@ impl Timing {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Schedule {
-    /// Its place in the compiled order, by which other states refer to it.
+    /// Its index in the compiled order, by which other states refer to it.
     pub index: u32,
     #[serde(skip_serializing_if = "is_default")]
     pub parallel: bool,

@@ -38,7 +38,7 @@ pub struct JobSpec {
     /// The pillar's sources, as they were together with that tree.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pillar_snapshot: Option<Digest>,
-    /// `minion call` started it, so its function, arguments and user are that minion's word.
+    /// `minion call` started the job, so its function, arguments and user are only that minion's claim.
     #[serde(default, skip_serializing_if = "is_default")]
     pub by_minion: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -94,7 +94,7 @@ impl JobSpec {
     }
 }
 
-/// Stands in for a secret.
+/// What is shown instead of a secret.
 pub const HIDDEN: &str = "**********";
 
 /// Begins the line that replaces the part of a command's output that was cut.

@@ -93,8 +93,8 @@ impl MinionRecord {
         self.value.clone().or_else(|| self.planned.map(|_| states_value(self.states_in_run_order())))
     }
 
-    /// The return for a place that shows no status. Results that were cut short, yet hold no failed state, could
-    /// pass for a success there, so they are wrapped with their status.
+    /// The return, for a view that shows no status. Results that were cut short but hold no failed state could pass for
+    /// a success there, so they are wrapped with their status.
     pub fn return_or_status(&self) -> Value {
         let speaks_for_itself = matches!(self.status, Status::Succeeded | Status::Failed) && self.error.is_none()
             || self.status.is_failure() && self.states.iter().any(StateResult::has_failed);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::is_default;
 use crate::duration::describe_micros;
 
-/// So many minions, or such a part of a job's.
+/// A number of minions, or a percentage of a job's minions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Share {
@@ -17,7 +17,7 @@ pub enum Share {
 }
 
 impl Share {
-    /// For a number to run on, which a small fleet must not turn into none.
+    /// For a number of minions to run on, which must not become zero in a small fleet.
     pub fn rounded_up(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,
@@ -25,7 +25,7 @@ impl Share {
         }
     }
 
-    /// For a number to tolerate.
+    /// For a number of failures to tolerate.
     pub fn rounded_down(self, total: usize) -> usize {
         match self {
             Self::Count(count) => count as usize,
@@ -69,7 +69,7 @@ pub struct Rollout {
     pub batch_wait_us: u64,
     /// How many must succeed before any other starts.
     pub canary: Option<Share>,
-    /// Once more have failed, no other starts. `None` tolerates any number.
+    /// Once more minions than this have failed, no other starts. `None` tolerates any number.
     pub max_failures: Option<Share>,
 }
 

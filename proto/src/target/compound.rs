@@ -9,7 +9,7 @@ use crate::Value;
 use crate::job::HIDDEN;
 
 const MAX_DEPTH: usize = 64;
-/// Counted after nodegroups expand, since a few that name each other twice would otherwise explode.
+/// Terms are counted after nodegroups expand, since a few groups that each name the next twice grow exponentially.
 const MAX_TERMS: usize = 20_000;
 
 type Words<'a> = Peekable<SplitWhitespace<'a>>;

@@ -113,7 +113,7 @@ impl Target {
         compound::Parser::new(nodegroups).single(kind, expression, ":").map(Self)
     }
 
-    /// Fails where a regular expression gave up, since neither answer is safe under `not`.
+    /// Fails if a regular expression reached its limit, since neither answer is safe under `not`.
     pub fn decide(&self, candidate: Candidate<'_>) -> Result<bool, TargetError> {
         let gave_up = Cell::new(false);
         let matched = self.0.matches(candidate, &gave_up);
@@ -136,7 +136,7 @@ impl Target {
         self.0.contains(&|node| matches!(node, Node::Pillar(_)))
     }
 
-    /// The ids that it spells out in order to match them.
+    /// The ids that the expression names literally, in order to match them.
     pub fn named_ids(&self) -> Vec<&str> {
         self.0.named_ids()
     }

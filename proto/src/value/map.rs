@@ -6,7 +6,7 @@ use super::Value;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Map(Box<IndexMap<Value, Value>>);
 
-/// Builds a [`Map`](crate::Map): `map! {"old" => 1, "new" => "two"}`.
+/// Builds a [`Map`]: `map! {"old" => 1, "new" => "two"}`.
 #[macro_export]
 macro_rules! map {
     ($($key:expr => $value:expr),* $(,)?) => {

@@ -60,7 +60,7 @@ impl LocalSocket {
         self.folder.join(self.name)
     }
 
-    /// Replaces the socket of a daemon that has ended, which the claim proves.
+    /// Replaces any socket that is there. Holding the claim proves that its daemon has ended.
     pub fn listen(&self, _claim: &DataDir) -> io::Result<tokio::net::UnixListener> {
         let _ = fs::remove_file(self.path());
         let listener = self.with_short_path(|path| tokio::net::UnixListener::bind(path))?;
@@ -68,7 +68,7 @@ impl LocalSocket {
         Ok(listener)
     }
 
-    /// Others may then pass through the folder too, so all else in it is made private first.
+    /// Lets other users connect. They can then enter the folder too, so everything else in it is made private first.
     pub fn open_to_others(&self, open: bool) -> io::Result<()> {
         let change_mode = |path: &Path, change: &dyn Fn(u32) -> u32| {
             let mode = fs::metadata(path)?.permissions().mode();
@@ -91,7 +91,7 @@ impl LocalSocket {
         self.with_short_path(|path| UnixStream::connect(path))
     }
 
-    /// The same for a daemon that may have stopped accepting. The limit stays on the stream's writes.
+    /// Connects with a timeout, for a daemon that may have stopped accepting. The timeout also applies to later writes.
     pub fn connect_within(&self, limit: Duration) -> io::Result<UnixStream> {
         let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
         socket.set_write_timeout(Some(limit))?;

@@ -1,6 +1,7 @@
 //! The sockets that both daemons use: QUIC endpoints, the local socket in a data folder, and frames on either.
 //!
-//! This crate moves messages and knows nothing of what they mean.
+//! [`quic`] makes the QUIC endpoints, a [`DataDir`] is a daemon's claim on its folder, and a
+//! [`LocalSocket`] is the socket in it. This crate moves messages and knows nothing of what they mean.
 
 mod data_dir;
 mod frames;

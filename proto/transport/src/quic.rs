@@ -17,20 +17,20 @@ use crate::probe::AnsweringSocket;
 
 /// A peer that has been silent for this long is gone.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
-/// Also how soon an idle minion learns that its master has restarted.
+/// This is also how soon an idle minion learns that its master has restarted.
 const KEEP_ALIVE: Duration = Duration::from_secs(3);
 const RECEIVE_BUFFER_BYTES: usize = 4 << 20;
 /// How many requests one minion may have open.
 const STREAMS_PER_MINION: u32 = 32;
-/// Until a round trip is measured. The protocol's default of 333 ms makes one lost handshake packet cost a second.
+/// Used until a round trip is measured. The protocol's default of 333 ms makes one lost handshake packet cost a second.
 const INITIAL_RTT: Duration = Duration::from_millis(100);
 /// What a peer may have in flight before its key is accepted.
 const GREETING_WINDOW_BYTES: u32 = 16 << 10;
 /// What one request may send ahead of the master's reading.
 const STREAM_WINDOW_BYTES: u32 = 256 << 10;
-/// More than all streams together, so that those that wait their turn cannot starve the one being read.
+/// This is more than all streams together, so that waiting streams cannot starve the one being read.
 const WINDOW_BYTES: u32 = 2 * STREAMS_PER_MINION * STREAM_WINDOW_BYTES;
-/// What the master keeps for one minion until that has acknowledged it.
+/// How much unacknowledged data the master keeps for one minion.
 const SEND_WINDOW_BYTES: u64 = 2 << 20;
 
 pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -> io::Result<Endpoint> {
@@ -77,7 +77,7 @@ fn enlarge_receive_buffer(socket: &Socket) -> io::Result<()> {
     Ok(())
 }
 
-/// Lifts the limits that hold a peer to its greeting.
+/// Lifts the limits that restrict a peer to sending its greeting.
 pub fn open_up(connection: &Connection) {
     connection.set_max_concurrent_bi_streams(STREAMS_PER_MINION.into());
     connection.set_receive_window(WINDOW_BYTES.into());
@@ -102,7 +102,7 @@ pub(crate) fn client_socket(master: SocketAddr) -> io::Result<UdpSocket> {
 
 pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
     let socket = Socket::from(client_socket(master)?);
-    // A download is quicker with it, and works without.
+    // A larger buffer makes downloads quicker, but they work without it.
     let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
     Endpoint::new(EndpointConfig::default(), None, socket.into(), Arc::new(TokioRuntime))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use quinn::Connection;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(30);
-/// In one interval: about 2 kbit/s, and more than keep-alives and acknowledgements come to.
+/// The least progress in one interval: about 2 kbit/s, which is more than keep-alives and acknowledgements alone.
 const LEAST_BYTES: u64 = 8 << 10;
 
 #[derive(Clone, Copy)]

@@ -99,6 +99,7 @@ impl Job {
         services: Arc<dyn Services>,
         observer: Arc<dyn JobObserver>,
     ) -> Arc<Self> {
+        observer.job_created(&registry.traits);
         let secrets = observer.secrets();
         secrets.configure(&settings.opts.clone().into());
         let JobSettings { data_dir, max_output_bytes, proxy, .. } = settings.clone();

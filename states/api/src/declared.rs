@@ -100,7 +100,7 @@ impl<S: State> StateFunction for Declared<S> {
             unknown.push(key.clone());
             let variables = state.takes_variables().map(|variables| variables.underlay(map! {&key => value.clone()}));
             let fate = match variables {
-                // Trees pass variables this way on purpose, so only a likely misspelling is worth a word.
+                // Trees pass variables this way on purpose, so only a likely misspelling gets a warning.
                 Some(()) if hint.is_empty() => continue,
                 Some(()) => "only its template gets it",
                 None => "it is ignored",
@@ -164,7 +164,7 @@ impl<S: State> Bound<S> {
         }
     }
 
-    /// A lack is kept as a plan, because a dry run may yet excuse it.
+    /// A check that fails for lack of something still gives a plan, because a dry run may excuse the lack.
     fn planned(&self, context: &Context, triggers: Option<Vec<Neighbour>>) -> Result<Box<dyn state::Plan + '_>> {
         match self.check_and_plan(context, triggers.as_deref()) {
             Err(error) if error.lack().is_none() => Err(error),

@@ -8,14 +8,14 @@ use brine_proto::{Map, Value};
 /// The key, in the configuration or the pillar, that says what goes into the mine.
 pub const MINE_FUNCTIONS: &str = "mine_functions";
 
-/// Programs act on what is shared, so it goes whole or not at all. The pillar is rendered first, since its secrets
+/// Programs act on shared data, so it is refused rather than masked. The pillar is rendered first, since its secrets
 /// are not known until then.
 pub fn holds_secret(context: &Context, data: impl Into<Value>) -> Result<bool> {
     context.pillar()?;
     Ok(context.job.secrets.are_in(&data.into()))
 }
 
-/// The master puts the tag of an event `of_state` under the job and the minion.
+/// If the event is `of_state`, the master prefixes its tag with the job and the minion.
 pub fn send_event(context: &Context, tag: &str, data: Map, of_state: bool) -> Result<()> {
     for (part, value) in [("tag", Value::from(tag)), ("data", data.clone().into())] {
         if holds_secret(context, value)? {

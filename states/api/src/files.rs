@@ -83,23 +83,23 @@ impl Wanted {
 }
 
 impl Plan {
-    /// Makes the folders above `place`, or fails if they are missing and may not be made.
-    pub fn make_parents(&mut self, place: &PathInfo, allowed: bool, attributes: Attributes) -> Result<()> {
-        if let Some(obstacle) = place.missing_parents.first().filter(|_| place.is_blocked) {
+    /// Makes the folders above a path, or fails if they are missing and may not be made.
+    pub fn make_parents(&mut self, path_info: &PathInfo, allowed: bool, attributes: Attributes) -> Result<()> {
+        if let Some(obstacle) = path_info.missing_parents.first().filter(|_| path_info.is_blocked) {
             return Err(unready(obstacle, format!("{} is not a folder", obstacle.display())));
         }
-        if let Some(parent) = place.missing_parents.last().filter(|_| !allowed) {
+        if let Some(parent) = path_info.missing_parents.last().filter(|_| !allowed) {
             let message = format!("the folder {} does not exist", parent.display());
             return Err(Error::lacking(Lack::Folder, message));
         }
-        for parent in &place.missing_parents {
+        for parent in &path_info.missing_parents {
             self.add(parent.change(Action::MakeFolder(attributes)), Map::new());
         }
         Ok(())
     }
 }
 
-/// How `new` differs from `old`, for a state's `changes`. With `is_secret`, only where it does.
+/// How `new` differs from `old`, for a state's `changes`. With `is_secret`, it shows only which lines differ.
 pub fn diff(old: &Content, new: &Content, secrets: &Secrets, is_secret: bool) -> Result<String> {
     let (Some(old), Some(new)) = (old.load_within(MAX_DIFFED_BYTES)?, new.load_within(MAX_DIFFED_BYTES)?) else {
         return Ok("Replace large file".into());

@@ -23,7 +23,7 @@ impl<'a> ReadHandle<'a> {
         Self { context, call: Some(call), inputs: None }
     }
 
-    pub fn remembering(self, inputs: &'a Inputs) -> Self {
+    pub(crate) fn remembering(self, inputs: &'a Inputs) -> Self {
         Self { inputs: Some(inputs), ..self }
     }
 

@@ -7,7 +7,7 @@ pub enum Kind {
     State,
 }
 
-/// A kind, a module, and its functions if Brine has a module of that name.
+/// Salt's names. Each line has a kind, a module, and the module's functions if Brine has a module of that name.
 const SALT_NAMES: &str = include_str!("salt_names.txt");
 
 /// Modules or functions of Salt's, and what does their work in Brine.
@@ -37,7 +37,7 @@ pub fn for_missing<'a>(kind: Kind, name: &str, own: impl Iterator<Item = &'a str
         _ if function.is_empty() => closest(name, own.iter().copied()),
         Some(_) => nearest(module, function, &own, in_salt.as_deref().unwrap_or_default()),
         None => {
-            // Names of other modules differ by a word or a prefix, and slips by a letter or two.
+            // Different modules' names differ by a word or a prefix, and misspellings by a letter or two.
             let slips = |known: &&str| strsim::damerau_levenshtein(module, known);
             let near = modules().filter(|known| slips(known) <= 1 + known.len() / 8);
             near.filter_map(|known| Some((slips(&known), nearest(known, function, &own, &[])?)))

@@ -28,7 +28,7 @@ pub(crate) enum Input {
 }
 
 #[derive(Default)]
-pub struct Inputs(Mutex<HashMap<Input, Option<Content>>>);
+pub(crate) struct Inputs(Mutex<HashMap<Input, Option<Content>>>);
 
 impl ReadHandle<'_> {
     /// What another machine answered the first time that this state asked `question`.

@@ -9,7 +9,7 @@
 //! so this crate names none of them. Requisites, guards and retries belong to `brine-run`, which sees every state
 //! through the traits in [`state`]. Files and processes belong to `brine-host`.
 
-#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 pub mod arguments;
 mod call;
@@ -39,6 +39,7 @@ pub mod source;
 pub mod state;
 pub mod templating;
 pub mod text;
+mod traits;
 mod typed;
 
 pub use brine_host::{Error, Result, fail};
@@ -51,7 +52,8 @@ pub use offline::Offline;
 pub use on_watch::OnWatch;
 pub use outcome::{Neighbour, Outcome, Resource, StateCall};
 pub use plan::{Change, Plan, Report};
-pub use registry::{ExtensionFunction, Extensions, Found, Registry, Subject, Traits};
+pub use registry::{ExtensionFunction, Extensions, Found, Registry, Subject};
 pub use resolve::FoundState;
 pub use settings::{JobSettings, Reach};
+pub use traits::{Traits, TraitsTable};
 pub use typed::{State, apply_state, parse_strictly, run_state};

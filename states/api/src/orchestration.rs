@@ -20,8 +20,8 @@ pub trait Orchestrator {
 
     fn is_connected(&self, minion: &MinionId) -> bool;
 
-    /// Some of the events after `position`, which it moves on, and which starts as `None` for the beginning of the
-    /// orchestration. `None` once there are no more for now.
+    /// The next events after `position`, which is advanced and starts as `None`. Returns `None` if there are no more
+    /// yet.
     fn next_events(&self, position: &mut Option<u64>) -> Result<Option<Vec<FleetEvent>>>;
 
     /// The positions of the events that have ended a wait of this orchestration.
@@ -50,7 +50,7 @@ pub struct Part {
     pub status: Status,
     /// Whether a state changed something, or would.
     pub changed: bool,
-    /// In a large job, only where to find it.
+    /// The minion's return. In a large job, this only says where to find it.
     pub returned: Value,
     pub returned_false: bool,
 }

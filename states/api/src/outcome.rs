@@ -13,8 +13,7 @@ pub struct StateCall {
     /// `name` and the function's own arguments, with slots resolved. Of the lifecycle's arguments, only those that
     /// [`StateFunction::owns`](crate::state::StateFunction::owns) claims are here.
     pub arguments: Map,
-    /// The states that require or watch this one. `file.accumulated` feeds them, and `file.directory` is spared by
-    /// the `clean` of one.
+    /// The states that require or watch this one. `file.accumulated` supplies text to them.
     pub dependants: Vec<Neighbour>,
     /// The states that this one requires or watches.
     pub dependencies: Vec<Neighbour>,
@@ -59,9 +58,9 @@ pub struct Outcome {
     pub result: Option<bool>,
     pub changes: Map,
     pub comment: String,
-    /// The changes do not stand in for a reaction to `watch`: a running service was only enabled, say.
+    /// The state must still react to `watch` despite these changes, as when a running service was only enabled.
     pub still_reacts: bool,
-    /// Only an extension has them this late.
+    /// Warnings from running the state. Only an extension gives any at this stage.
     pub warnings: Vec<String>,
 }
 
@@ -83,7 +82,7 @@ impl Outcome {
     }
 
     /// The changes, for an execution function that does a state's work.
-    pub fn into_changes(self) -> Result<Map> {
+    pub(crate) fn into_changes(self) -> Result<Map> {
         if self.result == Some(true) { Ok(self.changes) } else { Err(brine_host::Error::new(self.comment)) }
     }
 

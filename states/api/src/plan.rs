@@ -48,21 +48,21 @@ impl<T: HostChange> Change for T {
 #[derive(Default)]
 pub struct Report {
     pub changes: Map,
-    /// Replaces the plan's own.
+    /// Replaces the plan's own comment.
     pub comment: Option<String>,
 }
 
 struct Step {
     change: Box<dyn Change>,
     predicted: Map,
-    /// Absent: as predicted.
+    /// What a real run reports; `None` if that is the same as `predicted`.
     reported: Option<Map>,
 }
 
 /// Work that is no change in itself, but after which a check sees more: fetching package lists, or commits.
 pub(crate) struct Preparation {
     pub change: Box<dyn Change>,
-    /// What a dry run, which skips it, says of its prediction.
+    /// A note for a dry run, which skips the preparation and so may predict wrongly.
     pub caveat: &'static str,
 }
 
@@ -89,7 +89,7 @@ fn across_passes(mut earlier: Map, mut later: Map) -> Map {
     earlier
 }
 
-/// Each change on a line of its own. A difference keeps its line ends, by which the secrets in it are found.
+/// Each change on a line of its own. A diff keeps its line ends, which the search for secrets relies on.
 fn as_lines(changes: &Map, path: &str) -> String {
     let line = |(key, value): (&Value, &Value)| match value {
         Value::Map(inner) => as_lines(inner, &format!("{path}{key}: ")),
@@ -171,7 +171,7 @@ impl Plan {
     }
 
     /// The plan to apply: this one, or what `replan` gives after this one's preparation.
-    pub fn prepared(mut self, host: &WriteHandle, replan: impl FnOnce() -> Result<Self>) -> Result<Self> {
+    pub(crate) fn prepared(mut self, host: &WriteHandle, replan: impl FnOnce() -> Result<Self>) -> Result<Self> {
         let Some(preparation) = self.take_preparation() else { return Ok(self) };
         preparation.change.apply(host, &mut Report::default())?;
         replan()
@@ -186,12 +186,12 @@ impl Plan {
         Self { still_reacts, ..self }
     }
 
-    /// Says that the state would plan this again however well it went, so that no second check can confirm it.
+    /// Marks a plan that the state would make again even after it succeeded, so that no second check can confirm it.
     pub fn acting_every_time(self, acts_every_time: bool) -> Self {
         Self { acts_every_time, ..self }
     }
 
-    /// Says that applying it may bring more to do to light, as a package does that adds a repository.
+    /// Marks a plan whose changes may reveal more work, as a package does that adds a repository.
     pub fn uncovering_more(self, may_uncover_more: bool) -> Self {
         Self { may_uncover_more, ..self }
     }
@@ -201,7 +201,7 @@ impl Plan {
         preparation.chain(self.steps.iter().map(|step| &step.change)).map(|change| change.describe()).collect()
     }
 
-    pub fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
+    pub(crate) fn effects(&self) -> impl Iterator<Item = Effect<'_>> {
         self.steps.iter().map(|step| step.change.effect())
     }
 
@@ -225,7 +225,7 @@ impl Plan {
     }
 
     /// Applies the plan, and fails if what `replan` gives afterwards still has something to do.
-    pub fn apply_and_confirm(self, host: &WriteHandle, replan: impl Fn() -> Result<Self>) -> Outcome {
+    pub(crate) fn apply_and_confirm(self, host: &WriteHandle, replan: impl Fn() -> Result<Self>) -> Outcome {
         let passes = if self.may_uncover_more { MAX_PASSES } else { 1 };
         self.apply_in_passes(host, &replan, passes)
     }

@@ -1,15 +1,18 @@
 //! The states and functions that a program offers. The program fills the registry, so this crate names none of them.
 
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use brine_host::Result;
+use brine_proto::{Arguments, Diagnostic, Value};
+use brine_render::Script;
+
 use crate::context::Context;
 use crate::function::Function;
 use crate::hints::Kind;
 use crate::state::{Documented, StateFunction};
-use brine_host::Result;
-use brine_proto::{Arguments, Diagnostic, Value};
-use brine_render::Script;
-use std::any::Any;
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use crate::traits::{Traits, TraitsTable};
 
 /// The built-in states and functions of one subject, such as packages.
 pub struct Subject {
@@ -21,21 +24,6 @@ pub struct Subject {
 
 impl Subject {
     pub const EMPTY: Self = Self { states: &[], functions: &[], traits: &[] };
-}
-
-/// What the lifecycle may assume of a module's states. It also holds for a tree's own states in that module.
-#[derive(Clone, Copy, Debug)]
-pub struct Traits {
-    /// A reaction that failed or was interrupted is safe to try again, as a restart is and an arbitrary command is not.
-    pub reaction_is_repeatable: bool,
-    /// A change may install something that an extension imports, so extensions are loaded again after it.
-    pub installs_software: bool,
-    /// An interrupted state can be resumed, because it only waits or starts a job that is on record.
-    pub is_resumable: bool,
-}
-
-impl Traits {
-    pub const NONE: Self = Self { reaction_is_repeatable: false, installs_software: false, is_resumable: false };
 }
 
 /// What was looked for, or else the reasons why it is not there, as lines to append to an error.
@@ -78,16 +66,19 @@ pub trait Extensions: Sync {
     fn render_python(&self, context: &Context, script: &Script<'_>) -> Result<Value, Diagnostic>;
 }
 
+/// Every state and function that a program offers.
 pub struct Registry {
     subjects: &'static [Subject],
     functions: BTreeMap<&'static str, &'static Function>,
+    pub traits: TraitsTable,
     pub extensions: &'static dyn Extensions,
 }
 
 impl Registry {
     pub fn new(subjects: &'static [Subject], extensions: &'static dyn Extensions) -> Self {
         let functions = subjects.iter().flat_map(|subject| subject.functions).copied().flatten();
-        Self { subjects, functions: functions.map(|function| (function.name, function)).collect(), extensions }
+        let traits = TraitsTable(subjects.iter().flat_map(|subject| subject.traits).copied().collect());
+        Self { subjects, traits, functions: functions.map(|function| (function.name, function)).collect(), extensions }
     }
 
     pub fn function(&self, name: &str) -> Option<&'static Function> {
@@ -111,10 +102,5 @@ impl Registry {
     /// Every built-in state, in the order of declaration.
     pub fn states(&self) -> impl Iterator<Item = &'static dyn Documented> {
         self.subjects.iter().flat_map(|subject| subject.states).copied().flatten().copied()
-    }
-
-    pub fn traits(&self, module: &str) -> Traits {
-        let mut declared = self.subjects.iter().flat_map(|subject| subject.traits);
-        declared.find(|(name, _)| *name == module).map_or(Traits::NONE, |(_, traits)| *traits)
     }
 }

@@ -121,7 +121,7 @@ pub struct Fetched {
 /// What the caller knows that can spare a download.
 #[derive(Clone, Copy, Default)]
 pub struct Hints<'a> {
-    /// The file that is to get the content. If it has the right digest, it is the content.
+    /// The file that is to get the content. If it already has the right digest, nothing is downloaded.
     pub destination: Option<&'a brine_host::path::PathInfo>,
     /// Without a digest to go by, any cached copy will do.
     pub trust_cache: bool,
@@ -186,7 +186,7 @@ impl Verification {
     }
 
     fn fetch_one(&self, host: &ReadHandle, source: &Source, hints: Hints) -> Result<Option<(Content, Option<u32>)>> {
-        let destination = hints.destination.and_then(|place| place.path.file_name()?.to_str());
+        let destination = hints.destination.and_then(|path_info| path_info.path.file_name()?.to_str());
         let require = |content: &Content, wanted: Option<&Checksum>| {
             let Some(wanted) = wanted else { return Ok(()) };
             let found = Checksum::of(host, content, wanted.algorithm)?;
@@ -204,8 +204,10 @@ impl Verification {
         let checksum = self.checksum(host, source, destination)?;
         let cached = Some(host.cache_path(&source.url)).filter(|path| system::is_file(path)).map(Content::Stored);
         if let Some(checksum) = &checksum {
-            let installed =
-                hints.destination.filter(|place| place.is_file()).map(|place| Content::Local(place.path.clone()));
+            let installed = hints
+                .destination
+                .filter(|path_info| path_info.is_file())
+                .map(|path_info| Content::Local(path_info.path.clone()));
             for candidate in installed.into_iter().chain(cached.clone()) {
                 if checksum.matches(host, &candidate)? {
                     return Ok(Some((candidate, None)));
@@ -247,11 +249,11 @@ impl ReadHandle<'_> {
                 file.map(|file| (Content::Stored(file.local_path), Some(file.mode)))
             }
             Location::Local(path) => {
-                let place = self.inspect(path)?;
-                if place.is_folder() {
+                let path_info = self.inspect(path)?;
+                if path_info.is_folder() {
                     fail!("the source {source} is a folder");
                 }
-                place.entry.map(|entry| (Content::Local(place.path), Some(entry.mode & 0o7777)))
+                path_info.entry.map(|entry| (Content::Local(path_info.path), Some(entry.mode & 0o7777)))
             }
             Location::Web => {
                 let download = || match self.download(&source.url, verify_tls, None)? {
@@ -301,8 +303,8 @@ arguments! {
 }
 
 impl Variables {
-    /// Lays `variables` under those that are there.
-    pub fn underlay(&mut self, mut variables: Map) {
+    /// Adds those of `variables` that are not set already.
+    pub(crate) fn underlay(&mut self, mut variables: Map) {
         variables.entries_mut().retain(|name, _| {
             !self.defaults.entries().contains_key(name) && !self.context.entries().contains_key(name)
         });

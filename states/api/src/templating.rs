@@ -20,7 +20,7 @@ pub struct TemplateOrigin<'a> {
 }
 
 /// Renders the template of `file.managed` and the like with `jinja`, `tera` or `py`. Binary content comes back untouched.
-pub fn render_file_template(
+pub(crate) fn render_file_template(
     context: &Context,
     engine: &str,
     source: &[u8],

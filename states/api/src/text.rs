@@ -176,7 +176,7 @@ impl Encoding {
 }
 
 pub struct TextFile {
-    pub place: PathInfo,
+    pub path_info: PathInfo,
     /// Empty if there is no file.
     pub text: String,
     encoding: Encoding,
@@ -190,11 +190,16 @@ impl ReadHandle<'_> {
     }
 
     pub fn encoded_file(&self, path: &Path, encoding: Option<Encoding>) -> Result<TextFile> {
-        let (place, secrets) = (self.inspect(path)?, self.context.job.secrets.clone());
-        if place.entry.is_none() {
-            return Ok(TextFile { place, text: String::new(), encoding: encoding.unwrap_or(Encoding::UTF8), secrets });
+        let (path_info, secrets) = (self.inspect(path)?, self.context.job.secrets.clone());
+        if path_info.entry.is_none() {
+            return Ok(TextFile {
+                path_info,
+                text: String::new(),
+                encoding: encoding.unwrap_or(Encoding::UTF8),
+                secrets,
+            });
         }
-        let content = Content::Local(place.path.clone());
+        let content = Content::Local(path_info.path.clone());
         let bytes = content.load()?;
         let detected = Encoding::detect(&bytes);
         let encoding = encoding.filter(|_| !matches!(detected.charset, Charset::Wide { .. })).unwrap_or(detected);
@@ -206,13 +211,13 @@ impl ReadHandle<'_> {
         if bom {
             text.remove(0);
         }
-        Ok(TextFile { place, text, encoding: Encoding { bom, ..encoding }, secrets })
+        Ok(TextFile { path_info, text, encoding: Encoding { bom, ..encoding }, secrets })
     }
 }
 
 impl TextFile {
     pub fn exists(&self) -> bool {
-        self.place.entry.is_some()
+        self.path_info.entry.is_some()
     }
 
     pub fn lines(&self) -> Lines {
@@ -221,7 +226,7 @@ impl TextFile {
 
     /// The change that gives the file `text`. `fresh` is for a file that is not there yet.
     pub fn write(&self, text: &str, fresh: Attributes) -> Result<FileChange> {
-        let path = &self.place.path;
+        let path = &self.path_info.path;
         let bytes =
             self.encoding.encode(text, Unencodable::Strict).map_err(|cause| Error::cannot("edit", path, cause))?;
         Ok(path.change(Action::Write(bytes.into(), if self.exists() { Attributes::default() } else { fresh })))
@@ -233,9 +238,9 @@ impl TextFile {
 
     /// A plan that gives the file `text`, making it and its folders if needed. `fresh` is for a new file.
     pub fn plan_write(&self, text: &str, fresh: Attributes, changes: Map) -> Result<Plan> {
-        let mut plan = Plan::new(format_args!("File {}", self.place.path.display()), "updated");
+        let mut plan = Plan::new(format_args!("File {}", self.path_info.path.display()), "updated");
         if text != self.text {
-            plan.make_parents(&self.place, true, fresh.for_parents(None))?;
+            plan.make_parents(&self.path_info, true, fresh.for_parents(None))?;
             plan.add(self.write(text, fresh)?, changes);
         }
         Ok(plan)
@@ -243,11 +248,11 @@ impl TextFile {
 
     /// A plan that gives the file `text`, first copying it to its name plus `backup`.
     pub fn plan_edit(&self, text: &str, changes: impl FnOnce() -> Map, backup: Option<&str>) -> Result<Plan> {
-        let path = &self.place.path;
+        let path = &self.path_info.path;
         let mut plan = Plan::new(format_args!("File {}", path.display()), "updated");
         if text != self.text {
-            plan.make_parents(&self.place, false, Attributes::default())?;
-            if let (Some(suffix), Some(entry)) = (backup, &self.place.entry) {
+            plan.make_parents(&self.path_info, false, Attributes::default())?;
+            if let (Some(suffix), Some(entry)) = (backup, &self.path_info.entry) {
                 let copy = Action::Write(Content::Local(path.clone()), Attributes::of(entry));
                 plan.add(path.with_suffix(suffix).change(copy), Map::new());
             }

@@ -35,7 +35,7 @@ pub trait State: Fields + Send + Sync + 'static {
         Ok(())
     }
 
-    /// Where those arguments go, if Salt hands them to this state's template.
+    /// Where the unknown arguments go, if Salt passes them to this state's template.
     fn takes_variables(&mut self) -> Option<&mut Variables> {
         None
     }

@@ -4,7 +4,7 @@
 //! its own resource. `brine-api` gives it its shape and its dry run, `brine-run` its requisites, guards and retries,
 //! and `brine-host` its files and processes.
 
-#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod accounts;
 mod alternatives;

@@ -19,7 +19,7 @@ pub(crate) struct Chunk {
     pub(crate) arguments: Map,
     pub(crate) requisites: Vec<Argument>,
     pub(crate) written_order: Option<Value>,
-    /// Its place in `names`, from 1; 0 if there is no such list.
+    /// Its position in `names`, from 1; 0 if there is no such list.
     pub(crate) name_order: usize,
     /// Kept so that a requisite which names it can be told from a misspelt one.
     pub(crate) excluded: bool,

@@ -25,7 +25,7 @@ pub(crate) struct Declaration {
 }
 
 impl Declaration {
-    /// The last of that name, which is the one that counts.
+    /// The last argument of that name, which is the one that counts.
     pub(crate) fn argument(&self, name: &str) -> Option<&Value> {
         self.arguments.iter().rev().find(|argument| argument.name == name).map(|argument| &argument.value)
     }

@@ -16,12 +16,12 @@ pub(crate) struct File {
     pub(crate) sls: String,
     pub(crate) saltenv: String,
     pub(crate) source: SlsFile,
-    /// The including file, and the place in it.
+    /// The including file, and the location of the include.
     pub(crate) included_from: Option<(usize, Location)>,
     /// The index after the last file that it brought in.
     pub(crate) end: usize,
     pub(crate) failed: bool,
-    /// All that it includes was loaded, even if it failed.
+    /// Every file that this one includes was loaded, even if this one failed to render.
     pub(crate) includes_are_known: bool,
 }
 

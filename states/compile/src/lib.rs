@@ -3,7 +3,7 @@
 //! A [`Compiler`] picks SLS files through the top file and renders them into [`HighData`], which becomes a graph.
 //! Files come through the render context's tree, and nothing here runs a state or looks at the host.
 
-#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod chunk;
 mod compiler;

@@ -18,9 +18,10 @@ const MAX_LINKS: usize = 10_000_000;
 pub(crate) struct Link {
     pub(crate) kind: RequisiteKind,
     pub(crate) target: usize,
-    /// From an `sls:` or a glob that takes in the state itself. Such a link gives way where it would close a circle.
+    /// The link comes from an `sls:` or a glob that also matches the state itself. It is dropped if it would close a
+    /// cycle.
     pub(crate) yields: bool,
-    /// For one that its target wrote, as an `_in` requisite: how many links were made before it.
+    /// For a link that its target wrote as an `_in` requisite: how many links were made before it.
     pub(crate) reversed: Option<usize>,
 }
 
@@ -111,7 +112,7 @@ impl Linker<'_> {
         if has_room {
             diagnostic = diagnostic.with_hint(self.hint(reference));
         }
-        // Salt passes over these without a word, so working trees have them.
+        // Salt silently ignores these, so working trees have them.
         let is_reverse = forward_kind(&requisite.name).is_none();
         if is_reverse && (matches!(&*reference.scope, "id" | "sls") || requisite.name == "listen_in") {
             diagnostic.severity = Severity::Warning;

@@ -28,7 +28,7 @@ pub(crate) fn load(compiler: &Compiler<'_>, matches: &Matches, exclude: &Value) 
     loader.high
 }
 
-/// Also loads what a file that does not render plainly includes.
+/// Like [`load`], but a file that fails to render still contributes the includes that its source lists unconditionally.
 pub(crate) fn load_past_errors(compiler: &Compiler<'_>, matches: &Matches) -> HighData {
     Loader::run(compiler, matches, true).high
 }
@@ -116,7 +116,7 @@ impl<'a> Loader<'a> {
             }
         }
         self.high.files[file].end = self.high.files.len();
-        // Numbered last, so that included states run first.
+        // A file's own states are numbered last, so that included states run first.
         for declaration in self.high.entries[own_entries].values_mut().flat_map(|entry| &mut entry.declarations) {
             if declaration.argument("order").is_none() {
                 declaration.position = Some(self.next_position);

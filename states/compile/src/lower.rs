@@ -5,7 +5,7 @@ use brine_proto::{Diagnostic, Value, map};
 use crate::chunk::Chunk;
 use crate::link::{Link, link};
 use crate::load::FIRST_POSITION;
-use crate::order::{self, Circle, Sorted, UNIT};
+use crate::order::{self, Cycle, Sorted, UNIT};
 use crate::{Graph, HighData, Order, Requisite, RequisiteKind, State};
 
 const LONGEST_CIRCLE_SHOWN: usize = 20;
@@ -123,9 +123,9 @@ impl HighData {
         for (file, diagnostic) in diagnostics {
             self.diagnose(file, diagnostic);
         }
-        let sorted = order::sort(&self, &chunks, &mut links).or_else(|circles| {
-            for circle in circles {
-                self.diagnose(chunks[circle[0]].file, self.circle_error(&chunks, &circle));
+        let sorted = order::sort(&self, &chunks, &mut links).or_else(|cycles| {
+            for cycle in cycles {
+                self.diagnose(chunks[cycle[0]].file, self.circle_error(&chunks, &cycle));
             }
             links.iter_mut().for_each(Vec::clear);
             order::sort(&self, &chunks, &mut links)
@@ -133,11 +133,11 @@ impl HighData {
         Lowered { high: self, chunks, links, sorted: sorted.expect("without links there is no circle") }
     }
 
-    fn circle_error(&self, chunks: &[Chunk], circle: &Circle) -> Diagnostic {
-        let members = || circle.iter().take(LONGEST_CIRCLE_SHOWN).map(|&index| &chunks[index]);
-        let first = &chunks[circle[0]];
+    fn circle_error(&self, chunks: &[Chunk], cycle: &Cycle) -> Diagnostic {
+        let members = || cycle.iter().take(LONGEST_CIRCLE_SHOWN).map(|&index| &chunks[index]);
+        let first = &chunks[cycle[0]];
         let mut ids: Vec<&str> = members().map(|chunk| self.id(chunk)).collect();
-        ids.push(if circle.len() > LONGEST_CIRCLE_SHOWN { "..." } else { self.id(first) });
+        ids.push(if cycle.len() > LONGEST_CIRCLE_SHOWN { "..." } else { self.id(first) });
         let mut error = Diagnostic::error(format!(
             "recursive requisites: these states wait for each other in a cycle: {}",
             ids.join(" -> ")

@@ -27,10 +27,10 @@ pub(crate) struct Sorted {
     pub(crate) orders: Vec<i128>,
 }
 
-/// The chunks of one circle, each waiting for the next.
-pub(crate) type Circle = Vec<usize>;
+/// The chunks of one cycle, each waiting for the next.
+pub(crate) type Cycle = Vec<usize>;
 
-pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -> Result<Sorted, Vec<Circle>> {
+pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -> Result<Sorted, Vec<Cycle>> {
     let mut is_first_attempt = true;
     loop {
         let network = Network::new(high, chunks, links);
@@ -43,7 +43,7 @@ pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -
             let sequence = sequence.into_iter().filter(|&node| node < chunks.len() && !chunks[node].excluded).collect();
             return Ok(Sorted { sequence, after: (0..chunks.len()).map(|node| network.after(node)).collect(), orders });
         }
-        // Links that yield give way in two steps: first those to later states, then all.
+        // Links that may be dropped go in two steps: first those to later states, then all.
         let mut dropped = 0;
         for (chunk, own) in links.iter_mut().enumerate() {
             let gives_way = |link: &mut Link| {
@@ -52,7 +52,7 @@ pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -
             dropped += own.extract_if(.., gives_way).count();
         }
         if dropped == 0 && !is_first_attempt {
-            return Err(network.circles(&stuck));
+            return Err(network.cycles(&stuck));
         }
         is_first_attempt = false;
     }
@@ -104,7 +104,7 @@ impl Network {
         self.dependencies[then].push(first);
     }
 
-    /// The nodes that no circle holds up, in order, and each chunk's order.
+    /// The nodes that no cycle blocks, in order, and each chunk's order.
     fn sort(&self, high: &HighData, chunks: &[Chunk]) -> (Vec<usize>, Vec<i128>) {
         let written = written_orders(high, chunks);
         let late = |order: i128| if order < 0 { order + written.ceiling + LATE } else { order };
@@ -155,10 +155,10 @@ impl Network {
         found
     }
 
-    /// Circles that share no node. Every stuck node waits for another.
-    fn circles(&self, stuck: &[bool]) -> Vec<Circle> {
+    /// Cycles that share no node. Every stuck node waits for another.
+    fn cycles(&self, stuck: &[bool]) -> Vec<Cycle> {
         let mut visited = vec![false; stuck.len()];
-        let mut circles = Vec::new();
+        let mut cycles = Vec::new();
         for start in (0..stuck.len()).filter(|&node| stuck[node]) {
             let mut path = Vec::new();
             let mut next = Some(start);
@@ -167,10 +167,10 @@ impl Network {
                 next = self.dependencies[node].iter().copied().find(|&earlier| stuck[earlier]);
             }
             if let Some(first) = path.iter().position(|&node| Some(node) == next) {
-                circles.push(path[first..].iter().map(|&node| self.chunk_of[node]).collect());
+                cycles.push(path[first..].iter().map(|&node| self.chunk_of[node]).collect());
             }
         }
-        circles
+        cycles
     }
 }
 

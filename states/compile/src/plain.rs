@@ -1,4 +1,5 @@
-//! What a template's source says however it renders. `master check` goes by it where it cannot render for sure.
+//! The parts of a template's source that are the same in every render. `master check` relies on them where it cannot be
+//! sure how a file renders.
 
 const BLOCKS: [&str; 8] = ["if", "for", "macro", "call", "filter", "raw", "load_yaml", "load_text"];
 
@@ -32,7 +33,8 @@ pub fn lines(source: &str) -> impl Iterator<Item = SourceLine<'_>> {
     })
 }
 
-/// The plain lines of a YAML template, in their places, less what stands under a line that is not plain.
+/// The plain lines of a YAML template, at their own line numbers, without anything nested under a line that is not
+/// plain.
 pub(crate) fn plain_yaml(source: &str) -> String {
     let indent = |text: &str| text.len() - text.trim_start().len();
     let mut dropped_key: Option<usize> = None;
@@ -56,7 +58,7 @@ pub(crate) fn plain_yaml(source: &str) -> String {
 pub(crate) struct PlainIncludes {
     /// Each with its line.
     pub(crate) names: Vec<(String, u32)>,
-    /// Whether the template can add none.
+    /// Whether these are all, because the template cannot add another.
     pub(crate) are_all: bool,
 }
 

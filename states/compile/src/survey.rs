@@ -7,7 +7,7 @@ use crate::plain::plain_includes;
 use crate::{Compiler, HighData, Matches, State, load, top};
 
 pub struct Survey {
-    /// Those of every file that rendered.
+    /// The states of every file that rendered.
     pub states: Vec<State>,
     pub warnings: Vec<Diagnostic>,
     pub errors: Vec<SurveyError>,
@@ -39,7 +39,8 @@ impl Compiler<'_> {
             lenient.files.iter().any(|file| file.failed).then(|| lenient.into_partial_graph().1.report.errors);
         let (graph, HighData { files, mut report, .. }) = high.into_partial_graph();
         let origins = std::mem::take(&mut report.error_files).into_iter().chain(std::iter::repeat(None));
-        // Such a file may be in the run only because of a made-up answer, so its IDs may meet no others.
+        // Such a file may be in the run only because of a guessed answer, so its IDs may never really conflict with
+        // others.
         let may_be_left_out = |file: &File| {
             let mut includers = std::iter::successors(Some(file), |file| Some(&files[file.included_from.as_ref()?.0]));
             includers.any(|file| {

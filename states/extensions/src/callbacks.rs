@@ -34,8 +34,8 @@ pub(crate) fn serve(context: &Context, mut request: Map) -> Result<Value> {
         "function" => call_function(context, &name, arguments, built_in),
         "state" => call_state(context, &name, arguments, built_in),
         // The rest are the Python host's own, and no part of the protocol.
-        "find_function" => whereabouts(context, Kind::Function, &name, context.has_built_in_function(&name)),
-        "find_state" => whereabouts(context, Kind::State, &name, is_built_in_state(context, &name)),
+        "find_function" => locate(context, Kind::Function, &name, context.has_built_in_function(&name)),
+        "find_state" => locate(context, Kind::State, &name, is_built_in_state(context, &name)),
         "act" => refusal(context, &name),
         _ => fail!("there is no request `{kind}`; the requests are `function` and `state`"),
     }
@@ -49,8 +49,8 @@ fn call_function(context: &Context, name: &str, mut arguments: Arguments, built_
     if built_in { context.call_built_in(name, arguments, "") } else { context.call(name, arguments) }
 }
 
-/// The Python file that has the function, `True` if something else has it, or why nothing does.
-fn whereabouts(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Value> {
+/// The Python file that has the function, `True` if something else has it, or the reason why nothing does.
+fn locate(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Value> {
     Ok(match find(context, kind, name, is_built_in)? {
         Ok(provided) if is_python(&provided.file) => map! {"file" => provided.file}.into(),
         Err(reasons) if !is_built_in => map! {"missing" => format!("`{name}` is not available{reasons}")}.into(),
@@ -67,7 +67,7 @@ fn is_built_in_state(context: &Context, name: &str) -> bool {
         .any(|state| state.name() == name || module.is_some_and(|module| state.name().starts_with(module)))
 }
 
-/// Python on the master has tried to act by itself.
+/// The error for Python on the master that tried to change something directly.
 fn refusal(context: &Context, action: &str) -> Result<Value> {
     let name = if action == "command" { "subprocess" } else { "Python's own input and output" };
     let function = Function { name, parameters: "", doc: "", reach: Reach::Acts, run: |_, _| Ok(Value::Null) };

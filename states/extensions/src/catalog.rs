@@ -34,7 +34,7 @@ pub fn has_extensions(roots: &Roots) -> bool {
     roots.values().flatten().any(|root| folders.iter().any(|folder| system::is_dir(root.join(folder.name()))))
 }
 
-/// Whether the Python host serves the file at `path`. Any other is run itself.
+/// Whether the Python host serves the file at `path`. Any other file is run as a program.
 pub(crate) fn is_python(path: &str) -> bool {
     path.split('/').next() != Some(Folder::Executables.name())
 }

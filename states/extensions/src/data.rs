@@ -9,7 +9,8 @@ use brine_proto::{Arguments, Map, Value};
 use crate::catalog::{Folder, catalog};
 use crate::lookup::{Signature, Unavailable, call, describe, describe_leniently};
 
-/// For each file of `_grains`. Every state run waits for them, so one that hangs must not hold it up for long.
+/// The time limit for each file of `_grains`. Every state run waits for them, so one that hangs must not block it for
+/// long.
 const GRAINS_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the functions in `_grains` return. One that fails costs its own grains and a warning.
@@ -83,7 +84,7 @@ pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: 
     fail!("it is not available{reasons}")
 }
 
-/// The settings under a secret key or for a parameter with such a name, and the passwords in URLs.
+/// Notes as secrets the settings under a secret key or for a parameter with such a name, and the passwords in URLs.
 fn note_credentials(context: &Context, signature: &Signature, settings: &Value) {
     let secrets = &context.job.secrets;
     let parameters = signature.names().skip(2).map(Value::from).chain((0_i64..).map(Value::from));

@@ -14,7 +14,7 @@ fn reads_history(provider: &Provider) -> bool {
     provider.mentions("__running__") || provider.mentions("__lowstate__")
 }
 
-/// Makes `context` that of a run of `states`. Nothing is kept unless one of the tree's states might ask.
+/// Starts the history of a run of `states` in `context`. Nothing is kept unless one of the tree's states might read it.
 pub fn begin_history(context: &mut Context, states: impl FnOnce() -> Value) {
     let is_wanted = catalog(context).providers(Folder::States).iter().any(reads_history);
     let history = is_wanted.then(|| Arc::new(History { states: states(), results: Mutex::default() }));

@@ -16,7 +16,7 @@ pub(crate) struct Generation(pub(crate) AtomicU64);
 
 pub(crate) const NEEDS_PYTHON: &str = "needs Python";
 
-/// `file` is the one that needs it.
+/// The command that starts the Python host. `file` is the file that needs it.
 pub(crate) fn command(context: &Context, folder: &Path, file: &str) -> Result<Command> {
     let option = |name| context.opts.get(name).and_then(Value::as_str);
     let program = option("python").unwrap_or("python3");
@@ -39,7 +39,7 @@ pub(crate) fn command(context: &Context, folder: &Path, file: &str) -> Result<Co
     Ok(Command { label: Some(format!("{program} for {file}")), ..command })
 }
 
-/// What a command would get by being started afresh.
+/// The umask and environment that a newly started command would get, and the generation of modules to load.
 pub(crate) fn process_settings(context: &Context) -> Map {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     map! {

@@ -6,7 +6,7 @@
 //!
 //! This crate names no built-in state, and reaches them through the job's registry. `brine-host` starts the processes.
 
-#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod callbacks;
 mod catalog;

@@ -31,7 +31,7 @@ pub(crate) struct Description {
 
 #[derive(Clone)]
 pub(crate) struct Signature {
-    /// As in [`brine_api::function::Function::parameters`]. Without them it takes any.
+    /// As in [`brine_api::function::Function::parameters`]. With `None`, the function takes any argument.
     parameters: Option<String>,
     doc: String,
 }
@@ -54,7 +54,7 @@ pub(crate) struct Descriptions(pub(crate) Mutex<HashMap<String, Described>>);
 #[derive(Clone)]
 pub(crate) struct Provided {
     pub(crate) file: String,
-    /// With its module.
+    /// The function's name, including its module.
     pub(crate) name: String,
     pub(crate) signature: Signature,
     /// Whether its module has a `mod_watch`.
@@ -157,7 +157,7 @@ fn providers(catalog: &Catalog, kind: Kind) -> impl Iterator<Item = &Provider> {
     catalog.providers(folder).iter().chain(catalog.providers(Folder::Executables))
 }
 
-/// The files whose source gives them the name, that of the same name first.
+/// The files whose source might give them the module's name. A file that is itself named so comes first.
 fn candidates<'a>(catalog: &'a Catalog, kind: Kind, name: &str, is_built_in: bool) -> Vec<&'a Provider> {
     let Some((module, function)) = name.split_once('.') else { return Vec::new() };
     let fits = |provider: &&Provider| provider.is_named(module) && (!is_built_in || provider.might_define(function));
@@ -209,7 +209,7 @@ pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool)
     Ok(Err(reasons))
 }
 
-/// For a template that only asks, and so would not hear why a file is broken.
+/// For a template that only tests for a function. It would not see why a file is broken, so that becomes a warning.
 pub(crate) fn has_function(context: &Context, name: &str) -> Result<bool> {
     let found = find(context, Kind::Function, name, false)?.is_ok();
     let catalog = catalog(context);

@@ -9,7 +9,7 @@ pub(crate) fn is_dry(context: &Context) -> bool {
     context.opts.get("test").is_some_and(Value::is_truthy)
 }
 
-/// `context` as a dry run's, which a `prereq` needs in a real one too.
+/// `context` with `test` set. A `prereq` needs that in a real run too.
 pub(crate) fn dry(context: &Context) -> Context {
     let mut context = context.clone();
     if !is_dry(&context)

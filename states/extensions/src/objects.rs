@@ -8,10 +8,10 @@ use crate::catalog::is_python;
 use crate::lookup::{find, function_request};
 use crate::session::ask;
 
-/// What an error names where no one file is asked.
+/// The name that an error uses when the request is about no particular file.
 const OBJECT: &str = "a Python object";
 
-/// What keeps the function from being found is left for the call to report.
+/// An error in finding the function is ignored here, since calling it reports the error.
 pub(crate) fn is_python_function(context: &Context, name: &str) -> bool {
     matches!(find(context, Kind::Function, name, context.has_built_in_function(name)), Ok(Ok(found)) if is_python(&found.file))
 }

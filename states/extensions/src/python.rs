@@ -21,13 +21,13 @@ fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result
 /// What the `run()` of a `#!py` file or of a `template: py` returns.
 pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Diagnostic> {
     let path = script.origin.path;
-    let place = || Location { file: path.to_owned(), ..Location::default() };
+    let location = || Location { file: path.to_owned(), ..Location::default() };
     if !is_python(path) {
-        return Err(Diagnostic::error("a file in `_extensions` cannot be rendered as Python").at(place()));
+        return Err(Diagnostic::error("a file in `_extensions` cannot be rendered as Python").at(location()));
     }
     if script.local_path.is_none() && context.job.settings.reach < Reach::Acts {
         let refusal = "this Python is not a file of the tree, so it may have come from a minion, and is not run";
-        return Err(Diagnostic::error(refusal).at(place()));
+        return Err(Diagnostic::error(refusal).at(location()));
     }
     let arguments = map! {
         "source" => script.source,
@@ -35,7 +35,7 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
         "variables" => script.variables.clone(),
     };
     ask_host(context, path, "render", arguments)
-        .map_err(|error| if error.location.is_some() { error } else { error.at(place()) })
+        .map_err(|error| if error.location.is_some() { error } else { error.at(location()) })
 }
 
 /// What is wrong with the tree's Python files, found without running them: syntax, and imports that are not provided.
@@ -65,7 +65,7 @@ pub fn inspect_once(context: &Context, inspected: &Inspected) -> Vec<Diagnostic>
     inspected.0.lock().entry(environments).or_insert_with(|| inspect(context, true)).clone()
 }
 
-/// Tells of broken files that the job has not tried to load, if that needs no start of Python.
+/// Warns of broken files that the job has not tried to load, but only if Python is running already.
 pub fn warn_of_broken_files(context: &Context) {
     let (pool, descriptions) = (context.shared::<Pool>(), context.shared::<Descriptions>());
     if context.check_running().is_err() || !pool.idle.lock().iter().any(Session::is_python) {

@@ -30,7 +30,7 @@ pub(crate) struct Pool {
     started: AtomicU64,
 }
 
-/// The sessions that wait for the callback within which a context's work goes on.
+/// The sessions that are waiting for the callback in which a context runs.
 #[derive(Clone, Default)]
 pub(crate) struct Callers {
     depth: usize,
@@ -43,7 +43,7 @@ pub(crate) struct Callers {
 pub(crate) struct Lease(Context);
 
 impl Lease {
-    /// `None` if `context` keeps to one already.
+    /// `None` if `context` is already bound to one process.
     pub(crate) fn begin(context: &mut Context) -> Option<Self> {
         let callers = Scope::of(context).callers;
         if callers.is_leased || callers.waiting.lock().iter().any(Session::is_python) {
@@ -63,13 +63,13 @@ impl Drop for Lease {
     }
 }
 
-/// Requests that one process can serve have the same.
+/// Identifies a kind of process. Requests with an equal `Program` can share one.
 #[derive(Clone, PartialEq, Eq)]
 struct Program {
     folder: PathBuf,
     /// `None` for the Python host.
     executable: Option<String>,
-    /// The Python host sets its own for each request.
+    /// Always `None` for the Python host, which sets its umask for each request.
     umask: Option<u32>,
 }
 
@@ -84,7 +84,7 @@ impl Program {
 pub(crate) struct Session {
     program: Program,
     conversation: Conversation,
-    /// Its place in the order of starting.
+    /// Its position in the order of starting.
     number: u64,
     has_answered: bool,
     cpu_charged: Duration,
@@ -92,7 +92,7 @@ pub(crate) struct Session {
     data_sent: HashMap<String, Arc<Value>>,
 }
 
-/// What an extension made of a request.
+/// An extension's answer to a request.
 pub(crate) struct Answer {
     pub(crate) result: Result<Value, Diagnostic>,
     /// The call counts as failed although it has a result.
@@ -140,7 +140,7 @@ pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     Ok(answer)
 }
 
-/// The oldest, so that serial states keep to one process and its `__context__`.
+/// Takes the oldest session that fits, so that serial states keep to one process and its `__context__`.
 fn take(sessions: &Mutex<Vec<Session>>, fits: impl Fn(&Session) -> bool) -> Option<Session> {
     let mut sessions = sessions.lock();
     let fitting = sessions.iter().enumerate().filter(|(_, session)| fits(session));
@@ -168,7 +168,7 @@ fn exchange(
             continue;
         }
         let incoming =
-            incoming.map_err(|cause| Error::new(format!("{file} failed: {cause}{}", session.last_words())))?;
+            incoming.map_err(|cause| Error::new(format!("{file} failed: {cause}{}", session.error_output_note())))?;
         if !incoming.contains_key("request") {
             let answer = session.answer(context, incoming);
             return Ok((session, answer));
@@ -259,7 +259,7 @@ impl Session {
                 Err(fault) => fault,
             };
             self.conversation.terminate(&context.host);
-            // Nothing else can write there, so it is the module's value that is at fault.
+            // Only the Python host can write there, so the fault is in the value that the module returned.
             if self.is_python() {
                 fail!("what it gave cannot be passed to Brine: {fault}");
             }
@@ -272,12 +272,12 @@ impl Session {
     fn answer(&mut self, context: &Context, mut message: Map) -> Answer {
         let cpu = self.conversation.cpu_time().max(self.cpu_charged);
         context.host.add_cpu_time(cpu.saturating_sub(std::mem::replace(&mut self.cpu_charged, cpu)));
-        let last_words = self.last_words();
+        let error_output_note = self.error_output_note();
         let text = |key| message.get(key).filter(|value| !value.is_null()).map(Value::to_string);
         let result = match text("error") {
             Some(error) => {
                 let line = message.get("line").and_then(Value::as_int).unwrap_or(0) as u32;
-                let details = text("traceback").unwrap_or_default() + &last_words;
+                let details = text("traceback").unwrap_or_default() + &error_output_note;
                 Err(Diagnostic {
                     location: text("file").map(|file| Box::new(Location { file, line, column: 0 })),
                     snippet: Some(details.trim().into()).filter(|_| !details.trim().is_empty()),
@@ -290,7 +290,7 @@ impl Session {
     }
 
     /// What it has printed during this request, with the tree's own paths and without the host's frames.
-    fn last_words(&mut self) -> String {
+    fn error_output_note(&mut self) -> String {
         let output = self.conversation.take_error_output();
         if output.trim().is_empty() {
             return String::new();

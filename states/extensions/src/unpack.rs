@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, is_python};
 
-/// The host and the stand-ins for Salt's package, by their paths from `python/` on.
+/// The Python host and the substitutes for Salt's package, by their paths from `python/` on.
 const PYTHON_FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/python_files.rs"));
 const FOLDER: &str = "extensions-1";
 const KEPT_UNUSED: Duration = Duration::from_secs(7 * 86_400);
@@ -59,7 +59,8 @@ fn runnable(content: Vec<u8>) -> Vec<u8> {
     if has_crlf { script.replace("\r\n", "\n").into() } else { script.into() }
 }
 
-/// Files that one user made in another's `data_dir` would be in that one's way, and could be changed by that one.
+/// The folder to unpack into. Another user's `data_dir` is avoided: that user could change the files, and could not
+/// replace them.
 fn parent(context: &Context) -> Result<PathBuf> {
     let settings = &context.job.settings;
     let is_own = system::stat(&settings.data_dir).is_ok_and(|found| found.uid == system::own_uid());

@@ -87,12 +87,12 @@ impl Host {
         find_user(name)?.ok_or_else(|| no_such("user", name))
     }
 
-    /// A number needs no account.
+    /// A number is accepted even if no account has it.
     pub fn uid(&self, name: &str) -> Result<u32> {
         name.parse().or_else(|_| Ok(self.user(name)?.uid.as_raw()))
     }
 
-    /// A number needs no group.
+    /// A number is accepted even if no group has it.
     pub fn gid(&self, name: &str) -> Result<u32> {
         name.parse().or_else(|_| Ok(find_group(name)?.ok_or_else(|| no_such("group", name))?.gid.as_raw()))
     }

@@ -111,7 +111,7 @@ impl Content {
 }
 
 /// Copies a stream in pieces, between which the job may be stopped.
-pub fn pour(host: &Host, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()> {
+pub fn copy_stream(host: &Host, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         host.check_running().map_err(io::Error::other)?;
@@ -132,7 +132,7 @@ pub fn scratch_copy(host: &Host, content: &Content, folder: Option<&Path>, suffi
     let folder = folder.map_or_else(std::env::temp_dir, Path::to_owned);
     let failed = |cause| Error::cannot("write a temporary file in", &folder, cause);
     let mut file = tempfile::Builder::new().prefix("brine-").suffix(suffix).tempfile_in(&folder).map_err(failed)?;
-    pour(host, &mut content.open()?.0, &mut file).map_err(failed)?;
+    copy_stream(host, &mut content.open()?.0, &mut file).map_err(failed)?;
     Ok(file.into_temp_path())
 }
 

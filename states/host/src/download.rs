@@ -20,7 +20,7 @@ use crate::{fail, system};
 pub fn shown(url: &str) -> String {
     let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
     let authority = rest.split('/').next().unwrap_or_default();
-    // What cannot be a port is the start of a password with a `/` in it.
+    // Text after a colon that is not a port is the start of a password with a `/` in it.
     let is_cut =
         authority.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_err() && !port.contains(['@', ']']));
     match if is_cut { rest } else { authority }.rfind('@') {

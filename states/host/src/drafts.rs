@@ -1,7 +1,7 @@
-//! Names the neighbours in which new content is drafted, and removes those that a killed job left behind.
+//! Names the temporary files in which new content is written, and removes those that a killed job left behind.
 //!
-//! A job that writes keeps a locked record of the folders in which it drafts. The next one to write clears up after
-//! each record that is no longer locked. None of this may fail a write, which can be the one that frees the disk.
+//! A job that writes keeps a locked record of the folders that hold its drafts. The next job that writes cleans up
+//! after each record that is no longer locked. None of this may fail a write, since that write may be freeing the disk.
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};

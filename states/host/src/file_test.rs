@@ -6,10 +6,10 @@ use std::path::Path;
 use crate::stat::FileStat;
 use crate::system;
 
-/// Those whose `test` is POSIX's.
+/// The shells whose `test` follows POSIX.
 const SHELLS: [&str; 4] = ["sh", "bash", "dash", "ash"];
 
-/// What `shell` would say, or `None` if it takes the shell to tell.
+/// What `shell` would answer, or `None` if only running the shell can tell.
 pub fn evaluate(command: &str, shell: &str) -> Option<bool> {
     SHELLS.contains(&shell.rsplit('/').next()?).then_some(())?;
     let words: Vec<&str> = command.trim_matches([' ', '\n']).split(' ').filter(|word| !word.is_empty()).collect();

@@ -1,4 +1,4 @@
-//! The changes that a plan can make to files, and the planning that states share.
+//! The changes that a plan can make to files.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -12,7 +12,7 @@ use crate::handle::Writer;
 use crate::path::RealPath;
 use crate::stat::FileStat;
 
-/// Owner and mode. What is absent is left as it is, or as the system makes it for something new.
+/// Owner and mode. One that is `None` stays as it is, or gets the system's default on something new.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attributes {
     pub uid: Option<u32>,
@@ -21,7 +21,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Of the system's own configuration files.
+    /// The attributes of the system's own configuration files.
     pub const PUBLIC: Self = Self { uid: None, gid: None, mode: Some(0o644) };
 
     pub fn of(entry: &FileStat) -> Self {
@@ -36,7 +36,7 @@ impl Attributes {
         Self { uid: self.uid.or(other.uid), gid: self.gid.or(other.gid), mode: self.mode.or(other.mode) }
     }
 
-    /// These, and for the rest those of `original`. As with chown, a file's new owner does not get its set-id bits.
+    /// These attributes, completed from `original`. As with chown, a change of owner clears the set-id bits.
     pub fn taking_over(self, original: Self) -> Self {
         let owner = self.or(original);
         let given_away = owner.uid != original.uid || owner.gid != original.gid;

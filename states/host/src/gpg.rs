@@ -18,7 +18,7 @@ pub fn decrypt(host: &Host, keys: &Path, message: String) -> Result<Vec<u8>> {
     let folder = keys.metadata().map_err(|error| Error::cannot("use the `gpg_keydir`", keys, error))?;
     let command = Command {
         stdin: message.into_bytes(),
-        // An agent that root started there would shut the folder's owner out.
+        // gpg runs as the folder's owner, since an agent that root started there would lock that user out.
         credentials: (rustix::process::geteuid().is_root() && folder.uid() != 0).then(|| Credentials {
             uid: folder.uid(),
             gid: folder.gid(),

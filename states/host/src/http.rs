@@ -38,9 +38,9 @@ pub struct Request {
     pub body: Option<Vec<u8>>,
     pub verify_tls: bool,
     pub follow_redirects: bool,
-    /// Without it, an answer counts once its head has come.
+    /// If false, the exchange counts as complete once the response's head has arrived.
     pub needs_whole_body: bool,
-    /// For the whole exchange. A silent server is given up on even without it.
+    /// The limit for the whole exchange. A silent server times out even without it.
     pub timeout: Option<Duration>,
     pub proxy: Proxy,
 }
@@ -81,7 +81,7 @@ fn escaped(url: &str) -> String {
     url.replacen('@', "%40", authority.matches('@').count().saturating_sub(1)).replace(' ', "%20")
 }
 
-/// It keeps its connections open between requests.
+/// An HTTP client that keeps its connections open between requests.
 #[derive(Default)]
 pub struct Client(Option<Easy>);
 
@@ -122,7 +122,7 @@ impl Client {
             }
             return Err(unwritten.map_or_else(|| failure.into(), |cause| Error::new(cause.to_string())));
         }
-        // libcurl takes a head that breaks off for a whole answer with no body.
+        // libcurl would treat a truncated head as a complete response with no body.
         if !head.is_whole {
             fail!("the connection ended in the middle of the server's answer");
         }
@@ -169,14 +169,14 @@ fn configure(easy: &mut Easy, request: &Request) -> Result<(), curl::Error> {
     use_proxy(easy, &request.proxy)
 }
 
-/// They are looked for at each request, since an earlier state may have installed them.
+/// Certificates are looked for at each request, since an earlier state may have installed them.
 fn trust_the_hosts_certificates(easy: &mut Easy) -> Result<(), curl::Error> {
     let found = openssl_probe::probe();
     if let Some(file) = &found.cert_file {
         easy.cainfo(file)?;
         easy.proxy_cainfo(&file.to_string_lossy())?;
     }
-    // The probe takes a list of folders for the name of one.
+    // The probe mistakes a list of folders for the name of one.
     let listed = std::env::var_os(openssl_probe::ENV_CERT_DIR).unwrap_or_default();
     let folders = std::env::split_paths(&listed).filter(|folder| folder.is_dir()).chain(found.cert_dir);
     if let Some(folders) = std::env::join_paths(folders).ok().filter(|folders| !folders.is_empty()) {
@@ -249,7 +249,7 @@ impl Head {
     }
 }
 
-/// In lower case. A relative address has none.
+/// An address's scheme, in lower case. A relative address has none.
 fn scheme_of(address: &str) -> Option<String> {
     let (scheme, _) = address.split_once(':')?;
     let is_scheme = scheme.starts_with(|first: char| first.is_ascii_alphabetic())

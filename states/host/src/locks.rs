@@ -1,4 +1,5 @@
-//! Keeps the states of different runs, and those whose resources are known only at run time, off one resource.
+//! Locks on resources. They keep apart the states of different runs, and states whose resources are known only at run
+//! time.
 //!
 //! Each resource is one byte of a file. The kernel frees it when its holder ends, however that happens.
 

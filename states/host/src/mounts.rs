@@ -33,7 +33,7 @@ impl Host {
         Ok(self.read_system_file("/proc/self/mounts")?.unwrap_or_default().lines().filter_map(mount).collect())
     }
 
-    /// The uppermost, where several are stacked.
+    /// The mount at `point`; the uppermost if several are stacked.
     pub fn mount_at(&self, point: &Path) -> Result<Option<Mount>> {
         Ok(self.mounts()?.into_iter().rfind(|mount| mount.point == point))
     }

@@ -48,7 +48,7 @@ pub fn temporary_folder(parent: &Path, prefix: &str) -> io::Result<TempDir> {
     tempfile::Builder::new().prefix(prefix).permissions(Permissions::from_mode(0o700)).tempdir_in(parent)
 }
 
-/// Keeps `path` from [`remove_older_than`] for another while. A failure only lets it go sooner.
+/// Restarts the age that [`remove_older_than`] goes by. After a failure, the path is only removed sooner.
 pub fn mark_used(path: &Path) {
     let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
 }

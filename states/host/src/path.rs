@@ -82,11 +82,11 @@ impl AsRef<Path> for RealPath {
 #[derive(Clone, Debug)]
 pub struct PathInfo {
     pub path: RealPath,
-    /// Of the path itself, even if that is a link.
+    /// The status of the path itself, even if that is a link.
     pub entry: Option<FileStat>,
     /// The folders above it that do not exist, outermost first.
     pub missing_parents: Vec<RealPath>,
-    /// Whether something else stands where the outermost of those would be.
+    /// Whether something that is not a folder is where the outermost missing folder would be.
     pub is_blocked: bool,
 }
 
@@ -175,11 +175,27 @@ fn refuse_if_planted(path: &Path, link: &FileStat, target: &Path) -> Result<()> 
     )
 }
 
+fn inspect_resolved(path: RealPath) -> Result<PathInfo> {
+    let (mut missing_parents, mut is_blocked) = (Vec::new(), false);
+    for ancestor in path.ancestors().skip(1) {
+        match entry(ancestor)? {
+            Some(found) if found.is_dir() => break,
+            found => is_blocked = found.is_some(),
+        }
+        missing_parents.insert(0, RealPath(ancestor.to_owned()));
+    }
+    Ok(PathInfo { entry: entry(&path)?, path, missing_parents, is_blocked })
+}
+
 impl Host {
     /// What `path` leads to, through every link.
     pub fn inspect(&self, path: &Path) -> Result<PathInfo> {
-        let place = self.inspect_link(path)?;
-        if place.is_link() { self.inspect_resolved(RealPath(resolve(&place.path, true, &mut 0)?)) } else { Ok(place) }
+        let path_info = self.inspect_link(path)?;
+        if path_info.is_link() {
+            inspect_resolved(RealPath(resolve(&path_info.path, true, &mut 0)?))
+        } else {
+            Ok(path_info)
+        }
     }
 
     /// What is at `path` itself, through the links of its folders only.
@@ -191,22 +207,10 @@ impl Host {
             let path = RealPath(path.components().collect());
             return Ok(PathInfo { entry: entry(&path)?, path, missing_parents: Vec::new(), is_blocked: false });
         }
-        self.inspect_resolved(RealPath(resolve(&path, false, &mut 0)?))
+        inspect_resolved(RealPath(resolve(&path, false, &mut 0)?))
     }
 
-    fn inspect_resolved(&self, path: RealPath) -> Result<PathInfo> {
-        let (mut missing_parents, mut is_blocked) = (Vec::new(), false);
-        for ancestor in path.ancestors().skip(1) {
-            match entry(ancestor)? {
-                Some(found) if found.is_dir() => break,
-                found => is_blocked = found.is_some(),
-            }
-            missing_parents.insert(0, RealPath(ancestor.to_owned()));
-        }
-        Ok(PathInfo { entry: entry(&path)?, path, missing_parents, is_blocked })
-    }
-
-    /// What is at `path`, for a caller that has seen to its folders.
+    /// What is at `path`, for a caller that has already checked its folders.
     pub fn inspect_below(&self, path: RealPath) -> Result<PathInfo> {
         Ok(PathInfo { entry: entry(&path)?, path, missing_parents: Vec::new(), is_blocked: false })
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, StatVfsMountFlags};
 use tempfile::TempPath;
 
-use crate::content::{Content, pour};
+use crate::content::{Content, copy_stream};
 use crate::error::{Error, Result};
 use crate::fail;
 use crate::handle::Writer;
@@ -22,7 +22,7 @@ pub fn stage(host: &Writer, script: &Content, command: &mut Command) -> Result<O
     let (folder, seen_folder) = choose_folder(command, owner)?;
     let failed = |cause| Error::cannot("prepare a script in", &folder, cause);
     let mut file = tempfile::Builder::new().prefix("brine-").tempfile_in(&folder).map_err(failed)?;
-    pour(host, &mut script.open()?.0, &mut file).map_err(failed)?;
+    copy_stream(host, &mut script.open()?.0, &mut file).map_err(failed)?;
     file.as_file().set_permissions(Permissions::from_mode(0o500)).map_err(failed)?;
     std::os::unix::fs::fchown(&file, owner, None).map_err(failed)?;
     let copy = file.into_temp_path();

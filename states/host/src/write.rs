@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Timespec, Timestamps, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use crate::content::pour;
+use crate::content::copy_stream;
 use crate::error::{Error, Result};
 use crate::fail;
 use crate::files::Attributes;
@@ -52,7 +52,7 @@ fn set_attributes(path: &RealPath, wanted: Attributes) -> io::Result<()> {
     let found = fs::fstat(&handle)?;
     let mode = wanted.mode.filter(|_| FileType::from_raw_mode(found.st_mode) != FileType::Symlink);
     if wanted.uid.is_some_and(|uid| uid != found.st_uid) || wanted.gid.is_some_and(|gid| gid != found.st_gid) {
-        // Neither the old owner under the new mode nor the new owner under the old may gain anything.
+        // During the change, neither the old owner nor the new one may gain a permission.
         if let Some(mode) = mode {
             chmod(path, &handle, found.st_mode & mode)?;
         }
@@ -94,7 +94,7 @@ fn remove_in(host: &Host, folder: &OwnedFd, name: &OsStr, depth: u32) -> io::Res
     Ok(fs::unlinkat(folder, name, AtFlags::REMOVEDIR)?)
 }
 
-/// Has `make` create a uniquely named neighbour of `path`, which then takes its place. A failure leaves no trace.
+/// Has `make` create a uniquely named file beside `path`, which then replaces it. A failure leaves no trace.
 fn replace(host: &Writer, path: &RealPath, make: impl FnOnce(&OwnedFd, &OsStr) -> io::Result<()>) -> io::Result<()> {
     let (folder, neighbour) = (path.open_folder()?, host.draft_name(&path.folder()));
     let replaced =
@@ -164,13 +164,13 @@ impl Writer<'_> {
 
     /// Replaces `path` in one step. Attributes that are not given are those of the file that was there.
     pub fn write(&self, path: &RealPath, content: &mut dyn Read, attributes: Attributes) -> Result<()> {
-        self.write_with(path, attributes, |file| pour(self, content, file))
+        self.write_with(path, attributes, |file| copy_stream(self, content, file))
     }
 
     /// Like [`Writer::write`], but long runs of zeros take no room on the disk.
     pub fn write_sparse(&self, path: &RealPath, content: &mut dyn Read, attributes: Attributes) -> Result<()> {
         self.write_with(path, attributes, |file| {
-            pour(self, content, &mut WithHoles(file))?;
+            copy_stream(self, content, &mut WithHoles(file))?;
             let length = file.stream_position()?;
             file.set_len(length)
         })
@@ -198,7 +198,7 @@ impl Writer<'_> {
                 // Writing clears the set-id bits, and half a program must not have them.
                 fs::fchmod(&file, Mode::from_raw_mode(mode))?;
             }
-            // Only where there was content can a crash lose any.
+            // A crash can lose data only if the file had content before, so only then is it synced.
             if old.as_ref().is_some_and(|old| old.size > 0) { file.sync_data() } else { Ok(()) }
         });
         written.map_err(|cause| Error::cannot("write", path, cause))

@@ -1,4 +1,4 @@
-//! Rendered data, and the way back from it to the source.
+//! Rendered data, and the mapping from it back to the source.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// The mark of an entry's key or of an item. Where none was kept, the parent's place stands in.
+    /// The mark of an entry's key or of an item. If none was kept, the parent's mark is used.
     pub fn child(&self, index: usize) -> &Mark {
         self.children.get(index).unwrap_or(self)
     }

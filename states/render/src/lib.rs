@@ -4,7 +4,7 @@
 //! pillar, options and [`Functions`]. What the data means is left to `brine-compile`; the host is reached only
 //! through [`Functions`].
 
-#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 pub mod address;
 mod argument;

@@ -29,7 +29,7 @@ impl RenderContext {
         let stages = parse_pipeline(shebang.unwrap_or(&self.default_pipeline)).map_err(|error| {
             vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
         })?;
-        // The line end stays, so that line numbers do.
+        // The line end is kept, so that line numbers stay right.
         let mut text = source[shebang.map_or(0, |line| line.len() + 2)..].to_owned();
         let (mut stages, mut was_encrypted) = (stages.into_iter(), false);
         while let Some(stage) = stages.next() {

@@ -23,12 +23,13 @@ pub trait Functions: Send + Sync {
         false
     }
 
-    /// Functions that keep to one Python process for as long as they are held. `None` if these do.
+    /// Functions that keep to one Python process for as long as they are held; `None` if these already do.
     fn keep_python(&self) -> Option<Arc<dyn Functions>> {
         None
     }
 
-    /// A list of the result and of each argument that has changed, with its place. Values go both ways with marks.
+    /// Returns a list of the result and of each changed argument with its position. Values carry marks in both
+    /// directions.
     fn call_python(&self, _name: &str, _arguments: Arguments) -> Result<Value, String> {
         Err(NO_PYTHON.to_owned())
     }
@@ -43,7 +44,7 @@ pub trait Functions: Send + Sync {
         Err(Diagnostic::error(NO_PYTHON))
     }
 
-    /// Asked now and then during a long render, which an error ends.
+    /// Called now and then during a long render. An error ends the render.
     fn check_running(&self) -> Result<(), String> {
         Ok(())
     }
@@ -53,7 +54,7 @@ pub trait Functions: Send + Sync {
         Err("there are no keys here".to_owned())
     }
 
-    /// Told of each value that was encrypted.
+    /// Called with each value that was decrypted.
     fn conceal(&self, _secret: &[u8]) {}
 }
 

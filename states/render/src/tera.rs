@@ -218,8 +218,8 @@ fn explain(error: &tera::Error, sources: &IndexMap<String, String>, path: &str) 
     diagnostic
 }
 
-/// Tera does not say what wrote what. Each line of output is put down to the next line of the source, going round
-/// for loops, whose fixed start and end fit it.
+/// Tera does not say which source line wrote which output. Each output line is attributed to the next source line whose
+/// fixed start and end fit it, wrapping round for loops.
 fn align_lines(source: &str, output: &str, path: &str) -> LineMap {
     const FURTHEST: usize = 200;
     let patterns: Vec<(&str, Option<&str>)> = (source.lines())

@@ -13,12 +13,12 @@ use crate::sources::{compiler, one_error};
 /// The arguments that name what a state reads from the tree or the pillar.
 const INPUTS: [&str; 7] = ["source", "sources", "name", "requirements", "key_url", "contents_pillar", "dataset_pillar"];
 
-/// Knows which templates were given a made-up answer, or part of a pillar.
+/// Tracks which templates were given a guessed answer about the host, or an incomplete pillar.
 pub trait Witness: Progress {
     /// Whether the file at `path` might render otherwise on the minion.
     fn doubts(&self, path: &str) -> bool;
 
-    /// How many answers have been made up so far.
+    /// How many answers have been guessed so far.
     fn guesses(&self) -> usize;
 
     fn has_whole_pillar(&self) -> bool;
@@ -26,7 +26,7 @@ pub trait Witness: Progress {
 
 pub struct Fault {
     pub diagnostic: Diagnostic,
-    /// It may come only from what the [`Witness`] doubts.
+    /// The fault may be caused only by a guess that the [`Witness`] knows of.
     pub is_doubtful: bool,
 }
 
@@ -64,13 +64,13 @@ pub fn check_states(context: &Context, saltenv: Option<&str>, only: &[String], w
                 && !always_lacks_template(&error.diagnostic, context)),
         diagnostic: error.diagnostic,
     }));
-    // A state without a function has had its error.
+    // A state without a function has already been reported.
     for (index, state) in survey.states.iter().enumerate().filter(|(_, state)| !state.function.is_empty()) {
         let mut context = context.clone();
         context.saltenv.clone_from(&state.saltenv);
         faults.extend(StateCheck { context: &context, state, earlier: &survey.states[..index], witness }.faults());
     }
-    // No answer of the host's mends the syntax of a file.
+    // A syntax error is certain, whatever the host would answer.
     let is_in_tree =
         |path: &String| matches.keys().any(|saltenv| context.job.tree.contains(saltenv, path).unwrap_or(false));
     for path in render.renderer.broken_templates().into_iter().filter(is_in_tree) {
@@ -86,7 +86,7 @@ fn source_of(context: &Context, path: &str) -> String {
     String::from_utf8_lossy(&source.unwrap_or_default()).into_owned()
 }
 
-/// Whether the error is about a missing template that an SLS file names in so many words, outside any condition.
+/// Whether the error is about a missing template that an SLS file names literally, outside any condition.
 fn always_lacks_template(error: &Diagnostic, context: &Context) -> bool {
     let name = error.message.strip_prefix("the template `").and_then(|rest| rest.split('`').next());
     let (Some(name), Some(at)) = (name.filter(|name| !name.starts_with('/')), &error.location) else { return false };
@@ -117,7 +117,7 @@ impl StateCheck<'_> {
             self.fault(Diagnostic::error, &message, in_doubtful_file && !is_certain)
         };
         let mut faults: Vec<Fault> = missing_functions(context, state).into_iter().map(error).collect();
-        // What a module asks the host while it loads is no question of the file that was rendered last.
+        // Guesses made while a module loads must not be charged to the file that was rendered last.
         let function = self.within("_states", || context.find_state(&function_name(state)));
         match function.and_then(|function| prepare_ahead(state, &*function, context.job.settings.strict)) {
             Ok(Some(prepared)) => {
@@ -163,7 +163,7 @@ impl StateCheck<'_> {
             };
             let is_doubtful = match inputs.iter().find(is_missing) {
                 Some(key) if !key.starts_with("salt://") && !witness.has_whole_pillar() => true,
-                // No answer of the host's changes a name that is written out.
+                // A name that is written literally does not depend on the host.
                 Some(input) => in_doubtful_file && !self.is_written_out(input),
                 None if message.contains("was not found in the environment") => in_doubtful_file,
                 None if self.awaits_an_earlier_state(&message) => return None,
@@ -178,7 +178,7 @@ impl StateCheck<'_> {
         errors.iter().map(Error::to_string).filter_map(judge).collect()
     }
 
-    /// For the arguments whose files are all needed and never rendered.
+    /// The missing files of an argument whose files are all needed and never rendered.
     fn missing_plain_files(&self) -> Vec<Error> {
         let Some(argument) = offline(self.context, self.state).plain_files else { return Vec::new() };
         let items = self.state.arguments.get(argument).map(Value::one_or_many).unwrap_or_default();
@@ -210,7 +210,7 @@ impl StateCheck<'_> {
         })
     }
 
-    /// Whether it depends on the host that the state reads its sources at all.
+    /// Whether the state might not read its sources at all, depending on the host.
     fn may_not_need_its_inputs(&self) -> bool {
         let arguments = &self.state.arguments;
         let has_guard = ["onlyif", "unless", "creates", "if_missing"].iter().any(|guard| arguments.contains_key(guard));
@@ -221,7 +221,7 @@ impl StateCheck<'_> {
         has_guard || may_keep
     }
 
-    /// Whether the error may be for want of accumulated text or of a grain, which only a run supplies.
+    /// Whether an earlier state might supply what the error says is missing, which only a real run would show.
     fn awaits_an_earlier_state(&self, message: &str) -> bool {
         self.earlier.iter().any(|earlier| {
             (offline(self.context, earlier).might_prevent)(&earlier.arguments, &self.state.arguments, message)

@@ -10,7 +10,7 @@ use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
 use brine_proto::{Value, frame, map};
 
-use crate::lifecycle::{self, Mode, Report, Settled, switch};
+use crate::lifecycle::{self, Pass, Report, Settled, switch};
 use crate::pending::PendingReactions;
 use crate::reporter::Reporter;
 use crate::run::{Run, RunSettings};
@@ -72,11 +72,11 @@ fn begins_order(graph: &Graph, index: usize) -> bool {
     index > 0 && graph.states[index - 1].order != graph.states[index].order
 }
 
-fn resume(run: &Arc<Run>, index: usize, resumption: Resumption, mode: Mode) -> Report {
+fn resume(run: &Arc<Run>, index: usize, resumption: Resumption, pass: Pass) -> Report {
     match resumption {
         Resumption::Refuse(comment) => Outcome::failed(comment).into(),
-        Resumption::Rejoin if mode == Mode::InOrder => lifecycle::run_state(run, index, Mode::Rejoined),
-        _ => lifecycle::run_state(run, index, mode),
+        Resumption::Rejoin if pass == Pass::InOrder => lifecycle::run_state(run, index, Pass::Rejoined),
+        _ => lifecycle::run_state(run, index, pass),
     }
 }
 
@@ -114,10 +114,10 @@ impl Driver<'_> {
                     drop(sender.send((index, None)));
                     continue;
                 }
-                in_progress.insert(index, self.begin(start, now_us - reached_us[index], Mode::InOrder));
+                in_progress.insert(index, self.begin(start, now_us - reached_us[index], Pass::InOrder));
                 let (run, ending) = (self.run.clone(), sender.clone());
-                let work = move || drop(ending.send((index, Some(resume(&run, index, resumption, Mode::InOrder)))));
-                // With nothing else running, nothing can need this thread before the state ends.
+                let work = move || drop(ending.send((index, Some(resume(&run, index, resumption, Pass::InOrder)))));
+                // With no other state running, this one can use the driver's own thread.
                 if alone {
                     work();
                 } else if let Err(error) = spawn_with_stack(work) {
@@ -141,7 +141,7 @@ impl Driver<'_> {
         let run = self.run.clone();
         let has_pending = |index: usize| !run.pending.inherited(&run.graph.states[index]).is_empty();
         for index in run.listeners_in_order() {
-            // It must not depend on which others are due, since an earlier process may have paid their debts.
+            // A listener's number must not depend on which others react, since an earlier process may have run those.
             let number = self.tasks.len() + index;
             if run.listen_triggers(index).is_empty() && !has_pending(index) && !self.had_begun(number) {
                 continue;
@@ -154,16 +154,16 @@ impl Driver<'_> {
                 continue;
             }
             let start = Start { task: index, released_by: last.map(|last| (last, Wait::Order)) };
-            let mut result = self.begin(start, 0, Mode::Listener);
+            let mut result = self.begin(start, 0, Pass::Listener);
             let released_by = result.schedule.released_by.take();
             result.schedule = Schedule { index: number as u32, begins_order: true, released_by, ..Schedule::default() };
             self.reporter.state_started(&result, index, self.is_secret(index));
-            self.end(index, result, resume(&run, index, resumption, Mode::Listener));
+            self.end(index, result, resume(&run, index, resumption, Pass::Listener));
             last = Some(number);
         }
     }
 
-    /// Also takes account of a state that ended in an earlier process.
+    /// Decides how to resume a state, and counts it if it ended in an earlier process.
     fn resumption(&mut self, number: usize, index: usize) -> Resumption {
         let Some(checkpoints) = self.reporter.checkpoints() else { return Resumption::Begin };
         let resumption = checkpoints.before(number as u32, self.run.traits(index).is_resumable);
@@ -173,9 +173,9 @@ impl Driver<'_> {
                 self.note_failure(index);
             }
         }
-        let (run, mode) = (&self.run, if number == index { Mode::InOrder } else { Mode::Listener });
+        let (run, pass) = (&self.run, if number == index { Pass::InOrder } else { Pass::Listener });
         let was_tried = matches!(resumption, Resumption::Refuse(_)) && self.had_begun(number) && !run.settings.test;
-        if was_tried && run.is_reaction_due(index, mode) && !run.traits(index).reaction_is_repeatable {
+        if was_tried && run.is_reaction_due(index, pass) && !run.traits(index).reaction_is_repeatable {
             run.pending.clear(&run.graph.states[index]);
         }
         resumption
@@ -200,8 +200,8 @@ impl Driver<'_> {
         switch(self.run.graph.states[index].arguments.get("no_log")).unwrap_or(false)
     }
 
-    /// A state's result, all but its outcome.
-    fn begin(&mut self, start: Start, waited_us: u64, mode: Mode) -> StateResult {
+    /// Starts a state's result. Everything but the outcome is filled in.
+    fn begin(&mut self, start: Start, waited_us: u64, pass: Pass) -> StateResult {
         let index = start.task;
         let (state, task) = (&self.run.graph.states[index], &self.tasks[index]);
         let numbers = |indexes: &[usize]| indexes.iter().map(|&index| index as u32).collect();
@@ -218,7 +218,7 @@ impl Driver<'_> {
             Wait::Lock(lock) => Blocker::Lock(String::clone(&self.lock_names[lock])),
         };
         let identity = self.run.neighbour(index);
-        let listener = mode == Mode::Listener;
+        let listener = pass == Pass::Listener;
         let result = StateResult {
             id: if listener { format!("listener_{}", identity.id) } else { identity.id },
             function: if listener { "mod_watch".to_owned() } else { identity.function },
@@ -281,9 +281,9 @@ impl Driver<'_> {
         }
         // The event carries the result as the job's record has it.
         let (secrets, mut shown) = (&self.run.context.job.secrets, result.clone());
-        crate::monitor::redact::state(&secrets.redactor(), &mut shown);
+        crate::monitor::redact::state(&secrets.redactor(), &self.run.context.job.registry.traits, &mut shown);
         let name = wanted.and_then(Value::as_str).unwrap_or(&result.name);
-        // This is asked before the name is cut, or a part of a secret could stay.
+        // The check comes before the name is shortened, or a part of a secret could remain.
         if secrets.redact(name) != name {
             brine_api::fail!("its tag would hold a secret\nhint: give `fire_event` a tag of its own");
         }

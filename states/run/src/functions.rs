@@ -140,13 +140,13 @@ pub fn documented_functions() -> Vec<(&'static str, &'static str)> {
     FUNCTIONS.iter().map(|function| (function.name, function.doc)).collect()
 }
 
-/// How a call stands to other state runs on the minion.
+/// How a call queues with other state runs on the minion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Queueing {
-    /// It takes no place in the queue.
+    /// The call does not join the queue.
     Bypass,
     Wait,
-    /// It fails rather than wait.
+    /// The call fails rather than wait.
     Refuse,
 }
 
@@ -269,7 +269,7 @@ fn try_call(
 ) -> Compiled<Returned> {
     let call = bind(function.name, &format!("{}, *, {COMMON}", function.parameters), arguments).map_err(one_error)?;
     let settings = run_settings(&call, defaults).map_err(one_error)?;
-    // What one run lays over the pillar must choose neither the mine's functions nor its values.
+    // One run's pillar overrides must choose neither the mine's functions nor its values.
     let own_pillar = ["pillar", "pillarenv"].iter().any(|name| !call.value(name).is_null()).then(|| {
         context.with_pillar_request(PillarRequest { pillarenv: defaults.pillarenv.clone(), overrides: Map::new() })
     });

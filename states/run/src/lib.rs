@@ -1,9 +1,13 @@
 //! From a compiled graph to a finished run: the [`scheduler`], the one lifecycle of every state, and the `state.*`
 //! functions that tie them to the compiler.
 //!
-//! Results leave through a [`Reporter`]. This crate knows no network, journal or queue.
+//! [`call`] runs a `state.*` function under [`RunSettings`]. Results leave through a [`Reporter`], usually the job's
+//! [`Monitor`], which hides secrets. [`check`] examines a tree without a host.
+//!
+//! This crate sees states only through the job's registry, and names none of them. It knows no network, journal or
+//! queue, and leaves files and processes to `brine-host`.
 
-#![warn(clippy::disallowed_methods, clippy::disallowed_types)]
+#![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 pub mod check;
 mod checkpoints;
@@ -43,7 +47,7 @@ pub fn spawn_with_stack(work: impl FnOnce() + Send + 'static) -> Result<()> {
     Ok(())
 }
 
-/// Words a caught panic.
+/// Turns a caught panic into an error.
 pub fn panic_error(panic: &(dyn std::any::Any + Send)) -> Error {
     let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
     Error::new(format!("Brine has a bug: {}", message.unwrap_or("it panicked")))

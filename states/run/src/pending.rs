@@ -1,8 +1,8 @@
-//! Reactions that are owed: a watched state changed, and its watcher has not reacted yet.
+//! Pending reactions: a watched state has changed, and its watcher has not reacted yet.
 //!
-//! A debt is written before the change and removed after the reaction, so a run that fails or dies in between leaves
-//! it to the next. Each is named after the watcher and the trigger, and holds the trigger's id. A minion keeps them as
-//! files. An orchestration keeps them in the store, since any master may be the one to react.
+//! A record is written before the change and removed after the reaction, so a run that fails or dies in between leaves
+//! it to the next. Each is named after the watcher and the trigger, and holds the trigger's id. A minion keeps the
+//! records as files, unless the job's services supply another store.
 
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
@@ -20,21 +20,22 @@ const FOLDER: &str = "owed-1";
 pub(crate) struct PendingReactions {
     context: Context,
     folder: Folder,
-    /// By the watcher's key.
+    /// The records, by the watcher's key.
     by_watcher: Mutex<HashMap<String, Vec<Entry>>>,
 }
 
-/// Its name, and its trigger if it comes from an earlier run.
+/// A record's name, and its trigger if it comes from an earlier run.
 type Entry = (String, Option<Neighbour>);
 
 impl PendingReactions {
-    /// A run that cannot read them must not start, or it would report a host as right that still needs a restart.
+    /// A run that cannot read the records must not start, or it would report a host as right that still needs a
+    /// restart.
     pub(crate) fn load(context: &Context) -> Result<Self> {
         let folder = Folder(Records(context.job.settings.data_dir.join(FOLDER)));
         let pending = Self { context: context.clone(), folder, by_watcher: Mutex::default() };
         let unreadable = |error| Error::new(format!("the restarts that earlier runs owe are unknown: {error}"));
         for PendingReaction { name, trigger, is_own } in pending.store().pending().map_err(unreadable)? {
-            // A crash may have left a file without its content. The debt stands all the same.
+            // A crash may have left a file without its content. The reaction is still pending.
             let (module, function, id): (String, String, String) = frame::from_bytes(&trigger).unwrap_or_default();
             pending.remember(name, (!is_own).then(|| Neighbour { name: id.clone(), id, module, function }));
         }
@@ -72,7 +73,7 @@ impl PendingReactions {
             .collect()
     }
 
-    /// Returns the debts that are new, for [`Owed::cancel`].
+    /// Returns the names of the new records, for [`PendingReactions::cancel`].
     pub(crate) fn record(&self, watchers: &[&State], trigger: &State) -> Result<Vec<String>> {
         if watchers.is_empty() {
             return Ok(Vec::new());
@@ -84,7 +85,7 @@ impl PendingReactions {
         Ok(added)
     }
 
-    /// The change did not happen after all.
+    /// Removes records, because the change did not happen or the reaction has.
     pub(crate) fn cancel(&self, names: Vec<String>) {
         if !names.is_empty()
             && let Err(error) = self.store().remove_pending(names)
@@ -93,7 +94,7 @@ impl PendingReactions {
         }
     }
 
-    /// Settles what `triggers` have made `watcher` owe in this run.
+    /// Clears the reactions of `watcher` that `triggers` have caused in this run.
     pub(crate) fn clear_own<'a>(&self, watcher: &State, triggers: impl Iterator<Item = &'a State>) {
         let key = self.key(watcher);
         let names: HashSet<String> = triggers.map(|trigger| format!("{key}-{}", self.key(trigger))).collect();

@@ -8,7 +8,7 @@ use brine_api::{Context, Neighbour, Traits};
 use brine_compile::{Graph, Requisite, RequisiteKind};
 use brine_proto::{Map, Value, map};
 
-use crate::lifecycle::{self, Mode, Settled};
+use crate::lifecycle::{self, Pass, Settled};
 use crate::pending::PendingReactions;
 
 #[derive(Clone, Debug)]
@@ -101,22 +101,23 @@ impl Run {
         self.changes_pending.load(Ordering::Relaxed)
     }
 
-    /// What the state would do now. It is tried once, so that all that prepare for it agree.
+    /// What the state would do now. It is tried only once, so that all the states with it as a `prereq` agree.
     pub(crate) fn probe(self: &Arc<Self>, index: usize) -> Settled {
-        *self.probed[index].get_or_init(|| lifecycle::run_state(self, index, Mode::Probe).settled())
+        *self.probed[index].get_or_init(|| lifecycle::run_state(self, index, Pass::Probe).settled())
     }
 
     pub(crate) fn listens(&self, index: usize) -> bool {
         self.graph.states[index].requisites.iter().any(|requisite| requisite.kind == RequisiteKind::Listen)
     }
 
-    /// A state that listens pays its debts at the end of the run, and any other in its turn.
-    pub(crate) fn is_reaction_due(&self, index: usize, mode: Mode) -> bool {
-        mode == if self.listens(index) { Mode::Listener } else { Mode::InOrder } && !self.pending.is_empty()
+    /// Whether the state's pending reactions are due. A listener's are due at the end of the run, and any other's in
+    /// order.
+    pub(crate) fn is_reaction_due(&self, index: usize, pass: Pass) -> bool {
+        pass == if self.listens(index) { Pass::Listener } else { Pass::InOrder } && !self.pending.is_empty()
     }
 
     pub(crate) fn traits(&self, index: usize) -> Traits {
-        self.context.job.registry.traits(&self.graph.states[index].module)
+        self.context.job.registry.traits.of(&self.graph.states[index].module)
     }
 
     /// The states that this one listens to and that changed.
@@ -126,7 +127,7 @@ impl Run {
         heard.filter(|&target| self.settled(target).is_some_and(|settled| settled.changed)).collect()
     }
 
-    /// The states that listen, each at the place of the first state that wrote a `listen` or `listen_in` that was heard.
+    /// The states that listen, ordered by the first state whose `listen` or `listen_in` triggered each.
     pub(crate) fn listeners_in_order(&self) -> Vec<usize> {
         let place = |listener: &usize| {
             let place_of = |heard: usize| {
@@ -140,7 +141,7 @@ impl Run {
         listeners
     }
 
-    /// Notes that a state has had its turn, and so owes nothing for what it watches in this run.
+    /// Notes that a state has run, so that no reaction stays pending for what it watched in this run.
     pub(crate) fn clear_watched(&self, index: usize) {
         use RequisiteKind::{Listen, Watch, WatchAny};
         if self.settings.test || self.pending.is_empty() {
@@ -153,7 +154,7 @@ impl Run {
         self.pending.clear_own(state, watched.map(|target| &self.graph.states[target]));
     }
 
-    /// The states that will owe a reaction if this one changes.
+    /// The states that must react if this one changes.
     pub(crate) fn reacting_watchers(&self, index: usize) -> Vec<usize> {
         use RequisiteKind::{Listen, Watch, WatchAny};
         let reacts = |watcher: usize| {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-/// A state, as far as its turn goes.
+/// What the scheduler needs to know of a state.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
     /// Earlier tasks that must have finished.
@@ -43,7 +43,7 @@ pub struct Scheduler {
     unmet: Vec<usize>,
     last_wait: Vec<Wait>,
     locks: Vec<Lock>,
-    /// The tasks before this one have had their turn in the order.
+    /// The order has reached every task before this index.
     reached: usize,
     unfinished_reached: usize,
     serial_in_progress: bool,
@@ -133,7 +133,7 @@ impl Scheduler {
         self.running
     }
 
-    /// How many tasks have had their turn in the order, whether or not they could start.
+    /// How many tasks the order has reached, whether or not they could start.
     pub fn reached(&self) -> usize {
         self.reached
     }

@@ -74,8 +74,8 @@ pub fn compile_pillar_into(
         })
 }
 
-/// An error's message may name a value, and there is no pillar yet to say which are secret. So they are looked for in
-/// the file's source, and in the files that it names in quotes, as an import does.
+/// An error's message may quote a value, and there is no pillar yet to say which values are secret. So secrets are
+/// looked for in the file's source, and in the files that it imports.
 fn without_secrets(error: Diagnostic, context: &Context, tree: &dyn Tree) -> Diagnostic {
     let secrets = &context.job.secrets;
     for environment in tree.environments().unwrap_or_default() {

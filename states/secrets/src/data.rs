@@ -92,7 +92,7 @@ impl<'a> Entries<'a> {
         match self.keys.kind(key) {
             // The account database has this in place of a hash.
             KeyKind::Secret if key == "passwd" && value.as_str() == Some("x") => Scope::Open,
-            // A count of tests, and a community of BGP.
+            // Here `pass` is a count of tests, and `community` a BGP community.
             KeyKind::Secret if key == "pass" && value.as_int().is_some_and(|count| count < 1000) => inherited,
             KeyKind::Secret if key.ends_with("community") && value.as_str().is_some_and(is_route_tag) => inherited,
             KeyKind::Secret => match keys::words(key).last().map(String::as_str) {
@@ -139,7 +139,7 @@ pub(crate) fn scalar_bytes(value: &Value) -> Option<std::borrow::Cow<'_, [u8]>> 
 
 pub(crate) struct Search<'a> {
     pub(crate) keys: &'a SecretKeys,
-    /// Also takes what is only perhaps a secret: a plain word that some text assigns.
+    /// Also counts what is only perhaps a secret: a plain word that some text assigns.
     pub(crate) is_wary: bool,
     pub(crate) found: &'a mut dyn FnMut(&[u8]),
 }

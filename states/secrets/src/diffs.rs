@@ -36,7 +36,7 @@ impl<'a> Kept<'a> {
         Self { keys: lines.iter().filter_map(|line| Some(key_of(line)?.0)).collect(), lines }
     }
 
-    /// A removed line keeps its key, if that tells nothing new.
+    /// A removed line keeps its key, if the kept lines show that key anyway.
     fn removed(&self, line: &str, keys: &SecretKeys) -> String {
         if self.lines.contains(line) || line.trim_matches(|letter| " \t\r{}[](),;".contains(letter)).is_empty() {
             return line.to_owned();
@@ -78,14 +78,14 @@ fn masked_lines(text: &str, secrets: Vec<Range<usize>>) -> Vec<String> {
 }
 
 /// What a diff may show of each line of two versions of a file, without line ends.
-pub struct ShownLines {
+pub(crate) struct ShownLines {
     pub removed: Vec<String>,
     pub new: Vec<String>,
 }
 
 impl Redactor {
     /// `None` if neither version holds a secret. With `is_secret`, all of both is one.
-    pub fn lines_for_diff(&self, old: &str, new: &str, is_secret: bool) -> Option<ShownLines> {
+    pub(crate) fn lines_for_diff(&self, old: &str, new: &str, is_secret: bool) -> Option<ShownLines> {
         let [in_old, in_new] = [old, new].map(|text| match text.as_bytes() {
             text if is_secret => lines(text, Style::File).filter(|line| !line.is_empty()).collect(),
             text => self.find(text, Style::File),

@@ -22,7 +22,7 @@ const XML_QUOTES: [[&str; 2]; 6] =
 /// How a value came to count as a secret.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
-    /// It stood under a secret key, or in a secret's place.
+    /// It was under a secret key, or in a position where secrets are.
     Found,
     /// It was decrypted, or the master named it.
     Declared,
@@ -172,7 +172,7 @@ impl Index {
             Fit::Base64 => Some(
                 at.start - usize::from(at.start > 0 && is_digit(at.start - 1))..at.end + usize::from(is_digit(at.end)),
             ),
-            // Secrets that are printed without a gap bound each other.
+            // Secrets that are printed without a gap count as each other's boundaries.
             Fit::WholeToken => ((begins_token(text, &at) || ends.contains(&at.start))
                 && (ends_token(text, &at) || starts.contains(&at.end)))
             .then_some(at),

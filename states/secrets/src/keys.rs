@@ -32,7 +32,7 @@ const SETTING_ENDINGS: &str = "servertokens pagetoken nexttoken continuationtoke
 const PUBLIC_KEY_KINDS: &str =
     "public pub publishable gpg pgp ssh host sort primary foreign partition cache routing site";
 const STAGES: &str = "prod production dev test staging admin root db";
-/// Before a secret word, these do.
+/// Before a secret word, these also make it a setting about the secret.
 const SWITCHES: &str = "use enable disable allow permit has is no ask min max num update";
 const LOCATIONS: &str = "file files filename path dir directory folder location";
 /// nginx and Apache name a backend with these and `pass`.
@@ -41,7 +41,7 @@ const BACKENDS: &str = "proxy fastcgi uwsgi scgi grpc memcached";
 const DESCRIPTIONS: &str = "host hosts hostname ip address addr port user username login email name owner group domain \
     realm region zone description comment role schema bucket protocol dbname adapter sslmode charset pool cluster \
     project env environment";
-/// Of those, these name no secret's purpose, so their values are not secret even if they look generated.
+/// These descriptions never name a secret's purpose, so their values are not secret even if they look generated.
 const IDENTITIES: &str = "host hosts hostname ip address addr port user username";
 /// These describe a record such as `{database: app, password: x}`, and may otherwise name a secret's purpose.
 const PURPOSES: &str = "database db server service app";

@@ -22,7 +22,7 @@ pub struct Secrets(pub(crate) Mutex<Known>);
 #[derive(Default)]
 pub(crate) struct Known {
     pub(crate) values: HashMap<Arc<[u8]>, Origin>,
-    /// Those that `redactor` gets when it is next needed.
+    /// The secrets that `redactor` does not have yet. It gets them when it is next needed.
     recent: Vec<(Arc<[u8]>, Origin)>,
     redactor: Arc<Redactor>,
 }
@@ -61,7 +61,7 @@ impl Secrets {
         Search { keys: &keys, is_wary: false, found: &mut |secret| self.add_found(secret) }.map(pillar, Scope::Open);
     }
 
-    /// Adds what stands in a secret's place in `text`.
+    /// Adds whatever `text` has in a position where secrets are.
     pub fn add_from_text(&self, text: &[u8], style: Style) {
         places::all(text, style, &self.keys()).into_iter().for_each(|place| self.add_found(&text[place]));
     }

@@ -1,4 +1,4 @@
-//! Replaces secrets in text and data: those that are known, and those that stand where secrets do.
+//! Replaces secrets in text and data: the known values, and anything in a position where secrets are.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -68,7 +68,7 @@ impl Redactor {
         let is_diff = diffs::is_diff(text);
         let secrets = self.find(text, if is_diff { Style::Diff } else { style });
         let shown = (!secrets.is_empty()).then(|| masked(text, secrets))?;
-        // A program may read a return, so its other lines go only for a secret that is known to be one.
+        // A program may read a return, so its other lines are hidden only for a value that is known to be a secret.
         Some(if is_diff && (style != Style::Returned || !self.known.whole(text).is_empty()) {
             diffs::hide_removed(&String::from_utf8_lossy(&shown), &self.keys).into_bytes()
         } else {
@@ -138,7 +138,7 @@ impl Redactor {
             }
             map.insert(key, value);
         }
-        // What a secret has replaced was one too, though no pillar names it any more.
+        // A value that a secret has replaced was a secret too, though no pillar names it any more.
         for old in replaced {
             if let Some(old) = map.get_mut(old).filter(|old| scalar_bytes(old).is_some_and(|old| !old.is_empty())) {
                 *old = HIDDEN.into();

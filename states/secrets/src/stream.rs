@@ -12,14 +12,14 @@ const MAX_HELD_BYTES: usize = 1 << 20;
 const CONTEXT_BYTES: usize = 8 << 10;
 /// How far before a secret its key, or the beginning of its URL, is expected.
 const NEARBY_BYTES: usize = 1 << 10;
-/// A shorter beginning of a secret at the very end is taken for a coincidence.
+/// A shorter beginning of a secret at the very end of a stream is treated as a coincidence.
 const SHORTEST_LAST_PIECE_BYTES: usize = 6;
 
 /// The end of a stream so far.
 #[derive(Default)]
 pub struct Held {
     bytes: Vec<u8>,
-    /// So many of them have been passed on. They are kept since they may hold the key of what follows.
+    /// How many of the bytes have been passed on. They are kept since they may hold the key of a secret that follows.
     shown: usize,
     /// A diff has begun, perhaps further back than `bytes` reach.
     has_diff: bool,

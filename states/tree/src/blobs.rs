@@ -17,7 +17,7 @@ pub struct BlobStore {
     folder: PathBuf,
 }
 
-/// Content on its way in. It is removed if it is dropped.
+/// Content that is being written. It is removed if it is dropped.
 pub struct PartialBlob {
     file: NamedTempFile,
     hasher: blake3::Hasher,

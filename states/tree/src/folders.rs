@@ -15,10 +15,10 @@ use crate::{Listing, Tree, TreeError, TreeFile, check_readable_size, normalize};
 /// Each environment's folders. Where two have the same path, the first wins.
 pub type Roots = IndexMap<String, Vec<PathBuf>>;
 
-/// Version control keeps history and credentials there, which no minion should get; `lost+found` is root's.
+/// These are never served. Version control keeps history and credentials in them, and `lost+found` belongs to root.
 const NEVER_SERVED: [&str; 4] = [".git", ".hg", ".svn", "lost+found"];
 
-/// Make one per run: it remembers listings.
+/// A tree read straight from its roots. Make one per run, since it caches listings.
 pub struct FolderTree {
     roots: Roots,
     listings: Mutex<HashMap<String, Arc<Listing>>>,
@@ -90,7 +90,7 @@ impl Tree for FolderTree {
 pub(crate) enum Found<'a> {
     File(&'a Metadata),
     Folder(&'a Metadata),
-    /// Reported before whatever it leads to.
+    /// A link and its target, reported before whatever it leads to.
     Link(String),
 }
 

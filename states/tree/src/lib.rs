@@ -1,5 +1,7 @@
-//! The files that `salt://` names. [`Tree`] is what renderers, the compiler and states read; whether folders or a
-//! master's snapshot stand behind it is the caller's choice. This crate knows no network and no SLS syntax.
+//! The files that `salt://` names.
+//!
+//! Renderers, the compiler and states read a [`Tree`]. The caller chooses whether it is a [`FolderTree`] or a
+//! [`SnapshotTree`], which a master makes with a [`Snapshotter`]. This crate knows no network and no SLS syntax.
 
 mod blobs;
 mod folders;
@@ -80,7 +82,7 @@ pub struct Listing {
     pub links: BTreeMap<String, String>,
 }
 
-/// "Could not look", as opposed to "absent".
+/// The tree could not be read. An absent file is not an error.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct TreeError(pub String);

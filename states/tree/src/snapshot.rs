@@ -16,9 +16,9 @@ use crate::{BlobStore, Listing, Seal, Tree, TreeError, TreeFile, check_readable_
 
 /// A larger file is fetched only when it is needed.
 const PREFETCH_FILE_BYTES: u64 = 256 << 10;
-/// How much comes along with a missing file from its own top-level folder.
+/// How many bytes are prefetched with a missing file from its own top-level folder.
 const FOLDER_BUDGET_BYTES: u64 = 16 << 20;
-/// And how much from the rest of the tree, which makes a small tree one round trip.
+/// How many bytes are prefetched from the rest of the tree, which makes a small tree one round trip.
 const ELSEWHERE_BUDGET_BYTES: u64 = 1 << 20;
 /// Charged to the budgets for each file, so that tiny files are bounded in number too.
 const FILE_OVERHEAD_BYTES: u64 = 256;
@@ -27,7 +27,7 @@ pub trait ContentSource: Send + Sync {
     /// The snapshot that the run is pinned to. It is asked for once, at first use.
     fn snapshot(&self) -> Result<Digest, TreeError>;
 
-    /// Puts the contents into `cache`, in one round trip. Only the first is needed; the rest are worth having.
+    /// Puts the contents into `cache`, in one round trip. Only the first is required; the rest are prefetched.
     fn fetch(&self, wanted: &[Digest], cache: &BlobStore) -> Result<(), TreeError>;
 }
 

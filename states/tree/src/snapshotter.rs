@@ -19,7 +19,7 @@ use crate::writers::{LONGEST_TRANSFER_PAUSE, is_being_written, unfinished_update
 use crate::{BlobStore, Seal, TreeError};
 
 const POLL: Duration = Duration::from_millis(100);
-/// A file that is held open by itself, such as a log, holds up runs for this long after the trees' last change.
+/// A single file that is held open, such as a log, delays runs for this long after the trees' last change.
 const LONGEST_WRITE_PAUSE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,7 +32,7 @@ pub struct Snapshot {
 pub struct SnapshotTimes {
     /// How long the trees must have been left alone.
     pub quiet: Duration,
-    /// How long to wait for that, or for a file system that does not answer.
+    /// How long to wait for the trees to become quiet, or for a file system that does not answer.
     pub timeout: Duration,
 }
 
@@ -49,14 +49,14 @@ struct Work {
     /// The files that were open for writing at the last snapshot.
     half_written: HashSet<PathBuf>,
     accepted: Option<Snapshot>,
-    /// The latest outcome, which holds for whoever asked before this moment.
+    /// The latest outcome, which is valid for any caller who asked before this moment.
     latest: Option<(Instant, Result<Snapshot, TreeError>)>,
 }
 
 struct Watched {
     source: Source,
     scanner: Scanner,
-    /// The one that the last snapshot was taken from.
+    /// The survey that the last snapshot was taken from.
     accepted: Survey,
 }
 
@@ -113,7 +113,7 @@ impl Snapshotter {
         }
     }
 
-    /// A thread that touches a dead mount may never return, so the caller's does not.
+    /// Scans on another thread, since one that touches a dead mount may never return.
     fn on_own_thread(self: &Arc<Self>, prepare: fn(&mut Work)) -> Result<Snapshot, TreeError> {
         self.ensure_not_stuck()?;
         let (own, asked, (sender, outcome)) = (self.clone(), Instant::now(), mpsc::channel());
@@ -170,7 +170,8 @@ impl Snapshotter {
         Ok([states?, pillar?])
     }
 
-    /// The files that programs have open for writing. After a change that may be any, and else only those known.
+    /// The files that programs have open for writing. After a change all files are checked, and otherwise only the
+    /// known ones.
     fn half_written(&self, work: &Work, surveys: &Surveys, has_changed: bool) -> HashSet<PathBuf> {
         let nothing = Survey::default();
         let all = surveys.iter().filter(|_| has_changed).flat_map(|survey| survey.changed_files(&nothing));
@@ -196,7 +197,7 @@ impl Snapshotter {
                 );
                 return (Instant::now().checked_sub(timeout).unwrap_or(asked), Err(TreeError(message)));
             }
-            // What is under way may well pause.
+            // An update that is under way may pause, so the trees must be quiet for longer.
             quiet = 2 * self.times.quiet;
             self.pause(POLL);
         }

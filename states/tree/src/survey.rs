@@ -66,7 +66,7 @@ pub(crate) struct Root {
 }
 
 impl Survey {
-    /// `looking_at` hears of each path before it is touched.
+    /// `looking_at` is called with each path before it is touched.
     pub(crate) fn take(source: &Source, looking_at: &dyn Fn(&Path)) -> Result<Self, TreeError> {
         let survey_root = |path: &PathBuf| {
             let mut root = Root { path: path.clone(), entries: BTreeMap::new(), folders: Vec::new() };
@@ -136,7 +136,7 @@ impl Survey {
         if !earlier.environments.is_empty() && self.difference(earlier).is_none() {
             return None;
         }
-        // Between two renames a root is missing, and nothing tells since when.
+        // Between two renames a root is missing, and nothing shows since when.
         let has_gone = |(now, before): (&Root, &Root)| now.folders.is_empty() && !before.folders.is_empty();
         if self.roots().zip(earlier.roots()).any(has_gone) {
             return Some(Duration::ZERO);

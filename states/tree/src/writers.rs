@@ -76,7 +76,7 @@ fn is_open_for_writing(path: &Path) -> Option<bool> {
     // SAFETY: the call takes only numbers, and the descriptor is open.
     let lease = |kind: libc::c_int| unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, kind) } == 0;
     if lease(libc::F_RDLCK) {
-        // Closing would not end it while a process that is being started still shares the descriptor.
+        // Closing would not release the lease while a process that is being started still shares the descriptor.
         lease(libc::F_UNLCK);
         return Some(false);
     }

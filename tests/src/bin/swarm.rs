@@ -159,7 +159,7 @@ async fn work(minion: &Minion, jid: &JobId, function: Option<&str>, states: u32)
                 pillarenv: None,
                 overrides: Map::new(),
             };
-            let Reply::Pillar(pillar) = minion.uplink.insist(pillar).await else { return };
+            let Reply::Pillar(pillar) = minion.uplink.ask_until_answered(pillar).await else { return };
             made_up_run(states, pillar.data.len(), micros(received.elapsed()))
         }
         Some(_) => (Vec::new(), Ending::returned(true, true.into())),
@@ -176,7 +176,7 @@ async fn work(minion: &Minion, jid: &JobId, function: Option<&str>, states: u32)
             ending: is_last.then(|| ending.clone()),
             age_us: Some(micros(received.elapsed())),
         };
-        minion.uplink.insist(|| Request::Report(report())).await;
+        minion.uplink.ask_until_answered(|| Request::Report(report())).await;
         if is_last {
             return;
         }

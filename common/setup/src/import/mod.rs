@@ -47,7 +47,7 @@ impl ImportConfig {
                 let problem = format!("{} holds other settings\nhint: remove it to import again", path.display());
                 return Err(Failure::usage(problem));
             }
-            // A minion's grains can be private. A master's file must stay open to its user and its operators.
+            // A minion's grains can be private. A master's file must stay readable by its user and its operators.
             File::new(&path, text).with_mode(if program == Program::Minion { 0o600 } else { 0o644 }).write()?;
             print(&format!("Wrote {carried} to {}.\n", path.display()));
         } else {

@@ -9,7 +9,8 @@ use super::to_yaml;
 use crate::account::MASTER_USER;
 use crate::program::Program;
 
-/// Those that mean in Brine what they mean in Salt. A name that only Brine knows would be a key of the operator's own.
+/// The settings that mean the same in Brine as in Salt. In Salt's file, a name that only Brine knows is the operator's
+/// own key.
 const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order ext_pillar* failhard file_client \
                     file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups pillar_* pillarenv* \
                     proxy_host proxy_password proxy_port proxy_username renderer saltenv state_top* top_file_merging_strategy";
@@ -86,7 +87,7 @@ pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Importe
     imported
 }
 
-/// Brine refuses one half of a pair, which has no effect in Salt.
+/// Drops a proxy setting whose partner is missing. Salt ignores it, but Brine would refuse it.
 fn keep_whole_proxy_settings(imported: &mut Imported) {
     for (key, needed) in
         [("proxy_host", "proxy_port"), ("proxy_port", "proxy_host"), ("proxy_password", "proxy_username")]
@@ -97,7 +98,7 @@ fn keep_whole_proxy_settings(imported: &mut Imported) {
     }
 }
 
-/// Salt's own sources, such as `git`, would make every pillar fail.
+/// Drops Salt's built-in sources, such as `git`, which would make every pillar fail.
 fn keep_own_pillar_sources(imported: &mut Imported) {
     let Some(entries) = imported.settings.remove("ext_pillar") else { return };
     let default = "/srv/salt".into();
@@ -151,7 +152,7 @@ fn carried<'a>(program: Program, key: &'a str, value: &Value) -> Result<(&'a str
     }
 }
 
-/// Without their ports, which are Salt's.
+/// The masters' names without their ports, since those are Salt's.
 fn hosts(masters: &Value) -> Value {
     let host = |master: &Value| {
         let address = master.to_string().parse::<brine_config::MasterAddress>();

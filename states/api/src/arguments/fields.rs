@@ -5,7 +5,7 @@ use brine_proto::{Map, Value};
 
 /// A type that one argument's value is parsed into.
 pub trait Argument: Sized {
-    /// Whether empty text is a value. For most types it is what a template leaves when it has nothing to say.
+    /// Whether empty text is a value. For most types it is only what a template leaves when it has no value to give.
     const MAY_BE_EMPTY: bool = false;
 
     /// The type as the reference names it.

@@ -188,7 +188,7 @@ macro_rules! text_type {
 }
 
 text_type! {
-    /// A name that a program cannot take for an option, nor a configuration file for two fields.
+    /// A name that a program cannot mistake for an option, and that a configuration file cannot read as two fields.
     Word, "name", false,
     |text| !text.is_empty() && !text.starts_with('-') && !text.contains(|c: char| c.is_whitespace() || c.is_control()),
     "must be one word that does not start with `-`"

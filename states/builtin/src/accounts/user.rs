@@ -128,7 +128,7 @@ pub(crate) struct Facts {
     gid: Option<u32>,
     /// The group that has the user's name.
     namesake: Option<u32>,
-    /// Without the primary one.
+    /// The user's groups, without the primary one.
     current_groups: BTreeSet<String>,
     wanted_groups: BTreeSet<String>,
     /// The user's line of /etc/shadow, in fields.

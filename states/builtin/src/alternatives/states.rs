@@ -70,7 +70,7 @@ macro_rules! alternatives_state {
         impl State for $name {
             type Facts = Alternatives;
 
-            /// Packages change alternatives too.
+            /// Packages change alternatives too, so this takes the package manager's lock.
             fn resources(&self) -> Vec<Resource> {
                 vec![Resource::PackageManager]
             }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use brine_api::{Error, ReadHandle, Result, WriteHandle, choice, fail};
-use brine_host::content::{Content, pour};
+use brine_host::content::{Content, copy_stream};
 use brine_host::own_files;
 use brine_host::process::Command;
 use tar::EntryType;
@@ -38,7 +38,7 @@ pub(super) enum Kind {
     File,
     Link(PathBuf),
     HardLink(PathBuf),
-    /// The list that `tar` prints does not tell which.
+    /// A file or a link: the list that `tar` prints does not say which.
     FileOrLink,
 }
 
@@ -67,7 +67,7 @@ impl Archive {
         Error::new(format!("cannot read the archive {}: {}", self.name, cause.to_string().escape_debug()))
     }
 
-    /// `None` for a member that the options leave nothing of.
+    /// The member's path within the target; `None` if the options strip all of it.
     fn confine(&self, raw: &[u8], kind: &Kind) -> Result<Option<PathBuf>> {
         let path = Path::new(OsStr::from_bytes(raw));
         if raw.contains(&0) || path.components().any(|part| !matches!(part, Component::Normal(_) | Component::CurDir)) {
@@ -100,13 +100,13 @@ impl Archive {
         Ok(members)
     }
 
-    /// Makes damage show before anything is changed. Listing a tar archive has read all of it already.
+    /// Finds damage before anything is changed. A tar archive needs no such pass, since listing it has read it all.
     pub(super) fn verify(&self, host: &ReadHandle) -> Result<()> {
         if self.format == Format::Tar {
             return Ok(());
         }
         self.read_zip(host, &mut |_, _, _, content| {
-            pour(host, content, &mut io::sink()).map_err(|cause| self.damaged(cause))
+            copy_stream(host, content, &mut io::sink()).map_err(|cause| self.damaged(cause))
         })
     }
 
@@ -170,7 +170,7 @@ impl Archive {
             return Err(self.damaged("it is an empty file"));
         }
         // A compressor's checksum comes last.
-        pour(host, &mut archive.into_inner(), &mut io::sink()).map_err(damaged)
+        copy_stream(host, &mut archive.into_inner(), &mut io::sink()).map_err(damaged)
     }
 
     fn read_zip(&self, host: &ReadHandle, visit: Visit) -> Result<()> {

@@ -81,7 +81,7 @@ struct Survey {
     root: PathInfo,
     archive: Archive,
     owner: Wanted,
-    /// What `user` and `group` apply to.
+    /// The paths that `user` and `group` apply to.
     owned: Vec<RealPath>,
     /// Empty if nothing is to be unpacked.
     members: Vec<PathBuf>,
@@ -143,16 +143,19 @@ impl Extracted {
     fn compare(host: &ReadHandle, root: &PathInfo, layout: &BTreeMap<PathBuf, Kind>) -> Result<(bool, Vec<RealPath>)> {
         let (mut incomplete, mut obstacles) = (false, Vec::<RealPath>::new());
         for (relative, kind) in layout {
-            let place = host.inspect_below(root.path.below(relative))?;
+            let path_info = host.inspect_below(root.path.below(relative))?;
             let fits = match kind {
-                Kind::Folder => place.is_folder(),
-                Kind::Link(_) => place.is_link(),
-                Kind::File => place.is_file(),
-                Kind::HardLink(_) | Kind::FileOrLink => place.is_file() || place.is_link(),
+                Kind::Folder => path_info.is_folder(),
+                Kind::Link(_) => path_info.is_link(),
+                Kind::File => path_info.is_file(),
+                Kind::HardLink(_) | Kind::FileOrLink => path_info.is_file() || path_info.is_link(),
             };
             incomplete |= !fits;
-            if !fits && place.entry.is_some() && !obstacles.last().is_some_and(|last| place.path.starts_with(last)) {
-                obstacles.push(place.path);
+            if !fits
+                && path_info.entry.is_some()
+                && !obstacles.last().is_some_and(|last| path_info.path.starts_with(last))
+            {
+                obstacles.push(path_info.path);
             }
         }
         Ok((incomplete, obstacles))
@@ -162,11 +165,11 @@ impl Extracted {
         let mut misowned = Vec::new();
         let stays = |path: &RealPath| !removals.iter().any(|removed| path.starts_with(removed));
         for top in owned.iter().filter(|top| stays(top) && owner.attributes != Attributes::default()) {
-            let place = host.inspect_below(top.clone())?;
-            if place.entry.is_some() && !owner.differences(place.entry.as_ref()).is_empty() {
+            let path_info = host.inspect_below(top.clone())?;
+            if path_info.entry.is_some() && !owner.differences(path_info.entry.as_ref()).is_empty() {
                 misowned.push(top.clone());
             }
-            if place.is_folder() {
+            if path_info.is_folder() {
                 host.walk(top, |visited| {
                     if stays(visited.path) && !owner.differences(Some(visited.entry)).is_empty() {
                         refuse_foreign_hard_link(host, &visited)?;
@@ -301,7 +304,8 @@ impl State for Extracted {
         {
             return Ok(Facts::Settled(format!("{marker} exists")));
         }
-        // Without a digest, an earlier download may be out of date or damaged. It only serves to show that all is there.
+        // Without a digest, an earlier download may be out of date or damaged. It is used only to show that no member
+        // is missing.
         if self.verification.skip_verify
             && !(self.verification.use_etag || self.source_hash_update || self.overwrite)
             && self.source.iter().any(|source| host.has_cached(&source.url))

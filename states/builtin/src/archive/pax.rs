@@ -101,7 +101,7 @@ fn read_map(stored: &mut dyn Read, stored_size: &mut u64) -> io::Result<Vec<u64>
 /// Runs of data, with zeros between them.
 struct Expanded<'a> {
     stored: &'a mut dyn Read,
-    /// Those that are not used up, the next one last.
+    /// The runs that are still to be read, in reverse order.
     runs: Vec<Range<u64>>,
     position: u64,
 }

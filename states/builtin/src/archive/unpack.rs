@@ -40,7 +40,7 @@ impl Unpack {
             Some(named.unwrap_or(*number))
         };
         let (uid, gid) = (number(true, &stamp.user), number(false, &stamp.group));
-        // Set-id bits only mean what the archive says under the owner that it names.
+        // Set-id bits are kept only if the file gets the owner that the archive names.
         let mask = if options.applies_umask {
             0o7000 | host.writer().umask()
         } else if uid.is_none() {
@@ -56,7 +56,7 @@ impl Unpack {
 impl Change for Unpack {
     fn apply(&self, host: &WriteHandle, report: &mut Report) -> Result<()> {
         let mut accounts = Accounts::new();
-        // The folders that were made, with what they get once they are full. Those that were there keep what they have.
+        // The new folders, with the attributes that they get once they are filled. Existing folders keep their own.
         let mut made: BTreeMap<RealPath, (Attributes, Option<i64>)> = BTreeMap::new();
         let mut written = Vec::new();
         let unpacked = self.archive.read(host, &mut |relative, kind, stamp, content| {
@@ -125,8 +125,8 @@ impl Change for Remember {
     }
 }
 
-/// A note that exists from an unpacking's first change to its last, so that what a failure or a kill leaves is not
-/// taken for the whole. It lists the folders that are being made.
+/// A marker file that exists while an archive is being unpacked, so that what a failure or a kill leaves is not taken
+/// for complete. It lists the folders that are being made.
 pub(super) enum Progress {
     Begin(PathBuf, BTreeSet<PathBuf>),
     End(PathBuf),

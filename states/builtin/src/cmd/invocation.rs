@@ -270,7 +270,7 @@ impl Invocation {
     pub(crate) fn run(&self, host: &WriteHandle) -> Result<Finished> {
         let mut command = self.command.clone();
         if let Some(user) = self.login.as_ref().filter(|_| !command.clear_env) {
-            // Brine's own environment is not another user's to read.
+            // Another user must not see Brine's own environment.
             command.clear_env = command.credentials.is_some();
             command.env.splice(..0, self.login_environment(host, user));
         }

@@ -60,7 +60,7 @@ arguments! {
 pub(super) struct Execution {
     name: String,
     invocation: Invocation,
-    /// What a dry run runs.
+    /// The command that a dry run runs instead.
     probe: Option<Invocation>,
     stateful: bool,
     ignore_timeout: bool,

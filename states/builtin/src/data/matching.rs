@@ -88,7 +88,7 @@ fn by_own_name(context: &Context, call: &Call) -> Result<Value> {
 fn matches(context: &Context, call: &Call, kind: TargetKind, target: &Value) -> Result<bool> {
     let words: Vec<String> = target.one_or_many().iter().map(Value::to_string).collect();
     let (kind, expression) = match (call.optional_text("delimiter")?.filter(|delimiter| delimiter != ":"), kind) {
-        // Only a compound target has a way to spell another delimiter.
+        // Only a compound target has a syntax for another delimiter.
         (Some(delimiter), kind) => {
             let letters = [(TargetKind::Grain, 'G'), (TargetKind::GrainPcre, 'P'), (TargetKind::Pillar, 'I')];
             let letter = letters.iter().find(|(known, _)| *known == kind).map_or('J', |(_, letter)| *letter);

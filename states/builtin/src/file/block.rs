@@ -126,7 +126,7 @@ impl State for BlockReplace {
     }
 
     fn plan(&self, (file, content): Self::Facts) -> Result<Plan> {
-        file.place.existing()?;
+        file.path_info.existing()?;
         let text = self.edit(file.lines(), &content)?;
         file.plan_edit(&text, || file.diff(&text, self.show_changes), self.backup.0.as_deref())
     }

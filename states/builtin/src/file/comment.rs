@@ -55,11 +55,11 @@ impl Subject {
     }
 
     fn plan(&self, file: &TextFile, commenting: bool, may_lack: bool) -> Result<Plan> {
-        file.place.existing()?;
+        file.path_info.existing()?;
         let Some(text) = self.edit(&file.text, commenting)?.or_else(|| may_lack.then(|| file.text.clone())) else {
             return Err(unready(&self.name, format!("no line of {} starts with `{}`", self.name, self.regex)));
         };
-        // Each run takes one mark off a line that has several.
+        // Each run removes one comment mark, so a line with several changes again.
         let repeats = text != file.text && self.edit(&text, commenting)?.as_ref() != Some(&text);
         Ok(file.plan_edit(&text, || file.diff(&text, true), self.backup.0.as_deref())?.acting_every_time(repeats))
     }

@@ -52,7 +52,7 @@ arguments! {
 }
 
 pub(crate) struct Facts {
-    place: PathInfo,
+    path_info: PathInfo,
     backup: Option<PathInfo>,
     wanted: Wanted,
     /// What is wrong below the folder.
@@ -127,39 +127,39 @@ impl State for Directory {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {
-        let mut place = host.inspect_link(&self.name)?;
-        if place.is_link() && self.allow_symlink && !self.obstacle.force {
-            place = Some(host.inspect(&self.name)?).filter(PathInfo::is_folder).unwrap_or(place);
+        let mut path_info = host.inspect_link(&self.name)?;
+        if path_info.is_link() && self.allow_symlink && !self.obstacle.force {
+            path_info = Some(host.inspect(&self.name)?).filter(PathInfo::is_folder).unwrap_or(path_info);
         }
         let wanted = self.ownership.look_up(host)?.with_mode(self.dir_mode.or(self.mode));
-        let strays = if self.clean && place.is_folder() {
-            strays(host, &place.path, Spared::by_requisites(host)?, &self.exclude_pat)?
+        let strays = if self.clean && path_info.is_folder() {
+            strays(host, &path_info.path, Spared::by_requisites(host)?, &self.exclude_pat)?
         } else {
             Vec::new()
         };
-        let recurses = place.is_folder() && !self.recurse.is_empty();
-        let fixes = if recurses { self.fixes(host, &place.path, &wanted, &strays)? } else { Vec::new() };
-        Ok(Facts { backup: self.obstacle.backup_place(host, &place)?, place, wanted, fixes, strays })
+        let recurses = path_info.is_folder() && !self.recurse.is_empty();
+        let fixes = if recurses { self.fixes(host, &path_info.path, &wanted, &strays)? } else { Vec::new() };
+        Ok(Facts { backup: self.obstacle.backup_place(host, &path_info)?, path_info, wanted, fixes, strays })
     }
 
-    fn plan(&self, Facts { place, backup, wanted, fixes, strays }: Facts) -> Result<Plan> {
+    fn plan(&self, Facts { path_info, backup, wanted, fixes, strays }: Facts) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("Directory {}", self.name), "updated");
-        if !place.is_folder() {
-            if place.entry.is_some() {
-                self.obstacle.clear(&mut plan, &place, backup, false)?;
+        if !path_info.is_folder() {
+            if path_info.entry.is_some() {
+                self.obstacle.clear(&mut plan, &path_info, backup, false)?;
             }
-            plan.make_parents(&place, self.makedirs, wanted.attributes)?;
+            plan.make_parents(&path_info, self.makedirs, wanted.attributes)?;
             let attributes = if self.children_only { Attributes::default() } else { wanted.attributes };
             plan.add(
-                place.path.change(Action::MakeFolder(attributes)),
+                path_info.path.change(Action::MakeFolder(attributes)),
                 map! {self.name.to_string() => map! {"directory" => "new"}},
             );
             return Ok(plan);
         }
-        let mut changes = wanted.differences(place.entry.as_ref());
+        let mut changes = wanted.differences(path_info.entry.as_ref());
         if !changes.is_empty() && !self.children_only {
             changes.insert(self.name.to_string(), changes.clone());
-            plan.add(place.path.change(Action::SetAttributes(wanted.attributes)), changes);
+            plan.add(path_info.path.change(Action::SetAttributes(wanted.attributes)), changes);
         }
         plan_cleaning(&mut plan, strays);
         for (path, attributes, differences) in fixes {

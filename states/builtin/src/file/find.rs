@@ -129,11 +129,13 @@ pub(super) fn find(context: &Context, call: &Call) -> Result<Value> {
         Ok(depth < *depths.end())
     };
     for root in expand(&host, &accounts::expand_home(&call.text("path")?)) {
-        let place = host.inspect(&root)?;
-        if place.entry.as_ref().map_or(Ok(false), |entry| consider(root.clone(), entry, 0))? && place.is_folder() {
-            host.walk(&place.path, |visited| {
+        let path_info = host.inspect(&root)?;
+        if path_info.entry.as_ref().map_or(Ok(false), |entry| consider(root.clone(), entry, 0))?
+            && path_info.is_folder()
+        {
+            host.walk(&path_info.path, |visited| {
                 consider(
-                    root.join(visited.path.strip_prefix(&place.path).unwrap_or(visited.path)),
+                    root.join(visited.path.strip_prefix(&path_info.path).unwrap_or(visited.path)),
                     visited.entry,
                     visited.depth + 1,
                 )

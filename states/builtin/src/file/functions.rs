@@ -155,8 +155,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Removes a file, a link or a folder. Returns whether it was there.",
         |context, call| {
             let host = WriteHandle::new(context);
-            let place = host.inspect_link(&absolute(call, "path")?)?;
-            Ok(place.entry.map(|_| host.writer().remove(&place.path)).transpose()?.is_some().into())
+            let path_info = host.inspect_link(&absolute(call, "path")?)?;
+            Ok(path_info.entry.map(|_| host.writer().remove(&path_info.path)).transpose()?.is_some().into())
         },
     ),
     acts("file.rename", "src, dst", "Moves a file or a link, replacing another at `dst`.", |context, call| {
@@ -184,14 +184,14 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
     acts("file.symlink", "src, path, force=False", "Makes `path` a link to `src`.", |context, call| {
         let host = WriteHandle::new(context);
-        let place = host.inspect_link(&absolute(call, "path")?)?;
-        if place.entry.is_some()
+        let path_info = host.inspect_link(&absolute(call, "path")?)?;
+        if path_info.entry.is_some()
             && !call.flag("force", false)
-            && host.link_target(&place.path).ok() != Some(call.text("src")?.into())
+            && host.link_target(&path_info.path).ok() != Some(call.text("src")?.into())
         {
-            return Err(Error::cannot("make the link", &place.path, "it exists"));
+            return Err(Error::cannot("make the link", &path_info.path, "it exists"));
         }
-        host.writer().link(&place.path, Path::new(&call.text("src")?), Attributes::default()).map(|()| true.into())
+        host.writer().link(&path_info.path, Path::new(&call.text("src")?), Attributes::default()).map(|()| true.into())
     }),
     acts("file.chown", "path, user, group", "Sets the owner and the group of a path.", |context, call| {
         let host = WriteHandle::new(context);
@@ -256,13 +256,13 @@ fn loose(call: &Call) -> Result<PathBuf> {
 
 fn existing(context: &Context, call: &Call) -> Result<(PathInfo, FileStat)> {
     let (host, path) = (ReadHandle::new(context), loose(call)?);
-    let place = if call.flag("follow_symlinks", true) { host.inspect(&path) } else { host.inspect_link(&path) }?;
-    let entry = place.existing()?.clone();
-    Ok((place, entry))
+    let path_info = if call.flag("follow_symlinks", true) { host.inspect(&path) } else { host.inspect_link(&path) }?;
+    let entry = path_info.existing()?.clone();
+    Ok((path_info, entry))
 }
 
-fn refuse_folder(place: &PathInfo) -> Result<()> {
-    if place.is_folder() { Err(Error::new(format!("{} is a folder", place.path.display()))) } else { Ok(()) }
+fn refuse_folder(path_info: &PathInfo) -> Result<()> {
+    if path_info.is_folder() { Err(Error::new(format!("{} is a folder", path_info.path.display()))) } else { Ok(()) }
 }
 
 fn normalized(path: &str) -> String {
@@ -286,12 +286,12 @@ fn digest(context: &Context, call: &Call, algorithm: &str) -> Result<String> {
 }
 
 fn stats(context: &Context, call: &Call) -> Result<Value> {
-    let (place, entry) = existing(context, call)?;
+    let (path_info, entry) = existing(context, call)?;
     let mut stats = map! {
         "inode" => entry.ino, "uid" => entry.uid, "gid" => entry.gid,
         "user" => accounts::user_name(entry.uid), "group" => accounts::group_name(entry.gid),
         "atime" => entry.atime, "mtime" => entry.mtime, "ctime" => entry.ctime, "size" => entry.size,
-        "mode" => Mode(entry.mode & 0o7777).to_string(), "type" => kind_of(&entry).1, "target" => place.path.text(),
+        "mode" => Mode(entry.mode & 0o7777).to_string(), "type" => kind_of(&entry).1, "target" => path_info.path.text(),
     };
     if let Some(algorithm) = call.optional_text("hash_type")? {
         stats.insert("sum", digest(context, call, &algorithm)?);
@@ -302,7 +302,7 @@ fn stats(context: &Context, call: &Call) -> Result<Value> {
 fn search(context: &Context, call: &Call) -> Result<Value> {
     let file = ReadHandle::new(context).text_file(loose(call)?)?;
     if !call.flag("ignore_if_missing", false) {
-        file.place.existing()?;
+        file.path_info.existing()?;
     }
     let mut flags = Flags::from_value(call.get("flags").unwrap_or(&"MULTILINE".into())).map_err(regex_error)?;
     flags.multiline |= call.flag("multiline", false);
@@ -369,9 +369,9 @@ fn get_file(context: &Context, call: &Call) -> Result<Value> {
     let content = verification.fetch(&host, std::slice::from_ref(&source), Hints::default())?.content;
     let content = variables.render_file(&host, engine, content, &source, call.named.clone())?;
     let into_folder = system::is_dir(&*dest) || call.text("dest")?.ends_with('/');
-    let place = host.inspect(&if into_folder { dest.join(source.file_name()) } else { dest.to_path_buf() })?;
+    let path_info = host.inspect(&if into_folder { dest.join(source.file_name()) } else { dest.to_path_buf() })?;
     let mut plan = Plan::new("", "");
-    plan.make_parents(&place, call.flag("makedirs", false), Attributes::default())?;
-    plan.with(place.path.change(Action::Write(content, Attributes::default())), Map::new()).carry_out(&host)?;
-    Ok(place.path.text().into())
+    plan.make_parents(&path_info, call.flag("makedirs", false), Attributes::default())?;
+    plan.with(path_info.path.change(Action::Write(content, Attributes::default())), Map::new()).carry_out(&host)?;
+    Ok(path_info.path.text().into())
 }

@@ -68,9 +68,9 @@ arguments! {
     }
 }
 
-/// A file that is to be, beside the one that is.
+/// The wanted state of a file, together with its current one.
 pub(super) struct Installation {
-    pub place: PathInfo,
+    pub path_info: PathInfo,
     pub wanted: Wanted,
     /// The new content and how it differs, unless the old is right.
     update: Option<(Content, String)>,
@@ -82,18 +82,22 @@ impl Reporting {
     pub(super) fn compare(
         &self,
         host: &ReadHandle,
-        place: PathInfo,
+        path_info: PathInfo,
         content: Option<Content>,
         wanted: Wanted,
         is_secret: bool,
     ) -> Result<Installation> {
-        if place.entry.is_some() && !place.is_file() && !place.is_link() {
-            fail!("{} is {}", place.path.display(), if place.is_folder() { "a folder" } else { "not a regular file" });
+        if path_info.entry.is_some() && !path_info.is_file() && !path_info.is_link() {
+            fail!(
+                "{} is {}",
+                path_info.path.display(),
+                if path_info.is_folder() { "a folder" } else { "not a regular file" }
+            );
         }
         let shows = self.show_changes && self.show_diff;
-        let (old, secrets) = (Content::Local(place.path.clone()), &host.context.job.secrets);
+        let (old, secrets) = (Content::Local(path_info.path.clone()), &host.context.job.secrets);
         let update = match content {
-            Some(new) if !place.is_file() => {
+            Some(new) if !path_info.is_file() => {
                 let diff = if self.new_file_diff && shows {
                     files::diff(&Content::from(""), &new, secrets, is_secret)?
                 } else {
@@ -105,12 +109,12 @@ impl Reporting {
                 let diff = if shows { files::diff(&old, &new, secrets, is_secret)? } else { HIDDEN_DIFF.into() };
                 Some((new, diff))
             }
-            None if !place.is_file() => {
+            None if !path_info.is_file() => {
                 Some(("".into(), if self.new_file_diff { unified_diff("", "", secrets) } else { "New file".into() }))
             }
             _ => None,
         };
-        Ok(Installation { place, wanted, update, keeps_backup: self.backup.is_truthy() })
+        Ok(Installation { path_info, wanted, update, keeps_backup: self.backup.is_truthy() })
     }
 }
 
@@ -120,25 +124,25 @@ impl Installation {
     }
 
     pub(super) fn differences(&self) -> Map {
-        self.wanted.differences(self.place.entry.as_ref().filter(|entry| entry.is_file()))
+        self.wanted.differences(self.path_info.entry.as_ref().filter(|entry| entry.is_file()))
     }
 
     /// `shape` puts the changes where the state reports them.
     pub(super) fn plan(self, plan: &mut Plan, shape: impl Fn(Map) -> Map) {
-        let (path, attributes, differences) = (&self.place.path, self.wanted.attributes, self.differences());
+        let (path, attributes, differences) = (&self.path_info.path, self.wanted.attributes, self.differences());
         let Some((content, diff)) = self.update else {
             if !differences.is_empty() {
                 plan.add(path.change(Action::SetAttributes(attributes)), shape(differences));
             }
             return;
         };
-        if self.keeps_backup && self.place.is_file() {
+        if self.keeps_backup && self.path_info.is_file() {
             plan.add(Backup(path.clone()), Map::new());
         }
         let mut changes = map! {"diff" => diff};
         changes.extend(differences);
         let write = path.change(Action::Write(content, attributes));
-        if self.place.entry.is_some() {
+        if self.path_info.entry.is_some() {
             plan.add(write, shape(changes));
         } else {
             let mut predicted = map! {"newfile" => path.text()};
@@ -198,13 +202,13 @@ struct Backup(RealPath);
 impl Change for Backup {
     fn apply(&self, host: &WriteHandle, _: &mut Report) -> Result<()> {
         let stamp = jiff::ZonedDateTime::now().strftime("_%Y-%m-%d_%H%M%S_%6f").to_string();
-        let place =
+        let path_info =
             host.inspect(&host.inspect(&host.data_folder("file_backup")?)?.path.below(&self.0).with_suffix(&stamp))?;
-        for folder in &place.missing_parents {
+        for folder in &path_info.missing_parents {
             host.writer().make_folder(folder, Attributes::default())?;
         }
         let attributes = Attributes::of(host.inspect_below(self.0.clone())?.existing()?);
-        host.writer().write(&place.path, &mut Content::Local(self.0.clone()).open()?.0, attributes)
+        host.writer().write(&path_info.path, &mut Content::Local(self.0.clone()).open()?.0, attributes)
     }
 
     fn effect(&self) -> Effect<'_> {

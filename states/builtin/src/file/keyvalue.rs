@@ -114,7 +114,7 @@ impl State for KeyValue {
             if self.ignore_if_missing && !file.exists() {
                 return Ok(Plan::nothing(format!("File {} is missing", self.name)));
             }
-            file.place.existing()?;
+            file.path_info.existing()?;
         }
         let text = self.edit(file.lines(), !file.exists());
         if self.search_only && text != file.text {

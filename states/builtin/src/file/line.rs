@@ -128,7 +128,7 @@ impl EditLine {
             match end {
                 _ if anywhere => {}
                 End::Start => lines.insert(0, self.content().replace('\n', lines.line_end)),
-                End::End if lines.len() == 0 => lines.push(self.content().replace('\n', lines.line_end)),
+                End::End if lines.is_empty() => lines.push(self.content().replace('\n', lines.line_end)),
                 // After a final line end, the last line is an empty one.
                 End::End => lines.push(self.shaped(lines, lacks_line_end.then(|| lines.len() - 1))),
             }
@@ -220,12 +220,12 @@ impl State for EditLine {
         let text = self.edit(&file.text)?;
         let mut plan = Plan::new(format_args!("File {}", self.name), "updated");
         if !file.exists() {
-            plan.make_parents(&file.place, false, wanted.attributes)?;
+            plan.make_parents(&file.path_info, false, wanted.attributes)?;
             return Ok(plan.with(file.write(&text, wanted.attributes)?, file.diff(&text, self.show_changes)));
         }
-        let differences: Map = wanted.differences(file.place.entry.as_ref());
+        let differences: Map = wanted.differences(file.path_info.entry.as_ref());
         if !differences.is_empty() {
-            plan.add(file.place.path.change(Action::SetAttributes(wanted.attributes)), differences);
+            plan.add(file.path_info.path.change(Action::SetAttributes(wanted.attributes)), differences);
         }
         plan.extend(file.plan_edit(&text, || file.diff(&text, self.show_changes), backup.as_deref())?);
         // `replace` takes one kind of line in each run, and another kind may match next.

@@ -124,15 +124,18 @@ impl Managed {
     }
 
     /// The content, and the mode of its source.
-    fn content(&self, host: &ReadHandle, place: &PathInfo) -> Result<(Option<Content>, Option<u32>)> {
+    fn content(&self, host: &ReadHandle, path_info: &PathInfo) -> Result<(Option<Content>, Option<u32>)> {
         let engine = self.template.as_deref();
         if !self.source.is_empty() {
-            let fetched =
-                self.verification.fetch(host, &self.source, Hints { destination: Some(place), trust_cache: false })?;
+            let fetched = self.verification.fetch(
+                host,
+                &self.source,
+                Hints { destination: Some(path_info), trust_cache: false },
+            )?;
             if engine.is_none() {
                 return Ok((Some(host.as_first_read(fetched.content)?), fetched.mode));
             }
-            if !fetched.source.is_web() && fetched.content.path() == Some(&place.path) {
+            if !fetched.source.is_web() && fetched.content.path() == Some(&path_info.path) {
                 fail!("{} is its own template, which rendering it would destroy", self.name);
             }
             let variables = self.template_variables(host);
@@ -172,7 +175,7 @@ impl Managed {
     }
 
     /// The lines that the `ignore_` arguments leave to compare.
-    fn essence(&self, content: &Content) -> Result<Vec<String>> {
+    fn significant_lines(&self, content: &Content) -> Result<Vec<String>> {
         let mut lines = Vec::new();
         for whole in String::from_utf8_lossy(&content.load()?).lines() {
             let comment = self.ignore_comment_characters.iter().filter_map(|start| whole.find(&**start)).min();
@@ -227,25 +230,29 @@ impl State for Managed {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Option<Facts>> {
-        let place = if self.follow_symlinks { host.inspect(&self.name) } else { host.inspect_link(&self.name) }?;
-        if place.entry.is_none() && !self.create {
+        let path_info = if self.follow_symlinks { host.inspect(&self.name) } else { host.inspect_link(&self.name) }?;
+        if path_info.entry.is_none() && !self.create {
             return Ok(None);
         }
         let owner = self.ownership.look_up(host)?;
-        let keeps_content = place.is_file() && !self.replace;
+        let keeps_content = path_info.is_file() && !self.replace;
         let needs_source = !keeps_content || self.mode == Some(FileMode::Keep);
-        let (mut content, source_mode) = if needs_source { self.content(host, &place)? } else { (None, None) };
+        let (mut content, source_mode) = if needs_source { self.content(host, &path_info)? } else { (None, None) };
         let lenient = self.ignore_ordering || self.ignore_whitespace || !self.ignore_comment_characters.is_empty();
-        if let Some(new) = content.as_ref().filter(|_| place.is_file())
+        if let Some(new) = content.as_ref().filter(|_| path_info.is_file())
             && (keeps_content
-                || (lenient && self.essence(new)? == self.essence(&Content::Local(place.path.clone()))?))
+                || (lenient
+                    && self.significant_lines(new)?
+                        == self.significant_lines(&Content::Local(path_info.path.clone()))?))
         {
             content = None;
         }
-        let flags = if self.attrs.is_some() && place.is_file() { host.flags(&place.path)? } else { Flags::default() };
-        let label = if self.selinux.is_empty() { String::new() } else { host.selinux_label(&place.path)? };
+        let flags =
+            if self.attrs.is_some() && path_info.is_file() { host.flags(&path_info.path)? } else { Flags::default() };
+        let label = if self.selinux.is_empty() { String::new() } else { host.selinux_label(&path_info.path)? };
         let wanted = owner.with_mode(self.mode.and_then(|mode| mode.given(source_mode)));
-        let installation = self.reporting.compare(host, place, content, wanted, !self.contents_pillar.is_empty())?;
+        let installation =
+            self.reporting.compare(host, path_info, content, wanted, !self.contents_pillar.is_empty())?;
         Ok(Some(Facts { installation, flags, label }))
     }
 
@@ -254,7 +261,7 @@ impl State for Managed {
             return Ok(Plan::nothing(format!("File {} is missing, and `create` is off", self.name)));
         };
         let mut plan = Plan::new(format_args!("File {}", self.name), "updated");
-        let path = installation.place.path.clone();
+        let path = installation.path_info.path.clone();
         let new_label =
             (!self.selinux.is_empty()).then(|| relabelled(&label, &self.selinux)).filter(|new| *new != label);
         let touched = installation.writes() || !installation.differences().is_empty() || new_label.is_some();
@@ -262,7 +269,7 @@ impl State for Managed {
             self.validation.plan(&mut plan, &installation);
         }
         plan.make_parents(
-            &installation.place,
+            &installation.path_info,
             self.makedirs,
             installation.wanted.attributes.for_parents(self.dir_mode),
         )?;

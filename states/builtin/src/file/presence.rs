@@ -25,15 +25,15 @@ impl State for Absent {
         host.inspect_link(&self.name)
     }
 
-    fn plan(&self, place: PathInfo) -> Result<Plan> {
-        if place.path.parent().is_none() {
+    fn plan(&self, path_info: PathInfo) -> Result<Plan> {
+        if path_info.path.parent().is_none() {
             fail!("refusing to remove /");
         }
-        if place.entry.is_none() {
+        if path_info.entry.is_none() {
             return Ok(Plan::nothing(format!("{} is not present", self.name)));
         }
         Ok(Plan::new(&self.name, "removed")
-            .with(place.path.change(Action::Remove), map! {"removed" => self.name.to_string()}))
+            .with(path_info.path.change(Action::Remove), map! {"removed" => self.name.to_string()}))
     }
 }
 
@@ -113,18 +113,18 @@ impl State for Touch {
         host.inspect(&self.name)
     }
 
-    fn plan(&self, place: PathInfo) -> Result<Plan> {
+    fn plan(&self, path_info: PathInfo) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("File {}", self.name), "touched")
             .acting_every_time(self.atime.is_none() && self.mtime.is_none());
-        let stamp = place.path.change(Action::SetTimes(self.atime, self.mtime));
-        let Some(entry) = &place.entry else {
-            plan.make_parents(&place, self.makedirs, Attributes::default())?;
+        let stamp = path_info.path.change(Action::SetTimes(self.atime, self.mtime));
+        let Some(entry) = &path_info.entry else {
+            plan.make_parents(&path_info, self.makedirs, Attributes::default())?;
             let changes = map! {"new" => self.name.to_string()};
             return Ok(plan
-                .with(place.path.change(Action::Write("".into(), Attributes::default())), changes.clone())
+                .with(path_info.path.change(Action::Write("".into(), Attributes::default())), changes.clone())
                 .with(stamp, changes));
         };
-        // Any reader moves the time of access, so it only counts where no time of modification is given.
+        // Any reader changes the access time, so it is compared only if no modification time is given.
         let settled = self.mtime.map_or(self.atime == Some(entry.atime), |mtime| mtime == entry.mtime);
         Ok(if settled { plan } else { plan.with(stamp, map! {"touched" => self.name.to_string()}) })
     }

@@ -56,7 +56,7 @@ impl Recurse {
     fn compare_file(
         &self,
         host: &ReadHandle,
-        place: PathInfo,
+        path_info: PathInfo,
         source: Source,
         owner: &Wanted,
         verification: &Verification,
@@ -69,11 +69,11 @@ impl Recurse {
                 self.template.as_deref(),
                 fetched.content,
                 &fetched.source,
-                map! {"name" => place.path.text()},
+                map! {"name" => path_info.path.text()},
             )
         };
-        let content = (self.replace || !place.is_file()).then(render).transpose()?;
-        self.reporting.compare(host, place, content, wanted, false)
+        let content = (self.replace || !path_info.is_file()).then(render).transpose()?;
+        self.reporting.compare(host, path_info, content, wanted, false)
     }
 }
 
@@ -125,34 +125,36 @@ impl State for Recurse {
             Vec::new()
         };
         let verification = Verification::by_hash(None, false)?;
-        // Whatever seems to lie in a folder that is yet to be made is only seen through a link.
+        // Anything that seems to be in a folder which is still to be made is really behind a link.
         let mut new_folders = HashSet::new();
         let mut members = Vec::new();
         for (relative, member) in listed {
-            let mut place = host.inspect_below(root.path.below(relative))?;
-            if new_folders.contains(&place.path.folder()) {
-                place.entry = None;
+            let mut path_info = host.inspect_below(root.path.below(relative))?;
+            if new_folders.contains(&path_info.path.folder()) {
+                path_info.entry = None;
             }
             let in_the_way = match member {
-                Member::Folder => place.entry.is_some() && !place.is_folder(),
-                Member::File(_) => place.is_folder(),
-                Member::Link(_) => place.entry.is_some() && !place.is_link(),
+                Member::Folder => path_info.entry.is_some() && !path_info.is_folder(),
+                Member::File(_) => path_info.is_folder(),
+                Member::Link(_) => path_info.entry.is_some() && !path_info.is_link(),
             };
             if in_the_way {
                 if !(self.clean || (self.force_symlinks && matches!(member, Member::Link(_)))) {
-                    fail!("{} is in the way\nhint: `clean` removes it", place.path.display());
+                    fail!("{} is in the way\nhint: `clean` removes it", path_info.path.display());
                 }
-                place.entry = None;
-                strays.push(place.path.clone());
+                path_info.entry = None;
+                strays.push(path_info.path.clone());
             }
             members.push(match member {
                 Member::Folder => {
-                    new_folders.extend(place.entry.is_none().then(|| place.path.clone()));
-                    Seen::Folder(place)
+                    new_folders.extend(path_info.entry.is_none().then(|| path_info.path.clone()));
+                    Seen::Folder(path_info)
                 }
-                Member::File(source) => Seen::File(self.compare_file(host, place, source, &owner, &verification)?),
-                Member::Link(target) if place.is_link() && host.link_target(&place.path)? == target => continue,
-                Member::Link(target) => Seen::Link(place, target),
+                Member::File(source) => {
+                    Seen::File(self.compare_file(host, path_info, source, &owner, &verification)?)
+                }
+                Member::Link(target) if path_info.is_link() && host.link_target(&path_info.path)? == target => continue,
+                Member::Link(target) => Seen::Link(path_info, target),
             });
         }
         Ok(Facts { root, owner, members, strays })
@@ -181,7 +183,7 @@ impl State for Recurse {
                     }
                 }
                 Seen::File(installation) => {
-                    let path = installation.place.path.text();
+                    let path = installation.path_info.path.text();
                     installation.plan(&mut plan, |changes: Map| map! {&path => changes});
                 }
                 Seen::Link(PathInfo { path, .. }, target) => {

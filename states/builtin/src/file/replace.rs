@@ -51,7 +51,7 @@ impl Replace {
     /// The new text, or `None` if nothing matches.
     fn substitute(&self, text: &str, crlf: bool) -> Result<Option<String>> {
         let (regex, replacement) = self.compile()?;
-        // `.*` takes the CR of a CRLF along. Unless the state speaks of CRs, the line must get it back.
+        // `.*` also matches the CR of a CRLF. Unless the state mentions CRs, the line must get it back.
         let speaks_of_cr =
             |text: &str| text.contains('\r') || text.contains(r"\r") || text.to_lowercase().contains(r"\x0d");
         if !crlf || speaks_of_cr(&self.pattern) || speaks_of_cr(&self.repl) {
@@ -123,7 +123,7 @@ impl State for Replace {
         if self.ignore_if_missing && !file.exists() {
             return Ok(Plan::nothing(format!("File {} is missing", self.name)));
         }
-        file.place.existing()?;
+        file.path_info.existing()?;
         let text = self.edit(&file.text)?;
         // A pattern may match its own replacement, and `count` may leave matches. Trees guard such states.
         let repeats = text != file.text && self.edit(&text)? != text;

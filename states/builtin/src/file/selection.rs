@@ -49,7 +49,7 @@ pub(super) fn any_matches(patterns: &[Pattern], relative: &str) -> Result<bool> 
 #[derive(Clone, Default)]
 pub(super) struct Spared {
     pub managed: Vec<RealPath>,
-    /// With all that lies below them.
+    /// Paths that are spared with everything below them.
     whole: HashSet<RealPath>,
 }
 
@@ -65,7 +65,7 @@ impl Spared {
             let Ok(path) = AbsolutePath::parse(&state.name.as_str().into()) else { continue };
             // A state may manage a link, or what it leads to.
             let link = host.inspect_link(&path)?.path;
-            let target = host.inspect(&path).map_or_else(|_| link.clone(), |place| place.path);
+            let target = host.inspect(&path).map_or_else(|_| link.clone(), |path_info| path_info.path);
             let recursed = host
                 .context
                 .shared::<Recursed>()
@@ -118,7 +118,7 @@ pub(super) fn plan_cleaning(plan: &mut Plan, strays: Vec<RealPath>) {
     }
 }
 
-/// Where the kernel lets a user link any file into their own folder, a recursive change must not reach it there.
+/// The kernel may let a user hard-link any file into their own folder. A recursive change must not reach it there.
 pub(crate) fn refuse_foreign_hard_link(host: &ReadHandle, visited: &Visited) -> Result<()> {
     let (entry, folder) = (visited.entry, visited.folder);
     if entry.is_file()

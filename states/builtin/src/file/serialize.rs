@@ -205,20 +205,20 @@ impl State for Serialize {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Option<Installation>> {
-        let place = host.inspect(&self.name)?;
-        if place.entry.is_none() && !self.create {
+        let path_info = host.inspect(&self.name)?;
+        if path_info.entry.is_none() && !self.create {
             return Ok(None);
         }
         let mut data = self.data(host)?;
         let mut settled = false;
-        if self.merge_if_exists && place.is_file() {
+        if self.merge_if_exists && path_info.is_file() {
             let text = host.encoded_file(&self.name, self.encoding)?.text;
             let old = if text.trim().is_empty() {
                 Value::Null
             } else {
                 self.parse(&text).map_err(|cause| Error::cannot("merge into", &*self.name, cause))?
             };
-            // The file has every key as text, and a key that is a number would not find its twin there.
+            // All keys read from the file are text, so a numeric key must become text to match.
             match (self.format(), &mut data) {
                 (Format::Json | Format::Ini, _) => data = self.parse(&self.dump(&data)?)?,
                 (Format::KeyValue, Value::Map(map)) => {
@@ -235,7 +235,7 @@ impl State for Serialize {
         let encode = || self.encoding.unwrap_or(Encoding::UTF8).encode(&self.dump(&data)?, self.encoding_errors);
         let content = (!settled).then(encode).transpose()?.map(Into::into);
         self.reporting
-            .compare(host, place, content, self.ownership.look_up(host)?.with_mode(self.mode), false)
+            .compare(host, path_info, content, self.ownership.look_up(host)?.with_mode(self.mode), false)
             .map(Some)
     }
 
@@ -245,7 +245,7 @@ impl State for Serialize {
         };
         let mut plan = Plan::new(format_args!("File {}", self.name), "updated");
         self.validation.plan(&mut plan, &installation);
-        plan.make_parents(&installation.place, self.makedirs, installation.wanted.attributes.for_parents(None))?;
+        plan.make_parents(&installation.path_info, self.makedirs, installation.wanted.attributes.for_parents(None))?;
         installation.plan(&mut plan, |changes| changes);
         Ok(plan)
     }

@@ -18,16 +18,16 @@ arguments! {
 }
 
 impl Obstacle {
-    pub(super) fn backup_place(&self, host: &ReadHandle, place: &PathInfo) -> Result<Option<PathInfo>> {
+    pub(super) fn backup_place(&self, host: &ReadHandle, path_info: &PathInfo) -> Result<Option<PathInfo>> {
         let name = self.backupname.as_deref().filter(|name| !name.is_empty());
-        name.map(|name| host.inspect_link(&place.path.folder().join(name))).transpose()
+        name.map(|name| host.inspect_link(&path_info.path.folder().join(name))).transpose()
     }
 
-    /// Gets what is at `place` out of the way. `overwritten` says that the next step replaces it anyway.
+    /// Gets what is at `path_info` out of the way. `overwritten` says that the next step replaces it anyway.
     pub(super) fn clear(
         &self,
         plan: &mut Plan,
-        place: &PathInfo,
+        path_info: &PathInfo,
         backup: Option<PathInfo>,
         overwritten: bool,
     ) -> Result<()> {
@@ -35,25 +35,27 @@ impl Obstacle {
             Some(backup) if backup.entry.is_some() && !self.force => {
                 fail!(
                     "{} is in the way, and its backup {} exists\nhint: `force` replaces the backup",
-                    place.path.display(),
+                    path_info.path.display(),
                     backup.path.display()
                 )
             }
-            Some(backup) => plan
-                .add(backup.path.change(Action::MoveFrom(place.path.clone())), map! {"backup" => backup.path.text()}),
+            Some(backup) => plan.add(
+                backup.path.change(Action::MoveFrom(path_info.path.clone())),
+                map! {"backup" => backup.path.text()},
+            ),
             None if !self.force => {
                 return Err(unready(
-                    &place.path,
+                    &path_info.path,
                     format!(
                         "{} is in the way\nhint: `force` removes it, and `backupname` moves it",
-                        place.path.display()
+                        path_info.path.display()
                     ),
                 ));
             }
             None if overwritten => {}
             None => plan.add(
-                place.path.change(Action::Remove),
-                map! {"forced" => format!("{} was replaced", place.path.display())},
+                path_info.path.change(Action::Remove),
+                map! {"forced" => format!("{} was replaced", path_info.path.display())},
             ),
         }
         Ok(())
@@ -79,7 +81,7 @@ arguments! {
 }
 
 pub(super) struct Facts {
-    place: PathInfo,
+    path_info: PathInfo,
     target: Option<PathBuf>,
     backup: Option<PathInfo>,
     wanted: Wanted,
@@ -94,39 +96,39 @@ impl State for Symlink {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {
-        let place = host.inspect_link(&self.name)?;
+        let path_info = host.inspect_link(&self.name)?;
         let mut wanted = self.ownership.look_up(host)?;
         if self.inherit_user_and_group {
-            let folder = host.inspect(&place.missing_parents.first().unwrap_or(&place.path).folder())?;
+            let folder = host.inspect(&path_info.missing_parents.first().unwrap_or(&path_info.path).folder())?;
             wanted = wanted.or_owner(Some(folder.existing()?.uid), folder.existing()?.gid);
         } else if let (Some(user), None) = (&self.ownership.user, wanted.attributes.gid)
             && let Some(user) = accounts::find_user(user)?
         {
             wanted = wanted.or_owner(None, user.gid.as_raw());
         }
-        let target = place.is_link().then(|| host.link_target(&place.path)).transpose()?;
-        Ok(Facts { backup: self.obstacle.backup_place(host, &place)?, place, target, wanted })
+        let target = path_info.is_link().then(|| host.link_target(&path_info.path)).transpose()?;
+        Ok(Facts { backup: self.obstacle.backup_place(host, &path_info)?, path_info, target, wanted })
     }
 
-    fn plan(&self, Facts { place, target, backup, wanted }: Facts) -> Result<Plan> {
+    fn plan(&self, Facts { path_info, target, backup, wanted }: Facts) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("Symlink {} -> {}", self.name, self.target), "set");
         let steps = |path: &Path| path.components().filter(|step| *step != Component::CurDir).collect::<PathBuf>();
         if target.as_deref().map(steps) == Some(steps(Path::new(&*self.target))) {
-            let differences: Map = wanted.differences(place.entry.as_ref());
+            let differences: Map = wanted.differences(path_info.entry.as_ref());
             if !differences.is_empty() {
                 let owner: Vec<_> = differences.values().map(ToString::to_string).collect();
                 plan.add(
-                    place.path.change(Action::SetAttributes(wanted.attributes)),
+                    path_info.path.change(Action::SetAttributes(wanted.attributes)),
                     map! {"ownership" => owner.join(":")},
                 );
             }
             return Ok(plan);
         }
-        if place.entry.is_some() && !place.is_link() {
-            self.obstacle.clear(&mut plan, &place, backup, !place.is_folder())?;
+        if path_info.entry.is_some() && !path_info.is_link() {
+            self.obstacle.clear(&mut plan, &path_info, backup, !path_info.is_folder())?;
         }
-        plan.make_parents(&place, self.makedirs, wanted.attributes.with_mode(self.mode))?;
+        plan.make_parents(&path_info, self.makedirs, wanted.attributes.with_mode(self.mode))?;
         let link = Action::Link(PathBuf::from(&*self.target), wanted.attributes);
-        Ok(plan.with(place.path.change(link), map! {"new" => self.name.to_string()}))
+        Ok(plan.with(path_info.path.change(link), map! {"new" => self.name.to_string()}))
     }
 }

@@ -90,7 +90,7 @@ impl Addition {
         let mut plan = Plan::new(format_args!("File {}", self.name), "updated");
         let text = lines.text();
         if text != file.text || !file.exists() {
-            plan.make_parents(&file.place, self.makedirs, Attributes::default())?;
+            plan.make_parents(&file.path_info, self.makedirs, Attributes::default())?;
             plan.add(file.write(&text, Attributes::default())?, file.diff(&text, self.show_changes));
         }
         Ok(plan)

@@ -29,9 +29,9 @@ impl Scope {
         let config = match &self.repo {
             _ if self.global => git.map(|command| command.args(["config", "--global"])),
             Some(repo) => {
-                let place = host.inspect(repo)?;
-                place.existing()?;
-                within(&git, &place).map(|command| command.args(["config", "--local"]))
+                let path_info = host.inspect(repo)?;
+                path_info.existing()?;
+                within(&git, &path_info).map(|command| command.args(["config", "--local"]))
             }
             None => fail!("one of `repo` and `global` must be given"),
         };

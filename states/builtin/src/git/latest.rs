@@ -158,7 +158,7 @@ impl Latest {
                 .map(|output| output.succeeded().then(|| output.stdout_text().trim().to_owned()))
         };
         let commit_of = |name: &str| ask(&["rev-parse", "--quiet", "--verify", &format!("{name}^{{commit}}")]);
-        // This first question also brings out a complaint such as that about a repository's owner.
+        // This first command also reveals git's complaints, such as that about a repository's owner.
         let branch = host.query(git.with(["branch", "--show-current"]))?.trim().to_owned();
         let url = ask(&["config", "--get", &format!("remote.{}.url", self.remote)])?;
         let references = references(&ask(&["show-ref"])?.unwrap_or_default());
@@ -210,8 +210,8 @@ impl Latest {
         self.origin.address(command.option("--depth", depth), "fetch").args(refspecs)
     }
 
-    /// Any other branch or tag would bring its whole history into a shallow repository. Without a depth, `wanted`
-    /// brings just its new commits, and so can be shown to descend. Git adds the tags that point at those.
+    /// Fetches only `wanted`, since any other branch or tag would bring its whole history into a shallow repository.
+    /// Without a depth, git fetches just the new commits and their tags, which shows whether they descend from ours.
     fn fetch_only(&self, git: &Tool, wanted: &Revision) -> Command {
         let refspec = if wanted.is_tag {
             format!("{}refs/tags/{1}:refs/tags/{1}", if self.force_fetch { "+" } else { "" }, self.rev)
@@ -366,7 +366,7 @@ impl State for Latest {
             return Ok(if outdated.is_empty() {
                 plan
             } else {
-                // A busy remote has always moved on from what was fetched.
+                // A busy remote may have moved on again by the second check.
                 plan.with(self.fetch(&git, self.depth.filter(|_| local.is_shallow)), map! {"fetched" => outdated})
                     .acting_every_time(true)
             });

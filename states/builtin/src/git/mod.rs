@@ -50,16 +50,16 @@ fn within(git: &Tool, folder: &PathInfo) -> Tool {
     git.clone().map(|command| command.arg("-C").arg(folder.path.as_os_str()))
 }
 
-/// Asked of the folder itself, since git would take an enclosing repository for it.
+/// Looks at the folder itself, since git would answer for an enclosing repository.
 fn is_repository(host: &ReadHandle, folder: &PathInfo) -> bool {
     let own = folder.path.join(".git");
     host.exists(own.join("HEAD"))
-        || host.inspect(&own).is_ok_and(|place| place.is_file())
+        || host.inspect(&own).is_ok_and(|path_info| path_info.is_file())
         || ["HEAD", "objects", "refs"].iter().all(|part| host.exists(folder.path.join(part)))
 }
 
-fn is_occupied(host: &ReadHandle, place: &PathInfo) -> Result<bool> {
-    Ok(place.entry.is_some() && (!place.is_folder() || !host.list(&place.path)?.is_empty()))
+fn is_occupied(host: &ReadHandle, path_info: &PathInfo) -> Result<bool> {
+    Ok(path_info.entry.is_some() && (!path_info.is_folder() || !host.list(&path_info.path)?.is_empty()))
 }
 
 /// Whether a remote has branches, and its HEAD names none of them. Git then clones it with nothing checked out.
@@ -75,7 +75,7 @@ enum Condition {
     Occupied,
     /// A clone that was interrupted before it had a branch or a file, and so holds nothing to lose.
     NothingFetched,
-    /// One that was interrupted later. Its files may be anyone's.
+    /// A clone that was interrupted later. Its files may not be git's.
     NotCheckedOut,
     Repository,
 }
@@ -297,25 +297,25 @@ impl State for Present {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
-        let place = host.inspect(&self.name)?;
-        if is_repository(host, &place) {
+        let path_info = host.inspect(&self.name)?;
+        if is_repository(host, &path_info) {
             return Ok(None);
         }
-        if self.bare && !self.force && is_occupied(host, &place)? {
+        if self.bare && !self.force && is_occupied(host, &path_info)? {
             fail!("{} is neither empty nor a repository\nhint: `force` makes one there anyway", self.name);
         }
-        Ok(Some((git(host, self.user.as_ref())?, place)))
+        Ok(Some((git(host, self.user.as_ref())?, path_info)))
     }
 
     fn plan(&self, facts: Self::Facts) -> Result<Plan> {
         let mut plan = Plan::new(format_args!("Repository {}", self.name), "made");
-        if let Some((git, place)) = facts {
+        if let Some((git, path_info)) = facts {
             let command = git.with(["init"]).arg_if(self.bare, "--bare").option("--template", self.template.as_ref());
             let command = command
                 .option("--separate-git-dir", self.separate_git_dir.as_ref())
                 .args(self.shared.as_ref().map(|who| format!("--shared={}", who.to_lowercase())));
-            make_room(&mut plan, &place, &command)?;
-            plan.add(command.arg(place.path.as_os_str()), map! {"new" => self.name.to_string()});
+            make_room(&mut plan, &path_info, &command)?;
+            plan.add(command.arg(path_info.path.as_os_str()), map! {"new" => self.name.to_string()});
         }
         Ok(plan)
     }

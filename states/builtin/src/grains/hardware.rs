@@ -58,7 +58,7 @@ pub(super) fn machine(_: &GrainSources) -> Result<Map> {
 
 pub(super) fn devices(_: &GrainSources) -> Result<Map> {
     let (mut disks, mut ssds) = (Vec::new(), Vec::new());
-    for name in list("/sys/block").into_iter().filter(|name| exists(&format!("/sys/block/{name}/device"))) {
+    for name in list("/sys/block").into_iter().filter(|name| exists(format!("/sys/block/{name}/device"))) {
         let is_solid = read(format!("/sys/block/{name}/queue/rotational")).as_deref() == Some("0");
         if is_solid {
             ssds.push(name.clone());

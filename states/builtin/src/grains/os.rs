@@ -131,7 +131,7 @@ fn debian_architecture(machine: &str) -> &str {
         "loongarch64" => &["loong64"],
         _ => return machine,
     };
-    candidates.iter().find(|name| exists(&format!("/var/lib/dpkg/info/libc6:{name}.list"))).unwrap_or(&candidates[0])
+    candidates.iter().find(|name| exists(format!("/var/lib/dpkg/info/libc6:{name}.list"))).unwrap_or(&candidates[0])
 }
 
 #[cfg(test)]

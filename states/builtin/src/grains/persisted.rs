@@ -24,7 +24,7 @@ pub fn load(data_dir: &Path) -> Result<Stored> {
     load_from(data_dir, FILE_NAME)
 }
 
-/// They are only a copy, which the next state run makes again, so a damaged file counts as empty.
+/// The tree's own grains. They are a copy that the next state run makes again, so a damaged file counts as empty.
 pub fn load_trees(data_dir: &Path) -> Map {
     load_from(data_dir, TREE_FILE_NAME).unwrap_or_default().grains
 }

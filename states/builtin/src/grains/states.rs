@@ -66,7 +66,7 @@ impl Store {
         }
         stored.deleted.extend(configured.map(|value| (&self.key, value)));
         persisted::store(&settings.data_dir, stored)?;
-        // It may have covered a detected grain.
+        // The deleted grain may have hidden a detected one.
         context.set_grains(context.job.services.grains(context)?);
         Ok(())
     }
@@ -147,9 +147,10 @@ impl Key {
     }
 }
 
-/// Every state here reads the job's grains, and takes its turn at the one file that stores them.
+/// For the states that can give a later template the grain that it needs.
 const SUPPLIES_GRAIN: Offline = Offline { might_prevent: might_supply_grain, ..Offline::NONE };
 
+/// Every state here reads the job's grains, and locks the one file that stores them.
 macro_rules! grain_state {
     ($name:ident, $offline:expr, |$self:ident, $grains:ident| $plan:block) => {
         impl State for $name {

@@ -1,4 +1,4 @@
-//! Execution functions as states.
+//! `module.run` and `module.wait`: execution functions as states.
 
 use brine_api::arguments::{Argument, Others};
 use brine_api::state::Documented;

@@ -112,7 +112,7 @@ fn tag_link(tag: &str, value: &str) -> PathBuf {
 
 fn existing(host: &ReadHandle, paths: impl IntoIterator<Item = PathBuf>) -> Result<Vec<PathInfo>> {
     let places = paths.into_iter().filter(|path| path.is_absolute()).map(|path| host.inspect(&path));
-    Ok(places.collect::<Result<Vec<_>>>()?.into_iter().filter(|place| place.entry.is_some()).collect())
+    Ok(places.collect::<Result<Vec<_>>>()?.into_iter().filter(|path_info| path_info.entry.is_some()).collect())
 }
 
 /// The devices that carry a tag, of which btrfs may have several. A container has no udev, so blkid is asked too.
@@ -140,8 +140,8 @@ pub(super) fn file_system_on(host: &ReadHandle, device: &PathInfo) -> Result<Opt
     Ok(answer.map(|kind| kind.trim().to_owned()))
 }
 
-fn identity(place: &PathInfo) -> Option<(u64, u64)> {
-    place.entry.as_ref().map(|entry| (entry.dev, entry.ino))
+fn identity(path_info: &PathInfo) -> Option<(u64, u64)> {
+    path_info.entry.as_ref().map(|entry| (entry.dev, entry.ino))
 }
 
 pub(super) fn is_bound(host: &ReadHandle, source: &str, point: &PathInfo) -> Result<bool> {

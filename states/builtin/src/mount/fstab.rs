@@ -126,7 +126,7 @@ impl Fstab {
 
     /// Whether it is the one that this host boots with.
     pub(super) fn is_the_hosts(&self, host: &ReadHandle) -> Result<bool> {
-        Ok(host.inspect("/etc/fstab".as_ref())?.path == self.file.place.path)
+        Ok(host.inspect("/etc/fstab".as_ref())?.path == self.file.path_info.path)
     }
 
     /// Each with the index of its line.

@@ -66,7 +66,7 @@ pub(super) struct Facts {
     mount: Tool,
 }
 
-/// systemd's stand-in, over which it mounts the file system at the first use.
+/// Whether `active` is systemd's automount placeholder, over which it mounts the file system at the first use.
 fn is_waiting(active: &Mount, entry: &Entry) -> bool {
     active.kind == "autofs" && entry.kind != "autofs"
 }
@@ -110,7 +110,7 @@ impl Mounted {
     fn source_complaint(host: &ReadHandle, entry: &Entry) -> Result<Option<String>> {
         let is_path = entry.device.starts_with('/') && !entry.device.starts_with("//");
         let is_named = device::is_block_name(&entry.device) || (is_path && entry.is_bind());
-        // A helper may make anything of a path.
+        // A mount helper may interpret a path in any way.
         let is_image = is_path
             && (entry.has_option(&["loop"])
                 || !(entry.kind.starts_with("fuse")
@@ -134,7 +134,7 @@ impl Mounted {
         Ok(Some(format!("{} {complaint}", entry.device)))
     }
 
-    /// For a line that no mount has proved.
+    /// Refuses an fstab line that could stop the next boot. It is for lines that no mount has tested.
     fn refuse_unbootable(host: &ReadHandle, Facts { entry, fstab, .. }: &Facts) -> Result<()> {
         let is_needed_already = fstab.entries().any(|(_, listed)| {
             listed.has_device(&entry.device) && listed.kind == entry.kind && listed.is_needed_at_boot()

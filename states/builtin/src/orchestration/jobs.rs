@@ -137,8 +137,8 @@ arguments! {
 struct RunStates {
     job: ChildJob,
     judge: Judge,
-    /// In a dry run, an earlier step might have brought the minions.
-    may_come: bool,
+    /// In a dry run, an earlier step might have created the minions.
+    may_be_created: bool,
 }
 
 struct Judge {
@@ -164,7 +164,7 @@ impl Judge {
         Ok(())
     }
 
-    /// Names those that failed, if they are too many.
+    /// Fails, naming the minions that failed, if there are too many.
     fn verdict(&self, parts: &[Part]) -> Result<()> {
         let has_failed = |part: &&Part| match part.status {
             _ if self.excused.iter().any(|id| id == part.minion.as_str()) => false,
@@ -195,7 +195,7 @@ impl RunStates {
             report.comment = Some(format!("No minion matches `{}`.", shown(job.kind, &job.target)));
             return Ok(());
         }
-        if !self.may_come {
+        if !self.may_be_created {
             self.judge.expect_listed(context, &job)?;
         }
         let is_dry = job.arguments.named.contains_key("test");
@@ -220,13 +220,14 @@ impl RunStates {
 
     fn dry_run(&self, context: &Context) -> Outcome {
         let ChildJob { kind, target, arguments, rollout, .. } = &self.job;
-        if self.may_come && orchestrator(context).and_then(|master| master.has_match(*kind, target)) == Ok(false) {
+        if self.may_be_created && orchestrator(context).and_then(|master| master.has_match(*kind, target)) == Ok(false)
+        {
             return Outcome::pending(
                 format!("Depends on an earlier change: no minion matches `{}` yet", shown(*kind, target)),
                 Map::new(),
             );
         }
-        // Nothing changes, so there is nothing to wait for between minions, and every one of them is worth hearing.
+        // A dry run changes nothing, so it neither pauses between minions nor stops at a failure.
         let rollout = Rollout {
             batch: rollout.batch,
             max_failures: rollout.batch.map(|_| Share::Percent(100)),
@@ -270,7 +271,7 @@ impl State for StateRun {
         orchestrator(host.context).map(|_| host.earlier_changes_pending())
     }
 
-    fn plan(&self, may_come: bool) -> Result<Plan> {
+    fn plan(&self, may_be_created: bool) -> Result<Plan> {
         let (function, mut arguments) = if self.highstate {
             ("state.highstate", Arguments::default())
         } else {
@@ -290,7 +291,7 @@ impl State for StateRun {
         let job = self.audience.job(function, arguments, Some(self.allow_fail));
         let judge = Judge { excused, expect_minions: self.expect_minions, allow_fail: self.allow_fail as usize };
         Ok(Plan::new("States", "run")
-            .with_self_reporting(RunStates { job, judge, may_come }, Map::new())
+            .with_self_reporting(RunStates { job, judge, may_be_created }, Map::new())
             .acting_every_time(true))
     }
 }

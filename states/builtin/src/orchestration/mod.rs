@@ -7,8 +7,11 @@ use brine_api::orchestration::Orchestrator;
 use brine_api::state::Documented;
 use brine_api::{Context, Declared, Error, Result, Subject, Traits};
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[STATES], traits: &[("salt", Traits { is_resumable: true, ..Traits::NONE })], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[STATES],
+    traits: &[("salt", Traits { is_resumable: true, changes_are_keyed_by_name: true, ..Traits::NONE })],
+    ..Subject::EMPTY
+};
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<jobs::StateRun>::new("salt.state", "name: web, tgt: 'web*', sls: [nginx, app], batch: 25%"),

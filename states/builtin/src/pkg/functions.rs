@@ -191,7 +191,7 @@ fn install(context: &Context, call: &Call) -> Result<Value> {
         return change::<Installed>(context, call);
     }
     if call.get("refresh").is_none() {
-        // Unlike `pkg.latest`, an install promises nothing that one dead mirror would make untrue.
+        // Unlike `pkg.latest`, an install can still succeed when one mirror is dead.
         refresh(context, Freshness::Current, false, &*ManagerOptions::from_named(call.function, &arguments)?)?;
         arguments.insert("refresh", false);
     }

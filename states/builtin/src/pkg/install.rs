@@ -63,7 +63,7 @@ impl Installer {
             .is_none_or(|wanted| wanted != LATEST && meets(manager, version, wanted, self.selection.ignore_epoch))
     }
 
-    /// The repositories are only asked about what the installed packages do not settle.
+    /// Asks the repositories only about the requests that the installed packages do not already meet.
     fn check(
         &self,
         host: &ReadHandle,
@@ -104,7 +104,7 @@ impl Installer {
             candidates.extend(self.met_by_others(host, &open, &candidates)?);
         }
 
-        // A name that other packages stand in for would otherwise cost a refresh in every run.
+        // A name that other packages provide would otherwise cost a refresh in every run.
         let is_satisfied = |request: &&Request| {
             request.version.is_none() && matches!(candidates.get(&request.name), Some(Candidate::Satisfied))
         };
@@ -120,7 +120,7 @@ impl Installer {
         Ok(Facts { manager, inventory, requests, files, candidates, versions, held, refresh, reinstall })
     }
 
-    /// With `best`, dnf would upgrade an installed package that stands in for a name, though any version of it will do.
+    /// With `best`, dnf would upgrade an installed package that provides a name, though any version of it is enough.
     fn met_by_others(
         &self,
         host: &ReadHandle,
@@ -189,7 +189,7 @@ impl Installer {
         let released: Vec<_> =
             names().filter(|name| is_held(name) && (self.hold == Some(false) || targets.contains_key(name))).collect();
         let is_dnf = facts.manager.family() == Family::RedHat;
-        // Which package dnf takes for such a name shows once it is installed, so the next pass holds it.
+        // dnf's choice for such a name is known only once it is installed, so the next pass holds it.
         let awaits_provider = |name: &String| {
             is_dnf && self.hold == Some(true) && matches!(facts.candidates.get(name), Some(Candidate::Others))
         };

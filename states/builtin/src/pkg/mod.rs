@@ -17,7 +17,7 @@ pub(crate) use others::{Held, Purged, Removed, Unheld, UpToDate};
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, debconf::STATES],
     functions: &[functions::FUNCTIONS],
-    traits: &[("pkg", Traits { installs_software: true, ..Traits::NONE })],
+    traits: &[("pkg", Traits { installs_software: true, changes_are_keyed_by_name: true, ..Traits::NONE })],
 };
 
 const STATES: &[&dyn Documented] = &[

@@ -6,7 +6,7 @@ use brine_proto::{Map, map};
 
 pub(super) const STALE_LISTS: &str = "The dry run did not refresh the package lists";
 
-/// Takes an empty answer for a lack that the owed `refresh` may mend, such as lists without the release in `fromrepo`.
+/// Turns an error that the pending `refresh` may fix, such as a release missing from the lists, into an empty answer.
 pub(super) fn until_refreshed<T: Default>(answer: Result<T>, refresh: Option<&Refresh>) -> Result<T> {
     match answer {
         Err(error) if error.lack().is_some() && refresh.is_some() => Ok(T::default()),
@@ -28,7 +28,7 @@ pub(super) fn transact(plan: &mut Plan, settings: &Settings, operation: Operatio
     plan.add_as(Transaction { settings: settings.clone(), operation }, predicted, Map::new());
 }
 
-/// Holds or releases `packages`. `news` are those of which to report it.
+/// Holds or releases `packages`, and reports it for those that `news` picks.
 pub(super) fn set_holds(
     plan: &mut Plan,
     settings: &Settings,

@@ -26,7 +26,7 @@ pub(super) fn read_files(
     let mut files: Vec<RepositoryFile> = Vec::new();
     for path in paths {
         let file = host.text_file(&path)?;
-        if files.iter().all(|known| known.file.place.path != file.place.path) {
+        if files.iter().all(|known| known.file.path_info.path != file.path_info.path) {
             files.push(RepositoryFile { path, file });
         }
     }

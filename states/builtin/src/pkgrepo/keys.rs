@@ -36,7 +36,7 @@ arguments! {
 }
 
 pub(super) struct KeyFile {
-    place: PathInfo,
+    path_info: PathInfo,
     content: Content,
     old: Option<Content>,
 }
@@ -112,9 +112,9 @@ impl Key {
         self.key_url.is_some() || self.key_text.is_some() || !self.keyid.is_empty()
     }
 
-    fn origin(&self, host: &ReadHandle, place: &PathInfo) -> Result<Origin> {
+    fn origin(&self, host: &ReadHandle, path_info: &PathInfo) -> Result<Origin> {
         let digest = |text: &str| Digest::of(text.as_bytes()).to_string();
-        let note = host.data_folder("packages/key-origins")?.join(digest(&place.path.text()));
+        let note = host.data_folder("packages/key-origins")?.join(digest(&path_info.path.text()));
         let ids: Vec<&str> = self.keyid.iter().map(|id| &**id).collect();
         let wanted = match (&self.key_text, &self.key_url) {
             (Some(text), _) => digest(text),
@@ -148,16 +148,17 @@ impl Key {
             }
             None => fail!("with `aptkey: False`, the entry needs `signed-by`"),
         };
-        let place = host.inspect(&path)?;
+        let path_info = host.inspect(&path)?;
         let source = self.key_url.as_ref().filter(|_| self.key_text.is_none());
         let is_plain = source.is_some_and(|source| source.url.starts_with("http:"));
         if let Some(source) = source.filter(|_| is_plain && !self.allow_insecure_key) {
             fail!("{source} is plain HTTP");
         }
-        let (origin, exists) = (self.origin(host, &place)?, place.is_file() && place.existing()?.size > 0);
+        let (origin, exists) = (self.origin(host, &path_info)?, path_info.is_file() && path_info.existing()?.size > 0);
         let is_remote = self.key_text.is_none() && source.is_none_or(Source::is_web);
         let is_from_there = origin.recorded.as_ref().map(|recorded| *recorded == origin.wanted);
-        // Each download over plain HTTP is a chance to slip another key in, and an id always means the same key.
+        // A key is not fetched twice: each download over plain HTTP could be tampered with, and an id always means the
+        // same key.
         if exists && is_remote && is_from_there == Some(true) && (is_plain || source.is_none()) {
             return Ok(None);
         }
@@ -175,14 +176,14 @@ impl Key {
             true => key,
             false => packets,
         });
-        let old = place
+        let old = path_info
             .is_file()
-            .then(|| Content::Local(place.path.clone()).load().map(|old| Content::from(old.into_owned())))
+            .then(|| Content::Local(path_info.path.clone()).load().map(|old| Content::from(old.into_owned())))
             .transpose()?;
         if old.as_ref().map(|old| content.equals(old, host)).transpose()? == Some(true) {
             return origin.record().map(|()| None);
         }
-        Ok(Some(KeyFile { place, content, old }))
+        Ok(Some(KeyFile { path_info, content, old }))
     }
 }
 
@@ -190,8 +191,8 @@ impl KeyFile {
     /// Returns the change that would undo it.
     pub(super) fn plan(self, plan: &mut Plan) -> Result<FileChange> {
         // apt reads keys as an unprivileged user.
-        let (readable, path) = (Attributes::PUBLIC, &self.place.path);
-        plan.make_parents(&self.place, true, readable.for_parents(None))?;
+        let (readable, path) = (Attributes::PUBLIC, &self.path_info.path);
+        plan.make_parents(&self.path_info, true, readable.for_parents(None))?;
         plan.add(path.change(Action::Write(self.content, readable)), map! {"key" => path.text()});
         Ok(path.change(self.old.map_or(Action::Remove, |old| Action::Write(old, readable))))
     }

@@ -105,7 +105,7 @@ impl State for Managed {
                     undo.push(if file.exists() {
                         file.write(&file.text, Attributes::PUBLIC)?
                     } else {
-                        file.place.path.change(Action::Remove)
+                        file.path_info.path.change(Action::Remove)
                     });
                 }
                 Some(apt::Trial { entry: *entry, refreshes: self.refresh && self.refresh_db, was_readable, undo })
@@ -159,8 +159,8 @@ impl State for Absent {
                 dnf::without(&self.name, file)
             };
             let changes = map! {"repo" => shown(&self.name)};
-            if text != file.text && text.trim().is_empty() && !file.place.path.ends_with("sources.list") {
-                plan.add(file.place.path.change(Action::Remove), changes);
+            if text != file.text && text.trim().is_empty() && !file.path_info.path.ends_with("sources.list") {
+                plan.add(file.path_info.path.change(Action::Remove), changes);
             } else {
                 plan.extend(file.plan_edit(&text, || changes, None)?);
             }

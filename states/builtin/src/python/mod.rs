@@ -14,7 +14,10 @@ use virtualenv::Virtualenv;
 
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES],
-    traits: &[("pip", Traits { installs_software: true, ..Traits::NONE })],
+    traits: &[
+        ("pip", Traits { installs_software: true, changes_are_keyed_by_name: true, ..Traits::NONE }),
+        ("virtualenv", Traits { changes_are_keyed_by_name: true, ..Traits::NONE }),
+    ],
     ..Subject::EMPTY
 };
 

@@ -129,7 +129,8 @@ impl State for Installed {
         let command =
             self.editable.iter().fold(command, |command, project| command.option("--editable", Some(project)));
         let mut run = Run::new(host, pip, command, &self.requirements, packages)?;
-        run.target = self.target_folder().map(|folder| host.inspect(&folder)).transpose()?.map(|place| place.path);
+        run.target =
+            self.target_folder().map(|folder| host.inspect(&folder)).transpose()?.map(|path_info| path_info.path);
         run.reinstalls = self.force_reinstall || self.ignore_installed;
         let predicted = run.predict(host, self.upgrade || !self.editable.is_empty())?;
         if !predicted.changes.is_empty() && run.target.is_none() {

@@ -27,11 +27,11 @@ pub(super) fn refuse_if_managed(host: &ReadHandle, harmless: Command) -> Result<
 #[derive(Default)]
 pub(super) struct Prediction {
     pub changes: Map,
-    /// Whether pip would predict the same after the run, as for a folder or an address.
+    /// Whether pip would predict the same change after the run, as it does for a folder or an address.
     pub recurs: bool,
 }
 
-/// It reports what pip's list shows to have changed.
+/// One run of pip. It reports the changes that pip's list shows.
 pub(super) struct Run {
     pip: Tool,
     command: Command,

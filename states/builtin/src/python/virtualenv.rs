@@ -41,7 +41,7 @@ arguments! {
     }
 }
 
-/// What is due.
+/// What remains to be done.
 pub(super) struct Facts {
     create: Option<Command>,
     open: Option<FileChange>,

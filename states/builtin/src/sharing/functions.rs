@@ -27,7 +27,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |context, call| {
             let (name, mut named) = (call.text("name")?, call.named.clone());
             named.remove("name");
-            let value = dig(context, &name, Arguments { positional: call.rest.clone(), named })?;
+            let value = call_for_mine(context, &name, Arguments { positional: call.rest.clone(), named })?;
             publish(context, Map::from_iter([(name, value)]), false)
         },
     ),
@@ -95,7 +95,7 @@ fn get(context: &Context, call: &Call) -> Result<Value> {
     Ok(found.into_iter().next().map_or_else(|| Map::new().into(), |(_, values)| values))
 }
 
-/// The configuration's win over the pillar's.
+/// The mine's functions. Those in the configuration override those in the pillar.
 fn configured(context: &Context) -> Result<Map> {
     let mut functions = Map::new();
     for source in [&*context.pillar()?, &*context.opts] {
@@ -126,7 +126,7 @@ fn update(context: &Context, call: &Call) -> Result<Value> {
                 other => arguments.positional.push(other.clone()),
             }
         }
-        match dig(context, &name.to_string(), arguments) {
+        match call_for_mine(context, &name.to_string(), arguments) {
             Ok(value) => drop(entries.insert(name, value)),
             Err(error) => errors.push(error.to_string()),
         }
@@ -135,7 +135,7 @@ fn update(context: &Context, call: &Call) -> Result<Value> {
     if errors.is_empty() { Ok(published) } else { Err(Error::new(errors.join("\n"))) }
 }
 
-fn dig(context: &Context, name: &str, mut arguments: Arguments) -> Result<Value> {
+fn call_for_mine(context: &Context, name: &str, mut arguments: Arguments) -> Result<Value> {
     if arguments.named.remove("allow_tgt").is_some_and(|allowed| allowed.is_truthy()) {
         fail!(
             "`{name}` was not put in the mine: Brine does not support `allow_tgt`, and every minion can read the mine"

@@ -126,7 +126,7 @@ impl Subject {
         vec![Resource::Named(format!("the SSH keys of {}", self.user))]
     }
 
-    /// Leaves the list with `wanted`, and with those others that `keeps`.
+    /// Makes the list hold `wanted`, and those other keys that `keeps` accepts.
     fn plan(&self, list: &KeyFile, wanted: &[Key], keeps: impl Fn(&Key) -> bool) -> Result<Plan> {
         let (mut lines, mut changes, mut seen) = (list.file.lines(), Map::new(), Vec::new());
         lines.retain(|line| {

@@ -61,7 +61,7 @@ impl KeyFile {
             return Ok(plan);
         }
         let (uid, gid) = self.owner.as_ref().map(|user| (user.uid.as_raw(), user.gid.as_raw())).unzip();
-        for folder in &self.file.place.missing_parents {
+        for folder in &self.file.path_info.missing_parents {
             // A folder outside the home may be shared, and must not become one user's.
             let home =
                 self.owner.as_ref().map(|user| system::canonicalize(&user.dir).unwrap_or_else(|_| user.dir.clone()));

@@ -47,7 +47,7 @@ impl Aliases {
 
     fn plan(self, name: &str, mut lines: Lines) -> Result<Plan> {
         if lines.text() != self.file.text {
-            // Salt spaces every alias alike when it changes one. Hosts under either should have the same file.
+            // Salt reformats every alias when it changes one. Brine does the same, so that both write the same file.
             lines.retain(|line| {
                 if let Some((alias, target)) = line.split_once(':').filter(|_| line.starts_with(char::is_alphanumeric))
                 {

@@ -42,7 +42,7 @@ impl Change for SetLive {
     }
 }
 
-/// As in `sysctl`, the first separator says whether dots or slashes part the name.
+/// As in `sysctl`, the first separator says whether dots or slashes separate the name's parts.
 fn live_path(name: &str) -> Result<PathBuf> {
     let dotted = name.chars().find(|c| ['.', '/'].contains(c)) == Some('.');
     let parts: Vec<_> = name.split(if dotted { '.' } else { '/' }).map(|part| part.replace('/', ".")).collect();

@@ -24,8 +24,8 @@ pub(super) const STATES: &[&dyn Documented] = &[
         .by_position("present boolean integer string listing dictionary"),
 ];
 
-/// An outcome that is only claimed.
-struct Pretence {
+/// A change that only reports an outcome, and does nothing.
+struct FakeChange {
     succeeds: bool,
     changes: Map,
     comment: String,
@@ -33,7 +33,7 @@ struct Pretence {
     predicted: Option<bool>,
 }
 
-impl Change for Pretence {
+impl Change for FakeChange {
     fn apply(&self, _: &WriteHandle, report: &mut Report) -> Result<()> {
         *report = Report { changes: self.changes.clone(), comment: Some(self.comment.clone()) };
         if self.succeeds { Ok(()) } else { Err(Error::new(&self.comment)) }
@@ -48,7 +48,7 @@ impl Change for Pretence {
     }
 }
 
-impl Pretence {
+impl FakeChange {
     fn new(succeeds: bool, changes: bool, comment: Option<String>) -> Self {
         let comment = comment.unwrap_or_else(|| if succeeds { "Success!" } else { "Failure!" }.to_owned());
         let predicted = (!changes).then_some(succeeds);
@@ -64,7 +64,7 @@ impl Pretence {
 fn reaction(triggers: &[Neighbour]) -> Plan {
     let names: Value = triggers.iter().map(|trigger| format!("{}: {}", trigger.module, trigger.id)).collect();
     let changes = map! {"Requisites with changes" => names};
-    Pretence { succeeds: true, changes, comment: "Watch statement fired.".into(), predicted: Some(true) }.plan()
+    FakeChange { succeeds: true, changes, comment: "Watch statement fired.".into(), predicted: Some(true) }.plan()
 }
 
 macro_rules! fixed_outcome {
@@ -86,7 +86,7 @@ macro_rules! fixed_outcome {
             }
 
             fn plan(&self, (): ()) -> Result<Plan> {
-                Ok(Pretence::new($succeeds, $changes, self.comment.as_ref().map(|lines| lines.join("\n"))).plan())
+                Ok(FakeChange::new($succeeds, $changes, self.comment.as_ref().map(|lines| lines.join("\n"))).plan())
             }
 
             fn react(&self, _: &ReadHandle, triggers: &[Neighbour]) -> Result<Plan> {
@@ -157,7 +157,7 @@ impl State for Configurable {
     fn plan(&self, (succeeds, changes): (bool, bool)) -> Result<Plan> {
         let predicted =
             if self.allow_test_mode_failure && !succeeds { Some(false) } else { (!changes).then_some(true) };
-        Ok(Pretence { predicted, ..Pretence::new(succeeds, changes, Some(self.comment.join("\n"))) }.plan())
+        Ok(FakeChange { predicted, ..FakeChange::new(succeeds, changes, Some(self.comment.join("\n"))) }.plan())
     }
 
     fn react(&self, _: &ReadHandle, triggers: &[Neighbour]) -> Result<Plan> {

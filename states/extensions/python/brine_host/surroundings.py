@@ -19,9 +19,9 @@ _START_UMASK = _umask()
 _known = dict(os.environ)
 
 
-def adopt(circumstances: Dict[str, Any]) -> int:
+def adopt(settings: Dict[str, Any]) -> int:
     """Takes on the job's environment variables and the state's umask. Returns the umask as it was."""
-    for name, value in circumstances["environment"].items():
+    for name, value in settings["environment"].items():
         if _known.get(name) == value:
             continue
         if value is None:
@@ -29,7 +29,7 @@ def adopt(circumstances: Dict[str, Any]) -> int:
             os.environ.pop(name, None)
         else:
             _known[name] = os.environ[name] = value
-    return os.umask(_START_UMASK if circumstances["umask"] is None else circumstances["umask"])
+    return os.umask(_START_UMASK if settings["umask"] is None else settings["umask"])
 
 
 def for_callback() -> Dict[str, Any]:

@@ -15,7 +15,7 @@ const STATUS: &str = "/var/lib/dpkg/status";
 const JOURNAL: &str = "/var/lib/dpkg/updates";
 const ARCHITECTURES: &str = "/var/lib/dpkg/arch";
 const LISTS: &str = "/var/lib/apt/lists";
-/// Otherwise a query would write apt's binary caches.
+/// Without these options, a query would write apt's binary caches.
 const READ_ONLY: [&str; 4] = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="];
 
 pub(super) struct Apt;
@@ -42,7 +42,8 @@ fn apt_get(host: &Host, settings: &Settings) -> Result<Command> {
     Ok(silent.into_iter().fold(command, |command, (name, value)| command.env(name, value)))
 }
 
-/// Asks about the lists. It leaves the caches alone, unless this job has fetched the lists and so is no dry run.
+/// Queries the package lists. It leaves apt's caches alone, unless this job has fetched the lists and so is not a dry
+/// run.
 fn ask(host: &Host, settings: &Settings, command: Command, question: &[&str]) -> Result<String> {
     let command = if host.refreshed(settings).is_some() { command } else { command.args(READ_ONLY) };
     host.query(command.option("-t", settings.fromrepo.as_ref()).args(question)).map_err(|error| {

@@ -31,7 +31,7 @@ impl Host {
         }
     }
 
-    /// Read again only once the database has changed, which a command may have done too.
+    /// The installed packages. They are read again only when the database has changed, which a command can also cause.
     pub fn packages(&self) -> Result<Arc<Inventory>> {
         let (manager, shared) = (self.package_manager()?, self.shared::<Mutex<Cache>>());
         let mut known = shared.lock();
@@ -66,7 +66,7 @@ impl Host {
         Ok(names.into_iter().map(|name| foreign.get(name).map_or(name, String::as_str).to_owned()).collect())
     }
 
-    /// [`Host::package_names`], for a caller to whom only what is on the host matters.
+    /// Like [`Host::package_names`], for a caller that cares only about packages which are on the host.
     pub fn local_package_names<'n>(&self, names: impl IntoIterator<Item = &'n str>) -> Result<Vec<String>> {
         let inventory = self.packages()?;
         self.package_names(names, |name| {

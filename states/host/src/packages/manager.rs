@@ -34,7 +34,7 @@ pub struct Inventory {
     pub(super) family: Family,
     /// The native architecture, which may follow a name.
     pub(super) architecture: String,
-    /// Only where the database itself records holds.
+    /// The held packages, if the database itself records holds.
     pub(super) held: BTreeSet<String>,
 }
 
@@ -121,9 +121,9 @@ pub enum Operation {
 /// How new the package lists have to be.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Freshness {
-    /// apt's are taken as they are. dnf goes by its own expiry.
+    /// apt's lists are used as they are. dnf goes by its own expiry.
     Any,
-    /// The same, but apt must have some.
+    /// Like `Any`, but apt must have lists.
     Present,
     /// Fetched in this job.
     Current,
@@ -148,7 +148,8 @@ pub trait Manager: Sync {
 
     /// Disregards holds, and leaves out the names that no repository knows.
     ///
-    /// Like the next two, it fetches nothing before the job's refresh, and an error that a refresh may mend is a lack.
+    /// Like the next two methods, it fetches nothing before the job's refresh. An error that a refresh may fix is a
+    /// [`Lack`](crate::Lack).
     fn candidates(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Candidate>>;
 
     /// Every version that the repositories have of each package.

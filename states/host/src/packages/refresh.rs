@@ -42,7 +42,7 @@ impl Host {
         self.shared::<Refreshes>().0.lock().get(&scope).copied()
     }
 
-    /// The refresh that is still to be made. A `required` one is owed until one has succeeded.
+    /// The refresh that is still to be made. A `required` one stays pending until one has succeeded.
     pub fn pending_refresh(
         &self,
         freshness: Freshness,

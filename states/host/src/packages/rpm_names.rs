@@ -1,10 +1,10 @@
 //! How rpm's architecture enters a package's name.
 
-/// Those that may follow a name, as [`family`] gives them.
+/// The architectures that may follow a name, as [`family`] gives them.
 const FAMILIES: [&str; 10] =
     ["x86_64", "i386", "aarch64", "arm", "ppc", "ppc64", "ppc64le", "s390", "s390x", "riscv64"];
 
-/// Packages of one family replace each other, as `x86_64_v2` does `x86_64`. Those of two stand side by side.
+/// Packages of one family replace each other, as `x86_64_v2` does `x86_64`. Those of different families can coexist.
 fn family(architecture: &str) -> &str {
     match architecture {
         "amd64" | "ia32e" | "em64t" => "x86_64",

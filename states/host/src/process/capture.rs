@@ -2,7 +2,7 @@ use std::collections::VecDeque;
 
 use brine_proto::job::CUT_NOTICE;
 
-/// One output stream in bounded memory. Past the limit the middle goes, since errors tend to be at the end.
+/// One output stream in bounded memory. Past the limit the middle is dropped, since errors tend to be at the end.
 pub(super) struct Capture {
     limit: usize,
     head: Vec<u8>,

@@ -42,7 +42,7 @@ impl Cgroup {
     }
 }
 
-/// Whatever is left was started on purpose, and moves back.
+/// Any process that is left was started on purpose, so it is moved back to the parent cgroup.
 impl Drop for Cgroup {
     fn drop(&mut self) {
         for _ in 0..100 {

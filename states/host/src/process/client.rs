@@ -40,7 +40,7 @@ pub fn own_program(role: &str) -> std::process::Command {
     // This path names the running binary even after an upgrade has replaced the file.
     let mut command = std::process::Command::new("/proc/self/exe");
     command.arg0(role);
-    // Only the daemon speaks for its systemd unit.
+    // Only the daemon may notify systemd on behalf of its unit.
     for name in ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "INVOCATION_ID", "SYSTEMD_EXEC_PID"] {
         command.env_remove(name);
     }
@@ -172,7 +172,7 @@ impl Launcher {
 impl Drop for Launcher {
     fn drop(&mut self) {
         let _ = self.socket.get_ref().shutdown(std::net::Shutdown::Both);
-        // It may stay on to drain a daemon's output, so it is reaped in the background.
+        // The launcher may stay to drain a daemon's output, so it is reaped in the background.
         if let Some(mut process) = self.process.take() {
             let _ = std::thread::Builder::new().stack_size(64 << 10).spawn(move || process.wait());
         }
@@ -180,7 +180,7 @@ impl Drop for Launcher {
 }
 
 impl Command {
-    /// Runs it until its own process exits. Only a failure to start is an error.
+    /// Runs the command until its own process exits. Only a failure to start is an error.
     pub fn run(&self, host: &Host) -> Result<Output> {
         run(self, host)
     }

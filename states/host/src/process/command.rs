@@ -30,7 +30,7 @@ pub struct Command {
     #[serde(with = "serde_bytes")]
     pub stdin: Vec<u8>,
     pub credentials: Option<Credentials>,
-    /// Absent: the host handle's.
+    /// `None` means the umask of the [`Host`](crate::Host) that runs it.
     pub umask: Option<u32>,
     /// Becomes the root folder before `cwd` is entered.
     pub chroot: Option<PathBuf>,
@@ -38,13 +38,13 @@ pub struct Command {
     pub merge_stderr: bool,
     /// Return once it has started, and discard its output.
     pub background: bool,
-    /// The host handle's deadline applies too.
+    /// The deadline of the [`Host`](crate::Host) that runs it applies too.
     pub timeout: Option<Duration>,
-    /// What the operator sees while it runs. Absent: the program and its arguments.
+    /// What the operator sees while it runs. The default is the program and its arguments.
     pub label: Option<String>,
     /// Keep its output out of live progress.
     pub hide_output: bool,
-    /// Absent: the job's limit. Raise it for output that is parsed, and so must be whole.
+    /// `None` means the job's limit. Raise it for output that is parsed, and so must be whole.
     pub max_output_bytes: Option<usize>,
 }
 

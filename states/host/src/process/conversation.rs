@@ -1,4 +1,4 @@
-//! A command that stays, and exchanges lines with the job over pipes of their own.
+//! A long-running command that exchanges lines with the job over its own pipes.
 
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
@@ -23,7 +23,7 @@ const KEPT_ERROR_OUTPUT_BYTES: usize = 16 << 10;
 /// More than the largest pipe holds, so that a command that never stops writing cannot hold up a kill.
 const READS_AT_ONCE: usize = 32;
 
-/// Any error ends the command and all that it started, but for the daemons that are spared.
+/// Any error ends the command and everything that it started, except the daemons that are spared.
 pub struct Conversation {
     launcher: Launcher,
     pid: u32,
@@ -82,7 +82,7 @@ impl Conversation {
         self.pid
     }
 
-    /// They were started by work that has finished, so later work that is cut short leaves them running.
+    /// Spares the daemons started so far. Their work has finished, so cutting later work short leaves them running.
     pub fn spare_daemons_so_far(&mut self) {
         self.spares_before = Some(Moment::now());
     }
@@ -98,7 +98,7 @@ impl Conversation {
         matches!(self.ending, Some(Ending::Exited(_))) && unread.is_some_and(|unread| unread >= self.sent)
     }
 
-    /// Of the command and of the children that it has waited for.
+    /// The CPU time of the command and of the children that it has waited for.
     pub fn cpu_time(&self) -> Duration {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).unwrap_or_default();
         let fields = stat.rsplit_once(')').map_or("", |(_, fields)| fields).split_whitespace();
@@ -121,7 +121,7 @@ impl Conversation {
                 Some(Err(error)) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
                     self.wait(host, true)?;
                 }
-                // How it ended says more, and the next `receive` tells that.
+                // The next `receive` reports how the command ended, which says more than this error.
                 _ => break,
             }
         }
@@ -194,7 +194,7 @@ impl Conversation {
         }
     }
 
-    /// Ends the command and what it started, and keeps its last words.
+    /// Ends the command and what it started, and keeps its remaining error output.
     pub fn terminate(&mut self, host: &Host) {
         let _ = self.launcher.send(&ToLauncher::Terminate { spares_before: self.spares_before });
         while self.ending.is_none() {

@@ -25,7 +25,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(2);
 /// Joining a cgroup takes a lock on the whole kernel for milliseconds, which most commands need not pay.
 const CGROUP_AFTER: Duration = Duration::from_millis(100);
 const CHUNK_BYTES: usize = 64 << 10;
-/// More chunks than the largest pipe holds: after these, what still comes is a daemon's.
+/// This is more chunks than the largest pipe holds, so any further output comes from a daemon.
 const FINAL_CHUNKS: usize = 32;
 
 /// Call this first in `main`. It does not return in a process that was started as a launcher.
@@ -40,7 +40,7 @@ struct Launcher {
     job_is_gone: bool,
     child_signals: UnixStream,
     pipes: Vec<(Stream, PipeReader)>,
-    /// Those that the job reads itself, for as long as it is there.
+    /// The pipes that the job reads itself while it is connected.
     job_pipes: Vec<(Stream, PipeReader)>,
     spares_before: Option<Moment>,
     buffer: Vec<u8>,
@@ -72,7 +72,7 @@ impl Launcher {
                 break;
             }
         }
-        // The job may still want a command's last words.
+        // The job may still want a command's remaining output.
         while !self.job_pipes.is_empty() && frame::read::<ToLauncher>(&mut self.job, MAX_LOCAL_FRAME_BYTES).is_ok() {}
         // A daemon that still holds the command's pipes would die of SIGPIPE if they closed.
         self.job_is_gone = true;
@@ -152,7 +152,7 @@ impl Launcher {
         }
     }
 
-    /// Sleeps until there is output, a child ends or the job speaks. Returns whether the job did.
+    /// Sleeps until there is output, a child ends or the job sends a message. Returns whether the job did.
     fn wait_for_news(&mut self, timeout: Option<Duration>) -> bool {
         let mut watched = vec![PollFd::new(&self.child_signals, PollFlags::IN)];
         watched.extend(self.pipes.iter().map(|(_, pipe)| PollFd::new(pipe, PollFlags::IN)));
@@ -195,7 +195,7 @@ impl Launcher {
 }
 
 struct Reaped {
-    /// Of the process asked about, if it has ended.
+    /// How the process that was asked about ended, if it has.
     ending: Option<Ending>,
     children_left: bool,
 }

@@ -25,7 +25,8 @@ pub(super) enum ToLauncher {
     Start(Box<Command>),
     /// Followed by the command's three standard streams and the job's ends of the last two, from [`send_streams`].
     StartWithStreams(Box<Command>),
-    /// Ends the running command's tree, but for the daemons from before a moment. Closing the socket ends all of it.
+    /// Ends the running command's tree, except the daemons started before `spares_before`. Closing the socket ends them
+    /// all.
     Terminate {
         spares_before: Option<Moment>,
     },

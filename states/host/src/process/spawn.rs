@@ -17,11 +17,11 @@ use crate::observer::Stream;
 
 pub(super) struct Spawned {
     pub(super) pid: Pid,
-    /// Non-blocking.
+    /// The pipes are non-blocking.
     pub(super) pipes: Vec<(Stream, PipeReader)>,
 }
 
-/// With `streams` as its standard ones, it has no pipes to the launcher.
+/// If `streams` are given, they become the standard streams, and the process has no pipes to the launcher.
 pub(super) fn spawn(command: &Command, streams: Option<[OwnedFd; 3]>) -> io::Result<Spawned> {
     let mut process = std::process::Command::new(&command.program);
     process.args(&command.args).process_group(0).stdin(input(&command.stdin)?);
@@ -96,7 +96,7 @@ fn change_identity(command: &Command, process: &mut std::process::Command) -> io
     let c_path = |path: &Path| CString::new(path.as_os_str().as_bytes());
     let root = command.chroot.as_deref().map(c_path).transpose()?;
     let folder = command.cwd.as_deref().map(c_path).transpose()?;
-    // An ordinary user may name itself, although it may not set its groups.
+    // An ordinary user cannot set its groups, so credentials that only name that user are not applied.
     let needed = command.credentials.as_ref().filter(|wanted| geteuid().is_root() || geteuid().as_raw() != wanted.uid);
     let identity = needed.map(|wanted| {
         let groups: Vec<Gid> = wanted.groups.iter().map(|&group| Gid::from_raw(group)).collect();

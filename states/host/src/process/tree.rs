@@ -7,7 +7,7 @@ use rustix::process::{Pid, getpid};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
-/// A place in the order in which processes start. Within one tick of the clock, their ids tell.
+/// A point in the order in which processes start. Within one clock tick, process ids decide the order.
 #[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
 pub(super) struct Moment {
     /// Hundredths of a second since the boot, as `/proc` has them.
@@ -41,7 +41,7 @@ impl Process {
         Some(Self { pid, parent: parse_pid(fields[1])?, group: parse_pid(fields[2]), started })
     }
 
-    /// What is still in the command's process group may be a part of it, such as the program behind a wrapper.
+    /// A process that is still in the command's group may be part of the command, such as the program behind a wrapper.
     fn is_daemon(&self, command: Pid, before: Moment) -> bool {
         self.pid != command && self.group != Some(command) && self.started <= before
     }
@@ -52,7 +52,7 @@ pub(super) fn descendants() -> Vec<Pid> {
     walk(|_| true)
 }
 
-/// Without the daemons that `command` started before that moment, and without their own descendants.
+/// The descendants, except the daemons that `command` started before `before` and their own descendants.
 pub(super) fn descendants_but_daemons(command: Pid, before: Moment) -> Vec<Pid> {
     walk(|process| !process.is_daemon(command, before))
 }

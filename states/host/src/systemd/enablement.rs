@@ -1,7 +1,7 @@
 //! Whether a unit starts at boot.
 //!
-//! The word of `systemctl is-enabled` does not settle that: it says `indirect` of units that `enable` and `disable` do
-//! act on, and `enabled` of one that has its alias and nothing else.
+//! The output of `systemctl is-enabled` does not settle that: it says `indirect` of units that `enable` and `disable`
+//! do act on, and `enabled` of one that has its alias and nothing else.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -13,10 +13,10 @@ use crate::system;
 
 const PERSISTENT: &str = "/etc/systemd/system";
 const RUNTIME: &str = "/run/systemd/system";
-/// Where unit files are, the one that wins first. `systemctl cat` would need a running systemd.
+/// The folders of unit files, highest priority first. `systemctl cat` would need a running systemd.
 pub(super) const SEARCH_PATH: [&str; 5] =
     [PERSISTENT, RUNTIME, "/usr/local/lib/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
-/// `Also=` may lead in a circle.
+/// `Also=` may form a cycle.
 const MAX_DEPTH: usize = 4;
 
 /// What a unit's `[Install]` section has `systemctl enable` do.
@@ -152,7 +152,8 @@ impl Enablement {
 }
 
 impl Host {
-    /// For an alias, that of the unit behind it. It needs no running systemd, which an image being built lacks.
+    /// Whether a unit, or the unit behind an alias, starts at boot. This works without a running systemd, as in an
+    /// image build.
     pub fn enablement(&self, name: &str) -> Result<Enablement> {
         refuse_pattern(name)?;
         let unit = self.real_name(&full_name(name))?;

@@ -17,7 +17,8 @@ use crate::handle::{Host, Writer};
 pub use enablement::Enablement;
 
 const LOG_LINES: &str = "20";
-/// systemd calls a simple service started before it has read its configuration. Most that refuse it do so at once.
+/// systemd reports a simple service as started before the service has read its configuration. Most services that reject
+/// their configuration exit within this time.
 const SETTLING: Duration = Duration::from_millis(150);
 
 /// A file for each one-shot service that Brine has run since the boot. systemd forgets one that no other unit refers to.
@@ -49,7 +50,7 @@ impl Unit {
         matches!(self.get("ActiveState"), "active" | "reloading" | "refreshing")
     }
 
-    /// One that is about to be restarted is not.
+    /// A unit that is about to be restarted does not count as stopped.
     pub fn is_stopped(&self) -> bool {
         matches!(self.get("ActiveState"), "inactive" | "failed")
     }
@@ -118,7 +119,7 @@ impl Host {
 
     fn last_log_lines(&self, name: &str) -> Option<String> {
         let journalctl = self.tool("journalctl").ok()?;
-        // The unit's last words may still be on their way to the journal.
+        // The unit's last log lines may still be on their way to the journal.
         let _ = self
             .probe(crate::process::Command { timeout: Some(Duration::from_secs(5)), ..journalctl.with(["--sync"]) });
         let log = self

@@ -57,7 +57,7 @@ impl Host {
 }
 
 impl Writer<'_> {
-    /// Puts such a link back, since a disabled unit must still exist.
+    /// Restores the link from [`Host::outside_link`], since a disabled unit must still exist.
     pub(super) fn restore_link(&self, link: &Path, target: &Path) -> Result<()> {
         if self.exists(link) {
             return Ok(());

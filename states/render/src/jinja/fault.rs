@@ -1,4 +1,4 @@
-//! Errors on their way out of a template, gathering the place and the chain of calls.
+//! Errors in a template. On their way out they collect the location and the chain of calls.
 
 use brine_proto::{Diagnostic, Location};
 
@@ -39,7 +39,7 @@ impl Fault {
         }
     }
 
-    /// Sets the place, unless something further in already has.
+    /// Sets the location, unless an inner call has already set it.
     #[cold]
     pub(crate) fn at(mut self, template: &Template, line: u32) -> Self {
         if self.0.location.is_none() {
@@ -49,7 +49,7 @@ impl Fault {
         self
     }
 
-    /// Notes that the place was reached from a line of `template`. `how` is "imported" or the like.
+    /// Notes that the location was reached from a line of `template`. `how` is "imported" or the like.
     pub(crate) fn reached(mut self, how: &str, template: &Template, line: u32) -> Self {
         let step = format!("{how} from {}:{line}", template.path);
         if self.0.location.is_some() && self.0.chain.len() < LONGEST_CHAIN && !self.0.chain.contains(&step) {

@@ -15,7 +15,7 @@ const MAX_ERRORS: usize = 20;
 
 type Loaded = Result<(Value, Mark), Vec<Diagnostic>>;
 
-/// Like [`super::load`], with the places of the outer nodes and every independent error.
+/// Like [`super::load`], but also returns the locations of the outer nodes and every independent error.
 pub(crate) fn load_marked(text: &str) -> Loaded {
     compose(text, MARKED_DEPTH)
 }
@@ -88,7 +88,7 @@ struct Composer<'a> {
     /// What anchors and aliases have copied.
     copied: Size,
     deepest: usize,
-    /// Those after which reading can go on.
+    /// The errors after which reading can continue.
     errors: Vec<Diagnostic>,
     repaired: Option<String>,
 }

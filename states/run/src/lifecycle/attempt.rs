@@ -11,7 +11,7 @@ use brine_proto::{Map, Value};
 
 use super::guards::Guards;
 use super::options::Options;
-use super::{Mode, Report, list_ids, slots};
+use super::{Pass, Report, list_ids, slots};
 use crate::run::Run;
 
 /// A quicker guard is not worth naming in every stored result.
@@ -20,7 +20,7 @@ const NOTABLE_GUARD: Duration = Duration::from_millis(20);
 pub(super) struct Attempt {
     pub(super) run: Arc<Run>,
     pub(super) index: usize,
-    pub(super) mode: Mode,
+    pub(super) pass: Pass,
     pub(super) function: FoundState,
     pub(super) options: Options,
     pub(super) arguments: Map,
@@ -36,7 +36,7 @@ pub(super) struct Attempted {
 
 impl Attempt {
     pub(super) fn is_dry(&self) -> bool {
-        self.run.settings.test || self.mode == Mode::Probe
+        self.run.settings.test || self.pass == Pass::Probe
     }
 
     pub(super) fn make(&self, context: &Context) -> Attempted {
@@ -56,7 +56,7 @@ impl Attempt {
     }
 
     fn guarded(&self, context: &Context, guards: &mut Guards, attempted: &mut Attempted) -> Result<Outcome> {
-        let skip = if self.mode == Mode::Rejoined { None } else { guards.reason_to_skip(context, &self.options)? };
+        let skip = if self.pass == Pass::Rejoined { None } else { guards.reason_to_skip(context, &self.options)? };
         let mut outcome = if let Some(reason) = skip {
             attempted.skipped = true;
             self.clear_pending();
@@ -64,7 +64,7 @@ impl Attempt {
         } else {
             self.converge(context, &mut attempted.report).unwrap_or_else(|error| Outcome::failed(error.to_string()))
         };
-        // It cannot judge a change that has not been made, nor rescue a state that was cut short.
+        // `check_cmd` cannot judge a change that has not been made, nor rescue a state that was cut short.
         if !self.options.check_cmd.is_empty() && outcome.result.is_some() && context.check_running().is_ok() {
             let (passed, verdict) = match guards.failing_check(context, &self.options) {
                 Ok(None) => (true, "check_cmd determined the state succeeded".to_owned()),
@@ -93,7 +93,7 @@ impl Attempt {
 
         let inherited = self.inherited_triggers();
         let mut outcome = Outcome::unchanged("");
-        if self.mode != Mode::Listener {
+        if self.pass != Pass::Listener {
             outcome = self.carry_out(context, state.plan(context)?, report);
         } else if !state.reacts() {
             fail!("`{}` has no reaction for `listen` to trigger", self.function.name());
@@ -119,7 +119,7 @@ impl Attempt {
     ) -> Result<Outcome> {
         let triggers = if self.triggers.is_empty() { inherited } else { &self.triggers };
         let mut reaction = self.carry_out(context, state.plan_reaction(context, triggers)?, report);
-        if self.mode == Mode::Probe && reaction.result == Some(true) && reaction.has_changes() {
+        if self.pass == Pass::Probe && reaction.result == Some(true) && reaction.has_changes() {
             reaction.result = None;
         }
         let stays_pending = self.run.traits(self.index).reaction_is_repeatable || context.job.stop_reason().is_some();
@@ -143,9 +143,9 @@ impl Attempt {
         if self.is_dry() {
             return plan.predict(context);
         }
-        // Nothing hears what a listener does at the end of the run.
-        let is_unheard = plan.is_empty() || self.mode == Mode::Listener;
-        let watchers = if is_unheard { Vec::new() } else { self.run.reacting_watchers(self.index) };
+        // No state reacts to what a listener does at the end of the run.
+        let is_unwatched = plan.is_empty() || self.pass == Pass::Listener;
+        let watchers = if is_unwatched { Vec::new() } else { self.run.reacting_watchers(self.index) };
         let states = &self.run.graph.states;
         let reacting: Vec<_> = watchers.iter().map(|&watcher| &states[watcher]).collect();
         let recorded = self.run.pending.record(&reacting, &states[self.index]).unwrap_or_else(|error| {
@@ -162,16 +162,16 @@ impl Attempt {
     }
 
     fn inherited_triggers(&self) -> Vec<Neighbour> {
-        let Self { run, index, mode, .. } = self;
-        // A `prereq` prepares for an owed reaction too.
-        let mode = if *mode == Mode::Probe { Mode::InOrder } else { *mode };
-        if run.is_reaction_due(*index, mode) { run.pending.inherited(&run.graph.states[*index]) } else { Vec::new() }
+        let Self { run, index, pass, .. } = self;
+        // A `prereq` also prepares for a reaction that is pending from an earlier run.
+        let pass = if *pass == Pass::Probe { Pass::InOrder } else { *pass };
+        if run.is_reaction_due(*index, pass) { run.pending.inherited(&run.graph.states[*index]) } else { Vec::new() }
     }
 
     fn clear_pending(&self) {
-        if self.run.is_reaction_due(self.index, self.mode) && !self.is_dry() {
+        if self.run.is_reaction_due(self.index, self.pass) && !self.is_dry() {
             self.run.pending.clear(&self.run.graph.states[self.index]);
-        } else if self.mode == Mode::InOrder {
+        } else if self.pass == Pass::InOrder {
             self.run.clear_watched(self.index);
         }
     }
@@ -189,7 +189,7 @@ impl Attempt {
             arguments: self.arguments.clone(),
             dependants: neighbours(&self.run.dependants[self.index]),
             dependencies: neighbours(&state.requisites),
-            earlier_changes_pending: self.mode == Mode::Probe || self.run.has_pending_changes(),
+            earlier_changes_pending: self.pass == Pass::Probe || self.run.has_pending_changes(),
         }
     }
 }

@@ -46,7 +46,7 @@ impl Guards {
         Ok(None)
     }
 
-    /// `None` where the guard has no say.
+    /// Whether all the guard's entries hold; `None` if it has no entry that counts.
     fn all_hold(&mut self, context: &Context, guard: &str, entries: &[Value], settings: &Map) -> Result<Option<bool>> {
         let skips_on = guard == "unless";
         let mut verdict = None;

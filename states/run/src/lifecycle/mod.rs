@@ -29,15 +29,15 @@ use crate::spawn_with_stack;
 pub(crate) use self::options::switch;
 pub(crate) use self::requisites::Settled;
 
-/// Why a state's turn has come.
+/// The pass of the run in which a state is run.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
+pub(crate) enum Pass {
     InOrder,
-    /// In order, to wait for work that an earlier process began.
+    /// In order, but only to wait for work that an earlier process began.
     Rejoined,
-    /// At the end of the run, to react to what it listens to.
+    /// At the end of the run, to react to the states that it listens to.
     Listener,
-    /// Tried dry, for a state that has it as a `prereq`.
+    /// As a dry run, for a state that has it as a `prereq`.
     Probe,
 }
 
@@ -69,28 +69,28 @@ impl Report {
     }
 }
 
-/// Takes a state through its life. Whatever goes wrong, a panic included, fails only that state.
-pub(crate) fn run_state(run: &Arc<Run>, index: usize, mode: Mode) -> Report {
-    let result = catch_unwind(AssertUnwindSafe(|| try_run_state(run, index, mode)));
+/// Takes a state through the lifecycle. Whatever goes wrong, a panic included, fails only that state.
+pub(crate) fn run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Report {
+    let result = catch_unwind(AssertUnwindSafe(|| try_run_state(run, index, pass)));
     let result = result.unwrap_or_else(|panic| Err(crate::panic_error(&*panic)));
     result.unwrap_or_else(|error| Outcome::failed(error.to_string()).into())
 }
 
-fn try_run_state(run: &Arc<Run>, index: usize, mode: Mode) -> Result<Report> {
+fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
     let state = &run.graph.states[index];
     let outcome_of = |requisite: &brine_compile::Requisite| match requisite.kind {
         RequisiteKind::Listen => None,
         RequisiteKind::Prereq => Some(run.probe(requisite.target)),
         _ => run.settled(requisite.target),
     };
-    let verdict = match mode {
-        Mode::Listener => Verdict::Run { triggers: run.listen_triggers(index) },
+    let verdict = match pass {
+        Pass::Listener => Verdict::Run { triggers: run.listen_triggers(index) },
         _ => judge(&state.requisites, outcome_of),
     };
     let triggers = match verdict {
         Verdict::Run { triggers } => triggers.into_iter().map(|trigger| run.neighbour(trigger)).collect(),
         Verdict::NotNeeded(comment) => {
-            if mode == Mode::InOrder {
+            if pass == Pass::InOrder {
                 run.clear_watched(index);
             }
             return Ok(Report::held_back(Outcome::unchanged(comment)));
@@ -113,7 +113,7 @@ fn try_run_state(run: &Arc<Run>, index: usize, mode: Mode) -> Result<Report> {
     context.saltenv.clone_from(options.saltenv.as_ref().unwrap_or(&state.saltenv));
     (context.host.umask, context.host.runas) = (options.umask.or(context.host.umask), options.runas.clone());
 
-    let attempt = Arc::new(Attempt { run: run.clone(), index, mode, function, options, arguments, triggers });
+    let attempt = Arc::new(Attempt { run: run.clone(), index, pass, function, options, arguments, triggers });
     let mut report = with_retries(&attempt, &context);
     report.timing.cpu_us = micros(context.host.cpu_time());
     if !attempt.is_dry() {
@@ -131,8 +131,8 @@ fn try_run_state(run: &Arc<Run>, index: usize, mode: Mode) -> Result<Report> {
     Ok(report)
 }
 
-/// A state's function is looked for in its turn, since an earlier state may install what an extension needs. Loading
-/// one counts as the state's work, and has its time limit.
+/// A state's function is looked up only when the state starts, since an earlier state may install what an extension
+/// needs. Loading an extension counts as the state's work, and has its time limit.
 fn find_function(run: &Run, index: usize, context: &Context) -> Result<FoundState> {
     let state = &run.graph.states[index];
     let written = state.arguments.get("timeout").and_then(|timeout| duration::parse(&timeout.to_string()).ok());
@@ -157,12 +157,12 @@ pub(crate) fn function_name(state: &brine_compile::State) -> String {
     format!("{}.{}", state.module, state.function)
 }
 
-/// Prepares a built-in state ahead of its turn, to learn about it. No extension is started for that.
+/// Prepares a built-in state before it starts, to learn its resources and whether it reacts. No extension is started.
 pub(crate) fn prepare_built_in(registry: &Registry, state: &brine_compile::State) -> Option<Prepared> {
     prepare_ahead(state, registry.state(&function_name(state))?, false).ok()?
 }
 
-/// Prepares a state ahead of its turn. Its slots are not resolved; `None` if it needs them.
+/// Prepares a state before it starts. Its slots are not resolved, so this gives `None` if it needs them.
 pub(crate) fn prepare_ahead(
     state: &brine_compile::State,
     function: &dyn StateFunction,

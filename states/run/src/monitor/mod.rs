@@ -1,5 +1,5 @@
-//! Hears everything that a job does. It is the one point through which events and progress leave the job, and so
-//! the point at which secrets are taken out of them.
+//! Observes everything that a job does. Events and progress leave the job only through here, so this is where secrets
+//! are taken out of them.
 
 mod phases;
 pub(crate) mod redact;
@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use brine_api::JobObserver;
+use brine_api::{JobObserver, TraitsTable};
 use brine_host::{Observer, Stream};
 use brine_proto::Arguments;
 use brine_proto::duration::micros;
@@ -32,7 +32,7 @@ struct State {
     tasks: Tasks,
     /// What the current phase is waiting for.
     detail: Option<String>,
-    /// What keeps results from being stored.
+    /// Why results cannot be stored at present.
     trouble: Option<String>,
     states_done: u32,
     states_total: u32,
@@ -43,10 +43,12 @@ struct State {
 pub struct Monitor {
     clock: Box<dyn Fn() -> Duration + Send + Sync>,
     sink: Box<dyn Fn(Event) + Send + Sync>,
-    /// The thread whose doings are the job's phases. Parallel states run on others, within the `states` phase.
+    /// The thread whose work is timed as the job's phases. Parallel states run on others, within the `states` phase.
     timed_thread: OnceLock<ThreadId>,
     state: Mutex<State>,
     secrets: Arc<Secrets>,
+    /// Set once the job exists, which needs its monitor first.
+    traits: OnceLock<&'static TraitsTable>,
     checkpoints: Option<Arc<dyn Checkpoints>>,
 }
 
@@ -75,11 +77,13 @@ impl Monitor {
             timed_thread: OnceLock::new(),
             state: Mutex::new(state),
             secrets: Arc::default(),
+            traits: OnceLock::new(),
             checkpoints: None,
         }
     }
 
-    /// For a run that others may go on with, or have begun. Their phases cover `accounted`, and `done` states ended.
+    /// For a run that can be resumed. Earlier processes have reported phases for the time `accounted`, and ended `done`
+    /// states.
     pub fn with_checkpoints(mut self, checkpoints: Arc<dyn Checkpoints>, accounted: Duration, done: usize) -> Self {
         let state = self.state.get_mut();
         if !accounted.is_zero() {
@@ -96,12 +100,17 @@ impl Monitor {
         state
     }
 
+    fn traits(&self) -> &TraitsTable {
+        static NONE: TraitsTable = TraitsTable::EMPTY;
+        self.traits.get().copied().unwrap_or(&NONE)
+    }
+
     fn is_timed(&self) -> bool {
         self.timed_thread.get() == Some(&thread::current().id())
     }
 
     pub fn emit(&self, mut event: Event) {
-        redact::event(&self.secrets.redactor(), &mut event);
+        redact::event(&self.secrets.redactor(), self.traits(), &mut event);
         (self.sink)(event);
     }
 
@@ -188,7 +197,7 @@ impl Monitor {
         micros(now)
     }
 
-    /// A state run has work of its own only for the length of a template's command or wait.
+    /// In a state run, the job's own task exists only while a template runs a command or waits.
     fn drop_passing_task(state: &mut State, task: Option<usize>) {
         if task.is_none() && state.phases.outermost() != phase::FUNCTION {
             state.tasks.running.remove(&None);
@@ -234,7 +243,7 @@ impl Reporter for Monitor {
 
     fn state_started(&self, result: &StateResult, task: usize, secret: bool) {
         let mut result = result.clone();
-        redact::state(&self.secrets.redactor(), &mut result);
+        redact::state(&self.secrets.redactor(), self.traits(), &mut result);
         let mut state = self.change();
         let task = state.tasks.task(Some(task), self.now());
         (task.state, task.secret) = (Some(result), secret);
@@ -284,6 +293,10 @@ impl Observer for Monitor {
 }
 
 impl JobObserver for Monitor {
+    fn job_created(&self, traits: &'static TraitsTable) {
+        self.traits.get_or_init(|| traits);
+    }
+
     fn secrets(&self) -> Arc<Secrets> {
         self.secrets.clone()
     }

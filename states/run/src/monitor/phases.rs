@@ -51,13 +51,13 @@ impl Phases {
         self.inner.pop();
     }
 
-    /// Sets the time of a call that has just returned apart from the rest of its phase.
+    /// Records the time of a call that has just returned separately from the rest of its phase.
     pub(super) fn name_call(&mut self, now: Duration, call: String, took: Duration) {
         self.charge(now.saturating_sub(took), None);
         self.charge(now, Some(call));
     }
 
-    /// The time since the last call of this.
+    /// The phases' times since this method was last called.
     pub(super) fn drain(&mut self, now: Duration) -> Vec<PhaseTime> {
         self.charge(now, None);
         let totals = self.totals.drain(..);

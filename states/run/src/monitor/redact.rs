@@ -1,10 +1,8 @@
 //! The parts of a job's events that can hold a secret.
 
+use brine_api::TraitsTable;
 use brine_proto::job::{Blocker, Ending, Event, StateResult};
 use brine_secrets::{Redactor, Style};
-
-/// The keys of these modules' changes are packages or minions, which may be called `passwd` or `secrets`.
-const NAMES_FOR_KEYS: [&str; 5] = ["pkg", "pip", "virtualenv", "service", "salt"];
 
 fn hide_in<'a>(redactor: &Redactor, texts: impl IntoIterator<Item = &'a mut String>) {
     for text in texts {
@@ -12,19 +10,19 @@ fn hide_in<'a>(redactor: &Redactor, texts: impl IntoIterator<Item = &'a mut Stri
     }
 }
 
-pub(super) fn event(redactor: &Redactor, event: &mut Event) {
+pub(super) fn event(redactor: &Redactor, traits: &TraitsTable, event: &mut Event) {
     match event {
         Event::Started | Event::Planned { .. } => {}
         Event::Phases(phases) => {
             let names = phases.iter_mut().flat_map(|time| [&mut time.sls, &mut time.call]).flatten();
             hide_in(redactor, names);
         }
-        Event::State(result) => state(redactor, result),
+        Event::State(result) => state(redactor, traits, result),
         Event::Warning(warning) => hide_in(redactor, [warning]),
     }
 }
 
-pub(crate) fn state(redactor: &Redactor, state: &mut StateResult) {
+pub(crate) fn state(redactor: &Redactor, traits: &TraitsTable, state: &mut StateResult) {
     // Every field is named, so that a new one cannot be forgotten here.
     let StateResult {
         id,
@@ -44,7 +42,7 @@ pub(crate) fn state(redactor: &Redactor, state: &mut StateResult) {
         start_time: _,
         job: _,
     } = state;
-    let style = if NAMES_FOR_KEYS.contains(&module.as_str()) { Style::Returned } else { Style::Changes };
+    let style = if traits.of(module).changes_are_keyed_by_name { Style::Returned } else { Style::Changes };
     let texts =
         [id, sls, module, function, name, comment, file].into_iter().chain(warnings).chain(&mut timing.slowest_guard);
     hide_in(redactor, texts);

@@ -85,7 +85,7 @@ impl Tasks {
         if follow {
             return self.search(key, redactor);
         }
-        // Nobody will see more than the tail, so a command that prints gigabytes does not wait for their search.
+        // Only the tail is shown, so a command that prints gigabytes need not wait for all of it to be searched.
         while let Some(excess @ 1..) = task.unsearched_bytes.checked_sub(2 * TAIL_BYTES)
             && let Some((stream, oldest)) = task.unsearched.front_mut()
         {

@@ -223,7 +223,7 @@ impl Scanner<'_> {
         is_below
     }
 
-    /// A secret key that is given no value may still speak for the next lines.
+    /// A secret key without a value may still apply to the next lines.
     fn note_heading(&mut self, content: usize, key: &Range<usize>, previous: &Range<usize>) {
         if key.start == content + 1 && self.text[content] == b'[' && self.text[key.end..].trim_ascii_end() == b"]" {
             self.block = Some(Block::Section);

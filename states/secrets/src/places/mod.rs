@@ -1,4 +1,4 @@
-//! Finds secrets in text by where they stand. No part of the text is read more than a few times.
+//! Finds secrets in text by their position. No part of the text is read more than a few times.
 
 mod assignments;
 mod commands;

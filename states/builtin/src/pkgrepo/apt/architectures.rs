@@ -7,7 +7,7 @@ use super::Entry;
 const OPTIONS: [&str; 3] = ["arch", "arch+", "arch-"];
 
 /// The architectures of an entry that names none, the native one first.
-pub(in crate::pkgrepo) fn default_architectures(host: &ReadHandle) -> Result<Vec<String>> {
+pub(crate) fn default_architectures(host: &ReadHandle) -> Result<Vec<String>> {
     let dpkg = host.tool("dpkg")?;
     let native = host.query(dpkg.with(["--print-architecture"]))?;
     let foreign = host.query(dpkg.with(["--print-foreign-architectures"]))?;
@@ -36,7 +36,7 @@ impl Architectures {
     }
 }
 
-/// In each of these, the entry is a state's and `found` comes from a file.
+/// In each of these methods, the entry comes from a state and `found` from a file.
 impl Entry {
     pub(super) fn architectures(&self) -> Architectures {
         Architectures::read(|name| self.option(name).map(str::to_owned))

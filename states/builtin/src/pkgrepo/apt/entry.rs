@@ -50,7 +50,7 @@ pub(crate) struct Entry {
     pub suite: String,
     pub components: Vec<String>,
     pub comment: String,
-    /// The host's, in the entry of a state.
+    /// The host's architectures, if the entry comes from a state.
     pub default_architectures: Vec<String>,
 }
 

@@ -5,7 +5,7 @@ use super::entry::{Entry, is_release_option};
 use super::stanzas::Replaces;
 
 impl Entry {
-    /// Whether it has any part of `other`.
+    /// Whether this line covers any part of `other`.
     pub(super) fn has(&self, other: &Self) -> bool {
         self.kind == other.kind
             && self.has_release(other)
@@ -24,7 +24,7 @@ impl Entry {
         Some(Self { components: others, comment, ..self.clone() })
     }
 
-    /// Leaves only what it has of `entry`.
+    /// Narrows this line to the part that `entry` covers.
     pub(super) fn narrow_to(&mut self, entry: &Self) -> Vec<Self> {
         let mut rest = Vec::from_iter(self.narrow_to_components(entry));
         if let Some([going, staying]) = entry.divide_architectures(&self.architectures()) {
@@ -62,7 +62,7 @@ impl Entry {
         Vec::from_iter(rest)
     }
 
-    /// Makes the line, which has `entry`, say of it what `entry` says.
+    /// Updates the part of this line that `entry` covers to match `entry`.
     pub(super) fn update(&mut self, entry: &Self, replaces: Replaces) -> Vec<Self> {
         let old = self.clone();
         let rest = if entry.enabled { self.enable(entry, replaces) } else { self.disable(entry) };

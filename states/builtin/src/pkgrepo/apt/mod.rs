@@ -114,7 +114,7 @@ fn share(files: &[RepositoryFile], index: usize, at: usize, wanted: &Entry) -> E
 }
 
 /// The file that gets `wanted`, and its new text.
-fn place(state: &Managed, files: &[RepositoryFile], wanted: &Entry) -> (usize, String) {
+fn choose_file(state: &Managed, files: &[RepositoryFile], wanted: &Entry) -> (usize, String) {
     if state.entry.clean_file && state.file.is_some() {
         return (0, appended(&files[0], "", wanted));
     }
@@ -193,7 +193,7 @@ fn with_all_disabled(file: &RepositoryFile, text: &str, unwanted: &Entry) -> Str
 
 /// The new text of each file.
 pub(super) fn configure(state: &Managed, files: &[RepositoryFile], wanted: &Entry) -> Vec<String> {
-    let (home, placed) = place(state, files, wanted);
+    let (home, placed) = choose_file(state, files, wanted);
     let is_changing = placed != files[home].file.text;
     let finish = |(index, file): (usize, &RepositoryFile)| {
         let text = if index == home { &placed } else { &file.file.text };

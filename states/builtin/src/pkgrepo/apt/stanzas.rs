@@ -24,7 +24,7 @@ fn field_of(option: &str) -> &str {
     ENTRY_FIELDS.iter().chain(&RELEASE_OPTIONS).find(|(known, _)| *known == option).map_or(option, |(_, field)| field)
 }
 
-/// How much of what a stanza or a line has, and a state does not name, gives way.
+/// Which settings of a stanza or a line are dropped if the state does not name them.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Replaces {
     pub options: bool,
@@ -159,7 +159,7 @@ impl Stanza {
         self.change_part(|stanza| stanza.narrow_to_architectures(entry), Self::clear)
     }
 
-    /// Makes the stanza, which has `entry`, say of it what `entry` says.
+    /// Updates the part of this stanza that `entry` covers to match `entry`.
     pub(super) fn update(&mut self, entry: &Entry, replaces: Replaces) -> Vec<Self> {
         if !entry.enabled {
             let rest = self.disable(entry);

@@ -10,10 +10,10 @@ use crate::pkg::options::ManagerOptions;
 
 /// Undoes the change if apt cannot use it. Left in place, it would fail every later refresh, and yet the next run
 /// would find it right.
-pub(in crate::pkgrepo) struct Trial {
+pub(crate) struct Trial {
     pub entry: Entry,
     pub refreshes: bool,
-    /// If apt refused its sources before, another state may be about to mend them.
+    /// Whether apt accepted its sources before. If not, another state may be about to fix them.
     pub was_readable: bool,
     pub undo: Vec<FileChange>,
 }

@@ -16,12 +16,12 @@ use crate::program::which;
 use crate::{fail, system};
 use preview::Preview;
 
-/// Both rpm and dnf understand it.
+/// A query format that both rpm and dnf understand.
 const FORMAT: &str = "%{name} %{arch} %{epoch}:%{version}-%{release}\n";
 const VERSION_LOCKS: [&str; 2] = ["/etc/dnf/plugins/versionlock.list", "/etc/dnf/versionlock.toml"];
 /// dnf 5 waits for this one without a limit, even to answer a question.
 const DNF5_LOCK: Lock = Lock::Record("/var/lib/dnf/system-repo.lock");
-/// Without it, `install` leaves an installed package at its version.
+/// Without this option, `install` leaves an installed package at its version.
 const NEWEST: &str = "--setopt=best=True";
 
 pub(super) struct Dnf;
@@ -144,7 +144,7 @@ fn resolve(host: &Host, settings: &Settings, options: &[&str], names: &[&str]) -
             None if preview.obsoleted.contains(name) => Some(Candidate::Others),
             None if preview.incoming.is_empty() || is_installed(name) => Some(Candidate::Satisfied),
             None if names.len() == 1 => Some(Candidate::Others),
-            // The table does not say for whose sake a package comes.
+            // The table does not say which name a package is installed for, so each is asked alone.
             None => resolve(host, settings, options, &[name])?.remove(name),
         };
         candidates.extend(candidate.map(|candidate| (name.to_owned(), candidate)));
@@ -276,7 +276,8 @@ impl Manager for Dnf {
     }
 
     fn refresh_command(&self, host: &Host, settings: &Settings, forced: bool) -> Result<Command> {
-        // Some distributions skip every unreachable repository. One that asks for that in its own section still is.
+        // Some distributions skip every unreachable repository. This turns that off, unless a repository's own section
+        // asks for it.
         let command = dnf(host, settings, "--setopt=skip_if_unavailable=False")?;
         Ok(command.arg("-y").arg_if(forced, "--refresh").arg("makecache"))
     }

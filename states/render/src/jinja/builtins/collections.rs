@@ -165,7 +165,7 @@ fn named_builtin(call: &Call<'_>) -> Option<(Val, Arguments)> {
     (!arguments.positional.is_empty()).then(|| (arguments.positional.remove(0), arguments))
 }
 
-/// Jinja does not go through a false value, even one that it could not.
+/// Jinja treats any false value as empty, even one that is not iterable.
 fn items_if_true(call: &Call<'_>) -> Outcome<Vec<Val>> {
     if call.value.is_true()? { call.value.items() } else { Ok(Vec::new()) }
 }

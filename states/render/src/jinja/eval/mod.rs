@@ -26,7 +26,7 @@ use crate::document::LineMap;
 use crate::limits::MAX_SECONDS;
 use crate::{Origin, RenderContext};
 
-/// How many steps pass between looks at the clock and at whether the job goes on.
+/// How many steps pass between checks of the clock and of whether the job was stopped.
 const STEPS_PER_POLL: usize = 20_000;
 /// Statements and expressions inside each other, over all calls. This is what bounds the stack.
 const MAX_NESTING: usize = 3_000;
@@ -53,7 +53,7 @@ pub(crate) struct Evaluator {
     captured: Val,
     nesting: usize,
     next_poll: usize,
-    /// Moved on by the time that execution functions take.
+    /// It is extended by the time that execution functions take.
     deadline: Instant,
     _teardown: Teardown,
 }

@@ -7,7 +7,7 @@ use crate::jinja::fault::Outcome;
 use crate::jinja::syntax::Template;
 use crate::jinja::value::{Val, append};
 
-/// Lines past this are all put down to the last one recorded.
+/// Lines past this are all attributed to the last one recorded.
 const MAX_MAPPED_LINES: usize = 2_000_000;
 
 #[derive(Default)]

@@ -7,7 +7,8 @@ use crate::jinja::fault::Outcome;
 use crate::jinja::value::{PythonObject, Val};
 
 impl Evaluator {
-    /// Whether `name` is the tree's Python. From the first that is, the template keeps to one Python process.
+    /// Whether `name` is a Python function of the tree. From the first such call, the template keeps to one Python
+    /// process.
     pub(super) fn is_python(&mut self, name: &str) -> bool {
         let is_python = self.context.functions.is_python(name);
         if is_python && let Some(kept) = self.context.functions.keep_python() {

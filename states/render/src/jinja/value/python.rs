@@ -13,7 +13,7 @@ use crate::jinja::budget;
 use crate::jinja::fault::{Fault, Outcome, bail};
 use crate::limits::footprint;
 
-/// As much as a call of a function.
+/// An operation costs as many steps as a call of a function.
 const STEPS_PER_OPERATION: usize = 20;
 
 pub(crate) struct PythonObject {
@@ -87,7 +87,7 @@ impl Val {
                 drop(dict.edit(|entries| std::mem::replace(entries, pairs)));
             }
             (Self::List(list), Self::List(new)) => {
-                // Items may have moved, so one is only known again by being equal.
+                // Items may have moved, so an item is recognised only by equality.
                 let item = |(at, new): (usize, Val)| match list.get(at) {
                     Some(old) if old.kind() == new.kind() && old.equals(&new)? => Ok(old),
                     _ => Ok(new),

@@ -1,0 +1,34 @@
+//! What a module of states declares about itself, so that the lifecycle need not know it by name.
+
+/// What the lifecycle may assume of a module's states. It also holds for a tree's own states in that module.
+#[derive(Clone, Copy, Debug)]
+pub struct Traits {
+    /// A reaction that failed or was interrupted is safe to try again, as a restart is and an arbitrary command is not.
+    pub reaction_is_repeatable: bool,
+    /// A change may install something that an extension imports, so extensions are loaded again after it.
+    pub installs_software: bool,
+    /// An interrupted state can be resumed, because it only waits or starts a job that is on record.
+    pub is_resumable: bool,
+    /// The keys of its changes are names, such as a package `passwd`, and so do not mark their values as secret.
+    pub changes_are_keyed_by_name: bool,
+}
+
+impl Traits {
+    pub const NONE: Self = Self {
+        reaction_is_repeatable: false,
+        installs_software: false,
+        is_resumable: false,
+        changes_are_keyed_by_name: false,
+    };
+}
+
+/// The traits of every module that declares any.
+pub struct TraitsTable(pub(crate) Vec<(&'static str, Traits)>);
+
+impl TraitsTable {
+    pub const EMPTY: Self = Self(Vec::new());
+
+    pub fn of(&self, module: &str) -> Traits {
+        self.0.iter().find(|(name, _)| *name == module).map_or(Traits::NONE, |(_, traits)| *traits)
+    }
+}
