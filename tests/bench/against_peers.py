@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from setting import HERE, Row, Setting, ratio_row, seconds
-from systems import Brine, Command, Salt, System, run, timed, private_kib
+from systems import Brine, Command, Salt, System, private_kib, run, timed
 
 
 def workload(setting: Setting, states: int) -> tuple[Path, Path]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from statistics import median
 
 from setting import HERE, Row, Setting, seconds
-from systems import Brine, cpu_seconds, kib, run, timed, private_kib, wait_until
+from systems import Brine, cpu_seconds, kib, private_kib, run, timed, wait_until
 
 
 def await_fleet(brine: Brine, count: int) -> float:

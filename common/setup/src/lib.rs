@@ -1,5 +1,6 @@
 //! Sets a host up to run a master or a minion: the commands that install, import and encrypt, and what both daemons
-//! need to run as services. The units and sample configurations are compiled in from `packaging/`, so a binary needs nothing else.
+//! need to run as services. The units and sample configurations are compiled in from `packaging/`, so a binary
+//! needs nothing else.
 //!
 //! [`MasterCommand`] and [`MinionCommand`] are those commands, and [`RetentionClock`] tells a daemon what is old enough
 //! to remove. This crate knows nothing of jobs or sessions.

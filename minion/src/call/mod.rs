@@ -133,8 +133,8 @@ pub(crate) fn call(
 
     let made = DataDir::create(&settings.data_dir);
     let queued = brine_run::queueing(&call.function, &arguments) != Queueing::Bypass;
-    let place = queued.then(|| made.and_then(|()| Ticket::for_this_process(&settings.data_dir, &jid))).transpose();
-    let (ticket, _held) = place
+    let queued = queued.then(|| made.and_then(|()| Ticket::for_this_process(&settings.data_dir, &jid))).transpose();
+    let (ticket, _held) = queued
         .map_err(|error| Failure::usage(format!("cannot join the queue in {}: {error}", settings.data_dir.display())))?
         .unzip();
     let (spec, id) = (own_spec(&jid, &call.function, &arguments, &settings.id), settings.id.clone());
@@ -280,9 +280,9 @@ impl WaitPrinter<'_> {
             Some(running) => (running.id.clone(), running.elapsed_ms),
             None => (format!("{} {:?}", activity.phase, activity.detail), activity.phase_ms),
         };
-        let timeout = if self.on_terminal { NOTABLE_WAIT / 5 } else { NOTABLE_WAIT };
+        let threshold = if self.on_terminal { NOTABLE_WAIT / 5 } else { NOTABLE_WAIT };
         let notable = (activity.phase == phase::QUEUE && activity.detail.is_some())
-            || Duration::from_millis(elapsed_ms) >= timeout;
+            || Duration::from_millis(elapsed_ms) >= threshold;
         if notable && self.last_subject.as_ref() != Some(&subject) {
             note(&describe_activity(&activity, NOTABLE_WAIT));
             self.last_subject = Some(subject);

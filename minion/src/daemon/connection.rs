@@ -9,7 +9,7 @@ use brine_setup::notify;
 
 use super::jobs;
 use super::state::Daemon;
-use crate::uplink::{self, Backoff, Credentials, Dialed, Endpoint, Purpose, Session, UplinkError};
+use crate::uplink::{self, Backoff, Credentials, Dialed, Purpose, ResolvedMaster, Session, UplinkError};
 
 /// A session that lasted this long was a good one, so the next attempt need not wait long.
 const STABLE_SESSION: Duration = Duration::from_secs(5);
@@ -24,8 +24,8 @@ pub(super) async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddres
             None => uplink::reach(masters, credentials, last.as_ref()).await,
         };
         let failures = match reached {
-            Ok((endpoint, dialed)) => {
-                let (master, mut ready_since) = (last.insert(endpoint).0.clone(), None);
+            Ok((resolved, dialed)) => {
+                let (master, mut ready_since) = (last.insert(resolved).0.clone(), None);
                 let ended = run_session(daemon, masters, &master, dialed, credentials, &mut ready_since).await;
                 daemon.uplink.set(None);
                 if let Some(since) = ready_since {
@@ -66,7 +66,7 @@ async fn run_session(
     dialed: Dialed,
     credentials: &Arc<Credentials>,
     ready_since: &mut Option<Instant>,
-) -> Result<(Endpoint, Dialed), UplinkError> {
+) -> Result<(ResolvedMaster, Dialed), UplinkError> {
     let session = Session::over(dialed, credentials, Purpose::TakeJobs).await?;
     let (connection, cut_off) = (session.connection.clone(), session.cut_off());
     tokio::select! {

@@ -22,8 +22,8 @@ const TRIMMING_FUNCTIONS: [&str; 6] =
 
 pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
     let ticket = assignment.ticket.take();
-    let turn = ticket.as_ref().map_or(Ok(()), |ticket| wait_in_queue(&assignment, ticket, context, monitor));
-    let ending = match turn {
+    let waited = ticket.as_ref().map_or(Ok(()), |ticket| wait_in_queue(&assignment, ticket, context, monitor));
+    let ending = match waited {
         Ok(()) => perform(assignment, context, monitor),
         Err(error) => Ending::returned(false, vec![error.to_string()].into()),
     };

@@ -17,7 +17,7 @@ use quinn::Connection;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
-pub use self::roaming::{Dial, Dialed, Endpoint, Failures, await_better, reach};
+pub use self::roaming::{Dial, Dialed, Failures, ResolvedMaster, await_better, reach};
 pub use self::session::{Purpose, Session};
 pub(crate) use self::upload::{Abortable, Outgoing};
 

@@ -32,7 +32,7 @@ pub struct Dialed {
 }
 
 /// A master's name, and the address at which it answered.
-pub type Endpoint = (MasterAddress, SocketAddr);
+pub type ResolvedMaster = (MasterAddress, SocketAddr);
 
 /// Why each master could not be used. There is at least one.
 pub type Failures = Vec<(MasterAddress, UplinkError)>;
@@ -85,8 +85,8 @@ pub(super) async fn reach_one(
 pub async fn reach(
     masters: &[MasterAddress],
     dial: &impl Dial,
-    last: Option<&Endpoint>,
-) -> Result<(Endpoint, Dialed), Failures> {
+    last: Option<&ResolvedMaster>,
+) -> Result<(ResolvedMaster, Dialed), Failures> {
     let mut masters = masters.to_vec();
     fastrand::shuffle(&mut masters);
     masters.sort_by_key(|master| last.is_some_and(|(failed, _)| failed == master));
@@ -135,7 +135,7 @@ pub async fn await_better(
     dial: &impl Dial,
     present: &Connection,
     mut cut_off: watch::Receiver<bool>,
-) -> (Endpoint, Dialed) {
+) -> (ResolvedMaster, Dialed) {
     let elsewhere = |must_serve| Elsewhere { dial: dial.clone(), present: present.remote_address(), must_serve };
     let heard = || present.stats().udp_rx.datagrams;
     let after_silence = async {

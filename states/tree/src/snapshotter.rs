@@ -222,11 +222,11 @@ impl Snapshotter {
             return Ok(Err(path));
         }
         let half_written = self.half_written(work, &surveys, quiet_for.is_some());
-        let (awaited, timeout) = match work.opened_amid_changes(&surveys, &half_written) {
+        let (awaited, longest_pause) = match work.opened_amid_changes(&surveys, &half_written) {
             Some(path) => (Some(path), LONGEST_TRANSFER_PAUSE),
             None => (half_written.iter().min(), LONGEST_WRITE_PAUSE),
         };
-        if let Some(path) = awaited.filter(|_| quiet_for.is_some_and(|it| it < timeout)) {
+        if let Some(path) = awaited.filter(|_| quiet_for.is_some_and(|it| it < longest_pause)) {
             return Ok(Err(path.clone()));
         }
 
