@@ -4,7 +4,7 @@
 
 fleet=${fleet:?}
 repository=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-bin=${BRINE_BIN_DIR:-${CARGO_TARGET_DIR:-$repository/target}/release}
+bin=${BRINE_BIN_DIR:-${CARGO_TARGET_DIR:-$repository/target}/debug}
 
 master() { "$bin/master" -c "$fleet/master" "$@"; }
 
@@ -26,8 +26,9 @@ show() {
     "$@"
 }
 
+# The dev profile builds several times as fast as the release profile, and the tests reuse most of it.
 build() {
-    [ -n "${BRINE_BIN_DIR:-}" ] || (cd "$repository" && cargo build --release --locked --bin master --bin minion)
+    [ -n "${BRINE_BIN_DIR:-}" ] || (cd "$repository" && cargo build --locked --bin master --bin minion)
     bin=$(cd "$bin" && pwd)
 }
 

@@ -16,8 +16,8 @@ if [ ${#missing[@]} -gt 0 ]; then
 fi
 npm ci --prefix tests/web --silent --no-audit --no-fund
 PATH=$PWD/tests/web/node_modules/.bin:$PATH
-prettier --print-width 120 --check master/web/*.{js,css,html} tests/web/*.js
-eslint --config tests/web/eslint.config.js master/web tests/web/*.js
+prettier --print-width 120 --check master/http/web/*.{js,css,html} tests/web/*.js
+eslint --config tests/web/eslint.config.js master/http/web tests/web/*.js
 tsc --project tests/web
 
 if [ -z "${BRINE_BIN_DIR:-}" ]; then

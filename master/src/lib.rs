@@ -1,34 +1,30 @@
-//! The master: a daemon that holds the minions' sessions and owns every job, and the operator's command line.
+//! The `master` program: the operator's command line, and `master serve`, which wires the daemon together.
 //!
-//! The command line knows the daemon only through the messages in `control`, and the daemon knows its database only
-//! through [`store::Store`].
+//! Most commands reach the daemon through the messages of [`brine_master_api::local`]. Only `check`, `store` and
+//! `key fingerprint` use the core directly, since they must work without a daemon.
 
-mod check;
 pub mod cli;
-mod control;
-mod daemon;
-mod data;
-mod orchestration;
-mod pem;
-mod pillar;
+mod refusals;
 mod registry;
-mod scope;
-mod stand_in;
-pub mod store;
-mod worker;
+mod serve;
+mod socket_path;
+
+use brine_builtin::grains::{self, GrainSources};
+use brine_core::pillar::PillarWorker;
+use brine_core::process::work_if;
+use brine_proto::MinionId;
+use brine_workers::OrchestrationProcess;
+
+use self::registry::REGISTRY;
 
 /// Call this early in `main`. It does not return in a process that the daemon started as a worker.
 pub fn work_if_worker() {
-    worker::work_if::<pillar::worker::PillarWorker>();
-    worker::work_if::<orchestration::OrchestrationWorker>();
-}
-
-/// Microseconds since the Unix epoch.
-fn now_us() -> i64 {
-    jiff::Timestamp::now().as_microsecond()
-}
-
-/// The wall-clock time that long before now.
-fn ago_us(age: std::time::Duration) -> i64 {
-    now_us().saturating_sub_unsigned(brine_proto::duration::micros(age))
+    work_if(|| PillarWorker { registry: &REGISTRY });
+    work_if(|| OrchestrationProcess {
+        registry: &REGISTRY,
+        collect_grains: |config_dir, data_dir| {
+            let (minion_id, config_dir, data_dir) = (MinionId::MASTER.to_owned(), config_dir.into(), data_dir.into());
+            grains::collect(&GrainSources { minion_id, config_dir, data_dir, ..GrainSources::default() }).grains
+        },
+    });
 }

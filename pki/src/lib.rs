@@ -9,6 +9,7 @@ mod files;
 mod identity;
 mod join;
 mod keyring;
+pub mod pem;
 mod pin;
 mod secret;
 mod succession;

@@ -10,6 +10,7 @@ pub mod glob;
 mod ids;
 pub mod job;
 pub mod target;
+pub mod text;
 mod value;
 pub mod wire;
 

@@ -9,6 +9,6 @@ const markup = ["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) =
 export default [
   js.configs.recommended,
   { rules: { eqeqeq: "error", "prefer-const": "error", "no-restricted-properties": ["error", ...markup] } },
-  { files: ["master/web/*.js"], languageOptions: { globals: globals.browser } },
+  { files: ["master/http/web/*.js"], languageOptions: { globals: globals.browser } },
   { files: ["tests/web/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use brine_proto::duration::describe;
 use brine_proto::job::{Activity, Running};
-use brine_proto::{Map, Value, map};
 
 use crate::{one_line, printable};
 
@@ -62,31 +61,4 @@ pub(crate) fn in_full(activity: &Activity) -> String {
         }
     }
     text
-}
-
-/// The keys that `jobs show` gives a minion: `running`, and `phase` while there is one.
-pub fn activity_data(activity: Option<&Activity>) -> Map {
-    let running = activity.into_iter().flat_map(|activity| &activity.running).map(|running| {
-        map! {
-            "id" => &running.id,
-            "function" => &running.function,
-            "elapsed_ms" => running.elapsed_ms,
-            "quiet_ms" => running.quiet_ms,
-            "command" => running.command.clone(),
-            "pid" => running.pid,
-            "waiting_for" => running.waiting_for.clone(),
-            "output" => &running.output,
-        }
-    });
-    let mut data = map! {"running" => running.collect::<Value>()};
-    if let Some(activity) = activity {
-        data.extend(map! {
-            "phase" => &activity.phase,
-            "phase_ms" => activity.phase_ms,
-            "phase_detail" => activity.detail.clone(),
-            "states_done" => activity.states_done,
-            "states_total" => activity.states_total,
-        });
-    }
-    data
 }

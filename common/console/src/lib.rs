@@ -16,13 +16,16 @@ mod streams;
 mod table;
 mod text;
 
-pub use activity::{activity_data, describe_activity};
+pub use activity::describe_activity;
+pub use brine_proto::text::{count, one_line, printable, utc_time};
 pub use deadline::exit_after;
 pub use help::parse_command_line;
-pub use job::{describe_call, describe_counts, job_data, outcome, return_data, spec_data};
+pub use job::{describe_call, describe_counts, return_data};
 pub use nested::nested;
 pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};
 pub use returns::{ReturnPrinter, raw_output};
-pub use streams::{Failure, finish, note, print, print_aside, print_bytes, print_data, start_logging, warn};
+pub use streams::{
+    Failure, finish, note, print, print_aside, print_bytes, print_data, print_view, start_logging, warn,
+};
 pub use table::Table;
-pub use text::{Color, Paint, count, local_time, one_line, printable, utc_time};
+pub use text::{Color, Paint, local_time};

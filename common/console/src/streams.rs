@@ -10,8 +10,8 @@ use brine_proto::job::Exit;
 use brine_render::yaml::DumpOptions;
 use tracing::level_filters::LevelFilter;
 
-use crate::text::is_unsafe;
 use crate::{Format, printable};
+use brine_proto::text::is_unsafe;
 
 /// Why a command could not do its work.
 #[derive(Debug)]
@@ -61,12 +61,21 @@ pub fn print_bytes(bytes: &[u8]) {
 
 /// Writes one document as YAML, as a line of JSON, or else as indented JSON.
 pub fn print_data(format: Format, value: &Value) {
-    let text = match format {
-        Format::Yaml => brine_render::yaml::dump(value, &DumpOptions { sort_keys: false, ..DumpOptions::default() }),
-        Format::Jsonl => json_line(serde_json::to_string(value)),
-        _ => json_line(serde_json::to_string_pretty(value)),
-    };
-    print(&text);
+    match format {
+        Format::Yaml => {
+            print(&brine_render::yaml::dump(value, &DumpOptions { sort_keys: false, ..DumpOptions::default() }))
+        }
+        _ => print_view(format, value),
+    }
+}
+
+/// Does the same as [`print_data`] for a typed value.
+pub fn print_view(format: Format, view: &impl serde::Serialize) {
+    match format {
+        Format::Yaml => print_data(format, &Value::of(view)),
+        Format::Jsonl => print(&json_line(serde_json::to_string(view))),
+        _ => print(&json_line(serde_json::to_string_pretty(view))),
+    }
 }
 
 /// JSON may hold DEL and the C1 controls as they are, and terminals obey some of them.

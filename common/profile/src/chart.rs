@@ -2,14 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use brine_console::{activity_data, describe_call, spec_data};
+use brine_console::describe_call;
 use brine_proto::duration::milliseconds as ms;
 use brine_proto::job::{JobRecord, MinionRecord, StateResult, phase};
-use brine_proto::{Map, Value, map};
+use brine_proto::{Map, Value};
+use indexmap::IndexMap;
 use serde::Serialize;
+use utoipa::ToSchema;
 
+use crate::data::{StateTimes, StateTiming, in_milliseconds};
 use crate::host::STILL_RUNNING;
-use crate::{Host, Profile, StateStats, complete, data};
+use crate::{Host, Profile, StateStats, complete};
 
 /// A bar's outcome is an index into this list.
 const OUTCOMES: [&str; 5] = ["unchanged", "changed", "would_change", "failed", "running"];
@@ -19,14 +22,14 @@ const OUTCOMES: [&str; 5] = ["unchanged", "changed", "would_change", "failed", "
 type Bar = [u64; 6];
 
 #[derive(Serialize)]
-struct Chart<'a> {
-    job: Map,
+struct Chart<'a, J> {
+    job: J,
     call: String,
     wall_ms: f64,
     /// Each with its cost in milliseconds.
     causes: Vec<(String, f64)>,
     outcomes: [&'static str; 5],
-    states: Vec<Map>,
+    states: Vec<StateSummary>,
     minions: Vec<Lane<'a>>,
 }
 
@@ -51,8 +54,8 @@ fn outcome(state: &StateResult) -> usize {
     }
 }
 
-/// As JSON.
-pub fn render(profile: &Profile<'_>) -> String {
+/// Returns the chart as JSON, with `job` as the description of the job.
+pub fn render(profile: &Profile<'_>, job: impl Serialize) -> String {
     let mut hosts: HashMap<&str, (&Host<'_>, HashSet<u32>, Vec<Bar>)> = HashMap::new();
     for host in &profile.hosts {
         let critical = host.critical_path().iter().map(|state| state.schedule.index).collect();
@@ -81,7 +84,7 @@ pub fn render(profile: &Profile<'_>) -> String {
         minions.push(Lane { id: id.as_str(), status, planned, start_us, end_us, return_us, bars });
     }
     let chart = Chart {
-        job: spec_data(&profile.job.spec),
+        job,
         call: describe_call(&profile.job.spec, 300),
         wall_ms: ms(profile.wall_us()),
         causes: profile.causes().into_iter().map(|cause| (cause.text, ms(cause.cost_us))).collect(),
@@ -92,42 +95,72 @@ pub fn render(profile: &Profile<'_>) -> String {
     serde_json::to_string(&chart).expect("values have text keys in JSON")
 }
 
-fn state_summary(stats: &StateStats<'_>) -> Map {
-    let mut summary = data::state(stats);
-    summary.insert("failed", stats.runs.iter().filter(|(_, run)| run.has_failed()).count());
-    summary
+#[derive(Serialize)]
+struct StateSummary {
+    #[serde(flatten)]
+    times: StateTimes,
+    failed: usize,
 }
 
-/// Everything about the first minion of a record that has not been through [`complete`].
-pub fn details(mut job: JobRecord) -> Map {
-    let Some((_, record)) = job.minions.first() else { return Map::new() };
-    let activity = activity_data(record.activity.as_ref());
+fn state_summary(stats: &StateStats<'_>) -> StateSummary {
+    StateSummary {
+        times: StateTimes::new(stats),
+        failed: stats.runs.iter().filter(|(_, run)| run.has_failed()).count(),
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Details {
+    minion: String,
+    status: &'static str,
+    /// Why there is no complete return.
+    error: Option<String>,
+    warnings: Vec<String>,
+    /// Null for a state run, whose results are in `states`.
+    #[serde(rename = "return")]
+    #[schema(value_type = serde_json::Value)]
+    returned: Option<Value>,
+    wall_ms: f64,
+    phases: IndexMap<String, f64>,
+    states: Vec<StateDetails>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct StateDetails {
+    #[serde(flatten)]
+    timing: StateTiming,
+    index: u32,
+    /// `unchanged`, `changed`, `would_change`, `failed` or `running`.
+    outcome: &'static str,
+    comment: String,
+    #[schema(value_type = Object)]
+    changes: Map,
+    warnings: Vec<String>,
+}
+
+/// Describes the first minion of a record that has not been through [`complete`].
+pub fn details(mut job: JobRecord) -> Option<Details> {
     complete(&mut job);
-    let (id, record) = &job.minions[0];
+    let (id, record) = job.minions.first()?;
     let MinionRecord { status, error, value, warnings, .. } = record;
     let host = Host::new(id.as_str(), record);
-    let state = |state: &StateResult| {
-        let mut details = data::timing(&host, state);
-        details.extend(map! {
-            "index" => state.schedule.index,
-            "outcome" => OUTCOMES[outcome(state)],
-            "comment" => &state.comment,
-            "changes" => state.changes.clone().unwrap_or_default(),
-            "warnings" => state.warnings.clone(),
-        });
-        details
+    let state = |state: &StateResult| StateDetails {
+        timing: StateTiming::new(&host, state),
+        index: state.schedule.index,
+        outcome: OUTCOMES[outcome(state)],
+        comment: state.comment.clone(),
+        changes: state.changes.clone().unwrap_or_default(),
+        warnings: state.warnings.clone(),
     };
-    let phases = host.phases.iter().filter(|&&(name, us)| us > 0 || name == phase::DELIVERY);
-    let mut details = map! {
-        "minion" => id.as_str(),
-        "status" => status.name(),
-        "error" => error.clone(),
-        "warnings" => warnings.clone(),
-        "return" => value.clone(),
-        "wall_ms" => ms(host.wall_us),
-        "phases" => phases.map(|&(name, us)| (name, ms(us))).collect::<Map>(),
-        "states" => record.states.iter().map(state).collect::<Value>(),
-    };
-    details.extend(activity);
-    details
+    let phases = host.phases.iter().copied().filter(|&(name, us)| us > 0 || name == phase::DELIVERY);
+    Some(Details {
+        minion: id.to_string(),
+        status: status.name(),
+        error: error.clone(),
+        warnings: warnings.clone(),
+        returned: value.clone(),
+        wall_ms: ms(host.wall_us),
+        phases: in_milliseconds(phases),
+        states: record.states.iter().map(state).collect(),
+    })
 }

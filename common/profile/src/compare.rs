@@ -6,7 +6,9 @@ use std::fmt::Write;
 
 use brine_console::{Table, one_line};
 use brine_proto::duration::{describe_micros as time, milliseconds as ms};
-use brine_proto::{Map, Value, map};
+use indexmap::IndexMap;
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::causes::place;
 use crate::{Profile, StateStats};
@@ -16,6 +18,7 @@ const NOTICEABLE_US: u64 = 20_000;
 const NOTICEABLE_FRACTION: u64 = 5;
 
 /// A file that differs between two snapshots.
+#[derive(Clone, Serialize, ToSchema)]
 pub struct FileChange {
     pub saltenv: String,
     pub path: String,
@@ -123,32 +126,92 @@ impl<'p, 'a> Comparison<'p, 'a> {
         }
     }
 
-    pub fn data(&self) -> Value {
-        let times = |state: &StateStats<'_>| map! {"p50_ms" => ms(state.median_us()), "max_ms" => ms(state.max_us())};
-        let named = |state: &StateStats<'_>, rest: Map| {
-            let mut data = map! {"id" => state.key.id, "sls" => state.key.sls, "line" => state.slowest().line};
-            data.extend(rest);
-            data
+    pub fn data(&self) -> ComparisonData {
+        let times = |state: &StateStats<'_>| Times { p50_ms: ms(state.median_us()), max_ms: ms(state.max_us()) };
+        let name = |state: &StateStats<'_>| StateName {
+            id: state.key.id.to_owned(),
+            sls: state.key.sls.to_owned(),
+            line: state.slowest().line,
         };
-        let pairs = |pairs: &[Pair<'_, '_>]| -> Value {
-            pairs.iter().map(|(a, b)| named(b, map! {"before" => times(a), "after" => times(b)})).collect()
+        let pair = |(before, after): &Pair<'_, '_>| ChangedState {
+            name: name(after),
+            before: times(before),
+            after: times(after),
         };
-        let singles =
-            |states: &[&StateStats<'_>]| -> Value { states.iter().map(|state| named(state, times(state))).collect() };
-        let job =
-            |profile: &Profile<'_>| map! {"jid" => profile.job.spec.jid.as_str(), "wall_ms" => ms(profile.wall_us())};
-        let file = |file: &FileChange| map! {"saltenv" => &file.saltenv, "path" => &file.path, "change" => file.change};
-        let phase = |(name, before, after)| (name, map! {"before_ms" => ms(before), "after_ms" => ms(after)});
-        map! {
-            "before" => job(self.before),
-            "after" => job(self.after),
-            "phases" => self.phases().into_iter().map(phase).collect::<Map>(),
-            "slower" => pairs(&self.slower),
-            "faster" => pairs(&self.faster),
-            "appeared" => singles(&self.appeared),
-            "went" => singles(&self.went),
-            "files" => self.files.as_ref().map(|files| files.iter().map(file).collect::<Value>()),
+        let single = |state: &&StateStats<'_>| SingleState { name: name(state), times: times(state) };
+        let job = |profile: &Profile<'_>| ComparedJob {
+            jid: profile.job.spec.jid.to_string(),
+            wall_ms: ms(profile.wall_us()),
+        };
+        let phase = |(name, before, after): (&str, u64, u64)| {
+            (name.to_owned(), PhaseTimes { before_ms: ms(before), after_ms: ms(after) })
+        };
+        ComparisonData {
+            before: job(self.before),
+            after: job(self.after),
+            phases: self.phases().into_iter().map(phase).collect(),
+            slower: self.slower.iter().map(pair).collect(),
+            faster: self.faster.iter().map(pair).collect(),
+            appeared: self.appeared.iter().map(single).collect(),
+            went: self.went.iter().map(single).collect(),
+            files: self.files.clone(),
         }
-        .into()
     }
+}
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Comparison)]
+pub struct ComparisonData {
+    before: ComparedJob,
+    after: ComparedJob,
+    phases: IndexMap<String, PhaseTimes>,
+    slower: Vec<ChangedState>,
+    faster: Vec<ChangedState>,
+    appeared: Vec<SingleState>,
+    went: Vec<SingleState>,
+    /// Null if either job has no snapshot.
+    files: Option<Vec<FileChange>>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ComparedJob {
+    jid: String,
+    wall_ms: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct PhaseTimes {
+    before_ms: f64,
+    after_ms: f64,
+}
+
+#[derive(Serialize, ToSchema)]
+struct StateName {
+    id: String,
+    sls: String,
+    line: u32,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Times {
+    p50_ms: f64,
+    max_ms: f64,
+}
+
+/// A state that both jobs ran.
+#[derive(Serialize, ToSchema)]
+struct ChangedState {
+    #[serde(flatten)]
+    name: StateName,
+    before: Times,
+    after: Times,
+}
+
+/// A state that only one of the jobs ran.
+#[derive(Serialize, ToSchema)]
+struct SingleState {
+    #[serde(flatten)]
+    name: StateName,
+    #[serde(flatten)]
+    times: Times,
 }

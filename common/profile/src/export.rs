@@ -9,7 +9,7 @@ use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
 use serde_json::json;
 
-use crate::data::timing;
+use crate::data::StateTiming;
 use crate::{Host, Profile};
 
 /// The Trace Event format, which Perfetto opens: a process for each host, with its phases and lanes of states.
@@ -44,6 +44,10 @@ pub fn trace(profile: &Profile<'_>) -> Vec<u8> {
         }
     }
     json!({"displayTimeUnit": "ms", "traceEvents": events}).to_string().into_bytes()
+}
+
+fn timing(host: &Host<'_>, state: &StateResult) -> Map {
+    Value::of(&StateTiming::new(host, state)).as_map().cloned().unwrap_or_default()
 }
 
 /// A row for each state on each host.

@@ -3,9 +3,11 @@
 use std::cmp::Reverse;
 
 use brine_console::{Table, one_line};
+use brine_proto::JobId;
 use brine_proto::duration::{describe_micros as time, milliseconds};
 use brine_proto::job::{JobRecord, StateResult, phase};
-use brine_proto::{JobId, Map, Value, map};
+use serde::Serialize;
+use utoipa::ToSchema;
 
 use crate::causes::place;
 use crate::{Host, Profile};
@@ -42,16 +44,29 @@ impl Step {
         })
     }
 
-    pub(crate) fn data(&self) -> Map {
-        map! {
-            "id" => &self.id,
-            "jid" => self.jid.as_str(),
-            "slowest_minion" => &self.minion,
-            "wall_ms" => milliseconds(self.wall_us),
-            "rollout_ms" => milliseconds(self.held_us),
-            "critical_path" => self.critical_path.iter().map(|state| &state.id).collect::<Value>(),
+    pub(crate) fn data(&self) -> StepData {
+        StepData {
+            id: self.id.clone(),
+            jid: self.jid.to_string(),
+            slowest_minion: self.minion.clone(),
+            wall_ms: milliseconds(self.wall_us),
+            rollout_ms: milliseconds(self.held_us),
+            critical_path: self.critical_path.iter().map(|state| state.id.clone()).collect(),
         }
     }
+}
+
+/// The job of an orchestration's step, as seen from the minion that ended it last.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Step)]
+pub(crate) struct StepData {
+    id: String,
+    jid: String,
+    slowest_minion: String,
+    wall_ms: f64,
+    /// How long a rollout held that minion back.
+    rollout_ms: f64,
+    critical_path: Vec<String>,
 }
 
 pub(crate) fn text(steps: &[Step], top: usize) -> String {

@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, Table, local_time, one_line, print, print_data, utc_time};
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{AuditEntry, AuditFilter};
 use brine_proto::job::Exit;
 use brine_proto::{duration, map};
+use brine_store::Clock;
 use clap::Args;
 
 use super::client::{Client, unexpected};
-use crate::control::{Request, Response};
-use crate::store::{AuditEntry, AuditFilter};
 
 #[derive(Args)]
 pub(super) struct AuditArguments {
@@ -28,7 +29,7 @@ pub(super) struct AuditArguments {
 }
 
 pub(super) fn list(config: &MasterConfig, output: &OutputOptions, arguments: AuditArguments) -> Result<Exit, Failure> {
-    let since_us = arguments.since.map(crate::ago_us);
+    let since_us = arguments.since.map(|since| Clock::system().ago_us(since));
     let request = Request::Audit(AuditFilter { user: arguments.user, since_us, limit: arguments.limit });
     let Response::Audit(entries) = Client::ask(config, &request)? else { return Err(unexpected()) };
     let entries = entries.into_iter().rev();

@@ -6,7 +6,10 @@ use std::sync::{Arc, mpsc};
 
 use brine_config::MasterConfig;
 use brine_console::{Color, Failure, OutputOptions, count, print, print_data, printable};
+use brine_core::check::{CheckOptions, Finding, Kind, check};
+use brine_core::trees::Roots;
 use brine_extensions::Inspected;
+use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
 use brine_proto::{Diagnostic, Map, MinionId, Value, map};
 use clap::Args;
@@ -14,8 +17,7 @@ use parking_lot::Mutex;
 
 use super::client::{Client, unexpected};
 use super::target::TargetFlags;
-use crate::check::{Finding, Kind, Scope, check};
-use crate::control::{Request, Response};
+use crate::registry::REGISTRY;
 
 const MINIONS_NAMED: usize = 5;
 
@@ -78,11 +80,12 @@ pub(super) fn run(
 ) -> Result<Exit, Failure> {
     brine_config::replace_base_root(&mut config.file_roots, arguments.file_root)?;
     brine_config::replace_base_root(&mut config.pillar_roots, arguments.pillar_root)?;
-    for (name, roots, setting) in [
-        (&arguments.saltenv, &config.file_roots, "file_roots"),
-        (&arguments.pillarenv, &config.pillar_roots, "pillar_roots"),
+    let roots = Roots::of(&config);
+    for (name, tree, setting) in [
+        (&arguments.saltenv, roots.state_tree(), "file_roots"),
+        (&arguments.pillarenv, roots.pillar_tree(), "pillar_roots"),
     ] {
-        if let Some(name) = name.as_ref().filter(|name| !roots.contains_key(*name)) {
+        if let Some(name) = name.as_ref().filter(|name| !tree.environments().unwrap_or_default().contains(name)) {
             return Err(Failure::usage(format!("`{setting}` has no environment `{name}`")));
         }
     }
@@ -102,14 +105,15 @@ pub(super) fn run(
         arguments.grains.iter().map(|path| read_grains(path, arguments.target.as_deref())).collect::<Result<_, _>>()?
     };
     let checked = minions.len();
-    let scope = Scope {
+    let options = CheckOptions {
         only: arguments.sls,
         saltenv: arguments.saltenv,
         pillarenv: arguments.pillarenv,
         decrypts: !arguments.no_decrypt,
+        registry: &REGISTRY,
         inspected: Inspected::default(),
     };
-    let findings = check_all(config, minions, scope)?;
+    let findings = check_all(config, minions, options)?;
     let total = |wanted| findings.iter().filter(|((kind, _), _)| *kind == wanted).count();
     if output.format.is_data() {
         print_data(
@@ -142,17 +146,21 @@ fn read_grains(path: &Path, id: Option<&str>) -> Result<(MinionId, Option<Map>),
 }
 
 /// Each distinct finding once, with the minions that have it.
-fn check_all(config: MasterConfig, minions: Minions, scope: Scope) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
+fn check_all(
+    config: MasterConfig,
+    minions: Minions,
+    options: CheckOptions,
+) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
     let expected = minions.len();
-    let work = Arc::new((config, scope, Mutex::new(minions)));
+    let work = Arc::new((config, options, Mutex::new(minions)));
     let (sender, results) = mpsc::channel();
     for _ in 0..std::thread::available_parallelism().map_or(1, usize::from).min(expected) {
         let (work, sender) = (work.clone(), sender.clone());
         let checker = move || {
-            let (config, scope, minions) = &*work;
+            let (config, options, minions) = &*work;
             while let Some((id, grains)) = { minions.lock().pop() } {
                 let no_grains = || vec![(Kind::Unknown, Diagnostic::warning("the minion has never sent its grains"))];
-                let _ = sender.send((grains.map_or_else(no_grains, |grains| check(config, &id, grains, scope)), id));
+                let _ = sender.send((grains.map_or_else(no_grains, |grains| check(config, &id, grains, options)), id));
             }
         };
         brine_run::spawn_with_stack(checker).map_err(|error| Failure::new(Exit::Failure, error))?;

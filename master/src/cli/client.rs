@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, note};
+use brine_master_api::local::{Envelope, Request, Response};
 use brine_proto::duration::describe;
 use brine_proto::frame::{self, FrameError, MAX_LOCAL_FRAME_BYTES};
 use brine_proto::job::Exit;
 use rustix::event::PollFlags;
 
 use super::deadline;
-use crate::control::{self, Envelope, Request, Response};
+use crate::refusals;
+use crate::socket_path::local_socket;
 
 /// A waiting command hears from the daemon several times a second, so this much silence is worth mentioning.
 const NOTABLE_SILENCE: Duration = Duration::from_secs(10);
@@ -85,7 +87,7 @@ impl Write for Connection {
     }
 }
 
-pub(super) enum Trouble {
+pub(super) enum ClientError {
     /// The daemon went away before it had answered.
     Disconnected,
     /// The daemon has not answered in time, and may yet. This says for how long it was silent.
@@ -93,15 +95,15 @@ pub(super) enum Trouble {
     Failed(Failure),
 }
 
-impl From<Trouble> for Failure {
-    fn from(trouble: Trouble) -> Self {
-        match trouble {
-            Trouble::Disconnected => Self::new(Exit::Unreachable, "the master stopped before it answered"),
-            Trouble::Silent(silence) => Self::new(
+impl From<ClientError> for Failure {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Disconnected => Self::new(Exit::Unreachable, "the master stopped before it answered"),
+            ClientError::Silent(silence) => Self::new(
                 Exit::Unreachable,
                 format!("the master has not answered for {silence}; it may yet carry out the request"),
             ),
-            Trouble::Failed(failure) => failure,
+            ClientError::Failed(failure) => failure,
         }
     }
 }
@@ -112,7 +114,7 @@ pub(super) fn unexpected() -> Failure {
 
 impl Client {
     pub(super) fn send(config: &MasterConfig, request: &Request) -> Result<Self, Failure> {
-        let socket = control::socket(config);
+        let socket = local_socket(config);
         let limit = deadline::time_left().map_or(LONGEST_SILENCE, |left| left.max(SHORTEST_SILENCE));
         let stream = socket.connect_within(limit).and_then(|stream| stream.set_nonblocking(true).map(|()| stream));
         let stream = stream.map_err(|error| {
@@ -157,17 +159,15 @@ impl Client {
         })
     }
 
-    pub(super) fn receive(&mut self) -> Result<Response, Trouble> {
+    pub(super) fn receive(&mut self) -> Result<Response, ClientError> {
         match frame::read(&mut self.0, MAX_LOCAL_FRAME_BYTES) {
-            Ok(Response::Refused(refusal)) => {
-                Err(Trouble::Failed(Failure::new(refusal.ground.exit(), refusal.message)))
-            }
+            Ok(Response::Refused(refusal)) => Err(ClientError::Failed(refusals::failure(&refusal))),
             Ok(response) => Ok(response),
-            Err(FrameError::Malformed(_)) => Err(Trouble::Failed(unexpected())),
+            Err(FrameError::Malformed(_)) => Err(ClientError::Failed(unexpected())),
             Err(FrameError::Io(silence)) if silence.kind() == ErrorKind::TimedOut => {
-                Err(Trouble::Silent(silence.to_string()))
+                Err(ClientError::Silent(silence.to_string()))
             }
-            Err(_) => Err(Trouble::Disconnected),
+            Err(_) => Err(ClientError::Disconnected),
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, Format, OutputOptions, count, local_time, one_line, print, print_data};
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{Event, JobRef};
+use brine_proto::Value;
 use brine_proto::job::Exit;
-use brine_proto::{Map, Value};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::client::{Client, Trouble, unexpected};
-use crate::control::{JobRef, Request, Response};
+use super::client::{Client, ClientError, unexpected};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -47,19 +48,19 @@ pub(super) fn follow(
                 events
             }
             Ok(_) => return Err(unexpected()),
-            Err(Trouble::Disconnected) => {
+            Err(ClientError::Disconnected) => {
                 let reached = reached.or(arguments.after).unwrap_or(0);
                 let message = format!("the master has stopped\nhint: resume with `master events --after {reached}`");
                 return Err(Failure::new(Exit::Unreachable, message));
             }
-            Err(trouble) => return Err(trouble.into()),
+            Err(error) => return Err(error.into()),
         };
         for event in events.into_iter().take(wanted) {
             wanted -= 1;
             match output.format {
-                Format::Yaml => print_data(Format::Yaml, &Value::List(vec![event.into()])),
-                format if format.is_data() => print_data(Format::Jsonl, &event.into()),
-                _ => print(&line(event)),
+                Format::Yaml => print_data(Format::Yaml, &Value::List(vec![event.data().into()])),
+                format if format.is_data() => print_data(Format::Jsonl, &event.data().into()),
+                _ => print(&line(&event)),
             }
         }
     }
@@ -72,9 +73,8 @@ fn reader_has_gone() -> bool {
     poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
-fn line(mut event: Map) -> String {
-    let [id, kind, time] = ["id", "event", "time"].map(|key| event.remove(key).unwrap_or_default().to_string());
-    let time = time.parse::<jiff::Timestamp>().map_or(String::new(), |time| local_time(time.as_microsecond()));
+fn line(event: &Event) -> String {
+    let (id, kind, time) = (event.id, event.kind.name(), event.at_us.map(local_time).unwrap_or_default());
     let detail = |(key, value): (&Value, &Value)| match value {
         Value::Null => None,
         Value::List(minions) => Some(count(minions.len(), "minion")),
@@ -83,5 +83,8 @@ fn line(mut event: Map) -> String {
         }
         _ => Some(format!("{key}={}", one_line(&value.to_string(), 80))),
     };
-    format!("{id:>6}  {time:19}  {kind:19}  {}\n", event.iter().filter_map(detail).collect::<Vec<_>>().join("  "))
+    format!(
+        "{id:>6}  {time:19}  {kind:19}  {}\n",
+        event.details().iter().filter_map(detail).collect::<Vec<_>>().join("  ")
+    )
 }

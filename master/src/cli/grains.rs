@@ -2,13 +2,14 @@
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, count, one_line, print, print_data};
+use brine_master_api::GrainChanges;
+use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
 use brine_proto::{Map, Value, map};
 use clap::Subcommand;
 
 use super::client::{Client, unexpected};
 use super::keys::confirm;
-use crate::control::{GrainChanges, Request, Response};
 
 const LONGEST_VALUE: usize = 200;
 

@@ -4,21 +4,20 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{
-    Failure, Format, OutputOptions, ReturnPrinter, Table, count, describe_call, describe_counts, job_data, local_time,
-    one_line, print, print_data,
+    Failure, Format, OutputOptions, ReturnPrinter, Table, count, describe_call, describe_counts, local_time, one_line,
+    print, print_view,
 };
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{JobFilter, JobRef, JobSummary, WatchOptions, views};
 use brine_proto::JobId;
 use brine_proto::duration::{self, describe_micros};
 use brine_proto::job::{Exit, JobRecord, Status};
+use brine_store::Clock;
 use clap::{Args, Subcommand};
 
 use super::client::{Client, unexpected};
 use super::target::TargetFlags;
 use super::wait::{Interrupt, WaitFlags, Waiter};
-use crate::ago_us;
-use crate::control::{JobRef, Request, Response, WatchOptions};
-use crate::data::{summary_data, targets_data};
-use crate::store::{JobFilter, JobSummary};
 
 #[derive(Subcommand)]
 pub(super) enum JobsCommand {
@@ -99,7 +98,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
             let request = Request::Kill { job: jid, minions: target.map(|target| kind.expression(target)) };
             let Response::Killed { jid, minions } = Client::ask(config, &request)? else { return Err(unexpected()) };
             if output.format.is_data() {
-                print_data(output.format, &targets_data(&jid, &minions).into());
+                print_view(output.format, &views::Targets::new(&jid, &minions));
             } else if minions.is_empty() {
                 print(&format!("Job {jid} has already ended, or had not started and now will not.\n"));
             } else {
@@ -115,7 +114,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
 
 /// A job as it stands now.
 fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
-    let options = WatchOptions { patience: Some(Duration::ZERO), ..WatchOptions::default() };
+    let options = WatchOptions { timeout: Some(Duration::ZERO), ..WatchOptions::default() };
     let mut client = Client::send(config, &Request::Watch { job, options })?;
     let Response::Job { spec, .. } = client.receive()? else { return Err(unexpected()) };
     let mut job = JobRecord { spec: *spec, minions: Vec::new() };
@@ -128,7 +127,7 @@ fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
 fn show(output: &OutputOptions, job: &JobRecord) {
     let spec = &job.spec;
     if matches!(output.format, Format::Json | Format::Yaml) {
-        return print_data(output.format, &job_data(job).into());
+        return print_view(output.format, &views::JobResults::from(job));
     }
     if output.format == Format::Highstate {
         let counts = Status::ALL
@@ -158,13 +157,13 @@ fn show(output: &OutputOptions, job: &JobRecord) {
 
 fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments) -> Result<(), Failure> {
     let ListArguments { function, minion, status, user, since, before, limit } = arguments;
-    let since_us = since.map(ago_us);
+    let since_us = since.map(|since| Clock::system().ago_us(since));
     let request =
         Request::Jobs(JobFilter { function, minion, status, user, since_us, before, limit, ..JobFilter::default() });
     let Response::Jobs(jobs) = Client::ask(config, &request)? else { return Err(unexpected()) };
     match output.format {
-        Format::Jsonl => jobs.iter().for_each(|job| print_data(Format::Jsonl, &summary_data(job).into())),
-        format if format.is_data() => print_data(format, &jobs.iter().map(summary_data).collect()),
+        Format::Jsonl => jobs.iter().for_each(|job| print_view(Format::Jsonl, &views::JobSummary::from(job))),
+        format if format.is_data() => print_view(format, &jobs.iter().map(views::JobSummary::from).collect::<Vec<_>>()),
         _ => {
             let mut table = Table::new(&["JOB", "SUBMITTED", "USER", "TARGET", "FUNCTION", ">TOOK", "MINIONS"]);
             for JobSummary { spec, counts, wall_us } in &jobs {

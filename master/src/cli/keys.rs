@@ -3,15 +3,17 @@
 use std::fmt::Write;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, count, note, print, print_data};
-use brine_pki::{KeyState, PublicKey};
+use brine_console::{Failure, OutputOptions, count, note, print, print_data, print_view};
+use brine_core::fleet::master_key;
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{KeyInfo, views};
+use brine_pki::KeyState;
 use brine_proto::job::Exit;
 use brine_proto::{glob, map};
 use clap::{Args, Subcommand};
 
 use super::client::{Client, unexpected};
-use crate::control::{KeyInfo, Request, Response};
-use crate::data::{key_data, keys_data};
+use crate::refusals::startup_failure;
 
 #[derive(Subcommand)]
 pub(super) enum KeyCommand {
@@ -43,7 +45,7 @@ pub(super) enum KeyCommand {
         denied: bool,
     },
     /// Print a token with which new minions can join
-    Token(super::invitations::TokenArguments),
+    Token(super::join_tokens::TokenArguments),
     /// Replace the master's key, or those of minions; nothing has to be enrolled again
     #[command(after_help = "Examples:\n  master key rotate\n  master key rotate 'web*'")]
     Rotate {
@@ -85,13 +87,10 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Ke
         KeyCommand::Delete { selection, denied } => {
             change(config, output, &selection, if denied { &[Denied] } else { &KeyState::ALL }, None)?;
         }
-        KeyCommand::Token(arguments) => super::invitations::execute(config, output, arguments)?,
+        KeyCommand::Token(arguments) => super::join_tokens::execute(config, output, arguments)?,
         KeyCommand::Rotate { glob, .. } => rotate(config, output, glob)?,
         KeyCommand::Fingerprint { glob: None } => {
-            print_fingerprint(
-                output,
-                &crate::daemon::own_key::load(config)?.identity.public_key().fingerprint().to_string(),
-            );
+            print_fingerprint(output, &master_key::load(config).map_err(startup_failure)?.fingerprint().to_string());
         }
         KeyCommand::Fingerprint { glob: Some(glob) } => fingerprints(output, &glob, &matching(config, &glob)?)?,
     }
@@ -107,7 +106,7 @@ fn print_fingerprint(output: &OutputOptions, fingerprint: &str) {
 }
 
 fn rotate(config: &MasterConfig, output: &OutputOptions, glob: Option<String>) -> Result<(), Failure> {
-    match Client::ask(config, &glob.map_or(Request::RotateOwnKey, Request::RotateKeys))? {
+    match Client::ask(config, &glob.map_or(Request::RotateMasterKey, Request::RotateKeys))? {
         Response::Fingerprint(fingerprint) => {
             note("The master has a new key. Minions follow it by themselves, offline ones when they return.");
             print_fingerprint(output, &fingerprint);
@@ -138,7 +137,7 @@ fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failur
 fn list(output: &OutputOptions, keys: &[KeyInfo]) {
     let ids = |state| keys.iter().filter(move |key| key.state == state).map(|key| key.id.as_str());
     if output.format.is_data() {
-        return print_data(output.format, &keys_data(keys).into());
+        return print_view(output.format, &views::Keys::from(keys));
     }
     let mut text = String::new();
     for state in KeyState::ALL {
@@ -150,7 +149,7 @@ fn list(output: &OutputOptions, keys: &[KeyInfo]) {
 }
 
 fn describe(keys: &[KeyInfo]) -> String {
-    let line = |key: &KeyInfo| format!("{}  {:8}  {}", PublicKey(key.key).fingerprint(), key.state.name(), key.id);
+    let line = |key: &KeyInfo| format!("{}  {:8}  {}", key.fingerprint(), key.state.name(), key.id);
     keys.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
@@ -159,7 +158,7 @@ fn fingerprints(output: &OutputOptions, glob: &str, keys: &[KeyInfo]) -> Result<
         return Err(Failure::usage(format!("no key matches `{glob}`")));
     }
     if output.format.is_data() {
-        print_data(output.format, &keys.iter().map(key_data).collect());
+        print_view(output.format, &keys.iter().map(views::Key::from).collect::<Vec<_>>());
     } else {
         print(&(describe(keys) + "\n"));
     }

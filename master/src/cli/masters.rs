@@ -2,11 +2,12 @@
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, Table, local_time, note, one_line, print, print_data, utc_time};
+use brine_master_api::MasterInfo;
+use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
 use brine_proto::{Digest, Value, map};
 
 use super::client::{Client, unexpected};
-use crate::control::{MasterInfo, Request, Response};
 
 fn short(digest: Option<Digest>) -> Option<String> {
     digest.map(|digest| format!("{:012x}", digest.prefix() >> 16))
@@ -28,7 +29,7 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
                 "states" => short(master.trees.states),
                 "pillar" => short(master.trees.pillar),
                 "differs" => own.difference(master.trees).is_some(),
-                "duties" => master.duties.clone(),
+                "duties" => master.leases.clone(),
             }
         };
         print_data(output.format, &masters.iter().map(data).collect::<Value>());
@@ -46,7 +47,7 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
                 master.minions.to_string(),
                 states,
                 pillar,
-                one_line(&master.duties.join(", "), 80),
+                one_line(&master.leases.join(", "), 80),
             ]);
         }
         print(&table.to_string());

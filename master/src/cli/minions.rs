@@ -1,37 +1,37 @@
 //! `master minions`.
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, Table, local_time, print, print_data};
+use brine_console::{Failure, OutputOptions, Table, local_time, print, print_view};
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{MinionInfo, views};
 use brine_proto::job::Exit;
 
 use super::client::{Client, unexpected};
-use crate::control::{MinionInfo, Request, Response};
-use crate::data::minions_data;
 
 pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit, Failure> {
     let Response::Minions(minions) = Client::ask(config, &Request::Minions)? else { return Err(unexpected()) };
     if output.format.is_data() {
-        print_data(output.format, &minions_data(&minions).into());
+        print_view(output.format, &views::minions(minions));
         return Ok(Exit::Success);
     }
     let columns =
         ["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS", "HIGHSTATE", "LAST CONVERGED", "MASTER"];
     let shown = columns.len() - usize::from(minions.iter().all(|minion| minion.master.is_none()));
     let mut table = Table::new(&columns[..shown]);
-    for MinionInfo { id, connected, master, sighting, clone, active_jobs, convergence, .. } in minions {
-        let (status, seen) = match &sighting {
+    for MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, .. } in minions {
+        let (status, seen) = match &last_seen {
             _ if connected && clone.is_some() => ("online, cloned", "now".to_owned()),
             _ if connected => ("online", "now".to_owned()),
-            Some(sighting) => ("offline", local_time(sighting.at_us)),
+            Some(last_seen) => ("offline", local_time(last_seen.at_us)),
             None => ("offline", "never".to_owned()),
         };
-        let sighting = sighting.unwrap_or_default();
+        let last_seen = last_seen.unwrap_or_default();
         let row = [
             id.to_string(),
             status.to_owned(),
             seen,
-            sighting.address,
-            sighting.release,
+            last_seen.address,
+            last_seen.release,
             active_jobs.len().to_string(),
             convergence.as_ref().map_or("-", |latest| latest.verdict.name()).to_owned(),
             convergence.and_then(|latest| latest.converged_us).map_or_else(|| "never".to_owned(), local_time),

@@ -6,8 +6,8 @@ mod client;
 mod deadline;
 mod events;
 mod grains;
-mod invitations;
 mod jobs;
+mod join_tokens;
 mod keys;
 mod masters;
 mod minions;
@@ -119,7 +119,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     }
     let output = &common.output;
     match command {
-        Command::Serve => crate::daemon::serve(config).map(|()| Exit::Success),
+        Command::Serve => crate::serve::serve(config).map(|()| Exit::Success),
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
         Command::Schedules => schedules::list(&config, output),
@@ -135,6 +135,6 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Token(command) => tokens::execute(&config, output, command),
         Command::Audit(arguments) => audit::list(&config, output, arguments),
         Command::Check(arguments) => check::run(config, output, arguments),
-        Command::Setup(command) => command.run(&config, &Cli::command(), || crate::daemon::validate(&config)),
+        Command::Setup(command) => command.run(&config, &Cli::command(), || crate::serve::validate(&config)),
     }
 }

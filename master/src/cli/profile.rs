@@ -6,6 +6,8 @@ use brine_config::MasterConfig;
 use brine_console::{
     Failure, OutputOptions, Table, local_time, one_line, print, print_aside, print_bytes, print_data, utc_time,
 };
+use brine_master_api::local::{Document, ProfileFormat, Request, Response};
+use brine_master_api::{JobRef, StateRun};
 use brine_profile::text::Options;
 use brine_proto::duration::{describe_micros, milliseconds};
 use brine_proto::job::Exit;
@@ -13,7 +15,6 @@ use brine_proto::{JobId, map};
 use clap::Args;
 
 use super::client::{Client, unexpected};
-use crate::control::{Document, JobRef, Request, Response, StateRun, View};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -96,13 +97,19 @@ pub(super) fn profile(
     arguments: ProfileArguments,
 ) -> Result<(), Failure> {
     let ProfileArguments { jid, top, minion, state, if_parallel, trace, csv, junit, html } = arguments;
-    let exports = [(View::Trace, trace), (View::Csv, csv), (View::Junit, junit), (View::Html, html)];
-    let mut wanted: Vec<(View, PathBuf)> = exports.into_iter().filter_map(|(view, path)| Some((view, path?))).collect();
+    let exports = [
+        (ProfileFormat::Trace, trace),
+        (ProfileFormat::Csv, csv),
+        (ProfileFormat::Junit, junit),
+        (ProfileFormat::Html, html),
+    ];
+    let mut wanted: Vec<(ProfileFormat, PathBuf)> =
+        exports.into_iter().filter_map(|(format, path)| Some((format, path?))).collect();
     if wanted.is_empty() {
-        wanted.push((if output.format.is_data() { View::Data } else { View::Text }, "-".into()));
+        wanted.push((if output.format.is_data() { ProfileFormat::Data } else { ProfileFormat::Text }, "-".into()));
     }
     let options = Options { top: top.into(), minion, state, if_parallel };
-    let request = Request::Profile { job: jid, options, views: wanted.iter().map(|(view, _)| *view).collect() };
+    let request = Request::Profile { job: jid, options, formats: wanted.iter().map(|(format, _)| *format).collect() };
     for (document, (_, path)) in documents(config, &request)?.iter().zip(&wanted) {
         match document {
             Document::Bytes(bytes) if path.as_os_str() != "-" => std::fs::write(path, bytes)
@@ -115,7 +122,8 @@ pub(super) fn profile(
 
 /// For `--profile`.
 pub(super) fn after_run(config: &MasterConfig, output: &OutputOptions, jid: JobId) -> Result<(), Failure> {
-    let request = Request::Profile { job: JobRef::Id(jid), options: Options::default(), views: vec![View::Text] };
+    let request =
+        Request::Profile { job: JobRef::Id(jid), options: Options::default(), formats: vec![ProfileFormat::Text] };
     let Some(Document::Bytes(text)) = documents(config, &request)?.pop() else { return Err(unexpected()) };
     print_aside(output.format, &String::from_utf8_lossy(&text));
     Ok(())

@@ -5,13 +5,12 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use brine_console::{describe_activity, note, one_line};
+use brine_master_api::Progress;
 use brine_proto::duration::describe;
 use brine_proto::job::{Activity, Status};
 use brine_proto::{JobId, MinionId};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;
-
-use crate::control::Progress;
 
 const FIRST_PLAIN_REPORT: Duration = Duration::from_secs(5);
 const PLAIN_REPORT_INTERVAL: Duration = Duration::from_secs(60);

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, count, parse_call, print, print_data, warn};
+use brine_console::{Failure, OutputOptions, count, parse_call, print, print_view, warn};
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{JobRef, Start, Submission, views};
 use brine_proto::job::{Exit, Rollout, Share};
 use brine_proto::{JobId, duration};
 use clap::Args;
 
-use super::client::{Client, Trouble, unexpected};
+use super::client::{Client, ClientError, unexpected};
 use super::target::TargetFlags;
 use super::wait::{Interrupt, WaitFlags, Waiter};
-use crate::control::{JobRef, Request, Response, Start, Submission};
-use crate::data::targets_data;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -174,14 +174,14 @@ fn start(
     let (jid, minions, warnings) = match client.receive() {
         Ok(Response::Submitted { jid, minions, warnings }) => (jid, minions, warnings),
         Ok(_) => return Err(unexpected()),
-        Err(Trouble::Failed(failure)) => return Err(failure),
-        Err(Trouble::Silent(silence)) => {
+        Err(ClientError::Failed(failure)) => return Err(failure),
+        Err(ClientError::Silent(silence)) => {
             return Err(Failure::new(
                 Exit::Unreachable,
                 format!("the master has not answered for {silence}. {unconfirmed}"),
             ));
         }
-        Err(Trouble::Disconnected) => {
+        Err(ClientError::Disconnected) => {
             let message = format!("the master stopped before it confirmed the job. {unconfirmed}");
             return Err(Failure::new(Exit::Unreachable, message));
         }
@@ -191,7 +191,7 @@ fn start(
         return waiter.wait(client, Some(jid), &interrupt);
     }
     if output.format.is_data() {
-        print_data(output.format, &targets_data(&jid, &minions).into());
+        print_view(output.format, &views::Targets::new(&jid, &minions));
     } else {
         print(&format!(
             "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",

@@ -4,18 +4,18 @@ use brine_config::MasterConfig;
 use brine_console::{
     Failure, OutputOptions, Table, describe_counts, local_time, one_line, print, print_data, utc_time,
 };
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{ScheduleInfo, views};
 use brine_proto::job::Exit;
-use brine_proto::{Map, map};
+use brine_proto::{Map, Value, map};
 
 use super::client::{Client, unexpected};
-use crate::control::{Request, Response, ScheduleInfo};
-use crate::data::summary_data;
 
 pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit, Failure> {
     let Response::Schedules(schedules) = Client::ask(config, &Request::Schedules)? else { return Err(unexpected()) };
     if output.format.is_data() {
         let data = |ScheduleInfo { name, when, what, next_us, last }: ScheduleInfo| {
-            let last = last.as_ref().map(summary_data);
+            let last = last.as_ref().map(|job| Value::of(&views::JobSummary::from(job)));
             (name, map! {"when" => when, "runs" => what, "next" => next_us.map(utc_time), "last_job" => last})
         };
         print_data(output.format, &schedules.into_iter().map(data).collect::<Map>().into());

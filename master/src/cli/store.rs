@@ -7,15 +7,17 @@ use std::path::{Path, PathBuf};
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, Table, print, print_data};
+use brine_core::fleet::master_key;
+use brine_core::jobs::Policy;
+use brine_core::{database, trees};
 use brine_proto::job::Exit;
 use brine_proto::{Digest, Map, map};
+use brine_store::{Clock, Copied, Fault, SQLITE_FILE, Store};
 use brine_transport::DataDir;
 use brine_tree::BlobStore;
 use clap::Subcommand;
 
-use crate::daemon::own_key;
-use crate::daemon::storage::{self, failure};
-use crate::store::{self, Copied, SQLITE_FILE, Store};
+use crate::refusals::startup_failure as failure;
 
 #[derive(Subcommand)]
 pub(super) enum StoreCommand {
@@ -52,14 +54,15 @@ fn back_up(output: &OutputOptions, own: &Path, file: &Path) -> Result<(), Failur
     partial.push(format!(".partial-{}", std::process::id()));
     let partial = PathBuf::from(partial);
     let handle = File::options().write(true).create_new(true).mode(0o600).open(&partial).map_err(unwritable)?;
-    let written = store::back_up(own, &partial).map_err(|error| Failure::new(Exit::Failure, error)).and_then(|()| {
-        let folder = File::open(partial.parent().unwrap_or(&partial));
-        handle
-            .sync_all()
-            .and_then(|()| fs::rename(&partial, file))
-            .and_then(|()| folder?.sync_all())
-            .map_err(unwritable)
-    });
+    let written =
+        brine_store::back_up(own, &partial).map_err(|error| Failure::new(Exit::Failure, error)).and_then(|()| {
+            let folder = File::open(partial.parent().unwrap_or(&partial));
+            handle
+                .sync_all()
+                .and_then(|()| fs::rename(&partial, file))
+                .and_then(|()| folder?.sync_all())
+                .map_err(unwritable)
+        });
     written.inspect_err(|_| drop(fs::remove_file(&partial)))?;
     let bytes = handle.metadata().map_err(unwritable)?.len();
     if output.format.is_data() {
@@ -73,12 +76,16 @@ fn back_up(output: &OutputOptions, own: &Path, file: &Path) -> Result<(), Failur
 fn copy(config: &MasterConfig, output: &OutputOptions, own: &Path) -> Result<(), Failure> {
     let unnamed =
         || Failure::usage("no database is named to copy into\nhint: set `store: postgres://...` in master.yaml");
-    let address = storage::address(config)?.ok_or_else(unnamed)?;
+    let address = database::address(config).map_err(failure)?.ok_or_else(unnamed)?;
     let _stopped = DataDir::claim(&config.data_dir, "master")
         .map_err(|error| Failure::usage(format!("{error}\nhint: stop it first, so that the copy misses nothing")))?;
-    let key = own_key::sealed(&own_key::load(config)?, &own_key::load_secret(config)?);
-    let (from, to) = (Store::sqlite(own).map_err(failure)?, Store::postgres(&address).map_err(failure)?);
-    let blobs = BlobStore::new(config.data_dir.join("content"));
+    let key = master_key::seal(
+        &master_key::load(config).map_err(failure)?,
+        &master_key::load_secret(config).map_err(failure)?,
+    );
+    let from = Store::sqlite(own, Clock::system(), &Policy).map_err(failure)?;
+    let to = Store::postgres(&address, Clock::system(), &Policy).map_err(failure)?;
+    let blobs = BlobStore::new(trees::content_folder(config));
     let names = fs::read_dir(blobs.folder()).into_iter().flatten().flatten();
     let content: BTreeSet<Digest> = names
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
@@ -86,8 +93,13 @@ fn copy(config: &MasterConfig, output: &OutputOptions, own: &Path) -> Result<(),
         .collect();
     let files = content.len();
     // Content first: it may be copied again, and the tables may not.
-    let copied = to.share_content(&blobs, content).and_then(|()| store::copy(&from, &to, &key));
-    let mut copied = copied.map_err(|error| Failure::usage(format!("no table was copied: {error}")))?;
+    let copied = to.share_content(&blobs, content).and_then(|()| brine_store::copy(&from, &to, &key));
+    let mut copied = copied.map_err(|error| {
+        let is_in_use = error.fault == Fault::Conflict;
+        let hint =
+            if is_in_use { "\nhint: if nothing in it matters, stop its masters, and drop and create it" } else { "" };
+        Failure::usage(format!("no table was copied: {error}{hint}"))
+    })?;
     copied.retain(|table| table.rows > 0);
     if output.format.is_data() {
         let rows: Map = copied.into_iter().map(|Copied { table, rows }| (table, rows.cast_signed())).collect();

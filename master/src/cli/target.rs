@@ -1,7 +1,6 @@
+use brine_master_api::TargetExpression;
 use brine_proto::target::TargetKind;
 use clap::Args;
-
-use crate::control::TargetExpression;
 
 /// How the target is read. Without one of these it is a glob on minion ids.
 #[derive(Args, Debug)]

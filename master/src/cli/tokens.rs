@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, Table, local_time, one_line, print, print_data, warn};
+use brine_console::{Failure, OutputOptions, Table, local_time, one_line, print, print_data, print_view, warn};
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{Grant, Scope, views};
 use brine_proto::job::Exit;
 use brine_proto::{duration, map};
+use brine_store::Clock;
 use clap::Subcommand;
 
 use super::client::{Client, unexpected};
-use crate::control::{Request, Response};
-use crate::data::token_data;
-use crate::now_us;
-use crate::scope::{Grant, Scope};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -71,12 +70,16 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: To
 fn list(config: &MasterConfig, output: &OutputOptions) -> Result<(), Failure> {
     let Response::Tokens(tokens) = Client::ask(config, &Request::Tokens)? else { return Err(unexpected()) };
     if output.format.is_data() {
-        print_data(output.format, &tokens.iter().map(token_data).collect());
+        print_view(output.format, &tokens.into_iter().map(views::Token::from).collect::<Vec<_>>());
         return Ok(());
     }
     let mut table = Table::new(&["TOKEN", "CREATOR", "CREATED", "EXPIRES", "SCOPE"]);
     for token in tokens {
-        let expires = if token.expires_us <= now_us() { "expired".to_owned() } else { local_time(token.expires_us) };
+        let expires = if token.expires_us <= Clock::system().now_us() {
+            "expired".to_owned()
+        } else {
+            local_time(token.expires_us)
+        };
         let scope = one_line(&token.scope.to_string(), 200);
         table.row([token.name, token.creator, local_time(token.created_us), expires, scope]);
     }

@@ -8,21 +8,22 @@ use std::time::{Duration, Instant};
 
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, ReturnPrinter, count, note, warn};
+use brine_master_api::local::{Request, Response};
+use brine_master_api::{JobRef, WatchOptions};
 use brine_proto::job::{Exit, Status};
 use brine_proto::{JobId, duration};
 use clap::Args;
 use parking_lot::Mutex;
 use signal_hook::consts::SIGINT;
 
-use super::client::{Client, Trouble, unexpected};
+use super::client::{Client, ClientError, unexpected};
 use super::deadline;
 use super::progress::LiveView;
-use crate::control::{JobRef, Request, Response, WatchOptions};
 
 /// How long a master that has gone away is waited for.
-const RESTART_PATIENCE: Duration = Duration::from_secs(30);
+const RESTART_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long after Ctrl-C the master may take to say where the minions stand.
-const INTERRUPT_PATIENCE: Duration = Duration::from_secs(2);
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Args)]
 pub(super) struct WaitFlags {
@@ -70,8 +71,8 @@ impl<'a> Waiter<'a> {
     }
 
     pub(super) fn options(&self) -> WatchOptions {
-        let patience = deadline::time_left();
-        WatchOptions { follow: self.flags.follow, await_offline: self.await_offline, patience }
+        let timeout = deadline::time_left();
+        WatchOptions { follow: self.flags.follow, await_offline: self.await_offline, timeout }
     }
 
     /// `client` has asked to watch a job, whose id may be `known` already.
@@ -84,8 +85,8 @@ impl<'a> Waiter<'a> {
         let (spec, minions) = match (client.receive(), known) {
             (Ok(Response::Job { spec, minions }), _) => (spec, minions),
             (Ok(_), _) => return Err(unexpected()),
-            (Err(trouble), Some(jid)) => return Err(gave_up(trouble, &jid)),
-            (Err(trouble), None) => return Err(trouble.into()),
+            (Err(error), Some(jid)) => return Err(gave_up(error, &jid)),
+            (Err(error), None) => return Err(error.into()),
         };
         let jid = spec.jid.clone();
         *interrupt.advice.lock() = how_to_reattach(&jid);
@@ -97,11 +98,11 @@ impl<'a> Waiter<'a> {
         let streamed = loop {
             *interrupt.connection.lock() = client.stream().try_clone().ok();
             match stream(&mut client, &mut printer, &mut view) {
-                Err(Trouble::Disconnected) => match self.reattach(&jid, &mut view) {
+                Err(ClientError::Disconnected) => match self.reattach(&jid, &mut view) {
                     Ok(reattached) => client = reattached,
                     Err(failure) => break Err(failure),
                 },
-                streamed => break streamed.map_err(|trouble| gave_up(trouble, &jid)),
+                streamed => break streamed.map_err(|error| gave_up(error, &jid)),
             }
         };
         view.clear();
@@ -127,9 +128,9 @@ impl<'a> Waiter<'a> {
     fn reattach(&self, jid: &JobId, view: &mut LiveView) -> Result<Client, Failure> {
         view.clear();
         warn("the master has gone away; the job goes on, and this command waits for the master to return");
-        let patience = self.options().patience.map_or(RESTART_PATIENCE, |left| left.min(RESTART_PATIENCE));
+        let timeout = self.options().timeout.map_or(RESTART_TIMEOUT, |left| left.min(RESTART_TIMEOUT));
         let gone_since = Instant::now();
-        while gone_since.elapsed() < patience {
+        while gone_since.elapsed() < timeout {
             std::thread::sleep(Duration::from_millis(100));
             let request = Request::Watch { job: JobRef::Id(jid.clone()), options: self.options() };
             if let Ok(client) = Client::send(self.config, &request) {
@@ -140,7 +141,7 @@ impl<'a> Waiter<'a> {
     }
 }
 
-fn stream(client: &mut Client, printer: &mut ReturnPrinter, view: &mut LiveView) -> Result<(), Trouble> {
+fn stream(client: &mut Client, printer: &mut ReturnPrinter, view: &mut LiveView) -> Result<(), ClientError> {
     loop {
         match client.receive()? {
             Response::Job { .. } => {}
@@ -156,16 +157,16 @@ fn stream(client: &mut Client, printer: &mut ReturnPrinter, view: &mut LiveView)
             }
             Response::OutputSkipped(pieces) => warn(&format!("{pieces} pieces of output came too fast to show")),
             Response::Done => return Ok(()),
-            _ => return Err(Trouble::Failed(unexpected())),
+            _ => return Err(ClientError::Failed(unexpected())),
         }
     }
 }
 
-fn gave_up(trouble: Trouble, jid: &JobId) -> Failure {
-    let cause = match trouble {
-        Trouble::Failed(failure) => return failure,
-        Trouble::Silent(silence) => format!("the master has not answered for {silence}"),
-        Trouble::Disconnected => "the master has gone away".to_owned(),
+fn gave_up(error: ClientError, jid: &JobId) -> Failure {
+    let cause = match error {
+        ClientError::Failed(failure) => return failure,
+        ClientError::Silent(silence) => format!("the master has not answered for {silence}"),
+        ClientError::Disconnected => "the master has gone away".to_owned(),
     };
     Failure::new(Exit::Unreachable, format!("{cause}. {}", how_to_reattach(jid)))
 }
@@ -185,7 +186,7 @@ impl Interrupt {
                 LiveView::silence();
                 note(&format!("\nStopped waiting. {}", interrupt.advice.lock()));
                 if interrupt.connection.lock().as_ref().is_some_and(|stream| stream.shutdown(Shutdown::Write).is_ok()) {
-                    std::thread::sleep(INTERRUPT_PATIENCE);
+                    std::thread::sleep(INTERRUPT_TIMEOUT);
                 }
                 std::process::exit(Exit::Incomplete as i32);
             });

@@ -120,6 +120,15 @@ impl Exit {
             _ => Self::Incomplete,
         })
     }
+
+    /// The word for a job that ends with this exit code.
+    pub fn outcome(self) -> &'static str {
+        match self {
+            Self::Success => "succeeded",
+            Self::Failure => "failed",
+            Self::Usage | Self::Incomplete | Self::Unreachable => "incomplete",
+        }
+    }
 }
 
 #[cfg(test)]

@@ -35,6 +35,13 @@ impl Serialize for Map {
     }
 }
 
+impl Value {
+    /// Converts a typed value into plain data. Bytes and keys that are not text stay as they are.
+    pub fn of(typed: &impl Serialize) -> Self {
+        rmp_serde::from_slice(&crate::frame::to_bytes(typed)).expect("any MessagePack of ours is plain data")
+    }
+}
+
 struct AsJsonKey<'a>(&'a Value);
 
 impl Serialize for AsJsonKey<'_> {

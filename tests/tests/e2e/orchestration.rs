@@ -176,21 +176,26 @@ fn after_a_restart_it_ends_as_interrupted_if_its_steps_are_no_longer_the_same() 
 
 #[test]
 fn it_does_not_go_on_long_after_its_master_stopped() {
-    use brine_master::store::{Checkpoint, Store, Write};
+    use brine_store::tables::orchestrations::{Checkpoint, OrchestrationWrite};
+    use brine_store::{Clock, Store, Write};
     let fleet = Fleet::on_sqlite(&[]);
     fleet.write(
         "states/orch.sls",
         &(step("wait", "salt.wait_for_minions", &[]) + &command("after", &log("after"), &[])),
     );
     let jid = start(&fleet, "orch");
-    let store = Store::sqlite(&fleet.path("master/data/store.sqlite")).unwrap();
+    let store =
+        Store::sqlite(&fleet.path("master/data/store.sqlite"), Clock::system(), &brine_core::jobs::Policy).unwrap();
     let is_signed = || {
         store.checkpoints(&jid.parse().unwrap()).unwrap().iter().any(|noted| matches!(noted, Checkpoint::Driven { .. }))
     };
     brine_tests::wait_until("a sign of life", is_signed);
     fleet.stop(MASTER, "KILL");
     store
-        .commit(&[&[Write::Checkpoint { jid: jid.parse().unwrap(), checkpoint: Checkpoint::Driven { at_us: 0 } }]])
+        .commit(&[&[Write::from(OrchestrationWrite::Checkpoint {
+            jid: jid.parse().unwrap(),
+            checkpoint: Checkpoint::Driven { at_us: 0 },
+        })]])
         .unwrap();
     fleet.start(MASTER);
     fleet.wait(&jid).exits(1).says("interrupted").says("that was more than");

@@ -2,14 +2,18 @@
 
 use std::ops::Deref;
 
-use brine_master::store::{
-    Address, AuditEntry, AuditFilter, Change, Fault, Happening, Invitation, JobFilter, Receipt, SENT_EVENTS_KEPT,
-    Scope, Standing, Store, Token, Verdict, Write,
-};
+use brine_core::jobs::Policy;
+use brine_master_api::{AuditFilter, JobFilter, JoinTokenInfo, Scope, Token, Verdict};
 use brine_pki::{KeyState, PublicKey};
 use brine_proto::job::{Ending, Event, Exit, JobSpec, Rollout, StateResult, Status, Transit};
 use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, Digest, JobId, Map, MinionId, glob};
+use brine_store::tables::audit::AuditWrite;
+use brine_store::tables::cluster::{ClusterWrite, SealedKey};
+use brine_store::tables::feed::{FeedEvent, FeedWrite, SENT_EVENTS_KEPT};
+use brine_store::tables::jobs::{JobWrite, NewJob, Report, TargetStatus};
+use brine_store::tables::trust::TrustWrite;
+use brine_store::{Address, Change, Clock, Fault, Receipt, Store, Write, Writer};
 use brine_tests::{Fleet, MASTER, Scratch, postgres};
 
 struct Opened {
@@ -28,8 +32,8 @@ impl Deref for Opened {
 
 fn open(scratch: &Scratch, url: Option<&str>) -> Store {
     match url {
-        Some(url) => Store::postgres(&Address::parse(url, scratch.root()).unwrap()),
-        None => Store::sqlite(&scratch.path("store.sqlite")),
+        Some(url) => Store::postgres(&Address::parse(url, scratch.root()).unwrap(), Clock::system(), &Policy),
+        None => Store::sqlite(&scratch.path("store.sqlite"), Clock::system(), &Policy),
     }
     .unwrap()
 }
@@ -53,8 +57,8 @@ impl Opened {
         receipts.map(|receipt| receipt.inspect_err(|error| assert_eq!(error.fault, Fault::Conflict)).is_ok()).collect()
     }
 
-    fn happenings(&self) -> Vec<Happening> {
-        self.feed(0, 10_000).unwrap().into_iter().map(|entry| entry.happening).collect()
+    fn events(&self) -> Vec<FeedEvent> {
+        self.feed(0, 10_000).unwrap().into_iter().map(|entry| entry.event).collect()
     }
 }
 
@@ -86,18 +90,24 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         retry_of: None,
         excused: Vec::new(),
     };
-    let targets = minions.iter().map(|minion| (id(minion), Standing { status, reason: None, open: true })).collect();
-    Write::Job { spec: Box::new(spec), sealed: Some(vec![1]), targets, follow: false }
+    let targets = minions.iter().map(|minion| (id(minion), TargetStatus::open(status))).collect();
+    JobWrite::Create(Box::new(NewJob { spec, sealed: Some(vec![1]), targets, follow: false })).into()
 }
 
 fn report(number: u32, minion: &str, first: u64, results: &[Option<bool>], status: Option<Status>) -> Write {
     let events = results.iter().map(|&result| Event::State(Box::new(StateResult { result, ..StateResult::default() })));
     let ending = status.map(|status| Box::new((Ending { status, ..Ending::default() }, Transit::default())));
-    Write::Report { jid: jid(number), minion: id(minion), first, events: events.collect(), ending }
+    JobWrite::Report {
+        jid: jid(number),
+        minion: id(minion),
+        report: Report { first, events: events.collect(), ending },
+    }
+    .into()
 }
 
-fn standing(number: u32, minion: &str, status: Status, open: bool) -> Write {
-    Write::Standing { jid: jid(number), minion: id(minion), standing: Standing { status, reason: None, open } }
+fn set_status(number: u32, minion: &str, status: Status, open: bool) -> Write {
+    JobWrite::SetStatus { jid: jid(number), minion: id(minion), status: TargetStatus { status, reason: None, open } }
+        .into()
 }
 
 #[test]
@@ -113,7 +123,7 @@ fn a_result_is_stored_once_whatever_the_order_and_grouping_of_its_reports() {
             report(number, "stranger", 0, &[yes], None),
             report(number, "a", 3, &[yes], done),
             report(number, "a", 4, &[yes], Some(Status::Failed)),
-            standing(number, "a", Status::Lost, true),
+            set_status(number, "a", Status::Lost, true),
         ];
         let submissions: Vec<&[Write]> = writes.chunks(1).collect();
         let commits = submissions.chunks(if grouped { writes.len() } else { 1 });
@@ -125,11 +135,11 @@ fn a_result_is_stored_once_whatever_the_order_and_grouping_of_its_reports() {
         assert_eq!(store.sealed(&jid(number)).unwrap(), None);
     }
     let one = [
-        Happening::JobSubmitted,
-        Happening::MinionEnded { status: Status::Succeeded },
-        Happening::JobEnded { exit: Exit::Success },
+        FeedEvent::JobSubmitted,
+        FeedEvent::MinionEnded { status: Status::Succeeded },
+        FeedEvent::JobEnded { exit: Exit::Success },
     ];
-    assert_eq!(store.happenings(), [one.clone(), one].concat());
+    assert_eq!(store.events(), [one.clone(), one].concat());
 }
 
 #[test]
@@ -141,16 +151,16 @@ fn a_lost_minion_is_told_of_once_and_its_job_stays_open_until_it_is_deleted() {
         report(1, "b", 0, &[Some(true); 5000], Some(Status::Failed)),
     ]);
     assert!(store.oldest_idle_jobs(9).unwrap().is_empty());
-    (0..2).for_each(|_| assert!(!store.write(&[standing(1, "a", Status::Lost, true)]).ended));
-    assert_eq!(store.happenings()[2..], [Happening::MinionLost, Happening::JobEnded { exit: Exit::Failure }]);
+    (0..2).for_each(|_| assert!(!store.write(&[set_status(1, "a", Status::Lost, true)]).ended));
+    assert_eq!(store.events()[2..], [FeedEvent::MinionLost, FeedEvent::JobEnded { exit: Exit::Failure }]);
     assert_eq!(store.oldest_idle_jobs(9).unwrap().into_iter().map(|job| job.spec.jid).collect::<Vec<_>>(), [jid(1)]);
 
     let open = open(&store.scratch, store.url.as_deref()).join("next").unwrap().open_jobs.remove(0);
     assert_eq!((open.sealed, open.targets.len(), open.targets[0].status), (Some(vec![1]), 1, Status::Lost));
     assert!(store.size().unwrap() > empty + 100_000);
-    store.write(&[Write::DeleteJob { jid: jid(1) }]);
+    store.write(&[JobWrite::Delete { jid: jid(1) }.into()]);
     assert!(store.size().unwrap() < empty + 10_000);
-    assert_eq!((store.happenings(), store.feed_end().unwrap()), (vec![], 4));
+    assert_eq!((store.events(), store.feed_end().unwrap()), (vec![], 4));
     assert!(store.write(&[report(1, "a", 0, &[], None)]).ended);
 }
 
@@ -159,23 +169,24 @@ fn only_a_waiting_minion_that_was_not_killed_gets_its_turn() {
     let store = Opened::new();
     store.write(&[
         job(1, "cmd.run", Status::Waiting, &["a", "b", "c"]),
-        Write::KillRequested { jid: jid(1), minion: id("b") },
+        JobWrite::RequestKill { jid: jid(1), minion: id("b") }.into(),
     ]);
-    let releases = ["a", "a", "b"].map(|minion| Write::Release { jid: jid(1), minion: id(minion), age_us: 7 });
+    let releases =
+        ["a", "a", "b"].map(|minion| JobWrite::Release { jid: jid(1), minion: id(minion), age_us: 7 }.into());
     let changes = store.commit(&[&releases]).unwrap().entries.remove(0).changes;
     assert!(
         matches!(&changes[..], [Change::Released(_, minions), Change::Stamped(_)] if *minions == [id("a")]),
         "{changes:?}"
     );
     let turns: Vec<_> =
-        store.turns(&jid(1)).unwrap().iter().map(|turn| (turn.status, turn.released, turn.kill_requested)).collect();
+        store.progress(&jid(1)).unwrap().iter().map(|turn| (turn.status, turn.released, turn.kill_requested)).collect();
     assert_eq!(turns, [(Status::Queued, true, false), (Status::Waiting, false, true), (Status::Waiting, false, false)]);
 }
 
 #[test]
 fn of_two_writes_on_one_condition_the_second_leaves_nothing_behind() {
     let (store, digest) = (Opened::new(), Digest::of(b"x"));
-    let invitation = Invitation {
+    let join_token = JoinTokenInfo {
         digest,
         ids: "*".to_owned(),
         uses_left: 1,
@@ -183,7 +194,7 @@ fn of_two_writes_on_one_condition_the_second_leaves_nothing_behind() {
         creator: String::new(),
         grains: brine_proto::Map::new(),
     };
-    store.write(&[Write::Invitation(Box::new(invitation))]);
+    store.write(&[TrustWrite::AddJoinToken(Box::new(join_token)).into()]);
     let token = |created_us| {
         let token = Token {
             name: "ci".to_owned(),
@@ -192,20 +203,29 @@ fn of_two_writes_on_one_condition_the_second_leaves_nothing_behind() {
             created_us,
             expires_us: 9,
         };
-        Write::Token { hash: Digest::of(&[created_us as u8]), token: Box::new(token) }
+        Write::from(TrustWrite::AddToken { hash: Digest::of(&[created_us as u8]), token: Box::new(token) })
     };
     let contenders = |number: u8| {
-        let key = Write::Key { minion: id("a"), key: PublicKey([number; 32]), state: Some(KeyState::Accepted) };
+        let key = TrustWrite::Key { minion: id("a"), key: PublicKey([number; 32]), state: Some(KeyState::Accepted) };
         [
-            vec![key, Write::ExpectKeys { minion: id("a"), keys: Vec::new() }],
-            vec![Write::SpendInvitation { digest }],
+            vec![key.into(), TrustWrite::ExpectKeys { minion: id("a"), keys: Vec::new() }.into()],
+            vec![TrustWrite::SpendJoinToken { digest }.into()],
             vec![token(number.into())],
             vec![job(1, "test.ping", Status::Queued, &["a"])],
-            vec![Write::IdempotencyKey { key: digest, request: digest, jid: jid(number.into()) }],
-            vec![Write::OwnKey { old: None, fingerprint: number.to_string(), sealed: Vec::new() }],
+            vec![JobWrite::IdempotencyKey { key: digest, request: digest, jid: jid(number.into()) }.into()],
+            vec![
+                ClusterWrite::MasterKey {
+                    old: None,
+                    new: SealedKey { fingerprint: number.to_string(), sealed: Vec::new() },
+                }
+                .into(),
+            ],
         ]
         .map(|writes| {
-            [Write::Audit(AuditEntry::now(&number.to_string(), "", ""))].into_iter().chain(writes).collect::<Vec<_>>()
+            [Write::Audit(AuditWrite::record(&number.to_string(), "", ""))]
+                .into_iter()
+                .chain(writes)
+                .collect::<Vec<_>>()
         })
     };
     for ((first, second), third) in contenders(1).iter().zip(&contenders(2)).zip(&contenders(3)) {
@@ -264,19 +284,36 @@ fn patterns_and_order_are_those_of_the_rest_of_brine() {
 #[test]
 fn any_text_can_be_stored_and_a_talkative_minion_keeps_only_its_latest_events() {
     let store = Opened::new();
-    store.write(&[Write::Audit(AuditEntry::now("o'; --", "?1 $1", "nul \0 é"))]);
+    store.write(&[Write::Audit(AuditWrite::record("o'; --", "?1 $1", "nul \0 é"))]);
     let entry =
         store.audit(&AuditFilter { user: Some("o'; --".to_owned()), since_us: None, limit: 9 }).unwrap().remove(0);
     assert_eq!([entry.action, entry.subject], ["?1 $1", "nul \u{fffd} é"]);
 
-    let sent = |minion, tag: u32| Write::Announce {
-        minion: id(minion),
-        happening: Happening::Sent { tag: tag.to_string(), data: Map::new() },
+    let sent = |minion, tag: u32| {
+        Write::Feed(FeedWrite::Append {
+            minion: id(minion),
+            event: FeedEvent::Sent { tag: tag.to_string(), data: Map::new() },
+        })
     };
     store.write(&[sent("quiet", 0)]);
     store.write(&(0..SENT_EVENTS_KEPT + 5).map(|tag| sent("loud", tag)).collect::<Vec<_>>());
     let positions: Vec<_> = store.feed(0, 3).unwrap().iter().map(|entry| entry.position).collect();
     assert_eq!(positions, [1, 7, 8]);
+}
+
+#[tokio::test]
+async fn a_full_queue_refuses_writes_and_takes_them_again_once_it_has_drained() {
+    let scratch = Scratch::new();
+    let (writer, committer) = Writer::new(open(&scratch, None).into());
+    let queued: Vec<_> = (0..Writer::LONGEST_QUEUE).map(|_| writer.write(Vec::new())).collect();
+    assert_eq!(writer.write(Vec::new()).await.unwrap_err().fault, Fault::Overloaded);
+    assert_eq!(writer.backlog(), Writer::LONGEST_QUEUE);
+
+    tokio::spawn(committer.run_in_task(drop));
+    for write in queued {
+        write.await.unwrap();
+    }
+    writer.write(Vec::new()).await.unwrap();
 }
 
 #[test]

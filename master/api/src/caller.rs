@@ -1,0 +1,43 @@
+//! Who makes a request, and the checks of scope that need no knowledge of the fleet.
+
+use std::fmt::Display;
+
+use crate::error::{ErrorKind, Hint, Refusal};
+use crate::scope::Scope;
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    /// Jobs and audit entries are recorded under this name.
+    pub name: String,
+    pub scope: Scope,
+}
+
+impl Caller {
+    /// A caller without limits, for work that the master starts by itself.
+    pub fn unlimited(name: &str) -> Self {
+        Self { name: name.to_owned(), scope: Scope::EVERYTHING }
+    }
+
+    /// Whether the caller is limited to some functions and minions.
+    pub fn has_grants(&self) -> bool {
+        self.scope.grants.is_some()
+    }
+
+    pub fn forbid(&self, what: impl Display) -> Refusal {
+        let scope = Hint::Text(format!("its scope is {}", self.scope));
+        ErrorKind::Forbidden.refuse(format!("{} may not {what}", self.name)).hint(scope)
+    }
+
+    pub fn must_write(&self, what: &str) -> Result<(), Refusal> {
+        if self.scope.read_only { Err(self.forbid(what)) } else { Ok(()) }
+    }
+
+    /// Guards an answer that describes the whole fleet.
+    pub fn must_see_all(&self, what: &str) -> Result<(), Refusal> {
+        if self.has_grants() { Err(self.forbid(what)) } else { Ok(()) }
+    }
+
+    pub fn must_be_unlimited(&self, what: &str) -> Result<(), Refusal> {
+        self.must_write(what).and_then(|()| self.must_see_all(what))
+    }
+}

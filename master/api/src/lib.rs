@@ -1,0 +1,28 @@
+//! What can be asked of a master, and what it answers: typed requests, answers, events, errors and scopes.
+//!
+//! [`local`] has the messages of the local socket, and [`views`] has the JSON that HTTP and `--out json` share. This
+//! crate does no I/O and names no command, so the command line and HTTP each word a [`Hint`] in their own terms.
+//!
+//! The store keeps some of these types as MessagePack. Each of those says so, and its fields are never renamed.
+
+mod caller;
+mod error;
+mod events;
+mod fleet;
+mod jobs;
+pub mod local;
+mod scope;
+mod trust;
+pub mod views;
+
+pub use caller::Caller;
+pub use error::{ErrorKind, Hint, Refusal};
+pub use events::{Event, EventKind};
+pub use fleet::{
+    Convergence, GrainChanges, KeyInfo, LastRun, LastSeen, MasterInfo, MinionInfo, Statistics, TreeHashes, Verdict,
+};
+pub use jobs::{
+    JobFilter, JobRef, JobSummary, Progress, ScheduleInfo, Start, StateRun, Submission, TargetExpression, WatchOptions,
+};
+pub use scope::{Grant, Scope};
+pub use trust::{AuditEntry, AuditFilter, JoinTokenInfo, Token};

@@ -1,0 +1,144 @@
+//! Minions, keys and tokens as JSON.
+
+use brine_pki::KeyState;
+use brine_proto::duration::milliseconds;
+use brine_proto::text::utc_time;
+use indexmap::IndexMap;
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use crate::fleet::{KeyInfo, MinionInfo};
+use crate::trust;
+
+#[derive(Serialize, ToSchema)]
+pub struct Minion {
+    connected: bool,
+    /// The master that the minion is connected to, where several share a store.
+    master: Option<String>,
+    #[schema(format = DateTime)]
+    last_seen: Option<String>,
+    address: Option<String>,
+    release: Option<String>,
+    /// The address of a second host that has the minion's key, and is refused.
+    clone: Option<String>,
+    /// The jobs that the minion is working on.
+    jobs: Vec<String>,
+    last_run: Option<LastRun>,
+    highstate: Option<Highstate>,
+}
+
+/// The latest state run that a minion has ended.
+#[derive(Serialize, ToSchema)]
+struct LastRun {
+    jid: String,
+    function: String,
+    #[schema(format = DateTime)]
+    created: String,
+    status: &'static str,
+    wall_ms: f64,
+}
+
+/// What a minion's latest highstate, real or dry, has shown.
+#[derive(Serialize, ToSchema)]
+struct Highstate {
+    /// `converged`, `drifted` or `failed`.
+    status: &'static str,
+    jid: String,
+    #[schema(format = DateTime)]
+    checked: String,
+    #[schema(format = DateTime)]
+    last_converged: Option<String>,
+}
+
+impl From<MinionInfo> for Minion {
+    fn from(minion: MinionInfo) -> Self {
+        let seen = minion.last_seen.as_ref();
+        Self {
+            connected: minion.connected,
+            master: minion.master,
+            last_seen: seen.map(|seen| utc_time(seen.at_us)),
+            address: seen.map(|seen| seen.address.clone()),
+            release: seen.map(|seen| seen.release.clone()),
+            clone: minion.clone,
+            jobs: minion.active_jobs.iter().map(ToString::to_string).collect(),
+            last_run: minion.last_run.map(|run| LastRun {
+                jid: run.jid.to_string(),
+                function: run.function,
+                created: utc_time(run.created_us),
+                status: run.status.name(),
+                wall_ms: milliseconds(run.wall_us),
+            }),
+            highstate: minion.convergence.map(|latest| Highstate {
+                status: latest.verdict.name(),
+                jid: latest.jid.to_string(),
+                checked: utc_time(latest.checked_us),
+                last_converged: latest.converged_us.map(utc_time),
+            }),
+        }
+    }
+}
+
+/// Each minion under its id.
+pub fn minions(minions: Vec<MinionInfo>) -> IndexMap<String, Minion> {
+    minions.into_iter().map(|minion| (minion.id.to_string(), minion.into())).collect()
+}
+
+/// The ids that have a key in each state.
+#[derive(Serialize, ToSchema)]
+pub struct Keys {
+    accepted: Vec<String>,
+    pending: Vec<String>,
+    rejected: Vec<String>,
+    denied: Vec<String>,
+}
+
+impl From<&[KeyInfo]> for Keys {
+    fn from(keys: &[KeyInfo]) -> Self {
+        let ids = |state| keys.iter().filter(|key| key.state == state).map(|key| key.id.to_string()).collect();
+        Self {
+            accepted: ids(KeyState::Accepted),
+            pending: ids(KeyState::Pending),
+            rejected: ids(KeyState::Rejected),
+            denied: ids(KeyState::Denied),
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Key {
+    id: String,
+    state: &'static str,
+    fingerprint: String,
+}
+
+impl From<&KeyInfo> for Key {
+    fn from(key: &KeyInfo) -> Self {
+        Self { id: key.id.to_string(), state: key.state.name(), fingerprint: key.fingerprint() }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Token {
+    name: String,
+    read_only: bool,
+    /// The token's grants, or null if it is not limited to any.
+    allow: Option<Vec<String>>,
+    creator: String,
+    #[schema(format = DateTime)]
+    created: String,
+    #[schema(format = DateTime)]
+    expires: String,
+}
+
+impl From<trust::Token> for Token {
+    fn from(token: trust::Token) -> Self {
+        Self {
+            name: token.name,
+            read_only: token.scope.read_only,
+            allow: token.scope.grants.map(|grants| grants.iter().map(ToString::to_string).collect()),
+            creator: token.creator,
+            created: utc_time(token.created_us),
+            expires: utc_time(token.expires_us),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! The one feed of events, and those of its readers that serve operators.
+
+mod counts;
+mod feed;
+mod subscription;
+
+pub use self::counts::{Ended, EndedWork, StateOutcome};
+pub use self::feed::{Batch, DurableReader, Feed, FeedReader};
+pub use self::subscription::{Events, Subscription};

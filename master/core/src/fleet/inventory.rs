@@ -1,0 +1,145 @@
+//! Describes the minions and the masters.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use brine_master_api::{Caller, ErrorKind, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression};
+use brine_proto::{JobId, Map, MinionId};
+use brine_store::Store;
+use brine_store::tables::cluster::Member;
+
+use super::access::{Access, Reach};
+use super::clones::Clones;
+use super::targeting;
+use crate::cluster::Cluster;
+use crate::database::Database;
+use crate::dispatch::Dispatch;
+use crate::pillar::PillarPool;
+use crate::trees::Trees;
+
+pub struct Inventory {
+    pub(crate) database: Database,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) dispatch: Arc<Dispatch>,
+    pub(crate) trees: Arc<Trees>,
+    pub(crate) pillar_pool: Arc<PillarPool>,
+    pub(crate) clones: Arc<Clones>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) started_us: i64,
+}
+
+impl Inventory {
+    /// The accepted minions that the caller sees, sorted by id.
+    pub async fn minions(
+        &self,
+        caller: &Caller,
+        matching: Option<TargetExpression>,
+    ) -> Result<Vec<MinionInfo>, Refusal> {
+        let mut ids = self.access.keys.accepted();
+        let reach = self.access.reach(caller, &ids).await?;
+        ids.retain(|id| reach.sees(id));
+        if let Some(target) = matching {
+            ids = self.access.search(caller, &target, ids).await?;
+        }
+        let mut last_runs: HashMap<_, _> = self.database.read(Store::last_runs).await?.into_iter().collect();
+        let mut convergence: HashMap<_, _> = self.database.read(Store::convergence).await?.into_iter().collect();
+        let (mut active_jobs, names) = (self.active_jobs(&reach), self.cluster.names());
+        let presence = self.dispatch.presence();
+        let describe = |id: MinionId| MinionInfo {
+            connected: presence.is_connected(&id),
+            master: presence.master_of(&id).and_then(|member| names.get(&member).cloned()),
+            last_seen: presence.last_seen(&id),
+            clone: self.clones.clone_of(&id),
+            active_jobs: active_jobs.remove(&id).unwrap_or_default(),
+            last_run: last_runs.remove(&id).filter(|run| reach.covers(&run.function, &id)),
+            convergence: convergence.remove(&id).filter(|_| reach.covers("state.apply", &id)),
+            id,
+        };
+        Ok(ids.into_iter().map(describe).collect())
+    }
+
+    /// The jobs within reach that each minion is working on.
+    fn active_jobs(&self, reach: &Reach<'_>) -> HashMap<MinionId, Vec<JobId>> {
+        let mut active: HashMap<MinionId, Vec<JobId>> = HashMap::new();
+        for job in self.dispatch.open_jobs() {
+            for (minion, target) in &job.state.lock().targets {
+                if target.status.is_at_work() && reach.covers(&job.spec.function, minion) {
+                    active.entry(minion.clone()).or_default().push(job.spec.jid.clone());
+                }
+            }
+        }
+        active
+    }
+
+    /// The masters are sorted by name.
+    pub async fn masters(&self, caller: &Caller) -> Result<Vec<MasterInfo>, Refusal> {
+        caller.must_see_all("list masters")?;
+        let (own, trees) = (self.database.member(), self.trees.hashes().await);
+        let mut members = self.database.read(Store::members).await?;
+        if members.is_empty() {
+            let (name, release) = (self.cluster.own_name().to_owned(), env!("CARGO_PKG_VERSION").to_owned());
+            members.push(Member { id: own, name, release, joined_us: self.started_us, beat: 0, trees });
+        }
+        let describe = |member: Member| {
+            let minions = self.dispatch.presence().minions_at(member.id);
+            MasterInfo {
+                is_this: member.id == own,
+                is_silent: self.cluster.is_silent(member.id),
+                started_us: member.joined_us,
+                minions,
+                trees: if member.id == own { trees } else { member.trees },
+                leases: self.cluster.leases_of(member.id),
+                name: member.name,
+                release: member.release,
+            }
+        };
+        Ok(members.into_iter().map(describe).collect())
+    }
+
+    /// This is `None` if the minion has never connected.
+    pub async fn grains(&self, caller: &Caller, minion: &MinionId) -> Result<Option<Map>, Refusal> {
+        if !self.access.reach(caller, std::slice::from_ref(minion)).await?.sees(minion) {
+            return Err(caller.forbid(format!("see {minion}")));
+        }
+        if !self.access.keys.has_accepted_key(minion) {
+            return Err(ErrorKind::Missing.refuse(format!("there is no accepted minion {minion}")));
+        }
+        let id = minion.clone();
+        Ok(self.database.read(move |store| targeting::grains_of(store, &id)).await?)
+    }
+
+    /// The grains of the matching minions with their settings, from which a check of the tree renders their pillar.
+    pub async fn all_grains(
+        &self,
+        caller: &Caller,
+        target: &TargetExpression,
+    ) -> Result<Vec<(MinionId, Option<Map>)>, Refusal> {
+        caller.must_be_unlimited("check the tree")?;
+        let mut all = Vec::new();
+        for minion in self.access.targeting.resolve(target, None).await?.minions {
+            let id = minion.clone();
+            all.push((minion, self.database.read(move |store| store.grains(&id)).await?));
+        }
+        Ok(all)
+    }
+
+    pub async fn statistics(&self, caller: &Caller) -> Result<Statistics, Refusal> {
+        caller.must_see_all("read metrics")?;
+        let (jobs, keys) = (self.dispatch.open_jobs(), &self.access.keys);
+        let mut open_targets = Vec::new();
+        for job in &jobs {
+            open_targets.extend(job.state.lock().targets.values().map(|target| target.status));
+        }
+        Ok(Statistics {
+            connected: keys.accepted().iter().filter(|minion| self.dispatch.is_connected(minion)).count(),
+            masters: self.cluster.names().len().max(1),
+            masters_differing: self.cluster.differences().len(),
+            keys: keys.list().into_iter().map(|key| key.state).collect(),
+            open_jobs: jobs.len(),
+            open_targets,
+            store_backlog: self.database.writer().backlog(),
+            store_bytes: self.database.read(Store::size).await?,
+            pillar_renders: self.pillar_pool.busy(),
+        })
+    }
+}

@@ -1,0 +1,106 @@
+//! Records `minion call` as a job. The minion runs it by itself, so the job has that one minion and is never sent.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_master_api::{Caller, Refusal, Submission, TargetExpression};
+use brine_proto::job::Status;
+use brine_proto::wire::{Call, Recording, Reply};
+use brine_proto::{Digest, JobId, MinionId, frame};
+use brine_store::tables::jobs::TargetStatus;
+use brine_tree::Snapshot;
+
+use super::create::{ApprovedEdits, Checked, Creator, Idempotency, SubmitOptions, not_started};
+use super::policy;
+use crate::trees::Trees;
+
+/// Every master holds the open jobs in memory, so each minion may have only this many calls open.
+const MAX_OPEN_CALLS: usize = 64;
+/// No command line is longer than this.
+const MAX_CALL_BYTES: usize = 2 << 20;
+const USER_CHARACTERS: usize = 64;
+
+pub struct Calls {
+    pub(crate) creator: Arc<Creator>,
+    pub(crate) trees: Arc<Trees>,
+}
+
+/// The name begins with the proven id, so that no claim can pass for an operator, a token or another minion's user.
+fn claimed_user(minion: &MinionId, user: &str) -> String {
+    let plain = |c: char| if c.is_ascii_alphanumeric() || "._-@".contains(c) { c } else { '_' };
+    format!("minion:{minion}/{}", user.chars().take(USER_CHARACTERS).map(plain).collect::<String>())
+}
+
+impl Calls {
+    /// A call that cannot be recorded still gets a snapshot, since a host must be repairable while the store is down.
+    /// `has_given_up` says whether the minion has stopped waiting for the answer.
+    pub async fn answer(
+        &self,
+        minion: &MinionId,
+        call: Call,
+        has_given_up: impl Fn() -> bool,
+    ) -> Result<Reply, Refusal> {
+        let needs_snapshot =
+            !call.has_ended && policy::needs_snapshot(&self.trees, &call.function, &call.arguments).await;
+        let (tree, mut snapshot) = (self.creator.config.get().tree_settings(), None);
+        let recording = if let Err(refusal) = policy::check_call(&call.function, &call.arguments) {
+            Recording::Never(refusal.to_string())
+        } else if frame::to_bytes(&call.arguments).len() > MAX_CALL_BYTES {
+            Recording::Never(format!("its arguments are larger than {} MiB", MAX_CALL_BYTES >> 20))
+        } else if let Err(error) = self.creator.database.ensure_reachable().await {
+            Recording::Later(not_started(error).to_string())
+        } else {
+            if needs_snapshot {
+                snapshot = match self.trees.shared_snapshot().await {
+                    Err(refusal) if refusal.is_outage() => None,
+                    taken => Some(taken.map_err(not_started)?),
+                };
+            }
+            if has_given_up() {
+                return Err(Refusal::unable("the call has given up"));
+            }
+            self.record(minion, call, snapshot)
+                .await
+                .map_or_else(|refusal| Recording::Later(refusal.to_string()), Recording::Job)
+        };
+        if needs_snapshot && snapshot.is_none() {
+            snapshot = Some(self.trees.any_snapshot().await?);
+        }
+        Ok(Reply::Called { recording, snapshot: snapshot.map(|snapshot| snapshot.states), tree })
+    }
+
+    async fn record(&self, minion: &MinionId, call: Call, snapshot: Option<Snapshot>) -> Result<JobId, Refusal> {
+        let (database, key) = (&self.creator.database, Digest::of(&frame::to_bytes(&("call", minion, call.id))));
+        if let Some((jid, _)) = database.read(move |store| store.job_with_key(key)).await? {
+            return Ok(jid);
+        }
+        self.make_room(minion).await?;
+        let caller = Caller::unlimited(&claimed_user(minion, &call.user));
+        let plain =
+            Submission::plain(TargetExpression::list(std::slice::from_ref(minion)), &call.function, call.arguments);
+        let checked = Checked {
+            request: Submission { time_limit: call.time_limit_us.map(Duration::from_micros), ..plain },
+            created_us: database.clock().now_us(),
+            targets: vec![(minion.clone(), TargetStatus::open(Status::Queued))],
+            approved_edits: ApprovedEdits::default(),
+        };
+        let idempotency = Some(Idempotency { key, request: key });
+        let options = SubmitOptions { idempotency, snapshot, by_minion: true, ..SubmitOptions::default() };
+        Ok(self.creator.create(&caller, checked, options).await?.job.spec.jid.clone())
+    }
+
+    /// At the limit, this closes the minion's oldest lost call.
+    async fn make_room(&self, minion: &MinionId) -> Result<(), Refusal> {
+        let dispatch = &self.creator.dispatch;
+        let calls = dispatch.open_jobs().into_iter().filter(|job| job.spec.by_minion);
+        let open: Vec<_> = calls.filter_map(|job| Some((job.status_of(minion)?, job))).collect();
+        if open.len() < MAX_OPEN_CALLS {
+            return Ok(());
+        }
+        let Some((_, oldest)) = open.iter().find(|(status, _)| *status == Status::Lost) else {
+            return Err(Refusal::unable(format!("a minion may have {MAX_OPEN_CALLS} calls under way")));
+        };
+        let status = TargetStatus::closed(Status::Lost, "the call never reported");
+        Ok(dispatch.close_for(oldest, std::slice::from_ref(minion), &status).await?)
+    }
+}

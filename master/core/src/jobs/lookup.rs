@@ -1,0 +1,150 @@
+//! Finds, lists and kills jobs. A caller sees a job as if it had only the minions in the caller's scope.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use brine_master_api::{Caller, ErrorKind, Grant, Hint, JobFilter, JobRef, JobSummary, Refusal, TargetExpression};
+use brine_proto::job::{JobRecord, JobSpec};
+use brine_proto::{JobId, MinionId};
+use brine_store::Store;
+use brine_store::tables::audit::AuditWrite;
+
+use super::create::Idempotency;
+use super::pending::PendingJobs;
+use super::records::Records;
+use super::watchers::Watchers;
+use crate::cluster::Cluster;
+use crate::database::Database;
+use crate::dispatch::Dispatch;
+use crate::fleet::Access;
+
+pub struct Jobs {
+    pub(crate) database: Database,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) dispatch: Arc<Dispatch>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) pending: Arc<PendingJobs>,
+    pub records: Arc<Records>,
+    pub watchers: Arc<Watchers>,
+}
+
+impl Jobs {
+    /// Returns a job and those of its minions that the caller sees. There is at least one, and they are sorted by id.
+    pub async fn find(&self, caller: &Caller, job: JobRef) -> Result<(JobSpec, Vec<MinionId>), Refusal> {
+        let jid = match job {
+            JobRef::Id(jid) => {
+                let key = Idempotency::of_proposed_id(&jid).key;
+                self.database.read(move |store| store.job_with_key(key)).await?.map_or(jid, |(actual, _)| actual)
+            }
+            JobRef::Last => {
+                let last =
+                    self.newest(caller).await?.ok_or_else(|| ErrorKind::Missing.refuse("there are no jobs yet"))?;
+                // What an operator last started is the orchestration, not the job of its last step.
+                last.parent.filter(|_| !caller.has_grants()).unwrap_or(last.jid)
+            }
+        };
+        self.pending.await_outcome(&jid).await;
+        let missing = ErrorKind::Missing.refuse(format!("there is no job {jid}")).hint(Hint::ListJobs);
+        let (spec, mut minions) = self.database.read(move |store| Ok((store.job(&jid)?, store.targets(&jid)?))).await?;
+        let mut spec = spec.ok_or(missing)?;
+        // Without this, a job that another master has only just accepted would look as if it were no longer open.
+        self.database.catch_up().await?;
+        let reach = self.access.reach(caller, &minions).await?;
+        minions.retain(|minion| reach.covers(&spec.function, minion));
+        if minions.is_empty() {
+            return Err(caller.forbid(format!("see job {}", spec.jid)));
+        }
+        self.access.cut_to_scope(caller, &mut spec);
+        Ok((spec, minions))
+    }
+
+    async fn newest(&self, caller: &Caller) -> Result<Option<JobSpec>, Refusal> {
+        Ok(self.list(caller, JobFilter { limit: 1, ..JobFilter::default() }).await?.pop().map(|job| job.spec))
+    }
+
+    /// The newest job comes first.
+    pub async fn list(&self, caller: &Caller, filter: JobFilter) -> Result<Vec<JobSummary>, Refusal> {
+        let Some(grants) = self.access.whole_reach(caller).await?.0 else {
+            return Ok(self.database.read(move |store| store.jobs(&filter)).await?);
+        };
+        let grants: Vec<_> = grants.into_iter().map(|(grant, minions)| (grant.clone(), minions)).collect();
+        let mut jobs = self.database.read(move |store| list_within(store, &filter, &grants)).await?;
+        jobs.iter_mut().for_each(|job| self.access.cut_to_scope(caller, &mut job.spec));
+        Ok(jobs)
+    }
+
+    /// One minion's part in a job.
+    pub async fn minion_record(&self, caller: &Caller, job: JobRef, minion: MinionId) -> Result<JobRecord, Refusal> {
+        let (spec, minions) = self.find(caller, job).await?;
+        if !minions.contains(&minion) {
+            caller.must_see_all(&format!("see {minion} in job {}", spec.jid))?;
+            return Err(ErrorKind::Missing.refuse(format!("{minion} has no part in job {}", spec.jid)));
+        }
+        self.records.whole(spec, &[minion]).await
+    }
+
+    /// Returns the job's id, and the minions that had not ended it yet.
+    pub async fn kill(
+        &self,
+        caller: &Caller,
+        mut job: JobRef,
+        only: Option<TargetExpression>,
+    ) -> Result<(JobId, Vec<MinionId>), Refusal> {
+        caller.must_write("kill jobs")?;
+        if let (JobRef::Last, Some(waiting)) = (&job, self.pending.latest(caller))
+            && self.newest(caller).await?.is_none_or(|stored| stored.jid < waiting)
+        {
+            job = JobRef::Id(waiting);
+        }
+        if let (JobRef::Id(jid), None) = (&job, &only)
+            && self.pending.kill(jid, caller)
+        {
+            tracing::info!("{} killed job {jid} before it was started", caller.name);
+            self.database
+                .write(AuditWrite::record(&caller.name, "job killed", format!("{jid}, before it was started")))
+                .await?;
+            return Ok((jid.clone(), Vec::new()));
+        }
+        let (JobSpec { jid, .. }, mut chosen) = self.find(caller, job).await?;
+        if let Some(target) = only {
+            chosen = self.access.search(caller, &target, chosen).await?;
+            if chosen.is_empty() {
+                return Err(Refusal::invalid(format!("no minion of job {jid} matches `{}`", target.shown())));
+            }
+        }
+        let Some(job) = self.dispatch.job(&jid) else { return Ok((jid, Vec::new())) };
+        chosen.retain(|minion| job.status_of(minion).is_some());
+        tracing::info!("{} killed job {jid} on {} minions", caller.name, chosen.len());
+        self.dispatch.kill(&job, &chosen, &caller.name).await.map_err(|error| {
+            Refusal::unable(format!("connected minions were told to stop, but those that are away may not be: {error}"))
+        })?;
+        Ok((jid, chosen))
+    }
+}
+
+/// Lists the jobs that any of the grants covers. Each grant comes with the minions that it matches.
+fn list_within(
+    store: &Store,
+    filter: &JobFilter,
+    grants: &[(Grant, BTreeSet<MinionId>)],
+) -> brine_store::Result<Vec<JobSummary>> {
+    let mut found = BTreeMap::new();
+    for (grant, minions) in grants {
+        let (functions, within) = (Some(grant.functions.clone()), Some(minions.iter().cloned().collect()));
+        let jobs = store.jobs(&JobFilter { functions, within, ..filter.clone() })?;
+        found.extend(jobs.into_iter().map(|job| (job.spec.jid.clone(), job)));
+    }
+    let mut jobs: Vec<_> = found.into_values().rev().take(filter.limit as usize).collect();
+    // A job that several grants cover is counted again, over the minions of them all.
+    for job in &mut jobs {
+        let covering: Vec<_> = grants.iter().filter(|(grant, _)| grant.allows(&job.spec.function)).collect();
+        if covering.len() > 1 {
+            let minions: BTreeSet<_> = covering.iter().flat_map(|(_, minions)| minions).cloned().collect();
+            let within = Some(minions.into_iter().collect());
+            if let Some(whole) = store.jobs(&JobFilter { within, ..JobFilter::only(job.spec.jid.clone()) })?.pop() {
+                *job = whole;
+            }
+        }
+    }
+    Ok(jobs)
+}

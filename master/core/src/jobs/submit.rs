@@ -1,0 +1,173 @@
+//! Checks a request for a job, and finds its minions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use brine_master_api::{Caller, Hint, Refusal, Submission, TargetExpression};
+use brine_proto::job::{ORCHESTRATE, Share, Status};
+use brine_proto::text::one_line;
+use brine_proto::{Arguments, Map, MinionId};
+use brine_store::tables::jobs::TargetStatus;
+use brine_tree::Snapshot;
+
+use super::create::{ApprovedEdits, Checked, Creator, SubmitOptions, Submitted, not_started};
+use super::grain_edits::grain_edits;
+use super::lookup::Jobs;
+use super::policy;
+use crate::cluster::Cluster;
+use crate::fleet::{Access, Clones};
+use crate::trees::Trees;
+
+const FIRST_HIGHSTATE_USER: &str = "highstate_on_join";
+/// A new minion is about to get ready, but it or the master may restart first.
+const FIRST_HIGHSTATE_TTL: Duration = Duration::from_secs(3600);
+
+pub struct Submitter {
+    pub(crate) creator: Arc<Creator>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) trees: Arc<Trees>,
+    pub(crate) access: Arc<Access>,
+    pub(crate) clones: Arc<Clones>,
+    pub(crate) jobs: Arc<Jobs>,
+    /// A submission holds the lock that its idempotency key picks, so that a repeat of it cannot overtake it.
+    pub(crate) idempotency_locks: [tokio::sync::Mutex<()>; 16],
+}
+
+impl Submitter {
+    pub async fn submit(
+        &self,
+        caller: &Caller,
+        mut request: Submission,
+        mut options: SubmitOptions,
+    ) -> Result<Submitted, Refusal> {
+        let Creator { config, database, dispatch, .. } = &*self.creator;
+        let created_us = database.clock().now_us();
+        self.ensure_store().await?;
+        policy::check_call(&request.function, &request.arguments)?;
+        request.rollout.validate().map_err(Refusal::invalid)?;
+        let reads_pillar = self.access.check_start(caller, &request.function, &request.target)?;
+        if options.snapshot.is_none() && reads_pillar {
+            options.snapshot = Some(self.take_snapshot().await?);
+        }
+        let matches = self.access.targets_for(caller, &request.function, &request.target, options.snapshot).await?;
+        let (mut minions, mut warnings) = (matches.minions, matches.warnings);
+        dispatch.await_expected(&minions).await;
+        if let Some(subset) = request.subset {
+            minions = self.pick(minions, subset)?;
+        }
+        warnings.extend(minions.iter().filter_map(|minion| {
+            let address = self.clones.clone_of(minion)?;
+            Some(format!("a second host, at {address}, has the id and key of {minion}, and does not get this job"))
+        }));
+        warnings.extend(self.cluster.differences());
+        if options.snapshot.is_none()
+            && policy::needs_snapshot(&self.trees, &request.function, &request.arguments).await
+        {
+            options.snapshot = Some(self.take_snapshot().await?);
+        }
+        let approved_edits = self.check_grains(caller, &request, &minions, &options).await?;
+        let is_gradual = request.rollout.is_gradual();
+        if is_gradual && policy::stops_at_first_failure(&request.function, &request.arguments) {
+            request.rollout.max_failures.get_or_insert(Share::Count(0));
+        }
+        request.time_limit = request.time_limit.or(config.get().time_limit.map(|limit| limit.0));
+
+        let mut targets = dispatch.first_statuses(&minions, request.offline_ttl.is_some());
+        for (_, target) in targets.iter_mut().filter(|(_, target)| is_gradual && target.open) {
+            *target = TargetStatus::open(Status::Waiting);
+        }
+        let checked = Checked { request, created_us, targets, approved_edits };
+        Ok(Submitted { warnings, ..self.creator.create(caller, checked, options).await? })
+    }
+
+    /// An orchestration is stored as a job whose one minion is the master itself.
+    pub(super) async fn orchestrate(
+        &self,
+        caller: &Caller,
+        sls: String,
+        named: Map,
+        time_limit: Option<Duration>,
+        mut options: SubmitOptions,
+    ) -> Result<Submitted, Refusal> {
+        // Its steps run commands on the master, and jobs on any minion.
+        caller.must_be_unlimited("orchestrate")?;
+        let created_us = self.creator.database.clock().now_us();
+        let arguments = Arguments { positional: vec![sls.into()], named };
+        policy::check_call(ORCHESTRATE, &arguments)?;
+        self.ensure_store().await?;
+        options.snapshot = Some(self.take_snapshot().await?);
+        let plain = Submission::plain(TargetExpression::list(&[MinionId::master()]), ORCHESTRATE, arguments);
+        let (request, targets) =
+            (Submission { time_limit, ..plain }, vec![(MinionId::master(), TargetStatus::open(Status::Running))]);
+        let checked = Checked { request, created_us, targets, approved_edits: ApprovedEdits::default() };
+        Ok(Submitted { warnings: self.cluster.differences(), ..self.creator.create(caller, checked, options).await? })
+    }
+
+    /// Starts the highstate that `highstate_on_join` gives a minion whose grains are not stored yet. The job is stored
+    /// before the grains are, so a crash cannot lose it.
+    pub async fn first_highstate(self: &Arc<Self>, id: &MinionId) -> Result<(), String> {
+        let has_one = || {
+            let jobs = self.creator.dispatch.open_jobs();
+            jobs.iter().any(|job| job.spec.user == FIRST_HIGHSTATE_USER && job.status_of(id).is_some())
+        };
+        if !self.creator.config.get().highstate_on_join.0 || has_one() {
+            return Ok(());
+        }
+        let plain =
+            Submission::plain(TargetExpression::list(std::slice::from_ref(id)), "state.apply", Arguments::default());
+        let (this, request) = (self.clone(), Submission { offline_ttl: Some(FIRST_HIGHSTATE_TTL), ..plain });
+        // This runs in a task of its own, so that a minion that hangs up cannot cut the submission short.
+        let submitted = tokio::spawn(async move {
+            this.submit(&Caller::unlimited(FIRST_HIGHSTATE_USER), request, SubmitOptions::default()).await.map(drop)
+        });
+        let submitted = submitted.await.map_err(|error| error.to_string())?;
+        submitted.map_err(|refusal| format!("the master cannot start the first highstate: {refusal}"))
+    }
+
+    /// Says at once that no job can start, before a later step fails with a less helpful message.
+    async fn ensure_store(&self) -> Result<(), Refusal> {
+        self.creator.database.ensure_reachable().await.map_err(not_started)
+    }
+
+    async fn take_snapshot(&self) -> Result<Snapshot, Refusal> {
+        self.trees.shared_snapshot().await.map_err(not_started)
+    }
+
+    /// Picks at random, and picks offline minions only if there are too few others.
+    fn pick(&self, mut minions: Vec<MinionId>, subset: Share) -> Result<Vec<MinionId>, Refusal> {
+        policy::check_subset(subset)?;
+        fastrand::shuffle(&mut minions);
+        minions.sort_by_cached_key(|minion| !self.creator.dispatch.is_connected(minion));
+        minions.truncate(subset.rounded_up(minions.len()));
+        minions.sort();
+        Ok(minions)
+    }
+
+    /// A minion may have put itself into the target by changing its grains. Its approved grains then stay as they
+    /// are, and a job that would bring it a secret is refused.
+    async fn check_grains(
+        &self,
+        caller: &Caller,
+        request: &Submission,
+        minions: &[MinionId],
+        options: &SubmitOptions,
+    ) -> Result<ApprovedEdits, Refusal> {
+        let (Submission { target, function, arguments, .. }, sealer) = (request, &self.creator.sealer);
+        // A caller that may not approve grains directly cannot approve any through a job either.
+        let edits = if caller.has_grants() { Vec::new() } else { grain_edits(sealer.registry, function, arguments) };
+        let has_secrets = sealer.has_secrets(function, arguments, &options.secrets);
+        if edits.is_empty() && !has_secrets {
+            return Ok(ApprovedEdits::default());
+        }
+        let unapproved = self.access.targeting.matched_by_unapproved_grains(target, minions, options.snapshot).await?;
+        if let Some(first) = unapproved.first().filter(|_| has_secrets) {
+            let ids = one_line(&unapproved.iter().map(MinionId::as_str).collect::<Vec<_>>().join(", "), 200);
+            let message = format!(
+                "the job's arguments hold a secret, and the target matches {ids} only by grains that are not approved"
+            );
+            return Err(not_started(Refusal::invalid(message).hint(Hint::ApproveGrains(first.clone()))));
+        }
+        let approved = minions.iter().filter(|minion| !edits.is_empty() && unapproved.binary_search(minion).is_err());
+        Ok(ApprovedEdits { minions: approved.cloned().collect(), edits: edits.into() })
+    }
+}

@@ -1,0 +1,17 @@
+//! Gives a minion its pillar: from the sources that its job is pinned to, and with only the secrets that it is
+//! approved for.
+
+mod activity;
+mod approval;
+mod confine;
+mod gains;
+mod pool;
+pub(crate) mod render;
+mod requests;
+mod worker;
+
+pub(crate) use self::approval::{ApprovedPillar, changed_grains};
+pub use self::pool::PillarPool;
+pub use self::render::PillarErrors;
+pub use self::requests::PillarRequests;
+pub use self::worker::{PillarWorker, Render};

@@ -1,0 +1,192 @@
+//! Renders a minion's pillar. The daemon does this in a worker process, and `master check` does it in its own.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use brine_api::function::Function;
+use brine_api::{Context, Job, PillarRequest, Reach, Registry, Result, Services, Unobserved, fail};
+use brine_master_api::Refusal;
+use brine_proto::wire::Pillar;
+use brine_proto::{Arguments, Diagnostic, Digest, Map, MinionId, Value};
+use brine_render::Cipher;
+use brine_tree::{Listing, Tree, TreeError, TreeFile};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::process::{RenderSettings, SimulatedMinion};
+
+#[derive(Serialize, Deserialize)]
+pub struct PillarErrors {
+    /// Where the render failed. A minion may see this.
+    pub summary: String,
+    /// Why it failed. This can quote pillar source, so only operators see it.
+    pub detail: String,
+    /// Whether the summary has the cause too.
+    pub is_whole: bool,
+    /// Whether the database is unreachable, so that asking again may help.
+    pub is_outage: bool,
+}
+
+impl PillarErrors {
+    /// Use this for a cause that the minion may know.
+    pub(crate) fn plain(cause: &str) -> Self {
+        Self {
+            summary: format!("Pillar failed to render: {cause}"),
+            detail: cause.to_owned(),
+            is_whole: true,
+            is_outage: false,
+        }
+    }
+}
+
+impl From<Refusal> for PillarErrors {
+    fn from(refusal: Refusal) -> Self {
+        Self { is_outage: refusal.is_outage(), ..Self::plain(&refusal.to_string()) }
+    }
+}
+
+impl From<Vec<Diagnostic>> for PillarErrors {
+    fn from(diagnostics: Vec<Diagnostic>) -> Self {
+        let places: Vec<String> =
+            diagnostics.iter().filter_map(|error| error.location.as_ref()).map(ToString::to_string).collect();
+        let at = if places.is_empty() { String::new() } else { format!(" at {}", places.join(", ")) };
+        let detail = diagnostics.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
+        Self { summary: format!("Pillar failed to render{at}"), detail, is_whole: false, is_outage: false }
+    }
+}
+
+pub(crate) type Decrypt = Box<dyn Fn(&Context, Cipher, &str) -> Result<Vec<u8>> + Send + Sync>;
+
+pub(crate) struct Sources {
+    pub(crate) pillar: Arc<dyn Tree>,
+    /// The state tree has the extensions. Only those of `base` are used, since a minion chooses its `pillarenv`.
+    pub(crate) states: Arc<dyn Tree>,
+    /// Without this, each encrypted value reads as a row of stars.
+    pub(crate) decrypt: Option<Decrypt>,
+}
+
+/// The context that a minion's pillar templates run in. Its tree is the pillar tree.
+pub(crate) fn context(
+    settings: &RenderSettings,
+    registry: &'static Registry,
+    minion: &MinionId,
+    grains: Map,
+    sources: Sources,
+) -> Context {
+    let reach = if settings.pillar_commands { Reach::Acts } else { Reach::ReadsHost };
+    let folders = settings.roots.pillar_tree();
+    let files = Arc::new(PillarFiles { sources, folders, blocks: Mutex::default() });
+    SimulatedMinion { settings, registry, minion, grains, reach }.into_context(
+        files.clone(),
+        files,
+        Arc::new(Unobserved),
+    )
+}
+
+/// Returns what the files without errors give, and the errors of the others.
+pub(crate) fn render(
+    context: &Context,
+    settings: &RenderSettings,
+    request: &PillarRequest,
+) -> (Pillar, Vec<Diagnostic>) {
+    let mut context = context.with_pillar(Arc::new(request.overrides.clone().into()));
+    let deadline = Instant::now() + settings.pillar_timeout;
+    context.host.deadline = Some(deadline);
+    let (mut data, tree) = (Map::new(), context.job.tree.clone());
+    let rendered = brine_run::compile_pillar_into(&mut data, &context, tree, request, &settings.ext_pillar);
+    let mut errors = rendered.err().unwrap_or_default();
+    // A command that was cut short gives a template partial output rather than an error.
+    if Instant::now() >= deadline {
+        errors.insert(0, Diagnostic::error("the pillar took longer to render than `pillar_timeout` allows"));
+    }
+    (Pillar { secrets: context.job.secrets.within(&data).into_iter().map(Into::into).collect(), data }, errors)
+}
+
+/// The pillar tree for one render. It notes the encrypted blocks in what is read, since only those may be decrypted:
+/// a minion could otherwise send anyone's block, in its grains or as `pillar=`, and be given the plain text.
+struct PillarFiles {
+    sources: Sources,
+    folders: Arc<dyn Tree>,
+    /// The [`block_hash`] of each encrypted block that has been read.
+    blocks: Mutex<HashSet<Digest>>,
+}
+
+/// Hashes the part of a block's body that stays the same whatever YAML or JSON does with its lines.
+fn block_hash(body: &str) -> Digest {
+    let mut digits = body.replace("\\n", "").replace("\\r", "");
+    digits.retain(|c| c.is_ascii_alphanumeric() || c == '+' || c == '/');
+    Digest::of(digits.as_bytes())
+}
+
+impl Tree for PillarFiles {
+    fn read(&self, environment: &str, path: &str) -> Result<Option<Vec<u8>>, TreeError> {
+        let content = self.sources.pillar.read(environment, path)?;
+        let text = content.as_deref().and_then(|content| str::from_utf8(content).ok());
+        let between_markers =
+            text.filter(|text| text.contains("-----BEGIN ")).into_iter().flat_map(|text| text.split("-----"));
+        self.blocks.lock().extend(between_markers.map(block_hash));
+        Ok(content)
+    }
+
+    fn environments(&self) -> Result<Vec<String>, TreeError> {
+        self.sources.pillar.environments()
+    }
+
+    fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
+        self.sources.pillar.contains(environment, path)
+    }
+
+    fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError> {
+        self.sources.pillar.locate(environment, path)
+    }
+
+    /// A snapshot has no folders, so this is the script's path in the roots, as long as it is still there.
+    fn script_path(&self, environment: &str, path: &str) -> Result<Option<PathBuf>, TreeError> {
+        let in_roots = self.folders.script_path(environment, path).ok().flatten();
+        in_roots.map_or_else(|| self.sources.pillar.script_path(environment, path), |path| Ok(Some(path)))
+    }
+
+    fn listing(&self, environment: &str) -> Result<Arc<Listing>, TreeError> {
+        self.sources.pillar.listing(environment)
+    }
+}
+
+impl Services for PillarFiles {
+    fn decrypt(&self, context: &Context, cipher: Cipher, body: &str) -> Result<Vec<u8>> {
+        let Some(decrypt) = &self.sources.decrypt else { return Ok(brine_proto::job::HIDDEN.into()) };
+        if context.job.settings.reach != Reach::Acts && !self.blocks.lock().contains(&block_hash(body)) {
+            fail!("it is not written in a pillar file, so it may have come from the minion");
+        }
+        decrypt(context, cipher, body)
+    }
+
+    fn pillar(&self, _: &Context, request: &PillarRequest) -> Result<Map> {
+        Ok(request.overrides.clone())
+    }
+
+    fn grains(&self, _: &Context) -> Result<Map> {
+        fail!("a minion's grains cannot be collected on the master")
+    }
+
+    fn call(&self, _: &Context, _: &str, _: Arguments) -> Option<Result<Value>> {
+        None
+    }
+
+    fn functions(&self) -> Vec<(&'static str, &'static str)> {
+        Vec::new()
+    }
+
+    fn extension_tree(&self, _: &Job) -> Option<Arc<dyn Tree>> {
+        Some(self.sources.states.clone())
+    }
+
+    fn out_of_reach(&self, function: &Function) -> Result<Value> {
+        fail!(
+            "`{}` would act on the master, in a template that minions' grains can steer; \
+             set `pillar_commands: true` in master.yaml to allow that",
+            function.name
+        )
+    }
+}

@@ -1,0 +1,100 @@
+//! Answers a minion's request for its pillar.
+
+use std::sync::Arc;
+
+use brine_api::PillarRequest;
+use brine_proto::frame::{self, HEADER_BYTES};
+use brine_proto::text::printable;
+use brine_proto::wire::{MAX_GRAINS_BYTES, Order, Pillar};
+use brine_proto::{JobId, Map, MinionId, Value};
+use brine_store::tables::jobs::JobWrite;
+
+use super::approval::{ApprovedPillar, Purpose};
+use super::render::PillarErrors;
+use super::worker::Render;
+use crate::config::LiveConfig;
+use crate::database::Database;
+use crate::dispatch::{Dispatch, LiveJob};
+use crate::trees::{self, Trees};
+
+pub struct PillarRequests {
+    pub(crate) config: LiveConfig,
+    pub(crate) database: Database,
+    pub(crate) dispatch: Arc<Dispatch>,
+    pub(crate) trees: Arc<Trees>,
+    pub(crate) approved: Arc<ApprovedPillar>,
+}
+
+/// The named arguments that an operator gave the job.
+fn operators_arguments(job: &LiveJob) -> Option<Map> {
+    match frame::from_bytes(&job.order.as_ref().filter(|_| !job.spec.by_minion)?[HEADER_BYTES..]) {
+        Ok(Order::Run(order)) => Some(order.arguments.named),
+        _ => None,
+    }
+}
+
+impl PillarRequests {
+    /// Only `minion` is proven; the rest is the minion's claim. During an outage a running job gets no answer, so that
+    /// it waits and asks again.
+    pub async fn answer(
+        &self,
+        minion: &MinionId,
+        jid: Option<JobId>,
+        grains: Map,
+        pillarenv: Option<String>,
+        overrides: Map,
+    ) -> Option<Result<Pillar, String>> {
+        let job = jid.as_ref().and_then(|jid| self.dispatch.job_of(minion, jid));
+        let can_wait = job.as_ref().is_some_and(|job| !job.spec.by_minion);
+        // A master that has lost its database would not hear that the minion's key was revoked.
+        if !can_wait && self.database.ensure_reachable().await.is_err() {
+            return Some(Err("the master has lost its database, and renders pillar only for running jobs".to_owned()));
+        }
+        match self.render(minion, job.as_deref(), grains, PillarRequest { pillarenv, overrides }).await {
+            Ok(pillar) => Some(Ok(pillar)),
+            Err(errors) if errors.is_outage && can_wait => None,
+            Err(errors) => Some(Err(self.keep_detail_from_minion(minion.clone(), jid, errors).await)),
+        }
+    }
+
+    async fn render(
+        &self,
+        minion: &MinionId,
+        job: Option<&LiveJob>,
+        grains: Map,
+        PillarRequest { pillarenv, overrides }: PillarRequest,
+    ) -> Result<Pillar, PillarErrors> {
+        if frame::to_bytes(&grains).len() > MAX_GRAINS_BYTES {
+            return Err(PillarErrors::plain(&format!("the grains are larger than {MAX_GRAINS_BYTES} bytes")));
+        }
+        let snapshot = match job.and_then(|job| trees::pinned(&job.spec)) {
+            Some(snapshot) => snapshot,
+            None => self.trees.local_snapshot().await?,
+        };
+        let given = job.and_then(operators_arguments).unwrap_or_default();
+        let names_environment =
+            |name| given.get(name).and_then(Value::as_str).is_some_and(|it| Some(it) == pillarenv.as_deref());
+        let follows_saltenv = || self.config.get().opts().get("pillarenv_from_saltenv").is_some_and(Value::is_truthy);
+        let purpose = Purpose::Delivery {
+            has_own_overrides: !overrides.is_empty() && given.get("pillar").and_then(Value::as_map) != Some(&overrides),
+            has_own_pillarenv: !(names_environment("pillarenv") || (names_environment("saltenv") && follows_saltenv())),
+        };
+        self.approved.render(Render { minion: minion.clone(), grains, pillarenv, overrides, snapshot }, purpose).await
+    }
+
+    /// A render error can quote another minion's secrets, so its detail goes to the job's record and the log instead.
+    async fn keep_detail_from_minion(&self, minion: MinionId, jid: Option<JobId>, errors: PillarErrors) -> String {
+        tracing::warn!("the pillar of {minion} does not render: {}", printable(&errors.detail));
+        if errors.is_whole {
+            return errors.summary;
+        }
+        let see_log = format!("{}; the master's log has the cause", errors.summary);
+        let Some(jid) = jid else { return see_log };
+        // Whoever made a call sees only what the minion is told.
+        let is_call = self.dispatch.is_call(&jid);
+        match self.database.write(JobWrite::Note { jid, minion, note: errors.detail }).await {
+            Ok(_) if !is_call => errors.summary,
+            _ => see_log,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The two ways into the core: one for operators and their programs, and one for minions.
+
+use std::sync::Arc;
+
+use crate::config::LiveConfig;
+use crate::database::Database;
+use crate::dispatch::Dispatch;
+use crate::events::Events;
+use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, MasterKeys, Mine, Tokens};
+use crate::health::Health;
+use crate::jobs::schedule::Schedules;
+use crate::jobs::{Calls, Jobs, Profiles, Reports, Submitter};
+use crate::pillar::PillarRequests;
+use crate::trees::Trees;
+
+/// Everything that an operator or a program can ask of the master.
+///
+/// The local socket and HTTP only find out who is asking. The methods of these parts take that
+/// [`Caller`](brine_master_api::Caller), and are the only place where its scope is checked.
+pub struct Service {
+    pub submitter: Arc<Submitter>,
+    pub jobs: Arc<Jobs>,
+    pub profiles: Profiles,
+    pub schedules: Schedules,
+    pub inventory: Inventory,
+    pub grains: Arc<Grains>,
+    pub keys: KeyAdmin,
+    pub tokens: Tokens,
+    pub events: Events,
+    pub health: Arc<Health>,
+}
+
+/// Everything that a minion's connection needs. The gateway passes these parts only ids that TLS has proven.
+pub struct MinionService {
+    pub config: LiveConfig,
+    pub database: Database,
+    pub master_keys: Arc<MasterKeys>,
+    pub enrolment: Arc<Enrolment>,
+    pub submitter: Arc<Submitter>,
+    pub dispatch: Arc<Dispatch>,
+    pub reports: Arc<Reports>,
+    pub calls: Calls,
+    pub grains: Arc<Grains>,
+    pub pillar: PillarRequests,
+    pub trees: Arc<Trees>,
+    pub mine: Arc<Mine>,
+}

@@ -1,0 +1,101 @@
+//! Each minion's latest state run, and what its latest highstate has shown.
+//!
+//! Only a higher job id replaces a row, so a late result of an older run does not replace that of a newer one.
+
+use brine_master_api::{Convergence, LastRun, Verdict};
+use brine_proto::job::{Event, Status};
+use brine_proto::{JobId, Map, MinionId};
+
+use super::cache::{JobRow, TargetRow};
+use super::policy::EndedRun;
+use crate::commit::Commit;
+use crate::error::Result;
+use crate::sql::Sql;
+use crate::sql::cell::cells;
+use crate::sql::put::Put;
+use crate::store::Store;
+use crate::tables::grains;
+
+const LAST_RUNS: Put = Put::new("last_runs", &["minion"], "jid").only_if("last_runs.jid < excluded.jid");
+const NOT_CONVERGED: Put =
+    Put::new("convergence", &["minion"], "jid, verdict, checked_us").only_if("convergence.jid < excluded.jid");
+const CONVERGED: Put = Put::new("convergence", &["minion"], "jid, verdict, checked_us, converged_us")
+    .only_if("convergence.jid < excluded.jid");
+
+struct Run<'a> {
+    db: &'a mut dyn Sql,
+    jid: &'a JobId,
+    minion: &'a MinionId,
+    target: &'a TargetRow,
+}
+
+impl EndedRun for Run<'_> {
+    fn status(&self) -> Status {
+        self.target.status
+    }
+
+    fn would_change(&self) -> bool {
+        self.target.would_change
+    }
+
+    fn has_started(&mut self) -> Result<bool> {
+        // Only warnings can come before the start.
+        let sql = "SELECT events FROM events WHERE jid = $1 AND minion = $2 ORDER BY first LIMIT 4";
+        let batches = self.db.rows(sql, &cells![self.jid, self.minion], |row| {
+            Ok(row.decoded::<Vec<Event>>("events").unwrap_or_default())
+        })?;
+        Ok(batches.iter().any(|events| events.contains(&Event::Started)))
+    }
+
+    fn grains(&mut self) -> Result<Map> {
+        grains::reported(self.db, self.minion).map(Option::unwrap_or_default)
+    }
+}
+
+/// `target` has the status that the minion ended the job with.
+pub(super) fn record(commit: &mut Commit<'_>, job: &JobRow, minion: &MinionId, target: &TargetRow) -> Result<()> {
+    let (jid, now_us) = (&job.jid, commit.now_us);
+    if commit.policy.is_state_run(&job.function) {
+        commit.put(&LAST_RUNS, cells![minion, jid])?;
+    }
+    let Some(highstate) = &job.highstate else { return Ok(()) };
+    let Some(verdict) = commit.policy.verdict(highstate, &mut Run { db: commit.db, jid, minion, target })? else {
+        return Ok(());
+    };
+    if verdict == Verdict::Converged {
+        commit.put(&CONVERGED, cells![minion, jid, verdict.name(), now_us, now_us])
+    } else {
+        commit.put(&NOT_CONVERGED, cells![minion, jid, verdict.name(), now_us])
+    }
+}
+
+impl Store {
+    pub fn last_runs(&self) -> Result<Vec<(MinionId, LastRun)>> {
+        let sql = "SELECT last.minion AS minion, last.jid AS jid, function, created_us, status, wall_us
+                   FROM last_runs AS last CROSS JOIN targets CROSS JOIN jobs
+                   WHERE targets.jid = last.jid AND targets.minion = last.minion AND jobs.jid = last.jid";
+        self.rows(sql, &[], |row| {
+            let run = LastRun {
+                jid: row.get("jid")?,
+                function: row.get("function")?,
+                created_us: row.get("created_us")?,
+                status: row.get("status")?,
+                wall_us: row.get("wall_us")?,
+            };
+            Ok((row.get("minion")?, run))
+        })
+    }
+
+    /// Only minions that have ended a highstate are listed.
+    pub fn convergence(&self) -> Result<Vec<(MinionId, Convergence)>> {
+        self.rows("SELECT minion, jid, verdict, checked_us, converged_us FROM convergence", &[], |row| {
+            let latest = Convergence {
+                verdict: row.cell("verdict")?.named(&Verdict::ALL, Verdict::name)?,
+                jid: row.get("jid")?,
+                checked_us: row.get("checked_us")?,
+                converged_us: row.get("converged_us")?,
+            };
+            Ok((row.get("minion")?, latest))
+        })
+    }
+}

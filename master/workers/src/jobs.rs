@@ -1,0 +1,26 @@
+//! Gives each rollout and each orchestration a worker, on every master. The one that holds the job's lease runs it, and
+//! the others stand by until the job ends.
+
+use std::sync::Arc;
+
+use brine_core::Core;
+use brine_core::cluster::run_worker;
+use brine_core::jobs::Rollout;
+
+use crate::orchestration::{Orchestration, Parts};
+
+pub(crate) fn start(core: &Core) {
+    let (mut opened, cluster, parts) = (core.dispatch.opened_jobs(), core.cluster.clone(), Arc::new(Parts::of(core)));
+    tokio::spawn(async move {
+        while let Some(job) = opened.recv().await {
+            if job.spec.is_orchestration() {
+                tokio::spawn(run_worker(cluster.clone(), Orchestration::new(parts.clone(), job)));
+            } else if job.needs_lease() {
+                tokio::spawn(run_worker(
+                    cluster.clone(),
+                    Rollout::new(parts.database.clone(), parts.dispatch.clone(), job),
+                ));
+            }
+        }
+    });
+}

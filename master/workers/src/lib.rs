@@ -1,0 +1,36 @@
+//! The master's background work: schedules, returners, housekeeping, rollouts and orchestrations.
+//!
+//! Each is a [`Worker`](brine_core::cluster::Worker), and runs in the core's one lease loop. That loop decides which
+//! master does the work, waits out database outages and backs off after failures, so no worker here does.
+
+mod housekeeping;
+mod jobs;
+mod orchestration;
+mod returners;
+mod schedules;
+
+use brine_core::Core;
+use brine_core::cluster::run_worker;
+use brine_master_api::Refusal;
+
+pub use self::orchestration::OrchestrationProcess;
+
+pub struct Workers {
+    returners: Vec<returners::Returner>,
+}
+
+impl Workers {
+    /// Call this before the master serves anyone, so that a new returner misses no job.
+    pub async fn prepare(core: &Core) -> Result<Self, Refusal> {
+        Ok(Self { returners: returners::register(core).await? })
+    }
+
+    pub fn start(self, core: &Core) {
+        for returner in self.returners {
+            tokio::spawn(run_worker(core.cluster.clone(), returner));
+        }
+        jobs::start(core);
+        schedules::start(core);
+        housekeeping::start(core);
+    }
+}

@@ -1,0 +1,49 @@
+//! The parts of the core that an orchestration's steps can reach.
+
+use std::sync::Arc;
+
+use brine_core::Core;
+use brine_core::config::LiveConfig;
+use brine_core::database::Database;
+use brine_core::dispatch::Dispatch;
+use brine_core::events::Feed;
+use brine_core::fleet::{Mine, Targeting};
+use brine_core::jobs::{Jobs, Reports, Sealer, Submitter};
+use brine_core::pillar::PillarPool;
+use brine_core::trees::Trees;
+
+pub(crate) struct Parts {
+    pub(super) master_name: String,
+    pub(super) config: LiveConfig,
+    pub(crate) database: Database,
+    pub(crate) dispatch: Arc<Dispatch>,
+    pub(super) trees: Arc<Trees>,
+    pub(super) pillar_pool: Arc<PillarPool>,
+    pub(super) targeting: Arc<Targeting>,
+    pub(super) mine: Arc<Mine>,
+    pub(super) sealer: Arc<Sealer>,
+    pub(super) submitter: Arc<Submitter>,
+    pub(super) jobs: Arc<Jobs>,
+    pub(super) reports: Arc<Reports>,
+    pub(super) feed: Arc<Feed>,
+}
+
+impl Parts {
+    pub(crate) fn of(core: &Core) -> Self {
+        Self {
+            master_name: core.cluster.own_name().to_owned(),
+            config: core.config.clone(),
+            database: core.database.clone(),
+            dispatch: core.dispatch.clone(),
+            trees: core.trees.clone(),
+            pillar_pool: core.pillar_pool.clone(),
+            targeting: core.targeting.clone(),
+            mine: core.minions.mine.clone(),
+            sealer: core.sealer.clone(),
+            submitter: core.service.submitter.clone(),
+            jobs: core.service.jobs.clone(),
+            reports: core.minions.reports.clone(),
+            feed: core.feed.clone(),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The process that runs one orchestration: a state run on the master, whose `salt.*` steps start jobs on minions.
+//!
+//! It keeps nothing. The daemon stores its events, starts its jobs, and says how far an earlier process had come.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use brine_api::{Context, Reach, Registry};
+use brine_core::process::{Daemon, Role, SimulatedMinion, StoredSnapshot};
+use brine_host::process::{self, KILL_GRACE};
+use brine_proto::job::{Ending, Event, ORCHESTRATE, Status, phase};
+use brine_proto::{Arguments, Map, MinionId, Value};
+use brine_run::{Monitor, RunSettings};
+use brine_tree::{BlobStore, SnapshotTree};
+
+use super::messages::{Assignment, Order, Question, Report};
+use super::services::{CollectGrains, StepServices};
+
+const TICK: Duration = Duration::from_millis(50);
+/// How long the steps of a stopped orchestration may take to end their commands and their jobs.
+pub(super) const GRACE_PERIOD: Duration = KILL_GRACE.saturating_add(Duration::from_secs(10));
+/// Before its first step an orchestration has no job to end, so it gets less time.
+const EARLY_GRACE_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct OrchestrationProcess {
+    pub registry: &'static Registry,
+    pub collect_grains: CollectGrains,
+}
+
+impl Role for OrchestrationProcess {
+    const NAME: &str = "brine-orchestration";
+    type Setup = Assignment;
+    type Order = Order;
+    type Question = Question;
+    type Report = Report;
+
+    fn work(self, assignment: Assignment, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Order>) {
+        let Assignment { jid, arguments, settings, failhard, config_dir, content, snapshot, age, .. } = assignment;
+        let (began, runs) = (Instant::now(), RunSettings { failhard, ..RunSettings::default() });
+        let services = Arc::new(StepServices {
+            daemon: daemon.clone(),
+            runs: runs.clone(),
+            config_dir,
+            collect_grains: self.collect_grains,
+        });
+        let monitor = Monitor::new(move || age + began.elapsed(), assignment.is_followed, {
+            let daemon = daemon.clone();
+            move |event| drop(daemon.report(Report::Event(event)))
+        });
+        let monitor =
+            Arc::new(monitor.with_checkpoints(services.clone(), assignment.accounted, assignment.steps_ended));
+        let tree = SnapshotTree::new(StoredSnapshot { snapshot, daemon: daemon.clone() }, BlobStore::new(content));
+        let simulated = SimulatedMinion {
+            settings: &settings,
+            registry: self.registry,
+            minion: &MinionId::master(),
+            grains: Map::new(),
+            reach: Reach::Acts,
+        };
+        let context = simulated.into_context(Arc::new(tree), services, monitor.clone());
+        context.job.note_secret_arguments(ORCHESTRATE, &arguments);
+        process::set_job_variable(&context.host, "BRINE_JOB", Some(jid.as_str()));
+
+        let ((sender, outcome), work, observed) = (mpsc::channel(), context.clone(), monitor.clone());
+        let failed = |error: brine_api::Error| Ending::aborted(Status::Failed, error.to_string());
+        let on_failure = sender.clone();
+        let spawned = brine_run::spawn_with_stack(move || {
+            let ending = catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, arguments)));
+            let _ = sender.send(ending.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
+        });
+        let _ = spawned.map_err(|error| on_failure.send(failed(error)));
+
+        let (mut give_up_at, mut has_steps) = (None, false);
+        let mut ending = loop {
+            let ending = outcome.recv_timeout(TICK).ok();
+            if monitor.has_news() || monitor.has_output() {
+                let (activity, output) = monitor.progress();
+                has_steps |= activity.states_total > 0;
+                let _ = daemon.report(Report::Progress(activity, output));
+            }
+            for order in orders.try_iter() {
+                match order {
+                    Order::Follow(follow) => monitor.set_follow(follow),
+                    Order::Trouble(trouble) => monitor.set_trouble(trouble),
+                    Order::Stop(reason) => {
+                        context.job.stop(&reason);
+                        give_up_at = Some(Instant::now() + if has_steps { GRACE_PERIOD } else { EARLY_GRACE_PERIOD });
+                    }
+                }
+            }
+            if let Some(ending) =
+                ending.or_else(|| give_up_at.filter(|at| Instant::now() >= *at).map(|_| Ending::default()))
+            {
+                break ending;
+            }
+        };
+        let reason = context.job.stop_reason().or_else(|| ending.error.clone());
+        ending.elapsed_us = monitor.close(reason.as_deref().unwrap_or("the orchestration ended"));
+        let _ = daemon.report(Report::Ended(monitor.redacted(ending)));
+    }
+}
+
+/// `arguments` are those of `state.sls`.
+fn perform(context: &Context, settings: &RunSettings, monitor: &Monitor, arguments: Arguments) -> Ending {
+    monitor.emit(Event::Started);
+    monitor.switch_phase(phase::GRAINS);
+    context.set_grains(context.job.services.grains(context).unwrap_or_default());
+    monitor.switch_phase(phase::COMPILE);
+    let returned = brine_run::call(context, settings, monitor, "state.sls", arguments);
+    brine_extensions::finish(context);
+    let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
+    Ending { value, ..Ending::returned(succeeded, Value::Null) }
+}
