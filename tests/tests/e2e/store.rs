@@ -1,5 +1,6 @@
 //! The store's own promises. Like every test with a store, these run on SQLite, and on PostgreSQL when that is asked for.
 
+use std::collections::BTreeSet;
 use std::ops::Deref;
 
 use brine_core::jobs::Policy;
@@ -314,6 +315,39 @@ async fn a_full_queue_refuses_writes_and_takes_them_again_once_it_has_drained() 
         write.await.unwrap();
     }
     writer.write(Vec::new()).await.unwrap();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn the_migrations_of_both_databases_give_the_same_columns_and_indexes() {
+    let (scratch, url) = (Scratch::new(), postgres::shared_store().unwrap());
+    drop([open(&scratch, None), open(&scratch, Some(&url))]);
+    // Text must sort by bytes, as it does in SQLite. PostgreSQL keeps the format in a table, and SQLite in a pragma.
+    let in_postgres = postgres::sql(
+        &url,
+        "SELECT table_name || '.' || column_name || ' ' || is_nullable || ' ' || CASE
+                WHEN data_type = 'bigint' THEN 'INTEGER'
+                WHEN data_type = 'bytea' THEN 'BLOB'
+                WHEN data_type = 'text' AND collation_name = 'C' THEN 'TEXT'
+                ELSE data_type END
+         FROM information_schema.columns WHERE table_schema = current_schema() AND table_name <> 'format'
+         UNION ALL
+         SELECT tablename || ' ' || indexname FROM pg_indexes
+         WHERE schemaname = current_schema() AND indexname NOT IN (SELECT conname FROM pg_constraint)",
+    );
+    let sqlite = rusqlite::Connection::open(scratch.path("store.sqlite")).unwrap();
+    let mut in_sqlite = sqlite
+        .prepare(
+            "SELECT t.name || '.' || c.name || iif(c.\"notnull\" OR c.pk, ' NO ', ' YES ') || c.type
+             FROM sqlite_schema t, pragma_table_info(t.name) c WHERE t.type = 'table'
+             UNION ALL
+             SELECT tbl_name || ' ' || name FROM sqlite_schema WHERE type = 'index' AND sql IS NOT NULL",
+        )
+        .unwrap();
+    let in_sqlite: BTreeSet<String> = in_sqlite.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect();
+    let in_postgres: BTreeSet<String> = in_postgres.lines().map(str::to_owned).collect();
+    assert!(in_sqlite.contains("jobs.jid NO TEXT") && in_sqlite.contains("jobs jobs_by_time"), "{in_sqlite:?}");
+    assert_eq!(in_sqlite.symmetric_difference(&in_postgres).collect::<Vec<_>>(), Vec::<&String>::new());
 }
 
 #[test]
