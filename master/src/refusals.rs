@@ -5,7 +5,7 @@ use brine_master_api::{ErrorKind, Hint, Refusal};
 use brine_proto::job::Exit;
 
 /// Names the command that takes the next step.
-fn word(hint: &Hint) -> String {
+pub(crate) fn word(hint: &Hint) -> String {
     match hint {
         Hint::Text(text) => text.clone(),
         Hint::ListJobs => "`master jobs list` shows those that are kept".to_owned(),

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refusal {
+    #[serde(rename = "ground")]
     pub kind: ErrorKind,
     pub message: String,
     pub hint: Option<Hint>,
@@ -49,9 +50,15 @@ pub enum Hint {
     QuoteTarget,
 }
 
+pub type WordHint = fn(&Hint) -> String;
+
 impl ErrorKind {
+    /// The errors of other crates end in their hint, on a line of its own. That line becomes the refusal's hint.
     pub fn refuse(self, message: impl Display) -> Refusal {
-        Refusal { kind: self, message: message.to_string(), hint: None }
+        let text = message.to_string();
+        let (message, hint) =
+            text.split_once("\nhint: ").map_or((&*text, None), |(message, hint)| (message, Some(hint)));
+        Refusal { kind: self, message: message.to_owned(), hint: hint.map(Hint::from) }
     }
 }
 
@@ -66,6 +73,11 @@ impl Refusal {
 
     pub fn hint(self, hint: impl Into<Hint>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Puts the hint into the words of the client that will read it.
+    pub fn worded(self, word: WordHint) -> Self {
+        Self { hint: self.hint.as_ref().map(word).map(Hint::Text), ..self }
     }
 
     pub fn is_outage(&self) -> bool {
@@ -105,5 +117,16 @@ impl Display for Hint {
             Self::ApproveGrains(minion) => write!(f, "if that is meant, approve the grains of {minion}"),
             Self::QuoteTarget => f.write_str("a function's name is its module, a dot and its own name"),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hint_in_the_text_of_an_error_becomes_the_hint() {
+        let refusal = Refusal::unable("the tree is changing\nhint: wait");
+        assert_eq!((refusal.message.as_str(), refusal.hint), ("the tree is changing", Some("wait".into())));
     }
 }

@@ -11,6 +11,7 @@ pub struct MinionInfo {
     pub connected: bool,
     /// The master that the minion is connected to, where masters share a store.
     pub master: Option<String>,
+    #[serde(rename = "sighting")]
     pub last_seen: Option<LastSeen>,
     /// The address of a second host that has the minion's key.
     pub clone: Option<String>,
@@ -106,6 +107,7 @@ pub struct MasterInfo {
     pub started_us: i64,
     pub minions: usize,
     pub trees: TreeHashes,
+    #[serde(rename = "duties")]
     pub leases: Vec<String>,
 }
 

@@ -117,6 +117,7 @@ pub struct WatchOptions {
     /// Also wait for offline minions that may yet get the job.
     pub await_offline: bool,
     /// How long to wait. Zero shows the job as it stands.
+    #[serde(rename = "patience")]
     pub timeout: Option<Duration>,
 }
 

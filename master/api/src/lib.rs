@@ -16,7 +16,7 @@ mod trust;
 pub mod views;
 
 pub use caller::Caller;
-pub use error::{ErrorKind, Hint, Refusal};
+pub use error::{ErrorKind, Hint, Refusal, WordHint};
 pub use events::{Event, EventKind};
 pub use fleet::{
     Convergence, GrainChanges, KeyInfo, LastRun, LastSeen, MasterInfo, MinionInfo, Statistics, TreeHashes, Verdict,

@@ -1,4 +1,6 @@
 //! The messages of the local socket. Each connection carries one request.
+//!
+//! After an upgrade, the new command line talks to the old daemon until that restarts. So serialized names are kept.
 
 use std::time::Duration;
 
@@ -49,6 +51,7 @@ pub enum Request {
     Profile {
         job: JobRef,
         options: brine_profile::text::Options,
+        #[serde(rename = "views")]
         formats: Vec<ProfileFormat>,
     },
     /// Answered by `Documents`, with one document.
@@ -79,17 +82,21 @@ pub enum Request {
         state: Option<KeyState>,
     },
     /// Answered by `Fingerprint`.
+    #[serde(rename = "RotateOwnKey")]
     RotateMasterKey,
     /// Rotates the keys of the minions that match a glob. Answered by `Rotating`.
     RotateKeys(String),
     /// Answered by `NewToken`.
+    #[serde(rename = "Invite")]
     CreateJoinToken {
         ids: String,
         uses: u32,
         lifetime: Duration,
         grains: Map,
     },
+    #[serde(rename = "Invitations")]
     JoinTokens,
+    #[serde(rename = "RevokeInvitation")]
     RevokeJoinToken(String),
     /// Answered by `NewToken`.
     CreateToken {
@@ -136,6 +143,7 @@ pub enum Response {
     Grains(Vec<(MinionId, Option<Map>)>),
     GrainChanges(Vec<GrainChanges>),
     Keys(Vec<KeyInfo>),
+    #[serde(rename = "Invitations")]
     JoinTokens(Vec<JoinTokenInfo>),
     Fingerprint(String),
     Rotating(Vec<MinionId>),

@@ -176,12 +176,15 @@ impl Core {
         Ok((core, committer))
     }
 
-    /// Settles what must be right before anyone is served, and starts watching for absent minions.
-    pub async fn start(&self) -> Result<(), Refusal> {
+    /// Settles what must be right before anyone is served.
+    pub async fn prepare(&self) -> Result<(), Refusal> {
         self.changes.master_keys.agree_with_store(&self.config.get()).await?;
-        self.changes.revocations.reconcile(&self.database, &self.keys, &self.dispatch, self.cluster.own_name()).await?;
+        self.changes.revocations.reconcile(&self.database, &self.keys, &self.dispatch, self.cluster.own_name()).await
+    }
+
+    /// Starts watching for absent minions. Call this only once nothing else can keep the master from starting.
+    pub fn start(&self) {
         tokio::spawn(absences::watch(self.dispatch.clone()));
-        Ok(())
     }
 
     /// This blocks.

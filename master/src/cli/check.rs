@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use brine_config::MasterConfig;
-use brine_console::{Color, Failure, OutputOptions, count, print, print_data, printable};
+use brine_console::{Color, Failure, OutputOptions, print, print_data};
 use brine_core::check::{CheckOptions, Finding, Kind, check};
 use brine_core::trees::Roots;
 use brine_extensions::Inspected;
 use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
+use brine_proto::text::{count, printable};
 use brine_proto::{Diagnostic, Map, MinionId, Value, map};
 use clap::Args;
 use parking_lot::Mutex;

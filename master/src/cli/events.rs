@@ -1,11 +1,12 @@
 //! `master events`.
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, Format, OutputOptions, count, local_time, one_line, print, print_data};
+use brine_console::{Failure, Format, OutputOptions, local_time, print, print_data};
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{Event, JobRef};
 use brine_proto::Value;
 use brine_proto::job::Exit;
+use brine_proto::text::{count, one_line};
 use clap::Args;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 

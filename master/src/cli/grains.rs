@@ -1,10 +1,11 @@
 //! `master grains`.
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, count, one_line, print, print_data};
+use brine_console::{Failure, OutputOptions, print, print_data};
 use brine_master_api::GrainChanges;
 use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
+use brine_proto::text::{count, one_line};
 use brine_proto::{Map, Value, map};
 use clap::Subcommand;
 

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use brine_config::MasterConfig;
 use brine_console::{
-    Failure, Format, OutputOptions, ReturnPrinter, Table, count, describe_call, describe_counts, local_time, one_line,
-    print, print_view,
+    Failure, Format, OutputOptions, ReturnPrinter, Table, describe_call, describe_counts, local_time, print, print_view,
 };
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{JobFilter, JobRef, JobSummary, WatchOptions, views};
 use brine_proto::JobId;
 use brine_proto::duration::{self, describe_micros};
 use brine_proto::job::{Exit, JobRecord, Status};
+use brine_proto::text::{count, one_line};
 use brine_store::Clock;
 use clap::{Args, Subcommand};
 

@@ -4,9 +4,10 @@ use std::num::NonZeroU32;
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, Table, local_time, print, print_data, utc_time};
+use brine_console::{Failure, OutputOptions, Table, local_time, print, print_data};
 use brine_master_api::JoinTokenInfo;
 use brine_master_api::local::{Request, Response};
+use brine_proto::text::utc_time;
 use brine_proto::{Arguments, Map, duration, map};
 use clap::Args;
 

@@ -3,12 +3,13 @@
 use std::fmt::Write;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, count, note, print, print_data, print_view};
+use brine_console::{Failure, OutputOptions, note, print, print_data, print_view};
 use brine_core::fleet::master_key;
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{KeyInfo, views};
 use brine_pki::KeyState;
 use brine_proto::job::Exit;
+use brine_proto::text::count;
 use brine_proto::{glob, map};
 use clap::{Args, Subcommand};
 

@@ -1,10 +1,11 @@
 //! `master masters`.
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, Table, local_time, note, one_line, print, print_data, utc_time};
+use brine_console::{Failure, OutputOptions, Table, local_time, note, print, print_data};
 use brine_master_api::MasterInfo;
 use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
+use brine_proto::text::{one_line, utc_time};
 use brine_proto::{Digest, Value, map};
 
 use super::client::{Client, unexpected};

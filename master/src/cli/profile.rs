@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use brine_config::MasterConfig;
-use brine_console::{
-    Failure, OutputOptions, Table, local_time, one_line, print, print_aside, print_bytes, print_data, utc_time,
-};
+use brine_console::{Failure, OutputOptions, Table, local_time, print, print_aside, print_bytes, print_data};
 use brine_master_api::local::{Document, ProfileFormat, Request, Response};
 use brine_master_api::{JobRef, StateRun};
 use brine_profile::text::Options;
 use brine_proto::duration::{describe_micros, milliseconds};
 use brine_proto::job::Exit;
+use brine_proto::text::{one_line, utc_time};
 use brine_proto::{JobId, map};
 use clap::Args;
 

@@ -4,10 +4,11 @@ use std::collections::HashSet;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
-use brine_console::{describe_activity, note, one_line};
+use brine_console::{describe_activity, note};
 use brine_master_api::Progress;
 use brine_proto::duration::describe;
 use brine_proto::job::{Activity, Status};
+use brine_proto::text::one_line;
 use brine_proto::{JobId, MinionId};
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use parking_lot::Mutex;

@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, count, parse_call, print, print_view, warn};
+use brine_console::{Failure, OutputOptions, parse_call, print, print_view, warn};
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{JobRef, Start, Submission, views};
 use brine_proto::job::{Exit, Rollout, Share};
+use brine_proto::text::count;
 use brine_proto::{JobId, duration};
 use clap::Args;
 

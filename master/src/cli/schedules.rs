@@ -1,12 +1,11 @@
 //! `master schedules`.
 
 use brine_config::MasterConfig;
-use brine_console::{
-    Failure, OutputOptions, Table, describe_counts, local_time, one_line, print, print_data, utc_time,
-};
+use brine_console::{Failure, OutputOptions, Table, describe_counts, local_time, print, print_data};
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{ScheduleInfo, views};
 use brine_proto::job::Exit;
+use brine_proto::text::{one_line, utc_time};
 use brine_proto::{Map, Value, map};
 
 use super::client::{Client, unexpected};

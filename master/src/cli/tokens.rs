@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, Table, local_time, one_line, print, print_data, print_view, warn};
+use brine_console::{Failure, OutputOptions, Table, local_time, print, print_data, print_view, warn};
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{Grant, Scope, views};
 use brine_proto::job::Exit;
+use brine_proto::text::one_line;
 use brine_proto::{duration, map};
 use brine_store::Clock;
 use clap::Subcommand;

@@ -7,10 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, ReturnPrinter, count, note, warn};
+use brine_console::{Failure, OutputOptions, ReturnPrinter, note, warn};
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{JobRef, WatchOptions};
 use brine_proto::job::{Exit, Status};
+use brine_proto::text::count;
 use brine_proto::{JobId, duration};
 use clap::Args;
 use parking_lot::Mutex;
@@ -152,7 +153,7 @@ fn stream(client: &mut Client, printer: &mut ReturnPrinter, view: &mut LiveView)
             }
             Response::Output(minion, output) => {
                 view.clear();
-                let source = brine_console::one_line(&output.source, 40);
+                let source = brine_proto::text::one_line(&output.source, 40);
                 output.text.lines().for_each(|line| note(&format!("{minion} [{source}] {line}")));
             }
             Response::OutputSkipped(pieces) => warn(&format!("{pieces} pieces of output came too fast to show")),

@@ -20,7 +20,7 @@ use brine_workers::Workers;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub(crate) use self::reload::validate;
-use crate::refusals::startup_failure;
+use crate::refusals::{self, startup_failure};
 use crate::registry::REGISTRY;
 use crate::socket_path::local_socket;
 
@@ -81,7 +81,7 @@ async fn serve_until_stopped(
     claim: &DataDir,
     hangups: Signal,
 ) -> Result<Stop, Failure> {
-    core.start().await.map_err(startup_failure)?;
+    core.prepare().await.map_err(startup_failure)?;
     let config = core.config.get();
     let socket = local_socket(&config);
     let operators = socket
@@ -94,8 +94,9 @@ async fn serve_until_stopped(
         let clock = core.database.clock().clone();
         brine_http::start(core.service.clone(), clock, settings, &config.folder).await.map_err(startup_failure)?;
     }
-    workers.start(core);
     gateway.serve(core.minions.clone(), core.retention.clone()).map_err(startup_failure)?;
+    core.start();
+    workers.start(core, refusals::word);
     socket::start(core, operators);
     tokio::spawn(reload::on_hangup(core.clone(), hangups));
     let health = core.service.health.clone();

@@ -6,11 +6,13 @@ use std::sync::Arc;
 use brine_core::Core;
 use brine_core::cluster::run_worker;
 use brine_core::jobs::Rollout;
+use brine_master_api::WordHint;
 
 use crate::orchestration::{Orchestration, Parts};
 
-pub(crate) fn start(core: &Core) {
-    let (mut opened, cluster, parts) = (core.dispatch.opened_jobs(), core.cluster.clone(), Arc::new(Parts::of(core)));
+pub(crate) fn start(core: &Core, word_hint: WordHint) {
+    let (mut opened, cluster, parts) =
+        (core.dispatch.opened_jobs(), core.cluster.clone(), Arc::new(Parts::of(core, word_hint)));
     tokio::spawn(async move {
         while let Some(job) = opened.recv().await {
             if job.spec.is_orchestration() {

@@ -11,7 +11,7 @@ mod schedules;
 
 use brine_core::Core;
 use brine_core::cluster::run_worker;
-use brine_master_api::Refusal;
+use brine_master_api::{Refusal, WordHint};
 
 pub use self::orchestration::OrchestrationProcess;
 
@@ -25,12 +25,13 @@ impl Workers {
         Ok(Self { returners: returners::register(core).await? })
     }
 
-    pub fn start(self, core: &Core) {
+    /// `word_hint` words the hints that operators read in the log and in the results of steps.
+    pub fn start(self, core: &Core, word_hint: WordHint) {
         for returner in self.returners {
             tokio::spawn(run_worker(core.cluster.clone(), returner));
         }
-        jobs::start(core);
-        schedules::start(core);
+        jobs::start(core, word_hint);
+        schedules::start(core, word_hint);
         housekeeping::start(core);
     }
 }

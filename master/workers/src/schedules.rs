@@ -1,6 +1,6 @@
 //! Starts the jobs of `schedule` when they are due. How far each schedule has come is kept in the store alone.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,12 +12,13 @@ use brine_core::database::Database;
 use brine_core::dispatch::Dispatch;
 use brine_core::jobs::schedule::{due, is_ahead};
 use brine_core::jobs::{SubmitOptions, Submitter};
-use brine_master_api::{Caller, Refusal, Start, Submission, TargetExpression};
+use brine_master_api::{Caller, Refusal, Start, Submission, TargetExpression, WordHint};
 use brine_proto::job::JobSpec;
 use brine_proto::text::one_line;
 use brine_store::Store;
 use brine_store::tables::cluster::{ClusterWrite, Lease};
 use brine_store::tables::schedules::{ScheduleState, ScheduleWrite};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
@@ -32,6 +33,10 @@ struct Parts {
     submitter: Arc<Submitter>,
     /// When this master started.
     started: Instant,
+    /// When each schedule that this master follows is next due. Those that are due together start in the order of
+    /// their names, since their state runs queue on a minion in the order of their jobs.
+    next_starts: watch::Sender<BTreeMap<String, i64>>,
+    word_hint: WordHint,
 }
 
 struct ScheduleWorker {
@@ -44,10 +49,17 @@ struct ScheduleWorker {
 }
 
 /// Keeps one worker running for each configured schedule.
-pub(crate) fn start(core: &Core) {
+pub(crate) fn start(core: &Core, word_hint: WordHint) {
     let (config, database, dispatch) = (core.config.clone(), core.database.clone(), core.dispatch.clone());
-    let parts =
-        Parts { config, database, dispatch, submitter: core.service.submitter.clone(), started: Instant::now() };
+    let parts = Parts {
+        config,
+        database,
+        dispatch,
+        submitter: core.service.submitter.clone(),
+        started: Instant::now(),
+        next_starts: watch::Sender::default(),
+        word_hint,
+    };
     let (cluster, mut reloads) = (core.cluster.clone(), core.config.reloads());
     tokio::spawn(async move {
         // A schedule that was removed while the master was stopped needs a worker too, which deletes its state.
@@ -94,6 +106,29 @@ impl Worker for ScheduleWorker {
     }
 
     async fn step(&mut self) -> Result<Next, Refusal> {
+        let next = self.start_if_due().await;
+        self.parts.next_starts.send_modify(|starts| {
+            starts.remove(&self.name);
+            starts.extend(matches!(next, Ok(Next::Idle)).then(|| (self.name.clone(), self.start_us)));
+        });
+        next
+    }
+
+    async fn idle(&mut self) {
+        loop {
+            let now_us = self.parts.database.clock().now_us();
+            // A clock that has gone back may mean that the schedule must count from now.
+            let is_as_expected = (self.stepped_us..self.start_us).contains(&now_us);
+            if !is_as_expected || !Arc::ptr_eq(&self.config, &self.parts.config.get()) {
+                return;
+            }
+            tokio::time::sleep(LOOK_INTERVAL.min(Duration::from_micros(self.start_us.abs_diff(now_us)))).await;
+        }
+    }
+}
+
+impl ScheduleWorker {
+    async fn start_if_due(&mut self) -> Result<Next, Refusal> {
         let (database, config, name) = (&self.parts.database, self.parts.config.get(), self.name.clone());
         let Some(schedule) = config.schedule.get(&name) else {
             database
@@ -122,6 +157,8 @@ impl Worker for ScheduleWorker {
             (self.config, self.stepped_us, self.start_us) = (config, now_us, start_us);
             return Ok(Next::Idle);
         }
+        let is_next = |starts: &BTreeMap<String, i64>| starts.range(..name.clone()).all(|(_, at_us)| *at_us > now_us);
+        drop(self.parts.next_starts.subscribe().wait_for(is_next).await);
         // However many times were missed, one run makes up for them all.
         let on_time = ScheduleState { after_us: time_us, ..state };
         let is_behind = due(schedule, &on_time).is_some_and(|(next_us, _)| next_us <= now_us);
@@ -133,7 +170,7 @@ impl Worker for ScheduleWorker {
             Err(refusal) => {
                 tracing::warn!(
                     "the schedule `{name}` starts nothing this time: {}",
-                    one_line(&refusal.to_string(), 300)
+                    one_line(&refusal.worded(self.parts.word_hint).to_string(), 300)
                 );
                 database.write(ScheduleWrite::Set(state)).await?;
             }
@@ -141,20 +178,6 @@ impl Worker for ScheduleWorker {
         Ok(Next::Step)
     }
 
-    async fn idle(&mut self) {
-        loop {
-            let now_us = self.parts.database.clock().now_us();
-            // A clock that has gone back may mean that the schedule must count from now.
-            let is_as_expected = (self.stepped_us..self.start_us).contains(&now_us);
-            if !is_as_expected || !Arc::ptr_eq(&self.config, &self.parts.config.get()) {
-                return;
-            }
-            tokio::time::sleep(LOOK_INTERVAL.min(Duration::from_micros(self.start_us.abs_diff(now_us)))).await;
-        }
-    }
-}
-
-impl ScheduleWorker {
     /// Stores `state` with the job, so that each of the schedule's times starts exactly one.
     async fn start_job(&self, schedule: &Schedule, state: &ScheduleState) -> Result<(), Refusal> {
         // The job of a step may outlive its orchestration.

@@ -175,6 +175,13 @@ fn after_a_restart_it_ends_as_interrupted_if_its_steps_are_no_longer_the_same() 
 }
 
 #[test]
+fn the_hint_of_a_step_that_is_refused_names_a_command() {
+    let fleet = Fleet::of(&["web1"]);
+    fleet.write("states/orch.sls", "ping: {salt.function: [name: test.ping, tgt: nobody]}");
+    orchestrate(&fleet, &["orch"]).exits(1).says("`master minions` lists them");
+}
+
+#[test]
 fn it_does_not_go_on_long_after_its_master_stopped() {
     use brine_store::tables::orchestrations::{Checkpoint, OrchestrationWrite};
     use brine_store::{Clock, Store, Write};

@@ -108,3 +108,17 @@ fn a_new_minion_gets_the_highstate_once() {
     fleet.await_connected("web1", true);
     assert_eq!((jobs_of(&fleet, "highstate_on_join"), fleet.read("log").as_str()), (1, "ran\n"));
 }
+
+#[test]
+fn schedules_that_are_due_together_start_in_the_order_of_their_names() {
+    let fleet = Fleet::of(&["m"]);
+    let each =
+        ["a", "b", "c", "d"].map(|name| format!("{name}: {{cron: '*/2 * * * * *', target: m, function: test.ping}}"));
+    reload(&fleet, &format!("schedule: {{{}}}", each.join(", ")));
+    wait_until("three rounds", || jobs_of(&fleet, "schedule:d") >= 3);
+    let jobs = fleet.master(&["jobs", "list", "--out", "json"]).json();
+    let users = jobs.as_array().unwrap().iter().rev().filter_map(|job| job["user"].as_str()?.strip_prefix("schedule:"));
+    let order: String = users.collect();
+    // A schedule may have been loaded just after the first time, and so have missed it.
+    assert!(order.contains("abcdabcd"), "{order}");
+}

@@ -69,8 +69,8 @@ pub async fn run_worker<W: Worker>(cluster: Arc<Cluster>, mut worker: W) {
                     worker.idle().await;
                 }
             }
-            // The heartbeat logs an outage once for all workers.
-            Err(refusal) if refusal.is_outage() => sleep(STANDBY_INTERVAL).await,
+            // The heartbeat logs this once for all workers. It does not see a statement that times out.
+            Err(refusal) if refusal.is_outage() && !database.is_reachable() => sleep(STANDBY_INTERVAL).await,
             Err(refusal) => {
                 tracing::warn!("cannot {}, and will try again: {}", worker.describe(), refusal.message);
                 sleep(backoff).await;

@@ -38,7 +38,7 @@ async fn a_minion_that_stays_away_is_lost_and_its_late_result_still_counts() {
     let jid = master.submit(job_for(&["a"])).await;
     master.report(&jid, "a", None).await;
     master.disconnect(&a);
-    sleep(LOST_AFTER - SECOND).await;
+    sleep(LOST_AFTER.saturating_sub(SECOND)).await;
     assert_eq!(master.statuses(&jid), [Running]);
     sleep(2 * SECOND).await;
     assert_eq!(master.statuses(&jid), [Lost]);

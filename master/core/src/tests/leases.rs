@@ -77,10 +77,8 @@ async fn the_pause_after_a_failure_doubles_up_to_a_limit_and_a_success_resets_it
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_is_waited_out_without_backing_off() {
-    let mut script = vec![Err(ErrorKind::Outage); 4];
-    script.push(Err(ErrorKind::Unable));
-    assert_eq!(pauses_ms(script).await, [500, 500, 500, 500, 250]);
+async fn an_outage_that_the_heartbeat_does_not_see_counts_as_a_failure() {
+    assert_eq!(pauses_ms(vec![Err(ErrorKind::Outage); 4]).await, [250, 500, 1000, 2000]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -54,7 +54,7 @@ async fn a_minion_at_another_master_is_lost_only_after_that_master_has_gone() {
     assert_eq!(master.statuses(&jid), [Queued, Queued]);
 
     master.hear_from(peer, Change::Left(peer));
-    sleep(LOST_AFTER - SECOND).await;
+    sleep(LOST_AFTER.saturating_sub(SECOND)).await;
     master.hear_of_connection(MemberId::random(), "moves");
     assert_eq!(master.statuses(&jid), [Queued, Queued]);
     sleep(2 * SECOND).await;

@@ -72,7 +72,7 @@ async fn a_minion_that_is_away_goes_last_and_is_given_time_to_return() {
         assert_eq!(master.record(&jid, minion).await.status, Queued);
         master.report(&jid, minion, Some(true)).await;
     }
-    sleep(LOST_AFTER - SECOND).await;
+    sleep(LOST_AFTER.saturating_sub(SECOND)).await;
     assert_eq!(master.statuses(&jid)[1], Waiting);
     sleep(2 * SECOND).await;
     assert_eq!(master.statuses(&jid)[1], Offline);

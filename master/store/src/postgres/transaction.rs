@@ -35,7 +35,7 @@ pub(super) struct Transaction<L: BorrowMut<Connection>> {
 
 #[derive(Default)]
 struct Batches {
-    batches: Vec<(Put, Vec<Column>)>,
+    tables: Vec<(Put, Vec<Column>)>,
     /// The hash of each held row's table and key, since one statement may not touch a row twice.
     keys: HashSet<u64>,
     hasher: RandomState,
@@ -154,7 +154,7 @@ impl<L: BorrowMut<Connection>> Transaction<L> {
     fn flush(&mut self) -> Result<()> {
         self.held.keys.clear();
         self.held.bytes = 0;
-        for (put, columns) in std::mem::take(&mut self.held.batches) {
+        for (put, columns) in std::mem::take(&mut self.held.tables) {
             let arrays: Vec<_> = (1..=columns.len()).map(|number| format!("${number}")).collect();
             let sql = put.statement(&format!("SELECT * FROM unnest({})", arrays.join(", ")));
             self.run(&sql, &columns.iter().map(Column::parameter).collect::<Vec<_>>())?;
@@ -198,13 +198,13 @@ impl<L: BorrowMut<Connection>> Sql for Transaction<L> {
         if self.held.bytes > BATCH_BYTES || key.is_some_and(|key| self.held.keys.contains(&key)) {
             self.flush()?;
         }
-        let Batches { batches, keys, bytes, .. } = &mut self.held;
+        let Batches { tables, keys, bytes, .. } = &mut self.held;
         keys.extend(key);
-        let index = batches.iter().position(|(known, _)| known == put).unwrap_or_else(|| {
-            batches.push((put.clone(), row.iter().map(Column::for_cell).collect()));
-            batches.len() - 1
+        let index = tables.iter().position(|(known, _)| known == put).unwrap_or_else(|| {
+            tables.push((put.clone(), row.iter().map(Column::for_cell).collect()));
+            tables.len() - 1
         });
-        for (column, cell) in batches[index].1.iter_mut().zip(row) {
+        for (column, cell) in tables[index].1.iter_mut().zip(row) {
             *bytes += column.push(cell)?;
         }
         Ok(())

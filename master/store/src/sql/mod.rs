@@ -80,6 +80,7 @@ impl dyn Sql + '_ {
 
     /// Reads a query that has one column.
     pub(crate) fn values<T: FromCell>(&mut self, sql: &str, parameters: &[Cell<'_>]) -> Result<Vec<T>> {
+        #[expect(clippy::redundant_closure_for_method_calls, reason = "the method is tied to one lifetime")]
         self.rows(sql, parameters, |row| row.only())
     }
 

@@ -33,7 +33,7 @@ const NO_STEP: u32 = u32::MAX;
 
 pub(super) struct Coordinator {
     pub(super) record: Arc<Record>,
-    parts: Arc<Parts>,
+    pub(super) parts: Arc<Parts>,
     caller: Caller,
     snapshot: OnceCell<Option<Snapshot>>,
     /// The job that each running step has started.

@@ -153,7 +153,10 @@ async fn serve(
                 backlog.lock().push(event);
             }
             FromWorker::Question(number, question) => {
-                tokio::spawn(async move { sender.answer(number, own.answer(question).await).await });
+                tokio::spawn(async move {
+                    let answer = own.answer(question).await.map_err(|refusal| refusal.worded(own.parts.word_hint));
+                    sender.answer(number, answer).await;
+                });
             }
             FromWorker::Fetch(number, wanted) => {
                 tokio::spawn(async move {

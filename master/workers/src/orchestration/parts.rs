@@ -11,6 +11,7 @@ use brine_core::fleet::{Mine, Targeting};
 use brine_core::jobs::{Jobs, Reports, Sealer, Submitter};
 use brine_core::pillar::PillarPool;
 use brine_core::trees::Trees;
+use brine_master_api::WordHint;
 
 pub(crate) struct Parts {
     pub(super) master_name: String,
@@ -26,10 +27,11 @@ pub(crate) struct Parts {
     pub(super) jobs: Arc<Jobs>,
     pub(super) reports: Arc<Reports>,
     pub(super) feed: Arc<Feed>,
+    pub(super) word_hint: WordHint,
 }
 
 impl Parts {
-    pub(crate) fn of(core: &Core) -> Self {
+    pub(crate) fn of(core: &Core, word_hint: WordHint) -> Self {
         Self {
             master_name: core.cluster.own_name().to_owned(),
             config: core.config.clone(),
@@ -44,6 +46,7 @@ impl Parts {
             jobs: core.service.jobs.clone(),
             reports: core.minions.reports.clone(),
             feed: core.feed.clone(),
+            word_hint,
         }
     }
 }

@@ -26,7 +26,7 @@ pub(super) fn set_status(
     commit: &mut Commit<'_>,
     job: &mut JobRow,
     minion: &MinionId,
-    old: TargetRow,
+    old: &TargetRow,
     new: &TargetStatus,
 ) -> Result<()> {
     let TargetStatus { status, reason, open } = new.clone();
@@ -34,7 +34,7 @@ pub(super) fn set_status(
     if !old.open || (old.status == status && open) {
         return Ok(());
     }
-    let target = TargetRow { status, open, reason, ..old };
+    let target = TargetRow { status, open, reason, ..old.clone() };
     if open {
         announce_status(commit, job, minion, &target);
     }
@@ -59,7 +59,7 @@ pub(super) fn release(
     commit: &mut Commit<'_>,
     job: &mut JobRow,
     minion: &MinionId,
-    old: TargetRow,
+    old: &TargetRow,
     age_us: u64,
 ) -> Result<()> {
     if old.status != Status::Waiting || old.kill_requested {
@@ -70,11 +70,16 @@ pub(super) fn release(
         Some(Change::Released(last, minions)) if *last == job.jid => minions.push(minion.clone()),
         _ => commit.changes.push(Change::Released(job.jid.clone(), vec![minion.clone()])),
     }
-    let target = TargetRow { status: Status::Queued, reason: None, released_us: Some(age_us), ..old };
+    let target = TargetRow { status: Status::Queued, reason: None, released_us: Some(age_us), ..old.clone() };
     job.save_target(commit, minion, target, None)
 }
 
-pub(super) fn request_kill(commit: &mut Commit<'_>, job: &mut JobRow, minion: &MinionId, old: TargetRow) -> Result<()> {
+pub(super) fn request_kill(
+    commit: &mut Commit<'_>,
+    job: &mut JobRow,
+    minion: &MinionId,
+    old: &TargetRow,
+) -> Result<()> {
     if !old.open {
         return Ok(());
     }
@@ -82,7 +87,7 @@ pub(super) fn request_kill(commit: &mut Commit<'_>, job: &mut JobRow, minion: &M
         Some(Change::KillRequested(last, minions)) if *last == job.jid => minions.push(minion.clone()),
         _ => commit.changes.push(Change::KillRequested(job.jid.clone(), vec![minion.clone()])),
     }
-    job.save_target(commit, minion, TargetRow { kill_requested: true, ..old }, None)
+    job.save_target(commit, minion, TargetRow { kill_requested: true, ..old.clone() }, None)
 }
 
 pub(super) fn report(

@@ -111,13 +111,13 @@ impl Subject for JobWrite {
             Self::IdempotencyKey { key, request, jid } => commit.put(&IDEMPOTENCY_KEYS, cells![*key, *request, jid]),
             Self::SetStatus { jid, minion, status } => cache
                 .target(jid, minion)
-                .map_or(Ok(()), |(job, target)| updates::set_status(commit, job, minion, target, status)),
+                .map_or(Ok(()), |(job, target)| updates::set_status(commit, job, minion, &target, status)),
             Self::Release { jid, minion, age_us } => cache
                 .target(jid, minion)
-                .map_or(Ok(()), |(job, target)| updates::release(commit, job, minion, target, *age_us)),
+                .map_or(Ok(()), |(job, target)| updates::release(commit, job, minion, &target, *age_us)),
             Self::RequestKill { jid, minion } => cache
                 .target(jid, minion)
-                .map_or(Ok(()), |(job, target)| updates::request_kill(commit, job, minion, target)),
+                .map_or(Ok(()), |(job, target)| updates::request_kill(commit, job, minion, &target)),
             Self::Report { jid, minion, report } => {
                 commit.receipt = match cache.target(jid, minion) {
                     Some((job, target)) => updates::report(commit, job, minion, target, report)?,
