@@ -93,8 +93,8 @@ http: {listen: '127.0.0.1:$1'}
 YAML
     rm -f "$fleet/master/log"
     start_daemon master master
-    await "the master" grep -qE 'web page at|^error' "$fleet/master/log"
-    grep -q 'web page at' "$fleet/master/log" && return
+    await "the master" grep -qE 'listening on UDP|^error' "$fleet/master/log"
+    grep -q 'listening on UDP' "$fleet/master/log" && return
     stop_fleet
     return 1
 }

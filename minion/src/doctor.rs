@@ -4,10 +4,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use brine_config::{MasterAddress, MinionConfig};
-use brine_console::{Failure, OutputOptions, print, print_data, printable};
+use brine_console::{Failure, OutputOptions, print, print_data};
 use brine_pki::{MasterPin, MinionKey};
 use brine_proto::job::Exit;
 use brine_proto::map;
+use brine_proto::text::printable;
 use brine_proto::wire::{Reply, Request};
 
 use crate::relay;

@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use brine_config::{LogLevel, MinionConfig, OneOrMany};
-use brine_console::{Failure, Format, OutputOptions, StateOutput, print, printable, start_logging};
+use brine_console::{Failure, Format, OutputOptions, StateOutput, print, start_logging};
 use brine_proto::Value;
 use brine_proto::job::{Exit, MinionRecord};
+use brine_proto::text::printable;
 use clap::{Parser, ValueEnum};
 
 use crate::call::{CallArguments, call};

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use brine_proto::duration::describe;
 use brine_proto::job::{Activity, Running};
-
-use crate::{one_line, printable};
+use brine_proto::text::{one_line, printable};
 
 const OUTPUT_LINES_SHOWN: usize = 10;
 

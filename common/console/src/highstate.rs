@@ -6,8 +6,9 @@ use std::fmt::Write;
 use brine_proto::Value;
 use brine_proto::duration::{describe_micros, milliseconds};
 use brine_proto::job::{MinionRecord, StateResult};
+use brine_proto::text::{one_line, printable};
 
-use crate::{Color, OutputOptions, Paint, StateOutput, Table, nested, one_line, printable};
+use crate::{Color, OutputOptions, Paint, StateOutput, Table, nested};
 
 const LABEL_WIDTH: usize = 12;
 const SLOWEST_SHOWN: usize = 5;

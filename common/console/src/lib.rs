@@ -17,7 +17,6 @@ mod table;
 mod text;
 
 pub use activity::describe_activity;
-pub use brine_proto::text::{count, one_line, printable, utc_time};
 pub use deadline::exit_after;
 pub use help::parse_command_line;
 pub use job::{describe_call, describe_counts, return_data};

@@ -1,8 +1,7 @@
 //! Data as indented text, in the layout that Salt's users know.
 
 use brine_proto::Value;
-
-use crate::printable;
+use brine_proto::text::printable;
 
 pub fn nested(value: &Value, indent: usize) -> String {
     let mut text = String::new();

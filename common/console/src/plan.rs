@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
 use brine_proto::job::{MinionRecord, StateResult, Status};
+use brine_proto::text::{count, printable};
 use brine_proto::{Digest, frame};
 
 use crate::highstate::{is_notable, one_state};
-use crate::{Color, OutputOptions, Paint, count, nested, printable};
+use crate::{Color, OutputOptions, Paint, nested};
 
 const NAMES_SHOWN: usize = 20;
 

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use brine_proto::job::{Exit, MinionRecord, Status};
+use brine_proto::text::printable;
 use brine_proto::{JobId, Map, Value};
 
 use crate::plan::Plan;
 use crate::streams::write_stderr;
-use crate::{
-    Color, Format, OutputOptions, Paint, highstate, nested, note, print, print_bytes, print_data, printable, warn,
-};
+use crate::{Color, Format, OutputOptions, Paint, highstate, nested, note, print, print_bytes, print_data, warn};
 
 pub struct ReturnPrinter {
     options: OutputOptions,

@@ -7,10 +7,11 @@ use std::process::ExitCode;
 use brine_config::{ConfigError, LogLevel};
 use brine_proto::Value;
 use brine_proto::job::Exit;
+use brine_proto::text::printable;
 use brine_render::yaml::DumpOptions;
 use tracing::level_filters::LevelFilter;
 
-use crate::{Format, printable};
+use crate::Format;
 use brine_proto::text::is_unsafe;
 
 /// Why a command could not do its work.

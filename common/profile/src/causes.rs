@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::collections::HashMap;
 
-use brine_console::{count, one_line};
 use brine_proto::duration::describe_micros as time;
 use brine_proto::job::{StateResult, phase};
+use brine_proto::text::{count, one_line};
 
 use crate::host::STILL_RUNNING;
 use crate::{Profile, StateStats};

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
-use brine_console::{Table, one_line};
+use brine_console::Table;
 use brine_proto::duration::{describe_micros as time, milliseconds as ms};
+use brine_proto::text::one_line;
 use indexmap::IndexMap;
 use serde::Serialize;
 use utoipa::ToSchema;

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use brine_console::printable;
 use brine_proto::job::{MinionRecord, StateResult, Status, phase};
+use brine_proto::text::printable;
 use brine_proto::{Map, Value};
 use quick_xml::Writer;
 use quick_xml::events::{BytesDecl, BytesText, Event};
@@ -155,7 +155,7 @@ fn suite(writer: &mut Writer<Vec<u8>>, minion: &str, record: &MinionRecord) -> i
                     continue;
                 };
                 element.write_inner_content(|writer| {
-                    let message = xml_text(&brine_console::one_line(text, 200));
+                    let message = xml_text(&brine_proto::text::one_line(text, 200));
                     writer
                         .create_element(*kind)
                         .with_attribute(("message", message.as_str()))

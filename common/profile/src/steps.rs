@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 
-use brine_console::{Table, one_line};
+use brine_console::Table;
 use brine_proto::JobId;
 use brine_proto::duration::{describe_micros as time, milliseconds};
 use brine_proto::job::{JobRecord, StateResult, phase};
+use brine_proto::text::one_line;
 use serde::Serialize;
 use utoipa::ToSchema;
 

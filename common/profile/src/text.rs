@@ -3,10 +3,11 @@
 use std::cmp::Reverse;
 use std::fmt::Write;
 
-use brine_console::{Table, count, describe_call, describe_counts, one_line};
+use brine_console::{Table, describe_call, describe_counts};
 use brine_proto::duration::describe_micros as time;
 use brine_proto::glob;
 use brine_proto::job::{Blocker, StateResult, Status};
+use brine_proto::text::{count, one_line};
 use serde::{Deserialize, Serialize};
 
 use crate::causes::place;

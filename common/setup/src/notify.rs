@@ -25,7 +25,7 @@ pub fn ready<F: Future<Output = ()> + Send>(check: impl Fn() -> F + Send + 'stat
 
 /// The line that `systemctl status` shows.
 pub fn status(text: &str) {
-    tell(&[NotifyState::Status(&brine_console::one_line(text, 300))]);
+    tell(&[NotifyState::Status(&brine_proto::text::one_line(text, 300))]);
 }
 
 pub fn stopping() {

@@ -274,7 +274,7 @@ impl WaitPrinter<'_> {
             lines
                 .text
                 .lines()
-                .for_each(|line| note(&format!("[{}] {line}", brine_console::one_line(&lines.source, 40))));
+                .for_each(|line| note(&format!("[{}] {line}", brine_proto::text::one_line(&lines.source, 40))));
         }
         let (subject, elapsed_ms) = match activity.running.first() {
             Some(running) => (running.id.clone(), running.elapsed_ms),

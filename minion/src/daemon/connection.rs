@@ -46,7 +46,7 @@ pub(super) async fn stay_connected(daemon: &Arc<Daemon>, masters: &[MasterAddres
         for (master, error) in &failures {
             let complaint = format!("no session with the master {master}: {error}");
             if complaints.insert(master.to_string(), complaint.clone()).as_ref() != Some(&complaint) {
-                tracing::warn!("{}", brine_console::printable(&complaint));
+                tracing::warn!("{}", brine_proto::text::printable(&complaint));
                 notify::status(&complaint);
             }
         }

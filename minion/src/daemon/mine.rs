@@ -26,7 +26,7 @@ pub(super) async fn keep_fresh(daemon: Arc<Daemon>) {
             Some(interval) => match update(config).await {
                 Ok(()) => interval,
                 Err(cause) => {
-                    tracing::warn!("cannot update the mine: {}", brine_console::one_line(&cause, 500));
+                    tracing::warn!("cannot update the mine: {}", brine_proto::text::one_line(&cause, 500));
                     interval.min(RETRY_PAUSE)
                 }
             },

@@ -5,8 +5,9 @@ mod translate;
 
 use std::path::{Path, PathBuf};
 
-use brine_console::{Failure, count, note, print};
+use brine_console::{Failure, note, print};
 use brine_proto::Map;
+use brine_proto::text::count;
 use brine_render::yaml::{self, DumpOptions};
 use clap::Args;
 
@@ -39,7 +40,7 @@ impl ImportConfig {
         let file = if source.is_dir() { source.join(program.name()) } else { source };
         let imported = translate::translate(program, salt_files::read(program, &file)?, &file);
         let carried = count(imported.settings.len(), "setting");
-        let origin = brine_console::one_line(&file.display().to_string(), 200);
+        let origin = brine_proto::text::one_line(&file.display().to_string(), 200);
         let text = format!("# Imported from Salt's {origin}.\n{}", to_yaml(imported.settings));
         if self.write {
             let path = folder.join(format!("{}.d/00-salt.yaml", program.name()));
