@@ -79,7 +79,7 @@ pub enum Change {
     Stamped(i64),
 }
 
-/// A message from one master to the others, which no table keeps.
+/// A message from one master to the others, which is deleted once they have read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Notice {

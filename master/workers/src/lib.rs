@@ -1,7 +1,8 @@
 //! The master's background work: schedules, returners, housekeeping, rollouts and orchestrations.
 //!
 //! Each is a [`Worker`](brine_core::cluster::Worker), and runs in the core's one lease loop. That loop decides which
-//! master does the work, waits out database outages and backs off after failures, so no worker here does.
+//! master does the work, waits out database outages and backs off after failures. Only an orchestration also waits out
+//! an outage itself, since a step that is running cannot start again.
 
 mod housekeeping;
 mod jobs;
