@@ -49,3 +49,6 @@
 
 # The Python that runs a tree's own: a name in PATH, or an absolute path.
 #python: python3
+
+# The Python of an installed Salt, which serves what Brine lacks. It is used if it exists; false means never.
+#salt_python: /opt/saltstack/salt/bin/python3

@@ -19,3 +19,6 @@ pub use diagnostic::{Diagnostic, Location, Severity};
 pub use digest::Digest;
 pub use ids::{InvalidId, JobId, MinionId};
 pub use value::{Map, Value};
+
+/// The default of the setting `salt_python`, which is where Salt's own packages put their Python.
+pub const DEFAULT_SALT_PYTHON: &str = "/opt/saltstack/salt/bin/python3";

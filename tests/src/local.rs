@@ -24,6 +24,7 @@ impl Local {
         }
         let config = json!({
             "id": "web1.example.com",
+            "salt_python": false,
             "data_dir": "@ROOT@/config/data",
             "file_roots": {"base": ["@ROOT@/states"]},
             "pillar_roots": {"base": ["@ROOT@/pillar"]},

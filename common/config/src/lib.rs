@@ -19,7 +19,7 @@ pub use minion::MinionConfig;
 pub use permit::Permit;
 pub use returner::{Returner, Sink};
 pub use schedule::{Schedule, Task, Timing};
-pub use types::{Concealed, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span};
+pub use types::{Concealed, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, SaltPython, Size, Span};
 
 use brine_tree::Roots;
 

@@ -38,6 +38,7 @@ settings! {
         ext_pillar: Vec<Map> = Vec::new(),
         ext_pillar_first: Flag = Flag(false),
         python: String = "python3".to_owned(),
+        salt_python: crate::SaltPython = crate::SaltPython(Some(brine_proto::DEFAULT_SALT_PYTHON.into())),
         pillar_timeout: Span = Span(Duration::from_secs(60)),
         time_limit: Option<Span> = None,
         lost_after: Span = Span(Duration::from_secs(30)),

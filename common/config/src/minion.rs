@@ -25,6 +25,7 @@ settings! {
         ext_pillar: Vec<Map> = Vec::new(),
         ext_pillar_first: Flag = Flag(false),
         python: String = "python3".to_owned(),
+        salt_python: crate::SaltPython = crate::SaltPython(Some(brine_proto::DEFAULT_SALT_PYTHON.into())),
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         saltenv: Option<String> = None,
         pillarenv: Option<String> = None,

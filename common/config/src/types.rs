@@ -3,6 +3,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -44,7 +45,7 @@ macro_rules! read_as_text {
     )*};
 }
 
-read_as_text!(Flag, Span, Size, LogLevel, MasterAddress, Concealed);
+read_as_text!(Flag, Span, Size, LogLevel, MasterAddress, Concealed, SaltPython);
 
 /// Text that may hold a password, and so is not shown.
 #[derive(Clone, PartialEq, Eq)]
@@ -82,6 +83,22 @@ impl FromStr for Flag {
             "true" | "yes" | "on" => Ok(Self(true)),
             "false" | "no" | "off" => Ok(Self(false)),
             _ => Err(format!("`{text}` is neither true nor false")),
+        }
+    }
+}
+
+/// The Python that has Salt, or `None` if no Salt is to be used.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SaltPython(pub Option<PathBuf>);
+
+impl FromStr for SaltPython {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(Flag(false)) => Ok(Self(None)),
+            _ if text.starts_with('/') => Ok(Self(Some(text.into()))),
+            _ => Err(format!("`{text}` is neither an absolute path nor false")),
         }
     }
 }

@@ -59,6 +59,9 @@ fn block(state: &StateResult) -> String {
     };
     field("ID", &state.id);
     field("Function", &state.full_function());
+    if let Some(salt) = &state.served_by {
+        field("Served by", salt);
+    }
     if state.name != state.id {
         field("Name", &state.name);
     }
@@ -88,7 +91,7 @@ fn line(state: &StateResult) -> String {
         Color::Cyan => "Changed",
         Color::Green => "Clean",
     };
-    let (name, function) = (one_line(&state.name, 100), one_line(&state.full_function(), 60));
+    let (name, function) = (one_line(&state.name, 100), one_line(&state.shown_function(), 60));
     let duration = is_timed(state).then(|| format!(" - Duration: {} ms", milliseconds(state.timing.duration_us)));
     format!("  Name: {name} - Function: {function} - Result: {result}{}\n", duration.unwrap_or_default())
 }
@@ -118,7 +121,7 @@ fn summary(minion: &str, record: &MinionRecord, paint: Paint) -> String {
         for state in slowest.into_iter().take(SLOWEST_SHOWN) {
             let place = if state.line > 0 { format!("{}:{}", state.file, state.line) } else { String::new() };
             let duration = format!("  {}", describe_micros(state.timing.duration_us));
-            table.row([duration, one_line(&state.id, 50), one_line(&state.full_function(), 40), one_line(&place, 60)]);
+            table.row([duration, one_line(&state.id, 50), one_line(&state.shown_function(), 40), one_line(&place, 60)]);
         }
         let _ = write!(text, "Slowest states:\n{table}");
     }

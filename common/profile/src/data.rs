@@ -73,6 +73,9 @@ pub(crate) struct StateTimes {
     slowest_minion: String,
     file: String,
     function: String,
+    /// The Salt that ran the state, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    served_by: Option<String>,
     name: String,
     minions: usize,
 }
@@ -104,6 +107,9 @@ pub(crate) struct StateTiming {
     id: String,
     sls: String,
     function: String,
+    /// The Salt that ran the state, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    served_by: Option<String>,
     name: String,
     file: String,
     line: u32,
@@ -176,6 +182,7 @@ impl StateTimes {
             slowest_minion: state.slowest_minion().to_owned(),
             file: slowest.file.clone(),
             function: slowest.full_function(),
+            served_by: slowest.served_by.clone(),
             name: slowest.name.clone(),
             minions: state.runs.len(),
         }
@@ -209,6 +216,7 @@ impl StateTiming {
             id: state.id.clone(),
             sls: state.sls.clone(),
             function: state.full_function(),
+            served_by: state.served_by.clone(),
             name: state.name.clone(),
             file: state.file.clone(),
             line: state.line,

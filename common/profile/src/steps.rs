@@ -80,7 +80,7 @@ pub(crate) fn text(steps: &[Step], top: usize) -> String {
         let mut table = Table::new(&[">", "", "", ""]);
         for state in longest.into_iter().take(top) {
             let duration = format!("  {}", time(state.timing.duration_us));
-            table.row([duration, one_line(&state.id, 40), one_line(&state.full_function(), 30), place(state)]);
+            table.row([duration, one_line(&state.id, 40), one_line(&state.shown_function(), 30), place(state)]);
         }
         text += &table.to_string();
     }

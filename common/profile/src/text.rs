@@ -115,7 +115,7 @@ fn verdict(profile: &Profile<'_>, host: &Host<'_>, options: &Options) -> String 
                 time(took),
                 share(took, host.wall_us),
                 one_line(&state.id, 36),
-                one_line(&state.full_function(), 24),
+                one_line(&state.shown_function(), 32),
                 place(state),
             ]);
         }

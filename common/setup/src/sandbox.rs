@@ -33,7 +33,8 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
     let mut read: Vec<PathBuf> = roots.chain([config.folder.clone(), age_key_file(&opts)]).collect();
     // A virtual environment's packages lie beside its `bin`.
     let python = Some(Path::new(&config.python)).filter(|path| path.is_absolute());
-    read.extend(python.and_then(|path| path.parent()?.parent()).map(Path::to_owned));
+    let salt_python = config.salt_python.0.as_deref();
+    read.extend(python.into_iter().chain(salt_python).filter_map(|path| path.parent()?.parent()).map(Path::to_owned));
     let certificates = config.http.iter().flat_map(|http| [&http.ssl_crt, &http.ssl_key]).flatten();
     read.extend(certificates.map(|path| config.folder.join(path)));
     read.retain(|path| !path.starts_with(&config.data_dir));

@@ -114,6 +114,9 @@ pub struct StateResult {
     /// The job that this step of an orchestration started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub job: Option<JobId>,
+    /// The name and release of the Salt that ran the state, if one did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub served_by: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -199,6 +202,11 @@ impl StateResult {
         format!("{}.{}", self.module, self.function)
     }
 
+    /// The function as a table shows it.
+    pub fn shown_function(&self) -> String {
+        self.full_function() + if self.served_by.is_some() { " (Salt)" } else { "" }
+    }
+
     /// Its key in a state run's return.
     pub fn key(&self) -> String {
         format!("{}_|-{}_|-{}_|-{}", self.module, self.id, self.name, self.function)
@@ -221,6 +229,7 @@ impl StateResult {
             entry.insert("warnings", self.warnings.clone());
         }
         entry.extend(self.job.as_ref().map(|jid| ("__jid__", jid.as_str())));
+        entry.extend(self.served_by.as_ref().map(|salt| ("__served_by__", salt)));
         entry.into()
     }
 }

@@ -2,14 +2,14 @@
 
 use std::marker::PhantomData;
 
-use brine_host::{Result, fail};
+use brine_host::{Error, Result, fail};
 use brine_proto::{Map, map};
 
 use crate::arguments::{Field, Parameter, Reader};
 use crate::context::Context;
 use crate::dry_run;
 use crate::handle::{ReadHandle, WriteHandle};
-use crate::hints::closest_hint;
+use crate::hints::{Kind, closest_hint, how_to_add_salt, is_left_to_salt};
 use crate::inputs::Inputs;
 use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
@@ -91,7 +91,7 @@ impl<S: State> StateFunction for Declared<S> {
                 if !value.is_truthy() {
                     continue;
                 }
-                fail!("Brine does not support the argument `{key}` of `{function}`");
+                return Err(lacking_argument(function, &key));
             }
             if key == "name" || key.starts_with("__") || key.starts_with("win_") || S::INERT.contains(&key.as_str()) {
                 continue;
@@ -123,6 +123,14 @@ impl<S: State> StateFunction for Declared<S> {
     }
 }
 
+/// The error for an argument that only Salt's version of a state has.
+pub fn lacking_argument(function: &str, argument: &str) -> Error {
+    let hint =
+        format!("\nhint: a minion that has Salt leaves such a state to it; to get Salt, {}", how_to_add_salt(false));
+    let hint = if is_left_to_salt(Kind::State, function) { &hint } else { "" };
+    Error::new(format!("Brine does not support the argument `{argument}` of `{function}`{hint}"))
+}
+
 struct Bound<S> {
     state: S,
     call: StateCall,
@@ -138,7 +146,7 @@ impl<S: State> PreparedState for Bound<S> {
         self.planned(context, None)
     }
 
-    fn check_inputs(&self, context: &Context) -> Vec<brine_host::Error> {
+    fn check_inputs(&self, context: &Context) -> Vec<Error> {
         self.state
             .check_inputs(&ReadHandle::of_state(context, &self.call))
             .into_iter()

@@ -1,10 +1,11 @@
 //! Hints for a name that does not exist.
 
-/// Whether a name is that of an execution function or of a state function.
+/// Whether a name is that of an execution function, a state function or a source of pillar.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Function,
     State,
+    Pillar,
 }
 
 /// Salt's names. Each line has a kind, a module, and the module's functions if Brine has a module of that name.
@@ -20,6 +21,56 @@ const ADVICE: [(&str, &str); 4] = [
     ("schedule", "use the master's `schedule` setting"),
     ("publish", "share data between minions with `mine.send` and `mine.get`"),
 ];
+
+/// Salt's versions of these modules and functions would act on a Salt minion or master, on Salt's own process, or on
+/// data that is Brine's.
+const ALWAYS_BRINES: &str = "beacon beacons environ.setenv environ.setval event grains key mine minion pillar publish \
+                             salt saltutil schedule state sys";
+
+/// Whether an installed Salt may be asked for the name.
+pub fn is_left_to_salt(kind: Kind, name: &str) -> bool {
+    let is_brines = |module| ALWAYS_BRINES.split(' ').any(|known| known == module || known == name);
+    name.split_once('.').is_some_and(|(module, _)| kind == Kind::Pillar || !is_brines(module))
+}
+
+/// The commands that install Salt, as part of a sentence. Salt 3008 has dropped most modules, and 3007 has them all.
+pub fn how_to_add_salt(needs_3007: bool) -> String {
+    let package = if needs_3007 { "'salt<3008'" } else { "salt" };
+    format!(
+        "run `python3 -m venv /opt/salt && /opt/salt/bin/pip install {package}`, and set `salt_python: /opt/salt/bin/python3`"
+    )
+}
+
+/// Whether Salt has the function, as far as that is known without asking it.
+pub fn is_in_salt(kind: Kind, name: &str) -> bool {
+    let (module, function) = name.split_once('.').unwrap_or((name, ""));
+    salt_functions(kind, module).is_some_and(|functions| functions.is_empty() || functions.contains(&function))
+}
+
+fn was_dropped(kind: Kind, name: &str) -> bool {
+    let heading = if kind == Kind::State { "dropped states" } else { "dropped functions" };
+    let dropped = SALT_NAMES.lines().find_map(|line| line.strip_prefix(heading)).unwrap_or_default();
+    dropped.split(' ').any(|module| name.split('.').next() == Some(module))
+}
+
+/// The lines to append when the installed Salt, called `release`, does not have `name` either. They are empty if no
+/// release has it.
+pub fn for_missing_in(release: &str, kind: Kind, name: &str) -> String {
+    let module = name.split('.').next().unwrap_or_default();
+    match (is_in_salt(kind, name), was_dropped(kind, name)) {
+        (false, _) => String::new(),
+        (true, false) => format!("\n{release} does not have it either"),
+        (true, true) => format!(
+            "\n{release} does not have it either\nhint: Salt 3008 has dropped `{module}`; install its `saltext` package, or use Salt 3007"
+        ),
+    }
+}
+
+/// A hint line that says how to get a function which only Salt has, or nothing.
+pub fn for_missing_salt(kind: Kind, name: &str) -> String {
+    let hint = || format!("\nhint: Salt has it; {}", how_to_add_salt(was_dropped(kind, name)));
+    if is_in_salt(kind, name) { hint() } else { String::new() }
+}
 
 /// A hint line for the missing function `name`, or nothing. Only a name that Salt does not have either is taken for a
 /// misspelling of one of `own`.

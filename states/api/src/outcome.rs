@@ -62,6 +62,8 @@ pub struct Outcome {
     pub still_reacts: bool,
     /// Warnings from running the state. Only an extension gives any at this stage.
     pub warnings: Vec<String>,
+    /// The Salt that ran the state, if one did.
+    pub served_by: Option<String>,
 }
 
 impl Outcome {

@@ -38,6 +38,12 @@ pub trait Extensions: Sync {
 
     fn find_state(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<Arc<dyn StateFunction>>>;
 
+    /// Whether a Salt is installed that may serve what Brine lacks. Starts no process.
+    fn has_salt(&self, context: &Context) -> bool;
+
+    /// The filtered value is the first argument. The result is `None` if Salt has no such Jinja filter.
+    fn apply_salt_filter(&self, context: &Context, name: &str, arguments: Arguments) -> Result<Option<Value>>;
+
     /// For a template that only asks. A broken file gives a warning.
     fn has_function(&self, context: &Context, name: &str) -> Result<bool>;
 
@@ -62,7 +68,7 @@ pub trait Extensions: Sync {
     /// Performs a template's operation on such objects.
     fn operate(&self, context: &Context, operation: &str, operands: Vec<Value>) -> Result<Value>;
 
-    /// Runs a `#!py` file or a `template: py`.
+    /// Runs a `#!py` file or a `template: py`, or has Salt render a file.
     fn render_python(&self, context: &Context, script: &Script<'_>) -> Result<Value, Diagnostic>;
 }
 

@@ -68,8 +68,16 @@ impl Context {
     fn missing_function(&self, name: &str, reasons: &str) -> Error {
         let of_services = self.job.services.functions().into_iter().map(|(known, _)| known);
         let known = self.job.registry.functions().map(|function| function.name).chain(of_services);
-        let hint = hints::for_missing(Kind::Function, name, known.filter(|_| reasons.is_empty()));
+        let hint = self.hint(Kind::Function, name, known, reasons);
         Error::new(format!("the function `{name}` is not available{reasons}{hint}"))
+    }
+
+    fn hint<'a>(&self, kind: Kind, name: &str, known: impl Iterator<Item = &'a str>, reasons: &str) -> String {
+        let (hint, extensions) =
+            (hints::for_missing(kind, name, known.filter(|_| reasons.is_empty())), self.job.registry.extensions);
+        let needs_salt =
+            hint.is_empty() && reasons.is_empty() && hints::is_left_to_salt(kind, name) && !extensions.has_salt(self);
+        if needs_salt { hints::for_missing_salt(kind, name) } else { hint }
     }
 
     /// The state function called `name`, such as `file.managed`.
@@ -84,11 +92,8 @@ impl Context {
     /// Passes over the extensions. `reasons` say why none of them has the state.
     pub fn find_built_in_state(&self, name: &str, reasons: &str) -> Result<FoundState> {
         let Some(function) = self.job.registry.state(name) else {
-            let known = self.job.registry.states().filter(|_| reasons.is_empty()).map(StateFunction::name);
-            fail!(
-                "the state function `{name}` is not available{reasons}{}",
-                hints::for_missing(Kind::State, name, known)
-            );
+            let hint = self.hint(Kind::State, name, self.job.registry.states().map(StateFunction::name), reasons);
+            fail!("the state function `{name}` is not available{reasons}{hint}");
         };
         Ok(FoundState::BuiltIn(function))
     }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use brine_host::Result;
 use brine_proto::{Arguments, Diagnostic, Map, Value};
-use brine_render::{Cipher, Functions, Origin, RenderContext, Renderer, Script};
+use brine_render::{Cipher, Engine, Functions, Origin, RenderContext, Renderer, Script};
 use brine_tree::Tree;
 
 use crate::context::Context;
@@ -19,7 +19,7 @@ pub struct TemplateOrigin<'a> {
     pub saltenv: &'a str,
 }
 
-/// Renders the template of `file.managed` and the like with `jinja`, `tera` or `py`. Binary content comes back untouched.
+/// Renders the template of `file.managed` and the like with the named engine. Binary content comes back untouched.
 pub(crate) fn render_file_template(
     context: &Context,
     engine: &str,
@@ -27,7 +27,7 @@ pub(crate) fn render_file_template(
     origin: TemplateOrigin<'_>,
     variables: &Map,
 ) -> Result<Vec<u8>> {
-    let engine = engine.parse()?;
+    let engine = Engine::named(engine, context.job.registry.extensions.has_salt(context))?;
     if source.contains(&0) && str::from_utf8(source).is_err() {
         return Ok(source.to_vec());
     }
@@ -68,7 +68,7 @@ struct TemplateFunctions(
 
 impl TemplateFunctions {
     /// A command that fails in a template does not fail the state around it.
-    fn apart(&self, work: impl FnOnce(&Context) -> Result<Value>) -> Result<Value, String> {
+    fn apart<T>(&self, work: impl FnOnce(&Context) -> Result<T>) -> Result<T, String> {
         let mut context = self.0.with_fresh_tally();
         context.called_directly = false;
         let result = work(&context);
@@ -120,6 +120,14 @@ impl Functions for TemplateFunctions {
         context.called_directly = false;
         script.origin.saltenv.clone_into(&mut context.saltenv);
         context.job.registry.extensions.render_python(&context, script)
+    }
+
+    fn has_salt(&self) -> bool {
+        self.0.job.registry.extensions.has_salt(&self.0)
+    }
+
+    fn apply_salt_filter(&self, name: &str, arguments: Arguments) -> Result<Option<Value>, String> {
+        self.apart(|context| context.job.registry.extensions.apply_salt_filter(context, name, arguments))
     }
 
     fn check_running(&self) -> Result<(), String> {

@@ -1,5 +1,9 @@
 //! What a module of states declares about itself, so that the lifecycle need not know it by name.
 
+use brine_host::Host;
+
+use crate::outcome::Resource;
+
 /// What the lifecycle may assume of a module's states. It also holds for a tree's own states in that module.
 #[derive(Clone, Copy, Debug)]
 pub struct Traits {
@@ -11,6 +15,10 @@ pub struct Traits {
     pub is_resumable: bool,
     /// The keys of its changes are names, such as a package `passwd`, and so do not mark their values as secret.
     pub changes_are_keyed_by_name: bool,
+    /// Whether the built-in module knows this host's tools. If it does not, an installed Salt takes its place.
+    pub works_on: fn(&Host) -> bool,
+    /// The locks that one of Salt's states in this module takes, given its `name`.
+    pub resources: fn(&str) -> Vec<Resource>,
 }
 
 impl Traits {
@@ -19,6 +27,8 @@ impl Traits {
         installs_software: false,
         is_resumable: false,
         changes_are_keyed_by_name: false,
+        works_on: |_| true,
+        resources: |_| Vec::new(),
     };
 }
 

@@ -7,8 +7,11 @@ use brine_api::{Context, Error, Outcome, Reach, Result, StateCall, fail};
 use brine_proto::{Arguments, Map, Value, map};
 
 use crate::catalog::is_python;
-use crate::lookup::find;
+use crate::lookup::{find, find_in_tree};
 use crate::mode::{dry, is_dry};
+use crate::provided::Origin;
+use crate::salt;
+use crate::session::runs_in_salt;
 
 pub(crate) const REFUSED_HERE: &str = "may not be used on the master";
 
@@ -29,13 +32,19 @@ pub(crate) fn serve(context: &Context, mut request: Map) -> Result<Value> {
         Value::Null => {}
         other => fail!("`kwargs` must be a mapping, not {}", other.kind()),
     }
+    let in_salt = take("in_salt").is_truthy();
     let context = &if take("test").is_truthy() { dry(context) } else { context.clone() };
     match kind.as_str() {
         "function" => call_function(context, &name, arguments, built_in),
         "state" => call_state(context, &name, arguments, built_in),
         // The rest are the Python host's own, and no part of the protocol.
-        "find_function" => locate(context, Kind::Function, &name, context.has_built_in_function(&name)),
-        "find_state" => locate(context, Kind::State, &name, is_built_in_state(context, &name)),
+        "find_function" => locate(context, Kind::Function, &name, context.has_built_in_function(&name), in_salt),
+        "find_state" => locate(context, Kind::State, &name, is_built_in_state(context, &name), in_salt),
+        "is_left_to_salt" => {
+            let is_salts = salt::may_serve(context, Kind::Function, &name);
+            Ok((is_salts && find_in_tree(context, Kind::Function, &name, true)?.is_err()).into())
+        }
+        "tree" => salt::answer_about_tree(context, &arguments),
         "act" => refusal(context, &name),
         _ => fail!("there is no request `{kind}`; the requests are `function` and `state`"),
     }
@@ -49,10 +58,13 @@ fn call_function(context: &Context, name: &str, mut arguments: Arguments, built_
     if built_in { context.call_built_in(name, arguments, "") } else { context.call(name, arguments) }
 }
 
-/// The Python file that has the function, `True` if something else has it, or the reason why nothing does.
-fn locate(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Value> {
+/// The Python file that has the function and that the asking host can load, `True` if something else has it, or the reason why nothing does.
+fn locate(context: &Context, kind: Kind, name: &str, is_built_in: bool, in_salt: bool) -> Result<Value> {
+    let can_load = |file: &str| is_python(file) && (in_salt || !runs_in_salt(context, file));
     Ok(match find(context, kind, name, is_built_in)? {
-        Ok(provided) if is_python(&provided.file) => map! {"file" => provided.file}.into(),
+        Ok(provided) if provided.origin == Origin::Tree && can_load(&provided.file) => {
+            map! {"file" => provided.file}.into()
+        }
         Err(reasons) if !is_built_in => map! {"missing" => format!("`{name}` is not available{reasons}")}.into(),
         _ => true.into(),
     })

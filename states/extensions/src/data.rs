@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use brine_api::hints::{self, Kind};
 use brine_api::{Context, Result, fail};
 use brine_proto::{Arguments, Map, Value};
 
 use crate::catalog::{Folder, catalog};
-use crate::lookup::{Signature, Unavailable, call, describe, describe_leniently};
+use crate::interpreter::salt_python;
+use crate::lookup::{Unavailable, describe, describe_leniently};
+use crate::provided::{Origin, Provided, Signature, call};
+use crate::salt;
 
 /// The time limit for each file of `_grains`. Every state run waits for them, so one that hangs must not block it for
 /// long.
@@ -46,11 +50,26 @@ pub fn grains(context: &Context) -> Map {
 
 /// What the source `name` of `ext_pillar`, with its `settings`, adds to the pillar so far.
 pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: &Map) -> Result<Map> {
-    let catalog = catalog(context);
     let context = &context.with_pillar(Arc::new(pillar.clone().into()));
     // An error or a log line of the source may quote what it is given.
     context.job.secrets.add_from_pillar(pillar, &context.opts);
-    let mut reasons = String::new();
+    let source = find_source(context, name)?;
+    note_credentials(context, &source.signature, settings);
+    let mut arguments = Arguments::positional([Value::from(&context.job.settings.minion_id), pillar.clone().into()]);
+    match settings {
+        Value::Map(named) => arguments.named = named.clone(),
+        Value::List(values) => arguments.positional.extend(values.clone()),
+        value => arguments.positional.push(value.clone()),
+    }
+    match source.call(context, arguments)? {
+        Value::Map(added) => Ok(added),
+        nothing if !nothing.is_truthy() => Ok(Map::new()),
+        other => fail!("{} returned {}, not a mapping", source.file, other.kind()),
+    }
+}
+
+fn find_source(context: &Context, name: &str) -> Result<Provided> {
+    let (catalog, function, mut reasons) = (catalog(context), format!("{name}.ext_pillar"), String::new());
     let providers = catalog.providers(Folder::Pillar).iter().chain(catalog.providers(Folder::Executables));
     for provider in providers.filter(|provider| provider.is_named(name) || provider.computes_name) {
         let description = match describe(context, &catalog, provider)? {
@@ -61,25 +80,32 @@ pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: 
                 continue;
             }
         };
-        let Some(signature) = description.functions.get("ext_pillar") else {
+        let Some(signature) = description.functions.get("ext_pillar").cloned() else {
             fail!("{} has no function `ext_pillar`", provider.path);
         };
-        note_credentials(context, signature, settings);
-        let mut arguments =
-            Arguments::positional([Value::from(&context.job.settings.minion_id), pillar.clone().into()]);
-        match settings {
-            Value::Map(named) => arguments.named = named.clone(),
-            Value::List(values) => arguments.positional.extend(values.clone()),
-            value => arguments.positional.push(value.clone()),
-        }
-        return match call(context, &provider.path, "ext_pillar", arguments)? {
-            Value::Map(added) => Ok(added),
-            nothing if !nothing.is_truthy() => Ok(Map::new()),
-            other => fail!("{} returned {}, not a mapping", provider.path, other.kind()),
+        return Ok(Provided {
+            file: provider.path.clone(),
+            name: function,
+            signature,
+            reacts: false,
+            origin: Origin::Tree,
+        });
+    }
+    // A source of the tree that does not load must not be replaced by another that happens to have its name.
+    if reasons.is_empty() {
+        reasons = match salt::find(context, Kind::Pillar, &function, false)? {
+            Ok(provided) => return Ok(provided),
+            Err(reasons) => reasons,
         };
     }
     if reasons.is_empty() {
-        reasons = format!("\nhint: none is built in; the file roots need `_pillar/{name}.py` or `_extensions/{name}`");
+        let salt = if salt_python(context).is_some() {
+            String::new()
+        } else {
+            format!(". If it is Salt's, {}", hints::how_to_add_salt(true))
+        };
+        reasons =
+            format!("\nhint: none is built in; the file roots need `_pillar/{name}.py` or `_extensions/{name}`{salt}");
     }
     fail!("it is not available{reasons}")
 }

@@ -8,19 +8,36 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use brine_api::{Context, Error, Reach, Result};
 use brine_host::process::{Command, job_variables};
 use brine_host::program::which;
-use brine_proto::{Map, Value, map};
+use brine_host::system;
+use brine_proto::{DEFAULT_SALT_PYTHON, Map, Value, map};
 
-/// Python loads its modules again when this changes.
+/// How often what Python has loaded may have gone stale.
 #[derive(Default)]
-pub(crate) struct Generation(pub(crate) AtomicU64);
+pub(crate) struct Generation {
+    /// Python loads its modules again when this changes.
+    pub(crate) reloads: AtomicU64,
+    /// How many other changes states have made.
+    pub(crate) changes: AtomicU64,
+}
 
 pub(crate) const NEEDS_PYTHON: &str = "needs Python";
 
-/// The command that starts the Python host. `file` is the file that needs it.
-pub(crate) fn command(context: &Context, folder: &Path, file: &str) -> Result<Command> {
+/// The Python that has Salt, if that exists now. An earlier state may have installed it.
+pub(crate) fn salt_python(context: &Context) -> Option<&Path> {
+    let path = match context.job.settings.opts.get("salt_python") {
+        None | Some(Value::Null) => Path::new(DEFAULT_SALT_PYTHON),
+        Some(setting) => Path::new(setting.as_str()?),
+    };
+    (path.is_absolute() && system::exists(path)).then_some(path)
+}
+
+/// The command that starts a Python host, with Salt or with the shims. `file` is the file that needs it.
+pub(crate) fn command(context: &Context, folder: &Path, file: &str, with_salt: bool) -> Result<Command> {
     let option = |name| context.opts.get(name).and_then(Value::as_str);
     let program = option("python").unwrap_or("python3");
-    let path = which(program).ok_or_else(|| {
+    // Many hosts have no Python but the one that came with Salt.
+    let own = if with_salt { None } else { which(program) };
+    let path = own.or_else(|| salt_python(context).map(Path::to_owned)).ok_or_else(|| {
         Error::new(format!(
             "{file} {NEEDS_PYTHON}, and `{program}` is not installed\n\
              hint: install Python 3, or name it with the setting `python`"
@@ -35,7 +52,13 @@ pub(crate) fn command(context: &Context, folder: &Path, file: &str) -> Result<Co
         [("DEBUG", tracing::enabled!(tracing::Level::DEBUG)), ("INFO", tracing::enabled!(tracing::Level::INFO))];
     let level = levels.into_iter().find(|(_, enabled)| *enabled).map_or("WARNING", |(level, _)| level);
     let command = Command::new(path).args(["-X", "utf8"]).arg(folder.join("python/brine_host/__main__.py"));
-    let command = command.args([reach, option("__role").unwrap_or("minion"), level]);
+    let command = command.args([
+        reach,
+        option("__role").unwrap_or("minion"),
+        level,
+        if with_salt { "installed" } else { "shims" },
+    ]);
+    let program = if with_salt { "Salt" } else { program };
     Ok(Command { label: Some(format!("{program} for {file}")), ..command })
 }
 
@@ -43,7 +66,8 @@ pub(crate) fn command(context: &Context, folder: &Path, file: &str) -> Result<Co
 pub(crate) fn process_settings(context: &Context) -> Map {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     map! {
-        "generation" => context.shared::<Generation>().0.load(Ordering::Relaxed),
+        "generation" => context.shared::<Generation>().reloads.load(Ordering::Relaxed),
+    "changes" => context.shared::<Generation>().changes.load(Ordering::Relaxed),
         "umask" => context.host.umask,
         "environment" => job_variables(&context.host).into_iter().map(|(name, value)| (text(name), value.map(text))).collect::<Map>(),
     }

@@ -8,6 +8,7 @@ use brine_api::Context;
 use crate::catalog::{Catalog, JobCatalog, is_python};
 use crate::interpreter::Generation;
 use crate::lookup::Descriptions;
+use crate::salt::Offer;
 use crate::session::Pool;
 use crate::unpack::Scratch;
 
@@ -33,13 +34,16 @@ pub fn use_environments<'a>(context: &Context, environments: impl IntoIterator<I
 
 /// Makes the rest of the job load each module afresh, since what it imports may have been installed.
 pub fn reload(context: &Context) {
-    context.shared::<Generation>().0.fetch_add(1, Ordering::Relaxed);
+    context.shared::<Generation>().reloads.fetch_add(1, Ordering::Relaxed);
     context.shared::<Descriptions>().0.lock().retain(|file, _| !is_python(file));
+    context.shared::<Offer>().0.lock().clear();
 }
 
 /// Gives another try to the modules that did not load, since the host has changed.
 pub fn retry_unavailable(context: &Context) {
     context.shared::<Descriptions>().0.lock().retain(|_, described| described.is_ok());
+    context.shared::<Offer>().0.lock().retain(|_, found| found.is_ok());
+    context.shared::<Generation>().changes.fetch_add(1, Ordering::Relaxed);
 }
 
 /// Lets the job's extensions exit. Without this they are ended with the job, and so are any daemons that they started.

@@ -4,6 +4,8 @@
 //! any, and a lookup then asks those files what they do provide. Each request is an exchange in a session, during
 //! which the child may call back. One process, the Python host in `python/`, serves all of a job's Python files.
 //!
+//! What neither the tree nor Brine has is left to an installed Salt, if there is one.
+//!
 //! This crate names no built-in state, and reaches them through the job's registry. `brine-host` starts the processes.
 
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
@@ -17,8 +19,10 @@ mod job;
 mod lookup;
 mod mode;
 mod objects;
+mod provided;
 mod provider;
 mod python;
+mod salt;
 mod scope;
 mod session;
 mod state;

@@ -4,16 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use brine_api::hints::Kind;
-use brine_api::{Context, Error, Reach, Result};
-use brine_proto::{Arguments, Map, Value, map};
+use brine_api::{Context, Found, Reach, Result};
+use brine_proto::{Value, map};
 use parking_lot::Mutex;
 
 use crate::callbacks::REFUSED_HERE;
 use crate::catalog::{Catalog, Folder, Provider, catalog, is_python};
 use crate::interpreter::NEEDS_PYTHON;
+use crate::provided::{NOT_RUN_HERE, Origin, Provided, Signature};
+use crate::salt;
 use crate::session::{PROTOCOL, ask};
 
-const NOT_RUN_HERE: &str = "is not run on the master";
 const DECLINED: &str = "is not loaded:";
 
 /// Whether an error that an extension gave on the master might not arise on a minion.
@@ -29,13 +30,6 @@ pub(crate) struct Description {
     states: BTreeMap<String, Signature>,
 }
 
-#[derive(Clone)]
-pub(crate) struct Signature {
-    /// As in [`brine_api::function::Function::parameters`]. With `None`, the function takes any argument.
-    parameters: Option<String>,
-    doc: String,
-}
-
 /// Why a file provides nothing.
 #[derive(Clone)]
 pub(crate) enum Unavailable {
@@ -49,39 +43,6 @@ pub(crate) type Described = Result<Arc<Description>, Unavailable>;
 /// What each file has said of itself in this job, by its path.
 #[derive(Default)]
 pub(crate) struct Descriptions(pub(crate) Mutex<HashMap<String, Described>>);
-
-/// An extension's function or state function.
-#[derive(Clone)]
-pub(crate) struct Provided {
-    pub(crate) file: String,
-    /// The function's name, including its module.
-    pub(crate) name: String,
-    pub(crate) signature: Signature,
-    /// Whether its module has a `mod_watch`.
-    pub(crate) reacts: bool,
-}
-
-impl Signature {
-    fn declared(&self) -> impl Iterator<Item = &str> {
-        self.parameters.as_deref().unwrap_or("**kwargs").split(',').map(str::trim).filter(|name| !name.is_empty())
-    }
-
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.declared().filter(|name| !name.starts_with('*')).filter_map(|name| name.split('=').next())
-    }
-
-    pub(crate) fn required(&self) -> impl Iterator<Item = &str> {
-        self.declared().filter(|name| !name.contains(['=', '*']))
-    }
-
-    pub(crate) fn has(&self, parameter: &str) -> bool {
-        self.names().any(|name| name == parameter)
-    }
-
-    pub(crate) fn takes(&self, argument: &str) -> bool {
-        self.has(argument) || self.declared().any(|name| name.starts_with("**"))
-    }
-}
 
 impl Description {
     fn of_kind(&self, kind: Kind) -> &BTreeMap<String, Signature> {
@@ -170,15 +131,23 @@ pub(crate) fn might_provide(context: &Context, kind: Kind, name: &str, is_built_
     !candidates(&catalog(context), kind, name, is_built_in).is_empty()
 }
 
+/// The tree's function called `name`, or Salt's if neither the tree nor Brine has one.
+pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Found<Provided>> {
+    match find_in_tree(context, kind, name, is_built_in)? {
+        Err(reasons) => Ok(salt::find(context, kind, name, is_built_in)?.map_err(|more| reasons + &more)),
+        found => Ok(found),
+    }
+}
+
 /// The tree's function called `name`, or else why the files that might have had it do not, as lines to append.
-pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Result<Provided, String>> {
+pub(crate) fn find_in_tree(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Found<Provided>> {
     let (catalog, mut reasons) = (catalog(context), String::new());
     let Some((module, function)) = name.split_once('.') else { return Ok(Err(reasons)) };
     let provided = |provider: &Provider, description: &Description| {
         let entries = description.of_kind(kind);
         let signature = entries.get(function).filter(|_| description.modules.iter().any(|known| known == module))?;
         let (file, reacts) = (provider.path.clone(), entries.contains_key("mod_watch"));
-        Some(Provided { file, name: name.to_owned(), signature: signature.clone(), reacts })
+        Some(Provided { file, name: name.to_owned(), signature: signature.clone(), reacts, origin: Origin::Tree })
     };
     for provider in candidates(&catalog, kind, name, is_built_in) {
         if !is_python(&provider.path) && context.job.settings.reach < Reach::Acts {
@@ -247,32 +216,9 @@ pub(crate) fn documented(context: &Context, kind: Kind) -> Result<Vec<(String, S
     Ok(documented)
 }
 
-impl Provided {
-    pub(crate) fn function(&self) -> &str {
-        self.name.split_once('.').map_or(&self.name, |(_, function)| function)
-    }
-
-    pub(crate) fn call(&self, context: &Context, arguments: Arguments) -> Result<Value> {
-        call(context, &self.file, self.function(), arguments)
-    }
-}
-
-pub(crate) fn function_request(function: &str, arguments: Arguments) -> Map {
-    map! {"request" => "function", "function" => function, "args" => arguments.positional, "kwargs" => arguments.named}
-}
-
-pub(crate) fn call(context: &Context, file: &str, function: &str, arguments: Arguments) -> Result<Value> {
-    let answer = ask(context, file, &format!("{function} of {file}"), function_request(function, arguments))?;
-    let value = answer.result.map_err(Error::from)?;
-    // Salt's commands take these for a failure.
-    let says_so = ["result", "success"].iter().any(|key| value.get(key) == Some(&false.into()));
-    if answer.failed || (says_so && context.called_directly) {
-        context.mark_failed();
-    }
-    Ok(value)
-}
-
-/// Whether a tree's file might turn out to provide the state function `name`. Starts nothing.
+/// Whether a tree's file or Salt might turn out to provide the state function `name`. Starts nothing.
 pub fn might_provide_state(context: &Context, name: &str) -> bool {
-    might_provide(context, Kind::State, name, context.job.registry.state(name).is_some())
+    let is_built_in = context.job.registry.state(name).is_some();
+    might_provide(context, Kind::State, name, is_built_in)
+        || (!is_built_in && salt::may_serve(context, Kind::State, name))
 }

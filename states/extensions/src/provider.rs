@@ -9,22 +9,44 @@ use brine_api::{Context, ExtensionFunction, Extensions, Found, Result};
 use brine_proto::{Arguments, Diagnostic, Value};
 use brine_render::Script;
 
+use crate::provided::Origin;
+use crate::salt::{self, SaltState};
 use crate::session::Lease;
 use crate::state::ExtensionState;
-use crate::{job, lookup, objects, python};
+use crate::{interpreter, job, lookup, objects, python};
 
-/// The Python files and executables in the job's own tree.
+/// The Python files and executables in the job's own tree, and an installed Salt.
 pub struct TreeExtensions;
 
 impl Extensions for TreeExtensions {
     fn find_function(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<ExtensionFunction>> {
-        let found = lookup::find(context, Kind::Function, name, is_built_in)?;
-        Ok(found.map(|provided| Box::new(move |context: &Context, arguments| provided.call(context, arguments)) as _))
+        let name = name.to_owned();
+        Ok(match lookup::find(context, Kind::Function, &name, is_built_in)? {
+            Ok(provided) => Ok(Box::new(move |context, arguments| provided.call(context, arguments))),
+            Err(_) if is_built_in && salt::may_serve(context, Kind::Function, &name) => {
+                Ok(Box::new(move |context, arguments| match salt::find_for_argument(context, &name, &arguments)? {
+                    Some(provided) => provided.call(context, arguments),
+                    None => context.call_built_in(&name, arguments, ""),
+                }))
+            }
+            Err(reasons) => Err(reasons),
+        })
     }
 
     fn find_state(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<Arc<dyn StateFunction>>> {
-        let found = lookup::find(context, Kind::State, name, is_built_in)?;
-        Ok(found.map(|provided| Arc::new(ExtensionState(provided)) as _))
+        Ok(match lookup::find(context, Kind::State, name, is_built_in)? {
+            Ok(provided) if provided.origin == Origin::Tree => Ok(Arc::new(ExtensionState(provided))),
+            Ok(provided) => Ok(Arc::new(SaltState::new(context, provided))),
+            Err(reasons) => salt::with_fallback(context, name).ok_or(reasons),
+        })
+    }
+
+    fn has_salt(&self, context: &Context) -> bool {
+        interpreter::salt_python(context).is_some()
+    }
+
+    fn apply_salt_filter(&self, context: &Context, name: &str, arguments: Arguments) -> Result<Option<Value>> {
+        python::apply_salt_filter(context, name, arguments)
     }
 
     fn has_function(&self, context: &Context, name: &str) -> Result<bool> {

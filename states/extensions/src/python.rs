@@ -1,16 +1,22 @@
-//! What the Python host does besides serving modules: it renders `#!py` files, and inspects sources.
+//! What the Python host does besides serving modules: it renders files, applies Salt's filters, and inspects sources.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use brine_api::{Context, Reach, Result};
+use brine_api::{Context, Error, Reach, Result};
 use brine_proto::{Arguments, Diagnostic, Location, Map, Value, map};
-use brine_render::Script;
+use brine_render::{Language, Script};
 use parking_lot::Mutex;
 
 use crate::catalog::{JobCatalog, catalog, is_python};
-use crate::lookup::{Descriptions, function_request};
-use crate::session::{Pool, Session, ask};
+use crate::interpreter::salt_python;
+use crate::lookup::Descriptions;
+use crate::provided::function_request;
+use crate::scope::Scope;
+use crate::session::{Pool, Session, ask, ask_salt};
+
+/// The name that an error uses when the request is about no particular file.
+const INSPECTION: &str = "the tree's Python";
 
 fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result<Value, Diagnostic> {
     let mut request = function_request(task, Arguments { positional: Vec::new(), named: arguments });
@@ -18,7 +24,7 @@ fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result
     ask(context, file, file, request).map_err(|error| Diagnostic::error(error.to_string()))?.result
 }
 
-/// What the `run()` of a `#!py` file or of a `template: py` returns.
+/// What the `run()` of a `#!py` file or of a `template: py` returns, or what Salt makes of a file in another language.
 pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Diagnostic> {
     let path = script.origin.path;
     let location = || Location { file: path.to_owned(), ..Location::default() };
@@ -29,13 +35,29 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
         let refusal = "this Python is not a file of the tree, so it may have come from a minion, and is not run";
         return Err(Diagnostic::error(refusal).at(location()));
     }
-    let arguments = map! {
-        "source" => script.source,
-        "local_path" => script.local_path.as_ref().map(|path| path.to_string_lossy().into_owned()),
-        "variables" => script.variables.clone(),
+    let mut arguments = map! {"source" => script.source, "variables" => script.variables.clone()};
+    let rendered = match script.language {
+        Language::Python => {
+            arguments.insert("local_path", script.local_path.as_ref().map(|path| path.to_string_lossy().into_owned()));
+            ask_host(context, path, "render", arguments)
+        }
+        Language::SaltPipeline(language) | Language::SaltTemplate(language) => {
+            let kind = if matches!(script.language, Language::SaltPipeline(_)) { "pipeline" } else { "template" };
+            arguments.extend([("request", kind), ("language", language)]);
+            let mut context = context.clone();
+            Scope::edit(&mut context, |scope| scope.tree = Some(script.tree.clone()));
+            let answer = ask_salt(&context, path, &format!("Salt's `{language}` for {path}"), arguments);
+            answer.map_err(|error| Diagnostic::error(error.to_string())).and_then(|answer| answer.result)
+        }
     };
-    ask_host(context, path, "render", arguments)
-        .map_err(|error| if error.location.is_some() { error } else { error.at(location()) })
+    rendered.map_err(|error| if error.location.is_some() { error } else { error.at(location()) })
+}
+
+/// The filtered value is the first argument. The result is `None` if Salt has no such filter.
+pub(crate) fn apply_salt_filter(context: &Context, name: &str, arguments: Arguments) -> Result<Option<Value>> {
+    let (mut request, label) = (function_request(name, arguments), format!("Salt's filter `{name}`"));
+    request.insert("request", "filter");
+    Ok(ask_salt(context, &label, &label, request)?.result.map_err(Error::from)?.one_or_many().first().cloned())
 }
 
 /// What is wrong with the tree's Python files, found without running them: syntax, and imports that are not provided.
@@ -43,13 +65,21 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
 fn inspect(context: &Context, libraries: bool) -> Vec<Diagnostic> {
     let catalog = catalog(context);
     let is_source = |path: &&str| is_python(path) && Path::new(path).extension().is_some_and(|kind| kind == "py");
-    let Some(first) = catalog.paths().find(is_source) else { return Vec::new() };
+    if !catalog.paths().any(|path| is_source(&path)) {
+        return Vec::new();
+    }
     let finding = |finding: &Value| {
         let text = |key| finding.get(key).map(Value::to_string).unwrap_or_default();
         let location = Location { file: text("file"), line: text("line").parse().unwrap_or(0), column: 0 };
         Diagnostic::warning(text("message")).at(location)
     };
-    match ask_host(context, first, "inspect", map! {"libraries" => libraries}) {
+    // A file of the tree might send the request to the host that has Salt, whose imports are not the shims.
+    match ask_host(
+        context,
+        INSPECTION,
+        "inspect",
+        map! {"libraries" => libraries, "has_salt" => salt_python(context).is_some()},
+    ) {
         Ok(findings) => findings.one_or_many().iter().map(finding).collect(),
         Err(error) => vec![Diagnostic::warning(format!("the tree's Python was not checked: {error}"))],
     }
@@ -68,7 +98,7 @@ pub fn inspect_once(context: &Context, inspected: &Inspected) -> Vec<Diagnostic>
 /// Warns of broken files that the job has not tried to load, but only if Python is running already.
 pub fn warn_of_broken_files(context: &Context) {
     let (pool, descriptions) = (context.shared::<Pool>(), context.shared::<Descriptions>());
-    if context.check_running().is_err() || !pool.idle.lock().iter().any(Session::is_python) {
+    if context.check_running().is_err() || !pool.idle.lock().iter().any(Session::has_shims) {
         return;
     }
     for finding in inspect(context, false) {

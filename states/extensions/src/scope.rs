@@ -5,6 +5,7 @@ use std::sync::Arc;
 use brine_api::Context;
 use brine_proto::Value;
 use brine_proto::job::StateResult;
+use brine_tree::Tree;
 use parking_lot::Mutex;
 
 use crate::session::Callers;
@@ -21,6 +22,8 @@ pub(crate) struct Scope {
     pub(crate) callers: Callers,
     /// Present in a state run whose Python might read it.
     pub(crate) history: Option<Arc<History>>,
+    /// The tree of the file that Salt is rendering, which may be the pillar's.
+    pub(crate) tree: Option<Arc<dyn Tree>>,
 }
 
 impl Scope {

@@ -1,6 +1,6 @@
 //! One request to an extension's process, and the pool of those processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use brine_api::{Context, Error, Reach, Result, fail};
 use brine_host::process::{Command, Conversation};
 use brine_host::system;
-use brine_proto::{Diagnostic, Location, Map, Value};
+use brine_proto::{Diagnostic, Location, Map, Value, map};
 use brine_render::limits::MAX_SECONDS;
 use parking_lot::Mutex;
 
 use crate::catalog::{catalog, is_python};
 use crate::mode::is_dry;
 use crate::scope::Scope;
-use crate::unpack::unpacked;
+use crate::unpack::{salt_folder, unpacked};
 use crate::{callbacks, interpreter, values};
 
 pub(crate) const PROTOCOL: i64 = 1;
@@ -28,6 +28,8 @@ const MAX_DEPTH: usize = 32;
 pub(crate) struct Pool {
     pub(crate) idle: Mutex<Vec<Session>>,
     started: AtomicU64,
+    /// The tree's files that import what only Salt's Python has.
+    needing_salt: Mutex<HashSet<String>>,
 }
 
 /// The sessions that are waiting for the callback in which a context runs.
@@ -46,7 +48,7 @@ impl Lease {
     /// `None` if `context` is already bound to one process.
     pub(crate) fn begin(context: &mut Context) -> Option<Self> {
         let callers = Scope::of(context).callers;
-        if callers.is_leased || callers.waiting.lock().iter().any(Session::is_python) {
+        if callers.is_leased || callers.waiting.lock().iter().any(Session::has_shims) {
             return None;
         }
         Scope::edit(context, |scope| {
@@ -71,6 +73,7 @@ struct Program {
     executable: Option<String>,
     /// Always `None` for the Python host, which sets its umask for each request.
     umask: Option<u32>,
+    with_salt: bool,
 }
 
 impl Program {
@@ -97,10 +100,40 @@ pub(crate) struct Answer {
     pub(crate) result: Result<Value, Diagnostic>,
     /// The call counts as failed although it has a result.
     pub(crate) failed: bool,
+    /// Nothing was done, since the file must run in Salt's Python.
+    needs_salt: bool,
 }
 
 /// Asks the process that serves `file`, which the operator sees as `label`. An error means that it did not answer.
 pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) -> Result<Answer> {
+    if runs_in_salt(context, file) {
+        return send(context, file, label, request, true);
+    }
+    if !is_python(file) || interpreter::salt_python(context).is_none() {
+        return send(context, file, label, request, false);
+    }
+    request.insert("has_salt", true);
+    let answer = send(context, file, label, request.clone(), false)?;
+    if !answer.needs_salt {
+        return Ok(answer);
+    }
+    context.shared::<Pool>().needing_salt.lock().insert(file.to_owned());
+    request.remove("has_salt");
+    send(context, file, label, request, true)
+}
+
+/// Like [`ask`], for a request that Salt itself answers.
+pub(crate) fn ask_salt(context: &Context, file: &str, label: &str, mut request: Map) -> Result<Answer> {
+    request.insert("salt", true);
+    send(context, file, label, request, true)
+}
+
+/// Whether a file of the tree has turned out to need Salt's Python.
+pub(crate) fn runs_in_salt(context: &Context, file: &str) -> bool {
+    context.shared::<Pool>().needing_salt.lock().contains(file)
+}
+
+fn send(context: &Context, file: &str, label: &str, mut request: Map, with_salt: bool) -> Result<Answer> {
     let mut context = context.clone();
     // `master check` has no time limit of its own, and shows nothing while it waits.
     if context.job.settings.reach == Reach::Data {
@@ -111,16 +144,23 @@ pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     if callers.depth >= MAX_DEPTH {
         fail!("extensions call each other more than {MAX_DEPTH} deep, at {file}");
     }
-    let by_python = is_python(file);
+    let by_python = with_salt || is_python(file);
     let program = Program {
         folder: unpacked(context, &catalog(context), by_python)?,
         executable: (!by_python).then(|| file.to_owned()),
         umask: context.host.umask.filter(|_| !by_python),
+        with_salt,
     };
     request.extend([("protocol", PROTOCOL.into()), ("test", Value::from(is_dry(context)))]);
     request.extend([("file", file), ("saltenv", &context.saltenv)]);
     if by_python {
-        request.insert("host", interpreter::process_settings(context));
+        let mut settings = interpreter::process_settings(context);
+        if with_salt {
+            let folder = salt_folder(context)?.to_string_lossy().into_owned();
+            let (id, runas) = (&context.job.settings.minion_id, context.host.runas.clone());
+            settings.extend(map! {"salt_folder" => folder, "id" => id, "runas" => runas});
+        }
+        request.insert("host", settings);
     }
 
     // The Python host takes requests while it waits for a callback. An executable is started again instead.
@@ -195,7 +235,7 @@ impl Session {
     fn start(context: &Context, program: Program, file: &str) -> Result<Self> {
         let command = match &program.executable {
             Some(path) => Command::new(program.folder.join("tree").join(path)),
-            None => interpreter::command(context, &program.folder, file)?,
+            None => interpreter::command(context, &program.folder, file, program.with_salt)?,
         };
         let label = program.executable.clone().or(command.label);
         let command = Command { umask: program.umask, label, ..command };
@@ -218,6 +258,11 @@ impl Session {
 
     pub(crate) fn is_python(&self) -> bool {
         self.program.executable.is_none()
+    }
+
+    /// Whether this is the Python host without Salt.
+    pub(crate) fn has_shims(&self) -> bool {
+        self.is_python() && !self.program.with_salt
     }
 
     /// Sends a message, and returns the next one that is an answer or asks for more than data.
@@ -286,7 +331,8 @@ impl Session {
             }
             None => Ok(message.remove("result").unwrap_or_default()),
         };
-        Answer { result, failed: message.get("failed").is_some_and(Value::is_truthy) }
+        let flag = |key| message.get(key).is_some_and(Value::is_truthy);
+        Answer { result, failed: flag("failed"), needs_salt: flag("needs_salt") }
     }
 
     /// What it has printed during this request, with the tree's own paths and without the host's frames.

@@ -7,9 +7,8 @@ use brine_api::{Context, Neighbour, Outcome, Resource, Result, StateCall, fail};
 use brine_proto::{Map, Value, map};
 
 use crate::history;
-use crate::lookup::Provided;
 use crate::mode::dry;
-use crate::session::ask;
+use crate::provided::{Origin, Provided};
 
 pub(crate) struct ExtensionState(pub(crate) Provided);
 
@@ -27,6 +26,13 @@ impl StateFunction for ExtensionState {
     }
 
     fn prepare(&self, call: &StateCall, _strict: bool) -> Result<Prepared> {
+        // The tree's states call Brine's, which take their own locks.
+        self.bind(call, Vec::new())
+    }
+}
+
+impl ExtensionState {
+    pub(crate) fn bind(&self, call: &StateCall, resources: Vec<Resource>) -> Result<Prepared> {
         let (name, signature) = (&self.0.name, &self.0.signature);
         let mut given = call.arguments.keys().map(Value::to_string);
         if let Some(key) = given.find(|key| key != "name" && !key.starts_with("__") && !signature.takes(key)) {
@@ -36,18 +42,22 @@ impl StateFunction for ExtensionState {
         if let Some(missing) = signature.required().find(is_missing) {
             fail!("`{name}` needs the argument `{missing}`");
         }
-        Ok(Prepared { state: Box::new(Bound { function: self.0.clone(), call: call.clone() }), warnings: Vec::new() })
+        Ok(Prepared {
+            state: Box::new(Bound { function: self.0.clone(), call: call.clone(), resources }),
+            warnings: Vec::new(),
+        })
     }
 }
 
 struct Bound {
     function: Provided,
     call: StateCall,
+    resources: Vec<Resource>,
 }
 
 impl PreparedState for Bound {
     fn resources(&self) -> Vec<Resource> {
-        Vec::new()
+        self.resources.clone()
     }
 
     fn plan(&self, _: &Context) -> Result<Box<dyn Plan + '_>> {
@@ -79,13 +89,20 @@ impl Plan for Request<'_> {
     }
 
     fn apply(self: Box<Self>, context: &Context) -> Outcome {
-        self.make(context).unwrap_or_else(|error| Outcome::failed(error.to_string()))
+        let outcome = self.make(context).unwrap_or_else(|error| Outcome::failed(error.to_string()));
+        match &self.state.function.origin {
+            Origin::Tree => outcome,
+            Origin::Salt(release) => Outcome { served_by: Some(release.clone()), ..outcome },
+        }
     }
 }
 
 impl Request<'_> {
     fn make(&self, context: &Context) -> Result<Outcome> {
-        let Bound { function: provided, call } = self.state;
+        let Bound { function: provided, call, resources } = self.state;
+        let mut context = context.clone();
+        context.host.held_locks.extend(resources.iter().map(Resource::to_string));
+        let context = &context;
         let mut arguments = call.arguments.clone();
         let mut request = map! {"request" => "state", "id" => &call.id, "sls" => &call.sls};
         let function = if self.triggers.is_some() { "mod_watch" } else { provided.function() };
@@ -99,7 +116,7 @@ impl Request<'_> {
         request.extend([("function", Value::from(function)), ("kwargs", arguments.into())]);
         let globals = history::globals(context, &provided.file);
         request.extend((!globals.is_empty()).then_some(("globals", globals)));
-        let returned = ask(context, &provided.file, &format!("{function} of {}", provided.file), request)?.result?;
+        let returned = provided.ask(context, function, request)?.result?;
         outcome(&returned).or_else(|fault| fail!("`{function}` of {} returned {fault}: {returned}", provided.file))
     }
 }
@@ -120,7 +137,8 @@ fn outcome(returned: &Value) -> Result<Outcome, String> {
     };
     let warnings = field("warnings").one_or_many().iter().map(Value::to_string).collect();
     let comment = field("comment").one_or_many().iter().map(Value::to_string).collect::<Vec<_>>().join("\n");
-    let mut whole = Outcome { result, changes, comment, warnings, still_reacts: field("force_mod_watch").is_truthy() };
+    let still_reacts = field("force_mod_watch").is_truthy();
+    let mut whole = Outcome { result, changes, comment, warnings, still_reacts, served_by: None };
     for part in field("sub_state_run").one_or_many() {
         let low = part.get("low");
         let id = ["__id__", "name"].iter().find_map(|key| low?.get(key)).map(Value::to_string).unwrap_or_default();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_api::{Context, Error, Reach, Result};
 use brine_host::{own_files, system};
-use brine_proto::Digest;
+use brine_proto::{Digest, Value};
 use parking_lot::Mutex;
 
 use crate::catalog::{Catalog, is_python};
@@ -59,14 +59,26 @@ fn runnable(content: Vec<u8>) -> Vec<u8> {
     if has_crlf { script.replace("\r\n", "\n").into() } else { script.into() }
 }
 
-/// The folder to unpack into. Another user's `data_dir` is avoided: that user could change the files, and could not
-/// replace them.
+/// The folder to unpack into.
 fn parent(context: &Context) -> Result<PathBuf> {
+    if may_use_data_dir(context) { Ok(context.job.settings.data_dir.join(FOLDER)) } else { scratch(context) }
+}
+
+/// Where Salt keeps its cache and its backups. Renders on the master are of different snapshots, so they share none.
+pub(crate) fn salt_folder(context: &Context) -> Result<PathBuf> {
+    let is_master = context.opts.get("__role").and_then(Value::as_str) == Some("master");
+    let parent =
+        if may_use_data_dir(context) && !is_master { context.job.settings.data_dir.clone() } else { scratch(context)? };
+    Ok(parent.join("salt"))
+}
+
+/// Another user's `data_dir` is avoided: that user could change the files, and could not replace them.
+fn may_use_data_dir(context: &Context) -> bool {
     let settings = &context.job.settings;
-    let is_own = system::stat(&settings.data_dir).is_ok_and(|found| found.uid == system::own_uid());
-    if is_own && settings.reach > Reach::Data {
-        return Ok(settings.data_dir.join(FOLDER));
-    }
+    settings.reach > Reach::Data && system::stat(&settings.data_dir).is_ok_and(|found| found.uid == system::own_uid())
+}
+
+fn scratch(context: &Context) -> Result<PathBuf> {
     let shared = context.shared::<Scratch>();
     let mut scratch = shared.0.lock();
     let make = || own_files::temporary_folder(&std::env::temp_dir(), "brine-extensions-");

@@ -52,6 +52,8 @@ pub struct Host {
     pub task: Option<usize>,
     /// Environment variables for commands, laid over the job's. An extension that calls back passes its own here.
     pub variables: Option<Arc<[Variable]>>,
+    /// The resources that a caller has locked. A state that it runs through a callback must not wait for them.
+    pub held_locks: Vec<String>,
     cpu_micros: Arc<AtomicU64>,
     job: Arc<Shared>,
 }
@@ -72,6 +74,7 @@ impl Host {
             deadline: None,
             task: None,
             variables: None,
+            held_locks: Vec::new(),
             cpu_micros: Arc::default(),
             job: Arc::new(job),
         }

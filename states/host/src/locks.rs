@@ -19,6 +19,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 /// Locks the named resources, waiting visibly for those in use. They are held until the file is dropped.
 pub fn acquire(host: &Host, mut names: Vec<String>) -> Result<Option<File>> {
+    names.retain(|name| !host.held_locks.contains(name));
     if names.is_empty() {
         return Ok(None);
     }

@@ -26,5 +26,5 @@ pub mod yaml;
 pub use argument::{parse_argument, parse_arguments};
 pub use document::{Document, Mark};
 pub use encrypted::{Cipher, each_scalar};
-pub use renderer::{Engine, Functions, Origin, RenderContext, Renderer, Script};
+pub use renderer::{Engine, Functions, Language, Origin, RenderContext, Renderer, Script};
 pub use source::{closest, pasting_hint, snippet};

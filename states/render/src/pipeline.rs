@@ -5,13 +5,13 @@ use brine_proto::{Diagnostic, Location, Map, Value};
 use crate::document::LineMap;
 use crate::renderer::not_text;
 use crate::source::{self, snippet};
-use crate::{Cipher, Document, Engine, Mark, Origin, RenderContext, each_scalar, json, yaml};
+use crate::{Cipher, Document, Engine, Language, Mark, Origin, RenderContext, each_scalar, json, yaml};
 
 #[derive(Clone, Copy)]
-enum Stage {
+enum Stage<'a> {
     Template(Engine),
     /// Gives text or data.
-    Python,
+    Python(Language<'a>),
     Yaml,
     Json,
     /// Takes text or data.
@@ -26,9 +26,10 @@ impl RenderContext {
         let mut document = Document { file: origin.path.to_owned(), ..Document::default() };
         let shebang =
             source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'));
-        let stages = parse_pipeline(shebang.unwrap_or(&self.default_pipeline)).map_err(|error| {
-            vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
-        })?;
+        let stages =
+            parse_pipeline(shebang.unwrap_or(&self.default_pipeline), self.functions.has_salt()).map_err(|error| {
+                vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
+            })?;
         // The line end is kept, so that line numbers stay right.
         let mut text = source[shebang.map_or(0, |line| line.len() + 2)..].to_owned();
         let (mut stages, mut was_encrypted) = (stages.into_iter(), false);
@@ -51,17 +52,19 @@ impl RenderContext {
                         self.decrypt_source(cipher, text).map_err(|cause| vec![cipher.failure(&cause).at(place())])?;
                     continue;
                 }
-                Stage::Python => match self.run_python(source, origin, variables).map_err(|error| vec![error])? {
-                    Value::Str(output) if stages.len() > 0 => {
-                        text = output;
-                        document.line_maps.push(LineMap::default());
-                        continue;
+                Stage::Python(language) => {
+                    match self.run_python(language, source, origin, variables).map_err(|error| vec![error])? {
+                        Value::Str(output) if stages.len() > 0 => {
+                            text = output;
+                            document.line_maps.push(LineMap::default());
+                            continue;
+                        }
+                        data if stages.as_slice().iter().all(|stage| matches!(stage, Stage::Decrypt(_))) => {
+                            Ok((data, Mark::default()))
+                        }
+                        data => return Err(vec![not_text(&data, origin)]),
                     }
-                    data if stages.as_slice().iter().all(|stage| matches!(stage, Stage::Decrypt(_))) => {
-                        Ok((data, Mark::default()))
-                    }
-                    data => return Err(vec![not_text(&data, origin)]),
-                },
+                }
                 Stage::Yaml => yaml::load_marked(&text),
                 Stage::Json if text.trim().is_empty() => Ok(Default::default()),
                 Stage::Json => json::load(&text).map(|value| (value, Mark::default())).map_err(|error| vec![error]),
@@ -94,7 +97,7 @@ fn has_tags(text: &str) -> bool {
     text.contains("#jinja2:") || text.match_indices('{').any(|(at, _)| text[at + 1..].starts_with(['{', '%', '#']))
 }
 
-fn parse_pipeline(pipeline: &str) -> Result<Vec<Stage>, Diagnostic> {
+fn parse_pipeline(pipeline: &str, has_salt: bool) -> Result<Vec<Stage<'_>>, Diagnostic> {
     let pipeline = match pipeline.trim() {
         "yaml_jinja" => "jinja|yaml",
         "json_jinja" => "jinja|json",
@@ -105,14 +108,15 @@ fn parse_pipeline(pipeline: &str) -> Result<Vec<Stage>, Diagnostic> {
         let stage = match name {
             "jinja" => Stage::Template(Engine::Jinja),
             "tera" => Stage::Template(Engine::Tera),
-            "py" if stages.is_empty() => Stage::Python,
+            "py" if stages.is_empty() => Stage::Python(Language::Python),
             "py" => return Err(Diagnostic::error(format!("in `{pipeline}`, `py` must come first"))),
             "yaml" => Stage::Yaml,
             "json" => Stage::Json,
             "age" | "gpg" => Stage::Decrypt(name.parse()?),
+            _ if has_salt => return leave_to_salt(pipeline),
             _ => {
                 return Err(Diagnostic::error(format!("the renderer `{name}` is not supported"))
-                    .with_hint("the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`"));
+                    .with_hint("the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`, and Salt's own if `salt_python` names a Salt"));
             }
         };
         let has_data = stages.iter().any(|stage| matches!(stage, Stage::Yaml | Stage::Json));
@@ -122,6 +126,22 @@ fn parse_pipeline(pipeline: &str) -> Result<Vec<Stage>, Diagnostic> {
         }
         stages.push(stage);
     }
+    Ok(stages)
+}
+
+/// Salt's renderers hand each other Python objects, so Salt runs all the stages. Only decryption stays with Brine,
+/// which has the keys and must learn the secrets.
+fn leave_to_salt(pipeline: &str) -> Result<Vec<Stage<'_>>, Diagnostic> {
+    let cipher = |stage: &str| stage.trim().parse::<Cipher>().ok();
+    let (mut rest, mut stages) = (pipeline, Vec::new());
+    while let Some((before, last)) = rest.rsplit_once('|').and_then(|(before, last)| Some((before, cipher(last)?))) {
+        stages.insert(0, Stage::Decrypt(last));
+        rest = before;
+    }
+    if rest.split('|').any(|stage| cipher(stage).is_some()) {
+        return Err(Diagnostic::error(format!("in `{pipeline}`, decryption must come last, since Salt runs the rest")));
+    }
+    stages.insert(0, Stage::Python(Language::SaltPipeline(rest.trim())));
     Ok(stages)
 }
 

@@ -1,7 +1,6 @@
 //! The entry points: a job's [`Renderer`], and the [`RenderContext`] in which templates run.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use brine_proto::{Arguments, Diagnostic, Location, Map, Value, map};
@@ -44,6 +43,16 @@ pub trait Functions: Send + Sync {
         Err(Diagnostic::error(NO_PYTHON))
     }
 
+    /// Whether an installed Salt may have the renderers, template engines and filters that Brine lacks.
+    fn has_salt(&self) -> bool {
+        false
+    }
+
+    /// The filtered value is the first argument. The result is `None` if Salt has no such filter.
+    fn apply_salt_filter(&self, _name: &str, _arguments: Arguments) -> Result<Option<Value>, String> {
+        Ok(None)
+    }
+
     /// Called now and then during a long render. An error ends the render.
     fn check_running(&self) -> Result<(), String> {
         Ok(())
@@ -58,8 +67,21 @@ pub trait Functions: Send + Sync {
     fn conceal(&self, _secret: &[u8]) {}
 }
 
-/// A `#!py` file, or a template for `py`.
+/// What a file that Python renders is written in.
+#[derive(Clone, Copy)]
+pub enum Language<'a> {
+    /// A `#!py` file, or a template for `py`.
+    Python,
+    /// Such as `mako|yaml`.
+    SaltPipeline(&'a str),
+    SaltTemplate(&'a str),
+}
+
+/// A file that Python renders.
 pub struct Script<'a> {
+    pub language: Language<'a>,
+    /// The tree that its imports are in.
+    pub tree: &'a Arc<dyn Tree>,
     pub source: &'a str,
     pub origin: Origin<'a>,
     /// Where it lies on this host; `None` unless `source` is a file of the tree.
@@ -101,18 +123,21 @@ pub enum Engine {
     Jinja,
     Tera,
     Python,
+    Salt(&'static str),
 }
 
-impl FromStr for Engine {
-    type Err = Diagnostic;
+const SALT_ENGINES: [&str; 4] = ["cheetah", "genshi", "mako", "wempy"];
 
-    fn from_str(name: &str) -> Result<Self, Diagnostic> {
+impl Engine {
+    pub fn named(name: &str, has_salt: bool) -> Result<Self, Diagnostic> {
         match name {
             "jinja" => Ok(Self::Jinja),
             "tera" => Ok(Self::Tera),
             "py" => Ok(Self::Python),
-            _ => Err(Diagnostic::error(format!("the template engine `{name}` is not supported"))
-                .with_hint("the engines are `jinja`, `tera` and `py`")),
+            _ => SALT_ENGINES.into_iter().find(|known| has_salt && *known == name).map(Self::Salt).ok_or_else(|| {
+                Diagnostic::error(format!("the template engine `{name}` is not supported"))
+                    .with_hint("the engines are `jinja`, `tera` and `py`, and Salt's own if `salt_python` names a Salt")
+            }),
         }
     }
 }
@@ -158,27 +183,42 @@ impl RenderContext {
     ) -> Result<(String, LineMap), Diagnostic> {
         let mut all = location_variables(origin);
         all.extend(variables.clone());
+        let as_text = |returned| match returned {
+            Value::Str(output) => Ok((output, LineMap::default())),
+            other => Err(not_text(&other, origin)),
+        };
         match engine {
             Engine::Jinja => jinja::render(self, text, origin, all),
             Engine::Tera => tera::render(self, text, origin, &all),
             Engine::Python => {
                 all.insert("context", variables.clone());
-                match self.run_python(text, origin, &all)? {
-                    Value::Str(output) => Ok((output, LineMap::default())),
-                    other => Err(not_text(&other, origin)),
-                }
+                as_text(self.run_python(Language::Python, text, origin, &all)?)
             }
+            Engine::Salt(name) => as_text(self.run_python(Language::SaltTemplate(name), text, origin, &all)?),
         }
     }
 
-    pub(crate) fn run_python(&self, source: &str, origin: Origin<'_>, variables: &Map) -> Result<Value, Diagnostic> {
+    pub(crate) fn run_python(
+        &self,
+        language: Language<'_>,
+        source: &str,
+        origin: Origin<'_>,
+        variables: &Map,
+    ) -> Result<Value, Diagnostic> {
         let written = self.tree().read(origin.saltenv, origin.path).ok().flatten();
         let is_written = written.is_some_and(|written| source::decode(&written, origin.path) == Ok(source));
         let local_path =
             is_written.then(|| self.tree().script_path(origin.saltenv, origin.path).ok().flatten()).flatten();
         let mut all = location_variables(origin);
         all.extend(variables.clone());
-        self.functions.run_python(&Script { source, origin, local_path, variables: all })
+        self.functions.run_python(&Script {
+            language,
+            tree: &self.renderer.tree,
+            source,
+            origin,
+            local_path,
+            variables: all,
+        })
     }
 }
 

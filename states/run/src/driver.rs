@@ -251,7 +251,7 @@ impl Driver<'_> {
         let Timing { started_us, waited_us, .. } = result.timing;
         let duration_us = micros(self.reporter.now()) - started_us;
         result.timing = Timing { started_us, duration_us, waited_us, ..report.timing };
-        result.result = report.outcome.result;
+        (result.result, result.served_by) = (report.outcome.result, report.outcome.served_by);
         result.changes = Some(report.outcome.changes).filter(|changes| !changes.is_empty());
         if self.is_secret(index) {
             result.comment = "Hidden by no_log".to_owned();

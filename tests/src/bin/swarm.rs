@@ -194,6 +194,7 @@ fn made_up_run(states: u32, pillar_keys: usize, pillar_us: u64) -> (Vec<Event>, 
         let name = format!("/etc/{sls}/part{index}.conf");
         events.push(Event::State(Box::new(StateResult {
             job: None,
+            served_by: None,
             id: format!("{sls}-part{index}"),
             module: "file".to_owned(),
             function: "managed".to_owned(),

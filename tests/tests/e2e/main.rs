@@ -45,4 +45,5 @@ mod support;
 mod targeting;
 mod timeouts;
 mod trust;
+mod with_salt;
 mod workers;

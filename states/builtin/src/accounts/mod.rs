@@ -4,7 +4,12 @@ mod functions;
 mod group;
 mod user;
 
-use brine_api::Subject;
+use brine_api::{Resource, Subject, Traits};
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[user::STATES, group::STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[user::STATES, group::STATES],
+    functions: &[functions::FUNCTIONS],
+    traits: &[("user", TRAITS), ("group", TRAITS)],
+};
+
+const TRAITS: Traits = Traits { resources: |_| vec![Resource::UserDatabase], ..Traits::NONE };

@@ -17,7 +17,13 @@ pub(crate) use others::{Held, Purged, Removed, Unheld, UpToDate};
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, debconf::STATES],
     functions: &[functions::FUNCTIONS],
-    traits: &[("pkg", Traits { installs_software: true, changes_are_keyed_by_name: true, ..Traits::NONE })],
+    traits: &[("pkg", Traits { installs_software: true, changes_are_keyed_by_name: true, ..USES_PACKAGE_MANAGER })],
+};
+
+pub(crate) const USES_PACKAGE_MANAGER: Traits = Traits {
+    works_on: brine_host::Host::has_apt_or_dnf,
+    resources: |_| vec![brine_api::Resource::PackageManager],
+    ..Traits::NONE
 };
 
 const STATES: &[&dyn Documented] = &[

@@ -9,4 +9,5 @@ mod states;
 
 use brine_api::Subject;
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[states::STATES], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject =
+    Subject { states: &[states::STATES], traits: &[("pkgrepo", crate::pkg::USES_PACKAGE_MANAGER)], ..Subject::EMPTY };

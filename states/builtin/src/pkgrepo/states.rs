@@ -41,12 +41,12 @@ pub(super) enum Facts {
 
 impl State for Managed {
     type Facts = Facts;
+    const LACKS: &[&str] = &["ppa", "ppa_auth", "copr", "consolidate"];
     const OFFLINE: Offline = Offline { plain_files: Some("key_url"), ..Offline::NONE };
 
     fn validate(&self, _: &[String]) -> Result<()> {
-        let lacks = ["ppa", "ppa_auth", "copr", "consolidate"];
-        match lacks.into_iter().find(|key| self.others.0.get(key).is_some_and(Value::is_truthy)) {
-            Some(key) => brine_api::fail!("Brine does not support the argument `{key}` of `pkgrepo.managed`"),
+        match Self::LACKS.iter().find(|key| self.others.0.get(key).is_some_and(Value::is_truthy)) {
+            Some(key) => Err(brine_api::lacking_argument("pkgrepo.managed", key)),
             None => Ok(()),
         }
     }

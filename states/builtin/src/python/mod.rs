@@ -15,7 +15,15 @@ use virtualenv::Virtualenv;
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES],
     traits: &[
-        ("pip", Traits { installs_software: true, changes_are_keyed_by_name: true, ..Traits::NONE }),
+        (
+            "pip",
+            Traits {
+                installs_software: true,
+                resources: |_| environment::pip_resources(),
+                changes_are_keyed_by_name: true,
+                ..Traits::NONE
+            },
+        ),
         ("virtualenv", Traits { changes_are_keyed_by_name: true, ..Traits::NONE }),
     ],
     ..Subject::EMPTY

@@ -21,7 +21,7 @@ pub(super) const STATES: &[&dyn Documented] = &[
 
 const INERT: &[&str] = &["sig", "full_restart", "skip_verify"];
 
-fn resources(name: &str) -> Vec<Resource> {
+pub(super) fn resources(name: &str) -> Vec<Resource> {
     vec![Resource::Named(format!("the service {}", name.trim_end_matches(".service")))]
 }
 

@@ -6,7 +6,7 @@ use brine_api::state::StateFunction;
 
 fn hint(kind: Kind, name: &str) -> String {
     match kind {
-        Kind::State => for_missing(kind, name, REGISTRY.states().map(StateFunction::name)),
+        Kind::State | Kind::Pillar => for_missing(kind, name, REGISTRY.states().map(StateFunction::name)),
         Kind::Function => for_missing(kind, name, REGISTRY.functions().map(|function| function.name)),
     }
 }

@@ -1,4 +1,4 @@
-"""Starts the host. The arguments are how far it may reach, its role and the log level."""
+"""Starts the host. The arguments are how far it may reach, its role, the log level and whose `salt` it has."""
 
 import os
 import sys
@@ -15,9 +15,13 @@ def main() -> None:
 
     from brine_host import bridge, process
 
-    reach, role, log_level = sys.argv[1:]
+    reach, role, log_level, package = sys.argv[1:]
     del sys.argv[1:]
     bridge.connect()
+    if package == "installed":
+        from brine_host.installed import imports
+
+        imports.import_salt()
     process.prepare(role, log_level)
 
     from brine_host import guard, requests

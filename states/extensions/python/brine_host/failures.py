@@ -1,6 +1,5 @@
 """Words an exception for the operator."""
 
-import os
 import traceback
 from typing import Any, Dict, Set
 
@@ -16,7 +15,7 @@ def _is_in_tree(file: str) -> bool:
 
 
 def _is_ours(file: str) -> bool:
-    return os.path.dirname(file) == layout.HOST or file.startswith("<frozen importlib")
+    return file.startswith(layout.HOST + "/") or file.startswith("<frozen importlib")
 
 
 def _shown(text: str) -> str:
@@ -33,7 +32,7 @@ def _text(error: BaseException) -> str:
         return ""
 
 
-def describe(error: BaseException) -> Dict[str, Any]:
+def describe(error: BaseException, is_in_salt: bool) -> Dict[str, Any]:
     """The answer that reports `error`, with the innermost place in the tree and without the host's own frames."""
     report = traceback.TracebackException.from_exception(error)
     places = [(frame.filename, frame.lineno) for frame in report.stack]
@@ -50,7 +49,8 @@ def describe(error: BaseException) -> Dict[str, Any]:
     for file, line in places:
         if _is_in_tree(file):
             answer.update(file=layout.as_in_tree(file), line=line)
-    if "file" in answer:
+    # Salt's own exceptions are messages for the operator, and any other is a fault that a traceback helps to find.
+    if "file" in answer or (is_in_salt and not type(error).__module__.startswith("salt.")):
         lines = list(report.format())
         # Such a message may quote another traceback, and would double at each level of calls through Brine.
         if "\n" in text:

@@ -30,10 +30,13 @@ FILE_CHANGES = {
 OUTREACH = {"socket.connect", "socket.bind", "socket.sendto", "socket.sendmsg", "os.kill", "os.killpg"}
 WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 
+reach = "acts"
+# The folders in which even `master check` may write, each with a closing slash.
+writable = {layout.ROOT + "/"}
 _is_unguarded = False
 
 
-def install(reach: str) -> None:
+def install(allowed: str) -> None:
     """With `reads`, commands are refused. With `data`, so are the network and changes to files."""
 
     def hook(event: str, arguments: Tuple[Any, ...]) -> None:
@@ -42,7 +45,8 @@ def install(reach: str) -> None:
         elif reach == "data" and (event in OUTREACH or _changes_a_file(event, arguments)):
             _refuse("other")
 
-    global _is_unguarded
+    global reach, _is_unguarded
+    reach = allowed
     if reach == "acts":
         return
     if hasattr(sys, "addaudithook"):
@@ -65,7 +69,7 @@ def require() -> None:
 def _changes_a_file(event: str, arguments: Tuple[Any, ...]) -> bool:
     positions = [0] if event == "open" and arguments[2] & WRITING else FILE_CHANGES.get(event, [])
     paths = [os.fsdecode(arguments[at]) for at in positions if not isinstance(arguments[at], int)]
-    return any(path != os.devnull and not os.path.abspath(path).startswith(layout.ROOT + "/") for path in paths)
+    return any(path != os.devnull and not (os.path.abspath(path) + "/").startswith(tuple(writable)) for path in paths)
 
 
 def _refuse(action: str) -> None:

@@ -12,10 +12,46 @@ from typing import Any, Dict, Iterator, List, Optional, Set, Tuple
 
 from brine_host import layout
 
+# Every Salt has these.
+SALTS_LIBRARIES = {"distro", "jinja2", "jmespath", "msgpack", "psutil", "requests", "yaml"}
+NO_SHIM = "Brine does not provide"
 CATCH_IMPORT_ERRORS = {"ImportError", "ModuleNotFoundError", "AttributeError", "Exception", "BaseException"}
 
 
-def findings(libraries: bool) -> List[Dict[str, Any]]:
+def findings(libraries: bool, has_salt: bool) -> List[Dict[str, Any]]:
+    """An installed Salt provides the imports that the shims lack."""
+    return [found for found in _findings(libraries) if not (has_salt and found["message"].startswith(NO_SHIM))]
+
+
+def needs_salt(file: str, source: Optional[str], has_declined: bool) -> bool:
+    """Whether a file of the tree is better off in Salt's Python, for a `salt.*` name or a library that only that has.
+
+    A file that may need a library of this Python stays, and so does one that can do without what is missing.
+    """
+    path = os.path.join(layout.TREE, file)
+    try:
+        tree = _parse(path) if source is None else ast.parse(source)
+    except (SyntaxError, ValueError):
+        return False
+    imported = {name.partition(".")[0] for node in ast.walk(tree) for name in _imported(node)}
+    libraries = {name for name in imported - {"salt"} if not _is_at_hand(name, path)}
+    missing = {name for name in libraries if importlib.util.find_spec(name) is None}
+    if has_declined:
+        return bool(missing)
+    if libraries - missing - SALTS_LIBRARIES:
+        return False
+    required = {name.partition(".")[0] for _, name, is_import in _uses(tree) if is_import}
+    return bool(missing & required) or any(_missing_imports(tree, path, False)) or _uses_lacking_utility(tree, imported)
+
+
+def _uses_lacking_utility(tree: ast.AST, imported: Set[str]) -> bool:
+    """Whether the file imports one of the `_utils` that lacks a shim, or names it as `__utils__` would."""
+    faults = [found["file"] for found in _findings(False) if found["message"].startswith(NO_SHIM)]
+    lacking = {file.split("/")[1].partition(".")[0] for file in faults if file.startswith("_utils/")}
+    return any(name in imported or f"'{name}." in ast.dump(tree) for name in lacking)
+
+
+def _findings(libraries: bool) -> List[Dict[str, Any]]:
     """The answer depends only on the unpacked files and on Python's version, so it is kept beside them."""
     kept = os.path.join(layout.ROOT, f"findings-{sys.hexversion:x}-{libraries}.json")
     with contextlib.suppress(OSError, ValueError), open(kept) as file:
@@ -32,13 +68,21 @@ def findings(libraries: bool) -> List[Dict[str, Any]]:
     return found
 
 
+def _parse(path: str) -> ast.AST:
+    with open(path, "rb") as file:
+        return ast.parse(file.read(), path)
+
+
 def _faults(path: str, libraries: bool) -> Iterator[Tuple[int, str]]:
     try:
-        with open(path, "rb") as file:
-            tree = ast.parse(file.read(), path)
+        tree = _parse(path)
     except (SyntaxError, ValueError) as error:
         yield getattr(error, "lineno", 0) or 0, f"it is not valid Python: {getattr(error, 'msg', error)}"
         return
+    yield from _missing_imports(tree, path, libraries)
+
+
+def _missing_imports(tree: ast.AST, path: str, libraries: bool) -> Iterator[Tuple[int, str]]:
     imports_salt = any(name.partition(".")[0] == "salt" for node in ast.walk(tree) for name in _imported(node))
     short_names = _short_names(tree)
     told: Set[str] = set()
@@ -48,7 +92,7 @@ def _faults(path: str, libraries: bool) -> Iterator[Tuple[int, str]]:
             top, name = "salt", f"{short_names[top]}.{rest}"
         if top == "salt":
             missing = _missing_stand_in(name) if imports_salt else None
-            message = f"Brine does not provide `{missing}`"
+            message = f"{NO_SHIM} `{missing}`"
         else:
             missing = top if libraries and is_import and not _is_at_hand(top, path) else None
             message = f"`{top}` is not in Python's standard library, so it must be installed where this file runs"

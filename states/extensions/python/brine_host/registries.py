@@ -83,7 +83,7 @@ class Known(Registry):
     def _find(self, name: str) -> Function:
         if name in self.found:
             return self.found[name]
-        answer = bridge.ask("find_" + self._kind, function=name)
+        answer = bridge.ask("find_" + self._kind, function=name, in_salt=layout.has_installed_salt())
         if answer is True:
             function = self._remote(name)
         elif "file" in answer:

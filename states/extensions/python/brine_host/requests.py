@@ -7,7 +7,7 @@ import sys
 import types
 from typing import Any, Callable, Dict, Optional
 
-from brine_host import bridge, failures, guard, objects, process, surroundings, values
+from brine_host import bridge, failures, guard, objects, process, signatures, surroundings, values
 from brine_host.bridge import Message
 from brine_host.data import CONTEXT, GRAINS, OPTS, PILLAR
 from brine_host.loader import PACKAGE, Module
@@ -16,6 +16,10 @@ from brine_host.registries import FUNCTIONS, LOADER, STATES
 PROTOCOL = 1
 PER_REQUEST = ("__env__", "__low__", "__running__", "__lowstate__")
 _generation = 0
+
+
+class NeedsSalt(Exception):
+    """Brine is to repeat the request in the host that has Salt. None of the file's functions has run."""
 
 
 def answer(request: Message) -> bytes:
@@ -34,12 +38,14 @@ def answer(request: Message) -> bytes:
     umask = surroundings.adopt(request["host"])
     LOADER.share(dict(request.get("globals", {}), __env__=request["saltenv"]))
     try:
-        result = HANDLERS[request["request"]](request)
+        result = _salts(request) if request.get("salt") else HANDLERS[request["request"]](request)
         return values.encode({"result": result, "failed": bool(CONTEXT.get("retcode"))})
+    except NeedsSalt:
+        return values.encode({"result": None, "needs_salt": True})
     except BaseException as error:
         if bridge.is_fork():
             process.end_fork(error)
-        return values.encode(failures.describe(error))
+        return values.encode(failures.describe(error, bool(request.get("salt"))))
     finally:
         os.umask(umask)
         LOADER.share(outer)
@@ -47,31 +53,44 @@ def answer(request: Message) -> bytes:
         CONTEXT["retcode"] = outer_retcode
 
 
+def _salts(request: Message) -> Any:
+    from brine_host.installed import imports
+
+    if imports.failure and request["request"] == "describe":
+        return {"no_salt": imports.failure}
+    if imports.failure:
+        raise ImportError(imports.failure)
+    from brine_host.installed.requests import SALT
+
+    return SALT.answer(request)
+
+
+def _leave_to_salt(request: Message, source: Optional[str] = None, has_declined: bool = False) -> None:
+    if request.get("has_salt"):
+        from brine_host import inspection
+
+        if inspection.needs_salt(request["file"], source, has_declined):
+            raise NeedsSalt
+
+
 def _describe(request: Message) -> Message:
     if request["file"] in LOADER.loading:
         return {"protocol": PROTOCOL, "unavailable": "it is still loading"}
-    module = LOADER.load(request["file"])
+    _leave_to_salt(request)
+    try:
+        module = LOADER.load(request["file"])
+    except ImportError:
+        if request.get("has_salt"):
+            raise NeedsSalt from None
+        raise
+    if module.declined:
+        _leave_to_salt(request, has_declined=True)
     entries = {
-        name: {"parameters": _parameters(function), "doc": inspect.cleandoc(function.__doc__ or "")}
+        name: {"parameters": signatures.parameters(function), "doc": inspect.cleandoc(function.__doc__ or "")}
         for name, function in module.functions.items()
     }
     kind = "states" if request["file"].startswith("_states/") else "functions"
     return {"protocol": PROTOCOL, "unavailable": module.declined, "modules": module.names, kind: entries}
-
-
-def _parameters(function: Callable[..., Any]) -> Optional[str]:
-    def written(parameter: inspect.Parameter) -> str:
-        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            return ("*" if parameter.kind == parameter.VAR_POSITIONAL else "**") + parameter.name
-        if parameter.default is parameter.empty:
-            return parameter.name
-        default = repr(parameter.default)
-        return f"{parameter.name}={'...' if ',' in default else default}"
-
-    try:
-        return ", ".join(map(written, inspect.signature(function).parameters.values()))
-    except (TypeError, ValueError):
-        return None
 
 
 def _module(request: Message) -> Module:
@@ -111,6 +130,7 @@ def _render(request: Message) -> Any:
     path, arguments = request["file"], request["kwargs"]
     source, variables = arguments["source"], arguments["variables"]
     guard.require()
+    _leave_to_salt(request, source)
     failures.rendered.add(path)
     linecache.cache[path] = (len(source), None, source.splitlines(True), path)
     script = types.ModuleType(PACKAGE + "_script")

@@ -19,6 +19,15 @@ struct Cache {
 }
 
 impl Host {
+    /// SUSE and Arch can have an `apt-get` or a `dnf` that does not manage the system.
+    pub fn has_apt_or_dnf(&self) -> bool {
+        match self.os_family().as_deref() {
+            Some("Suse" | "Arch" | "Alpine") => false,
+            Some("RedHat") => dnf::unsupported_relative(self).is_none(),
+            _ => self.package_manager().is_ok(),
+        }
+    }
+
     pub fn package_manager(&self) -> Result<&'static dyn Manager> {
         match self.os_family().as_deref() {
             Some("Debian") => Ok(&apt::Apt),

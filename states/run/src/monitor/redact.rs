@@ -41,6 +41,7 @@ pub(crate) fn state(redactor: &Redactor, traits: &TraitsTable, state: &mut State
         run_number: _,
         start_time: _,
         job: _,
+        served_by: _,
     } = state;
     let style = if traits.of(module).changes_are_keyed_by_name { Style::Returned } else { Style::Changes };
     let texts =

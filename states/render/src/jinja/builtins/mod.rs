@@ -109,6 +109,11 @@ pub(crate) fn apply(
     arguments: Arguments,
 ) -> Outcome {
     let Some(builtin) = find(family, name) else {
+        if matches!(family, Family::Filter)
+            && let Some(filtered) = evaluator.apply_salt_filter(name, value, arguments)?
+        {
+            return Ok(filtered);
+        }
         let kind = if matches!(family, Family::Test) { "test" } else { "filter" };
         let fault = Fault::new(format!("there is no {kind} `{name}`"));
         let mut names: Vec<_> = BY_NAME[family as usize].keys().collect();

@@ -31,7 +31,34 @@ fn qualified(prefix: &str, name: &str) -> String {
     if prefix.is_empty() { name.to_owned() } else { format!("{prefix}.{name}") }
 }
 
+fn exported(arguments: &Arguments, export: fn(&Val) -> Outcome<Value>) -> Outcome<brine_proto::Arguments> {
+    Ok(brine_proto::Arguments {
+        positional: arguments.positional.iter().map(export).collect::<Outcome<_>>()?,
+        named: arguments.named.iter().map(|(name, value)| Ok((&**name, export(value)?))).collect::<Outcome<_>>()?,
+    })
+}
+
 impl Evaluator {
+    /// `None` unless an installed Salt has the filter.
+    pub(crate) fn apply_salt_filter(
+        &mut self,
+        name: &str,
+        value: Val,
+        mut arguments: Arguments,
+    ) -> Outcome<Option<Val>> {
+        if !self.context.functions.has_salt() {
+            return Ok(None);
+        }
+        arguments.positional.insert(0, value);
+        let (exported, started) = (exported(&arguments, Val::to_data)?, Instant::now());
+        budget::spend(STEPS_PER_CALL)?;
+        let result = self.context.functions.apply_salt_filter(name, exported);
+        self.deadline += started.elapsed();
+        let result = result.map_err(|error| Fault::new(format!("the filter `{name}` failed: {error}")))?;
+        budget::spend(result.as_ref().map_or(0, footprint) / BYTES_PER_STEP)?;
+        Ok(result.map(|result| Val::from_data(&result, false)))
+    }
+
     pub(crate) fn salt_member(&self, prefix: &str, name: &str) -> Option<Val> {
         let name = qualified(prefix, name);
         (!name.contains('.') || self.context.functions.exists(&name)).then(|| Object::Salt(name).into())
@@ -54,10 +81,7 @@ impl Evaluator {
         let is_python = self.is_python(name);
         self.deadline += started.elapsed();
         let export = if is_python { Val::to_python } else { Val::to_data };
-        let exported = brine_proto::Arguments {
-            positional: arguments.positional.iter().map(export).collect::<Outcome<_>>()?,
-            named: arguments.named.iter().map(|(name, value)| Ok((&**name, export(value)?))).collect::<Outcome<_>>()?,
-        };
+        let exported = exported(arguments, export)?;
         budget::spend(STEPS_PER_CALL)?;
         let (started, functions) = (Instant::now(), &self.context.functions);
         let result = if is_python { functions.call_python(name, exported) } else { functions.call(name, exported) };

@@ -1,0 +1,90 @@
+//! Decides whether Salt is asked for a name, and asks it.
+
+use std::collections::HashMap;
+
+use brine_api::hints::{self, Kind};
+use brine_api::{Context, Error, Found, Reach, Result};
+use brine_proto::{Arguments, Value, map};
+use parking_lot::Mutex;
+
+use crate::interpreter::salt_python;
+use crate::provided::{NOT_RUN_HERE, Origin, Provided, Signature};
+use crate::session::ask_salt;
+
+/// What Salt has answered in this job, by the name of the module in its package and the function.
+#[derive(Default)]
+pub(crate) struct Offer(pub(crate) Mutex<HashMap<(String, String), Found<Provided>>>);
+
+/// Whether there is a Salt, and the name is one that it may be asked for. This starts nothing.
+pub(crate) fn may_serve(context: &Context, kind: Kind, name: &str) -> bool {
+    hints::is_left_to_salt(kind, name) && salt_python(context).is_some()
+}
+
+/// Salt's function or state, if Brine has none that works on this host. Otherwise why not, as lines to append.
+pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Found<Provided>> {
+    let module = name.split('.').next().unwrap_or_default();
+    let works_here = || (context.job.registry.traits.of(module).works_on)(&context.host);
+    if !may_serve(context, kind, name) || (is_built_in && (!may_act(context) || works_here())) {
+        return Ok(Err(String::new()));
+    }
+    if kind != Kind::Pillar && !may_act(context) {
+        let condition =
+            if context.job.settings.reach == Reach::ReadsHost { " unless `pillar_commands` is set" } else { "" };
+        let reason = hints::is_in_salt(kind, name).then(|| format!("\nSalt's `{name}` {NOT_RUN_HERE}{condition}"));
+        return Ok(Err(reason.unwrap_or_default()));
+    }
+    let found = describe(context, kind, name)?;
+    if let (true, Err(reasons)) = (is_built_in, &found) {
+        context.warn(&format!("Brine's own `{name}` is used, although it is not made for this host{reasons}"));
+    }
+    Ok(found)
+}
+
+/// Salt's version of a built-in function, if the call has an argument that only Salt's names.
+pub(crate) fn find_for_argument(context: &Context, name: &str, arguments: &Arguments) -> Result<Option<Provided>> {
+    let Some(parameters) = context.job.registry.parameters(name).filter(|_| may_act(context)) else { return Ok(None) };
+    let own = Signature { parameters: Some(parameters.to_owned()), doc: String::new() };
+    let Some(lacking) = arguments.named.keys().map(Value::to_string).find(|argument| !own.takes(argument)) else {
+        return Ok(None);
+    };
+    Ok(describe(context, Kind::Function, name)?.ok().filter(|found| found.signature.has(&lacking)))
+}
+
+/// Salt does not say how far a function reaches, so each counts as one that acts.
+fn may_act(context: &Context) -> bool {
+    context.job.settings.reach == Reach::Acts
+}
+
+pub(super) fn describe(context: &Context, kind: Kind, name: &str) -> Result<Found<Provided>> {
+    let (module, function) = name.split_once('.').unwrap_or_default();
+    let package = match kind {
+        Kind::Function => "modules",
+        Kind::State => "states",
+        Kind::Pillar => "pillar",
+    };
+    let (offer, key) = (context.shared::<Offer>(), (format!("salt.{package}.{module}"), function.to_owned()));
+    if let Some(known) = offer.0.lock().get(&key) {
+        return Ok(known.clone());
+    }
+    let request = map! {"request" => "describe", "function" => function};
+    let answer = ask_salt(context, &key.0, &format!("loading {}", key.0), request)?.result.map_err(Error::from)?;
+    let text = |key| answer.get(key).and_then(Value::as_str).map(str::to_owned);
+    let release = format!("Salt {}", text("release").unwrap_or_default());
+    let found = if answer.get("reacts").is_some() {
+        Ok(Provided {
+            file: key.0.clone(),
+            name: name.to_owned(),
+            signature: Signature { parameters: text("parameters"), doc: String::new() },
+            reacts: answer.get("reacts").is_some_and(Value::is_truthy),
+            origin: Origin::Salt(release),
+        })
+    } else if let Some(cause) = text("no_salt") {
+        Err(format!("\n{cause}"))
+    } else if let Some(reason) = text("declined") {
+        Err(format!("\n{release} does not load `{module}` on this host: {reason}"))
+    } else {
+        Err(hints::for_missing_in(&release, kind, name))
+    };
+    offer.0.lock().insert(key, found.clone());
+    Ok(found)
+}
