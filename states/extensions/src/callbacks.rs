@@ -58,7 +58,8 @@ fn call_function(context: &Context, name: &str, mut arguments: Arguments, built_
     if built_in { context.call_built_in(name, arguments, "") } else { context.call(name, arguments) }
 }
 
-/// The Python file that has the function and that the asking host can load, `True` if something else has it, or the reason why nothing does.
+/// The Python file that has the function and that the asking host can load, `True` if something else has it, or the
+/// reason why nothing does.
 fn locate(context: &Context, kind: Kind, name: &str, is_built_in: bool, in_salt: bool) -> Result<Value> {
     let can_load = |file: &str| is_python(file) && (in_salt || !runs_in_salt(context, file));
     Ok(match find(context, kind, name, is_built_in)? {

@@ -67,7 +67,7 @@ pub(crate) fn process_settings(context: &Context) -> Map {
     let text = |text: OsString| text.to_string_lossy().into_owned();
     map! {
         "generation" => context.shared::<Generation>().reloads.load(Ordering::Relaxed),
-    "changes" => context.shared::<Generation>().changes.load(Ordering::Relaxed),
+        "changes" => context.shared::<Generation>().changes.load(Ordering::Relaxed),
         "umask" => context.host.umask,
         "environment" => job_variables(&context.host).into_iter().map(|(name, value)| (text(name), value.map(text))).collect::<Map>(),
     }
