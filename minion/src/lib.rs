@@ -18,6 +18,7 @@ mod journal;
 mod queue;
 mod registry;
 mod relay;
+mod running;
 mod salt_call;
 mod settings;
 pub mod uplink;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use brine_proto::JobId;
 use serde::{Deserialize, Serialize};
 
-use crate::journal::is_locked;
+use crate::journal::{Header, is_locked, write_header};
 
 const FOLDER: &str = "queue";
 
@@ -25,8 +25,19 @@ impl Ticket {
     }
 
     /// Joins the queue for as long as the returned file is open.
-    pub(crate) fn for_this_process(data_dir: &Path, jid: &JobId) -> io::Result<(Self, File)> {
-        Self::take(data_dir, jid, |path| File::create_new(path).and_then(|file| file.lock().map(|()| file)))
+    pub(crate) fn for_this_process(data_dir: &Path, jid: &JobId, header: &Header) -> io::Result<(Self, File)> {
+        let (ticket, file) =
+            Self::take(data_dir, jid, |path| File::create_new(path).and_then(|file| file.lock().map(|()| file)))?;
+        // Only `saltutil.running` reads this, so a full disk must not stop the run.
+        let _ = write_header(&file, header);
+        Ok((ticket, file))
+    }
+
+    /// The job and the file of every ticket. Each file begins like a journal.
+    pub(crate) fn all(data_dir: &Path) -> impl Iterator<Item = (String, PathBuf)> {
+        let folder = data_dir.join(FOLDER);
+        let names = places(&folder).unwrap_or_default().into_iter();
+        names.filter_map(move |name| Some((name.split_once('-')?.1.to_owned(), folder.join(&name))))
     }
 
     fn take<T>(data_dir: &Path, jid: &JobId, create: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<(Self, T)> {

@@ -2,17 +2,22 @@
 //! cannot change or break a job.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use brine_api::{JobSettings, Reach};
+use brine_api::{JobSettings, Reach, Unobserved};
 use brine_builtin::grains::GrainSources;
 use brine_config::{ConfigError, MinionConfig};
+use brine_extensions::SaltInventory;
 use brine_host::http::Proxy;
+use brine_host::{Host, HostSettings};
 use brine_proto::target::Nodegroups;
 use brine_proto::wire::TreeSettings;
 use brine_proto::{Map, MinionId, Value};
 use brine_run::RunSettings;
 use serde::{Deserialize, Serialize};
+
+use crate::registry::REGISTRY;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Settings {
@@ -32,6 +37,8 @@ pub(crate) struct Settings {
     max_output_bytes: usize,
     #[serde(default)]
     proxy: Proxy,
+    #[serde(skip)]
+    salt_python: Option<PathBuf>,
     state_timeout: Option<Duration>,
     pub(crate) time_limit: Option<Duration>,
     pub(crate) saltenv: Option<String>,
@@ -64,6 +71,7 @@ impl Settings {
                 password: config.proxy_password.clone(),
                 bypass: config.no_proxy.0.clone(),
             },
+            salt_python: config.salt_python.0.clone(),
             state_timeout: config.state_timeout.map(|timeout| timeout.0).filter(|timeout| !timeout.is_zero()),
             time_limit: config.time_limit.map(|limit| limit.0),
             saltenv: config.saltenv.clone(),
@@ -97,6 +105,18 @@ impl Settings {
                 .filter_map(|(name, value)| Some((name, value.as_ref()?)))
                 .collect(),
         }
+    }
+
+    /// For the few commands that the daemon runs itself.
+    pub(crate) fn host(&self) -> Host {
+        let (data_dir, proxy) = (self.data_dir.clone(), self.proxy.clone());
+        Host::new(HostSettings { data_dir, max_output_bytes: self.max_output_bytes, proxy }, Arc::new(Unobserved))
+    }
+
+    pub(crate) fn salt_inventory(&self, grains: &Map) -> Option<SaltInventory> {
+        let (python, host) = (self.salt_python.as_deref()?, self.host());
+        host.set_os_family(grains.get("os_family").and_then(Value::as_str));
+        SaltInventory::take(&host, python, &REGISTRY.traits)
     }
 
     pub(crate) fn for_job(&self, local: bool) -> JobSettings {

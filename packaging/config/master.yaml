@@ -53,6 +53,11 @@
 # How long a disconnected minion's job is waited for.
 #lost_after: 30s
 
+# Whether minions may send files with `cp.push`, the limit for one file in MiB, and the limit for each minion's files.
+#file_recv: false
+#file_recv_max_size: 100
+#file_recv_quota: 1GiB
+
 # Jobs that the master starts by itself, `every` so often or by `cron`.
 #schedule: {drift: {cron: "0 * * * *", splay: 5m, target: "*", function: state.apply, test: true}}  # example
 # Apply the highstate to each minion when it first connects.

@@ -26,7 +26,7 @@
 #renderer: jinja|yaml
 #failhard: false
 
-# Make a state's unknown argument an error rather than a warning.
+# Make a state's unknown argument an error, and stop a run that has a missing state before it changes anything.
 #strict: false
 # States that may run at once in one run.
 #max_parallel: 256

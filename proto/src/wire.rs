@@ -18,7 +18,7 @@ use crate::{Arguments, Digest, JobId, Map, MinionId};
 pub const ALPN: &[u8] = b"brine";
 pub const DEFAULT_PORT: u16 = 4507;
 pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=2;
-/// The first version that has [`Request::Upload`] and [`Request::Call`].
+/// The first version that has [`Request::Upload`], [`Request::Call`] and [`Request::Push`].
 pub const PROTOCOL_WITH_UPLOADS: u32 = 2;
 
 /// The master limits how many larger requests it reads at once, and those are worth resuming.
@@ -37,8 +37,8 @@ pub const MAX_JOB_BYTES: u64 = 256 << 20;
 /// A job's encoded arguments.
 pub const MAX_ARGUMENT_BYTES: usize = 8 << 20;
 pub const MAX_GRAINS_BYTES: usize = 1 << 20;
-/// Under this key, the grains in [`Request::Grains`] may carry the minion's `saltenv` and `pillarenv`, so that the
-/// master has them for `master check`. It is not a grain.
+/// Under this key, the grains in [`Request::Grains`] may carry the minion's `saltenv` and `pillarenv`, and as `salt`
+/// what its Salt has, so that the master has them for `master check`. It is not a grain.
 pub const SETTINGS_IN_GRAINS: &str = "__settings__";
 /// The limit for all the rotations of a master's key, which is enough for some thousands.
 pub const MAX_CHAIN_BYTES: usize = 1 << 20;
@@ -54,6 +54,9 @@ pub const MAX_MINE_ANSWER_BYTES: usize = 16 << 20;
 pub const MAX_SENT_EVENT_BYTES: usize = 16 << 10;
 /// An event's tag, or a name in the mine.
 pub const MAX_TAG_BYTES: usize = 255;
+
+/// The longest that a job may wait for a reboot.
+pub const MAX_REBOOT_SECONDS: u64 = 6 * 3600;
 
 /// The newest version that both sides speak.
 pub fn negotiate(theirs: &RangeInclusive<u32>) -> Option<u32> {
@@ -216,6 +219,21 @@ pub enum Request {
     Upload(Upload),
     /// Answered by [`Reply::Called`].
     Call(Box<Call>),
+    /// Answered by [`Reply::Resume`] with the offset of the piece to send next, or by [`Reply::Done`].
+    Push(Box<Push>),
+}
+
+/// A piece of a file that `cp.push` sends.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Push {
+    /// Random, and the same for all the pieces of one file.
+    pub id: Digest,
+    /// Relative to the minion's own folder on the master.
+    pub path: String,
+    /// Of the whole file.
+    pub length: u64,
+    pub offset: u64,
+    pub data: ByteBuf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -337,7 +355,7 @@ pub enum Reply {
     /// Empty, except for a [`Sharing::Lookup`].
     Shared(Map),
     Failed(String),
-    /// The master has this much of an upload already.
+    /// The master has this much of an upload or a pushed file already.
     Resume {
         offset: u64,
     },

@@ -3,10 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use brine_api::function::Function;
-use brine_api::{Context, PillarRequest, Reach, Registry, Result, Services, Unobserved, fail};
+use brine_api::{Context, PillarRequest, Reach, Registry, Result, Services, TraitsTable, Unobserved, fail};
 use brine_compile::Progress;
 use brine_config::MasterConfig;
+use brine_extensions::{SaltInventory, needs_of_salt};
+use brine_host::http::Proxy;
+use brine_host::{Host, HostSettings};
 use brine_proto::wire::{SETTINGS_IN_GRAINS, Sharing};
 use brine_proto::{Arguments, Diagnostic, Location, Map, MinionId, Severity, Value};
 use brine_render::Cipher;
@@ -23,6 +25,8 @@ pub enum Kind {
     Warning,
     /// The answer depends on the minion's host.
     Unknown,
+    /// No fault: the message is something that an installed Salt would serve.
+    NeedsSalt,
 }
 
 impl Kind {
@@ -31,6 +35,7 @@ impl Kind {
             Self::Error => "error",
             Self::Warning => "warning",
             Self::Unknown => "unknown",
+            Self::NeedsSalt => "needs Salt",
         }
     }
 }
@@ -44,8 +49,17 @@ pub struct CheckOptions {
     pub saltenv: Option<String>,
     pub pillarenv: Option<String>,
     pub decrypts: bool,
+    /// The Salt to assume for grains that do not say what the minion has.
+    pub assumed_salt: Option<SaltInventory>,
     pub registry: &'static Registry,
     pub inspected: brine_extensions::Inspected,
+}
+
+/// What the Salt on this machine has.
+pub fn own_salt(config: &MasterConfig) -> Option<SaltInventory> {
+    let settings = HostSettings { data_dir: config.data_dir.clone(), max_output_bytes: 0, proxy: Proxy::default() };
+    let host = Host::new(settings, Arc::new(Unobserved));
+    SaltInventory::take(&host, config.salt_python.0.as_deref()?, &TraitsTable::EMPTY)
 }
 
 pub fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, options: &CheckOptions) -> Vec<Finding> {
@@ -84,6 +98,10 @@ pub fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, options:
     let mut context = simulated.into_context(tree, host.clone(), Arc::new(Unobserved));
     context.saltenv = saltenv.map_or(context.saltenv, str::to_owned);
     pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
+    if let Some(salt) = minion_settings.get("salt").cloned().map(SaltInventory).or_else(|| options.assumed_salt.clone())
+    {
+        salt.assume(&context);
+    }
     let faults = check_states(&context, saltenv, &options.only, &*host);
 
     // The files are the same for every minion that uses the same environments.
@@ -106,6 +124,10 @@ pub fn check(config: &MasterConfig, minion: &MinionId, mut grains: Map, options:
         let question = Diagnostic::warning(format!("`{function}` asks the host, so it was taken to return nothing"));
         findings.push((Kind::Unknown, question.at(Location { file, ..Location::default() })));
     }
+    let on_master = needs_of_salt(&pillar_context).into_iter().map(|need| format!("{need}, for pillar on the master"));
+    let needs = needs_of_salt(&context).into_iter().chain(on_master);
+    findings
+        .extend(needs.map(|need| (Kind::NeedsSalt, context.job.secrets.redact_diagnostic(Diagnostic::warning(need)))));
     findings
 }
 
@@ -120,7 +142,7 @@ struct Notes {
     /// The environment of each file that was rendered.
     environments: HashMap<String, String>,
     /// Each file whose template asked the host, and with what function.
-    questions: BTreeSet<(String, &'static str)>,
+    questions: BTreeSet<(String, String)>,
     guesses: usize,
     warnings: Vec<Diagnostic>,
 }
@@ -176,8 +198,8 @@ impl Services for AbsentHost {
         brine_run::documented_functions()
     }
 
-    fn out_of_reach(&self, function: &Function) -> Result<Value> {
-        Ok(self.made_up_answer(function.name))
+    fn out_of_reach(&self, function: &str) -> Result<Value> {
+        Ok(self.made_up_answer(function))
     }
 
     fn share(&self, _: Sharing) -> Result<Map> {
@@ -193,10 +215,10 @@ impl Services for AbsentHost {
 }
 
 impl AbsentHost {
-    fn made_up_answer(&self, function: &'static str) -> Value {
+    fn made_up_answer(&self, function: &str) -> Value {
         let notes = &mut *self.notes.lock();
         notes.guesses += 1;
-        notes.questions.insert((notes.rendering.clone(), function));
+        notes.questions.insert((notes.rendering.clone(), function.to_owned()));
         "".into()
     }
 }

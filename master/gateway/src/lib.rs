@@ -6,6 +6,7 @@
 mod acceptor;
 mod limits;
 mod orders;
+mod pushes;
 mod requests;
 mod session;
 mod shared;

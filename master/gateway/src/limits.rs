@@ -20,7 +20,7 @@ const DOWNLOADS: usize = 4;
 pub(crate) struct MinionLimits {
     /// Held for a request that is too large to have many of in memory.
     pub(crate) upload: Semaphore,
-    /// Held for a pillar, a snapshot, or a use of the mine or of events.
+    /// Held for a pillar, a snapshot, a piece of a pushed file, or a use of the mine or of events.
     pub(crate) render: Semaphore,
     pub(crate) downloads: Semaphore,
     /// Held for a request on its way to the disk.

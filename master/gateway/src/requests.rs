@@ -15,6 +15,7 @@ use quinn::{Connection, RecvStream, SendStream};
 use tokio::time::{Instant, sleep};
 
 use crate::limits::MinionLimits;
+use crate::pushes;
 use crate::shared::Shared;
 use crate::uploads::{UploadError, UploadFile};
 
@@ -123,7 +124,7 @@ pub(crate) async fn answer(shared: Arc<Shared>, requester: Requester, mut stream
         }
         Ok(request) => {
             let mut _slot = None;
-            if matches!(request, Request::Snapshot | Request::Call(_)) {
+            if matches!(request, Request::Snapshot | Request::Call(_) | Request::Push(_)) {
                 _slot = Some(limits.render.acquire().await);
             }
             requester.send(&mut replies, Box::pin(carry_out(&shared, &requester, request)).await).await;
@@ -228,6 +229,10 @@ async fn carry_out(shared: &Shared, requester: &Requester, request: Request) -> 
             snapshot
                 .map(|snapshot| Reply::Snapshot { snapshot: snapshot.states, tree })
                 .map_err(|refusal| refusal.to_string())
+        }
+        Request::Push(push) => {
+            let (config, minion) = (core.config.get(), minion.clone());
+            blocking(move || pushes::receive(&config, &minion, &push)).await
         }
         Request::Presence => Ok(core.enrolment.presence(minion)),
     }

@@ -41,8 +41,11 @@ pub(crate) struct UploadFile {
 impl UploadFile {
     /// This is `None` if the upload is larger than a request may be.
     pub(crate) fn new(data_dir: &Path, minion: &MinionId, upload: Upload) -> Option<Self> {
-        let path = data_dir.join(FOLDER).join(minion.as_str()).join(upload.digest.to_string());
-        (upload.length <= MAX_FRAME_BYTES as u64).then_some(Self { path, upload })
+        (upload.length <= MAX_FRAME_BYTES as u64).then(|| Self::of_any_size(data_dir, minion, upload))
+    }
+
+    pub(crate) fn of_any_size(data_dir: &Path, minion: &MinionId, upload: Upload) -> Self {
+        Self { path: data_dir.join(FOLDER).join(minion.as_str()).join(upload.digest.to_string()), upload }
     }
 
     /// Tells the minion where to resume, and takes the rest.
@@ -65,7 +68,8 @@ impl UploadFile {
         Ok(file.flush().await?)
     }
 
-    fn open(&self) -> io::Result<(File, u64)> {
+    /// The file, at the end of what has come so far, and how much that is.
+    pub(crate) fn open(&self) -> io::Result<(File, u64)> {
         let folder = self.path.parent().unwrap_or(&self.path);
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let mut others: Vec<_> = fs::read_dir(folder)?.flatten().filter(|entry| entry.path() != self.path).collect();
@@ -86,6 +90,10 @@ impl UploadFile {
             self.remove();
             "an upload does not match its hash".to_owned()
         })
+    }
+
+    pub(crate) fn move_to(&self, destination: &Path) -> io::Result<()> {
+        fs::rename(&self.path, destination).inspect_err(|_| self.remove())
     }
 
     pub(crate) fn remove(&self) {

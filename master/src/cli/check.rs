@@ -1,12 +1,12 @@
 //! `master check`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use brine_config::MasterConfig;
 use brine_console::{Color, Failure, OutputOptions, print, print_data};
-use brine_core::check::{CheckOptions, Finding, Kind, check};
+use brine_core::check::{CheckOptions, Finding, Kind, check, own_salt};
 use brine_core::trees::Roots;
 use brine_extensions::Inspected;
 use brine_master_api::local::{Request, Response};
@@ -111,18 +111,21 @@ pub(super) fn run(
         saltenv: arguments.saltenv,
         pillarenv: arguments.pillarenv,
         decrypts: !arguments.no_decrypt,
+        assumed_salt: (!arguments.grains.is_empty()).then(|| own_salt(&config)).flatten(),
         registry: &REGISTRY,
         inspected: Inspected::default(),
     };
-    let findings = check_all(config, minions, options)?;
+    let (needs, findings): (Vec<_>, Vec<_>) =
+        check_all(config, minions, options)?.into_iter().partition(|((kind, _), _)| *kind == Kind::NeedsSalt);
     let total = |wanted| findings.iter().filter(|((kind, _), _)| *kind == wanted).count();
     if output.format.is_data() {
-        print_data(
-            output.format,
-            &map! {"minions" => checked, "findings" => findings.iter().map(data).collect::<Value>()}.into(),
-        );
+        let need =
+            |((_, need), minions): &(Finding, Vec<MinionId>)| map! {"for" => &need.message, "minions" => ids(minions)};
+        let (findings, needs): (Value, Value) = (findings.iter().map(data).collect(), needs.iter().map(need).collect());
+        print_data(output.format, &map! {"minions" => checked, "findings" => findings, "needs_salt" => needs}.into());
     } else {
         findings.iter().for_each(|finding| print(&text(finding, output)));
+        print(&needs_text(&needs, checked));
         let (errors, warnings) = (count(total(Kind::Error), "error"), count(total(Kind::Warning), "warning"));
         print(&format!(
             "Checked {}: {errors}, {warnings}, {} unknown.\n",
@@ -195,14 +198,35 @@ fn data(((kind, diagnostic), minions): &(Finding, Vec<MinionId>)) -> Map {
         "file" => location.map(|location| &location.file),
         "line" => location.map(|location| location.line).filter(|&line| line > 0),
         "hint" => diagnostic.hint.as_deref(),
-        "minions" => minions.iter().map(MinionId::as_str).collect::<Value>(),
+        "minions" => ids(minions),
     }
 }
 
 fn text(((kind, diagnostic), minions): &(Finding, Vec<MinionId>), output: &OutputOptions) -> String {
     let label = output.paint().apply(if *kind == Kind::Error { Color::Red } else { Color::Yellow }, kind.name());
+    format!("{label}: {}\n  for {}\n\n", printable(&diagnostic.to_string()), some_of(minions))
+}
+
+/// What Salt is still needed for, and by which minions.
+fn needs_text(needs: &[(Finding, Vec<MinionId>)], checked: usize) -> String {
+    let needing: BTreeSet<&MinionId> = needs.iter().flat_map(|(_, minions)| minions).collect();
+    if needing.is_empty() {
+        return String::new();
+    }
+    let line = |((_, need), minions): &(Finding, Vec<MinionId>)| {
+        format!("  {}: {}\n", printable(&need.message), some_of(minions))
+    };
+    let lines: String = needs.iter().map(line).collect();
+    format!("Salt is still needed for {} of {}:\n{lines}\n", needing.len(), count(checked, "minion"))
+}
+
+fn ids(minions: &[MinionId]) -> Value {
+    minions.iter().map(MinionId::as_str).collect()
+}
+
+fn some_of(minions: &[MinionId]) -> String {
     let named: Vec<&str> = minions.iter().take(MINIONS_NAMED).map(MinionId::as_str).collect();
     let others =
         if minions.len() > named.len() { format!(" and {} more", minions.len() - named.len()) } else { String::new() };
-    format!("{label}: {}\n  for {}{others}\n\n", printable(&diagnostic.to_string()), named.join(", "))
+    named.join(", ") + &others
 }

@@ -24,6 +24,7 @@ use self::link::OwnLink;
 use self::record::Record;
 use crate::clock::Moment;
 use crate::job::{self, Assignment, Monitor, Signals, Source, WaitLimit};
+use crate::journal::Header;
 use crate::queue::Ticket;
 use crate::relay;
 use crate::settings::Settings;
@@ -133,7 +134,9 @@ pub(crate) fn call(
 
     let made = DataDir::create(&settings.data_dir);
     let queued = brine_run::queueing(&call.function, &arguments) != Queueing::Bypass;
-    let queued = queued.then(|| made.and_then(|()| Ticket::for_this_process(&settings.data_dir, &jid))).transpose();
+    let header = Header::new(call.function.clone(), std::process::id(), received);
+    let queued =
+        queued.then(|| made.and_then(|()| Ticket::for_this_process(&settings.data_dir, &jid, &header))).transpose();
     let (ticket, _held) = queued
         .map_err(|error| Failure::usage(format!("cannot join the queue in {}: {error}", settings.data_dir.display())))?
         .unzip();
@@ -143,6 +146,7 @@ pub(crate) fn call(
     let assignment = Assignment {
         jid,
         reveals,
+        can_reboot: false,
         function: call.function.clone(),
         arguments,
         secrets: Vec::new(),

@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use super::link::OwnLink;
-use crate::clock::{Moment, boot_id};
+use crate::clock::Moment;
 use crate::forward::Forwarder;
 use crate::job::Signals;
 use crate::journal::{Header, JournalReader, JournalWriter, Journals, write_header};
@@ -79,8 +79,7 @@ impl Record {
         signals: &Signals,
     ) -> Option<Self> {
         let (journals, function) = (Journals::new(data_dir), call.function.clone());
-        let header =
-            Header { function, worker: std::process::id(), received, boot_id: boot_id().to_owned(), unrecorded: None };
+        let header = Header::new(function, std::process::id(), received);
         let begun = match recording {
             Recording::Job(jid) => {
                 Self::for_job(link, &journals, jid, &header, signals).map_err(|error| error.to_string())

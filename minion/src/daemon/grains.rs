@@ -1,16 +1,19 @@
 //! The daemon's grains: detected now and then, and sent to the master when they change.
 
-use brine_builtin::grains::{self, Collected, GrainSources};
+use brine_builtin::grains::{self, Collected};
+use brine_extensions::SaltInventory;
 use brine_proto::wire::{Reply, Request, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, frame};
 use brine_transport::blocking;
 use parking_lot::Mutex;
 
+use crate::settings::Settings;
 use crate::uplink::{Outgoing, Uplink};
 
 pub(super) struct Grains {
-    sources: Mutex<GrainSources>,
+    settings: Mutex<Settings>,
     detected: Mutex<Collected>,
+    salt: Mutex<Option<SaltInventory>>,
     /// The detected grains with the configured and stored ones laid over them.
     encoded: Mutex<Vec<u8>>,
     /// Keeps an older set from overtaking a newer one.
@@ -18,9 +21,10 @@ pub(super) struct Grains {
 }
 
 impl Grains {
-    pub(super) async fn detect(sources: GrainSources) -> Self {
+    pub(super) async fn detect(settings: Settings) -> Self {
         let grains = Self {
-            sources: Mutex::new(sources),
+            settings: Mutex::new(settings),
+            salt: Mutex::default(),
             detected: Mutex::default(),
             encoded: Mutex::default(),
             updating: tokio::sync::Mutex::default(),
@@ -29,8 +33,8 @@ impl Grains {
         grains
     }
 
-    pub(super) fn set_sources(&self, sources: GrainSources) {
-        *self.sources.lock() = sources;
+    pub(super) fn set_settings(&self, settings: Settings) {
+        *self.settings.lock() = settings;
     }
 
     pub(super) fn detected(&self) -> (Map, Vec<String>) {
@@ -45,22 +49,26 @@ impl Grains {
     /// Reads the grains that a job may have set, after detecting the others again if `detect`.
     pub(super) async fn update(&self, detect: bool, uplink: &Uplink) {
         let _alone = self.updating.lock().await;
-        let (sources, known) = (self.sources.lock().clone(), self.detected.lock().clone());
-        let (detected, layered) = blocking(move || {
+        let (settings, known, salt) =
+            (self.settings.lock().clone(), self.detected.lock().clone(), self.salt.lock().clone());
+        let (detected, layered, salt) = blocking(move || {
+            let mut sources = settings.grain_sources();
             let detected = if detect { grains::detect(&sources) } else { known };
             let mut found = detected.grains.clone();
             found.extend(grains::persisted::load_trees(&sources.data_dir));
             let mut layered = grains::layer(found, &sources);
+            let salt = if detect { settings.salt_inventory(&layered.grains) } else { salt };
+            sources.reported_settings.extend(salt.clone().map(|salt| ("salt", salt.0)));
             if !sources.reported_settings.is_empty() {
                 layered.grains.insert(SETTINGS_IN_GRAINS, sources.reported_settings);
             }
-            (detected, layered)
+            (detected, layered, salt)
         })
         .await;
         for warning in detected.warnings.iter().chain(&layered.warnings).filter(|_| detect) {
             tracing::warn!("{warning}");
         }
-        *self.detected.lock() = detected;
+        (*self.detected.lock(), *self.salt.lock()) = (detected, salt);
         let encoded = frame::to_bytes(&layered.grains);
         let changed = std::mem::replace(&mut *self.encoded.lock(), encoded.clone()) != encoded;
         if changed {

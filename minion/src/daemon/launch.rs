@@ -13,7 +13,7 @@ use brine_run::Queueing;
 
 use super::configured::Configured;
 use super::state::Daemon;
-use crate::clock::{Moment, boot_id};
+use crate::clock::Moment;
 use crate::job::Assignment;
 use crate::journal::Header;
 use crate::queue::Ticket;
@@ -52,13 +52,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
         .stdout(journal.try_clone()?)
         .spawn()?;
     let hand_over = || {
-        let header = Header {
-            function: function.clone(),
-            worker: process.id(),
-            received,
-            boot_id: boot_id().to_owned(),
-            unrecorded: None,
-        };
+        let header = Header::new(function.clone(), process.id(), received);
         daemon.journals.commit(&journal, &header)?;
         let queued = brine_run::queueing(&function, &arguments) != Queueing::Bypass;
         let ticket = queued.then(|| Ticket::for_locked_file(&settings.data_dir, &jid, &daemon.journals.path(&jid)));
@@ -73,6 +67,7 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             time_limit: time_limit_us.map(Duration::from_micros),
             parent_job: None,
             reveals: false,
+            can_reboot: true,
             queue_timeout: None,
         };
         let log_level = config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());

@@ -10,6 +10,7 @@ mod grains;
 mod jobs;
 mod launch;
 mod mine;
+mod reboot;
 mod reload;
 mod report;
 mod state;
@@ -71,7 +72,7 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
 
     let daemon = Arc::new(Daemon {
         journals: Journals::new(&config.data_dir),
-        grains: Grains::detect(settings.grain_sources()).await,
+        grains: Grains::detect(settings.clone()).await,
         claim,
         retention: RetentionClock::open(&config.data_dir),
         uplink,

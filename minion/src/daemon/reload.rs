@@ -21,7 +21,7 @@ pub(super) async fn until_session_changes(daemon: &Daemon, hangups: &mut Signal,
             }
         };
         *daemon.configured.lock() = new.clone();
-        daemon.grains.set_sources(new.settings.grain_sources());
+        daemon.grains.set_settings(new.settings.clone());
         let same_session = new.has_same_session(&old);
         // If the id has changed, the old session must not store the new grains.
         let uplink = if same_session { daemon.uplink.clone() } else { Uplink::default() };

@@ -12,6 +12,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::launch::Worker;
+use super::reboot::Reboot;
 use super::state::Daemon;
 use crate::forward::Forwarder;
 use crate::job::{KILL_SIGNAL, STOP_TIMEOUT};
@@ -32,8 +33,8 @@ pub(super) async fn forward(
         // Both are opened now, since the file may be deleted while the job runs.
         let (reader, probe) = (JournalReader::open(journal)?, JournalReader::open(journal)?);
         let killer = tokio::spawn(kill_when_told(probe, killed.clone()));
-        let forwarded =
-            forward_events(daemon, Forwarder::new(daemon.uplink.clone(), jid.clone(), reader, socket, killed)).await;
+        let forwarder = Forwarder::new(daemon.uplink.clone(), jid.clone(), reader, socket, killed.clone());
+        let forwarded = forward_events(daemon, forwarder, journal, killed).await;
         killer.abort();
         forwarded
     };
@@ -52,10 +53,32 @@ pub(super) async fn forward(
     None
 }
 
-async fn forward_events(daemon: &Daemon, mut forwarder: Forwarder) -> std::io::Result<()> {
-    let refreshes = forwarder.header().is_some_and(|header| header.function.starts_with("saltutil."));
+async fn forward_events(
+    daemon: &Daemon,
+    mut forwarder: Forwarder,
+    journal: &Path,
+    killed: watch::Receiver<bool>,
+) -> std::io::Result<()> {
+    let refreshes = forwarder.header().is_some_and(|header| {
+        ["saltutil.refresh_", "saltutil.sync_"].iter().any(|start| header.function.starts_with(start))
+    });
+    let mut after_reboot: Option<Ending> = None;
     loop {
-        let report = forwarder.next_report().await?;
+        let mut report = forwarder.next_report().await?;
+        if let Some(limit_us) = report.ending.as_mut().and_then(|ending| ending.reboot_limit_us.take())
+            && let Some(header) = forwarder.header().cloned()
+        {
+            if after_reboot.is_none() {
+                // The master gets the job's results before the host goes down.
+                let ending = report.ending.take().unwrap_or_default();
+                forwarder.send(report.clone()).await;
+                let reboot =
+                    Reboot { daemon, jid: &report.jid, journal, header, limit: Duration::from_micros(limit_us) };
+                after_reboot = Some(Box::pin(reboot.conclude(ending, killed.clone())).await);
+                continue;
+            }
+            report.ending.clone_from(&after_reboot);
+        }
         if report.ending.is_some() {
             // Grains go before the result, so that whoever waited for the job can target by a grain that it set.
             daemon.grains.update(refreshes, &daemon.uplink).await;

@@ -1,6 +1,8 @@
 //! A job's link to the master: one blocking request at a time, repeated until it gets through.
 
+use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -10,7 +12,7 @@ use brine_api::{Context, Error, Job, PillarRequest, Result, fail};
 use brine_proto::duration::describe;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::phase;
-use brine_proto::wire::{Reply, Request, Sharing};
+use brine_proto::wire::{Push, Reply, Request, Sharing};
 use brine_proto::{Digest, JobId, Map};
 use brine_run::in_phase;
 use brine_tree::{BlobStore, ContentSource, PartialBlob, TreeError};
@@ -18,6 +20,7 @@ use brine_tree::{BlobStore, ContentSource, PartialBlob, TreeError};
 use super::Monitor;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
+const PUSH_BYTES: u64 = 1 << 20;
 const STOP_POLL: Duration = Duration::from_millis(100);
 
 /// Opens a stream to the master.
@@ -187,6 +190,24 @@ impl MasterLink {
         match self.ask(&Request::Share { jid: self.jid.clone(), sharing, id: Some(crate::request_id()) })? {
             Reply::Shared(answer) => Ok(answer),
             _ => fail!("the master's answer makes no sense"),
+        }
+    }
+
+    pub(super) fn push(&self, file: &File, length: u64, path: &str) -> Result<()> {
+        // The first piece is empty, so that a refusal comes at once.
+        let (id, mut offset, mut size) = (crate::request_id(), 0, 0);
+        loop {
+            let mut data = vec![0; size as usize];
+            file.read_exact_at(&mut data, offset)
+                .map_err(|cause| Error::new(format!("cannot read all of it: {cause}")))?;
+            let push = Push { id, path: path.to_owned(), length, offset, data: data.into() };
+            match self.ask(&Request::Push(Box::new(push)))? {
+                Reply::Done => return Ok(()),
+                Reply::Resume { offset: next } if next < length => {
+                    (offset, size) = (next, PUSH_BYTES.min(length - next))
+                }
+                _ => fail!("the master's answer makes no sense"),
+            }
         }
     }
 

@@ -7,11 +7,11 @@ mod services;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
 use brine_host::process::KILL_GRACE;
-use brine_proto::duration::describe;
+use brine_proto::duration::{describe, micros};
 use brine_proto::job::{Ending, Status};
 use brine_proto::{Arguments, JobId, Map};
 use brine_run::Reporter;
@@ -51,6 +51,9 @@ pub(crate) struct Assignment {
     /// Whether the return keeps its secrets. Set it only for a return that is neither journalled nor sent unchanged.
     #[serde(skip)]
     pub(crate) reveals: bool,
+    /// Whether a daemon reports the job, and so can reboot the host before it does.
+    #[serde(default)]
+    pub(crate) can_reboot: bool,
     /// How long `minion call -t` waits for its turn.
     #[serde(skip)]
     pub(crate) queue_timeout: Option<Duration>,
@@ -96,7 +99,8 @@ pub(crate) fn run(
     signals: &Signals,
     mut tick: impl FnMut(),
 ) -> Ending {
-    let context = services::context(&assignment.settings, source, monitor);
+    let reboot: Option<Arc<OnceLock<Duration>>> = assignment.can_reboot.then(Arc::default);
+    let context = services::context(&assignment.settings, source, monitor, reboot.clone());
     let (job, reveals) = (context.job.clone(), assignment.reveals);
     assignment.secrets.iter().for_each(|secret| job.secrets.add(secret));
     job.note_secret_arguments(&assignment.function, &assignment.arguments);
@@ -128,6 +132,7 @@ pub(crate) fn run(
             _ => {}
         }
     };
+    ending.reboot_limit_us = reboot.filter(|_| stopped.is_none()).and_then(|limit| limit.get().copied().map(micros));
     if let Some((status, reason, _)) = stopped {
         let only_the_reason =
             |value: &brine_proto::Value| matches!(value.one_or_many(), [only] if only.as_str() == Some(&reason));

@@ -1,8 +1,10 @@
 //! What a minion gives a job: its tree, its pillar and the `state.*` functions.
 
+use std::fs::File;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use brine_api::{Context, Error, Job, PillarRequest, Result, Services};
+use brine_api::{Context, Error, Job, PillarRequest, Result, RunningJob, Services, fail};
 use brine_builtin::grains::{self, GrainSources};
 use brine_proto::wire::Sharing;
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
@@ -12,6 +14,7 @@ use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
 use super::Monitor;
 use super::master::{Dial, MasterFiles, MasterLink, WaitLimit};
 use crate::registry::REGISTRY;
+use crate::running;
 use crate::settings::Settings;
 
 /// Where a job's files and pillar come from.
@@ -29,6 +32,8 @@ struct MinionServices {
     pillar: Pillar,
     grain_sources: GrainSources,
     runs: RunSettings,
+    /// Gets the time limit of the reboot that the job asks for. `None` if it cannot wait for one.
+    reboot: Option<Arc<OnceLock<Duration>>>,
 }
 
 pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
@@ -36,7 +41,12 @@ pub(crate) fn cache(data_dir: &std::path::Path) -> BlobStore {
 }
 
 /// The job's context. The caller still has to set its grains.
-pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor>) -> Context {
+pub(super) fn context(
+    settings: &Settings,
+    source: Source,
+    monitor: &Arc<Monitor>,
+    reboot: Option<Arc<OnceLock<Duration>>>,
+) -> Context {
     let (tree, pillar, link): (Arc<dyn Tree>, _, _) = match source {
         Source::Local { file_roots, pillar_roots, ext_pillar } => {
             (Arc::new(FolderTree::new(file_roots)), Pillar::Local { roots: pillar_roots, ext_pillar }, None)
@@ -54,7 +64,8 @@ pub(super) fn context(settings: &Settings, source: Source, monitor: &Arc<Monitor
             (Arc::new(tree), Pillar::Master(link.clone()), Some(link))
         }
     };
-    let services = MinionServices { pillar, grain_sources: settings.grain_sources(), runs: settings.for_runs() };
+    let services =
+        MinionServices { pillar, grain_sources: settings.grain_sources(), runs: settings.for_runs(), reboot };
     let job =
         Job::new(settings.for_job(link.is_none()), &REGISTRY, Map::new(), tree, Arc::new(services), monitor.clone());
     if let Some(link) = link {
@@ -101,6 +112,32 @@ impl Services for MinionServices {
             Pillar::Master(link) => link.share(sharing),
             Pillar::Local { .. } => Ok(Map::new()),
         }
+    }
+
+    fn push(&self, file: &File, length: u64, path: &str) -> Result<()> {
+        let Pillar::Master(link) = &self.pillar else { fail!("under `--local` there is no master to send a file to") };
+        link.push(file, length, path)
+    }
+
+    fn running_jobs(&self) -> Result<Vec<RunningJob>> {
+        Ok(running::jobs(&self.grain_sources.data_dir))
+    }
+
+    fn kill_job(&self, job: &RunningJob) -> Result<()> {
+        running::kill(job)
+    }
+
+    fn reboot_afterwards(&self, limit: Duration) -> Result<()> {
+        let Some(reboot) = &self.reboot else {
+            fail!("`minion call` would end with the host, so it cannot wait for a reboot")
+        };
+        reboot.get_or_init(|| limit);
+        Ok(())
+    }
+
+    fn pillar_tree(&self) -> Option<Arc<dyn Tree>> {
+        let Pillar::Local { roots, .. } = &self.pillar else { return None };
+        Some(Arc::new(FolderTree::new(roots.clone())))
     }
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {

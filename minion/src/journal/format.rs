@@ -6,7 +6,7 @@ use brine_proto::Digest;
 use brine_proto::wire::{Call, MAX_EVENT_BYTES};
 use serde::{Deserialize, Serialize};
 
-use crate::clock::Moment;
+use crate::clock::{Moment, boot_id};
 
 /// Ends in the format's version.
 pub(super) const MAGIC: &[u8] = b"brine-journal-1\n";
@@ -29,6 +29,12 @@ pub(crate) struct Header {
     /// A `minion call` that the master could not record when it began, less any argument that may be secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) unrecorded: Option<Box<Call>>,
+}
+
+impl Header {
+    pub(crate) fn new(function: String, worker: u32, received: Moment) -> Self {
+        Self { function, worker, received, boot_id: boot_id().to_owned(), unrecorded: None }
+    }
 }
 
 fn checksum(body: &[u8]) -> [u8; 4] {

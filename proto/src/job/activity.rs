@@ -14,6 +14,9 @@ pub struct Activity {
     pub running: Vec<Running>,
     pub states_done: u32,
     pub states_total: u32,
+    /// The minion is about to disconnect for a reboot, and is not to count as lost for this long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub absence_ms: Option<u64>,
 }
 
 /// A state in progress, or a command that belongs to no state.

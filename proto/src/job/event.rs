@@ -20,6 +20,7 @@ pub mod phase {
     pub const STATES: &str = "states";
     /// The work of a job that is not a state run.
     pub const FUNCTION: &str = "function";
+    pub const REBOOT: &str = "reboot";
     pub const RETURN: &str = "return";
 }
 
@@ -70,6 +71,9 @@ pub struct Ending {
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
     pub elapsed_us: u64,
+    /// The host is to be rebooted, within this time, before the ending is reported. Only a journal holds this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reboot_limit_us: Option<u64>,
 }
 
 impl Ending {

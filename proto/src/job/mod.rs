@@ -59,6 +59,12 @@ pub struct JobSpec {
 /// The function of an orchestration, whose one minion is [`MinionId::master`].
 pub const ORCHESTRATE: &str = "state.orchestrate";
 
+/// Whether the function runs states. Others, such as `state.show_sls`, only compile them.
+pub fn is_state_run(function: &str) -> bool {
+    let names = ["apply", "highstate", "sls", "sls_id", "single", "high", "top", "test"];
+    function.strip_prefix("state.").is_some_and(|name| names.contains(&name))
+}
+
 pub fn is_dry(function: &str, arguments: &Arguments) -> bool {
     let asked = arguments.named.get("test").is_some_and(Value::is_truthy);
     function == "state.test" || (asked && function.starts_with("state."))

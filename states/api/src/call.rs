@@ -1,5 +1,6 @@
 //! The arguments of one call of an execution function.
 
+use crate::arguments::Argument;
 use crate::hints::closest_hint;
 use brine_host::{Error, Result, fail};
 use brine_proto::{Arguments, Map, Value};
@@ -40,6 +41,19 @@ impl Call {
             Some(Value::List(_) | Value::Map(_) | Value::Bytes(_)) => Err(self.wrong_type(name, "text")),
             value => Ok(value.map(Value::to_string)),
         }
+    }
+
+    /// The argument as one of the types that states take.
+    pub fn parsed<T: Argument>(&self, name: &str) -> Result<T> {
+        let parsed = self.get(name).map_or_else(|| T::nothing().map_or_else(|| T::parse(&Value::Null), Ok), T::parse);
+        parsed.map_err(|complaint| Error::new(format!("`{name}` of `{}` {complaint}", self.function)))
+    }
+
+    /// The named arguments for a state that calls some of them otherwise. Each pair has the function's name first.
+    pub fn renamed(&self, pairs: &[(&str, &str)]) -> Map {
+        let rename =
+            |name: &Value| pairs.iter().find(|(own, _)| name.as_str() == Some(own)).map(|(_, new)| Value::from(*new));
+        self.named.iter().map(|(name, value)| (rename(name).unwrap_or_else(|| name.clone()), value.clone())).collect()
     }
 
     pub fn flag(&self, name: &str, default: bool) -> bool {

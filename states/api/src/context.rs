@@ -14,7 +14,6 @@ use brine_tree::Tree;
 use parking_lot::Mutex;
 
 use crate::decrypt;
-use crate::function::Function;
 use crate::observer::JobObserver;
 use crate::orchestration::Orchestrator;
 use crate::reactions::ReactionStore;
@@ -36,8 +35,8 @@ pub trait Services: Send + Sync {
     fn functions(&self) -> Vec<(&'static str, &'static str)>;
 
     /// Answers a call of a function that reaches further than [`JobSettings::reach`].
-    fn out_of_reach(&self, function: &Function) -> Result<Value> {
-        Err(Error::new(format!("`{}` may not be called here", function.name)))
+    fn out_of_reach(&self, function: &str) -> Result<Value> {
+        Err(Error::new(format!("`{function}` may not be called here")))
     }
 
     /// The plain text of an encrypted block in a template's data.
@@ -48,6 +47,31 @@ pub trait Services: Send + Sync {
     /// Passes something about the mine or an event to the master. The caller has taken secrets out of it.
     fn share(&self, _sharing: Sharing) -> Result<Map> {
         Err(Error::new("the mine and events cannot be used here"))
+    }
+
+    /// Sends the first `length` bytes of a file to the master, which keeps them under `path`.
+    fn push(&self, _file: &std::fs::File, _length: u64, _path: &str) -> Result<()> {
+        Err(Error::new("there is no master to send a file to"))
+    }
+
+    /// The other jobs that are running or queued on this minion, oldest first.
+    fn running_jobs(&self) -> Result<Vec<RunningJob>> {
+        Err(Error::new("only a minion has running jobs"))
+    }
+
+    /// Ends one of [`Services::running_jobs`].
+    fn kill_job(&self, _job: &RunningJob) -> Result<()> {
+        Err(Error::new("only a minion has running jobs"))
+    }
+
+    /// Has the host rebooted once the job's work is done. The job then ends when the host is back, or after `limit`.
+    fn reboot_afterwards(&self, _limit: Duration) -> Result<()> {
+        Err(Error::new("only a job that the master has sent can wait for a reboot"))
+    }
+
+    /// The files that pillar is rendered from, where they are at hand.
+    fn pillar_tree(&self) -> Option<Arc<dyn Tree>> {
+        None
     }
 
     /// The tree that has the job's extensions; `None` if it is known that there are none.
@@ -68,6 +92,22 @@ pub trait Services: Send + Sync {
     /// Only an orchestration has one.
     fn orchestrator(&self) -> Option<&dyn Orchestrator> {
         None
+    }
+}
+
+/// The grain that lists what `state.disable` has disabled.
+pub const DISABLED_GRAIN: &str = "state_runs_disabled";
+
+#[derive(Clone, Debug)]
+pub struct RunningJob {
+    pub jid: String,
+    pub function: String,
+    pub pid: u32,
+}
+
+impl RunningJob {
+    pub fn is_state_run(&self) -> bool {
+        brine_proto::job::is_state_run(&self.function)
     }
 }
 

@@ -12,12 +12,7 @@ pub enum Kind {
 const SALT_NAMES: &str = include_str!("salt_names.txt");
 
 /// Modules or functions of Salt's, and what does their work in Brine.
-const ADVICE: [(&str, &str); 4] = [
-    (
-        "saltutil.running saltutil.is_running saltutil.find_job",
-        "`master jobs list --status running` shows the jobs that are running",
-    ),
-    ("saltutil.kill_job saltutil.term_job saltutil.signal_job", "`master jobs kill` ends a job"),
+const ADVICE: [(&str, &str); 2] = [
     ("schedule", "use the master's `schedule` setting"),
     ("publish", "share data between minions with `mine.send` and `mine.get`"),
 ];
@@ -45,6 +40,12 @@ pub fn how_to_add_salt(needs_3007: bool) -> String {
 pub fn is_in_salt(kind: Kind, name: &str) -> bool {
     let (module, function) = name.split_once('.').unwrap_or((name, ""));
     salt_functions(kind, module).is_some_and(|functions| functions.is_empty() || functions.contains(&function))
+}
+
+/// Whether Brine knows all the functions of Salt's module, and this is none of them.
+pub fn is_missing_from_salts_module(kind: Kind, name: &str) -> bool {
+    let module = name.split('.').next().unwrap_or_default();
+    salt_functions(kind, module).is_some() && !is_in_salt(kind, name)
 }
 
 fn was_dropped(kind: Kind, name: &str) -> bool {

@@ -44,7 +44,7 @@ mod typed;
 
 pub use brine_host::{Error, Result, fail};
 pub use call::{Call, bind};
-pub use context::{Context, Job, PillarRequest, Services};
+pub use context::{Context, DISABLED_GRAIN, Job, PillarRequest, RunningJob, Services};
 pub use declared::{Declared, lacking_argument};
 pub use handle::{ReadHandle, WriteHandle};
 pub use observer::{JobObserver, Unobserved};

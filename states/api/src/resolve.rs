@@ -41,7 +41,7 @@ impl Context {
             return called.unwrap_or_else(|| Err(self.missing_function(name, reasons)));
         };
         if function.reach > self.job.settings.reach {
-            return self.job.services.out_of_reach(function);
+            return self.job.services.out_of_reach(name);
         }
         (function.run)(self, &function.bind(arguments)?)
     }

@@ -27,7 +27,7 @@ pub(crate) fn render_file_template(
     origin: TemplateOrigin<'_>,
     variables: &Map,
 ) -> Result<Vec<u8>> {
-    let engine = Engine::named(engine, context.job.registry.extensions.has_salt(context))?;
+    let engine = Engine::named(engine, || context.job.registry.extensions.has_salt(context))?;
     if source.contains(&0) && str::from_utf8(source).is_err() {
         return Ok(source.to_vec());
     }

@@ -41,4 +41,9 @@ impl TraitsTable {
     pub fn of(&self, module: &str) -> Traits {
         self.0.iter().find(|(name, _)| *name == module).map_or(Traits::NONE, |(_, traits)| *traits)
     }
+
+    /// The modules that do not know this host's tools.
+    pub fn modules_unfit_for(&self, host: &Host) -> impl Iterator<Item = &'static str> {
+        self.0.iter().filter(|(_, traits)| !(traits.works_on)(host)).map(|(name, _)| *name)
+    }
 }

@@ -57,6 +57,11 @@ impl Compiler<'_> {
         load::load(self, matches, exclude).into_graph()
     }
 
+    /// Like [`Compiler::graph`], for states that are given as data.
+    pub fn graph_of_data(&self, saltenv: &str, data: Map, exclude: &Value) -> Result<Graph, Vec<Diagnostic>> {
+        load::load_data(self, saltenv, data, exclude).into_graph()
+    }
+
     pub(crate) fn option(&self, name: &str) -> Option<&Value> {
         self.render.opts.get(name).filter(|value| value.is_truthy())
     }

@@ -17,15 +17,23 @@ const MAX_INCLUDE_DEPTH: usize = 5_000;
 
 /// Errors are left in the result's report, so that later stages can add theirs.
 pub(crate) fn load(compiler: &Compiler<'_>, matches: &Matches, exclude: &Value) -> HighData {
-    let mut loader = Loader::run(compiler, matches, false);
-    let exclude = exclude.as_str().map_or_else(|| exclude.clone(), |names| names.split(',').map(str::trim).collect());
-    for item in exclude.one_or_many() {
-        match exclusion(item) {
-            Ok(exclusion) => loader.high.exclusions.push(exclusion),
-            Err(error) => loader.report(None, error),
-        }
+    Loader::run(compiler, matches, false).excluding(exclude)
+}
+
+/// Like [`load`], for states that are given as data: as an SLS file renders, or as `state.show_sls` shows them.
+pub(crate) fn load_data(compiler: &Compiler<'_>, saltenv: &str, mut data: Map, exclude: &Value) -> HighData {
+    if let Some(extensions) = data.remove("__extend__") {
+        let extensions = extensions.one_or_many().iter().filter_map(Value::as_map);
+        data.insert("extend", extensions.flat_map(Map::clone).collect::<Map>());
     }
-    loader.high
+    if let Some(exclusions) = data.remove("__exclude__") {
+        data.insert("exclude", exclusions);
+    }
+    let matches = Matches::new();
+    let mut loader = Loader::run(compiler, &matches, false);
+    let source = SlsFile { path: String::new(), content: Vec::new() };
+    loader.take_in((saltenv, ""), source, Some(Ok(Document::of(data.into(), "state.high"))), None, 0);
+    loader.excluding(exclude)
 }
 
 /// Like [`load`], but a file that fails to render still contributes the includes that its source lists unconditionally.
@@ -56,6 +64,18 @@ impl<'a> Loader<'a> {
         loader
     }
 
+    fn excluding(mut self, exclude: &Value) -> HighData {
+        let exclude =
+            exclude.as_str().map_or_else(|| exclude.clone(), |names| names.split(',').map(str::trim).collect());
+        for item in exclude.one_or_many() {
+            match exclusion(item) {
+                Ok(exclusion) => self.high.exclusions.push(exclusion),
+                Err(error) => self.report(None, error),
+            }
+        }
+        self.high
+    }
+
     fn report(&mut self, includer: Includer<'_>, error: Diagnostic) {
         match includer {
             Some((file, location)) => self.high.diagnose(file, error.at(location.clone())),
@@ -81,12 +101,24 @@ impl<'a> Loader<'a> {
                 .find_sls(saltenv, sls)
                 .and_then(|found| found.ok_or_else(|| self.compiler.missing_sls(saltenv, sls)))
         };
-        let file = self.high.files.len();
         let rendered = found.as_ref().ok().map(|source| self.compiler.render_file(source, saltenv, sls, &Map::new()));
         let source = found.unwrap_or_else(|error| {
             self.report(includer, error);
             SlsFile { path: String::new(), content: sls.into() }
         });
+        self.take_in((saltenv, sls), source, rendered, includer, depth);
+    }
+
+    /// Adds a file, and all that it includes. `rendered` is `None` if it was not found.
+    fn take_in(
+        &mut self,
+        (saltenv, sls): (&str, &str),
+        source: SlsFile,
+        rendered: Option<Result<Document, Vec<Diagnostic>>>,
+        includer: Includer<'_>,
+        depth: usize,
+    ) {
+        let file = self.high.files.len();
         self.high.files.push(File {
             sls: sls.to_owned(),
             saltenv: saltenv.to_owned(),

@@ -1,6 +1,5 @@
 //! What an extension may ask of Brine while it works on a request.
 
-use brine_api::function::Function;
 use brine_api::hints::Kind;
 use brine_api::state::Documented;
 use brine_api::{Context, Error, Outcome, Reach, Result, StateCall, fail};
@@ -83,8 +82,7 @@ fn is_built_in_state(context: &Context, name: &str) -> bool {
 /// The error for Python on the master that tried to change something directly.
 fn refusal(context: &Context, action: &str) -> Result<Value> {
     let name = if action == "command" { "subprocess" } else { "Python's own input and output" };
-    let function = Function { name, parameters: "", doc: "", reach: Reach::Acts, run: |_, _| Ok(Value::Null) };
-    context.job.services.out_of_reach(&function)?;
+    context.job.services.out_of_reach(name)?;
     fail!("`{name}` {REFUSED_HERE}")
 }
 

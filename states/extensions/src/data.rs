@@ -94,7 +94,10 @@ fn find_source(context: &Context, name: &str) -> Result<Provided> {
     // A source of the tree that does not load must not be replaced by another that happens to have its name.
     if reasons.is_empty() {
         reasons = match salt::find(context, Kind::Pillar, &function, false)? {
-            Ok(provided) => return Ok(provided),
+            Ok(provided) => {
+                salt::note_need(context, format!("the source `{name}`"));
+                return Ok(provided);
+            }
             Err(reasons) => reasons,
         };
     }

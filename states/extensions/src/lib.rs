@@ -36,3 +36,4 @@ pub use job::{finish, reload, retry_unavailable, use_environments};
 pub use lookup::{depends_on_the_host, might_provide_state};
 pub use provider::TreeExtensions;
 pub use python::{Inspected, inspect_once, warn_of_broken_files};
+pub use salt::{SaltInventory, needs_of_salt};

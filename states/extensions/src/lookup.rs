@@ -11,16 +11,17 @@ use parking_lot::Mutex;
 use crate::callbacks::REFUSED_HERE;
 use crate::catalog::{Catalog, Folder, Provider, catalog, is_python};
 use crate::interpreter::NEEDS_PYTHON;
-use crate::provided::{NOT_RUN_HERE, Origin, Provided, Signature};
+use crate::provided::{NOT_LOADED, NOT_RUN_HERE, Origin, Provided, Signature};
 use crate::salt;
 use crate::session::{PROTOCOL, ask};
 
 const DECLINED: &str = "is not loaded:";
 
-/// Whether an error that an extension gave on the master might not arise on a minion.
+/// Whether an extension's error might not arise on another host, or on this one once more is installed.
 pub fn depends_on_the_host(error: &str) -> bool {
     let lacks_library = error.contains("No module named '") && !error.contains("No module named 'salt");
-    lacks_library || [NOT_RUN_HERE, DECLINED, REFUSED_HERE, NEEDS_PYTHON].iter().any(|sign| error.contains(sign))
+    lacks_library
+        || [NOT_RUN_HERE, NOT_LOADED, DECLINED, REFUSED_HERE, NEEDS_PYTHON].iter().any(|sign| error.contains(sign))
 }
 
 /// What a file says that it provides.

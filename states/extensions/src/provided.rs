@@ -1,11 +1,12 @@
 //! A function or a state function that is not built in, and a call of one.
 
-use brine_api::{Context, Error, Result};
+use brine_api::{Context, Error, Reach, Result};
 use brine_proto::{Arguments, Map, Value, map};
 
 use crate::session::{Answer, ask, ask_salt};
 
 pub(crate) const NOT_RUN_HERE: &str = "is not run on the master";
+pub(crate) const NOT_LOADED: &str = "does not load";
 
 #[derive(Clone)]
 pub(crate) struct Signature {
@@ -72,6 +73,9 @@ impl Provided {
     }
 
     pub(crate) fn call(&self, context: &Context, arguments: Arguments) -> Result<Value> {
+        if self.origin != Origin::Tree && context.job.settings.reach == Reach::Data {
+            return context.job.services.out_of_reach(&self.name);
+        }
         returned(context, self.ask(context, self.function(), function_request(self.function(), arguments))?)
     }
 }

@@ -13,7 +13,7 @@ use crate::provided::Origin;
 use crate::salt::{self, SaltState};
 use crate::session::Lease;
 use crate::state::ExtensionState;
-use crate::{interpreter, job, lookup, objects, python};
+use crate::{job, lookup, objects, python};
 
 /// The Python files and executables in the job's own tree, and an installed Salt.
 pub struct TreeExtensions;
@@ -22,7 +22,12 @@ impl Extensions for TreeExtensions {
     fn find_function(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<ExtensionFunction>> {
         let name = name.to_owned();
         Ok(match lookup::find(context, Kind::Function, &name, is_built_in)? {
-            Ok(provided) => Ok(Box::new(move |context, arguments| provided.call(context, arguments))),
+            Ok(provided) => {
+                if provided.origin != Origin::Tree {
+                    salt::note_need(context, format!("the function `{name}`"));
+                }
+                Ok(Box::new(move |context, arguments| provided.call(context, arguments)))
+            }
             Err(_) if is_built_in && salt::may_serve(context, Kind::Function, &name) => {
                 Ok(Box::new(move |context, arguments| match salt::find_for_argument(context, &name, &arguments)? {
                     Some(provided) => provided.call(context, arguments),
@@ -36,13 +41,16 @@ impl Extensions for TreeExtensions {
     fn find_state(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<Arc<dyn StateFunction>>> {
         Ok(match lookup::find(context, Kind::State, name, is_built_in)? {
             Ok(provided) if provided.origin == Origin::Tree => Ok(Arc::new(ExtensionState(provided))),
-            Ok(provided) => Ok(Arc::new(SaltState::new(context, provided))),
+            Ok(provided) => {
+                salt::note_need(context, format!("the state `{name}`"));
+                Ok(Arc::new(SaltState::new(context, provided)))
+            }
             Err(reasons) => salt::with_fallback(context, name).ok_or(reasons),
         })
     }
 
     fn has_salt(&self, context: &Context) -> bool {
-        interpreter::salt_python(context).is_some()
+        salt::has_salt(context)
     }
 
     fn apply_salt_filter(&self, context: &Context, name: &str, arguments: Arguments) -> Result<Option<Value>> {

@@ -9,9 +9,9 @@ use brine_render::{Language, Script};
 use parking_lot::Mutex;
 
 use crate::catalog::{JobCatalog, catalog, is_python};
-use crate::interpreter::salt_python;
 use crate::lookup::Descriptions;
 use crate::provided::function_request;
+use crate::salt::{has_salt, note_need};
 use crate::scope::Scope;
 use crate::session::{Pool, Session, ask, ask_salt};
 
@@ -44,6 +44,8 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
         Language::SaltPipeline(language) | Language::SaltTemplate(language) => {
             let kind = if matches!(script.language, Language::SaltPipeline(_)) { "pipeline" } else { "template" };
             arguments.extend([("request", kind), ("language", language)]);
+            let what = if kind == "pipeline" { "renderer" } else { "template engine" };
+            note_need(context, format!("the {what} `{language}`"));
             let mut context = context.clone();
             Scope::edit(&mut context, |scope| scope.tree = Some(script.tree.clone()));
             let answer = ask_salt(&context, path, &format!("Salt's `{language}` for {path}"), arguments);
@@ -57,7 +59,12 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
 pub(crate) fn apply_salt_filter(context: &Context, name: &str, arguments: Arguments) -> Result<Option<Value>> {
     let (mut request, label) = (function_request(name, arguments), format!("Salt's filter `{name}`"));
     request.insert("request", "filter");
-    Ok(ask_salt(context, &label, &label, request)?.result.map_err(Error::from)?.one_or_many().first().cloned())
+    let answer = ask_salt(context, &label, &label, request).and_then(|answer| answer.result.map_err(Error::from));
+    let filtered = answer.map(|answer| answer.one_or_many().first().cloned());
+    if filtered != Ok(None) {
+        note_need(context, format!("the Jinja filter `{name}`"));
+    }
+    filtered
 }
 
 /// What is wrong with the tree's Python files, found without running them: syntax, and imports that are not provided.
@@ -74,12 +81,7 @@ fn inspect(context: &Context, libraries: bool) -> Vec<Diagnostic> {
         Diagnostic::warning(text("message")).at(location)
     };
     // A file of the tree might send the request to the host that has Salt, whose imports are not the shims.
-    match ask_host(
-        context,
-        INSPECTION,
-        "inspect",
-        map! {"libraries" => libraries, "has_salt" => salt_python(context).is_some()},
-    ) {
+    match ask_host(context, INSPECTION, "inspect", map! {"libraries" => libraries, "has_salt" => has_salt(context)}) {
         Ok(findings) => findings.one_or_many().iter().map(finding).collect(),
         Err(error) => vec![Diagnostic::warning(format!("the tree's Python was not checked: {error}"))],
     }

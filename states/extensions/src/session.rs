@@ -15,9 +15,10 @@ use parking_lot::Mutex;
 
 use crate::catalog::{catalog, is_python};
 use crate::mode::is_dry;
+use crate::provided::NOT_RUN_HERE;
 use crate::scope::Scope;
 use crate::unpack::{salt_folder, unpacked};
-use crate::{callbacks, interpreter, values};
+use crate::{callbacks, interpreter, salt, values};
 
 pub(crate) const PROTOCOL: i64 = 1;
 /// How deep extensions may call each other through Brine.
@@ -109,7 +110,7 @@ pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     if runs_in_salt(context, file) {
         return send(context, file, label, request, true);
     }
-    if !is_python(file) || interpreter::salt_python(context).is_none() {
+    if !is_python(file) || !salt::has_salt(context) {
         return send(context, file, label, request, false);
     }
     request.insert("has_salt", true);
@@ -117,6 +118,7 @@ pub(crate) fn ask(context: &Context, file: &str, label: &str, mut request: Map) 
     if !answer.needs_salt {
         return Ok(answer);
     }
+    salt::note_need(context, format!("the imports of {file}"));
     context.shared::<Pool>().needing_salt.lock().insert(file.to_owned());
     request.remove("has_salt");
     send(context, file, label, request, true)
@@ -140,6 +142,9 @@ fn send(context: &Context, file: &str, label: &str, mut request: Map, with_salt:
         context.host.deadline.get_or_insert_with(|| Instant::now() + Duration::from_secs(MAX_SECONDS));
     }
     let context = &context;
+    if with_salt && context.job.settings.reach == Reach::Data && interpreter::salt_python(context).is_none() {
+        fail!("{file} needs Salt, so it {NOT_RUN_HERE}, which has none");
+    }
     let callers = Scope::of(context).callers;
     if callers.depth >= MAX_DEPTH {
         fail!("extensions call each other more than {MAX_DEPTH} deep, at {file}");

@@ -27,6 +27,7 @@ pub mod path;
 pub mod process;
 pub mod program;
 pub mod script;
+pub mod shutdown;
 pub mod stat;
 pub mod system;
 pub mod systemd;

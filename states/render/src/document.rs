@@ -34,6 +34,11 @@ pub struct Document {
 }
 
 impl Document {
+    /// Data that was never text, under the name `file`.
+    pub fn of(value: Value, file: &str) -> Self {
+        Self { value, file: file.to_owned(), ..Self::default() }
+    }
+
     /// The place in the source, before any templating, that gave rise to `mark`.
     pub fn locate(&self, mark: &Mark) -> Location {
         let mut location = Location { file: self.file.clone(), line: mark.line, column: mark.column };

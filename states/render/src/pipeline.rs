@@ -26,10 +26,11 @@ impl RenderContext {
         let mut document = Document { file: origin.path.to_owned(), ..Document::default() };
         let shebang =
             source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'));
-        let stages =
-            parse_pipeline(shebang.unwrap_or(&self.default_pipeline), self.functions.has_salt()).map_err(|error| {
+        let stages = parse_pipeline(shebang.unwrap_or(&self.default_pipeline), || self.functions.has_salt()).map_err(
+            |error| {
                 vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
-            })?;
+            },
+        )?;
         // The line end is kept, so that line numbers stay right.
         let mut text = source[shebang.map_or(0, |line| line.len() + 2)..].to_owned();
         let (mut stages, mut was_encrypted) = (stages.into_iter(), false);
@@ -97,7 +98,7 @@ fn has_tags(text: &str) -> bool {
     text.contains("#jinja2:") || text.match_indices('{').any(|(at, _)| text[at + 1..].starts_with(['{', '%', '#']))
 }
 
-fn parse_pipeline(pipeline: &str, has_salt: bool) -> Result<Vec<Stage<'_>>, Diagnostic> {
+fn parse_pipeline(pipeline: &str, has_salt: impl Fn() -> bool) -> Result<Vec<Stage<'_>>, Diagnostic> {
     let pipeline = match pipeline.trim() {
         "yaml_jinja" => "jinja|yaml",
         "json_jinja" => "jinja|json",
@@ -113,7 +114,7 @@ fn parse_pipeline(pipeline: &str, has_salt: bool) -> Result<Vec<Stage<'_>>, Diag
             "yaml" => Stage::Yaml,
             "json" => Stage::Json,
             "age" | "gpg" => Stage::Decrypt(name.parse()?),
-            _ if has_salt => return leave_to_salt(pipeline),
+            _ if has_salt() => return leave_to_salt(pipeline),
             _ => {
                 return Err(Diagnostic::error(format!("the renderer `{name}` is not supported"))
                     .with_hint("the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`, and Salt's own if `salt_python` names a Salt"));

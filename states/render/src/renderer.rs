@@ -129,12 +129,12 @@ pub enum Engine {
 const SALT_ENGINES: [&str; 4] = ["cheetah", "genshi", "mako", "wempy"];
 
 impl Engine {
-    pub fn named(name: &str, has_salt: bool) -> Result<Self, Diagnostic> {
+    pub fn named(name: &str, has_salt: impl Fn() -> bool) -> Result<Self, Diagnostic> {
         match name {
             "jinja" => Ok(Self::Jinja),
             "tera" => Ok(Self::Tera),
             "py" => Ok(Self::Python),
-            _ => SALT_ENGINES.into_iter().find(|known| has_salt && *known == name).map(Self::Salt).ok_or_else(|| {
+            _ => SALT_ENGINES.into_iter().find(|known| *known == name && has_salt()).map(Self::Salt).ok_or_else(|| {
                 Diagnostic::error(format!("the template engine `{name}` is not supported"))
                     .with_hint("the engines are `jinja`, `tera` and `py`, and Salt's own if `salt_python` names a Salt")
             }),

@@ -11,7 +11,7 @@ use crate::driver::run_graph;
 use crate::pending::PendingReactions;
 use crate::reporter::Collector;
 use crate::sources::{Compiled, Reported, compiler, one_error};
-use crate::{Reporter, RunSettings, in_phase};
+use crate::{Reporter, RunSettings, in_phase, preflight};
 
 /// What any of these functions may be given by name.
 const COMMON: &str = "test=None, pillar=None, saltenv=None, pillarenv=None, exclude=None, failhard=None, queue=True, \
@@ -81,6 +81,17 @@ const FUNCTIONS: &[StateFunction] = &[
                 .retain(|name, _| name.as_str().is_none_or(|name| name != "fun" && !is_common(name)));
             let high = HighData::single(&request.call.value("fun").to_string(), arguments, request.saltenv());
             high.map_err(|error| vec![error])?.into_graph().map(Product::Graph)
+        },
+    },
+    StateFunction {
+        name: "state.high",
+        parameters: "data",
+        applies: true,
+        doc: "Runs states that are given as a mapping, such as `{vim: {pkg: [installed]}}`.",
+        compile: |request| {
+            let Request { compiler, call, .. } = request;
+            let data = call.value("data").as_map().ok_or_else(|| one_error(call.wrong_type("data", "a mapping")))?;
+            compiler.graph_of_data(request.saltenv(), data.clone(), call.value("exclude")).map(Product::Graph)
         },
     },
     StateFunction {
@@ -253,6 +264,13 @@ impl Request<'_> {
 
     fn graph(&self) -> Compiled<Product> {
         let matches = self.matches()?;
+        let disabled = match self.call.get("mods") {
+            None => preflight::disabled(self.context, "the run", "highstate"),
+            Some(_) => matches.values().flatten().find_map(|sls| preflight::disabled(self.context, "the SLS", sls)),
+        };
+        if let Some(cause) = disabled {
+            return Err(one_error(cause));
+        }
         if matches.values().all(Vec::is_empty) {
             return Ok(Product::NoMatch);
         }
@@ -295,8 +313,11 @@ fn try_call(
         }
         Product::Graph(graph) => {
             graph.warnings.iter().for_each(|warning| context.warn(&warning.to_string()));
-            let pending = PendingReactions::load(&context).map_err(one_error)?;
             let is_real = !settings.test;
+            if is_real && context.job.settings.strict {
+                in_phase(reporter, phase::COMPILE, || preflight::require_functions(&context, &graph))?;
+            }
+            let pending = PendingReactions::load(&context).map_err(one_error)?;
             let succeeded = in_phase(reporter, phase::STATES, || {
                 let succeeded = run_graph(graph, context.clone(), settings, pending, reporter);
                 brine_extensions::warn_of_broken_files(&context);

@@ -16,6 +16,7 @@ mod functions;
 mod lifecycle;
 mod monitor;
 mod pending;
+mod preflight;
 mod reporter;
 mod run;
 pub mod scheduler;

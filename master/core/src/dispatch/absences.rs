@@ -57,9 +57,15 @@ impl Dispatch {
             let Some(since) = target.away_since else { continue };
             if target.status == Status::Offline && too_late {
                 expired.push(minion.clone());
-            } else if target.status.is_at_work() && since.elapsed() >= lost_after {
+            } else if target.status.is_at_work() && since.elapsed() >= target.announced_absence().unwrap_or(lost_after)
+            {
                 let seen = presence.describe_absence(minion).unwrap_or_default();
-                let reason = format!("went away during the job; {seen}; its result still counts if it returns");
+                let what = if target.announced_absence().is_some() {
+                    "has not come back from its reboot"
+                } else {
+                    "went away during the job"
+                };
+                let reason = format!("{what}; {seen}; its result still counts if it returns");
                 lost.push((minion.clone(), reason));
             }
         }

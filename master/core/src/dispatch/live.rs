@@ -8,7 +8,7 @@ use brine_master_api::Progress;
 use brine_profile::Pace;
 use brine_proto::MinionId;
 use brine_proto::job::{Activity, JobSpec, Status};
-use brine_proto::wire::OutputLines;
+use brine_proto::wire::{MAX_REBOOT_SECONDS, OutputLines};
 use brine_store::tables::jobs::OpenTarget;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
@@ -66,6 +66,12 @@ impl LiveTarget {
     pub(crate) fn current_activity(&self) -> Option<Activity> {
         let (activity, at) = self.activity.as_deref()?;
         Some(activity.clone().aged(at.elapsed().as_millis() as u64))
+    }
+
+    /// How long the minion has said that it may be away for a reboot.
+    pub(super) fn announced_absence(&self) -> Option<Duration> {
+        let absence = Duration::from_millis(self.activity.as_deref()?.0.absence_ms?);
+        Some(absence.min(Duration::from_secs(MAX_REBOOT_SECONDS)))
     }
 
     /// How long the minion has spent on what it is doing now.
@@ -187,7 +193,8 @@ impl LiveJob {
             let mut activity = target.current_activity();
             if let Some(since) = target.away_since {
                 let phase_ms = since.elapsed().as_millis() as u64;
-                activity = Some(Activity { phase: "not connected".to_owned(), phase_ms, ..Activity::default() });
+                let phase = if target.announced_absence().is_some() { "rebooting" } else { "not connected" };
+                activity = Some(Activity { phase: phase.to_owned(), phase_ms, ..Activity::default() });
             }
             progress.stragglers.push((minion.clone(), target.status, activity));
         }

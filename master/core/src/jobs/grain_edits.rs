@@ -36,6 +36,7 @@ pub(super) fn grain_edits(registry: &Registry, function: &str, arguments: &Argum
     let (key, value, named) = (argument(0, "key"), argument(1, "val"), |name| arguments.named.get(name));
     let edit = || match function {
         "grains.setval" => Some(set(key?, value?, argument(2, "destructive"))),
+        "grains.set" => Some(below(set(key?, value?, argument(3, "destructive")), argument(4, "delimiter"))),
         "grains.append" => Some(below(listed(key?, GrainAction::AddItems, value?), argument(3, "delimiter"))),
         "grains.remove" => Some(below(listed(key?, GrainAction::RemoveItems, value?), argument(2, "delimiter"))),
         "grains.delkey" => Some(below(set(key?, &Value::Null, Some(&true.into())), None)),

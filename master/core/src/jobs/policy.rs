@@ -9,17 +9,6 @@ use brine_store::tables::jobs::{EndedRun, JobPolicy};
 
 use crate::trees::Trees;
 
-/// The functions that run states. Others, such as `state.show_sls`, only compile them.
-const STATE_RUNS: [&str; 8] = [
-    "state.apply",
-    "state.highstate",
-    "state.sls",
-    "state.sls_id",
-    "state.single",
-    "state.high",
-    "state.top",
-    "state.test",
-];
 /// The modules whose functions read the state tree or the pillar.
 const TREE_READERS: [&str; 8] = ["state", "pillar", "config", "cp", "defaults", "match", "mine", "slsutil"];
 
@@ -27,7 +16,7 @@ pub struct Policy;
 
 impl JobPolicy for Policy {
     fn is_state_run(&self, function: &str) -> bool {
-        STATE_RUNS.contains(&function)
+        brine_proto::job::is_state_run(function)
     }
 
     fn may_set_grains(&self, function: &str) -> bool {

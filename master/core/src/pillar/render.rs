@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use brine_api::function::Function;
 use brine_api::{Context, Job, PillarRequest, Reach, Registry, Result, Services, Unobserved, fail};
 use brine_master_api::Refusal;
 use brine_proto::wire::Pillar;
@@ -178,15 +177,18 @@ impl Services for PillarFiles {
         Vec::new()
     }
 
+    fn pillar_tree(&self) -> Option<Arc<dyn Tree>> {
+        Some(self.sources.pillar.clone())
+    }
+
     fn extension_tree(&self, _: &Job) -> Option<Arc<dyn Tree>> {
         Some(self.sources.states.clone())
     }
 
-    fn out_of_reach(&self, function: &Function) -> Result<Value> {
+    fn out_of_reach(&self, function: &str) -> Result<Value> {
         fail!(
-            "`{}` would act on the master, in a template that minions' grains can steer; \
-             set `pillar_commands: true` in master.yaml to allow that",
-            function.name
+            "`{function}` would act on the master, in a template that minions' grains can steer; \
+             set `pillar_commands: true` in master.yaml to allow that"
         )
     }
 }

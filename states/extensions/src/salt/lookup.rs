@@ -7,31 +7,42 @@ use brine_api::{Context, Error, Found, Reach, Result};
 use brine_proto::{Arguments, Value, map};
 use parking_lot::Mutex;
 
+use super::{SaltInventory, note_need};
 use crate::interpreter::salt_python;
-use crate::provided::{NOT_RUN_HERE, Origin, Provided, Signature};
+use crate::provided::{NOT_LOADED, NOT_RUN_HERE, Origin, Provided, Signature};
 use crate::session::ask_salt;
 
 /// What Salt has answered in this job, by the name of the module in its package and the function.
 #[derive(Default)]
 pub(crate) struct Offer(pub(crate) Mutex<HashMap<(String, String), Found<Provided>>>);
 
+/// Whether the job's host has a Salt. For a job that `master check` simulates, that host is the minion.
+pub(crate) fn has_salt(context: &Context) -> bool {
+    if is_simulated(context) { SaltInventory::assumed(context).is_some() } else { salt_python(context).is_some() }
+}
+
+fn is_simulated(context: &Context) -> bool {
+    context.job.settings.reach == Reach::Data
+}
+
 /// Whether there is a Salt, and the name is one that it may be asked for. This starts nothing.
 pub(crate) fn may_serve(context: &Context, kind: Kind, name: &str) -> bool {
-    hints::is_left_to_salt(kind, name) && salt_python(context).is_some()
+    hints::is_left_to_salt(kind, name) && has_salt(context)
 }
 
 /// Salt's function or state, if Brine has none that works on this host. Otherwise why not, as lines to append.
 pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool) -> Result<Found<Provided>> {
     let module = name.split('.').next().unwrap_or_default();
-    let works_here = || (context.job.registry.traits.of(module).works_on)(&context.host);
+    let works_here = || match SaltInventory::assumed(context) {
+        Some(inventory) => !inventory.replaces(module),
+        None => (context.job.registry.traits.of(module).works_on)(&context.host),
+    };
     if !may_serve(context, kind, name) || (is_built_in && (!may_act(context) || works_here())) {
         return Ok(Err(String::new()));
     }
     if kind != Kind::Pillar && !may_act(context) {
-        let condition =
-            if context.job.settings.reach == Reach::ReadsHost { " unless `pillar_commands` is set" } else { "" };
-        let reason = hints::is_in_salt(kind, name).then(|| format!("\nSalt's `{name}` {NOT_RUN_HERE}{condition}"));
-        return Ok(Err(reason.unwrap_or_default()));
+        let reason = format!("\nSalt's `{name}` {NOT_RUN_HERE} unless `pillar_commands` is set");
+        return Ok(Err(if hints::is_in_salt(kind, name) { reason } else { String::new() }));
     }
     let found = describe(context, kind, name)?;
     if let (true, Err(reasons)) = (is_built_in, &found) {
@@ -47,15 +58,19 @@ pub(crate) fn find_for_argument(context: &Context, name: &str, arguments: &Argum
     let Some(lacking) = arguments.named.keys().map(Value::to_string).find(|argument| !own.takes(argument)) else {
         return Ok(None);
     };
-    Ok(describe(context, Kind::Function, name)?.ok().filter(|found| found.signature.has(&lacking)))
+    let found = describe(context, Kind::Function, name)?.ok().filter(|found| found.signature.has(&lacking));
+    Ok(found.inspect(|_| note_need(context, format!("the argument `{lacking}` of the function `{name}`"))))
 }
 
-/// Salt does not say how far a function reaches, so each counts as one that acts.
-fn may_act(context: &Context) -> bool {
-    context.job.settings.reach == Reach::Acts
+/// Salt does not say how far a function reaches, so each counts as one that acts. A simulated job calls none.
+pub(super) fn may_act(context: &Context) -> bool {
+    context.job.settings.reach == Reach::Acts || is_simulated(context)
 }
 
 pub(super) fn describe(context: &Context, kind: Kind, name: &str) -> Result<Found<Provided>> {
+    if let Some(inventory) = SaltInventory::assumed(context) {
+        return Ok(inventory.find(kind, name));
+    }
     let (module, function) = name.split_once('.').unwrap_or_default();
     let package = match kind {
         Kind::Function => "modules",
@@ -81,7 +96,7 @@ pub(super) fn describe(context: &Context, kind: Kind, name: &str) -> Result<Foun
     } else if let Some(cause) = text("no_salt") {
         Err(format!("\n{cause}"))
     } else if let Some(reason) = text("declined") {
-        Err(format!("\n{release} does not load `{module}` on this host: {reason}"))
+        Err(format!("\n{release} {NOT_LOADED} `{module}` on this host: {reason}"))
     } else {
         Err(hints::for_missing_in(&release, kind, name))
     };

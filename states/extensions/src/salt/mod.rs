@@ -4,9 +4,14 @@
 //! its files, grains and pillar come from the job through callbacks.
 
 mod files;
+mod inventory;
 mod lookup;
+mod needs;
 mod states;
 
 pub(crate) use self::files::answer_about_tree;
-pub(crate) use self::lookup::{Offer, find, find_for_argument, may_serve};
+pub use self::inventory::SaltInventory;
+pub(crate) use self::lookup::{Offer, find, find_for_argument, has_salt, may_serve};
+pub use self::needs::needs_of_salt;
+pub(crate) use self::needs::note_need;
 pub(crate) use self::states::{SaltState, with_fallback};

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use brine_api::hints::Kind;
 use brine_api::state::{Documented, Prepared, StateFunction};
-use brine_api::{Context, Reach, Resource, Result, StateCall, fail};
+use brine_api::{Context, Resource, Result, StateCall, fail};
 use brine_proto::Value;
 
-use super::lookup::{describe, may_serve};
+use super::lookup::{describe, may_act, may_serve};
+use super::note_need;
 use crate::provided::Provided;
 use crate::state::ExtensionState;
 
@@ -56,7 +57,7 @@ struct WithFallback {
 /// `None` if the built-in state would never fall back.
 pub(crate) fn with_fallback(context: &Context, name: &str) -> Option<Arc<dyn StateFunction>> {
     let built_in = context.job.registry.state(name).filter(|state| !state.lacks().is_empty())?;
-    let may_fall_back = context.job.settings.reach == Reach::Acts && may_serve(context, Kind::State, name);
+    let may_fall_back = may_act(context) && may_serve(context, Kind::State, name);
     may_fall_back.then(|| Arc::new(WithFallback { built_in, context: context.clone() }) as _)
 }
 
@@ -75,7 +76,10 @@ impl StateFunction for WithFallback {
             return self.built_in.prepare(call, strict);
         };
         match describe(&self.context, Kind::State, name)? {
-            Ok(provided) => SaltState::new(&self.context, provided).prepare(call, strict),
+            Ok(provided) => {
+                note_need(&self.context, format!("the argument `{lacking}` of the state `{name}`"));
+                SaltState::new(&self.context, provided).prepare(call, strict)
+            }
             Err(reasons) => fail!("Brine does not support the argument `{lacking}` of `{name}`{reasons}"),
         }
     }

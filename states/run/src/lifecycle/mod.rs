@@ -106,6 +106,9 @@ fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
         }
     };
 
+    if let Some(cause) = crate::preflight::disabled(&run.context, "the state function", &function_name(state)) {
+        return Ok(Outcome::failed(cause).into());
+    }
     let mut context = run.context.with_fresh_tally();
     context.host.task = context.host.task.or(Some(index));
     let function = find_function(run, index, &context)?;

@@ -178,6 +178,7 @@ impl Monitor {
             running: state.tasks.describe(now),
             states_done: state.states_done,
             states_total: state.states_total,
+            absence_ms: None,
         };
         (activity, state.tasks.take_output(now))
     }
