@@ -9,6 +9,7 @@ use crate::Reply;
 const PRELUDE: &str = r#"set -euo pipefail; umask 022; cd "$H"
 trap 'echo "failed: $BASH_COMMAND" >&2' ERR
 brine() { "$MINION" -c "$CONFIG" call --local --out json "$@"; }
+value() { brine "$@" | tr -d ' \n' | sed "s/^{\"local\"://; s/}$//; s|$H||g"; }
 apply() { cat >"$S/step.sls"; brine state.apply step "$@"; }
 is() { [ "$1" = "$2" ] || { echo "expected <$1>, found <$2>" >&2; return 1; }; }
 holds() { cmp -s "$1" <(printf -- "$2") || { echo "$1 holds:" >&2; cat -A "$1" >&2; return 1; }; }

@@ -257,3 +257,28 @@ fn an_answer_that_breaks_off_in_its_head_empties_no_file() {
     manage(&source("ann:pass@", "?mail=ann@localhost")).exits(1).says("404");
     manage(&source("ann:hid/den@", "/file")).exits(1).never_says("den@");
 }
+
+#[test]
+fn a_query_state_judges_the_answer_and_sends_nothing_in_a_dry_run() {
+    let (minion, site) = (Local::new(), Site::serving("/health", "all is well"));
+    let query = |path: &str, arguments: &str| {
+        minion.apply(&format!("x: {{http.query: [name: 'http://{}{path}', {arguments}]}}", site.address))
+    };
+    let reply = query("/health", "status: [200, 204], match: 'is w.ll', match_type: pcre").exits(0);
+    assert_eq!(reply.state("local", "x")["changes"], serde_json::json!({}));
+    query("/health", "status: 200, match: 'is w.ll'").exits(1).says("but without").never_says("all is well");
+    query("/none", "status: 200").exits(1).says("with the status 404, not 200");
+    query("/none", "status: '^4', status_type: pcre").exits(0);
+    minion.call(&["state.apply", "app", "test=True"]).exits(0);
+    assert_eq!(site.log.lock().unwrap().len(), 4);
+
+    let wait = format!(
+        "x: {{http.wait_for_successful_query: [name: 'http://{}/late', match: up, request_interval: 0.05]}}",
+        site.address
+    );
+    minion.write("states/app.sls", &wait);
+    let waiting = minion.start(&["state.apply", "app"]);
+    brine_tests::wait_until("two tries", || site.log.lock().unwrap().len() >= 6);
+    site.put("/late", "up");
+    waiting.finish().exits(0);
+}

@@ -26,7 +26,20 @@ impl Target for Folder {
     }
 }
 
-contracts!("local", cfg(unix), Folder(Local::new()), archive, commands, edits, files, folders, functions, ini);
+contracts!(
+    "local",
+    cfg(unix),
+    Folder(Local::new()),
+    archive,
+    commands,
+    edits,
+    files,
+    folders,
+    functions,
+    ini,
+    patch,
+    queries
+);
 
 #[test]
 fn every_state_function_is_held_to_the_contract() {

@@ -105,7 +105,7 @@ fn sources_come_from_the_jobs_tree_and_salt_keeps_its_files_in_the_data_folder()
     returned(&local, &["cp.get_dir", "salt://files", &local.expand("@ROOT@/host")]);
     assert_eq!([local.read("host/files/a.conf"), local.read("host/files/sub/b")], ["second\n", "b"]);
     local.apply("a: {file.cached: [name: 'salt://files/none']}").exits(1);
-    local.call(&["cp.push", "/etc/hostname"]).exits(1);
+    local.call(&["cp.push_dir", &local.expand("@ROOT@/host")]).exits(1);
     local.call(&["schedule.list"]).exits(1).says("is not available");
 }
 
@@ -260,4 +260,41 @@ fn a_python_without_salt_is_named_and_makes_no_function_exist() {
     local.configure("salt_python: '@ROOT@/python'");
     local.call(&["file.get_sum", "/"]).exits(1).says("which cannot import Salt").never_says("Traceback");
     local.apply("{% if 'no.such' not in salt %}x: test.nop{% endif %}").exits(0).says("test_|-x_|-x_|-nop");
+}
+
+#[test]
+#[ignore = "needs Salt"]
+fn the_check_goes_by_each_minions_salt_and_sums_up_who_needs_it() {
+    let fleet = Fleet::configured("salt_python: false", &[]);
+    let setting = counted_salt(&fleet);
+    fleet.join("web1", setting);
+    fleet.join("arch", &format!("{setting}grains: {{os_family: Arch}}"));
+    fleet.join("bare", "salt_python: false");
+    let uses = "a: {file.decode: [name: /a]}\nb: {cmd.run: [binds: [/dev]]}\n{% do salt['file.get_sum']('/') %}";
+    fleet.write("states/top.sls", "base: {'*': [own], 'web1': [uses, mako], bare: [uses]}");
+    fleet
+        .write("states/own.sls", "vim: pkg.installed")
+        .write("states/uses.sls", uses)
+        .write("states/mako.sls", "#!mako|yaml\n");
+
+    let report = fleet.master(&["check", "--out", "json"]).exits(1).json();
+    let needs = [
+        ("the argument `binds` of the state `cmd.run`", "web1"),
+        ("the function `file.get_sum`", "web1"),
+        ("the renderer `mako|yaml`", "web1"),
+        ("the state `file.decode`", "web1"),
+        ("the state `pkg.installed`", "arch"),
+    ];
+    assert_eq!(report["needs_salt"], json!(needs.map(|(need, minion)| json!({"for": need, "minions": [minion]}))));
+    let errors = report["findings"].as_array().unwrap().iter().filter(|finding| finding["severity"] == "error");
+    assert_eq!(errors.map(|error| &error["minions"]).collect::<Vec<_>>(), [&json!(["bare"])], "{report:#}");
+    fleet.master(&["check", "-L", "web1,arch"]).exits(0).says("Salt is still needed for 2 of 2 minions");
+
+    fleet.write("states/own.sls", "a: file.decod\nb: no_such.present");
+    fleet
+        .master(&["check", "arch"])
+        .exits(1)
+        .says("`file.decod` is not available")
+        .says("`no_such.present` is not available");
+    assert!(!fleet.exists("web1/data/salt"), "reporting what Salt has does not load it");
 }

@@ -1,6 +1,7 @@
 //! Tests on throwaway Debian hosts with real systemd. They need root, so `tests/hosts.sh` runs them.
 
 mod packages;
+mod reboots;
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -97,6 +98,7 @@ contracts!(
     apt_sources,
     dnf,
     dnf_choices,
+    functions,
     git,
     mounts,
     ownership,

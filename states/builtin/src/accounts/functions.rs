@@ -1,9 +1,11 @@
 //! The `user` and `group` functions.
 
+use std::collections::BTreeSet;
+
 use brine_api::function::{Function, acts, reads};
 use brine_api::{Call, Context, ReadHandle, Result, apply_state, fail, run_state};
 use brine_host::accounts::{find_group, find_user, group_name};
-use brine_proto::{Map, Value};
+use brine_proto::{Map, Value, map};
 
 use super::{group, user};
 
@@ -21,15 +23,43 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(group_name(ReadHandle::new(context).user(&call.text("name")?)?.gid.as_raw()).into())
     }),
     reads("user.list_users", "", "The name of every user.", |context, _| {
-        let host = ReadHandle::new(context);
-        let listing = host.query(host.tool("getent")?.with(["passwd"]))?;
-        Ok(listing
-            .lines()
-            .filter_map(|line| line.split(':').next())
-            .collect::<std::collections::BTreeSet<_>>()
-            .into_iter()
-            .collect())
+        Ok(names(context, "passwd")?.into_iter().collect())
     }),
+    reads("user.getent", "refresh=False", "What `user.info` gives, for every user.", |context, _| {
+        let users = names(context, "passwd")?.into_iter().filter_map(|name| find_user(&name).transpose());
+        users.map(|user| user::describe(&user?)).collect()
+    }),
+    reads("group.getent", "refresh=False", "What `group.info` gives, for every group.", |context, _| {
+        let groups = names(context, "group")?.into_iter().filter_map(|name| find_group(&name).transpose());
+        groups.map(|group| Ok(group::describe(&group?))).collect()
+    }),
+    acts("user.chshell", "name, shell", "Changes a user's shell.", |context, call| {
+        change_user(context, call, call.named.clone())
+    }),
+    acts("user.chfullname", "name, fullname", "Changes a user's full name.", |context, call| {
+        change_user(context, call, call.named.clone())
+    }),
+    acts(
+        "user.chhome",
+        "name, home, persist=False",
+        "Changes a user's home, and with `persist` moves it.",
+        |context, call| change_user(context, call, call.renamed(&[("persist", "persist_home")])),
+    ),
+    acts("user.chuid", "name, uid", "Changes a user's number.", |context, call| {
+        change_user(context, call, map! {"uid" => call.text("uid")?, "allow_uid_change" => true})
+    }),
+    acts("user.chgid", "name, gid", "Changes a user's primary group.", |context, call| {
+        change_user(context, call, map! {"gid" => call.text("gid")?, "allow_gid_change" => true})
+    }),
+    acts(
+        "user.chgroups",
+        "name, groups, append=False",
+        "Sets a user's other groups, or adds to them.",
+        |context, call| {
+            let groups = call.parsed::<Vec<String>>("groups")?;
+            change_user(context, call, map! {"groups" => groups, "remove_groups" => !call.parsed::<bool>("append")?})
+        },
+    ),
     acts(
         "user.add",
         "name, uid=None, gid=None, groups=None, home=None, shell=None, **kwargs",
@@ -70,12 +100,25 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
 ];
 
+/// The names in one of the name service's databases.
+fn names(context: &Context, database: &str) -> Result<BTreeSet<String>> {
+    let host = ReadHandle::new(context);
+    let listing = host.query(host.tool("getent")?.with([database]))?;
+    Ok(listing.lines().filter_map(|line| line.split(':').next()).map(str::to_owned).collect())
+}
+
+/// Does what `user.present` does with `arguments`, for the call's user, who must exist.
+pub(super) fn change_user(context: &Context, call: &Call, mut arguments: Map) -> Result<Value> {
+    arguments.extend(map! {"name" => context.host.user(&call.text("name")?)?.name, "createhome" => false});
+    apply_state::<user::Present>(context, call, &arguments).map(|_| true.into())
+}
+
 fn user_info(call: &Call) -> Result<Map> {
     Ok(find_user(&call.text("name")?)?.as_ref().map(user::describe).transpose()?.unwrap_or_default())
 }
 
 fn membership(context: &Context, call: &Call, argument: &str) -> Result<Value> {
     ReadHandle::new(context).gid(&call.text("name")?)?;
-    let arguments = brine_proto::map! {"name" => call.text("name")?, argument => call.text("username")?};
+    let arguments = map! {"name" => call.text("name")?, argument => call.text("username")?};
     apply_state::<group::Present>(context, call, &arguments).map(|_| true.into())
 }

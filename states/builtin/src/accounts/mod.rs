@@ -2,13 +2,14 @@
 
 mod functions;
 mod group;
+mod shadow;
 mod user;
 
 use brine_api::{Resource, Subject, Traits};
 
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[user::STATES, group::STATES],
-    functions: &[functions::FUNCTIONS],
+    functions: &[functions::FUNCTIONS, shadow::FUNCTIONS],
     traits: &[("user", TRAITS), ("group", TRAITS)],
 };
 

@@ -1,6 +1,7 @@
 //! Unpacking tar and zip archives.
 
 mod compression;
+mod functions;
 mod members;
 mod options;
 mod pax;
@@ -24,7 +25,7 @@ use self::options::Options;
 use self::unpack::{Progress, Remember, Unpack};
 use crate::file::refuse_foreign_hard_link;
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
 
 const STATES: &[&dyn Documented] = &[&Declared::<Extracted>::new(
     "archive.extracted",
@@ -33,6 +34,13 @@ const STATES: &[&dyn Documented] = &[&Declared::<Extracted>::new(
 .by_position("source source_hash source_hash_name source_hash_update skip_files_list_verify skip_verify")];
 
 const TRIMMED_LENGTH: usize = 100;
+
+fn format_of(stated: Option<Format>, source: &Source) -> Result<Format> {
+    let Some(format) = stated.or_else(|| Format::of_name(source.file_name())) else {
+        fail!("the name of {source} does not tell its kind\nhint: give `archive_format`");
+    };
+    Ok(format)
+}
 
 arguments! {
     /// Unpacks a zip or a tar archive, plain or compressed with gzip, bzip2, xz, lzma or zstd, unless every member
@@ -205,9 +213,7 @@ impl Extracted {
             }
         }
         let fetched = self.verification.fetch(host, &self.source, Hints { destination: None, trust_cache })?;
-        let Some(format) = self.archive_format.or_else(|| Format::of_name(fetched.source.file_name())) else {
-            fail!("the name of {} does not tell its kind\nhint: give `archive_format`", fetched.source);
-        };
+        let format = format_of(self.archive_format, &fetched.source)?;
         let mut record = None;
         if self.source_hash_update || self.skip_files_list_verify {
             let checksum = match self.verification.checksum(host, &fetched.source, None)? {

@@ -1,6 +1,8 @@
 //! Users' crontabs. They are read and written with `crontab`, in the layout that Salt uses, so that a host which Salt
 //! managed keeps its entries.
 
+mod functions;
+
 use std::ops::Range;
 
 use brine_api::arguments::{Line, Word};
@@ -13,7 +15,7 @@ use brine_host::program::Tool;
 use brine_proto::{Map, map};
 use brine_secrets::{Secrets, unified_diff};
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<Present>::new(

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use brine_api::function::{Function, computes};
+use brine_api::function::{Function, computes, reads};
 use brine_api::{Call, Context, PillarRequest, Result, fail};
 use brine_proto::{Map, Value};
 use brine_render::merge::{Merge, append_new};
+use brine_tree::FolderTree;
 
 use super::lookup::{default_of, filter_by, keys_of, look_up, look_up_each, mapping};
 
@@ -52,6 +53,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
     computes("pillar.obfuscate", ITEMS, "The pillar with the type of each value in its place.", |context, call| {
         Ok(replace_scalars(selected(context, call)?, type_name))
     }),
+    reads(
+        "pillar.file_exists",
+        "path, saltenv=None",
+        "Whether the pillar roots have a file, in one environment or in any. It is for pillar templates: a minion that \
+         has a master looks in its own `pillar_roots`.",
+        file_exists,
+    ),
     computes(
         "pillar.filter_by",
         "lookup_dict, pillar, merge=None, default='default', base=None",
@@ -69,6 +77,22 @@ fn pillar(context: &Context, call: &Call) -> Result<Arc<Value>> {
         return context.pillar();
     }
     context.with_pillar_request(PillarRequest { pillarenv, overrides: overrides.unwrap_or_default() }).pillar()
+}
+
+fn file_exists(context: &Context, call: &Call) -> Result<Value> {
+    let Some(path) = brine_tree::normalize(&call.text("path")?) else { return Ok(false.into()) };
+    let tree = context.job.services.pillar_tree().unwrap_or_else(|| {
+        let folders = |listed: &Value| listed.one_or_many().iter().map(|folder| folder.to_string().into()).collect();
+        let roots = context.opts.get("pillar_roots").and_then(Value::as_map).into_iter().flatten();
+        Arc::new(FolderTree::new(roots.map(|(name, listed)| (name.to_string(), folders(listed))).collect()))
+    });
+    let only = call.optional_text("saltenv")?.filter(|name| !name.is_empty());
+    for environment in only.map_or_else(|| tree.environments(), |name| Ok(vec![name]))? {
+        if tree.contains(&environment, &path)? {
+            return Ok(true.into());
+        }
+    }
+    Ok(false.into())
 }
 
 fn is_on(context: &Context, option: &str) -> bool {

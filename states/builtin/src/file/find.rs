@@ -26,6 +26,14 @@ fn expand(host: &ReadHandle, pattern: &Path) -> Vec<PathBuf> {
     })
 }
 
+/// The paths that a glob matches, or else the text itself, as a shell would pass it on.
+pub(crate) fn paths_or_itself(context: &Context, pattern: &str) -> Vec<PathBuf> {
+    let mut found =
+        if pattern.starts_with('/') { expand(&ReadHandle::new(context), Path::new(pattern)) } else { Vec::new() };
+    found.retain(|path| system::link_stat(path).is_ok());
+    if found.is_empty() { vec![pattern.into()] } else { found }
+}
+
 /// Compares `found` with a quantity such as `+10m`: at least, at most, or else `unsigned`.
 fn compare(test: &str, found: f64, units: &[(char, f64)], unsigned: fn(&f64, &f64) -> bool) -> Result<bool> {
     let quantity = test.trim_start_matches(['+', '-']).to_lowercase();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use brine_api::arguments::{AbsolutePath, Argument, Fields};
+use brine_api::arguments::{AbsolutePath, Fields};
 use brine_api::function::{Function, acts, computes, in_environment, reads};
 use brine_api::source::{Hints, Source, Variables, Verification};
 use brine_api::text::regex_error;
@@ -111,6 +111,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         search,
     ),
     reads(
+        "file.grep",
+        "path, pattern, *opts",
+        "Runs `grep` with the options `opts` on a path or a glob. Returns its `retcode`, `stdout` and `stderr`.",
+        grep,
+    ),
+    reads(
         "file.find",
         "path, *args, **kwargs",
         "The paths at or below `path`, which may be a glob, that pass the tests `name`, `iname`, `regex`, \
@@ -199,7 +205,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         host.writer().set_attributes(&existing(context, call)?.0.path, owner.attributes).map(|()| Value::Null)
     }),
     acts("file.set_mode", "path, mode", "Sets the mode of a path.", |context, call| {
-        let mode: Mode = parsed(call, "mode")?;
+        let mode: Mode = call.parsed("mode")?;
         WriteHandle::new(context)
             .writer()
             .set_attributes(&existing(context, call)?.0.path, Attributes::default().with_mode(Some(mode)))?;
@@ -242,12 +248,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-fn parsed<T: Argument>(call: &Call, name: &str) -> Result<T> {
-    T::parse(call.value(name)).map_err(|complaint| Error::new(format!("`{name}` of `{}` {complaint}", call.function)))
-}
-
 fn absolute(call: &Call, name: &str) -> Result<AbsolutePath> {
-    parsed(call, name)
+    call.parsed(name)
 }
 
 fn loose(call: &Call) -> Result<PathBuf> {
@@ -308,6 +310,18 @@ fn search(context: &Context, call: &Call) -> Result<Value> {
     flags.multiline |= call.flag("multiline", false);
     let search = |pattern: String| Regex::new(&pattern, flags)?.is_match(&file.text);
     Ok((file.exists() && search(call.text("pattern")?).map_err(regex_error)?).into())
+}
+
+fn grep(context: &Context, call: &Call) -> Result<Value> {
+    let host = ReadHandle::new(context);
+    let options = call.rest.iter().map(|option| option.to_string().trim().to_owned());
+    let command = host.tool("grep")?.with(options).args(["-e", &call.text("pattern")?, "--"]).env("LC_ALL", "C.UTF-8");
+    let output = host.probe(command.args(super::paths_or_itself(context, &loose(call)?.to_string_lossy())))?;
+    if !output.succeeded() {
+        context.mark_failed();
+    }
+    let (stdout, stderr) = (output.stdout_text(), output.stderr_text());
+    Ok(map! {"pid" => output.pid, "retcode" => output.retcode(), "stdout" => stdout.trim_end(), "stderr" => stderr.trim_end()}.into())
 }
 
 fn make_folder(context: &Context, call: &Call, path: &Path) -> Result<Value> {

@@ -13,6 +13,7 @@ mod install;
 mod keyvalue;
 mod line;
 mod managed;
+mod patch;
 mod presence;
 mod recurse;
 mod replace;
@@ -21,19 +22,24 @@ mod serialize;
 mod source_folders;
 mod symlink;
 mod text;
+mod transfer;
 
 use brine_api::state::Documented;
 use brine_api::{Declared, Subject};
 
 pub(crate) use copy::Copy;
 pub(crate) use directory::Directory;
+pub(crate) use find::paths_or_itself;
 pub(crate) use managed::Managed;
 pub(crate) use presence::Touch;
 pub(crate) use replace::Replace;
 pub(crate) use selection::refuse_foreign_hard_link;
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[STATES, ini::STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[STATES, ini::STATES],
+    functions: &[functions::FUNCTIONS, transfer::FUNCTIONS],
+    ..Subject::EMPTY
+};
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<Managed>::new(
@@ -88,6 +94,8 @@ const STATES: &[&dyn Documented] = &[
         "name: /etc/app.json, serializer: json, dataset: {port: 8080}",
     )
     .by_position("dataset dataset_pillar user group mode backup"),
+    &Declared::<patch::Patch>::new("file.patch", "name: /opt/app, source: 'salt://app/fix.patch', strip: 1")
+        .by_position("source source_hash source_hash_name skip_verify template context"),
     &Declared::<accumulated::Accumulated>::new(
         "file.accumulated",
         "name: backends, filename: /etc/pool.conf, text: web1",

@@ -1,5 +1,5 @@
-use brine_api::arguments::{AbsolutePath, Word};
-use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::arguments::{AbsolutePath, Fields, Word};
+use brine_api::{Call, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::program::Tool;
 use brine_proto::{Map, Value, map};
 
@@ -49,6 +49,13 @@ impl Scope {
         };
         Ok((config, text.split_terminator('\0').map(pair).collect()))
     }
+}
+
+/// The values of the `key` that a function's call names.
+pub(super) fn values(host: &ReadHandle, call: &Call) -> Result<Vec<String>> {
+    let scope = Scope::from_named(call.function, &call.renamed(&[("cwd", "repo")]))?;
+    let (_, found) = scope.check(host, &["--get-all", &call.parsed::<Word>("key")?])?;
+    Ok(found.into_iter().map(|(_, value)| value).collect())
 }
 
 arguments! {

@@ -94,7 +94,7 @@ pub(super) struct Facts {
     local: Option<Checkout>,
 }
 
-fn references(listing: &str) -> References {
+pub(super) fn references(listing: &str) -> References {
     listing
         .lines()
         .filter(|line| !line.starts_with("ref:"))

@@ -1,6 +1,7 @@
 //! Git repositories and their configuration.
 
 mod config;
+mod functions;
 mod latest;
 
 use base64::Engine;
@@ -15,7 +16,7 @@ use brine_host::process::Command;
 use brine_host::program::{Tool, quote};
 use brine_proto::map;
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<latest::Latest>::new(
@@ -44,6 +45,12 @@ fn git(host: &ReadHandle, user: Option<&Word>) -> Result<Tool> {
         command.env.extend(["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"].map(|name| (name.into(), None)));
         command.env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0")
     }))
+}
+
+fn with_identity(git: Tool, keys: &[AbsolutePath]) -> Tool {
+    let keys: Vec<_> = keys.iter().map(|key| format!("-i {}", quote(&key.to_string()))).collect();
+    let ssh = format!("ssh -o BatchMode=yes -o IdentitiesOnly=yes {}", keys.join(" "));
+    if keys.is_empty() { git } else { git.map(|command| command.env("GIT_SSH_COMMAND", ssh)) }
 }
 
 fn within(git: &Tool, folder: &PathInfo) -> Tool {
@@ -105,12 +112,7 @@ impl Origin {
         if self.https_user.is_some() && !self.name.starts_with("https://") {
             fail!("`https_user` needs an https:// address");
         }
-        Ok(git(host, self.user.as_ref())?.map(|mut command| {
-            if !self.identity.is_empty() {
-                let keys: Vec<_> = self.identity.iter().map(|key| format!("-i {}", quote(&key.to_string()))).collect();
-                command = command
-                    .env("GIT_SSH_COMMAND", format!("ssh -o BatchMode=yes -o IdentitiesOnly=yes {}", keys.join(" ")));
-            }
+        Ok(with_identity(git(host, self.user.as_ref())?, &self.identity).map(|mut command| {
             if let Some(user) = &self.https_user {
                 let secret = base64::engine::general_purpose::STANDARD
                     .encode(format!("{user}:{}", self.https_pass.as_deref().unwrap_or_default()));

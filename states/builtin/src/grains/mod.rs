@@ -1,6 +1,7 @@
 //! Grains: detecting them, reading them, and storing an operator's own.
 
 mod collect;
+mod disabled;
 mod hardware;
 pub(crate) mod network;
 mod os;
@@ -18,5 +19,8 @@ use brine_api::Subject;
 pub use collect::{Collected, collect, detect, layer};
 pub use sources::{GrainSources, SALT_VERSION};
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[states::STATES], functions: &[read::FUNCTIONS, write::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[states::STATES],
+    functions: &[read::FUNCTIONS, write::FUNCTIONS, disabled::FUNCTIONS],
+    ..Subject::EMPTY
+};

@@ -131,7 +131,7 @@ impl Key {
         }
     }
 
-    fn refuse_replacing_structure(&self, old: Option<&Value>, new: &Value, force: bool) -> Result<()> {
+    pub(super) fn refuse_replacing_structure(&self, old: Option<&Value>, new: &Value, force: bool) -> Result<()> {
         let is_structure = |value: &Value| matches!(value, Value::List(_) | Value::Map(_));
         match old {
             Some(old) if !force && !old.is_null() && (is_structure(old) || is_structure(new)) => {

@@ -15,6 +15,22 @@ pub(super) const FUNCTIONS: &[Function] = &[
             set(context, &map! {call.text("key")? => call.value("val").clone()}, call.flag("destructive", false))
         },
     ),
+    acts(
+        "grains.set",
+        "key, val='', force=False, destructive=False, delimiter=':'",
+        "Stores a grain at a path such as `backup:hour`. Only with `force` does a list or a mapping replace a value, or \
+         get replaced. Returns the `result`, the `changes` and a `comment`.",
+        |context, call| {
+            let (result, changes, comment) = match set_path(context, call) {
+                Ok(changes) => (true, changes, String::new()),
+                Err(error) => (false, Map::new().into(), error.to_string()),
+            };
+            if !result {
+                context.mark_failed();
+            }
+            Ok(map! {"comment" => comment, "changes" => changes, "result" => result}.into())
+        },
+    ),
     acts("grains.setvals", "grains, destructive=False", "Stores each grain of a mapping.", |context, call| {
         let grains = call.value("grains").as_map().ok_or_else(|| call.wrong_type("grains", "a mapping"))?;
         set(context, grains, call.flag("destructive", false))
@@ -65,6 +81,17 @@ fn set(context: &Context, grains: &Map, destructive: bool) -> Result<Value> {
         )?;
     }
     Ok(grains.clone().into())
+}
+
+fn set_path(context: &Context, call: &Call) -> Result<Value> {
+    let (key, grains, force) = (key(call)?, context.grains(), call.flag("force", false));
+    let value = call.given("val").cloned().unwrap_or_else(|| "".into());
+    let wanted = Some(value.clone()).filter(|value| !(value.is_null() && call.flag("destructive", false)));
+    if key.find(&grains) == wanted.as_ref() {
+        return Ok(Map::new().into());
+    }
+    key.refuse_replacing_structure(key.find(&grains), &value, force)?;
+    store(context, key.store(&grains, wanted, force)?)
 }
 
 fn edit_list(context: &Context, call: &Call, edit: impl FnOnce(&mut Vec<Value>)) -> Result<Value> {

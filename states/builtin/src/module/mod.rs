@@ -163,7 +163,7 @@ impl State for Run {
     fn resources(&self) -> Vec<Resource> {
         let resource = |function: &str| match function.split_once('.')?.0 {
             "pkg" => Some(Resource::PackageManager),
-            "user" | "group" => Some(Resource::UserDatabase),
+            "user" | "group" | "shadow" => Some(Resource::UserDatabase),
             _ => None,
         };
         let all: std::collections::BTreeSet<_> = self.function_names().into_iter().filter_map(resource).collect();

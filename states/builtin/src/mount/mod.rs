@@ -2,6 +2,7 @@
 
 mod device;
 mod fstab;
+mod functions;
 mod mounted;
 
 use std::path::Path;
@@ -17,7 +18,7 @@ use brine_proto::map;
 use fstab::{Entry, Fstab, MatchOn, joined};
 use mounted::Mounted;
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<Mounted>::new(

@@ -174,7 +174,7 @@ fn records(context: &Context, call: &Call, family: Family) -> Result<Value> {
 }
 
 /// The resolver cannot be interrupted, so it runs on a thread that a stopped job leaves behind.
-fn look_up(context: &Context, host: String) -> Result<(Option<String>, BTreeSet<IpAddr>)> {
+pub(super) fn look_up(context: &Context, host: String) -> Result<(Option<String>, BTreeSet<IpAddr>)> {
     let (sender, receiver) = mpsc::channel();
     let (started, reason) = (Instant::now(), format!("the address of {host}"));
     std::thread::Builder::new()

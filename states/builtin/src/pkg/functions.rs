@@ -32,6 +32,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
          refreshes the lists only with `refresh=True`, or if the host has none or dnf's have expired.",
         latest_version,
     ),
+    reads("pkg.available_version", "*names, **kwargs", "The same as `pkg.latest_version`.", latest_version),
+    reads(
+        "pkg.upgrade_available",
+        "name, **kwargs",
+        "Whether `pkg.latest_version` gives a version.",
+        |context, call| Ok(latest_version(context, call)?.is_truthy().into()),
+    ),
     reads(
         "pkg.version_cmp",
         "pkg1, pkg2, ignore_epoch=False",
@@ -123,7 +130,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
-fn names(call: &Call) -> Result<Vec<Word>> {
+pub(super) fn names(call: &Call) -> Result<Vec<Word>> {
     let given = call.rest.iter().chain(call.get("name"));
     given
         .map(|name| Word::parse(name).map_err(|complaint| Error::new(format!("the name of a package {complaint}"))))

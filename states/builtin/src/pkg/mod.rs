@@ -1,5 +1,6 @@
 //! Packages, through apt or dnf.
 
+mod database;
 mod debconf;
 mod functions;
 mod install;
@@ -16,7 +17,7 @@ pub(crate) use others::{Held, Purged, Removed, Unheld, UpToDate};
 
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, debconf::STATES],
-    functions: &[functions::FUNCTIONS],
+    functions: &[functions::FUNCTIONS, database::FUNCTIONS],
     traits: &[("pkg", Traits { installs_software: true, changes_are_keyed_by_name: true, ..USES_PACKAGE_MANAGER })],
 };
 

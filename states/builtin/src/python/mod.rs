@@ -1,6 +1,7 @@
 //! Python packages and virtual environments.
 
 mod environment;
+mod functions;
 mod pip;
 mod run;
 mod target;
@@ -14,6 +15,7 @@ use virtualenv::Virtualenv;
 
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES],
+    functions: &[functions::FUNCTIONS],
     traits: &[
         (
             "pip",
@@ -26,7 +28,6 @@ pub(crate) const SUBJECT: Subject = Subject {
         ),
         ("virtualenv", Traits { changes_are_keyed_by_name: true, ..Traits::NONE }),
     ],
-    ..Subject::EMPTY
 };
 
 const STATES: &[&dyn Documented] = &[

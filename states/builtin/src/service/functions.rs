@@ -1,7 +1,10 @@
 //! Services under systemd.
 
+use std::collections::BTreeSet;
+
+use brine_api::arguments::Word;
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Change, Context, ReadHandle, Report, Result, WriteHandle};
+use brine_api::{Call, Change, Context, ReadHandle, Report, Result, WriteHandle, fail};
 use brine_host::systemd::{Control, DaemonReload};
 use brine_proto::{Map, Value, glob};
 
@@ -37,6 +40,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
     reads("service.get_all", "", "Every service that has a unit file.", |context, _| {
         Ok(all(&ReadHandle::new(context))?.into())
     }),
+    reads("service.get_running", "", "Every unit that is running.", |context, _| {
+        units(context, "list-units", "running")
+    }),
+    reads("service.get_enabled", "", "Every unit that starts at boot.", |context, _| {
+        units(context, "list-unit-files", "enabled")
+    }),
+    reads("service.get_disabled", "", "Every unit that is disabled.", |context, _| {
+        units(context, "list-unit-files", "disabled")
+    }),
+    reads("service.get_static", "", "Every unit that cannot be enabled.", |context, _| {
+        units(context, "list-unit-files", "static")
+    }),
+    reads("service.show", "name", "The properties of a unit.", show),
     acts("service.start", CONTROL, "Starts a service.", |context, call| control(context, call, "start")),
     acts("service.stop", CONTROL, "Stops a service.", |context, call| control(context, call, "stop")),
     acts("service.restart", CONTROL, "Restarts a service.", |context, call| control(context, call, "restart")),
@@ -66,6 +82,34 @@ fn all(host: &ReadHandle) -> Result<Vec<String>> {
         listing.lines().filter_map(|line| Some(line.split_once(".service ")?.0.to_owned())).collect();
     names.sort();
     Ok(names)
+}
+
+/// The units that `listing` shows in this state. A service is named without its suffix.
+fn units(context: &Context, listing: &str, state: &str) -> Result<Value> {
+    let host = ReadHandle::new(context);
+    let command = host.tool("systemctl")?.with([listing, "--state", state, "--plain", "--full", "--no-legend"]);
+    let output = host.probe(command)?;
+    // Some releases exit with 1 when no unit matches.
+    if !output.succeeded() && !output.stderr.is_empty() {
+        fail!("cannot list the units: {}", output.stderr_text().trim());
+    }
+    let listed = output.stdout_text();
+    let names = listed.lines().filter_map(|line| line.split_whitespace().next());
+    let names = names.filter(|name| name.rsplit('.').next().is_some_and(|kind| !["scope", "slice"].contains(&kind)));
+    Ok(names.map(|name| name.strip_suffix(".service").unwrap_or(name)).collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+fn show(context: &Context, call: &Call) -> Result<Value> {
+    let host = ReadHandle::new(context);
+    let listed = host.query(host.tool("systemctl")?.with(["show", "--", &call.parsed::<Word>("name")?]))?;
+    let value = |name: &str, text: &str| match text.strip_prefix("{ ").and_then(|text| text.strip_suffix(" }")) {
+        Some(command) => Value::Map(command.split(" ; ").filter_map(|part| part.split_once('=')).collect()),
+        None if ["Before", "After", "Wants"].contains(&name) => text.split_whitespace().collect(),
+        None => text.into(),
+    };
+    Ok(Value::Map(
+        listed.lines().filter_map(|line| line.split_once('=')).map(|(name, text)| (name, value(name, text))).collect(),
+    ))
 }
 
 fn exists(context: &Context, call: &Call) -> Result<bool> {

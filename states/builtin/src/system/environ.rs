@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use brine_api::function::{Function, acts, reads};
 use brine_api::state::Documented;
-use brine_api::{Change, Declared, Plan, ReadHandle, Report, Result, State, WriteHandle, arguments, fail};
+use brine_api::{
+    Call, Change, Context, Declared, Plan, ReadHandle, Report, Result, State, WriteHandle, apply_state, arguments, fail,
+};
 use brine_host::Effect;
 use brine_host::process::set_job_variable;
 use brine_proto::{Value, map};
@@ -12,6 +15,44 @@ use parking_lot::Mutex;
 pub(super) const STATES: &[&dyn Documented] =
     &[&Declared::<SetEnv>::new("environ.setenv", "name: proxy, value: {https_proxy: 'http://proxy:3128'}")
         .by_position("value false_unsets clear_all update_minion permanent")];
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    reads("environ.get", "key, default=''", "An environment variable of the job.", |context, call| {
+        Ok(variable(context, call, &call.text("key")?))
+    }),
+    reads("environ.item", "keys, default=''", "The named variables.", |context, call| {
+        let names = call.parsed::<Vec<String>>("keys")?;
+        Ok(Value::Map(names.iter().map(|name| (name, variable(context, call, name))).collect()))
+    }),
+    reads("environ.items", "", "All the variables.", |context, _| {
+        Ok(Value::Map(context.shared::<Current>().0.lock().iter().collect()))
+    }),
+    reads(
+        "environ.has_value",
+        "key, value=None",
+        "Whether a variable is set, and has `value` if that is given.",
+        |context, call| {
+            let (found, wanted) =
+                (context.shared::<Current>().0.lock().get(&call.text("key")?).cloned(), call.optional_text("value")?);
+            Ok((found.is_some() && (wanted.is_none() || found == wanted)).into())
+        },
+    ),
+    acts(
+        "environ.setval",
+        "key, val, false_unsets=False, permanent=False",
+        "Sets a variable for the rest of the job.",
+        |context, call| {
+            let mut arguments = call.renamed(&[("key", "name"), ("val", "value")]);
+            arguments.remove("permanent");
+            apply_state::<SetEnv>(context, call, &arguments)?;
+            Ok(context.shared::<Current>().0.lock().get(&call.text("key")?).into())
+        },
+    ),
+];
+
+fn variable(context: &Context, call: &Call, name: &str) -> Value {
+    context.shared::<Current>().0.lock().get(name).map_or_else(|| crate::data::lookup::default_of(call), Value::from)
+}
 
 type Environment = BTreeMap<String, String>;
 

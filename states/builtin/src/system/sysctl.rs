@@ -4,17 +4,51 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use brine_api::arguments::{AbsolutePath, Line, Word};
+use brine_api::function::{Function, acts, reads};
 use brine_api::state::Documented;
 use brine_api::text::TextFile;
 use brine_api::{
-    Change, Declared, Error, Plan, ReadHandle, Report, Resource, Result, State, WriteHandle, arguments, fail,
+    Change, Declared, Error, Plan, ReadHandle, Report, Resource, Result, State, WriteHandle, apply_state, arguments,
+    fail,
 };
 use brine_host::files::Attributes;
 use brine_host::{Effect, accounts};
-use brine_proto::map;
+use brine_proto::{Value, map};
 
 pub(super) const STATES: &[&dyn Documented] =
     &[&Declared::<Present>::new("sysctl.present", "name: vm.swappiness, value: 10").by_position("value config")];
+
+pub(super) const FUNCTIONS: &[Function] = &[
+    reads("sysctl.get", "name", "The value of a kernel parameter, as text.", |context, call| {
+        Ok(read_live(&ReadHandle::new(context), &call.text("name")?)?.trim_end().into())
+    }),
+    reads("sysctl.show", "config_file=False", "Every kernel parameter, or those that a file sets.", |context, call| {
+        let host = ReadHandle::new(context);
+        let listing = match call.parsed::<Option<AbsolutePath>>("config_file")? {
+            Some(path) => host.text_file(&*path)?.text,
+            None => host.probe(host.tool("sysctl")?.with(["--all"]))?.stdout_text(),
+        };
+        let settings = listing.lines().filter(|line| !line.trim_start().starts_with(['#', ';']));
+        Ok(Value::Map(
+            settings.filter_map(|line| line.split_once('=')).map(|(name, value)| (name.trim(), value.trim())).collect(),
+        ))
+    }),
+    acts("sysctl.assign", "name, value", "Sets a kernel parameter until the next boot.", |context, call| {
+        let (host, name, value) = (WriteHandle::new(context), call.text("name")?, call.parsed::<Line>("value")?);
+        read_live(&host, &name)?;
+        SetLive(live_path(&name)?, value.to_string()).apply(&host, &mut Report::default())?;
+        Ok(map! {name => &*value}.into())
+    }),
+    acts(
+        "sysctl.persist",
+        "name, value, config=None",
+        "Does what `sysctl.present` does. Returns `Updated` or `Already set`.",
+        |context, call| {
+            Ok(if apply_state::<Present>(context, call, &call.named)?.is_empty() { "Already set" } else { "Updated" }
+                .into())
+        },
+    ),
+];
 
 arguments! {
     /// Sets a kernel parameter, now and for later boots.
@@ -50,6 +84,10 @@ fn live_path(name: &str) -> Result<PathBuf> {
         fail!("{name:?} cannot be the name of a kernel parameter");
     }
     Ok(Path::new("/proc/sys").join(parts.join("/")))
+}
+
+fn read_live(host: &ReadHandle, name: &str) -> Result<String> {
+    host.read_system_file(live_path(name)?)?.ok_or_else(|| accounts::no_such("kernel parameter", name))
 }
 
 fn same(ours: &str, theirs: &str) -> bool {
@@ -90,10 +128,7 @@ impl State for Present {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
-        let live = host
-            .read_system_file(live_path(&self.name)?)?
-            .ok_or_else(|| accounts::no_such("kernel parameter", &self.name))?;
-        Ok((live, host.text_file(&*self.config)?))
+        Ok((read_live(host, &self.name)?, host.text_file(&*self.config)?))
     }
 
     fn plan(&self, (live, file): Self::Facts) -> Result<Plan> {

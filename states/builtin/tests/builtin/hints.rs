@@ -16,10 +16,10 @@ fn a_name_of_salts_is_never_taken_for_a_misspelling() {
     for name in ["mysql_user.absent", "mysql_grants.present", "file.tidied", "gem.installed", "my_user.present"] {
         assert_eq!(hint(Kind::State, name), "", "{name}");
     }
-    for name in ["pkg.list_repo_pkgs", "ip.get_interface", "ps.top", "network.ping"] {
+    for name in ["pkg.list_repo_pkgs", "ip.get_interface", "ps.lsof", "network.traceroute"] {
         assert_eq!(hint(Kind::Function, name), "", "{name}");
     }
-    assert!(hint(Kind::Function, "saltutil.running").contains("master jobs list"));
+    assert!(hint(Kind::Function, "publish.publish").contains("mine.send"));
 }
 
 #[test]

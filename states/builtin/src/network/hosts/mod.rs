@@ -1,5 +1,7 @@
 //! `/etc/hosts`.
 
+pub(super) mod functions;
+
 use std::net::IpAddr;
 
 use brine_api::arguments::{Argument, Line, Word};
