@@ -8,6 +8,7 @@
 
 mod accounts;
 mod alternatives;
+mod apache;
 mod archive;
 mod cmd;
 mod cron;
@@ -17,14 +18,17 @@ mod git;
 pub mod grains;
 mod module;
 mod mount;
+mod mysql;
 mod network;
 mod orchestration;
 mod pkg;
 mod pkgrepo;
+mod postgres;
 mod python;
 mod saltutil;
 mod service;
 mod sharing;
+mod sql;
 mod ssh;
 mod sys;
 mod system;
@@ -36,6 +40,7 @@ pub use cmd::failed_retcode;
 pub const SUBJECTS: &[Subject] = &[
     accounts::SUBJECT,
     alternatives::SUBJECT,
+    apache::SUBJECT,
     archive::SUBJECT,
     cmd::SUBJECT,
     cron::SUBJECT,
@@ -45,10 +50,12 @@ pub const SUBJECTS: &[Subject] = &[
     grains::SUBJECT,
     module::SUBJECT,
     mount::SUBJECT,
+    mysql::SUBJECT,
     network::SUBJECT,
     orchestration::SUBJECT,
     pkg::SUBJECT,
     pkgrepo::SUBJECT,
+    postgres::SUBJECT,
     python::SUBJECT,
     saltutil::SUBJECT,
     service::SUBJECT,

@@ -35,7 +35,7 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
              b:\n  file.directory: [name: /b, dirmode: 755]\n\
              c2:\n  file.managed: [name: /c, source: 'salt://absent']\n\
              d:\n  file.managed: [name: /d, source: 'salt://conf.j2', template: jinja]\n\
-             e:\n  test.nop: [unless: [fun: mysql.db_exists]]\n",
+             e:\n  test.nop: [unless: [fun: mysql.processlist]]\n",
         )
         .write("pillar/top.sls", "base:\n  'G@role:db': [db]\n");
     fleet.stop("db", "TERM");
@@ -45,7 +45,7 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
         ("error web.sls [web]", "docker_container.running"),
         ("error web.sls [web]", "salt://absent"),
         ("error web.sls [web]", "misspelt"),
-        ("error web.sls [web]", "mysql.db_exists"),
+        ("error web.sls [web]", "mysql.processlist"),
         ("warning web.sls [web]", "dirmode"),
         ("unknown common.sls [db,web]", "`cmd.run` asks the host"),
     ];

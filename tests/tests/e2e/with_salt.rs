@@ -48,7 +48,7 @@ const DECODE: &str = "decoded: {file.decode: [name: @ROOT@/host/decoded, content
 fn without_salt_the_error_says_how_to_get_it() {
     let local = Local::new();
     local.apply(DECODE).exits(1).says("pip install salt`, and set `salt_python: ");
-    local.apply("x: mysql_user.present").exits(1).says("pip install 'salt<3008'`");
+    local.apply("x: mongodb_user.present").exits(1).says("pip install 'salt<3008'`");
     local.apply("x: {user.present: [local: true]}").exits(1).says("the argument `local`").says("salt_python");
     local.apply("#!mako|yaml\n").exits(1).says("the renderer `mako`").says("salt_python");
     local.call(&["file.raed"]).exits(1).says("`file.read`").never_says("pip install");
@@ -198,7 +198,9 @@ fn time_limits_and_redaction_apply_to_salts_modules() {
 fn a_saltext_package_is_found_and_reads_its_settings_from_the_pillar() {
     let local = local();
     with_pillar(&local, "mysql.unix_socket: @ROOT@/absent.sock");
-    let reply = local.apply("ci: {mysql_query.run: [database: d, query: 'select 1']}").exits(1).says("Can't connect");
+    // Only Salt's version of the state has the last argument.
+    let state = "ci: {mysql_query.run: [database: d, query: 'select 1', connection_default_group: client]}";
+    let reply = local.apply(state).exits(1).says("Can't connect");
     assert!(is_salts(&reply, "ci"));
 }
 

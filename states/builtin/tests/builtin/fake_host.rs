@@ -31,7 +31,8 @@ pub(crate) struct Description {
     groups: Vec<String>,
     /// The names of the programs in `/usr/bin`.
     programs: Vec<String>,
-    /// Answers, by a glob for the program's name and its arguments. The longest glob that matches is used.
+    /// Answers, by a glob for the program's name and its arguments, which may go on with ` < ` and its input. The
+    /// longest glob that matches is used.
     commands: BTreeMap<String, Answer>,
 }
 
@@ -237,7 +238,9 @@ impl System for FakeHost {
     fn output_of(&self, command: &Command) -> Option<Result<Output>> {
         let words = Path::new(&command.program).file_name().into_iter().chain(command.args.iter().map(AsRef::as_ref));
         let line = words.map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ");
-        let matching = self.commands.iter().filter(|(pattern, _)| glob::matches(pattern, &line));
+        let with_input = format!("{line} < {}", String::from_utf8_lossy(&command.stdin));
+        let fits = |pattern: &str| glob::matches(pattern, &line) || glob::matches(pattern, &with_input);
+        let matching = self.commands.iter().filter(|(pattern, _)| fits(pattern));
         let (status, stdout, stderr) = match matching.max_by_key(|(pattern, _)| pattern.len()) {
             Some((_, Answer::Stdout(stdout))) => (0, stdout.as_str(), ""),
             Some((_, Answer::Failure { status, stderr })) => (*status, "", stderr.as_str()),

@@ -13,7 +13,7 @@ fn hint(kind: Kind, name: &str) -> String {
 
 #[test]
 fn a_name_of_salts_is_never_taken_for_a_misspelling() {
-    for name in ["mysql_user.absent", "mysql_grants.present", "file.tidied", "gem.installed", "my_user.present"] {
+    for name in ["mssql_user.absent", "postgres_language.present", "file.tidied", "gem.installed", "my_user.present"] {
         assert_eq!(hint(Kind::State, name), "", "{name}");
     }
     for name in ["pkg.list_repo_pkgs", "ip.get_interface", "ps.lsof", "network.traceroute"] {
