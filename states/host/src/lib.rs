@@ -28,6 +28,7 @@ pub mod process;
 pub mod program;
 pub mod script;
 pub mod shutdown;
+pub mod socket;
 pub mod stat;
 pub mod system;
 pub mod systemd;

@@ -31,6 +31,11 @@ pub fn replace_durably(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(file.into_temp_path().persist(path)?)
 }
 
+/// Removes a file that need not exist. After a failure, it only takes up room.
+pub fn discard(path: &Path) {
+    let _ = fs::remove_file(path);
+}
+
 /// Makes `path` a private program with this content. Comparing each time repairs what a crash has damaged.
 pub fn ensure_program(path: &Path, content: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|found| found == content) {

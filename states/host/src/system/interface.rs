@@ -46,4 +46,9 @@ pub trait System {
 
     /// What `command` gives, or `None` if it has to be run to find out.
     fn output_of(&self, command: &Command) -> Option<Result<Output>>;
+
+    /// The status and the body that a daemon's socket gives for `GET target`, or `None` if it has to be asked.
+    fn answer_to(&self, _target: &str) -> Option<Result<(u32, Vec<u8>)>> {
+        None
+    }
 }
