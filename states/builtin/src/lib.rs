@@ -13,9 +13,11 @@ mod archive;
 mod cmd;
 mod cron;
 mod data;
+mod docker;
 mod file;
 mod git;
 pub mod grains;
+mod iptables;
 mod module;
 mod mount;
 mod mysql;
@@ -33,6 +35,7 @@ mod ssh;
 mod sys;
 mod system;
 mod test;
+mod words;
 
 use brine_api::Subject;
 pub use cmd::failed_retcode;
@@ -45,9 +48,11 @@ pub const SUBJECTS: &[Subject] = &[
     cmd::SUBJECT,
     cron::SUBJECT,
     data::SUBJECT,
+    docker::SUBJECT,
     file::SUBJECT,
     git::SUBJECT,
     grains::SUBJECT,
+    iptables::SUBJECT,
     module::SUBJECT,
     mount::SUBJECT,
     mysql::SUBJECT,

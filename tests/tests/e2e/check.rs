@@ -31,7 +31,7 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
         .write("states/conf.j2", "{{ misspelt }}")
         .write(
             "states/web.sls",
-            "a: docker_container.running\n\
+            "a: lxd_container.running\n\
              b:\n  file.directory: [name: /b, dirmode: 755]\n\
              c2:\n  file.managed: [name: /c, source: 'salt://absent']\n\
              d:\n  file.managed: [name: /d, source: 'salt://conf.j2', template: jinja]\n\
@@ -42,7 +42,7 @@ fn it_lists_each_minions_faults_and_what_it_cannot_know_and_changes_nothing() {
     let report = fleet.master(&["check", "--out", "json"]).exits(1).json();
     let expected = [
         ("error db.sls [db]", "port"),
-        ("error web.sls [web]", "docker_container.running"),
+        ("error web.sls [web]", "lxd_container.running"),
         ("error web.sls [web]", "salt://absent"),
         ("error web.sls [web]", "misspelt"),
         ("error web.sls [web]", "mysql.processlist"),

@@ -76,7 +76,12 @@ impl Target for Host {
         "listing /etc /home /srv /usr/local/bin /usr/lib/locale /var/lib/dpkg/status
         listing /var/spool /var/cache/debconf /run/systemd/system
         grep -v /run/ /proc/mounts; systemctl show --property=Id,MainPID,ActiveState 'app*' 'nginx*'
-        if command -v rpm; then rpm -qa; fi"
+        if command -v rpm; then rpm -qa; fi
+        if command -v iptables; then { iptables-save; ip6tables-save; } | sed '/^#/d; s/ \\[.*\\]$//'; fi
+        if [ -S /run/docker.sock ]; then
+            docker ps --all --format '{{.ID}} {{.Names}} {{.State}}'; docker images --format '{{.ID}} {{.Repository}}'
+            docker network ls --quiet; docker volume ls --quiet; ls /sys/class/net
+        fi | sort"
     }
 
     fn install(&self, packages: &[&str]) {
@@ -99,8 +104,10 @@ contracts!(
     apt_sources,
     dnf,
     dnf_choices,
+    docker,
     functions,
     git,
+    iptables,
     mounts,
     mysql,
     ownership,

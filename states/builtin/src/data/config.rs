@@ -23,6 +23,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     computes("config.items", "", "The configuration.", |context, _| Ok(Value::clone(&context.opts))),
 ];
 
+/// What `config.option` gives for `name`, or null.
+pub(crate) fn setting(context: &Context, name: &str) -> Result<Value> {
+    Ok(search(context, &Call::default(), |source| source.get(name).cloned())?.unwrap_or_default())
+}
+
 /// Offers each source to `look`, the strongest first, until it answers. The pillar is rendered only if reached.
 fn search(context: &Context, call: &Call, mut look: impl FnMut(&Value) -> Option<Value>) -> Result<Option<Value>> {
     for source in ["opts", "grains", "pillar", "master"] {

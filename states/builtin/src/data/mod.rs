@@ -11,6 +11,7 @@ mod slsutil;
 mod tree;
 
 use brine_api::Subject;
+pub(crate) use config::setting;
 
 pub(crate) const SUBJECT: Subject = Subject {
     functions: &[

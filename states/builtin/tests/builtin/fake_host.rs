@@ -10,8 +10,8 @@ use std::path::{Component, Path, PathBuf};
 use brine_host::process::{Command, Ending, Output};
 use brine_host::stat::{FileStat, FileType};
 use brine_host::system::{Id, Links, System};
-use brine_host::{Error, Result};
-use brine_proto::glob;
+use brine_host::{Error, Lack, Result};
+use brine_proto::{Value, glob};
 use nix::unistd::{Gid, Group, User};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::Errno;
@@ -34,6 +34,9 @@ pub(crate) struct Description {
     /// Answers, by a glob for the program's name and its arguments, which may go on with ` < ` and its input. The
     /// longest glob that matches is used.
     commands: BTreeMap<String, Answer>,
+    /// The JSON that a daemon's socket returns, by a glob for the path. Other paths, and `null`, give the status 404.
+    /// If there are none, no daemon is running.
+    socket: BTreeMap<String, Value>,
 }
 
 #[derive(Clone, Deserialize)]
@@ -68,6 +71,7 @@ impl Description {
     pub(crate) fn with(mut self, other: Self) -> Self {
         self.files.extend(other.files);
         self.commands.extend(other.commands);
+        self.socket.extend(other.socket);
         self.programs.extend(other.programs);
         self.users.splice(..0, other.users);
         self.groups.splice(..0, other.groups);
@@ -80,6 +84,7 @@ pub(crate) struct FakeHost {
     users: Vec<User>,
     groups: Vec<Group>,
     commands: BTreeMap<String, Answer>,
+    socket: BTreeMap<String, Value>,
     /// Commands that the case has no answer for. A state may swallow the error, so they are noted as well.
     pub(crate) unanswered: RefCell<Vec<String>>,
 }
@@ -124,6 +129,7 @@ impl FakeHost {
             users: users.collect(),
             groups: groups.collect(),
             commands: host.commands,
+            socket: host.socket,
             unanswered: RefCell::default(),
         }
     }
@@ -233,6 +239,15 @@ impl System for FakeHost {
     fn groups_of(&self, user: &User) -> nix::Result<Vec<Gid>> {
         let others = self.groups.iter().filter(|group| group.mem.contains(&user.name)).map(|group| group.gid);
         Ok([user.gid].into_iter().chain(others).collect())
+    }
+
+    fn answer_to(&self, target: &str) -> Option<Result<(u32, Vec<u8>)>> {
+        let matching = self.socket.iter().filter(|(pattern, _)| glob::matches(pattern, target));
+        Some(match matching.max_by_key(|(pattern, _)| pattern.len()) {
+            None if self.socket.is_empty() => Err(Error::lacking(Lack::Other, "cannot connect")),
+            None | Some((_, Value::Null)) => Ok((404, Vec::new())),
+            Some((_, answer)) => Ok((200, serde_json::to_vec(answer).unwrap())),
+        })
     }
 
     fn output_of(&self, command: &Command) -> Option<Result<Output>> {
