@@ -90,6 +90,7 @@ impl ReturnPrinter {
         if let Some(verdict) = verdict(record) {
             text += &self.paint.apply(color, format!("    {}\n", printable(&verdict).replace('\n', "\n    ")));
         }
+        text.extend(record.salt_note().map(|note| format!("    {note}")));
         text + &record.activity.as_ref().map(crate::activity::in_full).unwrap_or_default()
     }
 

@@ -89,6 +89,9 @@ struct MinionTimes {
     /// How long each file took to render.
     render: IndexMap<String, f64>,
     template_calls: Vec<TemplateCall>,
+    /// What an installed Salt served, if anything.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    served_by_salt: Vec<String>,
     /// Present only for the minions that the request names.
     #[serde(skip_serializing_if = "Option::is_none")]
     states: Option<Vec<StateTiming>>,
@@ -203,6 +206,7 @@ impl MinionTimes {
             critical_path: host.critical_path().iter().map(|state| state.id.clone()).collect(),
             status: host.record.status.name(),
             render: in_milliseconds(host.renders()),
+            served_by_salt: host.record.served_by_salt.clone(),
             template_calls: host.template_calls().map(call).collect(),
             states: detailed.then(|| host.record.states.iter().map(|state| StateTiming::new(host, state)).collect()),
         }

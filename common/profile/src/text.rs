@@ -285,6 +285,7 @@ fn one_host(host: &Host<'_>, options: &Options) -> String {
         }
     }
     let mut text = format!("{} ({}) took {}:\n{}", host.id, host.record.status, time(host.wall_us), indented(&phases));
+    text.extend(host.record.salt_note());
     let mut states: Vec<_> = host.record.states.iter().collect();
     if states.is_empty() {
         return text;

@@ -31,7 +31,7 @@ pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &M
     if let Some(ticket) = ticket {
         ticket.leave();
     }
-    ending
+    Ending { served_by_salt: brine_extensions::needs_of_salt(context).into_iter().collect(), ..ending }
 }
 
 fn wait_in_queue(assignment: &Assignment, ticket: &Ticket, context: &Context, monitor: &Monitor) -> Result<()> {

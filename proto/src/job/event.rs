@@ -71,6 +71,9 @@ pub struct Ending {
     #[serde(skip_serializing_if = "is_default")]
     pub error: Option<String>,
     pub elapsed_us: u64,
+    /// What an installed Salt served, such as "the function `acl.getfacl`".
+    #[serde(skip_serializing_if = "is_default")]
+    pub served_by_salt: Vec<String>,
     /// The host is to be rebooted, within this time, before the ending is reported. Only a journal holds this.
     #[serde(skip_serializing_if = "is_default")]
     pub reboot_limit_us: Option<u64>,

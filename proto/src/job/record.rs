@@ -33,6 +33,9 @@ pub struct MinionRecord {
     /// See [`Ending::retcode`].
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retcode: Option<i32>,
+    /// See [`Ending::served_by_salt`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub served_by_salt: Vec<String>,
     /// How many states the tree compiled to; `None` where no state run began.
     pub planned: Option<u32>,
     /// In the order in which they ended.
@@ -72,9 +75,15 @@ impl MinionRecord {
     pub fn end(&mut self, ending: Ending) {
         (self.status, self.value, self.trimmed, self.error) =
             (ending.status, ending.value, ending.trimmed, ending.error);
-        self.retcode = ending.retcode;
+        (self.retcode, self.served_by_salt) = (ending.retcode, ending.served_by_salt);
         let last_state_us = self.states.iter().map(|state| state.timing.ended_us()).max();
         self.elapsed_us = ending.elapsed_us.max(last_state_us.unwrap_or_default());
+    }
+
+    /// A line that says what Salt served, if it served anything.
+    pub fn salt_note(&self) -> Option<String> {
+        let served = crate::text::one_line(&self.served_by_salt.join(", "), 1000);
+        (!served.is_empty()).then(|| format!("Salt served {served}.\n"))
     }
 
     /// From submission to the stored result.

@@ -50,6 +50,9 @@ pub trait Extensions: Sync {
     /// Whether an extension might turn out to replace the built-in function `name`. Starts no process.
     fn might_replace_function(&self, context: &Context, name: &str) -> bool;
 
+    /// Whether Salt would serve this call of a built-in function, for an argument that Brine lacks.
+    fn leaves_call_to_salt(&self, context: &Context, name: &str, arguments: &Arguments) -> Result<bool>;
+
     /// The name and the reference text of each function that can be used here.
     fn documented(&self, context: &Context, kind: Kind) -> Result<Vec<(String, String)>>;
 

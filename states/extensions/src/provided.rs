@@ -52,6 +52,11 @@ impl Signature {
         self.names().any(|name| name == parameter)
     }
 
+    pub(crate) fn takes_by_position(&self, count: usize) -> bool {
+        count <= self.declared().take_while(|name| !name.starts_with('*')).count()
+            || self.declared().any(|name| name.len() > 1 && name.rfind('*') == Some(0))
+    }
+
     pub(crate) fn takes(&self, argument: &str) -> bool {
         self.has(argument) || self.declared().any(|name| name.starts_with("**"))
     }

@@ -65,6 +65,11 @@ impl Extensions for TreeExtensions {
         lookup::might_provide(context, Kind::Function, name, true)
     }
 
+    fn leaves_call_to_salt(&self, context: &Context, name: &str, arguments: &Arguments) -> Result<bool> {
+        Ok(salt::may_serve(context, Kind::Function, name)
+            && salt::find_for_argument(context, name, arguments)?.is_some())
+    }
+
     fn documented(&self, context: &Context, kind: Kind) -> Result<Vec<(String, String)>> {
         lookup::documented(context, kind)
     }

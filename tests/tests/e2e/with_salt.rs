@@ -117,6 +117,11 @@ fn an_argument_that_brine_lacks_sends_the_call_to_salt() {
     assert_eq!(reply.state("local", "salts")["changes"]["stdout"], "a");
     local.apply("A: {environ.setenv: [value: b, update_minion: true]}").exits(1).never_says("Salt");
     assert_eq!([is_salts(&reply, "own"), is_salts(&reply, "salts")], [false, true]);
+    let by_name = "x: {module.run: [mount.active: [extended: true]]}";
+    local.apply(by_name).exits(0).says("mountid");
+    let by_position = local.start(&["mount.active", "True"]).finish().exits(0);
+    by_position.says("mountid").says("Salt served an argument of the function `mount.active`.");
+    local.start(&["mount.active"]).finish().exits(0).never_says("Salt served");
     local.call(&["test.echo", "a", "nonsense=1"]).exits(1).says("`test.echo` has no argument `nonsense`");
 }
 
@@ -224,6 +229,10 @@ fn through_a_master_salt_serves_pillar_and_states_and_the_profile_says_so() {
     fleet.master(&["jobs", "wait", "last"]).exits(0).says("Served by: Salt 300");
     assert_eq!(fleet.read("web1/host/decoded"), "hello\n");
     fleet.master(&["jobs", "profile", "last"]).says("file.decode (Salt)");
+    let jid = fleet.submit(&["web1", "file.get_sum", "/etc/passwd"]);
+    fleet.wait(&jid).exits(0);
+    assert_eq!(fleet.show(&jid, "web1")["served_by_salt"], json!(["the function `file.get_sum`"]));
+    fleet.master(&["jobs", "profile", &jid, "--minion", "web1"]).says("Salt served the function `file.get_sum`.");
 
     with_pillar(&fleet, "sum: {{ salt['file.get_sum']('/etc/hostname') }}");
     fleet.run(&["web1", "pillar.items"]).exits(1);

@@ -129,6 +129,9 @@ struct MinionResult {
     /// Why there is no complete return.
     error: Option<String>,
     warnings: Vec<String>,
+    /// What an installed Salt served, if anything.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    served_by_salt: Vec<String>,
     elapsed_ms: f64,
     #[serde(flatten)]
     activity: Activity,
@@ -141,6 +144,7 @@ impl From<&MinionRecord> for MinionResult {
             returned: record.returned(),
             error: record.error.clone(),
             warnings: record.warnings.clone(),
+            served_by_salt: record.served_by_salt.clone(),
             elapsed_ms: milliseconds(record.elapsed_us),
             activity: record.activity.clone().into(),
         }

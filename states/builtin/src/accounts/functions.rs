@@ -23,7 +23,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(group_name(ReadHandle::new(context).user(&call.text("name")?)?.gid.as_raw()).into())
     }),
     reads("user.list_users", "", "The name of every user.", |context, _| {
-        Ok(names(context, "passwd")?.into_iter().collect())
+        Ok(names(context, "passwd")?.into_iter().collect::<BTreeSet<_>>().into_iter().collect())
     }),
     reads("user.getent", "refresh=False", "What `user.info` gives, for every user.", |context, _| {
         let users = names(context, "passwd")?.into_iter().filter_map(|name| find_user(&name).transpose());
@@ -101,7 +101,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
 ];
 
 /// The names in one of the name service's databases.
-fn names(context: &Context, database: &str) -> Result<BTreeSet<String>> {
+fn names(context: &Context, database: &str) -> Result<Vec<String>> {
     let host = ReadHandle::new(context);
     let listing = host.query(host.tool("getent")?.with([database]))?;
     Ok(listing.lines().filter_map(|line| line.split(':').next()).map(str::to_owned).collect())

@@ -178,7 +178,9 @@ impl State for Run {
             if name == "cmd.run" && !arguments.named.contains_key("python_shell") {
                 arguments.named.insert("python_shell", false);
             }
-            if !registry.extensions.might_replace_function(host.context, name) {
+            if !registry.extensions.might_replace_function(host.context, name)
+                && !registry.extensions.leaves_call_to_salt(host.context, name, arguments)?
+            {
                 registry.function(name).map(|known| known.bind(arguments.clone())).transpose()?;
             }
         }

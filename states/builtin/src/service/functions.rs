@@ -41,16 +41,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(all(&ReadHandle::new(context))?.into())
     }),
     reads("service.get_running", "", "Every unit that is running.", |context, _| {
-        units(context, "list-units", "running")
+        Ok(units(context, "list-units", "running")?.into_iter().collect())
     }),
-    reads("service.get_enabled", "", "Every unit that starts at boot.", |context, _| {
-        units(context, "list-unit-files", "enabled")
-    }),
-    reads("service.get_disabled", "", "Every unit that is disabled.", |context, _| {
-        units(context, "list-unit-files", "disabled")
-    }),
+    reads("service.get_enabled", "", "Every unit that starts at boot.", |context, _| by_enablement(context, true)),
+    reads("service.get_disabled", "", "Every unit that is disabled.", |context, _| by_enablement(context, false)),
     reads("service.get_static", "", "Every unit that cannot be enabled.", |context, _| {
-        units(context, "list-unit-files", "static")
+        Ok(units(context, "list-unit-files", "static")?.into_iter().collect())
     }),
     reads("service.show", "name", "The properties of a unit.", show),
     acts("service.start", CONTROL, "Starts a service.", |context, call| control(context, call, "start")),
@@ -85,7 +81,7 @@ fn all(host: &ReadHandle) -> Result<Vec<String>> {
 }
 
 /// The units that `listing` shows in this state. A service is named without its suffix.
-fn units(context: &Context, listing: &str, state: &str) -> Result<Value> {
+fn units(context: &Context, listing: &str, state: &str) -> Result<BTreeSet<String>> {
     let host = ReadHandle::new(context);
     let command = host.tool("systemctl")?.with([listing, "--state", state, "--plain", "--full", "--no-legend"]);
     let output = host.probe(command)?;
@@ -96,7 +92,19 @@ fn units(context: &Context, listing: &str, state: &str) -> Result<Value> {
     let listed = output.stdout_text();
     let names = listed.lines().filter_map(|line| line.split_whitespace().next());
     let names = names.filter(|name| name.rsplit('.').next().is_some_and(|kind| !["scope", "slice"].contains(&kind)));
-    Ok(names.map(|name| name.strip_suffix(".service").unwrap_or(name)).collect::<BTreeSet<_>>().into_iter().collect())
+    Ok(names.map(|name| name.strip_suffix(".service").unwrap_or(name).to_owned()).collect())
+}
+
+fn by_enablement(context: &Context, enabled: bool) -> Result<Value> {
+    let host = ReadHandle::new(context);
+    let mut names = units(context, "list-unit-files", if enabled { "enabled" } else { "disabled" })?;
+    // The listing says of an init script only that its unit is generated.
+    for name in units(context, "list-unit-files", "generated")? {
+        if host.exists(format!("/etc/init.d/{name}")) && host.enablement(&name)?.switches(&host, enabled)?.is_empty() {
+            names.insert(name);
+        }
+    }
+    Ok(names.into_iter().collect())
 }
 
 fn show(context: &Context, call: &Call) -> Result<Value> {

@@ -51,15 +51,22 @@ pub(crate) fn find(context: &Context, kind: Kind, name: &str, is_built_in: bool)
     Ok(found)
 }
 
-/// Salt's version of a built-in function, if the call has an argument that only Salt's names.
+/// Salt's version of a built-in function, if the call has an argument that only Salt's takes.
 pub(crate) fn find_for_argument(context: &Context, name: &str, arguments: &Arguments) -> Result<Option<Provided>> {
     let Some(parameters) = context.job.registry.parameters(name).filter(|_| may_act(context)) else { return Ok(None) };
     let own = Signature { parameters: Some(parameters.to_owned()), doc: String::new() };
-    let Some(lacking) = arguments.named.keys().map(Value::to_string).find(|argument| !own.takes(argument)) else {
+    let by_name = arguments.named.keys().map(Value::to_string).find(|argument| !own.takes(argument));
+    if by_name.is_none() && own.takes_by_position(arguments.positional.len()) {
         return Ok(None);
+    }
+    let fits = |Provided { signature, .. }: &Provided| match &by_name {
+        _ if signature.parameters.is_none() => true,
+        Some(lacking) => signature.has(lacking),
+        None => signature.takes_by_position(arguments.positional.len()),
     };
-    let found = describe(context, Kind::Function, name)?.ok().filter(|found| found.signature.has(&lacking));
-    Ok(found.inspect(|_| note_need(context, format!("the argument `{lacking}` of the function `{name}`"))))
+    let found = describe(context, Kind::Function, name)?.ok().filter(fits);
+    let lacking = by_name.map_or_else(|| "an argument".to_owned(), |lacking| format!("the argument `{lacking}`"));
+    Ok(found.inspect(|_| note_need(context, format!("{lacking} of the function `{name}`"))))
 }
 
 /// Salt does not say how far a function reaches, so each counts as one that acts. A simulated job calls none.

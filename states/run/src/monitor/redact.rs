@@ -59,5 +59,5 @@ pub(super) fn ending(redactor: &Redactor, ending: &mut Ending) {
     if let Some(value) = &mut ending.value {
         redactor.value(value, Style::Returned);
     }
-    hide_in(redactor, &mut ending.error);
+    hide_in(redactor, ending.error.iter_mut().chain(&mut ending.served_by_salt));
 }
