@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Deref;
 
 use brine_api::arguments::{Argument, Field, Reader};
-use brine_api::{Call, Context, Error, Result};
+use brine_api::{Call, Context, Error, Result, fail};
 use brine_proto::{Arguments, Value};
 
 /// How long a client may take to connect.
@@ -60,6 +60,16 @@ pub(crate) fn option<T: Argument>(context: &Context, name: &str) -> Result<Optio
 /// The argument if it was given, or else the option `name`.
 pub(crate) fn or_option<T: Argument + Clone>(given: Option<&T>, context: &Context, name: &str) -> Result<Option<T>> {
     given.map_or_else(|| option(context, name), |given| Ok(Some(given.clone())))
+}
+
+/// For a state that destroys data. Ignoring a misspelt connection argument would send it to the wrong server.
+pub(crate) fn refuse_unknown(unknown: &[String]) -> Result<()> {
+    match unknown.first() {
+        Some(argument) => {
+            fail!("there is no argument `{argument}`, and without it this may be the wrong server's database")
+        }
+        None => Ok(()),
+    }
 }
 
 /// The items with commas between them.

@@ -8,7 +8,7 @@ use brine_proto::{Map, map};
 use super::client::{Client, Connection};
 use super::quoting::{identifier, literal};
 use super::{INERT, LACKS, resources};
-use crate::sql::Text;
+use crate::sql::{Text, refuse_unknown};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Present>::new("mysql_database.present", "name: shop, character_set: utf8mb4")
@@ -116,7 +116,8 @@ impl State for Absent {
     const LACKS: &[&str] = LACKS;
     const INERT: &[&str] = INERT;
 
-    fn validate(&self, _: &[String]) -> Result<()> {
+    fn validate(&self, unknown: &[String]) -> Result<()> {
+        refuse_unknown(unknown)?;
         if ["mysql", "information_schema", "performance_schema"].contains(&&*self.name.to_lowercase()) {
             fail!("the database {} is the server's own, and is never removed", self.name);
         }

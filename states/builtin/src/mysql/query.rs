@@ -167,11 +167,11 @@ impl Change for Execution {
                 host.context.call_built_in("grains.setval", arguments, "").map(drop)
             }
             Destination::File(path) => {
-                let text: String = match &answer.rows {
+                let lines: Vec<_> = match &answer.rows {
                     Some(rows) => rows.iter().flatten().map(|(column, value)| format!("{column}:{value}\n")).collect(),
                     None => result.iter().map(|(key, value)| format!("{key}:{value}\n")).collect(),
                 };
-                path.change(Action::Write(text.into(), Attributes::default())).apply(host, report)
+                path.change(Action::Write(lines.concat().into(), Attributes::default())).apply(host, report)
             }
         }
     }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::client::{Client, Connection, DATABASES, ROLES, SAFE_SEARCH_PATH, Statements, TABLESPACES};
 use super::quoting::{Name, clause, identifier, literal, literal_or_null};
 use super::{plan_removal, resources};
-use crate::sql::Text;
+use crate::sql::{Text, refuse_unknown};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Present>::new(
@@ -175,6 +175,10 @@ arguments! {
 
 impl State for Absent {
     type Facts = Option<Statements>;
+
+    fn validate(&self, unknown: &[String]) -> Result<()> {
+        refuse_unknown(unknown)
+    }
 
     fn resources(&self) -> Vec<Resource> {
         resources()

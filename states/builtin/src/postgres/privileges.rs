@@ -141,15 +141,19 @@ impl Grant {
         if self.means_all() { &object.possible } else { &self.privileges.0 }
     }
 
-    /// The server reads the signature, in which a type may lie in the function's schema or in `public`.
-    fn function_oid(&self, host: &ReadHandle, client: &Client) -> Result<u32> {
-        let look_up = if self.object_name.contains('(') { "to_regprocedure" } else { "to_regproc" };
+    /// Which rows of `pg_proc` are meant. The server reads a signature, whose types may also lie in `public`.
+    fn function_condition(&self, host: &ReadHandle, client: &Client, in_schema: &str) -> Result<String> {
+        let Some((function, _)) = self.object_name.split_once('(') else {
+            return Ok(format!("proname = {} AND pronamespace {in_schema}", literal(&self.object_name)));
+        };
         let script = format!(
-            "SET search_path = {}, public; SELECT pg_catalog.{look_up}({}::pg_catalog.text)::pg_catalog.oid;",
+            "SET search_path = {}, public; SELECT pg_catalog.to_regprocedure({}::pg_catalog.text)::pg_catalog.oid;",
             identifier(&self.prepend),
             literal(&self.object_name)
         );
-        Ok(client.run(host, &script)?.trim().parse().unwrap_or(0))
+        let oid: u32 = client.run(host, &script)?.trim().parse().unwrap_or(0);
+        let names_schema = function.contains('.');
+        Ok(format!("oid = {oid} AND ({names_schema} OR pronamespace {in_schema})"))
     }
 
     /// A query for the objects, with the columns of [`Object`]. It refers to the role as `g.oid`.
@@ -174,13 +178,8 @@ impl Grant {
             Kind::Language => ('l', named("pg_language", "lan", "lanowner")),
             Kind::Database => ('d', named("pg_database", "dat", "datdba")),
             Kind::Function => {
-                let oid = self.function_oid(host, client)?;
-                (
-                    'f',
-                    format!(
-                        "oid::regprocedure::text, proacl, proowner FROM pg_proc WHERE oid = {oid} AND pronamespace {in_schema}"
-                    ),
-                )
+                let condition = self.function_condition(host, client, &in_schema)?;
+                ('f', format!("oid::regprocedure::text, proacl, proowner FROM pg_proc WHERE {condition}"))
             }
             Kind::Group => {
                 let membership = "SELECT 'MEMBER'::text FROM pg_auth_members WHERE roleid = r.oid AND member = g.oid";
@@ -207,7 +206,12 @@ impl Grant {
             FROM (SELECT oid, quote_ident(rolname) AS name FROM pg_roles WHERE rolname = {role}
                 UNION ALL SELECT 0, 'PUBLIC' WHERE {role} IN ('public', 'PUBLIC') ORDER BY oid DESC LIMIT 1) g"
         );
-        Ok(client.row(host, &query)?.unwrap_or_default())
+        let found: Found = client.row(host, &query)?.unwrap_or_default();
+        if self.object_type == Kind::Function && found.objects.len() > 1 {
+            let functions = list(found.objects.iter().map(|object| &object.name));
+            fail!("`object_name` needs the argument types of one of these functions: {functions}");
+        }
+        Ok(found)
     }
 
     /// What follows `GRANT` or `REVOKE`.
