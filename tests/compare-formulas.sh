@@ -136,14 +136,14 @@ describe() {
 }
 
 describe_servers() {
-    on "$1" bash -c '
+    on "$1" bash -o pipefail -ec '
         cd /
         runuser -u postgres -- pg_dumpall --port 5433 --schema-only | grep -vE "^(--|$|.(un)?restrict )" | sed "s/^/postgres /"
-        mariadb -NBe "SELECT * FROM information_schema.SCHEMATA ORDER BY SCHEMA_NAME" | sed "s/^/mysql database /"
-        mariadb -NBe "SELECT CONCAT(\"SHOW GRANTS FOR \", QUOTE(User), \"@\", QUOTE(Host), \";\") FROM mysql.user ORDER BY 1" |
-            mariadb -NB | sed "s/^/mysql /"
-        apache2ctl -M | sed "s/^/apache module /"
-    ' 2>&1 || true
+        mariadb --no-defaults -NBe "SELECT * FROM information_schema.SCHEMATA ORDER BY SCHEMA_NAME" | sed "s/^/mysql database /"
+        mariadb --no-defaults -NBe "SELECT CONCAT(\"SHOW GRANTS FOR \", QUOTE(User), \"@\", QUOTE(Host), \";\") FROM mysql.user ORDER BY 1" |
+            mariadb --no-defaults -NB | sed "s/^/mysql /"
+        apache2ctl -M 2>/dev/null | sed "s/^/apache module /"
+    '
 }
 
 for engine in reference brine; do
