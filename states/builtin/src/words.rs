@@ -3,6 +3,9 @@
 use brine_api::{Result, fail};
 
 /// Splits at spaces and honours quotes. Nothing is expanded, and `#` starts no comment.
+///
+/// Unlike a shell and the `shlex` crate, Python keeps the backslash of `"\$HOME"`. So does this, or the command of a
+/// container that Salt made would differ.
 pub(crate) fn split(text: &str) -> Result<Vec<String>> {
     let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
     let mut characters = text.chars().peekable();
@@ -46,7 +49,7 @@ mod tests {
     fn joined_words_are_split_into_the_same_words() {
         let words = ["-m", "a b", "", "#x", "it's", r#"say "hi" \ $(id)"#].map(String::from);
         assert_eq!(split(&join(&words)).unwrap(), words);
-        assert_eq!(split(r#" a\ b 'c "d' "\e" "#).unwrap(), ["a b", "c \"d", r"\e"]);
+        assert_eq!(split(r#" a\ b 'c "d' "\$e" "#).unwrap(), ["a b", "c \"d", r"\$e"]);
         assert!(split("a 'b").is_err());
     }
 }

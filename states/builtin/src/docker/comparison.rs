@@ -154,7 +154,11 @@ impl Comparison {
     /// For an object that was just made from `wanted`: making it again would give the same, so nothing differs.
     pub(super) fn remember_as_new(mut self, host: &Host) {
         self.record.asked = self.asked();
-        self.record.accepted = self.differences().into_iter().map(|key| self.digest(key)).collect();
+        let differences = self.differences();
+        for key in differences.iter().filter(|key| self.wanted.0.contains_key(**key)) {
+            host.warn(&format!("Docker has changed or discarded the setting {}", key.join(".")));
+        }
+        self.record.accepted = differences.into_iter().map(|key| self.digest(key)).collect();
         self.record.store(host);
     }
 

@@ -87,6 +87,11 @@ impl Engine {
         Ok(Self { prefix: format!("/v1.{minor}"), ..engine })
     }
 
+    /// Whether a MAC address belongs to a connection. Older Engines ignore one there.
+    pub(super) fn has_mac_per_network(&self) -> bool {
+        self.prefix.trim_start_matches("/v1.").parse().is_ok_and(|minor: u32| minor >= 44)
+    }
+
     pub(super) fn url(&self) -> String {
         format!("unix://{}", self.socket.path.display())
     }

@@ -166,7 +166,7 @@ cases:
     arguments: {name: web, image: app}
     steps: [remove web.brine-old]
 
-  - title: a container that Salt made without its MAC address and its log is kept
+  - title: a container that Salt made without a log is kept
     state: docker_container.running
     host:
       socket:
@@ -178,7 +178,12 @@ cases:
           Config: {Env: [PATH=/bin], Cmd: [serve], Labels: {from: image}}
           HostConfig: {Runtime: runc, LogConfig: {Type: none, Config: {max-size: 1m}}}
           NetworkSettings: {Networks: {bridge: {}}}
-    arguments: {name: web, image: "app:2", mac_address: "02:42:ac:11:00:99", log_opt: max-size=1m}
+    arguments: {name: web, image: "app:2", log_opt: max-size=1m}
+    steps: []
+
+  - title: so is one that Salt made without its MAC address
+    state: docker_container.running
+    arguments: {name: web, image: app, mac_address: "02:42:ac:11:00:99"}
     steps: []
 
   - title: a remote Engine is refused rather than taken for the local one

@@ -121,7 +121,9 @@ impl Running {
             return Ok(Plan::new(self.subject(), "created").then(first).then(self.creation(wanted)));
         };
         let differences = comparison.iter().flat_map(Comparison::differences);
-        let (networks, settings): (Vec<&Key>, Vec<&Key>) = differences.partition(|key| key[0] == "Networks");
+        // The Engine ignores a MAC address when it connects a container that is running.
+        let (networks, settings): (Vec<&Key>, Vec<&Key>) =
+            differences.partition(|key| key[0] == "Networks" && key[2] != "MacAddress");
         if forced.is_some() || !settings.is_empty() {
             return Ok(self.replacement(found, old, first, forced, &[settings, networks].concat()));
         }

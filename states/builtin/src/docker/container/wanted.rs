@@ -63,6 +63,20 @@ fn existing_network(engine: &Engine, host: &Host, name: &str) -> Result<(String,
     Ok((text_at(&found, "Name").to_owned(), text_at(&found, "Id").to_owned()))
 }
 
+/// Gives a MAC address to the Engine in the one place where it takes it: the container, or its main connection.
+fn place_mac_address(engine: &Engine, body: &mut Map, endpoints: &mut [(String, String, Map)]) {
+    if !engine.has_mac_per_network() {
+        return endpoints.iter_mut().for_each(|(.., settings)| drop(settings.remove("MacAddress")));
+    }
+    let mode = body.get("HostConfig").map_or("", |settings| text_at(settings, "NetworkMode"));
+    let main = endpoints.iter().position(|(name, ..)| name == mode).unwrap_or(0);
+    if let Some((.., settings)) = endpoints.get_mut(main)
+        && let Some(address) = body.remove("MacAddress")
+    {
+        settings.entries_mut().entry("MacAddress".into()).or_insert(address);
+    }
+}
+
 impl Wanted {
     pub(super) fn resolve(host: &ReadHandle, description: &Description) -> Result<Self> {
         let (engine, written) = (Engine::connect(host, description.client_timeout)?, &description.settings.0);
@@ -96,6 +110,7 @@ impl Wanted {
             let (name, id) = existing_network(&engine, host, name)?;
             endpoints.push((name, id, settings));
         }
+        place_mac_address(&engine, &mut body, &mut endpoints);
         let (name, image) = (description.name.clone(), description.image.clone());
         let platform = description.platform.as_deref().unwrap_or_default().to_owned();
         Ok(Self { engine, name, image, platform, body, endpoints, lists_networks, has_bridge })
@@ -183,13 +198,15 @@ impl Wanted {
     /// replace a container that Salt made from the same state.
     pub(super) fn excuse_salt(&self, host: &Host, comparison: &mut Comparison) {
         let logging = self.body.get("HostConfig").map_or(&Value::Null, |settings| at(settings, "LogConfig"));
-        let (address, driver) = (key(&["Config", "MacAddress"]), key(&["HostConfig", "LogConfig", "Type"]));
+        let driver = key(&["HostConfig", "LogConfig", "Type"]);
         let is_silenced = logging.is_truthy()
             && logging.get("Type").is_none()
             && comparison.found.0.get(&driver) == Some(&"none".into());
-        let lacks_address = !comparison.found.0.contains_key(&address);
-        for (applies, key, argument) in [(lacks_address, address, "mac_address"), (is_silenced, driver, "log_opt")] {
-            if applies && comparison.accept_at_first(&key) {
+        let is_address = |key: &&Key| key.last().is_some_and(|field| field == "MacAddress");
+        let addresses = comparison.wanted.0.keys().filter(is_address).map(|key| (key.clone(), "mac_address"));
+        let excused: Vec<_> = addresses.chain(is_silenced.then_some((driver, "log_opt"))).collect();
+        for (key, argument) in excused {
+            if comparison.accept_at_first(&key) {
                 host.warn(&format!("`{argument}` takes effect when the container {} is next replaced", self.name));
             }
         }
