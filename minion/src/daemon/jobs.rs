@@ -75,11 +75,11 @@ async fn run_and_report(
     let (started, own, own_jid) = (daemon.clone(), order.filter(|_| !is_killed), jid.clone());
     let found = blocking(move || match (started.claim.check().map(|()| started.journals.find(&own_jid)), own) {
         (Err(cause), Some(_)) => Err(not_started(&cause)),
-        (Err(cause), None) => Err(Ending::aborted(Status::Interrupted, cause)),
+        (Err(cause), None) => Err((Status::Interrupted, cause)),
         (Ok(Some(journal)), _) => Ok((journal, None)),
-        (Ok(None), None) if is_killed => Err(Ending::aborted(Status::Killed, "killed before it started")),
+        (Ok(None), None) if is_killed => Err((Status::Killed, "killed before it started".to_owned())),
         (Ok(None), None) => {
-            Err(Ending::aborted(Status::Expired, "the job did not reach this minion in time, and has not run"))
+            Err((Status::Expired, "the job did not reach this minion in time, and has not run".to_owned()))
         }
         (Ok(None), Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
         (Ok(None), Some(order)) => match launch(&started, &order, received) {
@@ -95,8 +95,9 @@ async fn run_and_report(
             drop(turn);
             report::forward(daemon, jid, &journal, worker, killed).await
         }
-        Err(ending) => {
-            tracing::warn!("job {jid}: {}", ending.error.as_deref().unwrap_or_default());
+        Err((status, cause)) => {
+            tracing::warn!("job {jid}: {cause}");
+            let ending = Ending::aborted(status, cause);
             let mut refused = daemon.jobs.refused.lock();
             refused.truncate(REFUSALS_REMEMBERED - 1);
             refused.push_front((jid.clone(), ending.clone()));
@@ -105,6 +106,6 @@ async fn run_and_report(
     }
 }
 
-fn not_started(cause: &str) -> Ending {
-    Ending::aborted(Status::Failed, format!("the job was not started: {cause}"))
+fn not_started(cause: &str) -> (Status, String) {
+    (Status::Failed, format!("the job was not started: {cause}"))
 }

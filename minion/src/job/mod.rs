@@ -112,7 +112,9 @@ pub(crate) fn run(
         let executed = catch_unwind(AssertUnwindSafe(|| execution::execute(assignment, &context, &observed)));
         let _ = sender.send(executed.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
     });
-    let _ = spawned.map_err(|error| on_failure.send(failed(error)));
+    if let Err(error) = spawned {
+        let _ = on_failure.send(failed(error));
+    }
 
     let mut stopped: Option<(Status, String, Instant)> = None;
     let mut ending = loop {

@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::Deref;
 
-use brine_api::arguments::{Argument, Field, Reader};
-use brine_api::{Call, Context, Error, Result, fail};
-use brine_proto::{Arguments, Value};
+use brine_api::arguments::Argument;
+use brine_api::{Context, Error, Result, fail};
+use brine_proto::Value;
 
 /// How long a client may take to connect.
 pub(crate) const CONNECT_SECONDS: u32 = 30;
@@ -43,14 +43,9 @@ impl fmt::Display for Text {
     }
 }
 
-/// One argument of a function, parsed as a state's would be.
-pub(crate) fn argument<T: Argument>(call: &Call, name: &'static str) -> Result<T> {
-    T::take(&mut Reader::new(call.function, &call.named), name, None)
-}
-
 /// A setting, a grain or a pillar value, as `config.option` finds it.
 pub(crate) fn option<T: Argument>(context: &Context, name: &str) -> Result<Option<T>> {
-    let value = context.call_built_in("config.option", Arguments::positional([name]), "")?;
+    let value = crate::data::setting(context, name)?;
     if value.is_null() {
         return Ok(None);
     }

@@ -3,7 +3,7 @@
 use brine_api::arguments::{AbsolutePath, Word};
 use brine_api::function::{Function, acts, in_environment};
 use brine_api::source::{Hints, Source, Verification};
-use brine_api::{Call, Context, ReadHandle, Result, WriteHandle, apply_state, fail};
+use brine_api::{Call, Context, ReadHandle, Result, WriteHandle, apply_state};
 use brine_host::process::Command;
 use brine_proto::{Value, map};
 
@@ -69,9 +69,7 @@ fn run(
     complete: impl FnOnce(Command) -> Result<Command>,
 ) -> Result<Value> {
     let host = WriteHandle::new(context);
-    let Some(options) = shlex::split(&call.optional_text("options")?.unwrap_or_default()) else {
-        fail!("`options` has a quote that is not closed")
-    };
+    let options = crate::words::split(&call.optional_text("options")?.unwrap_or_default())?;
     let tool = host.tool(program)?.run_as(&host, call.parsed::<Option<Word>>("runas")?.as_deref())?;
     let output = host.writer().run(&complete(tool.with(options))?)?;
     Ok((output.stdout_text() + &output.stderr_text()).lines().collect())

@@ -3,7 +3,7 @@
 use brine_api::{Result, fail};
 
 use super::members::Format;
-use crate::cmd::invocation::split_words;
+use crate::words;
 
 /// These would have `tar` write somewhere else, or run a command.
 const ESCAPING: [&str; 9] = [
@@ -54,7 +54,7 @@ pub(super) struct Options {
 impl Options {
     pub(super) fn parse(text: &str, format: Format) -> Result<Self> {
         let mut options = Self::default();
-        let mut words = split_words(text)?.into_iter().enumerate();
+        let mut words = words::split(text)?.into_iter().enumerate();
         while let Some((position, word)) = words.next() {
             let (name, value) =
                 word.split_once('=').map_or((word.as_str(), None), |(name, value)| (name, Some(value.to_owned())));

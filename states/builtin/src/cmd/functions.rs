@@ -10,8 +10,9 @@ use brine_api::{Call, Context, Result, WriteHandle, fail};
 use brine_host::program::{quote, which};
 use brine_proto::{Map, Value};
 
-use super::invocation::{CommandOptions, Finished, Invocation, split_words};
+use super::invocation::{CommandOptions, Finished, Invocation};
 use super::states::script_arguments;
+use crate::words;
 
 const COMMAND: &str = "cmd, cwd=None, stdin=None, runas=None, python_shell=None, template=None, **kwargs";
 const SCRIPT: &str = "source, args=None, cwd=None, stdin=None, runas=None, template=None, **kwargs";
@@ -134,7 +135,7 @@ fn run(context: &Context, call: &Call, defaults: &[(&str, bool)]) -> Result<Fini
     finish(
         &host,
         call,
-        &if through_shell { invocation.shell_line(&line) } else { invocation.words(&split_words(&line)?)? },
+        &if through_shell { invocation.shell_line(&line) } else { invocation.words(&words::split(&line)?)? },
     )
 }
 
@@ -149,7 +150,7 @@ fn script(context: &Context, call: &Call) -> Result<Finished> {
         variables.render_file(&host, engine.as_deref(), host.fetch_unverified(&source)?, &source, Map::new())?;
     let mut arguments = script_arguments(call.value("args"));
     if !call.flag("python_shell", context.called_directly) {
-        arguments = split_words(&arguments)?.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
+        arguments = words::split(&arguments)?.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
     }
     finish(&host, call, &invocation.script(&source.to_string(), script, &arguments))
 }

@@ -201,14 +201,6 @@ impl CommandOptions {
     }
 }
 
-/// Splits `line` as a shell would, without expanding anything.
-pub(crate) fn split_words(line: &str) -> Result<Vec<String>> {
-    // The splitter would take `#` for the start of a comment, which Salt's does not.
-    let words = shlex::split(&line.replace('#', "\0"));
-    let words = words.ok_or_else(|| Error::new(format!("a quote is not closed in {line:?}")))?;
-    Ok(words.into_iter().map(|word| word.replace('\0', "#")).collect())
-}
-
 type Environment = Vec<(OsString, Option<OsString>)>;
 
 #[derive(Default)]

@@ -9,7 +9,8 @@ use brine_api::{
 use brine_host::program::quote;
 use brine_proto::{Map, Value, map};
 
-use super::invocation::{CommandOptions, Finished, Invocation, split_words};
+use super::invocation::{CommandOptions, Finished, Invocation};
+use crate::words;
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Run>::new("cmd.run", "name: make install, cwd: /opt/app, env: {PREFIX: /usr/local}")
@@ -110,7 +111,7 @@ fn read_status(finished: &Finished, report: &mut Report) -> Result<()> {
         (status, "")
     } else {
         let (earlier, last) = output.trim_end().rsplit_once('\n').unwrap_or(("", &output));
-        let pairs = split_words(last)
+        let pairs = words::split(last)
             .ok()
             .and_then(|words| words.iter().map(|word| word.split_once('=')).collect::<Option<Map>>());
         let Some(status) = pairs else {

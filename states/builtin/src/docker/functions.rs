@@ -2,7 +2,7 @@
 
 use brine_api::arguments::Argument;
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Context, Error, ReadHandle, Result, WriteHandle, fail};
+use brine_api::{Call, Context, ReadHandle, Result, WriteHandle, fail};
 use brine_host::accounts;
 use brine_proto::job::HIDDEN;
 use brine_proto::{Map, Value, map};
@@ -57,7 +57,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         |context, call| Ok(masked(context, call, container(context, call)?.report)),
     ),
     reads("docker.inspect_image", "name, unmask=False", "Like `docker.inspect`, for an image.", |context, call| {
-        let name: Reference = argument(call, "name")?;
+        let name: Reference = call.parsed("name")?;
         let found = image::find(&engine(context)?, &context.host, &name)?;
         Ok(masked(context, call, found.ok_or_else(|| accounts::no_such("image", &name.to_string()))?))
     }),
@@ -69,12 +69,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "name, timeout=None, unpause=False",
         "Stops a container, and kills it after `timeout` seconds.",
         |context, call| {
-            let seconds = argument(call, "timeout")?;
+            let seconds = call.parsed("timeout")?;
             change_state(context, call, "stopped", |container, host| container.end(host, "stop", seconds))
         },
     ),
     acts("docker.restart", "name, timeout=10", "Stops a container and starts it again.", |context, call| {
-        let seconds = argument::<Option<i64>>(call, "timeout")?.or(Some(10));
+        let seconds = call.parsed::<Option<i64>>("timeout")?.or(Some(10));
         change_state(context, call, "running", |container, host| container.end(host, "restart", seconds))
     }),
     acts("docker.signal", "name, signal", "Sends a signal to a container.", |context, call| {
@@ -82,8 +82,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     }),
     acts("docker.pull", "image, insecure_registry=False, client_timeout=60", "Pulls an image.", |context, call| {
         let host = WriteHandle::new(context);
-        let engine = Engine::connect(&host, argument::<Option<_>>(call, "client_timeout")?.unwrap_or(USUAL_TIMEOUT))?;
-        Ok(map! {"Status" => image::pull(&engine, &host, &argument(call, "image")?, "")?, "retcode" => 0}.into())
+        let engine = Engine::connect(&host, call.parsed::<Option<_>>("client_timeout")?.unwrap_or(USUAL_TIMEOUT))?;
+        Ok(map! {"Status" => image::pull(&engine, &host, &call.parsed("image")?, "")?, "retcode" => 0}.into())
     }),
     acts(
         "docker.login",
@@ -95,11 +95,6 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 fn engine(context: &Context) -> Result<Engine> {
     Engine::connect(&ReadHandle::new(context), USUAL_TIMEOUT)
-}
-
-fn argument<T: Argument>(call: &Call, name: &str) -> Result<T> {
-    let parsed = T::nothing().filter(|_| call.get(name).is_none()).map_or_else(|| T::parse(call.value(name)), Ok);
-    parsed.map_err(|complaint| Error::new(format!("`{name}` of `{}` {complaint}", call.function)))
 }
 
 fn container(context: &Context, call: &Call) -> Result<Container> {
@@ -119,7 +114,7 @@ fn version(context: &Context, _: &Call) -> Result<Value> {
 
 fn list(engine: &Engine, context: &Context, call: &Call) -> Result<Value> {
     let text = |value: &Value| value.as_bool().map_or_else(|| value.to_string(), |is_on| is_on.to_string());
-    let filters = argument::<Map>(call, "filters")?.into_iter();
+    let filters = call.parsed::<Map>("filters")?.into_iter();
     let filters: Map =
         filters.map(|(key, values)| (key, values.one_or_many().iter().map(text).collect::<Value>())).collect();
     let (all, filters) = (call.flag("all", false), escaped(&to_json(&filters.into())?));
@@ -161,7 +156,7 @@ fn masked(context: &Context, call: &Call, report: Value) -> Value {
 }
 
 fn inspect(context: &Context, call: &Call) -> Result<Value> {
-    let (engine, host, image) = (engine(context)?, &context.host, argument::<Reference>(call, "name")?);
+    let (engine, host, image) = (engine(context)?, &context.host, call.parsed::<Reference>("name")?);
     let name = Name::parse(call.value("name")).ok();
     let mut found = None;
     if let Some(name) = &name {

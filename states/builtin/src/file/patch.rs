@@ -53,9 +53,7 @@ impl Change for Apply {
 
 impl Patch {
     fn options(&self) -> Result<Vec<String>> {
-        let Some(options) = shlex::split(self.options.as_deref().unwrap_or_default()) else {
-            fail!("`options` has a quote that is not closed")
-        };
+        let options = crate::words::split(self.options.as_deref().unwrap_or_default())?;
         match options.iter().find(|option| REFUSED.iter().any(|refused| option.starts_with(refused))) {
             Some(refused) => fail!("`file.patch` cannot take the option {refused}"),
             None => Ok(options),

@@ -177,9 +177,7 @@ fn ls_remote(context: &Context, call: &Call) -> Result<Value> {
 /// Runs `verb` with the call's `force` and `opts`, and then the argument that `operand` names.
 fn run(context: &Context, call: &Call, verb: &str, operand: &str) -> Result<String> {
     let host = WriteHandle::new(context);
-    let Some(options) = shlex::split(&call.optional_text("opts")?.unwrap_or_default()) else {
-        fail!("`opts` has a quote that is not closed")
-    };
+    let options = crate::words::split(&call.optional_text("opts")?.unwrap_or_default())?;
     let command = repository(&host, call)?.with([verb]).arg_if(call.flag("force", false), "--force").args(options);
     let output = host.writer().run(&command.args(call.parsed::<Option<Word>>(operand)?.as_deref()))?;
     Ok((output.stdout_text() + &output.stderr_text()).trim_end().to_owned())

@@ -14,7 +14,7 @@ use super::grants::Grant;
 use super::quoting::{Account, identifier};
 use super::results::Sql;
 use super::user::{self, Login};
-use crate::sql::{Text, argument};
+use crate::sql::Text;
 
 macro_rules! connecting {
     ($own:literal) => {
@@ -33,8 +33,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Runs SQL. Returns its `columns`, its `results` as lists of text, and `rows returned`, or else `rows affected`.",
         |context, call| {
             let mut client = open(context, call)?;
-            client.database = argument(call, "database")?;
-            let answer = Sql::Query(argument::<Text>(call, "query")?.to_string()).run(&context.host, &client)?;
+            client.database = call.parsed("database")?;
+            let answer = Sql::Query(call.parsed::<Text>("query")?.to_string()).run(&context.host, &client)?;
             Ok(answer.to_map(|row| row.iter().map(|(_, value)| value.clone()).collect()).into())
         },
     ),
@@ -98,21 +98,21 @@ fn open(context: &Context, call: &Call) -> Result<Client> {
 }
 
 fn database(context: &Context, call: &Call) -> Result<Option<Database>> {
-    Database::find(&context.host, &open(context, call)?, &argument::<Text>(call, "name")?)
+    Database::find(&context.host, &open(context, call)?, &call.parsed::<Text>("name")?)
 }
 
 fn account(call: &Call) -> Result<Account> {
-    Account::new(&call.text("user")?, argument::<Option<Text>>(call, "host")?.as_deref().unwrap_or("localhost"))
+    Account::new(&call.text("user")?, call.parsed::<Option<Text>>("host")?.as_deref().unwrap_or("localhost"))
 }
 
 fn user_exists(context: &Context, call: &Call) -> Result<Value> {
     let (host, account, password) =
-        (ReadHandle::new(context), account(call)?, argument::<Option<Text>>(call, "password")?);
+        (ReadHandle::new(context), account(call)?, call.parsed::<Option<Text>>("password")?);
     let connection = Connection::from_named(call.function, &call.named)?;
     let (client, server) = user::connect(&host, &connection, &account.user, password.as_ref())?;
     let Some(login) = Login::read(&host, &client, server, &account)? else { return Ok(false.into()) };
-    let answer = match (argument(call, "passwordless")?, password, argument::<Option<Text>>(call, "password_hash")?) {
-        (true, ..) if argument(call, "unix_socket")? => login.is_by_socket(server),
+    let answer = match (call.parsed("passwordless")?, password, call.parsed::<Option<Text>>("password_hash")?) {
+        (true, ..) if call.parsed("unix_socket")? => login.is_by_socket(server),
         (true, ..) => login.has_no_password(),
         (false, Some(password), _) => login.has_password(&password) == Some(true),
         (false, None, hash) => hash.is_none_or(|hash| login.has_hash(&hash)),

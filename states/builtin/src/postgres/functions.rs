@@ -30,13 +30,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
         Ok(open(context, call)?.run(&context.host, "SHOW server_version;")?.trim().into())
     }),
     acts("postgres.db_exists", connecting!("name, ", ""), "Whether a database exists.", |context, call| {
-        Ok(open(context, call)?.has(&context.host, DATABASES, &name(call, "name")?)?.into())
+        Ok(open(context, call)?.has(&context.host, DATABASES, &call.parsed::<Name>("name")?)?.into())
     }),
     acts("postgres.db_list", connecting!("", ""), "The databases, by name.", |context, call| {
         by_name(context, &open(context, call)?, DATABASE_LIST)
     }),
     acts("postgres.user_exists", connecting!("name, ", ""), "Whether a role exists.", |context, call| {
-        Ok(open(context, call)?.has(&context.host, ROLES, &name(call, "name")?)?.into())
+        Ok(open(context, call)?.has(&context.host, ROLES, &call.parsed::<Name>("name")?)?.into())
     }),
     acts(
         "postgres.user_list",
@@ -48,10 +48,10 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "postgres.role_get",
         connecting!("name, ", ", return_password=False"),
         "One role as `postgres.user_list` has it, or `None`.",
-        |context, call| Ok(user_list(context, call)?.get(&name(call, "name")?).cloned().into()),
+        |context, call| Ok(user_list(context, call)?.get(&call.parsed::<Name>("name")?).cloned().into()),
     ),
     acts("postgres.tablespace_exists", connecting!("name, ", ""), "Whether a tablespace exists.", |context, call| {
-        Ok(open(context, call)?.has(&context.host, TABLESPACES, &name(call, "name")?)?.into())
+        Ok(open(context, call)?.has(&context.host, TABLESPACES, &call.parsed::<Name>("name")?)?.into())
     }),
     acts("postgres.tablespace_list", connecting!("", ""), "The tablespaces, by name.", |context, call| {
         by_name(context, &open(context, call)?, TABLESPACE_LIST)
@@ -61,7 +61,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         connecting!("name, ", ""),
         "Whether the database `maintenance_db` has an extension.",
         |context, call| {
-            Ok(open(context, call)?.has(&context.host, ("pg_extension", "extname"), &name(call, "name")?)?.into())
+            Ok(open(context, call)?
+                .has(&context.host, ("pg_extension", "extname"), &call.parsed::<Name>("name")?)?
+                .into())
         },
     ),
     acts(
@@ -70,7 +72,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "Whether a database has a schema.",
         |context, call| {
             let client = open_dbname(context, call)?;
-            Ok(client.or_no_database(&context.host, client.has(&context.host, SCHEMAS, &name(call, "name")?))?.into())
+            Ok(client
+                .or_no_database(&context.host, client.has(&context.host, SCHEMAS, &call.parsed::<Name>("name")?))?
+                .into())
         },
     ),
     acts(
@@ -135,11 +139,8 @@ fn open(context: &Context, call: &Call) -> Result<Client> {
 }
 
 fn open_dbname(context: &Context, call: &Call) -> Result<Client> {
-    Login::from_named(call.function, &call.named)?.open(&ReadHandle::new(context), Some(&name(call, "dbname")?))
-}
-
-fn name(call: &Call, parameter: &'static str) -> Result<Name> {
-    crate::sql::argument(call, parameter)
+    Login::from_named(call.function, &call.named)?
+        .open(&ReadHandle::new(context), Some(&call.parsed::<Name>("dbname")?))
 }
 
 /// The rows of a query, by their column `name`.
@@ -157,7 +158,7 @@ fn user_list(context: &Context, call: &Call) -> Result<Value> {
 fn psql_query(context: &Context, call: &Call) -> Result<Value> {
     // Without a mark for it, a row that is only a null would be an empty line, which CSV does not count.
     const NULL: &str = "\u{1}null\u{1}";
-    let query: Text = crate::sql::argument(call, "query")?;
+    let query: Text = call.parsed("query")?;
     let copy = format!("COPY ({}\n) TO STDOUT (FORMAT csv, HEADER, NULL '{NULL}')", query.trim().trim_end_matches(';'));
     let mode = if call.flag("write", false) { " READ WRITE" } else { "" };
     // `\gexec` sends the text as it is, so that psql finds no commands or variables in it.

@@ -7,6 +7,7 @@ use brine_api::state::Documented;
 use brine_api::text::{Lines, TextFile};
 use brine_api::{Declared, Plan, ReadHandle, Resource, Result, State, arguments};
 use brine_host::accounts;
+use brine_host::content::Content;
 use brine_host::files::{Action, Attributes};
 use brine_host::path::PathInfo;
 use brine_proto::map;
@@ -29,10 +30,25 @@ arguments! {
 
 struct Facts {
     localtime: PathInfo,
-    is_linked: bool,
+    is_in_effect: bool,
+    is_named: bool,
     /// Debian's second record of the zone.
     named: TextFile,
     adjtime: TextFile,
+}
+
+fn read(host: &ReadHandle, path: &Path) -> Result<Option<Vec<u8>>> {
+    let found = Some(host.inspect(path)?).filter(PathInfo::is_file);
+    found.map(|found| Ok(Content::Local(found.path).load()?.into_owned())).transpose()
+}
+
+/// Zones are compared by their rules, since one may have several names, as `UTC` and `Etc/UTC`.
+fn rules_of(host: &ReadHandle, zone: &str) -> Result<Option<Vec<u8>>> {
+    if zone.contains(['.', '\0']) || zone.starts_with('/') {
+        Ok(None)
+    } else {
+        read(host, &Path::new(ZONES).join(zone))
+    }
 }
 
 impl State for System {
@@ -43,33 +59,27 @@ impl State for System {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {
-        if self.name.contains('.')
-            || self.name.starts_with('/')
-            || !host.inspect(&Path::new(ZONES).join(&*self.name))?.is_file()
-        {
-            return Err(accounts::no_such("time zone", &self.name));
-        }
-        let localtime = host.inspect_link(LOCALTIME.as_ref())?;
-        let is_linked = localtime.is_link()
-            && host.link_target(&localtime.path)?.ends_with(Path::new("zoneinfo").join(&*self.name));
+        let Some(rules) = rules_of(host, &self.name)? else { return Err(accounts::no_such("time zone", &self.name)) };
+        let named = host.text_file("/etc/timezone")?;
         Ok(Facts {
-            localtime,
-            is_linked,
-            named: host.text_file("/etc/timezone")?,
+            localtime: host.inspect_link(LOCALTIME.as_ref())?,
+            is_in_effect: read(host, LOCALTIME.as_ref())?.as_ref() == Some(&rules),
+            is_named: !named.exists() || rules_of(host, named.text.trim())? == Some(rules),
+            named,
             adjtime: host.text_file("/etc/adjtime")?,
         })
     }
 
-    fn plan(&self, Facts { localtime, is_linked, named, adjtime }: Facts) -> Result<Plan> {
+    fn plan(&self, Facts { localtime, is_in_effect, is_named, named, adjtime }: Facts) -> Result<Plan> {
         let (mut plan, changes) =
             (Plan::new(format_args!("Time zone {}", self.name), "set"), map! {"timezone" => &*self.name});
-        if !is_linked {
+        if !is_in_effect {
             plan.add(
                 localtime.path.change(Action::Link(Path::new(ZONES).join(&*self.name), Attributes::default())),
                 changes.clone(),
             );
         }
-        if named.exists() && named.text.trim() != &*self.name {
+        if !is_named {
             plan.extend(named.plan_write(&format!("{}\n", self.name), Attributes::PUBLIC, changes)?);
         }
         if (adjtime.lines().get(2) != Some("LOCAL")) != self.utc {

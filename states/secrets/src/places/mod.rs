@@ -154,6 +154,7 @@ mod tests {
                 "htpasswd -nbB bob «a»; htpasswd -b -c /f bob «b»; htpasswd -C 10 -cb -B users.db al «c» > out; htpasswd -nb bob; ls x",
                 "mongosh -u me -p «a»; docker login -u me -p «b»; ldapsearch -x -w «c»; journalctl -u mongod -p warning",
                 "docker run --name mongo -p 27017:27017 mongo; loginctl show-user root -p Linger; grep ldap -w nsswitch.conf",
+                "set AWS_SECRET_ACCESS_KEY in aws-settings.local",
                 "aws configure set aws_secret_access_key «a»; rabbitmqctl add_user app «b»; I@db:password:«c» I@role:db",
                 "cannot read the token: permission denied; /etc/passwd: No such file",
                 "send Authorization: Bearer «a» along",
