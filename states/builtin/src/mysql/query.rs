@@ -89,7 +89,7 @@ impl Options {
     }
 
     /// `None` if the SQL is not to run.
-    fn check(&self, host: &ReadHandle, sql: impl FnOnce() -> Result<Sql>) -> Result<Option<Facts>> {
+    fn check(&self, host: &ReadHandle, input: &impl Input) -> Result<Option<Facts>> {
         let (mut output_file, grains) = (None, host.context.grains());
         let has_output = match (&self.output, self.grain.as_ref().and_then(|grain| grains.get(grain)), &self.key) {
             (Some(Output::File(path)), ..) => {
@@ -115,7 +115,7 @@ impl Options {
             return Err(no_such("database", database));
         }
         client.database = self.database.clone().or(client.database);
-        Ok(Some(Facts { client, sql: sql()?, output_file }))
+        Ok(Some(Facts { client, sql: input.load(host)?, output_file }))
     }
 
     fn plan(&self, facts: Option<Facts>) -> Result<Plan> {
@@ -177,8 +177,65 @@ impl Change for Execution {
     }
 }
 
+/// Where a state's SQL comes from.
+trait Input {
+    fn load(&self, host: &ReadHandle) -> Result<Sql>;
+
+    /// See [`State::check_inputs`].
+    fn check(&self, _: &ReadHandle) -> Vec<Result<()>> {
+        Vec::new()
+    }
+}
+
+impl Input for Text {
+    fn load(&self, _: &ReadHandle) -> Result<Sql> {
+        Ok(Sql::Query(self.to_string()))
+    }
+}
+
+impl Input for Source {
+    fn load(&self, host: &ReadHandle) -> Result<Sql> {
+        Ok(Sql::Script(host.fetch_unverified(self)?.load()?.into_owned()))
+    }
+
+    fn check(&self, host: &ReadHandle) -> Vec<Result<()>> {
+        vec![host.fetch_from_tree(std::slice::from_ref(self)).map(drop)]
+    }
+}
+
+/// `$input` is the argument that is the state's [`Input`].
+macro_rules! query_state {
+    ($name:ident, $input:ident) => {
+        impl State for $name {
+            type Facts = Option<Facts>;
+            const LACKS: &[&str] = LACKS;
+            const INERT: &[&str] = INERT;
+
+            fn validate(&self, _: &[String]) -> Result<()> {
+                self.options.validate()
+            }
+
+            fn resources(&self) -> Vec<Resource> {
+                self.options.resources()
+            }
+
+            fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
+                self.$input.check(host)
+            }
+
+            fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
+                self.options.check(host, &self.$input)
+            }
+
+            fn plan(&self, facts: Self::Facts) -> Result<Plan> {
+                self.options.plan(facts)
+            }
+        }
+    };
+}
+
 arguments! {
-    /// Runs SQL in every run, and fails if the server refuses it. A dry run does not send it.
+    /// Runs SQL in every run, with `autocommit` on, and fails if the server refuses it. A dry run does not send it.
     struct Run {
         /// One statement or several.
         query: Text,
@@ -186,30 +243,11 @@ arguments! {
     }
 }
 
-impl State for Run {
-    type Facts = Option<Facts>;
-    const LACKS: &[&str] = LACKS;
-    const INERT: &[&str] = INERT;
-
-    fn validate(&self, _: &[String]) -> Result<()> {
-        self.options.validate()
-    }
-
-    fn resources(&self) -> Vec<Resource> {
-        self.options.resources()
-    }
-
-    fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
-        self.options.check(host, || Ok(Sql::Query(self.query.to_string())))
-    }
-
-    fn plan(&self, facts: Self::Facts) -> Result<Plan> {
-        self.options.plan(facts)
-    }
-}
+query_state!(Run, query);
 
 arguments! {
-    /// Runs a file of SQL in every run, in one session, and stops at the first error. A dry run does not send it.
+    /// Runs a file of SQL in every run, in one session with `autocommit` on, and stops at the first error. A dry run does
+    /// not send it.
     struct RunFile {
         /// The file, as a `salt://` or web address or a path. It may use `DELIMITER`, but not `source` or `system`.
         query_file: Source,
@@ -217,28 +255,4 @@ arguments! {
     }
 }
 
-impl State for RunFile {
-    type Facts = Option<Facts>;
-    const LACKS: &[&str] = LACKS;
-    const INERT: &[&str] = INERT;
-
-    fn validate(&self, _: &[String]) -> Result<()> {
-        self.options.validate()
-    }
-
-    fn resources(&self) -> Vec<Resource> {
-        self.options.resources()
-    }
-
-    fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        vec![host.fetch_from_tree(std::slice::from_ref(&self.query_file)).map(drop)]
-    }
-
-    fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
-        self.options.check(host, || Ok(Sql::Script(host.fetch_unverified(&self.query_file)?.load()?.into_owned())))
-    }
-
-    fn plan(&self, facts: Self::Facts) -> Result<Plan> {
-        self.options.plan(facts)
-    }
-}
+query_state!(RunFile, query_file);

@@ -12,6 +12,9 @@ use quick_xml::events::{BytesStart, Event};
 
 use super::client::Client;
 
+/// A server's default may be `autocommit=0`, under which the end of the session rolls a write back.
+const AUTOCOMMIT: &str = "--init-command=SET autocommit = 1";
+
 /// Each column's name and its value, which is text or null.
 pub(super) type Row = Vec<(String, Value)>;
 
@@ -35,12 +38,15 @@ impl Sql {
     pub(super) fn run(&self, host: &Host, client: &Client) -> Result<Answer> {
         let started = Instant::now();
         let (sets, affected) = match self {
-            Self::Script(script) => (result_sets(&client.run(host, &["--xml"], script.clone())?)?, None),
+            Self::Script(script) => (result_sets(&client.run(host, &["--xml", AUTOCOMMIT], script.clone())?)?, None),
             Self::Query(query) => {
                 let end = format!("${:x}$", fastrand::u32(..));
                 let script = format!("{}\n{end}\nSELECT ROW_COUNT(){end}\n", query.trim_end().trim_end_matches(';'));
-                let mut sets =
-                    result_sets(&client.run(host, &["--xml", &format!("--delimiter={end}")], script.into())?)?;
+                let mut sets = result_sets(&client.run(
+                    host,
+                    &["--xml", AUTOCOMMIT, &format!("--delimiter={end}")],
+                    script.into(),
+                )?)?;
                 let count = sets.pop().and_then(|rows| rows.first()?.first()?.1.as_str()?.parse().ok());
                 (sets, count)
             }
