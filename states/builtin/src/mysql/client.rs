@@ -149,8 +149,11 @@ impl Client {
         let query = "SHOW VARIABLES WHERE Variable_name IN ('version', 'lower_case_table_names', 'partial_revokes')";
         let variables = self.table::<2>(host, query)?;
         let variable = |wanted: &str| variables.iter().find(|[name, _]| name == wanted).map_or("", |[_, value]| value);
+        let is_mariadb = variable("version").contains("MariaDB");
+        let version: Vec<u32> = variable("version").split('.').map_while(|number| number.parse().ok()).collect();
         Ok(Server {
-            is_mariadb: variable("version").contains("MariaDB"),
+            is_mariadb,
+            has_several_methods: is_mariadb && version[..] >= [10, 4][..],
             folds_names: matches!(variable("lower_case_table_names"), "1" | "2"),
             has_wildcards: variable("partial_revokes") != "ON",
         })
@@ -165,6 +168,8 @@ impl Client {
 #[derive(Clone, Copy)]
 pub(super) struct Server {
     pub is_mariadb: bool,
+    /// Whether an account can have more than one way to log in.
+    pub has_several_methods: bool,
     folds_names: bool,
     /// Whether `_` and `%` are wildcards in the database of a grant.
     pub has_wildcards: bool,

@@ -11,9 +11,10 @@ use brine_proto::{Value, map};
 use super::client::{Client, Connection};
 use super::database::Database;
 use super::grants::Grant;
+use super::login::{Login, socket_plugin};
 use super::quoting::{Account, identifier};
 use super::results::Sql;
-use super::user::{self, Login};
+use super::user;
 use crate::sql::Text;
 
 macro_rules! connecting {
@@ -112,10 +113,12 @@ fn user_exists(context: &Context, call: &Call) -> Result<Value> {
     let (client, server) = user::connect(&host, &connection, &account.user, password.as_ref())?;
     let Some(login) = Login::read(&host, &client, server, &account)? else { return Ok(false.into()) };
     let answer = match (call.parsed("passwordless")?, password, call.parsed::<Option<Text>>("password_hash")?) {
-        (true, ..) if call.parsed("unix_socket")? => login.is_by_socket(server),
-        (true, ..) => login.has_no_password(),
-        (false, Some(password), _) => login.has_password(&password) == Some(true),
-        (false, None, hash) => hash.is_none_or(|hash| login.has_hash(&hash)),
+        (true, ..) if call.parsed("unix_socket")? => {
+            login.methods.iter().any(|method| method.plugin == socket_plugin(server))
+        }
+        (true, ..) => login.main.has_no_password(),
+        (false, Some(password), _) => login.methods.iter().any(|method| method.has_password(&password) == Some(true)),
+        (false, None, hash) => hash.is_none_or(|hash| login.methods.iter().any(|method| method.has_hash(&hash))),
     };
     Ok(answer.into())
 }

@@ -4,6 +4,7 @@ mod client;
 mod database;
 mod functions;
 mod grants;
+mod login;
 mod password;
 mod privileges;
 mod query;

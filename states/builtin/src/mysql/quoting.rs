@@ -36,7 +36,11 @@ impl Account {
 
     /// Its row, for the end of a `SELECT`.
     pub(super) fn row(&self) -> String {
-        format!("FROM mysql.user WHERE User = {} AND Host = {}", literal(&self.user), literal(&self.host))
+        format!("FROM mysql.user WHERE {}", self.condition())
+    }
+
+    pub(super) fn condition(&self) -> String {
+        format!("User = {} AND Host = {}", literal(&self.user), literal(&self.host))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Accounts, and how they log in.
+//! The states that make, correct and remove accounts.
 
 use brine_api::state::Documented;
 use brine_api::{Declared, Error, Plan, ReadHandle, Resource, Result, State, arguments, fail};
@@ -6,6 +6,7 @@ use brine_host::{Host, Lack};
 use brine_proto::map;
 
 use super::client::{Client, Connection, Server, Statement};
+use super::login::{Login, Method, socket_plugin};
 use super::password::{self, CACHING_SHA2, NATIVE, takes_password};
 use super::quoting::{Account, literal};
 use super::{INERT, LACKS, resources};
@@ -16,49 +17,6 @@ pub(super) const STATES: &[&dyn Documented] = &[
         .by_position("host password password_hash allow_passwordless unix_socket"),
     &Declared::<Absent>::new("mysql_user.absent", "name: app, host: 10.0.%").by_position("host"),
 ];
-
-/// How an existing account logs in.
-pub(super) struct Login {
-    plugin: String,
-    stored: Vec<u8>,
-}
-
-impl Login {
-    pub(super) fn read(host: &Host, client: &Client, server: Server, account: &Account) -> Result<Option<Self>> {
-        // Before 10.4, MariaDB kept native passwords in a column of their own.
-        let stored = if server.is_mariadb {
-            "IF(Password = '', authentication_string, Password)"
-        } else {
-            "authentication_string"
-        };
-        let found = client.table(host, &format!("SELECT plugin, HEX({stored}) {}", account.row()))?.pop();
-        Ok(found.map(|[plugin, stored]| Self {
-            plugin: if plugin.is_empty() { NATIVE.into() } else { plugin },
-            stored: hex::decode(stored).unwrap_or_default(),
-        }))
-    }
-
-    /// `None` if that cannot be known.
-    pub(super) fn has_password(&self, password: &str) -> Option<bool> {
-        password::matches(&self.plugin, password, &self.stored)
-    }
-
-    pub(super) fn has_hash(&self, hash: &str) -> bool {
-        self.stored == hash.as_bytes() || (self.plugin == NATIVE && self.stored.eq_ignore_ascii_case(hash.as_bytes()))
-    }
-
-    pub(super) fn has_no_password(&self) -> bool {
-        self.stored.is_empty() || !takes_password(&self.plugin)
-    }
-
-    pub(super) fn is_by_socket(&self, server: Server) -> bool {
-        self.plugin == socket_plugin(server)
-    }
-}
-
-fn socket_plugin(server: Server) -> &'static str {
-    if server.is_mariadb { "unix_socket" } else { "auth_socket" }
-}
 
 /// Connects. If the server refuses the very user whose password is being managed, it may have that password already.
 pub(super) fn connect(
@@ -88,7 +46,8 @@ arguments! {
         name: String,
         /// The host that the user connects from, in which `%` and `_` are wildcards.
         host: Text = "localhost",
-        /// The password.
+        /// The password. A MariaDB account with several ways to log in gets it in each one that has a password, and keeps
+        /// the others.
         password: Option<Text>,
         /// The password's hash, as the plugin stores it. `password` wins over it.
         password_hash: Option<Text>,
@@ -117,59 +76,122 @@ impl Facts {
     }
 }
 
+fn uses(methods: &[Method], plugin: &str) -> bool {
+    methods.iter().any(|method| method.plugin == plugin)
+}
+
+/// Whether a state that asks for `plugin` sets the password of this method.
+fn gets_secret(method: &Method, plugin: &str) -> bool {
+    method.plugin == plugin || takes_password(&method.plugin)
+}
+
 impl Present {
+    fn has_secret(&self) -> bool {
+        self.password.is_some() || self.password_hash.is_some()
+    }
+
     fn plugin<'a>(&'a self, facts: &'a Facts) -> &'a str {
-        let current = facts.login.as_ref().map(|login| &*login.plugin);
-        let has_secret = self.password.is_some() || self.password_hash.is_some();
+        let all = facts.login.iter().flat_map(|login| [&login.main].into_iter().chain(&login.methods));
         match (self.auth_plugin.as_deref(), self.password_hash.as_deref().filter(|_| self.password.is_none())) {
             _ if self.unix_socket => socket_plugin(facts.server),
             (Some(plugin), _) => plugin,
             (None, Some(hash)) if hash.starts_with('*') => NATIVE,
             (None, Some(hash)) if hash.starts_with("$A$") => CACHING_SHA2,
-            _ => current
-                .filter(|plugin| !has_secret || takes_password(plugin))
+            _ => all
+                .map(|method| &*method.plugin)
+                .find(|plugin| !self.has_secret() || takes_password(plugin))
                 .unwrap_or(if facts.has_plugin(NATIVE) { NATIVE } else { CACHING_SHA2 }),
         }
     }
 
+    /// The account's methods, if it has several and the state sets a password in them.
+    fn several_methods<'a>(&self, facts: &'a Facts) -> Option<&'a [Method]> {
+        facts.login.as_ref().map(|login| &*login.methods).filter(|methods| methods.len() > 1 && self.has_secret())
+    }
+
     /// `None` if that cannot be known.
-    fn is_met_by(&self, login: &Login, plugin: &str) -> Option<bool> {
+    fn is_met_by(&self, method: &Method) -> Option<bool> {
         match (&self.password, &self.password_hash) {
-            _ if login.plugin != plugin => Some(false),
-            (Some(password), _) => login.has_password(password),
-            (None, Some(hash)) => Some(login.has_hash(hash)),
-            (None, None) => Some(login.has_no_password()),
+            (Some(password), _) => method.has_password(password),
+            (None, Some(hash)) => Some(method.has_hash(hash)),
+            (None, None) => Some(method.has_no_password()),
         }
     }
 
-    fn statement(&self, facts: &Facts, account: &Account, plugin: &str) -> Statement {
-        let Facts { client, server, login, plugins } = facts;
+    /// `None` if that cannot be known.
+    fn is_met(&self, facts: &Facts, plugin: &str) -> Option<bool> {
+        let Some(login) = &facts.login else { return Some(false) };
+        let methods = self.several_methods(facts).unwrap_or(std::slice::from_ref(&login.main));
+        let answers: Vec<_> =
+            methods.iter().filter(|method| gets_secret(method, plugin)).map(|method| self.is_met_by(method)).collect();
+        if !uses(methods, plugin) || answers.contains(&Some(false)) {
+            return Some(false);
+        }
+        (!answers.contains(&None)).then_some(true)
+    }
+
+    /// What follows the name of a plugin in a statement: a keyword, and then the password or its hash.
+    fn credential(&self, Facts { server, plugins, .. }: &Facts, plugin: &str) -> (&'static str, Option<String>) {
         // MariaDB logs a statement as it is, so it gets a hash, unless a plugin has to judge the password itself.
         let may_hash = server.is_mariadb && !plugins.iter().any(|[_, kind]| kind == "PASSWORD VALIDATION");
         let hash = match &self.password {
             Some(password) => password::hash(plugin, password).filter(|_| may_hash),
             None => self.password_hash.as_deref().map(str::to_owned),
         };
-        let (keyword, secret) = match (hash, &self.password) {
+        match (hash, &self.password) {
             (Some(hash), _) => (" AS", Some(literal(&hash))),
             (None, Some(password)) if server.is_mariadb => (" AS", Some(format!("PASSWORD({})", literal(password)))),
             (None, Some(password)) => (" BY", Some(literal(password))),
             // Without `BY`, MySQL marks the password as expired.
             (None, None) if !server.is_mariadb && takes_password(plugin) => (" BY ''", None),
             (None, None) => ("", None),
+        }
+    }
+
+    /// All methods of an account that has several, as `ALTER USER` takes them. `SET PASSWORD` does not reach each one.
+    /// If the account lacks `plugin`, that takes the place of the methods that have a password.
+    fn method_list(&self, facts: &Facts, methods: &[Method], plugin: &str) -> Result<String> {
+        let with_secret = |plugin: &str| {
+            let (keyword, secret) = self.credential(facts, plugin);
+            format!("{}{keyword} {}", literal(plugin), secret.unwrap_or_default())
         };
+        let (has_plugin, mut list) = (uses(methods, plugin), Vec::new());
+        for method in methods {
+            let name = &*method.plugin;
+            list.push(match (gets_secret(method, plugin), has_plugin) {
+                (false, _) if method.stored.is_empty() => literal(name),
+                (false, _) => format!("{} AS {}", literal(name), literal(&String::from_utf8_lossy(&method.stored))),
+                (true, true) if name != plugin && self.password.is_none() => fail!(
+                    "the account also has a password for {name}, which a hash for {plugin} cannot set\n\
+                     hint: `password` sets both"
+                ),
+                (true, true) => with_secret(name),
+                (true, false) => continue,
+            });
+        }
+        list.extend((!has_plugin).then(|| with_secret(plugin)));
+        Ok(list.join(" OR "))
+    }
+
+    fn statement(&self, facts: &Facts, account: &Account, plugin: &str) -> Result<Statement> {
+        let Facts { client, server, login, .. } = facts;
+        if let Some(methods) = self.several_methods(facts) {
+            let list = self.method_list(facts, methods, plugin)?;
+            return Ok(client.statement(format!("ALTER USER {} IDENTIFIED WITH", account.sql())).ending_in(Some(list)));
+        }
+        let (keyword, secret) = self.credential(facts, plugin);
         let (account, plugin_name) = (account.sql(), literal(plugin));
         let sql = match login {
             None => format!("CREATE USER {account} IDENTIFIED WITH {plugin_name}{keyword}"),
-            // `ALTER USER` would drop the account's other ways to log in, such as root's socket.
+            // Unlike `ALTER USER`, this needs no privilege if the account is the one that is connected.
             Some(login)
-                if server.is_mariadb && login.plugin == plugin && takes_password(plugin) && secret.is_some() =>
+                if server.is_mariadb && login.main.plugin == plugin && takes_password(plugin) && secret.is_some() =>
             {
                 format!("SET PASSWORD FOR {account} =")
             }
             Some(_) => format!("ALTER USER {account} IDENTIFIED WITH {plugin_name}{keyword}"),
         };
-        client.statement(sql).ending_in(secret)
+        Ok(client.statement(sql).ending_in(secret))
     }
 }
 
@@ -179,7 +201,7 @@ impl State for Present {
     const INERT: &[&str] = INERT;
 
     fn validate(&self, _: &[String]) -> Result<()> {
-        match (self.password.is_some() || self.password_hash.is_some(), self.unix_socket) {
+        match (self.has_secret(), self.unix_socket) {
             (true, true) => fail!("`unix_socket` cannot be combined with `password` or `password_hash`"),
             (false, true) if !self.host.eq_ignore_ascii_case("localhost") => {
                 fail!("`unix_socket` needs the `host` localhost")
@@ -206,7 +228,7 @@ impl State for Present {
         let (account, plugin) = (Account::new(&self.name, &self.host)?, self.plugin(&facts));
         let (participle, change) = if facts.login.is_some() { ("updated", "Updated") } else { ("created", "Present") };
         let plan = Plan::new(format_args!("User {account}"), participle);
-        let is_met = facts.login.as_ref().map_or(Some(false), |login| self.is_met_by(login, plugin));
+        let is_met = self.is_met(&facts, plugin);
         if is_met == Some(true) {
             return Ok(plan);
         }
@@ -214,7 +236,7 @@ impl State for Present {
             return Err(Error::lacking(Lack::Other, format!("the server has no active plugin {plugin}")));
         }
         Ok(plan
-            .with(self.statement(&facts, &account, plugin), map! {&self.name => change})
+            .with(self.statement(&facts, &account, plugin)?, map! {&self.name => change})
             .acting_every_time(is_met.is_none()))
     }
 }
