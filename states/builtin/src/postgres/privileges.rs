@@ -43,6 +43,11 @@ impl Kind {
         format!("{self:?}").to_lowercase()
     }
 
+    /// What follows `ON`. `ROUTINE` covers procedures as well as functions.
+    fn keyword(self) -> String {
+        if self == Self::Function { "ROUTINE".into() } else { self.word().to_uppercase() }
+    }
+
     fn privileges(self) -> &'static [&'static str] {
         match self {
             Self::Table => &["SELECT", "INSERT", "UPDATE", "DELETE", "TRUNCATE", "REFERENCES", "TRIGGER", "MAINTAIN"],
@@ -87,11 +92,12 @@ arguments! {
         /// The object. `ALL` means every table or sequence that the schema has now. A function is written as in SQL,
         /// such as `total(integer)`.
         object_name: Text,
-        /// The kind of object. With `group`, the role is a member of the role `object_name`.
+        /// The kind of object. A `table` may be a view or a sequence, and a `function` may be a procedure. With `group`,
+        /// the role is a member of the role `object_name`.
         object_type: Kind,
         /// Such as `SELECT`, or `ALL`. A group has none.
         privileges: Privileges,
-        /// The schema of a table, a sequence or a function.
+        /// The schema of a table, a sequence or a function. If no schema has this name, it is read in lower case.
         prepend: Name = "public",
         connection: Connection,
     }
@@ -113,6 +119,13 @@ struct Object {
     possible: Vec<String>,
     held: Vec<String>,
     grantable: Vec<String>,
+    #[serde(default)]
+    is_sequence: bool,
+}
+
+/// Ends a condition on a column that holds the oid of a schema.
+fn in_schema(schema: &str) -> String {
+    format!("= (SELECT oid FROM pg_namespace WHERE nspname = {})", literal(schema))
 }
 
 impl Grant {
@@ -137,18 +150,28 @@ impl Grant {
         self.object_type == Kind::Group || self.privileges.0.iter().any(|name| name == "ALL")
     }
 
-    fn wanted<'a>(&'a self, object: &'a Object) -> &'a [String] {
-        if self.means_all() { &object.possible } else { &self.privileges.0 }
+    /// A sequence that is named as a table takes those of the privileges that a sequence can have.
+    fn wanted<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a String> {
+        let named = if self.means_all() { &object.possible } else { &self.privileges.0 };
+        named.iter().filter(|privilege| !object.is_sequence || object.possible.contains(privilege))
+    }
+
+    /// The schema that `prepend` means. The server folds only ASCII letters in a name without quotes.
+    fn schema(&self, host: &ReadHandle, client: &Client) -> Result<String> {
+        let folded = self.prepend.to_ascii_lowercase();
+        let is_exact = folded == *self.prepend || client.has(host, SCHEMAS, &self.prepend)?;
+        Ok(if is_exact { self.prepend.to_string() } else { folded })
     }
 
     /// Which rows of `pg_proc` are meant. The server reads a signature, whose types may also lie in `public`.
-    fn function_condition(&self, host: &ReadHandle, client: &Client, in_schema: &str) -> Result<String> {
+    fn function_condition(&self, host: &ReadHandle, client: &Client, schema: &str) -> Result<String> {
+        let in_schema = in_schema(schema);
         let Some((function, _)) = self.object_name.split_once('(') else {
             return Ok(format!("proname = {} AND pronamespace {in_schema}", literal(&self.object_name)));
         };
         let script = format!(
             "SET search_path = {}, public; SELECT pg_catalog.to_regprocedure({}::pg_catalog.text)::pg_catalog.oid;",
-            identifier(&self.prepend),
+            identifier(schema),
             literal(&self.object_name)
         );
         let oid: u32 = client.run(host, &script)?.trim().parse().unwrap_or(0);
@@ -158,28 +181,30 @@ impl Grant {
 
     /// A query for the objects, with the columns of [`Object`]. It refers to the role as `g.oid`.
     fn objects(&self, host: &ReadHandle, client: &Client) -> Result<String> {
-        let (name, schema) = (literal(&self.object_name), literal(&self.prepend));
+        let (name, schema) = (literal(&self.object_name), self.schema(host, client)?);
         let named = |catalog: &str, prefix: &str, owner: &str| {
-            format!("quote_ident({prefix}name), {prefix}acl, {owner} FROM {catalog} WHERE {prefix}name = {name}")
+            format!("quote_ident({prefix}name), {prefix}acl, {owner}, false FROM {catalog} WHERE {prefix}name = {name}")
         };
-        let in_schema = format!("= (SELECT oid FROM pg_namespace WHERE nspname = {schema})");
+        let in_schema = in_schema(&schema);
         let relations = |kinds: &str| {
             let which = if self.is_whole_schema() { String::new() } else { format!(" AND relname = {name}") };
             format!(
-                "oid::regclass::text, relacl, relowner FROM pg_class WHERE relkind IN ({kinds}) AND relnamespace {in_schema}{which}"
+                "oid::regclass::text, relacl, relowner, relkind = 'S'
+                FROM pg_class WHERE relkind IN ({kinds}) AND relnamespace {in_schema}{which}"
             )
         };
         // The letters are those of `acldefault`.
         let (letter, source) = match self.object_type {
-            Kind::Table => ('r', relations("'r', 'p', 'v', 'm', 'f'")),
+            Kind::Table if self.is_whole_schema() => ('r', relations("'r', 'p', 'v', 'm', 'f'")),
+            Kind::Table => ('r', relations("'r', 'p', 'v', 'm', 'f', 'S'")),
             Kind::Sequence => ('s', relations("'S'")),
             Kind::Schema => ('n', named("pg_namespace", "nsp", "nspowner")),
             Kind::Tablespace => ('t', named("pg_tablespace", "spc", "spcowner")),
             Kind::Language => ('l', named("pg_language", "lan", "lanowner")),
             Kind::Database => ('d', named("pg_database", "dat", "datdba")),
             Kind::Function => {
-                let condition = self.function_condition(host, client, &in_schema)?;
-                ('f', format!("oid::regprocedure::text, proacl, proowner FROM pg_proc WHERE {condition}"))
+                let condition = self.function_condition(host, client, &schema)?;
+                ('f', format!("oid::regprocedure::text, proacl, proowner, false FROM pg_proc WHERE {condition}"))
             }
             Kind::Group => {
                 let membership = "SELECT 'MEMBER'::text FROM pg_auth_members WHERE roleid = r.oid AND member = g.oid";
@@ -190,12 +215,12 @@ impl Grant {
                 ));
             }
         };
-        let default = format!("acldefault('{letter}', owner)");
+        let default = format!(r#"acldefault(CASE WHEN is_sequence THEN 's' ELSE '{letter}' END::"char", owner)"#);
         let held = format!("SELECT privilege_type FROM aclexplode(coalesce(acl, {default})) a WHERE a.grantee = g.oid");
         Ok(format!(
             "SELECT name, ARRAY(SELECT privilege_type FROM aclexplode({default}) a WHERE a.grantee = owner) AS possible,
-                ARRAY({held}) AS held, ARRAY({held} AND (is_grantable OR g.oid = owner)) AS grantable
-            FROM (SELECT {source}) o (name, acl, owner)"
+                ARRAY({held}) AS held, ARRAY({held} AND (is_grantable OR g.oid = owner)) AS grantable, is_sequence
+            FROM (SELECT {source}) o (name, acl, owner, is_sequence)"
         ))
     }
 
@@ -220,7 +245,7 @@ impl Grant {
         let privileges = if self.means_all() { "ALL".to_owned() } else { list(&self.privileges.0) };
         match self.object_type {
             Kind::Group => names,
-            kind => format!("{privileges} ON {} {names}", kind.word().to_uppercase()),
+            kind => format!("{privileges} ON {} {names}", kind.keyword()),
         }
     }
 
@@ -261,7 +286,10 @@ impl State for Present {
             if !grant.is_whole_schema() {
                 return Err(no_such(&grant.object_type.word(), &grant.object_name));
             }
-            client.require(host, "schema", SCHEMAS, Some(&grant.prepend))?;
+            client.require(host, "schema", SCHEMAS, Some(&grant.schema(host, &client)?))?;
+        }
+        if let Some(sequence) = found.objects.iter().find(|object| grant.wanted(object).next().is_none()) {
+            fail!("{} is a sequence, which has only the privileges {}", sequence.name, list(&sequence.possible));
         }
         Ok((client, found))
     }
@@ -271,7 +299,7 @@ impl State for Present {
         let grantee = found.grantee.ok_or_else(|| no_such("role", &grant.name))?;
         let lacks_some = |object: &&Object| {
             let held = if self.grant_option { &object.grantable } else { &object.held };
-            grant.wanted(object).iter().any(|privilege| !held.contains(privilege))
+            grant.wanted(object).any(|privilege| !held.contains(privilege))
         };
         let objects: Vec<_> = found.objects.iter().filter(lacks_some).collect();
         if objects.is_empty() {
@@ -314,7 +342,7 @@ impl State for Absent {
 
     fn plan(&self, (client, found): Self::Facts) -> Result<Plan> {
         let (grant, plan) = (&self.grant, self.grant.new_plan("revoked"));
-        let has_some = |object: &&Object| grant.wanted(object).iter().any(|privilege| object.held.contains(privilege));
+        let has_some = |object: &&Object| grant.wanted(object).any(|privilege| object.held.contains(privilege));
         let objects: Vec<_> = found.objects.iter().filter(has_some).collect();
         let Some(grantee) = found.grantee.as_ref().filter(|_| !objects.is_empty()) else { return Ok(plan) };
         let statement = format!("REVOKE {} FROM {grantee}", grant.privileges_on(&objects));
