@@ -7,9 +7,9 @@ use brine_proto::map;
 use serde::Deserialize;
 
 use super::client::{Client, Connection, SCHEMAS, Statements};
-use super::quoting::{Name, clause, identifier, literal};
+use super::quoting::{Name, clause, identifier, literal, literal_or_null};
 use super::{plan_removal, resources};
-use crate::sql::Text;
+use crate::sql::{Text, list};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Present>::new("postgres_extension.present", "name: pg_trgm, maintenance_db: shop"),
@@ -53,17 +53,27 @@ impl Present {
         )
     }
 
-    fn require_files(&self, host: &ReadHandle, client: &Client, version: Option<&str>) -> Result<()> {
-        let query = format!(
-            "SELECT version FROM pg_available_extension_versions WHERE name = {}{}",
-            literal(&self.name),
-            clause("AND version =", version, literal)
-        );
-        if client.row::<serde::de::IgnoredAny>(host, &query)?.is_some() {
-            return Ok(());
+    /// Fails unless the server has the extension's files, and the database has the extensions that it builds on.
+    fn require_available(&self, host: &ReadHandle, client: &Client, version: Option<&str>) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Available {
+            missing: Vec<String>,
         }
-        let version = clause("in version", version, str::to_owned);
-        Err(Error::lacking(Lack::Other, format!("the server does not have the extension {}{version}", self.name)))
+
+        let query = format!(
+            "SELECT ARRAY(SELECT unnest(requires) EXCEPT SELECT extname FROM pg_extension ORDER BY 1) AS missing
+            FROM pg_available_extension_versions JOIN pg_available_extensions USING (name)
+            WHERE name = {} AND version = coalesce({}, default_version)",
+            literal(&self.name),
+            literal_or_null(version)
+        );
+        let extension = format!("the extension {}{}", self.name, clause("in version", version, str::to_owned));
+        let complaint = match client.row(host, &query)? {
+            None => format!("the server does not have {extension}"),
+            Some(Available { missing }) if missing.is_empty() => return Ok(()),
+            Some(Available { missing }) => format!("{extension} needs {} to be installed first", list(missing)),
+        };
+        Err(Error::lacking(Lack::Other, complaint))
     }
 }
 
@@ -86,7 +96,7 @@ impl State for Present {
         let found = client.row(host, &query)?;
         let (schema, version) = self.to_set(found.as_ref());
         if found.is_none() || version.is_some() {
-            self.require_files(host, &client, version)?;
+            self.require_available(host, &client, version)?;
         }
         client.require(host, "schema", SCHEMAS, schema)?;
         Ok((client, found))

@@ -77,7 +77,7 @@ cases:
   - title: version 1.10 of an extension is newer than 1.9
     state: postgres_extension.present
     arguments: {name: pg_stat_statements, ext_version: "1.10"}
-    host: {commands: {"psql *": '[{"version": "1.9", "schema": "public", "relocatable": true}]'}}
+    host: {commands: {"psql *": '[{"version": "1.9", "schema": "public", "relocatable": true, "missing": []}]'}}
     steps: [ALTER EXTENSION "pg_stat_statements" UPDATE TO '1.10']
 
   - title: only the tables that lack a privilege are granted it
