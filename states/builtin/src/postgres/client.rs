@@ -9,7 +9,7 @@ use brine_host::program::{search_path, which};
 use brine_host::{Host, Lack, accounts};
 use serde::de::DeserializeOwned;
 
-use super::quoting::{Name, literal};
+use super::quoting::{Name, identifier, literal};
 use crate::sql::{CONNECT_SECONDS, Text, option, or_option};
 
 /// How `psql` exits when it has no connection.
@@ -126,6 +126,17 @@ impl Client {
             Some(name) if !self.has(host, catalog, name)? => Err(accounts::no_such(kind, name)),
             _ => Ok(()),
         }
+    }
+
+    /// The statement that drops an object, if the catalog has it. `kind` is its keyword, such as `ROLE`.
+    pub(super) fn removal(
+        &self,
+        host: &Host,
+        kind: &str,
+        catalog: (&str, &str),
+        name: &str,
+    ) -> Result<Option<Statements>> {
+        Ok(self.has(host, catalog, name)?.then(|| self.statements(format!("DROP {kind} {}", identifier(name)))))
     }
 
     /// For an `absent` state: a failure to look counts as having found nothing if there is no such database.

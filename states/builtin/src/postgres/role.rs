@@ -2,15 +2,15 @@
 
 use brine_api::arguments::Argument;
 use brine_api::state::Documented;
-use brine_api::{Declared, Error, Plan, ReadHandle, Resource, Result, State, arguments};
+use brine_api::{Declared, Error, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::accounts::no_such;
 use brine_proto::{Map, Value, map};
 use serde::Deserialize;
 
-use super::client::{Client, Connection, ROLES, Statements};
+use super::client::{Client, Connection, ROLES};
 use super::password::Method;
 use super::quoting::{Name, clause, identifier, literal, literal_or_null};
-use super::{plan_removal, resources};
+use super::{absent_state, resources};
 use crate::sql::{Text, list};
 
 pub(super) const STATES: &[&dyn Documented] = &[
@@ -21,6 +21,9 @@ pub(super) const STATES: &[&dyn Documented] = &[
         .by_position("createdb createroles encrypted superuser inherit login replication password"),
     &Declared::<Absent>::new("postgres_group.absent", "name: readers").by_position("user maintenance_db"),
 ];
+
+const COMPARISON_HINT: &str =
+    "hint: only a superuser can compare passwords; `refresh_password: True` sets it in every run";
 
 struct Groups(Vec<Name>);
 
@@ -91,20 +94,20 @@ struct Facts {
     found: Found,
     /// The hash to store, if the password has to be set.
     new_hash: Option<String>,
+    /// Whether the connection's role may not read the hash that it stores, so that no second check can compare it.
+    is_hash_hidden: bool,
 }
 
 impl Role {
-    fn check(&self, host: &ReadHandle, user: UserOnly) -> Result<Facts> {
-        let client = self.connection.open(host)?;
+    fn look(&self, host: &ReadHandle, client: &Client, user: UserOnly, with_hash: bool) -> Result<Found> {
         let name = literal(&self.name);
-        let compares = self.password.is_some() && !self.refresh_password;
         let query = format!(
             "SELECT to_json(r) AS role, {hash} AS hash, current_setting('password_encryption') AS password_encryption,
                 coalesce({until}::timestamptz <> coalesce(r.rolvaliduntil, 'infinity'), false) AS expires_otherwise,
                 ARRAY(SELECT unnest(ARRAY[{groups}]::name[]) EXCEPT SELECT rolname FROM pg_roles) AS unknown_groups,
                 ARRAY(SELECT pg_get_userbyid(roleid) FROM pg_auth_members WHERE member = r.oid) AS joined_groups
             FROM (SELECT) one LEFT JOIN pg_roles r ON r.rolname = {name}",
-            hash = if compares {
+            hash = if with_hash {
                 format!("(SELECT rolpassword FROM pg_authid WHERE rolname = {name})")
             } else {
                 "NULL".into()
@@ -112,15 +115,26 @@ impl Role {
             until = literal_or_null(user.valid_until),
             groups = list(self.groups.0.iter().map(|group| literal(group))),
         );
-        let found = client.row::<Found>(host, &query).map_err(|error| {
-            if !error.to_string().contains("pg_authid") {
-                return error;
+        client.row(host, &query)?.ok_or_else(|| Error::new("PostgreSQL gave no answer about the role"))
+    }
+
+    fn check(&self, host: &ReadHandle, user: UserOnly) -> Result<Facts> {
+        let client = self.connection.open(host)?;
+        let compares = self.password.is_some() && !self.refresh_password;
+        let (found, is_hash_hidden) = match self.look(host, &client, user, compares) {
+            Err(error) if error.to_string().contains("pg_authid") => {
+                let found = self.look(host, &client, user, false)?;
+                if found.role.is_some() {
+                    fail!("{error}\n{COMPARISON_HINT}");
+                }
+                host.warn(&format!(
+                    "later runs cannot read the password of {}, and will fail\n{COMPARISON_HINT}",
+                    self.name
+                ));
+                (found, true)
             }
-            Error::new(format!(
-                "{error}\nhint: only a superuser can compare passwords; `refresh_password: True` sets it in every run"
-            ))
-        })?;
-        let found = found.ok_or_else(|| Error::new("PostgreSQL gave no answer about the role"))?;
+            found => (found?, false),
+        };
         if let Some(group) = found.unknown_groups.first() {
             return Err(no_such("role", group));
         }
@@ -132,10 +146,11 @@ impl Role {
             .filter(|password| !is_set(password))
             .map(|password| self.encrypted.hash(&self.name, password, &found.password_encryption))
             .transpose()?;
-        Ok(Facts { client, found, new_hash })
+        Ok(Facts { client, found, new_hash, is_hash_hidden })
     }
 
-    fn plan(&self, kind: &str, Facts { client, found, new_hash }: Facts, user: Option<UserOnly>) -> Plan {
+    fn plan(&self, kind: &str, facts: Facts, user: Option<UserOnly>) -> Plan {
+        let Facts { client, found, new_hash, is_hash_hidden } = facts;
         let (role, is_new) = (identifier(&self.name), found.role.is_none());
         let (mut options, mut updated) = (String::new(), Map::new());
         for (argument, keyword, column, wanted) in [
@@ -173,7 +188,7 @@ impl Role {
         }
         let changes = if is_new { Value::from("Present") } else { updated.into() };
         plan.with(client.transaction(&statements).hiding(new_hash), map! {&*self.name => changes})
-            .acting_every_time(self.refresh_password && self.password.is_some())
+            .acting_every_time(is_hash_hidden || (self.refresh_password && self.password.is_some()))
     }
 }
 
@@ -242,21 +257,4 @@ arguments! {
     }
 }
 
-impl State for Absent {
-    type Facts = Option<Statements>;
-
-    fn resources(&self) -> Vec<Resource> {
-        resources()
-    }
-
-    fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
-        let client = self.connection.open(host)?;
-        Ok(client
-            .has(host, ROLES, &self.name)?
-            .then(|| client.statements(format!("DROP ROLE {}", identifier(&self.name)))))
-    }
-
-    fn plan(&self, removal: Self::Facts) -> Result<Plan> {
-        Ok(plan_removal("Role", &self.name, removal))
-    }
-}
+absent_state!("Role", ROLES);

@@ -81,8 +81,7 @@ impl State for Absent {
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
         let client = self.login.open(host, Some(&self.dbname))?;
-        let exists = client.or_no_database(host, client.has(host, SCHEMAS, &self.name))?;
-        Ok(exists.then(|| client.statements(format!("DROP SCHEMA {}", identifier(&self.name)))))
+        client.or_no_database(host, client.removal(host, "SCHEMA", SCHEMAS, &self.name))
     }
 
     fn plan(&self, removal: Self::Facts) -> Result<Plan> {

@@ -8,9 +8,9 @@ use brine_api::{Declared, Plan, ReadHandle, Resource, Result, State, arguments, 
 use brine_proto::{Map, Value, map};
 use serde::Deserialize;
 
-use super::client::{Client, Connection, ROLES, Statements, TABLESPACES};
+use super::client::{Client, Connection, ROLES, TABLESPACES};
 use super::quoting::{Name, clause, identifier, literal};
-use super::{plan_removal, resources};
+use super::{absent_state, resources};
 use crate::sql::list;
 
 pub(super) const STATES: &[&dyn Documented] = &[
@@ -125,20 +125,4 @@ arguments! {
     }
 }
 
-impl State for Absent {
-    type Facts = Option<Statements>;
-
-    fn resources(&self) -> Vec<Resource> {
-        resources()
-    }
-
-    fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
-        let client = self.connection.open(host)?;
-        let exists = client.has(host, TABLESPACES, &self.name)?;
-        Ok(exists.then(|| client.statements(format!("DROP TABLESPACE {}", identifier(&self.name)))))
-    }
-
-    fn plan(&self, removal: Self::Facts) -> Result<Plan> {
-        Ok(plan_removal("Tablespace", &self.name, removal))
-    }
-}
+absent_state!("Tablespace", TABLESPACES);
