@@ -27,6 +27,10 @@ const STATES: &[&dyn Documented] = &[
     &Declared::<ConfDisabled>::new("apache_conf.disabled", "name: serve-cgi-bin"),
 ];
 
+/// The modules for which `a2dismod` wants a confirmation from a terminal.
+const ESSENTIAL: &str = "alias auth_basic authn_file authz_host authz_user autoindex deflate dir env filter logio mime \
+                         negotiation setenvif unixd version watchdog";
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Module,
@@ -54,16 +58,14 @@ impl Kind {
     }
 
     /// The name under which the tools know what a state calls `name`.
-    fn resolve<'a>(self, host: &ReadHandle, name: &'a str, enable: bool) -> &'a str {
+    fn resolve<'a>(self, host: &ReadHandle, name: &'a str) -> &'a str {
         let module = name.strip_suffix(".load").filter(|_| self == Self::Module);
         let has = |folder, name| host.exists(self.path(folder, name));
         match (self, module.or(name.strip_suffix(".conf")).unwrap_or(name)) {
             (Self::Site, "default") if !has("available", "default") && !has("enabled", "default") => "000-default",
-            // `a2enmod` makes this choice itself.
+            // `a2enmod` makes this choice itself, and `a2dismod` has to undo it.
             (Self::Module, "cgi")
-                if enable
-                    && !has("enabled", "cgi")
-                    && (has("enabled", "mpm_event") || has("enabled", "mpm_worker")) =>
+                if !has("enabled", "cgi") && (has("enabled", "mpm_event") || has("enabled", "mpm_worker")) =>
             {
                 "cgid"
             }
@@ -77,7 +79,7 @@ type Switch = Option<(Tool, String)>;
 
 fn check(host: &ReadHandle, kind: Kind, name: &str, enable: bool) -> Result<Switch> {
     let tool = host.tool(&format!("a2{}{}", if enable { "en" } else { "dis" }, kind.words().1))?;
-    let name = kind.resolve(host, name, enable);
+    let name = kind.resolve(host, name);
     let (available, enabled) = (kind.path("available", name), kind.path("enabled", name));
     if enable {
         if host.leads_somewhere(&enabled)? {
@@ -94,6 +96,12 @@ fn check(host: &ReadHandle, kind: Kind, name: &str, enable: bool) -> Result<Swit
         if !found.is_link() {
             fail!("{} is not a link, so it may be the only copy\nhint: `file.absent` removes it", enabled.display());
         }
+        if kind == Kind::Module && ESSENTIAL.split(' ').any(|essential| essential == name) {
+            fail!(
+                "the Apache module {name} is essential, so a2dismod does not disable it without asking\n\
+                 hint: `cmd.run` can run `a2dismod --force {name}`"
+            );
+        }
     }
     Ok(Some((tool, name.to_owned())))
 }
@@ -106,7 +114,9 @@ fn plan(kind: Kind, name: &str, enable: bool, switch: Switch) -> Plan {
     let pattern: String =
         known_as.chars().flat_map(|c| "*?[]{}".contains(c).then_some('\\').into_iter().chain([c])).collect();
     let (old, new) = if enable { (Value::Null, name.into()) } else { (name.into(), Value::Null) };
-    Plan::new(subject, participle).with(tool.with(["--", &pattern]), map! {"old" => old, "new" => new})
+    let plan = Plan::new(subject, participle).with(tool.with(["--", &pattern]), map! {"old" => old, "new" => new});
+    // Once `cgi` is disabled, the name may mean `cgid`.
+    plan.uncovering_more(!enable && known_as == "cgi")
 }
 
 macro_rules! switch_state {
@@ -151,8 +161,8 @@ switch_state! {
     ModuleEnabled, Module, true
 }
 switch_state! {
-    /// Disables a module with `a2dismod`. That tool refuses a module that it holds to be essential, or that another
-    /// depends on, which a dry run does not foresee.
+    /// Disables a module with `a2dismod`. With a threaded MPM, `cgi` means `cgid` too. It fails for a module that Debian
+    /// holds to be essential. A dry run does not foresee that another module depends on this one.
     ModuleDisabled, Module, false
 }
 switch_state! {

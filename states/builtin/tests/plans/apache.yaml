@@ -22,3 +22,17 @@ cases:
     state: apache_site.enabled
     arguments: {name: 000-default}
     error: /etc/apache2/sites-available/000-default.conf
+
+  - title: with a threaded MPM, disabling cgi disables what enabling it gave
+    state: apache_module.disabled
+    host:
+      files:
+        /etc/apache2/mods-enabled/mpm_event.load: ""
+        /etc/apache2/mods-enabled/cgid.load: {link: ../mods-available/cgid.load}
+    arguments: {name: cgi}
+    steps: [run /usr/bin/a2dismod -- cgid]
+
+  - title: an essential module may be disabled already
+    state: apache_module.disabled
+    arguments: {name: autoindex}
+    steps: []
