@@ -23,12 +23,15 @@ pub(crate) struct Chunk {
     pub(crate) name_order: usize,
     /// Kept so that a requisite which names it can be told from a misspelt one.
     pub(crate) excluded: bool,
+    /// Whether an argument `state` is passed on. An `iptables` rule that lost it would match more than was meant.
+    keeps_state: bool,
 }
 
 impl Chunk {
     fn set(&mut self, argument: &Argument) {
         match (argument.name.as_str(), &argument.value) {
             ("name", Value::Str(name)) => self.rename(&name.into()),
+            ("state", value) if self.keeps_state => drop(self.arguments.insert("state", value.clone())),
             // Salt ignores a `name` that is not text.
             ("name" | "names" | "state" | "fun", _) => {}
             ("order", order) => self.written_order = Some(order.clone()),
@@ -65,6 +68,7 @@ impl HighData {
                 written_order: None,
                 name_order: 0,
                 excluded: excluded_files[entry.file] || excluded_ids.contains(id.as_str()),
+                keeps_state: declaration.module == "iptables",
             };
             chunk.rename(&id.into());
             for argument in &declaration.arguments {

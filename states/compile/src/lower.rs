@@ -86,6 +86,7 @@ impl HighData {
             low.extend(high.provenance(chunk.file, true));
             low.insert("__id__", high.id(chunk));
             low.extend(chunk.arguments.clone());
+            low.insert("state", &declaration.module);
             low.extend(chunk.requisites.iter().map(|requisite| (&requisite.name, requisite.value.clone())));
             for link in &links[index] {
                 let target = &chunks[link.target];

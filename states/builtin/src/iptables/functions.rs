@@ -7,7 +7,7 @@ use brine_proto::{Map, Value};
 
 use super::rules::{Edit, Rule, Verb};
 use super::saving::{Dump, RulesFile, Save};
-use super::table::{Family, Presence, Table};
+use super::table::{Family, Table};
 use super::{chains, options};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -26,8 +26,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "table='filter', chain=None, rule=None, family='ipv4'",
         "Whether a chain has a rule.",
         |context, call| {
-            let Rule { table, chain, words, .. } = rule(call, Verb::Append)?;
-            Ok(matches!(table.presence(&context.host, &chain, &words)?, Presence::Present).into())
+            let (rule, host) = (rule(call, Verb::Append)?, ReadHandle::new(context));
+            let found = rule.expanded().map(|rule| rule.is_present(&host)).collect::<Result<Vec<_>>>()?;
+            Ok((!found.contains(&false)).into())
         },
     ),
     reads(
@@ -156,10 +157,14 @@ fn rule(call: &Call, verb: Verb) -> Result<Rule> {
 /// Returns whether there was anything to do.
 fn edit(context: &Context, call: &Call, verb: Verb) -> Result<bool> {
     let (rule, host, _held) = (rule(call, verb)?, WriteHandle::new(context), lock(context)?);
-    if rule.pending(&host, verb)?.is_none() {
-        return Ok(false);
+    let mut plan = Plan::new("", "");
+    for rule in rule.expanded() {
+        if rule.pending(&host, verb)?.is_some() {
+            plan.add(Edit(verb, rule), Map::new());
+        }
     }
-    Plan::new("", "").with(Edit(verb, rule), Map::new()).carry_out(&host).map(|_| true)
+    let has_work = !plan.is_empty();
+    plan.carry_out(&host).map(|_| has_work)
 }
 
 fn build_rule(_: &Context, call: &Call) -> Result<Value> {

@@ -14,6 +14,18 @@ fn negation(text: &str) -> (bool, &str) {
     text.strip_prefix('!').or(after_not).map_or((false, text), |rest| (true, rest.trim_start()))
 }
 
+/// The word that a comment or a log prefix stands for. Salt reads the quotes in it as a shell would, after it has put
+/// double quotes around a comment, or around a prefix that has a space. The word must be the same to find Salt's rules.
+fn text_word(option: &str, text: &str) -> String {
+    let is_wrapped = option == "comment" || text.contains(char::is_whitespace);
+    let line = if is_wrapped { format!("\"{text}\"") } else { text.to_owned() };
+    if let Ok([word]) = split(&line).as_deref() {
+        return word.clone();
+    }
+    let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    unquoted.filter(|inner| !inner.contains('"')).unwrap_or(text).to_owned()
+}
+
 struct Builder {
     given: Map,
     words: Vec<String>,
@@ -29,9 +41,9 @@ impl Builder {
     /// Adds the argument `key`, if it was given, as the option `option` of the match `module`.
     fn take(&mut self, key: &str, module: Option<&str>, option: &str) -> Result<()> {
         let Some(value) = self.given.remove(key) else { return Ok(()) };
-        if value.is_null() || value.as_str() == Some("") {
-            // A comment is the only one of these that can be left out without making the rule match more.
-            return if key == "comment" { Ok(()) } else { Err(Error::new(format!("`{key}` has no value"))) };
+        // A comment is the only one of these that can be empty without making the rule match more.
+        if key != "comment" && (value.is_null() || value.as_str() == Some("")) {
+            fail!("`{key}` has no value");
         }
         if let Some(module) = module {
             self.load(module);
@@ -50,6 +62,7 @@ impl Builder {
         let items: Vec<String> = match value {
             Value::Map(_) | Value::Bytes(_) => fail!("`{option}` must be text or a list, not {}", value.kind()),
             Value::List(items) if items.is_empty() => fail!("`{option}` is an empty list"),
+            Value::Null if option == "comment" => vec![value.to_string()],
             Value::Bool(true) if !is_text => Vec::new(),
             Value::Bool(false) if !is_text => fail!("`{option}` cannot be False; leave it out, or negate it with `!`"),
             _ => value.one_or_many().iter().map(Value::to_string).collect(),
@@ -59,8 +72,7 @@ impl Builder {
             if text.contains(['\n', '\r', '\0']) {
                 fail!("`{option}` must be a single line");
             }
-            let unquoted = text.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
-            self.words.extend([flag, unquoted.filter(|inner| !inner.contains('"')).unwrap_or(&text).to_owned()]);
+            self.words.extend([flag, text_word(option, &text)]);
             return Ok(());
         }
         let (negated, items): (Vec<bool>, Vec<&str>) = items.iter().map(|item| negation(item)).unzip();
@@ -88,6 +100,9 @@ impl Builder {
 
 /// Two rules are the same to iptables only if their matches are in the same order, so this order is Salt's.
 pub(super) fn words(arguments: &Map) -> Result<Vec<String>> {
+    if arguments.contains_key("state") {
+        fail!("a rule cannot have the argument `state`\nhint: `connstate` matches the state of a connection");
+    }
     let given = arguments.iter().filter(|(key, _)| !key.to_string().starts_with("__"));
     let mut rule = Builder { given: given.map(|(key, value)| (key.clone(), value.clone())).collect(), words: vec![] };
     let matches = rule.given.remove("match").unwrap_or_default();
@@ -126,4 +141,20 @@ pub(super) fn words(arguments: &Map) -> Result<Vec<String>> {
         rule.add(&option.to_string(), &value)?;
     }
     Ok(rule.words)
+}
+
+/// The rules that iptables makes of one whose source or destination is a list: one for each pair, in the same order.
+pub(super) fn for_each_address(words: &[String]) -> Vec<Vec<String>> {
+    let mut rules = vec![words.to_vec()];
+    for flags in [["-s", "--source", "--src"], ["-d", "--destination", "--dst"]] {
+        // A negated list is left for iptables to refuse, because its single rules together would match every address.
+        let is_list = |&index: &usize| {
+            flags.contains(&&*words[index - 1]) && words[index].contains(',') && (index < 2 || words[index - 2] != "!")
+        };
+        let Some(index) = (1..words.len()).find(is_list) else { continue };
+        let with =
+            |rule: &[String], address: &str| [&rule[..index], &[address.trim().into()], &rule[index + 1..]].concat();
+        rules = rules.iter().flat_map(|rule| words[index].split(',').map(|address| with(rule, address))).collect();
+    }
+    rules
 }

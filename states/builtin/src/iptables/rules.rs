@@ -107,7 +107,12 @@ impl Rule {
         Ok(self.position()?.map_or(1, |position| if position < 0 { length as i64 + position + 1 } else { position }))
     }
 
-    fn is_present(&self, host: &ReadHandle) -> Result<bool> {
+    /// One rule for each pair of a source and a destination. iptables holds them separately, so some may be missing.
+    pub(super) fn expanded(&self) -> impl Iterator<Item = Self> {
+        options::for_each_address(&self.words).into_iter().map(|words| Self { words, ..self.clone() })
+    }
+
+    pub(super) fn is_present(&self, host: &ReadHandle) -> Result<bool> {
         Ok(matches!(self.table.presence(host, &self.chain, &self.words)?, Presence::Present))
     }
 
@@ -184,8 +189,8 @@ struct Pending {
 impl Rules {
     fn check(&self, host: &ReadHandle, verb: Verb) -> Result<Pending> {
         let (mut rules, mut files) = (Vec::new(), Vec::new());
-        for (rule, _) in &self.0 {
-            rules.extend(rule.pending(host, verb)?.map(|shown| (rule.clone(), shown)));
+        for rule in self.0.iter().flat_map(|(rule, _)| rule.expanded()) {
+            rules.extend(rule.pending(host, verb)?.map(|shown| (rule, shown)));
         }
         for (rule, save) in &self.0 {
             if let Some(file) = save.file(host, rule.table.family)?.filter(|file| !files.contains(file))

@@ -90,3 +90,29 @@ cases:
     state: iptables.flush
     arguments: {chain: WEB}
     steps: []
+
+  - title: only the missing pairs of addresses are added
+    state: iptables.append
+    host: {commands: {"iptables --wait -t filter -C INPUT --source 10.0.0.1 -d 10.1.0.2": ""}}
+    arguments: {chain: INPUT, source: "10.0.0.1,10.0.0.2", d: [10.1.0.1, 10.1.0.2]}
+    steps:
+      - iptables -t filter -A INPUT --source 10.0.0.1 -d 10.1.0.1
+      - iptables -t filter -A INPUT --source 10.0.0.2 -d 10.1.0.1
+      - iptables -t filter -A INPUT --source 10.0.0.2 -d 10.1.0.2
+
+  - title: quotes and empty text give the words that Salt's rules have
+    state: iptables.append
+    arguments:
+      chain: WEB
+      rules: [{log-prefix: "'fw:'"}, {log-prefix: "'fw: '"}, {log-prefix: '"fw: "'}, {log-prefix: "it's"}, {comment: ""},
+        {comment: null}, {comment: 'a "b" c'}, {comment: "'q'"}]
+    steps:
+      - "iptables -t filter -A WEB --log-prefix fw:"
+      - |-
+        iptables -t filter -A WEB --log-prefix "'fw: '"
+      - 'iptables -t filter -A WEB --log-prefix "fw: "'
+      - iptables -t filter -A WEB --log-prefix "it's"
+      - iptables -t filter -A WEB -m comment --comment ""
+      - iptables -t filter -A WEB -m comment --comment None
+      - iptables -t filter -A WEB -m comment --comment "a b c"
+      - iptables -t filter -A WEB -m comment --comment "'q'"
