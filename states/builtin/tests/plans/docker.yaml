@@ -218,3 +218,23 @@ cases:
     state: docker_image.present
     arguments: {name: app, tag: 1, sls: web}
     error: does not support the argument `sls`
+
+  - title: the Engine cleans the working folder
+    state: docker_container.running
+    host:
+      socket:
+        /v1.44/containers/web/json:
+          Id: a
+          Name: /web
+          Image: sha256:bb
+          State: {Running: true}
+          Config: {Env: [PATH=/bin], Cmd: [serve], Labels: {from: image}, WorkingDir: /bin}
+          HostConfig: {Runtime: runc, LogConfig: {Type: json-file}}
+          NetworkSettings: {Networks: {bridge: {}}}
+    arguments: {name: web, image: "app:2", working_dir: /usr/..//bin/./}
+    steps: []
+
+  - title: a mapping is no value for a variable
+    state: docker_container.running
+    arguments: {name: web, image: app, env: {A: {b: c}}}
+    error: has a mapping as the value of A

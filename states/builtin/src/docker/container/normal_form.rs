@@ -31,6 +31,7 @@ fn add_config(items: &mut Items, field: &str, value: &Value) {
         "Labels" => items.add_each(&path, value),
         "Healthcheck" => entries(value).for_each(|(part, value)| items.add(&["Config", field, &part], value)),
         "ExposedPorts" | "Volumes" => entries(value).for_each(|(name, _)| items.put(&["Config", field, &name], true)),
+        "WorkingDir" if value.is_truthy() => items.put(&path, cleaned(&value.to_string())),
         "StopTimeout" if !value.is_null() => items.put(&path, value.clone()),
         "Entrypoint" if value.one_or_many() == ["".into()] => {}
         "HostConfig" => {}
@@ -69,6 +70,19 @@ fn add_host_config(items: &mut Items, field: &str, value: &Value) {
         "MemorySwappiness" | "Init" if !value.is_null() => items.put(&path, value.clone()),
         _ => items.add(&path, value),
     }
+}
+
+/// The Engine reports the working folder `/srv/./app/` as `/srv/app`. It reports all other paths as they were given.
+fn cleaned(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "" | "." => {}
+            ".." => drop(parts.pop()),
+            name => parts.push(name),
+        }
+    }
+    format!("/{}", parts.join("/"))
 }
 
 /// The Engine reports the link `db:sql` of the container `web` as `/db:/web/sql`.

@@ -17,6 +17,13 @@ pub(super) fn command(value: &Value) -> Parsed {
     }
 }
 
+fn holds_mapping(value: &Value) -> bool {
+    match value {
+        Value::List(items) => items.iter().any(holds_mapping),
+        other => other.as_map().is_some(),
+    }
+}
+
 /// A variable without a value is taken out of the image's environment.
 pub(super) fn environment(value: &Value) -> Parsed {
     let variable = |(name, value): (Value, Value)| match value {
@@ -25,6 +32,9 @@ pub(super) fn environment(value: &Value) -> Parsed {
                 .to_owned())
         }
         Value::Str(text) if text.contains('\0') => Err(format!("has a null character in {name}")),
+        _ if holds_mapping(&value) => {
+            Err(format!("has a mapping as the value of {name}; put quotes around it to make it text"))
+        }
         Value::Null => Ok(name.to_string()),
         value => Ok(format!("{name}={value}")),
     };
