@@ -90,6 +90,10 @@ impl Record {
         Self { path, id: id.to_owned(), asked: set("asked"), accepted: set("accepted") }
     }
 
+    pub(super) fn was_asked(&self, path: &[&str]) -> bool {
+        self.asked.contains(&path.join(" "))
+    }
+
     /// Hands the record to an object that was created again with the old one's settings.
     pub(super) fn pass_on(self, host: &Host, id: &str) {
         Self { id: id.to_owned(), ..self }.store(host);

@@ -4,12 +4,13 @@ use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
-use brine_api::{Change, Error, ReadHandle, Report, Result, WriteHandle, fail};
+use brine_api::{Change, Error, Outcome, ReadHandle, Report, Result, WriteHandle, fail};
 use brine_host::Host;
 use brine_host::socket::{Message, Socket};
 use brine_proto::{Map, Value};
 use http::Method;
 
+use super::upcoming::Object;
 use crate::data::setting;
 
 const USUAL_SOCKET: &str = "/var/run/docker.sock";
@@ -175,14 +176,22 @@ impl Engine {
     where
         F: Fn(&Self, &WriteHandle, &mut Report) -> Result<()>,
     {
-        Step { engine: self.clone(), description: description.to_string(), work }
+        Step { engine: self.clone(), description: description.to_string(), changed: None, work }
     }
 }
 
 pub(super) struct Step<F> {
     engine: Engine,
     description: String,
+    changed: Option<Object>,
     work: F,
+}
+
+impl<F> Step<F> {
+    /// Lets the later states of a dry run know that this step would replace or remove `object`.
+    pub(super) fn changing(self, object: Object) -> Self {
+        Self { changed: Some(object), ..self }
+    }
 }
 
 impl<F: Fn(&Engine, &WriteHandle, &mut Report) -> Result<()>> Change for Step<F> {
@@ -192,5 +201,12 @@ impl<F: Fn(&Engine, &WriteHandle, &mut Report) -> Result<()>> Change for Step<F>
 
     fn describe(&self) -> String {
         self.description.clone()
+    }
+
+    fn predict(&self, host: &WriteHandle) -> Option<Outcome> {
+        if let Some(object) = &self.changed {
+            object.note_change(host);
+        }
+        None
     }
 }

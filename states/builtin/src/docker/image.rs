@@ -18,7 +18,8 @@ use http::Method;
 
 use super::engine::{Engine, USUAL_TIMEOUT, at, escaped, text_at};
 use super::reference::Reference;
-use super::registry;
+use super::upcoming::Object;
+use super::{build_arguments, registry};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Present>::new("docker_image.present", "name: nginx, tag: '1.27'").by_position("tag build load force"),
@@ -121,9 +122,7 @@ impl Present {
             host.inspect(context.as_ref())?.existing()?;
             command.cwd = Some(context.into());
         }
-        for (name, value) in &options.buildargs {
-            command = command.args(["--build-arg", &format!("{name}={value}")]);
-        }
+        command = build_arguments::add(command, &options.buildargs)?;
         // The label keeps the build arguments out of what the operator is shown.
         command.label = Some(format!("docker build --tag {image}"));
         let command = command.arg_if(!options.cache, "--no-cache").arg_if(!options.rm, "--rm=false");
@@ -132,6 +131,7 @@ impl Present {
 
     fn look(&self, host: &ReadHandle, is_forced: bool) -> Result<Found> {
         let engine = Engine::connect(host, self.client_timeout)?;
+        Object::image(&self.image()?).forget_in_real_run(host);
         let id = id_of(&engine, host, &self.image()?)?;
         let is_due = id.is_none() || is_forced;
         let (context, source) = (self.build.as_ref().filter(|_| is_due), self.load.as_ref().filter(|_| is_due));
@@ -177,7 +177,7 @@ impl State for Present {
         if old.is_some() && !is_forced {
             return Ok(plan);
         }
-        let predicted = map! {done => image.exact()};
+        let (predicted, object) = (map! {done => image.exact()}, Object::image(&image));
         let step = engine.step(format!("{verb} {}", image.exact()), move |engine, host, report| {
             match (&build, &archive) {
                 (Some(command), _) => drop(host.writer().run(command)?),
@@ -191,7 +191,7 @@ impl State for Present {
             }
             Ok(())
         });
-        Ok(plan.with_self_reporting(step, predicted))
+        Ok(plan.with_self_reporting(step.changing(object), predicted))
     }
 
     fn react(&self, host: &ReadHandle, _: &[Neighbour]) -> Result<Plan> {

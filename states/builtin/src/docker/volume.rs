@@ -56,6 +56,10 @@ impl Present {
 impl State for Present {
     type Facts = (Engine, Option<Value>);
 
+    fn validate(&self, unknown: &[String]) -> Result<()> {
+        super::refuse_unknown::<Self>(unknown)
+    }
+
     fn resources(&self) -> Vec<Resource> {
         super::resources("volume", &self.name)
     }

@@ -20,6 +20,7 @@ pub(super) use self::existing::Container;
 use super::comparison::Record;
 use super::engine::{Engine, USUAL_TIMEOUT};
 use super::forms::Name;
+use super::upcoming::Object;
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<running::Running>::new(
@@ -45,7 +46,7 @@ fn with_removal(plan: Plan, container: &Container, changes: Map) -> Plan {
         }
         doomed.remove(host).map(|()| Record::forget(host, "container", doomed.name()))
     });
-    plan.with(step, changes)
+    plan.with(step.changing(Object::container(container.name())), changes)
 }
 
 arguments! {
@@ -133,6 +134,7 @@ impl State for Absent {
 
     fn check(&self, host: &ReadHandle) -> Result<Vec<Container>> {
         let (engine, name, mut found) = (Engine::connect(host, USUAL_TIMEOUT)?, &*self.name, Vec::new());
+        Object::container(name).forget_in_real_run(host);
         for name in [name, &replacement::old_name(name), &replacement::new_name(name)] {
             found.extend(Container::find(&engine, host, name)?);
         }

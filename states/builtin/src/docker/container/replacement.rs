@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brine_api::{Change, Error, Report, Result, WriteHandle, fail};
+use brine_api::{Change, Error, Outcome, Report, Result, WriteHandle, fail};
 use brine_proto::{Map, Value, map};
 
 use super::existing::Container;
@@ -10,6 +10,7 @@ use super::wanted::Wanted;
 use crate::docker::comparison::Record;
 use crate::docker::engine::{at, entries, is_id, text_at};
 use crate::docker::network::endpoint;
+use crate::docker::upcoming::Object;
 
 /// How long a replacement must keep running before the old container is given up.
 const TRIAL: Duration = Duration::from_secs(2);
@@ -129,5 +130,10 @@ impl Change for Replacement {
 
     fn describe(&self) -> String {
         format!("replace {}", self.wanted.name)
+    }
+
+    fn predict(&self, host: &WriteHandle) -> Option<Outcome> {
+        Object::container(&self.wanted.name).note_change(host);
+        None
     }
 }

@@ -7,6 +7,7 @@ use super::existing::Container;
 use super::replacement::create_beside;
 use super::wanted::{Description, Wanted};
 use crate::docker::engine::at;
+use crate::docker::upcoming::Object;
 
 arguments! {
     /// Runs a container once in every run, unless a guard such as `creates` skips the state. A dry run cannot predict
@@ -44,12 +45,17 @@ impl State for Run {
     const OWNS: &[&str] = &["failhard"];
     const REACTS: bool = true;
 
+    fn validate(&self, unknown: &[String]) -> Result<()> {
+        crate::docker::refuse_unknown::<Self>(unknown)
+    }
+
     fn resources(&self) -> Vec<Resource> {
         crate::docker::resources("container", &self.description.name)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts> {
         let wanted = Wanted::resolve(host, &self.description)?;
+        Object::container(&wanted.name).forget_in_real_run(host);
         let (image, old) = (wanted.find_image(host)?, Container::find(&wanted.engine, host, &wanted.name)?);
         Ok((wanted, image.is_some(), old))
     }
@@ -90,6 +96,6 @@ impl State for Run {
             report.comment = Some(comment);
             removed
         });
-        Ok(plan.with(step, map! {"Name" => &**name}))
+        Ok(plan.with(step.changing(Object::container(name)), map! {"Name" => &**name}))
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use brine_api::arguments::Word;
-use brine_api::{Neighbour, Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Error, Neighbour, Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_host::Lack;
 use brine_proto::{Map, map};
 
 use super::existing::Container;
@@ -13,6 +14,7 @@ use super::{state_change, with_removal};
 use crate::docker::comparison::{Comparison, Key};
 use crate::docker::engine::text_at;
 use crate::docker::network::endpoint;
+use crate::docker::upcoming::Object;
 
 arguments! {
     /// Keeps a container running with the given image and settings. It replaces a container that differs, and restores
@@ -41,6 +43,8 @@ pub(super) struct Found {
     leftovers: Vec<Container>,
     /// Whether such a replacement left `container` under another name.
     is_parked: bool,
+    /// In a dry run: something that the container is tied to, and that an earlier state would change.
+    awaited: Option<Object>,
 }
 
 impl State for Running {
@@ -49,12 +53,16 @@ impl State for Running {
     const INERT: &[&str] = Description::INERT;
     const REACTS: bool = true;
 
+    fn validate(&self, unknown: &[String]) -> Result<()> {
+        crate::docker::refuse_unknown::<Self>(unknown)
+    }
+
     fn resources(&self) -> Vec<Resource> {
         crate::docker::resources("container", &self.description.name)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Found> {
-        let wanted = Wanted::resolve(host, &self.description)?;
+        let mut wanted = Wanted::resolve(host, &self.description)?;
         let named = Container::find(&wanted.engine, host, &wanted.name)?;
         let parked = Container::find(&wanted.engine, host, &old_name(&wanted.name))?;
         let has_started = |container: &Container| text_at(&container.report, "State.Status") != "created";
@@ -71,7 +79,16 @@ impl State for Running {
                 host.warn(&format!("the container {} has exited, and Docker is restarting it", wanted.name));
             }
         }
-        Ok(Found { wanted, container, comparison, has_image: image.is_some(), leftovers, is_parked })
+        if let Some(container) = &container {
+            wanted.keep_connections_of(host, container)?;
+        }
+        let (own, mut ties) = (Object::container(&wanted.name), self.description.ties().into_iter());
+        let awaited = ties.find(|object| container.is_some() && object.would_change(host));
+        own.forget_in_real_run(host);
+        if awaited.is_some() {
+            own.note_change(host);
+        }
+        Ok(Found { wanted, container, comparison, has_image: image.is_some(), leftovers, is_parked, awaited })
     }
 
     fn plan(&self, found: Found) -> Result<Plan> {
@@ -126,6 +143,12 @@ impl Running {
             differences.partition(|key| key[0] == "Networks" && key[2] != "MacAddress");
         if forced.is_some() || !settings.is_empty() {
             return Ok(self.replacement(found, old, first, forced, &[settings, networks].concat()));
+        }
+        if let Some(object) = &found.awaited {
+            return Err(Error::lacking(
+                Lack::Other,
+                format!("the container {} is replaced if {object} changes", wanted.name),
+            ));
         }
         let Some(comparison) = comparison else {
             // Only once the image is there can the container be compared with it.

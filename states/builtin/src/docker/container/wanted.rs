@@ -15,6 +15,7 @@ use crate::docker::engine::{Engine, at, entries, escaped, text_at};
 use crate::docker::forms::Name;
 use crate::docker::network::endpoint::{self, Endpoints};
 use crate::docker::reference::Reference;
+use crate::docker::upcoming::Object;
 use crate::docker::{image, network, registry};
 
 arguments! {
@@ -36,9 +37,23 @@ arguments! {
     }
 }
 
+/// The settings that can be `container:NAME`, to share a namespace of that container.
+const NAMESPACE_MODES: [&str; 3] = ["NetworkMode", "PidMode", "IpcMode"];
+
 impl Description {
     pub(super) const LACKS: &[&str] = &["networking_config", "lxc_conf", "init_path", "cpu_count", "cpu_percent"];
     pub(super) const INERT: &[&str] = &["skip_translate", "validate_ip_addrs"];
+
+    /// The objects whose replacement makes an existing container differ. `volumes_from` gives none, since the Engine
+    /// keeps only the name.
+    pub(super) fn ties(&self) -> Vec<Object> {
+        let settings = at(&self.settings.0, "HostConfig");
+        let shared = NAMESPACE_MODES.iter().filter_map(|field| text_at(settings, field).strip_prefix("container:"));
+        let has_links = matches!(text_at(settings, "NetworkMode"), "default" | "bridge");
+        let links = at(settings, "Links").one_or_many().iter().filter(|_| has_links);
+        let linked = links.filter_map(|link| link.as_str()?.split(':').next());
+        shared.chain(linked).map(Object::container).chain([Object::image(&self.image)]).collect()
+    }
 }
 
 /// A [`Description`] whose names have been looked up.
@@ -51,6 +66,8 @@ pub(super) struct Wanted {
     body: Map,
     /// Each network's name, its id, and the connection's settings.
     endpoints: Vec<(String, String, Map)>,
+    /// The connections that something else gave the container that this one replaces, by the network's name.
+    inherited: Map,
     /// Whether the state lists the networks, so that any other is one too many.
     lists_networks: bool,
     /// Docker names its default network in a container even where that network is turned off.
@@ -88,7 +105,7 @@ impl Wanted {
             body.insert("Env", variables);
         }
         // The Engine keeps the id of a container whose namespace is shared, so a new one there is a difference.
-        for field in ["NetworkMode", "PidMode", "IpcMode"] {
+        for field in NAMESPACE_MODES {
             if let Some(other) = text_at(at(written, "HostConfig"), field).strip_prefix("container:") {
                 let mode = format!("container:{}", Container::existing(&engine, host, other)?.id());
                 body.merge(map! {"HostConfig" => map! {field => mode}});
@@ -113,7 +130,45 @@ impl Wanted {
         place_mac_address(&engine, &mut body, &mut endpoints);
         let (name, image) = (description.name.clone(), description.image.clone());
         let platform = description.platform.as_deref().unwrap_or_default().to_owned();
-        Ok(Self { engine, name, image, platform, body, endpoints, lists_networks, has_bridge })
+        Ok(Self { engine, name, image, platform, body, endpoints, inherited: Map::new(), lists_networks, has_bridge })
+    }
+
+    /// Takes over the connections of `old` that no state of this container asked for, with their aliases and fixed
+    /// addresses. A state that lists its networks wants no others.
+    pub(super) fn keep_connections_of(&mut self, host: &Host, old: &Container) -> Result<()> {
+        let request = Value::from(self.body.clone());
+        let mode = text_at(&request, "HostConfig.NetworkMode");
+        let cannot_connect = matches!(mode, "host" | "none")
+            || mode.starts_with("container:")
+            || at(&request, "NetworkDisabled").is_truthy();
+        if self.lists_networks || cannot_connect {
+            return Ok(());
+        }
+        let old_mode = match text_at(&old.report, "HostConfig.NetworkMode") {
+            "default" => "bridge",
+            mode => mode,
+        };
+        let record = Record::load(host, "container", &self.name, old.id());
+        // The Engine adds these to the aliases by itself.
+        let own_names = [old.short_id(), text_at(&old.report, "Config.Hostname")];
+        for (network, found) in entries(old.endpoints()) {
+            let was_asked = |field: &str| record.was_asked(&["Networks", &network, field]);
+            if self.endpoint(&network).is_none() {
+                let was_own = was_asked("Connected") || [&network, text_at(found, "NetworkID")].contains(&old_mode);
+                // A stopped container still names a network that has been removed.
+                if was_own || self.engine.find(host, &format!("/networks/{}", escaped(&network)))?.is_none() {
+                    continue;
+                }
+            }
+            let mut settings = endpoint::asked_for(found);
+            let aliases = at(found, "Aliases").one_or_many().iter().filter_map(Value::as_str);
+            settings.insert("Aliases", aliases.filter(|alias| !own_names.contains(alias)).collect::<Value>());
+            let foreign =
+                settings.into_iter().filter(|(field, value)| value.is_truthy() && !was_asked(&field.to_string()));
+            let foreign: Map = foreign.collect();
+            self.inherited.insert(network, foreign);
+        }
+        Ok(())
     }
 
     pub(super) fn find_image(&self, host: &Host) -> Result<Option<Value>> {
@@ -141,7 +196,8 @@ impl Wanted {
 
     /// Creates the container under `name`, connected but not started.
     pub(super) fn create(&self, host: &WriteHandle, name: &str) -> Result<Container> {
-        let endpoints: Map = self.endpoints.iter().map(|(name, _, settings)| (name, settings.clone())).collect();
+        let mut endpoints: Map = self.endpoints.iter().map(|(name, _, settings)| (name, settings.clone())).collect();
+        endpoints.merge(self.inherited.clone());
         let target = format!("/containers/create?name={name}&platform={}", escaped(&self.platform));
         let container = Container::create(&self.engine, host, &target, self.body.clone(), &endpoints)?;
         let is_unwanted = |name: &String| self.lists_networks && self.counts(name) && !endpoints.contains_key(name);

@@ -116,6 +116,10 @@ impl State for Present {
     type Facts = Found;
     const INERT: &[&str] = &["check_duplicate", "skip_translate", "validate_ip_addrs"];
 
+    fn validate(&self, unknown: &[String]) -> Result<()> {
+        super::refuse_unknown::<Self>(unknown)
+    }
+
     fn resources(&self) -> Vec<Resource> {
         super::resources("network", &self.name)
     }
