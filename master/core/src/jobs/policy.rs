@@ -12,6 +12,8 @@ use crate::trees::Trees;
 /// The modules whose functions read the state tree or the pillar.
 const TREE_READERS: [&str; 8] = ["state", "pillar", "config", "cp", "defaults", "match", "mine", "slsutil"];
 
+const POWER_FUNCTIONS: [&str; 4] = ["system.reboot", "system.poweroff", "system.halt", "system.shutdown"];
+
 pub struct Policy;
 
 impl JobPolicy for Policy {
@@ -84,5 +86,6 @@ pub(super) async fn needs_snapshot(trees: &Trees, function: &str, arguments: &Ar
 
 /// Whether a rollout that sets no `max_failures` stops at its first failure.
 pub(super) fn stops_at_first_failure(function: &str, arguments: &Arguments) -> bool {
-    function.starts_with("state.") && !brine_proto::job::is_dry(function, arguments)
+    POWER_FUNCTIONS.contains(&function)
+        || (function.starts_with("state.") && !brine_proto::job::is_dry(function, arguments))
 }
