@@ -2,14 +2,15 @@
 
 use std::path::Path;
 
-use brine_api::arguments::{AbsolutePath, Word};
+use brine_api::arguments::{AbsolutePath, Line, Word};
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Context, ReadHandle, Result, State, WriteHandle, apply_state, parse_strictly, run_state};
+use brine_api::{Call, Context, ReadHandle, Result, State, WriteHandle, apply_state, fail, parse_strictly};
 use brine_host::mounts::{Mount, unescape};
+use brine_host::path::PathInfo;
 use brine_proto::{Map, Value, map};
 
 use super::fstab::Fstab;
-use super::{FstabAbsent, FstabPresent, Mounted, Swap, Unmounted};
+use super::{FstabAbsent, FstabPresent, Mounted, Swap, device};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     reads("mount.active", "", "The `device`, `fstype` and `opts` of what is mounted, by mount point.", |context, _| {
@@ -27,18 +28,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "mount.mount",
         "name, device=False, mkmnt=False, fstype='', opts='defaults', user=None",
-        "Mounts a file system, and leaves fstab alone. Without `device`, it mounts what fstab lists.",
-        |context, call| {
-            if call.flag("device", false) {
-                return apply_state::<Mounted>(context, call, &mount_arguments(call)).map(|_| true.into());
-            }
-            let (host, point) = (WriteHandle::new(context), call.parsed::<AbsolutePath>("name")?);
-            let mount = host.tool("mount")?.run_as(&host, call.optional_text("user")?.as_deref())?;
-            if host.mount_at(&host.inspect(&point)?.path)?.is_none() {
-                host.writer().run(&mount.with([point.as_os_str()]))?;
-            }
-            Ok(true.into())
-        },
+        "Mounts a file system, and leaves fstab alone. Without `device`, it mounts what fstab lists. It fails if \
+         something else is mounted there.",
+        mount,
     ),
     acts(
         "mount.remount",
@@ -49,7 +41,13 @@ pub(super) const FUNCTIONS: &[Function] = &[
             state.react(&host, &[])?.carry_out(&host).map(|_| true.into())
         },
     ),
-    acts("mount.umount", "name, device=None, user=None", "Unmounts what is mounted at a path.", run_state::<Unmounted>),
+    acts(
+        "mount.umount",
+        "name, device=None, user=None",
+        "Unmounts the uppermost mount at a path, or `device` if that is given. It does nothing if the path is no mount \
+         point.",
+        unmount,
+    ),
     acts(
         "mount.set_fstab",
         "name, device, fstype, opts='defaults', dump=0, pass_num=0, config='/etc/fstab', *, match_on='auto', not_change=False",
@@ -90,6 +88,53 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 const FSTAB_NAMES: [(&str, &str); 2] = [("name", "fs_file"), ("device", "name")];
 
+/// The states take any tmpfs for any other. A call that names one means that one.
+fn comes_from(host: &ReadHandle, device: &str, active: &Mount, point: &PathInfo) -> Result<bool> {
+    let has_other_name = device::needs_no_device(&active.kind) && active.source != device;
+    Ok(device::is_bound(host, device, point)? || (!has_other_name && device::is_mounted(host, device, active, point)?))
+}
+
+fn mount(context: &Context, call: &Call) -> Result<Value> {
+    let (host, name) = (WriteHandle::new(context), call.parsed::<AbsolutePath>("name")?);
+    let point = host.inspect(&name)?;
+    let given = call.flag("device", false).then(|| call.text("device")).transpose()?;
+    let active = host.mount_at(&point.path)?;
+    // systemd mounts over its automount placeholder at the first use.
+    if let Some(active) = active.as_ref().filter(|active| active.kind != "autofs") {
+        let listed = || -> Result<Option<String>> {
+            let fstab = Fstab::read(&host, Path::new("/etc/fstab"))?;
+            Ok(fstab.entries().find(|(_, entry)| entry.has_point(&name.to_string())).map(|(_, entry)| entry.device))
+        };
+        let Some(wanted) = given.clone().map_or_else(listed, |given| Ok(Some(given)))? else {
+            fail!("fstab does not list {name}, so `mount.mount` needs `device`")
+        };
+        if !comes_from(&host, &wanted, active, &point)? {
+            let Mount { source, kind, .. } = active;
+            fail!("{source} ({kind}) is mounted at {name}, not {wanted}\nhint: `mount.umount` takes it away");
+        }
+    }
+    if given.is_some() {
+        apply_state::<Mounted>(context, call, &mount_arguments(call))?;
+    } else if active.is_none() {
+        let mount = host.tool("mount")?.run_as(&host, call.optional_text("user")?.as_deref())?;
+        host.writer().run(&mount.with([name.as_os_str()]))?;
+    }
+    Ok(true.into())
+}
+
+fn unmount(context: &Context, call: &Call) -> Result<Value> {
+    let (host, name) = (WriteHandle::new(context), call.parsed::<AbsolutePath>("name")?);
+    let point = host.inspect(&name)?;
+    let Some(active) = host.mount_at(&point.path)? else { return Ok(true.into()) };
+    let umount = host.tool("umount")?.run_as(&host, call.optional_text("user")?.as_deref())?.with(["--"]);
+    // A device may be mounted at several places, and then the path says which is meant.
+    let command = match call.flag("device", false).then(|| call.parsed::<Line>("device")).transpose()? {
+        Some(device) if !comes_from(&host, &device, &active, &point)? => umount.arg(&*device),
+        _ => umount.arg(name.as_os_str()),
+    };
+    host.writer().run(&command).map(|_| true.into())
+}
+
 fn mount_arguments(call: &Call) -> Map {
     let mut arguments = call.named.clone();
     arguments.insert("persist", false);
@@ -99,8 +144,7 @@ fn mount_arguments(call: &Call) -> Map {
 
 /// The kernel lists swap space by that path.
 fn real_path(context: &Context, name: &str) -> Result<String> {
-    Ok(super::device::find(&ReadHandle::new(context), name)?
-        .map_or_else(|| name.to_owned(), |device| device.path.text()))
+    Ok(device::find(&ReadHandle::new(context), name)?.map_or_else(|| name.to_owned(), |device| device.path.text()))
 }
 
 fn swaps(context: &Context) -> Result<Map> {
