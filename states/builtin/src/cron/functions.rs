@@ -1,13 +1,15 @@
 //! The `cron` functions.
 
+use brine_api::arguments::Line;
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Context, ReadHandle, Result, State, apply_state};
+use brine_api::{Call, Context, ReadHandle, Result, State, WriteHandle, apply_state};
 use brine_proto::{Map, Value, map};
 
-use super::{Absent, Crontab, DISABLED, EnvAbsent, EnvPresent, HEADING, IDENTIFIER, Job, Present, variable_name};
+use super::{Crontab, DISABLED, EnvAbsent, EnvPresent, HEADING, IDENTIFIER, Job, Present, identifier, variable_name};
 
 const LIST: &str = "A user's own lines as `pre`, and the managed `crons`, `special` jobs and `env` variables.";
-const REMOVE: &str = "Removes a job. Returns `removed` or `absent`.";
+const TIMED_JOB: &str = "user, cmd, minute=None, hour=None, daymonth=None, month=None, dayweek=None, identifier=None";
+const TIME_FIELDS: [&str; 5] = ["minute", "hour", "daymonth", "month", "dayweek"];
 
 pub(super) const FUNCTIONS: &[Function] = &[
     reads("cron.raw_cron", "user", "A user's crontab, as text.", |context, call| Ok(read(context, call)?.text.into())),
@@ -34,16 +36,27 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The same for a job such as `@daily`.",
         set::<Present>,
     ),
-    acts("cron.rm_job", "user, cmd, *, identifier=None", REMOVE, remove::<Absent>),
-    acts("cron.rm", "user, cmd, *, identifier=None", "The same as `cron.rm_job`.", remove::<Absent>),
-    acts("cron.rm_special", "user, cmd, *, identifier=None", "The same as `cron.rm_job`.", remove::<Absent>),
+    acts(
+        "cron.rm_job",
+        TIMED_JOB,
+        "Removes one job that has a schedule of five fields: the first with this command or `identifier`, and with \
+         the fields that are given. Returns `removed` or `absent`.",
+        remove_timed,
+    ),
+    acts("cron.rm", TIMED_JOB, "The same as `cron.rm_job`.", remove_timed),
+    acts(
+        "cron.rm_special",
+        "user, cmd, special=None, identifier=None",
+        "The same for a job such as `@daily`.",
+        |context, call| remove_job(context, call, &["special"]),
+    ),
     acts(
         "cron.set_env",
         "user, name, value=None",
         "Sets a variable. Returns `new`, `updated` or `present`.",
         set::<EnvPresent>,
     ),
-    acts("cron.rm_env", "user, name", "Removes a variable. Returns `removed` or `absent`.", remove::<EnvAbsent>),
+    acts("cron.rm_env", "user, name", "Removes a variable. Returns `removed` or `absent`.", remove_variable),
 ];
 
 fn read(context: &Context, call: &Call) -> Result<Crontab> {
@@ -61,8 +74,7 @@ fn describe(tab: &Crontab, job: &Job) -> Map {
     let is_commented = lines.pop().is_some_and(|line| line.starts_with(DISABLED));
     let comment = lines.iter().filter_map(|line| line.trim_start_matches(['#', ' ']).split(IDENTIFIER).next());
     let comment = (!lines.is_empty()).then(|| comment.map(str::trim_end).collect::<Vec<_>>().join("\n"));
-    let fields =
-        if job.schedule.len() == 1 { &["spec"][..] } else { &["minute", "hour", "daymonth", "month", "dayweek"] };
+    let fields = if job.schedule.len() == 1 { &["spec"][..] } else { &TIME_FIELDS };
     let mut described: Map = fields.iter().copied().zip(&job.schedule).collect();
     described.extend(map! {"identifier" => job.identifier.clone(), "cmd" => &job.command, "comment" => comment, "commented" => is_commented});
     described
@@ -85,7 +97,28 @@ fn set<S: State>(context: &Context, call: &Call) -> Result<Value> {
     Ok(if entries()? > before { "new" } else { "updated" }.into())
 }
 
-fn remove<S: State>(context: &Context, call: &Call) -> Result<Value> {
-    let changes = apply_state::<S>(context, call, &call.renamed(&[("cmd", "name")]))?;
+fn remove_variable(context: &Context, call: &Call) -> Result<Value> {
+    let changes = apply_state::<EnvAbsent>(context, call, &call.named)?;
     Ok(if changes.is_empty() { "absent" } else { "removed" }.into())
+}
+
+fn remove_timed(context: &Context, call: &Call) -> Result<Value> {
+    remove_job(context, call, &TIME_FIELDS)
+}
+
+/// `fields` are the arguments that give the schedule, and so they also say which kind of job is meant.
+fn remove_job(context: &Context, call: &Call, fields: &[&str]) -> Result<Value> {
+    let (host, command) = (WriteHandle::new(context), call.text("cmd")?);
+    let (command, given) = (command.trim(), call.parsed::<Option<Line>>("identifier")?);
+    let wanted = fields.iter().map(|field| call.optional_text(field)).collect::<Result<Vec<_>>>()?;
+    let fits = |(wanted, found): (&Option<String>, &String)| {
+        wanted.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(found) || (wanted == "random" && found != "*"))
+    };
+    let is_wanted = |job: &Job| job.schedule.len() == wanted.len() && wanted.iter().zip(&job.schedule).all(fits);
+    let Some(mut tab) = Crontab::read_if_any(&host, &call.text("user")?)? else { return Ok("absent".into()) };
+    let Some(job) = tab.matching(identifier(given.as_ref(), command), command).into_iter().find(is_wanted) else {
+        return Ok("absent".into());
+    };
+    tab.lines.remove(job.lines);
+    tab.plan(Map::new()).carry_out(&host).map(|_| "removed".into())
 }

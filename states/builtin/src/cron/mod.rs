@@ -105,12 +105,11 @@ impl Crontab {
         jobs
     }
 
-    fn find(&self, identifier: &str, command: &str) -> Option<Job> {
+    /// The jobs with this identifier, and then those that have none but have this command.
+    fn matching(&self, identifier: &str, command: &str) -> Vec<Job> {
         let (named, unnamed): (Vec<_>, Vec<_>) = self.jobs().into_iter().partition(|job| job.identifier.is_some());
-        named
-            .into_iter()
-            .find(|job| job.identifier.as_deref() == Some(identifier))
-            .or(unnamed.into_iter().find(|job| job.command == command))
+        let named = named.into_iter().filter(|job| job.identifier.as_deref() == Some(identifier));
+        named.chain(unnamed.into_iter().filter(|job| job.command == command)).collect()
     }
 
     /// Puts `new` in the place of `old`, or else before the first job that it should precede.
@@ -222,7 +221,12 @@ impl State for Present {
     fn plan(&self, (mut tab, seed): Self::Facts) -> Result<Plan> {
         let command = self.name.trim();
         let identifier = identifier(self.identifier.as_ref(), command);
-        let old = tab.find(identifier, command);
+        let mut matching = tab.matching(identifier, command);
+        // A command may have both a timed job and one such as `@reboot`, and setting one must leave the other.
+        if identifier == command {
+            matching.sort_by_key(|job| (job.schedule.len() == 1) != self.special.is_some());
+        }
+        let old = matching.into_iter().next();
         let schedule =
             self.schedule(old.as_ref().map_or(&[], |job| &job.schedule), &mut fastrand::Rng::with_seed(seed))?;
         let mut lines: Vec<_> =
@@ -262,7 +266,7 @@ impl State for Absent {
     fn plan(&self, tab: Option<Crontab>) -> Result<Plan> {
         let Some(mut tab) = tab else { return Ok(Plan::nothing("There is no such crontab")) };
         let command = self.name.trim();
-        while let Some(job) = tab.find(identifier(self.identifier.as_ref(), command), command) {
+        while let Some(job) = tab.matching(identifier(self.identifier.as_ref(), command), command).pop() {
             tab.lines.remove(job.lines);
         }
         Ok(tab.plan(map! {&*self.user => command}))
