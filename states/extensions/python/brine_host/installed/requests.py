@@ -5,7 +5,7 @@
 
 import getpass
 import os
-from typing import Any, Callable, Dict, Optional, Set
+from typing import Any, Callable, Dict, List, Optional, Set
 
 import salt.state
 import salt.template
@@ -80,8 +80,8 @@ class Salt:
         answer: Message = {"release": salt.version.__version__}
         if name in loader:
             answer.update(parameters=signatures.parameters(loader[name]), reacts=_has(loader, f"{module}.mod_watch"))
-        elif module not in loader.loaded_modules and module in loader.missing_modules:
-            answer["declined"] = str(loader.missing_modules[module] or "it gives no reason")
+        elif module not in loader.loaded_modules and _refusals(loader, module):
+            answer["declined"] = "; ".join(_refusals(loader, module))
         return answer
 
     def function(self, loaders: Loaders, request: Message) -> Any:
@@ -164,6 +164,13 @@ def _job_data() -> Dict[str, Any]:
 def _loader(loaders: Loaders, request: Message) -> Any:
     _, package, module = request["file"].split(".")
     return loaders.by_package[package], module
+
+
+def _refusals(loader: Any, module: str) -> List[str]:
+    """Why each file that could be the module does not load. A file such as `linux_acl` goes by another name, `acl`."""
+    reasons = [loader.missing_modules[module]] if module in loader.missing_modules else []
+    reasons += getattr(loader, "missing_virtualnames", {}).get(module, [])
+    return list(dict.fromkeys(str(reason or "it gives no reason") for reason in reasons))
 
 
 def _has(loader: Any, name: str) -> bool:
