@@ -1,4 +1,4 @@
-//! `cp.push`.
+//! `cp.push` and `cp.push_dir`.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -38,4 +38,17 @@ fn a_file_arrives_whole_in_its_minions_folder_and_within_the_limits() {
     assert!(fleet.exists(&format!("{KEPT}/a/b")) && !fleet.exists("empty"));
     fleet.run(&["web1", "cp.push", "/proc/version"]).exits(0);
     assert_eq!(fleet.read(&format!("{KEPT}/proc/version")), fs::read_to_string("/proc/version").unwrap());
+}
+
+#[test]
+fn a_folder_arrives_file_by_file_and_without_what_its_links_lead_to() {
+    let fleet = Fleet::configured("file_recv: true", &["web1"]);
+    fleet.write("logs/a.log", "a").write("logs/old/b.log", "b").write("logs/c.txt", "c").write("private", "");
+    std::os::unix::fs::symlink(fleet.path("private"), fleet.path("logs/link.log")).unwrap();
+    fleet.run(&["web1", "cp.push_dir", "@ROOT@/logs", "glob=*.log", "upload_path=/up"]).exits(0);
+    let arrived = ["a.log", "old/b.log", "c.txt", "link.log"].map(|name| fleet.exists(&format!("{KEPT}/up/{name}")));
+    assert_eq!(arrived, [true, true, false, false]);
+    fleet.run(&["web1", "cp.push_dir", "@ROOT@/logs"]).exits(0);
+    assert_eq!(fleet.read(&fleet.expand(&format!("{KEPT}@ROOT@/logs/c.txt"))), "c");
+    fleet.run(&["web1", "cp.push_dir", "@ROOT@/logs", "glob=*.gz"]).exits(1).says("holds no file that matches");
 }

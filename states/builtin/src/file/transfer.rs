@@ -1,29 +1,66 @@
-//! `cp.push`: sending a file to the master.
+//! `cp.push` and `cp.push_dir`: sending files to the master.
+
+use std::path::Path;
 
 use brine_api::arguments::AbsolutePath;
 use brine_api::function::{Function, acts};
 use brine_api::{Call, Context, Error, Result, WriteHandle, fail};
 use brine_host::content::{Content, scratch_copy};
-use brine_proto::Value;
+use brine_proto::{Value, glob};
 
-pub(super) const FUNCTIONS: &[Function] = &[acts(
-    "cp.push",
-    "path, keep_symlinks=False, upload_path=None, remove_source=False",
-    "Sends a file to the master, if that has `file_recv` set. It is kept under its real path, under the path as given \
-     with `keep_symlinks`, or under `upload_path`.",
-    push,
-)];
+pub(super) const FUNCTIONS: &[Function] = &[
+    acts(
+        "cp.push",
+        "path, keep_symlinks=False, upload_path=None, remove_source=False",
+        "Sends a file to the master, if that has `file_recv` set. It is kept under its real path, under the path as \
+         given with `keep_symlinks`, or under `upload_path`.",
+        |context, call| push(context, call, &call.parsed::<AbsolutePath>("path")?, call.optional_text("upload_path")?),
+    ),
+    acts(
+        "cp.push_dir",
+        "path, glob=None, upload_path=None",
+        "Does what `cp.push` does for each regular file below a folder, or for those whose name matches `glob`. \
+         `upload_path` takes the place of the folder. It follows no link in the folder, and fails if there is no file.",
+        push_folder,
+    ),
+];
 
-fn push(context: &Context, call: &Call) -> Result<Value> {
+fn push_folder(context: &Context, call: &Call) -> Result<Value> {
     let (host, given) = (WriteHandle::new(context), call.parsed::<AbsolutePath>("path")?);
-    let found = host.inspect(&given)?;
+    let (folder, pattern, upload_path) =
+        (host.inspect(&given)?, call.optional_text("glob")?, call.optional_text("upload_path")?);
+    if !folder.is_folder() {
+        return push(context, call, &given, upload_path);
+    }
+    let mut files = Vec::new();
+    host.walk(&folder.path, |found| {
+        let name = found.path.file_name().unwrap_or_default().to_string_lossy();
+        if found.entry.is_file() && pattern.as_ref().is_none_or(|pattern| glob::matches(pattern, &name)) {
+            files.push(found.path.to_path_buf());
+        }
+        Ok(true)
+    })?;
+    if files.is_empty() {
+        fail!("{given} holds no file{}", pattern.map(|pattern| format!(" that matches {pattern}")).unwrap_or_default());
+    }
+    files.sort();
+    for file in files {
+        let within = file.strip_prefix(&*folder.path).unwrap_or(&file).display();
+        push(context, call, &file, upload_path.as_ref().map(|root| format!("{root}/{within}")))?;
+    }
+    Ok(true.into())
+}
+
+fn push(context: &Context, call: &Call, file: &Path, upload_path: Option<String>) -> Result<Value> {
+    let (host, given) = (WriteHandle::new(context), file.display());
+    let found = host.inspect(file)?;
     let before = found.existing()?;
     if !found.is_file() {
         fail!("{given} is not a regular file");
     }
     let keeps_links = call.flag("keep_symlinks", false);
     let own = if keeps_links { given.to_string() } else { found.path.text() };
-    let path = call.optional_text("upload_path")?.unwrap_or(own);
+    let path = upload_path.unwrap_or(own);
     let path: Vec<&str> = path.split('/').filter(|part| !["", "."].contains(part)).collect();
 
     let mut content = Content::Local(found.path.clone());
@@ -33,15 +70,15 @@ fn push(context: &Context, call: &Call) -> Result<Value> {
     }
     let length = content.open()?.1;
     let sent = context.job.services.push(&content.open_file()?, length, &path.join("/"));
-    sent.map_err(|cause| Error::cannot("send", &*given, cause))?;
+    sent.map_err(|cause| Error::cannot("send", file, cause))?;
     if call.flag("remove_source", false) {
-        let after = host.inspect(&given)?.entry;
+        let after = host.inspect(file)?.entry;
         if after
             .is_none_or(|after| (after.ino, after.size, after.modified()) != (before.ino, length, before.modified()))
         {
             fail!("{given} was sent, but has changed since, so it was not removed");
         }
-        host.writer().remove(&if keeps_links { host.inspect_link(&given)?.path } else { found.path })?;
+        host.writer().remove(&if keeps_links { host.inspect_link(file)?.path } else { found.path })?;
     }
     Ok(true.into())
 }

@@ -9,6 +9,7 @@ import stat
 from typing import Any, Dict, List, Optional
 
 import salt.channel.client
+import salt.crypt
 from salt.exceptions import SaltClientError
 
 from brine_host import bridge
@@ -122,7 +123,9 @@ def _refuse(*args: Any, **kwargs: Any) -> None:
 
 
 def install() -> None:
-    """Everything in Salt that talks to a master gets its channel from one of these."""
+    """Everything in Salt that talks to a master gets its channel or its credentials from one of these."""
     salt.channel.client.ReqChannel.factory = staticmethod(Channel)
     salt.channel.client.AsyncReqChannel.factory = staticmethod(_refuse)
     salt.channel.client.AsyncPubChannel.factory = staticmethod(_refuse)
+    salt.crypt.AsyncAuth.__new__ = staticmethod(_refuse)
+    salt.crypt.SAuth.__new__ = staticmethod(_refuse)
