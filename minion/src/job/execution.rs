@@ -81,7 +81,8 @@ fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Endi
 
     if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
         monitor.switch_phase(phase::COMPILE);
-        let returned = brine_run::call(context, &settings.for_runs(), monitor, &function, arguments);
+        let context = brine_api::dry_run::for_state_function(context, &function);
+        let returned = brine_run::call(&context, &settings.for_runs(), monitor, &function, arguments);
         let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
         return Ending { value, ..Ending::returned(succeeded, Value::Null) };
     }

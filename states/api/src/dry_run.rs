@@ -5,10 +5,31 @@ use crate::handle::WriteHandle;
 use crate::outcome::{Outcome, Resource, StateCall};
 use crate::plan::Plan;
 use brine_host::{Effect, Lack, Result};
-use brine_proto::Map;
+use brine_proto::{Map, Value};
 use parking_lot::Mutex;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The key of `opts` that marks the templates of a function such as `state.show_sls`.
+const ONLY_SHOWS: &str = "__only_shows";
+
+/// The context in which the `state.*` function called `name` runs.
+pub fn for_state_function(context: &Context, name: &str) -> Context {
+    let mut context = context.clone();
+    if name.starts_with("state.show_")
+        && let Value::Map(opts) = Arc::make_mut(&mut context.opts)
+    {
+        opts.insert(ONLY_SHOWS, true);
+    }
+    context
+}
+
+/// Whether a call comes from a dry run, or from a function that only shows states.
+pub fn is_preview(context: &Context) -> bool {
+    !context.called_directly
+        && ["test", ONLY_SHOWS].iter().any(|key| context.opts.get(key).is_some_and(Value::is_truthy))
+}
 
 /// A check that failed for lack of something is no failure if an earlier state might have supplied it.
 pub(crate) fn predict(context: &Context, call: &StateCall, resources: &[Resource], plan: Result<Plan>) -> Outcome {

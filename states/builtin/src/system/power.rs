@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use brine_api::arguments::Word;
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Context, ReadHandle, Result, WriteHandle, fail};
+use brine_api::{Call, Context, ReadHandle, Result, WriteHandle, dry_run, fail};
 use brine_host::shutdown::Power;
 use brine_proto::Value;
 use brine_proto::wire::MAX_REBOOT_SECONDS;
@@ -15,8 +15,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "system.reboot",
         "at_time=None, *, wait=False, timeout=900",
-        "Reboots the host, now or after `at_time` minutes. With `wait`, the host reboots once the job's other work is \
-         done, and the job ends when the host is back. The job fails if that takes more than `timeout` seconds.",
+        "Reboots the host, now or after `at_time` minutes. With `wait`, the host reboots once the job's other work and \
+         all other jobs are done, and the job ends when the host is back. The job fails if that takes more than `timeout` seconds.",
         reboot,
     ),
     acts("system.poweroff", "", "Powers the host off.", |context, call| shut_down(context, call, Power::Off)),
@@ -33,8 +33,20 @@ pub(super) const FUNCTIONS: &[Function] = &[
     ),
 ];
 
+/// Templates and guards run in a preview too, and there they must not take the host down.
+fn is_withheld(context: &Context, call: &Call) -> bool {
+    let is_preview = dry_run::is_preview(context);
+    if is_preview {
+        context.warn(&format!("`{}` does nothing in a dry run, or while states are only shown", call.function));
+    }
+    is_preview
+}
+
 fn shut_down(context: &Context, call: &Call, power: Power) -> Result<Value> {
     let time = call.parsed::<Option<Word>>("at_time")?;
+    if is_withheld(context, call) {
+        return Ok("".into());
+    }
     WriteHandle::new(context).writer().shut_down(power, time.as_deref().unwrap_or("now")).map(Value::Str)
 }
 
@@ -52,6 +64,9 @@ fn reboot(context: &Context, call: &Call) -> Result<Value> {
     let limit = limit.unwrap_or(USUAL_REBOOT_LIMIT);
     if !(1..=MAX_REBOOT_SECONDS).contains(&limit.as_secs()) {
         fail!("`timeout` of `system.reboot` must be from 1 to {MAX_REBOOT_SECONDS} seconds");
+    }
+    if is_withheld(context, call) {
+        return Ok(true.into());
     }
     context.job.services.reboot_afterwards(limit).map(|()| true.into())
 }
