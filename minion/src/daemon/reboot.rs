@@ -14,6 +14,7 @@ use brine_proto::duration::{describe, micros};
 use brine_proto::job::{Activity, Ending, Status, phase};
 use brine_proto::wire::{Reply, Request};
 use brine_transport::blocking;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
 
@@ -45,24 +46,28 @@ impl Reboot<'_> {
         }
         let waited = self.header.received.elapsed().saturating_sub(Duration::from_micros(ending.elapsed_us));
         let left = self.limit.saturating_sub(waited);
-        let too_late = || format!("the host did not reboot within {}", describe(self.limit));
+        let (awaited, limit) = (Mutex::new(None), describe(self.limit));
+        let too_late = || match awaited.lock().take() {
+            Some(job) => format!("the host was not rebooted, because job {job} had not ended within {limit}"),
+            None => format!("the host did not reboot within {limit}"),
+        };
         let (status, cause) = tokio::select! {
             biased;
             Ok(_) = killed.wait_for(|killed| *killed) => killed_by_operator(),
             () = sleep(left) => (Status::Failed, too_late()),
-            cause = self.go_down(), if !left.is_zero() => cause,
+            cause = self.go_down(&awaited), if !left.is_zero() => cause,
         };
         Ending { status, error: Some(cause), elapsed_us: micros(self.header.received.elapsed()), ..ending }
     }
 
-    /// Returns only with the reason why the host stays up.
-    async fn go_down(&self) -> (Status, String) {
+    /// Returns only with the reason why the host stays up. `awaited` holds the job that it is waiting for.
+    async fn go_down(&self, awaited: &Mutex<Option<String>>) -> (Status, String) {
         let settings = self.daemon.configured().settings.clone();
         loop {
             let data_dir = settings.data_dir.clone();
             let jobs = blocking(move || running::jobs(&data_dir)).await;
-            let is_awaited = |job: &&brine_api::RunningJob| job.jid == self.jid.as_str() || job.is_state_run();
-            let Some(job) = jobs.iter().find(is_awaited) else { break };
+            *awaited.lock() = jobs.first().map(|job| job.jid.clone());
+            let Some(job) = jobs.first() else { break };
             self.announce(format!("waiting for job {} to end", job.jid), None).await;
             sleep(POLL).await;
         }

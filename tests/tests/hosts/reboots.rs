@@ -47,6 +47,22 @@ fn a_batch_goes_on_only_when_a_host_is_back_and_stops_at_one_that_is_not() {
     host.script("master run '*' state.apply patch test=True").exits(0);
     assert_eq!(log(), "");
 
+    let template = r#"echo "{% do salt['system.reboot'](wait=True) %}{% do salt['system.halt']() %}" >/srv/salt/eager.sls
+        echo "x: {module.run: [state.show_sls: [eager]]}" >/srv/salt/shows.sls"#;
+    host.script(template).exits(0);
+    for preview in ["state.apply eager test=True", "state.show_sls eager", "state.apply shows"] {
+        host.script(&format!("master run web1 {preview}")).exits(0).says("`system.reboot` does nothing");
+        assert_eq!(log(), "");
+    }
+
+    let busy = "master run web1 cmd.run 'touch /srv/busy; until [ -e /srv/go ]; do sleep 0.1; done; echo done >>/srv/log' --async
+        until [ -e /srv/busy ]; do sleep 0.1; done
+        master run web1 system.reboot wait=True timeout=2";
+    host.script(busy).exits(1).says("the host was not rebooted, because job");
+    assert_eq!(log(), "");
+    host.script("(sleep 2; touch /srv/go) & master run web1 system.reboot wait=True").exits(0);
+    assert_eq!(log(), "done; -r now web1; up web1; ");
+
     host.script("echo true >/srv/reboot; master run web1 system.reboot wait=True timeout=2")
         .exits(1)
         .says("the host did not reboot within 2");
@@ -58,7 +74,7 @@ fn a_batch_goes_on_only_when_a_host_is_back_and_stops_at_one_that_is_not() {
     assert_eq!(log(), "-r now web1; -P now web1; ");
 
     let never_back = "echo 'systemctl stop $1' >/srv/reboot
-        master run '*' system.reboot wait=True timeout=3 --batch 1 --max-failures 0";
+        master run '*' system.reboot wait=True timeout=3 --batch 1";
     host.script(never_back).exits(3).says("has not come back from its reboot").says("the rollout stopped");
     assert_eq!(log(), "-r now web1; ");
 }
