@@ -327,10 +327,12 @@ impl Session {
         let result = match text("error") {
             Some(error) => {
                 let line = message.get("line").and_then(Value::as_int).unwrap_or(0) as u32;
-                let details = text("traceback").unwrap_or_default() + &error_output_note;
+                let hint = crate::salt::hint_for_import(context, &error);
+                let details = text("traceback").filter(|_| hint.is_none()).unwrap_or_default() + &error_output_note;
                 Err(Diagnostic {
                     location: text("file").map(|file| Box::new(Location { file, line, column: 0 })),
                     snippet: Some(details.trim().into()).filter(|_| !details.trim().is_empty()),
+                    hint: hint.map(Into::into),
                     ..Diagnostic::error(error)
                 })
             }

@@ -5,7 +5,10 @@ use brine_proto::{Diagnostic, Location, Map, Value};
 use crate::document::LineMap;
 use crate::renderer::not_text;
 use crate::source::{self, snippet};
-use crate::{Cipher, Document, Engine, Language, Mark, Origin, RenderContext, each_scalar, json, yaml};
+use crate::{Cipher, Document, Engine, Language, Mark, Origin, RenderContext, each_scalar, json, salt, yaml};
+
+const KNOWN_RENDERERS: &str = "the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`, and Salt's own if \
+                               `salt_python` names a Salt";
 
 #[derive(Clone, Copy)]
 enum Stage<'a> {
@@ -116,8 +119,8 @@ fn parse_pipeline(pipeline: &str, has_salt: impl Fn() -> bool) -> Result<Vec<Sta
             "age" | "gpg" => Stage::Decrypt(name.parse()?),
             _ if has_salt() => return leave_to_salt(pipeline),
             _ => {
-                return Err(Diagnostic::error(format!("the renderer `{name}` is not supported"))
-                    .with_hint("the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`, and Salt's own if `salt_python` names a Salt"));
+                let hint = salt::hint_for_renderer(name).unwrap_or_else(|| KNOWN_RENDERERS.to_owned());
+                return Err(Diagnostic::error(format!("the renderer `{name}` is not supported")).with_hint(hint));
             }
         };
         let has_data = stages.iter().any(|stage| matches!(stage, Stage::Yaml | Stage::Json));

@@ -7,7 +7,7 @@ use brine_proto::{Arguments, Diagnostic, Location, Map, Value, map};
 use brine_tree::Tree;
 
 use crate::document::LineMap;
-use crate::{Cipher, jinja, source, tera};
+use crate::{Cipher, jinja, salt, source, tera};
 
 const NO_PYTHON: &str = "Python cannot be run here";
 
@@ -127,6 +127,7 @@ pub enum Engine {
 }
 
 const SALT_ENGINES: [&str; 4] = ["cheetah", "genshi", "mako", "wempy"];
+const KNOWN_ENGINES: &str = "the engines are `jinja`, `tera` and `py`, and Salt's own if `salt_python` names a Salt";
 
 impl Engine {
     pub fn named(name: &str, has_salt: impl Fn() -> bool) -> Result<Self, Diagnostic> {
@@ -135,8 +136,9 @@ impl Engine {
             "tera" => Ok(Self::Tera),
             "py" => Ok(Self::Python),
             _ => SALT_ENGINES.into_iter().find(|known| *known == name && has_salt()).map(Self::Salt).ok_or_else(|| {
+                let hint = salt::hint_for_renderer(name).filter(|_| SALT_ENGINES.contains(&name));
                 Diagnostic::error(format!("the template engine `{name}` is not supported"))
-                    .with_hint("the engines are `jinja`, `tera` and `py`, and Salt's own if `salt_python` names a Salt")
+                    .with_hint(hint.unwrap_or_else(|| KNOWN_ENGINES.to_owned()))
             }),
         }
     }

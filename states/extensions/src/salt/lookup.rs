@@ -21,6 +21,17 @@ pub(crate) fn has_salt(context: &Context) -> bool {
     if is_simulated(context) { SaltInventory::assumed(context).is_some() } else { salt_python(context).is_some() }
 }
 
+/// The hint for a Python error that says that the shims lack a part of Salt, on a host that has no Salt.
+pub(crate) fn hint_for_import(context: &Context, error: &str) -> Option<String> {
+    let lacks_part = error.starts_with("ModuleNotFoundError: No module named 'salt.")
+        || error.starts_with("AttributeError: Brine does not provide `salt.")
+        || error.starts_with("AttributeError: module 'salt.")
+        || (error.starts_with("ImportError: cannot import name") && error.contains(" from 'salt"));
+    (lacks_part && !has_salt(context)).then(|| {
+        format!("Brine provides only a part of Salt's package; for the rest, {}", hints::how_to_add_salt(false))
+    })
+}
+
 fn is_simulated(context: &Context) -> bool {
     context.job.settings.reach == Reach::Data
 }

@@ -11,7 +11,7 @@ mod states;
 
 pub(crate) use self::files::answer_about_tree;
 pub use self::inventory::SaltInventory;
-pub(crate) use self::lookup::{Offer, find, find_for_argument, has_salt, may_serve};
+pub(crate) use self::lookup::{Offer, find, find_for_argument, has_salt, hint_for_import, may_serve};
 pub use self::needs::needs_of_salt;
 pub(crate) use self::needs::note_need;
 pub(crate) use self::states::{SaltState, with_fallback};
