@@ -67,6 +67,21 @@ impl Call {
 
 /// Binds `arguments` to `parameters`, which are written as in [`Function::parameters`](crate::function::Function::parameters).
 pub fn bind(function: &'static str, parameters: &str, arguments: Arguments) -> Result<Call> {
+    bind_with_advice(function, parameters, arguments, || None)
+}
+
+/// Like [`bind`]. `advice` joins the hint for an argument that the function does not take.
+pub(crate) fn bind_with_advice(
+    function: &'static str,
+    parameters: &str,
+    arguments: Arguments,
+    advice: impl Fn() -> Option<String>,
+) -> Result<Call> {
+    let advised = |hint: String| match advice() {
+        Some(advice) if hint.is_empty() => format!("\nhint: {advice}"),
+        Some(advice) => format!("{hint}. {advice}"),
+        None => hint,
+    };
     let mut call = Call { function, ..Call::default() };
     let declared = || parameters.split(',').map(str::trim).filter(|parameter| !parameter.is_empty());
     let names = || declared().map(|parameter| parameter.split_once('=').map_or(parameter, |(name, _)| name));
@@ -74,13 +89,13 @@ pub fn bind(function: &'static str, parameters: &str, arguments: Arguments) -> R
     call.named.extend(names().take_while(|name| !name.starts_with('*')).zip(positional.by_ref()));
     call.rest = positional.collect();
     if !call.rest.is_empty() && !names().any(|name| name.len() > 1 && name.rfind('*') == Some(0)) {
-        fail!("too many arguments for `{function}({parameters})`");
+        fail!("too many arguments for `{function}({parameters})`{}", advised(String::new()));
     }
     let takes_any_name = names().any(|name| name.starts_with("**"));
     for (key, value) in arguments.named {
         let key = key.to_string();
         if !takes_any_name && !names().any(|name| name == key) {
-            fail!("`{function}` has no argument `{key}`{}", closest_hint("argument", &key, names()));
+            fail!("`{function}` has no argument `{key}`{}", advised(closest_hint("argument", &key, names())));
         }
         if call.named.insert(&key, value).is_some() {
             fail!("`{function}` was given `{key}` twice");

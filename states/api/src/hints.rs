@@ -30,10 +30,15 @@ pub fn is_left_to_salt(kind: Kind, name: &str) -> bool {
 
 /// The commands that install Salt, as part of a sentence. Salt 3008 has dropped most modules, and 3007 has them all.
 pub fn how_to_add_salt(needs_3007: bool) -> String {
-    let package = if needs_3007 { "'salt<3008'" } else { "salt" };
-    format!(
-        "run `python3 -m venv /opt/salt && /opt/salt/bin/pip install {package}`, and set `salt_python: /opt/salt/bin/python3`"
-    )
+    brine_render::how_to_add_salt(needs_3007, None)
+}
+
+/// Advice for a call of the built-in function `name` with an argument that Salt's version may have.
+pub(crate) fn for_unknown_argument(name: &str) -> Option<String> {
+    (is_left_to_salt(Kind::Function, name) && is_in_salt(Kind::Function, name)).then(|| {
+        let steps = how_to_add_salt(was_dropped(Kind::Function, name));
+        format!("Brine does not support every argument of Salt's. If Salt has this one, {steps}")
+    })
 }
 
 /// Whether Salt has the function, as far as that is known without asking it.

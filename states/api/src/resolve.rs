@@ -1,12 +1,18 @@
 //! Resolves the name of a function or a state: an extension's comes before Brine's own.
 
+use crate::call::{Call, bind_with_advice};
 use crate::context::Context;
+use crate::dry_run;
+use crate::function::Function;
 use crate::hints::{self, Kind};
 use crate::state::StateFunction;
 use brine_host::{Error, Result, fail};
 use brine_proto::{Arguments, Value};
 use std::ops::Deref;
 use std::sync::Arc;
+
+/// The length of a DES hash. Anything shorter in /etc/shadow only marks an account as having no password.
+const SHORTEST_HASH: usize = 13;
 
 #[derive(Clone)]
 pub enum FoundState {
@@ -29,7 +35,7 @@ impl Context {
     /// Calls an execution function by name.
     pub fn call(&self, name: &str, arguments: Arguments) -> Result<Value> {
         match self.job.registry.extensions.find_function(self, name, self.has_built_in_function(name))? {
-            Ok(function) => function(self, arguments),
+            Ok(function) => function(self, arguments).inspect(|value| self.note_secret_result(name, value)),
             Err(reasons) => self.call_built_in(name, arguments, &reasons),
         }
     }
@@ -37,13 +43,38 @@ impl Context {
     /// Passes over the extensions. `reasons` say why none of them has the function.
     pub fn call_built_in(&self, name: &str, arguments: Arguments, reasons: &str) -> Result<Value> {
         let Some(function) = self.job.registry.function(name) else {
-            let called = self.job.services.call(self, name, arguments);
+            let called = self.job.services.call(&dry_run::for_state_function(self, name), name, arguments);
             return called.unwrap_or_else(|| Err(self.missing_function(name, reasons)));
         };
+        let call = self.bind_built_in(function, arguments)?;
         if function.reach > self.job.settings.reach {
             return self.job.services.out_of_reach(name);
         }
-        (function.run)(self, &function.bind(arguments)?)
+        (function.run)(self, &call).inspect(|value| self.note_secret_result(name, value))
+    }
+
+    /// Makes the job's output hide a password's hash, whether Brine, Salt or the tree has looked it up.
+    fn note_secret_result(&self, name: &str, result: &Value) {
+        let hash = result.get("passwd").and_then(Value::as_str).filter(|_| name == "shadow.info");
+        if let Some(hash) = hash.map(|hash| hash.trim_start_matches('!')).filter(|hash| hash.len() >= SHORTEST_HASH) {
+            self.job.secrets.add(hash.as_bytes());
+        }
+    }
+
+    /// Fails if a call would reach a built-in function that does not take these arguments. It calls nothing.
+    pub fn check_arguments(&self, name: &str, arguments: &Arguments) -> Result<()> {
+        let extensions = self.job.registry.extensions;
+        let Some(function) = self.job.registry.function(name) else { return Ok(()) };
+        if extensions.might_replace_function(self, name) || extensions.leaves_call_to_salt(self, name, arguments)? {
+            return Ok(());
+        }
+        self.bind_built_in(function, arguments.clone()).map(drop)
+    }
+
+    fn bind_built_in(&self, function: &Function, arguments: Arguments) -> Result<Call> {
+        bind_with_advice(function.name, function.parameters, arguments, || {
+            (!self.job.registry.extensions.has_salt(self)).then(|| hints::for_unknown_argument(function.name))?
+        })
     }
 
     pub fn has_built_in_function(&self, name: &str) -> bool {

@@ -50,7 +50,13 @@ fn without_salt_the_error_says_how_to_get_it() {
     local.apply(DECODE).exits(1).says("pip install salt`, and set `salt_python: ");
     local.apply("x: mongodb_user.present").exits(1).says("pip install 'salt<3008'`");
     local.apply("x: {user.present: [local: true]}").exits(1).says("the argument `local`").says("salt_python");
-    local.apply("#!mako|yaml\n").exits(1).says("the renderer `mako`").says("salt_python");
+    local.apply("#!mako|yaml\n").exits(1).says("the renderer `mako`").says("pip install salt Mako`, and set");
+    let templated = "@ROOT@/host/a: {file.managed: [contents: a, template: mako]}";
+    local.apply(templated).exits(1).says("pip install salt Mako`, and set");
+    local.call(&["user.getent", "root=/"]).exits(1).says("no argument `root`").says("pip install salt`, and set");
+    local.write("states/_modules/targets.py", "import salt.utils.minions\ndef all(): pass\n");
+    let import = local.call(&["targets.all"]).exits(1);
+    import.says("_modules/targets.py:1").says("pip install salt`, and set").never_says("Traceback");
     local.call(&["file.raed"]).exits(1).says("`file.read`").never_says("pip install");
     local.configure("salt_python: python3").call(&["test.ping"]).exits(2).says("neither an absolute path nor false");
 }
@@ -105,7 +111,8 @@ fn sources_come_from_the_jobs_tree_and_salt_keeps_its_files_in_the_data_folder()
     returned(&local, &["cp.get_dir", "salt://files", &local.expand("@ROOT@/host")]);
     assert_eq!([local.read("host/files/a.conf"), local.read("host/files/sub/b")], ["second\n", "b"]);
     local.apply("a: {file.cached: [name: 'salt://files/none']}").exits(1);
-    local.call(&["cp.push_dir", &local.expand("@ROOT@/host")]).exits(1);
+    local.write("states/_modules/signs.py", "import salt.crypt\ndef on(): salt.crypt.SAuth(__opts__)\n");
+    local.call(&["signs.on"]).exits(1).says("has no master to ask").never_says("master_uri");
     local.call(&["schedule.list"]).exits(1).says("is not available");
 }
 
@@ -301,6 +308,16 @@ fn the_check_goes_by_each_minions_salt_and_sums_up_who_needs_it() {
     assert_eq!(errors.map(|error| &error["minions"]).collect::<Vec<_>>(), [&json!(["bare"])], "{report:#}");
     fleet.master(&["check", "-L", "web1,arch"]).exits(0).says("Salt is still needed for 2 of 2 minions");
 
+    for (call, need) in [
+        ("a: {module.run: [archive.unzip: [zip_file: /a, dest: /b, excludes: x]]}", "`excludes` of the function"),
+        ("{% do salt['file.file_exists']('/') %}{% do salt['user.getent'](root='/') %}", "`root` of the function"),
+        ("a: {test.nop: [onlyif: [{fun: user.getent, root: /}]]}", "`root` of the function"),
+    ] {
+        fleet.write("states/call.sls", call);
+        fleet.master(&["check", "web1", "--sls", "call"]).exits(0).says("Salt is still needed").says(need);
+        fleet.master(&["check", "bare", "--sls", "call"]).exits(1).says("has no argument");
+    }
+
     fleet.write("states/own.sls", "a: file.decod\nb: no_such.present");
     fleet
         .master(&["check", "arch"])
@@ -308,4 +325,23 @@ fn the_check_goes_by_each_minions_salt_and_sums_up_who_needs_it() {
         .says("`file.decod` is not available")
         .says("`no_such.present` is not available");
     assert!(!fleet.exists("web1/data/salt"), "reporting what Salt has does not load it");
+}
+
+#[test]
+#[ignore = "needs Salt"]
+fn a_module_whose_file_has_another_name_says_why_it_does_not_load() {
+    let local = Local::new();
+    local.configure(&format!("{}strict: true\ngrains: {{kernel: FreeBSD}}", counted_salt(&local)));
+    local.apply("a: raid.present").exits(1).says("nothing was changed").says("`raid` on this host: Only supported");
+    let supplied = "first: {test.nop: [reload_modules: true]}\na: raid.present";
+    local.apply(supplied).exits(1).never_says("nothing was changed");
+}
+
+#[test]
+#[ignore = "needs Salt"]
+fn a_hash_that_salt_looks_up_is_hidden() {
+    let local = local();
+    local.write("host/etc/shadow", "al:!$6$salt$Zq8x1Lk3Vb7Nw2Rt:19000:0:99999:7:::\n");
+    let root = local.expand("root=@ROOT@/host");
+    local.start(&["shadow.info", "al", &root]).finish().exits(0).says("99999").never_says("Zq8x1Lk3Vb7Nw2Rt");
 }

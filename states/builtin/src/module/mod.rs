@@ -170,19 +170,20 @@ impl State for Run {
         all.into_iter().collect()
     }
 
+    fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
+        let check = |call: &Invocation| host.context.check_arguments(&call.function, &call.arguments);
+        self.invocations(host.context.job.registry)
+            .map_or_else(|error| vec![Err(error)], |calls| calls.iter().map(check).collect())
+    }
+
     fn check(&self, host: &ReadHandle) -> Result<Vec<Invocation>> {
-        let registry = host.context.job.registry;
-        let mut invocations = self.invocations(registry)?;
+        let mut invocations = self.invocations(host.context.job.registry)?;
         for Invocation { function: name, arguments, .. } in &mut invocations {
             host.context.require_function(name)?;
             if name == "cmd.run" && !arguments.named.contains_key("python_shell") {
                 arguments.named.insert("python_shell", false);
             }
-            if !registry.extensions.might_replace_function(host.context, name)
-                && !registry.extensions.leaves_call_to_salt(host.context, name, arguments)?
-            {
-                registry.function(name).map(|known| known.bind(arguments.clone())).transpose()?;
-            }
+            host.context.check_arguments(name, arguments)?;
         }
         Ok(invocations)
     }
