@@ -4,10 +4,10 @@ use brine_api::state::{Documented, Prepared};
 use brine_api::{Context, Error, Offline, templating};
 use brine_compile::plain::{self, SourceLine};
 use brine_compile::{Progress, State};
-use brine_proto::{Diagnostic, Value};
+use brine_proto::{Diagnostic, Map, Value};
 
 use crate::lifecycle::slots::has_slots;
-use crate::lifecycle::{function_name, prepare_ahead, switch};
+use crate::lifecycle::{function_name, guard_arguments, prepare_ahead, switch};
 use crate::sources::{compiler, one_error};
 
 /// The arguments that name what a state reads from the tree or the pillar.
@@ -116,7 +116,8 @@ impl StateCheck<'_> {
             let is_certain = argument.is_some_and(|(name, _)| self.has_plain_argument(name));
             self.fault(Diagnostic::error, &message, in_doubtful_file && !is_certain)
         };
-        let mut faults: Vec<Fault> = missing_functions(context, state).into_iter().map(error).collect();
+        let missing = missing_functions(context, state).into_iter().map(|(_, cause)| cause);
+        let mut faults: Vec<Fault> = missing.chain(refused_guard_arguments(context, state)).map(error).collect();
         // Guesses made while a module loads must not be charged to the file that was rendered last.
         let function = self.within("_states", || context.find_state(&function_name(state)));
         match function.and_then(|function| prepare_ahead(state, &*function, context.job.settings.strict)) {
@@ -233,11 +234,23 @@ fn offline(context: &Context, state: &State) -> Offline {
     context.job.registry.state(&function_name(state)).map_or(Offline::NONE, Documented::offline)
 }
 
-/// An error for each execution function that the state or its guards call, and that does not exist.
-fn missing_functions(context: &Context, state: &State) -> Vec<Error> {
+/// The guards that call an execution function, each with the function's name.
+fn function_guards(state: &State) -> impl Iterator<Item = (&str, &Map)> {
     let guards =
         ["onlyif", "unless"].iter().filter_map(|guard| state.arguments.get(guard)).flat_map(Value::one_or_many);
-    let in_guards = guards.filter_map(|entry| entry.get("fun")?.as_str()?.split(':').next());
+    guards.filter_map(|entry| Some((entry.get("fun")?.as_str()?.split(':').next()?, entry.as_map()?)))
+}
+
+/// Each execution function that the state or its guards call and that does not exist, with the error.
+pub(crate) fn missing_functions<'a>(context: &Context, state: &'a State) -> Vec<(&'a str, Error)> {
+    let in_guards = function_guards(state).map(|(name, _)| name);
     let names = in_guards.chain((offline(context, state).called_functions)(&state.arguments));
-    names.filter_map(|name| context.require_function(name).err()).collect()
+    let names = names.filter(|name| !name.starts_with("__slot__"));
+    names.filter_map(|name| Some((name, context.require_function(name).err()?))).collect()
+}
+
+/// An error for each guard whose function does not take its arguments.
+pub(crate) fn refused_guard_arguments(context: &Context, state: &State) -> Vec<Error> {
+    let guards = function_guards(state).filter(|(_, guard)| !has_slots(guard));
+    guards.filter_map(|(name, guard)| context.check_arguments(name, &guard_arguments(guard)).err()).collect()
 }

@@ -94,3 +94,20 @@ fn under_strict_a_missing_state_stops_the_run_before_its_first_change() {
 
     minion.configure("strict: false").apply(&missing).exits(1).never_says("nothing was changed");
 }
+
+#[test]
+fn under_strict_a_missing_function_argument_or_engine_stops_the_run_too() {
+    let minion = Local::new();
+    minion.configure("strict: true");
+    let first = command("first", "touch @ROOT@/host/first", &[]);
+    for (state, cause) in [
+        ("cmd.run: [name: 'true', binds: [/dev]]", "the argument `binds`"),
+        ("module.run: [nosuch.fn: []]", "`nosuch.fn` is not available"),
+        ("module.run: [user.getent: [root: /]]", "no argument `root`"),
+        ("test.nop: [onlyif: [fun: nosuch.fn]]", "`nosuch.fn` is not available"),
+        ("file.managed: [name: @ROOT@/host/a, contents: a, template: mako]", "the template engine `mako`"),
+    ] {
+        minion.apply(&format!("{first}a: {{{state}}}")).exits(1).says("nothing was changed").says(cause);
+        assert!(!minion.exists("host/first"));
+    }
+}

@@ -98,18 +98,16 @@ impl Guards {
 
     fn function_holds(&mut self, context: &Context, guard: &str, mut named: Map) -> Result<bool> {
         slots::resolve(context, &mut named)?;
-        let Some(function) = named.remove("fun") else {
+        let Some(function) = named.get("fun") else {
             fail!(
                 "an entry of `{guard}` is a mapping without `fun`: {}\nhint: quote a command that has `: ` in it",
                 Value::from(named)
             )
         };
         let function = function.to_string();
-        let path = named.remove("get_return");
-        let positional = named.remove("args").map_or_else(Vec::new, |args| args.one_or_many().to_vec());
+        let path = named.get("get_return");
         let call = context.with_own_failure_mark();
-        let value =
-            self.timed(|| format!("{guard}: {function}"), || call.call(&function, Arguments { positional, named }))?;
+        let value = self.timed(|| format!("{guard}: {function}"), || call.call(&function, guard_arguments(&named)))?;
         let picked = path.map_or(Some(&value), |path| value.traverse(&path.to_string(), ":"));
         Ok(!call.has_failed() && picked.is_some_and(Value::is_truthy))
     }
@@ -124,4 +122,13 @@ impl Guards {
         }
         result
     }
+}
+
+/// What a guard that has `fun` passes to that function.
+pub(crate) fn guard_arguments(guard: &Map) -> Arguments {
+    let mut named = guard.clone();
+    named.remove("fun");
+    named.remove("get_return");
+    let positional = named.remove("args").map_or_else(Vec::new, |args| args.one_or_many().to_vec());
+    Arguments { positional, named }
 }

@@ -26,6 +26,7 @@ use self::requisites::{Verdict, judge};
 use crate::run::Run;
 use crate::spawn_with_stack;
 
+pub(crate) use self::guards::guard_arguments;
 pub(crate) use self::options::switch;
 pub(crate) use self::requisites::Settled;
 
