@@ -2,9 +2,9 @@
 
 use brine_api::arguments::{Line, Word};
 use brine_api::function::{Function, acts, computes, reads};
-use brine_api::{Call, Context, Result, WriteHandle, fail};
+use brine_api::{Call, Context, Error, Result, WriteHandle, fail};
 use brine_proto::{Map, Value, map};
-use sha_crypt::{Params, sha512_crypt};
+use sha_crypt::{Params, sha256_crypt, sha512_crypt};
 
 use super::functions::change_user;
 
@@ -28,7 +28,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     computes(
         "shadow.gen_password",
         "password, crypt_salt=None, algorithm='sha512'",
-        "The SHA-512 crypt hash of a password. Without `crypt_salt`, it differs each time.",
+        "The crypt hash of a password, by the `algorithm` `sha512` or `sha256`. Without `crypt_salt`, it differs each \
+         time. The salt may begin with `rounds=N$`.",
         hash,
     ),
     acts(
@@ -92,9 +93,6 @@ fn info(context: &Context, call: &Call) -> Result<Map> {
         return Ok(["name", "passwd"].into_iter().chain(FIELDS).map(|field| (field, "")).collect());
     };
     let hash = line.get(1).map_or("", String::as_str);
-    if hash.contains('$') {
-        context.job.secrets.add(hash.trim_start_matches('!').as_bytes());
-    }
     let mut info = map! {"name" => name, "passwd" => hash};
     let days = |index: usize| line.get(index + 2).and_then(|days| days.parse::<i64>().ok()).unwrap_or(-1);
     info.extend(FIELDS.into_iter().enumerate().map(|(index, field)| (field, days(index))));
@@ -108,32 +106,56 @@ fn set_ageing(context: &Context, call: &Call, argument: &str, flag: &str) -> Res
 }
 
 fn hash(_: &Context, call: &Call) -> Result<Value> {
-    if let Some(other) = call.optional_text("algorithm")?.filter(|algorithm| algorithm != "sha512") {
-        fail!("`shadow.gen_password` makes only `sha512` hashes, not `{other}`");
-    }
-    let mut salt = match call.optional_text("crypt_salt")? {
-        Some(salt) if !salt.is_empty() && salt.bytes().all(|byte| ALPHABET.contains(&byte)) => salt,
-        Some(_) => fail!("`crypt_salt` must be made of letters, digits, `.` and `/`"),
-        None => {
-            let mut random = [0; MAX_SALT_LENGTH];
-            aws_lc_rs::rand::fill(&mut random).map_err(|_| brine_api::Error::new("cannot get random bytes"))?;
-            random.iter().map(|byte| char::from(ALPHABET[usize::from(byte % 64)])).collect()
-        }
+    let (rounds, salt) = match call.optional_text("crypt_salt")? {
+        Some(given) => parse_salt(&given)?,
+        None => (None, random_salt()?),
     };
-    salt.truncate(MAX_SALT_LENGTH);
-    Ok(crypt(&call.text("password")?, &salt).into())
+    let params = rounds.map_or(Ok(Params::RECOMMENDED), Params::new);
+    let params = params.map_err(|_| Error::new("the rounds in `crypt_salt` must be from 1000 to 999999999"))?;
+    let password = call.text("password")?;
+    let (id, digest) = match call.optional_text("algorithm")?.as_deref().unwrap_or("sha512") {
+        "sha512" => (6, encode(&sha512_crypt(password.as_bytes(), salt.as_bytes(), params), <[_]>::rotate_left)),
+        "sha256" => (5, encode(&sha256_crypt(password.as_bytes(), salt.as_bytes(), params), <[_]>::rotate_right)),
+        other => fail!("`shadow.gen_password` makes only `sha512` and `sha256` hashes, not `{other}`"),
+    };
+    let rounds = rounds.map(|rounds| format!("rounds={rounds}$")).unwrap_or_default();
+    Ok(format!("${id}${rounds}{salt}${digest}").into())
+}
+
+/// The number of rounds, if `given` names one, and the part of the salt that counts.
+fn parse_salt(given: &str) -> Result<(Option<u32>, String)> {
+    let counted = given.strip_prefix("rounds=").and_then(|rest| rest.split_once('$'));
+    let counted = counted.and_then(|(rounds, salt)| Some((Some(rounds.parse().ok()?), salt)));
+    let (rounds, salt) = counted.unwrap_or((None, given));
+    // The C library would refuse to check a password against a hash with any other salt.
+    let is_allowed = |byte: u8| byte.is_ascii_graphic() && !b"$:;*!\\".contains(&byte);
+    if salt.is_empty() || salt.starts_with("rounds=") || !salt.bytes().all(is_allowed) {
+        fail!("`crypt_salt` must be made of ASCII letters, digits and punctuation other than `$:;*!\\`");
+    }
+    Ok((rounds, salt.chars().take(MAX_SALT_LENGTH).collect()))
+}
+
+fn random_salt() -> Result<String> {
+    let mut random = [0; MAX_SALT_LENGTH];
+    aws_lc_rs::rand::fill(&mut random).map_err(|_| Error::new("cannot get random bytes"))?;
+    Ok(random.iter().map(|byte| char::from(ALPHABET[usize::from(byte % 64)])).collect())
 }
 
 /// The crate's own encoder takes a salt only as bytes, and always names the rounds. A template needs the very text
 /// that the C library gives, or it would change a stored hash.
-fn crypt(password: &str, salt: &str) -> String {
-    let digest = sha512_crypt(password.as_bytes(), salt.as_bytes(), Params::RECOMMENDED);
-    let digits =
-        |bits: usize, count: usize| (0..count).map(move |place| char::from(ALPHABET[bits >> (6 * place) & 63]));
-    let group = |first: usize| {
-        let mut positions = [first, first + 21, first + 42];
-        positions.rotate_left(first % 3);
-        digits(positions.iter().fold(0, |bits, at| bits << 8 | usize::from(digest[*at])), 4)
+///
+/// Each group of digits has a byte from each third of the digest, in an order that `rotate` changes from group to group.
+fn encode(digest: &[u8], rotate: fn(&mut [u8], usize)) -> String {
+    let digits = |bytes: &[u8]| {
+        let bits = bytes.iter().fold(0, |bits, byte| bits << 8 | usize::from(*byte));
+        (0..=bytes.len()).map(|place| char::from(ALPHABET[bits >> (6 * place) & 63])).collect::<String>()
     };
-    format!("$6${salt}${}", (0..21).flat_map(group).chain(digits(digest[63].into(), 2)).collect::<String>())
+    let third = digest.len() / 3;
+    let group = |first: usize| {
+        let mut bytes = [digest[first], digest[first + third], digest[first + 2 * third]];
+        rotate(&mut bytes, first % 3);
+        digits(&bytes)
+    };
+    let rest: Vec<u8> = digest[3 * third..].iter().rev().copied().collect();
+    (0..third).map(group).chain([digits(&rest)]).collect()
 }
