@@ -51,9 +51,17 @@ impl Scope {
     }
 }
 
+/// The arguments of a function's call, under the names that the states give them.
+pub(super) fn state_arguments(call: &Call) -> Result<Map> {
+    if call.parsed::<Option<AbsolutePath>>("cwd")?.is_none() && !call.parsed::<bool>("global")? {
+        fail!("`{}` needs `cwd` or `global=True`", call.function);
+    }
+    Ok(call.renamed(&[("key", "name"), ("cwd", "repo")]))
+}
+
 /// The values of the `key` that a function's call names.
 pub(super) fn values(host: &ReadHandle, call: &Call) -> Result<Vec<String>> {
-    let scope = Scope::from_named(call.function, &call.renamed(&[("cwd", "repo")]))?;
+    let scope = Scope::from_named(call.function, &state_arguments(call)?)?;
     let (_, found) = scope.check(host, &["--get-all", &call.parsed::<Word>("key")?])?;
     Ok(found.into_iter().map(|(_, value)| value).collect())
 }

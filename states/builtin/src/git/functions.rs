@@ -8,7 +8,7 @@ use brine_host::program::Tool;
 use brine_proto::{Map, Value, map};
 
 use super::latest::references;
-use super::{Cloned, Origin, config, git, with_identity, within};
+use super::{Cloned, Origin, config, git, is_repository, with_identity, within};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     reads("git.version", "", "The release of git.", |context, _| {
@@ -55,7 +55,7 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "key, value=None, multivar=None, cwd=None, user=None, *, global=False",
         "Does what the state `git.config_set` does, and returns the key's values.",
         |context, call| {
-            apply_state::<config::Set>(context, call, &call.renamed(&[("key", "name"), ("cwd", "repo")]))?;
+            apply_state::<config::Set>(context, call, &config::state_arguments(call)?)?;
             Ok(config::values(&ReadHandle::new(context), call)?.into())
         },
     ),
@@ -68,20 +68,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "git.clone",
         "cwd, url, name=None, *, user=None, identity=None, https_user=None, https_pass=None",
-        "Does what `git.cloned` does, in `cwd` or in its folder `name`.",
-        |context, call| {
-            let mut target = call.parsed::<AbsolutePath>("cwd")?.to_path_buf();
-            target.extend(call.optional_text("name")?);
-            let mut arguments = call.renamed(&[("name", "target"), ("cwd", "target"), ("url", "name")]);
-            arguments.insert("target", target.display().to_string());
-            apply_state::<Cloned>(context, call, &arguments).map(|_| true.into())
-        },
+        "Does what `git.cloned` does, in `cwd` or in its folder `name`. It fails if another repository is there.",
+        clone,
     ),
     acts(
         "git.checkout",
         "cwd, rev=None, force=False, opts='', *, user=None",
-        "Runs `git checkout`, and returns what it prints.",
-        |context, call| run(context, call, "checkout", "rev").map(Value::Str),
+        "Runs `git checkout`, and returns what it prints. It needs `rev` or `opts`.",
+        |context, call| {
+            if call.get("rev").is_none() && call.optional_text("opts")?.is_none_or(|opts| opts.trim().is_empty()) {
+                fail!("`git.checkout` needs `rev` or `opts`");
+            }
+            run(context, call, "checkout", "rev").map(Value::Str)
+        },
     ),
     acts(
         "git.pull",
@@ -161,6 +160,30 @@ fn status(context: &Context, call: &Call) -> Result<Value> {
 fn config_get(context: &Context, call: &Call) -> Result<Value> {
     let mut values = config::values(&ReadHandle::new(context), call)?;
     Ok(if call.flag("all", false) && !values.is_empty() { values.into() } else { values.pop().into() })
+}
+
+fn clone(context: &Context, call: &Call) -> Result<Value> {
+    let (host, mut target) = (ReadHandle::new(context), call.parsed::<AbsolutePath>("cwd")?.to_path_buf());
+    target.extend(call.optional_text("name")?);
+    let folder = host.inspect(&target)?;
+    if is_repository(&host, &folder) {
+        let git = within(&git(&host, call.parsed::<Option<Word>>("user")?.as_ref())?, &folder);
+        let origin = host.probe(git.with(["config", "--get", "remote.origin.url"]))?.stdout_text();
+        let (origin, wanted) = (shown(origin.trim()), shown(&call.text("url")?));
+        let plain =
+            |address: &str| address.trim_end_matches('/').trim_end_matches(".git").trim_end_matches('/').to_owned();
+        if plain(&origin) != plain(&wanted) {
+            let found = if origin.is_empty() {
+                "a repository without an origin".into()
+            } else {
+                format!("a clone of {origin}")
+            };
+            fail!("cannot clone {wanted} into {}: it holds {found}", target.display());
+        }
+    }
+    let mut arguments = call.renamed(&[("name", "target"), ("cwd", "target"), ("url", "name")]);
+    arguments.insert("target", target.display().to_string());
+    apply_state::<Cloned>(context, call, &arguments).map(|_| true.into())
 }
 
 fn ls_remote(context: &Context, call: &Call) -> Result<Value> {
