@@ -1,5 +1,7 @@
 //! The `archive` functions.
 
+use std::path::Path;
+
 use brine_api::arguments::{AbsolutePath, Word};
 use brine_api::function::{Function, acts, in_environment};
 use brine_api::source::{Hints, Source, Verification};
@@ -10,6 +12,7 @@ use brine_proto::{Value, map};
 use super::members::{Archive, Format, Kind};
 use super::options::Options;
 use super::{Extracted, format_of};
+use crate::file::{paths_or_itself, paths_within};
 
 pub(super) const FUNCTIONS: &[Function] = &[
     acts(
@@ -33,7 +36,8 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "archive.tar",
         "options, tarfile, sources=None, dest=None, cwd=None, *, runas=None",
-        "Runs `tar OPTIONS TARFILE -C DEST SOURCES`, and returns the lines that it prints. An absolute source may be a glob.",
+        "Runs `tar OPTIONS TARFILE -C DEST SOURCES`, and returns the lines that it prints. A source may be a glob, \
+         or an option such as `--exclude=NAME`.",
         tar,
     ),
     acts("archive.gzip", "sourcefile, *, runas=None, options=None", "Runs `gzip` on a file.", |context, call| {
@@ -82,7 +86,25 @@ fn tar(context: &Context, call: &Call) -> Result<Value> {
     }
     run(context, call, "tar", |mut tar| {
         tar.cwd = call.parsed::<Option<AbsolutePath>>("cwd")?.map(|folder| folder.to_path_buf()).or(tar.cwd);
-        tar = tar.arg(call.text("tarfile")?).option("-C", call.optional_text("dest")?).arg("--");
-        Ok(tar.args(sources.iter().flat_map(|source| crate::file::paths_or_itself(context, source))))
+        let (dest, options) = (call.optional_text("dest")?, call.optional_text("options")?.unwrap_or_default());
+        let folder = tar.cwd.as_deref().unwrap_or(Path::new(".")).join(dest.as_deref().unwrap_or_default());
+        let paths = |source: &String| match source.chars().next() {
+            Some('/') => paths_or_itself(context, source),
+            // A relative name is then that of a member, which the files on the host say nothing about.
+            _ if source.starts_with('-') || reads_archive(&options) => vec![source.into()],
+            _ => paths_within(context, &folder, source),
+        };
+        Ok(tar.arg(call.text("tarfile")?).option("-C", dest.as_ref()).args(sources.iter().flat_map(paths)))
+    })
+}
+
+/// Whether these options of tar's extract, list or delete members. The first word needs no dash.
+fn reads_archive(options: &str) -> bool {
+    options.split_whitespace().enumerate().any(|(index, word)| match word.strip_prefix("--") {
+        Some(long) => ["extract", "get", "list", "delete"].contains(&long),
+        None => {
+            (index == 0 || word.starts_with('-'))
+                && word.split(['C', 'I', 'T', 'X']).next().is_some_and(|letters| letters.contains(['x', 't']))
+        }
     })
 }

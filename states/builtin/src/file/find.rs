@@ -13,7 +13,11 @@ use brine_render::python_regex::{Flags, Regex};
 
 /// The paths that `pattern` names, which may have wildcards in any part.
 fn expand(host: &ReadHandle, pattern: &Path) -> Vec<PathBuf> {
-    pattern.components().fold(vec![PathBuf::new()], |found, part| {
+    expand_from(host, PathBuf::new(), pattern)
+}
+
+fn expand_from(host: &ReadHandle, folder: PathBuf, pattern: &Path) -> Vec<PathBuf> {
+    pattern.components().fold(vec![folder], |found, part| {
         let part = part.as_os_str().to_string_lossy();
         if !glob::is_pattern(&part) {
             return found.iter().map(|path| path.join(&*part)).collect();
@@ -31,6 +35,21 @@ pub(crate) fn paths_or_itself(context: &Context, pattern: &str) -> Vec<PathBuf> 
     let mut found =
         if pattern.starts_with('/') { expand(&ReadHandle::new(context), Path::new(pattern)) } else { Vec::new() };
     found.retain(|path| system::link_stat(path).is_ok());
+    if found.is_empty() { vec![pattern.into()] } else { found }
+}
+
+/// The same for a glob that is relative to `folder`. No path that it matches can be taken for an option.
+pub(crate) fn paths_within(context: &Context, folder: &Path, pattern: &str) -> Vec<PathBuf> {
+    let Some(folder) = std::path::absolute(folder).ok().filter(|_| glob::is_pattern(pattern)) else {
+        return vec![pattern.into()];
+    };
+    let relative = |path: &PathBuf| {
+        let name = path.strip_prefix(&folder).ok().filter(|_| system::link_stat(path).is_ok())?;
+        let has_dot = pattern.starts_with("./") || name.to_string_lossy().starts_with('-');
+        Some(Path::new(if has_dot { "." } else { "" }).join(name))
+    };
+    let found = expand_from(&ReadHandle::new(context), folder.clone(), Path::new(pattern));
+    let found: Vec<PathBuf> = found.iter().filter_map(relative).collect();
     if found.is_empty() { vec![pattern.into()] } else { found }
 }
 

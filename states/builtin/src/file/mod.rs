@@ -29,7 +29,7 @@ use brine_api::{Declared, Subject};
 
 pub(crate) use copy::Copy;
 pub(crate) use directory::Directory;
-pub(crate) use find::paths_or_itself;
+pub(crate) use find::{paths_or_itself, paths_within};
 pub(crate) use managed::Managed;
 pub(crate) use presence::Touch;
 pub(crate) use replace::Replace;
