@@ -1,7 +1,7 @@
 //! The shape of every built-in state: typed arguments, a check through a [`ReadHandle`], a pure plan, and changes
 //! that alone are given a [`WriteHandle`].
 
-use brine_host::{Result, fail};
+use brine_host::{Error, Result, fail};
 use brine_proto::{Map, Value};
 
 use crate::arguments::{Fields, Reader};
@@ -62,6 +62,38 @@ pub trait State: Fields + Send + Sync + 'static {
 
 /// Does what the state `S` does with `arguments`, and returns its changes.
 pub fn apply_state<S: State>(context: &Context, call: &Call, arguments: &Map) -> Result<Map> {
+    apply::<S>(context, call, arguments).map_err(|error| worded_for_function::<S>(&error, context, call, arguments))
+}
+
+/// Gives an argument in the error of the state `S` the name that the function has for it, and drops a hint about an
+/// argument that only the state takes.
+fn worded_for_function<S: State>(error: &Error, context: &Context, call: &Call, arguments: &Map) -> Error {
+    let (mut message, function) = (error.to_string(), call.function);
+    let is_renamed = |name: &Value, value: &Value, other: &Map| other.get(&name.to_string()) != Some(value);
+    let blamed = arguments.iter().find(|(name, _)| message.starts_with(&format!("`{name}` of `{function}`")));
+    if let Some((name, value)) = blamed.filter(|(name, value)| is_renamed(name, value, &call.named)) {
+        let has_value =
+            |own: &Value, given: &Value| given.to_string() == value.to_string() && is_renamed(own, given, arguments);
+        if let Some((own, _)) = call.named.iter().find(|(own, given)| has_value(own, given)) {
+            message = message.replacen(&format!("`{name}`"), &format!("`{own}`"), 1);
+        }
+    }
+    let declared = context.job.registry.parameters(function).unwrap_or_default();
+    let takes =
+        |name: &str| declared.split(", ").any(|own| own.starts_with("**") || own.split('=').next() == Some(name));
+    if let Some((cause, hint)) = message.rsplit_once("\nhint: ") {
+        let mut quoted = hint.split('`').skip(1).step_by(2).filter_map(|text| text.split(':').next());
+        if quoted.any(|name| !takes(name) && S::parameters().iter().any(|parameter| parameter.name == name)) {
+            message.truncate(cause.len());
+        }
+    }
+    match error.lack() {
+        Some(lack) => Error::lacking(lack.clone(), message),
+        None => Error::new(message),
+    }
+}
+
+fn apply<S: State>(context: &Context, call: &Call, arguments: &Map) -> Result<Map> {
     let state = parse_strictly::<S>(call, arguments)?;
     state.validate(&[])?;
     let host = WriteHandle::new(context);

@@ -51,11 +51,11 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "pip.uninstall",
         "pkgs, *, bin_env=None, user=None, cwd=None",
-        "Does what `pip.removed` does for each package. Returns a `retcode` of 0, and the `changes`.",
+        "Does what `pip.removed` does for each package, whatever version it names. Returns a `retcode` of 0, and the `changes`.",
         |context, call| {
             let (mut arguments, mut changes) = (call.renamed(&[("pkgs", "name")]), Map::new());
-            for package in packages(call) {
-                arguments.insert("name", package);
+            for name in packages(call).iter().map(|package| bare_name(package)).collect::<Result<Vec<_>>>()? {
+                arguments.insert("name", name);
                 changes.extend(apply_state::<Removed>(context, call, &arguments)?);
             }
             Ok(outcome(changes))
@@ -87,6 +87,17 @@ fn packages(call: &Call) -> Vec<String> {
         }
     }
     packages
+}
+
+/// The name in a requirement such as `a[b]>=1`.
+fn bare_name(requirement: &str) -> Result<&str> {
+    let end = requirement.find(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c));
+    let (name, rest) = requirement.split_at(end.unwrap_or(requirement.len()));
+    let is_version = rest.trim_start().starts_with(['[', '<', '>', '=', '!', '~']) && !rest.contains(';');
+    if !name.starts_with(|c: char| c.is_ascii_alphanumeric()) || !(rest.is_empty() || is_version) {
+        fail!("`pkgs` of `pip.uninstall` must name packages, and {requirement:?} does not");
+    }
+    Ok(name)
 }
 
 fn outcome(changes: Map) -> Value {

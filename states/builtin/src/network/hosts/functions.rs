@@ -3,8 +3,8 @@
 use std::net::IpAddr;
 
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Context, ReadHandle, Result, apply_state};
-use brine_proto::{Map, map};
+use brine_api::{Call, Context, ReadHandle, Result, State, apply_state, fail};
+use brine_proto::{Map, Value, map};
 
 use super::{Absent, Entry, HOSTS, Only, Present};
 
@@ -28,14 +28,10 @@ pub(in crate::network) const FUNCTIONS: &[Function] = &[
     }),
     reads("hosts.has_pair", "ip, alias", "Whether an address has a name, or all of a list.", |context, call| {
         let names = names_of(&entries(context)?, call.parsed("ip")?);
-        Ok(call.parsed::<Vec<String>>("alias")?.iter().all(|name| names.contains(name)).into())
+        Ok(aliases(call)?.iter().all(|name| names.contains(name)).into())
     }),
-    acts("hosts.add_host", "ip, alias", "Gives a name to an address.", |context, call| {
-        apply_state::<Present>(context, call, &pair(call)).map(|_| true.into())
-    }),
-    acts("hosts.rm_host", "ip, alias", "Takes a name from an address.", |context, call| {
-        apply_state::<Absent>(context, call, &pair(call)).map(|_| true.into())
-    }),
+    acts("hosts.add_host", "ip, alias", "Gives a name, or several, to an address.", for_each_alias::<Present>),
+    acts("hosts.rm_host", "ip, alias", "Takes a name, or several, from an address.", for_each_alias::<Absent>),
     acts("hosts.set_host", "ip, alias, comment=None", "Gives an address exactly these names.", |context, call| {
         let names = call.text("alias")?;
         apply_state::<Only>(context, call, &map! {"name" => call.text("ip")?, "hostnames" => &names})?;
@@ -58,6 +54,18 @@ fn names_of(entries: &[Entry], address: IpAddr) -> Vec<String> {
     entries.iter().filter(|entry| entry.address == address).flat_map(|entry| entry.names.clone()).collect()
 }
 
-fn pair(call: &Call) -> Map {
-    map! {"name" => call.value("alias").clone(), "ip" => call.value("ip").clone()}
+/// The names in `alias`, which is a list or has spaces between them.
+fn aliases(call: &Call) -> Result<Vec<String>> {
+    let given = call.parsed::<Vec<String>>("alias")?.join(" ");
+    if given.trim().is_empty() {
+        fail!("`alias` of `{}` is empty", call.function);
+    }
+    Ok(given.split_whitespace().map(str::to_owned).collect())
+}
+
+fn for_each_alias<S: State>(context: &Context, call: &Call) -> Result<Value> {
+    for alias in aliases(call)? {
+        apply_state::<S>(context, call, &map! {"name" => alias, "ip" => call.value("ip").clone()})?;
+    }
+    Ok(true.into())
 }
