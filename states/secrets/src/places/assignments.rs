@@ -379,7 +379,7 @@ impl Scanner<'_> {
             _ if self.word(previous.clone()) == "set" && name.contains(['_', '.']) => {
                 // "set AWS_SECRET_KEY in the profile" is a sentence, such as a state's ID.
                 let value = word_or_quoted(text, separator);
-                (!["in", "for", "on", "from", "to", "of"].contains(&&*self.word(value.clone()))).then_some(value)
+                (!["in", "for", "on", "from", "to", "of"].contains(&self.word(value.clone()))).then_some(value)
             }
             _ if opens_string(separator)
                 && (is_file || name == "PASSWORD" || self.word(previous.clone()) == "with") =>
