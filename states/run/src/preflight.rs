@@ -35,7 +35,7 @@ impl Missing {
     }
 
     /// The error for an argument says how to get Salt if that could help.
-    fn argument(error: impl ToString) -> Self {
+    fn argument(error: &Error) -> Self {
         let cause = error.to_string();
         Self { salt_may_have: cause.contains("`salt_python: "), cause }
     }
@@ -54,7 +54,7 @@ pub(crate) fn require_functions(context: &Context, graph: &Graph) -> Compiled<()
         };
         let called = missing_functions(context, state);
         missing.extend(called.iter().map(|(name, error)| Missing::function(Kind::Function, name, error)));
-        missing.extend(refused_guard_arguments(context, state).into_iter().map(Missing::argument));
+        missing.extend(refused_guard_arguments(context, state).iter().map(Missing::argument));
         missing.retain(|missing| !may_be_supplied(context, &graph.states[..index], state, missing));
         for Missing { cause, .. } in missing {
             let (message, hint) =
@@ -78,18 +78,18 @@ fn missing_for_arguments(context: &Context, state: &State, function: &FoundState
         return Vec::new();
     }
     let lacking = built_in.lacks().iter().filter(|key| state.arguments.get(key).is_some_and(Value::is_truthy));
-    let mut missing: Vec<_> = lacking.map(|key| Missing::argument(lacking_argument(name, key))).collect();
+    let mut missing: Vec<_> = lacking.map(|key| Missing::argument(&lacking_argument(name, key))).collect();
     if let Some(engine) = state.arguments.get("template").and_then(Value::as_str)
         && let Ok(Engine::Salt(_)) = Engine::named(engine, || true)
         && let Err(error) = Engine::named(engine, || registry.extensions.has_salt(context))
     {
-        missing.push(Missing::argument(Error::from(error)));
+        missing.push(Missing::argument(&Error::from(error)));
     }
     // The only inputs of a state that calls functions are their arguments.
     if !(built_in.offline().called_functions)(&state.arguments).is_empty()
         && let Ok(Some(prepared)) = prepare_ahead(state, &**function, false)
     {
-        missing.extend(prepared.state.check_inputs(context).into_iter().map(Missing::argument));
+        missing.extend(prepared.state.check_inputs(context).iter().map(Missing::argument));
     }
     missing
 }
