@@ -1,6 +1,6 @@
 //! The `master` program: the operator's command line, and `master serve`, which wires the daemon together.
 //!
-//! Most commands reach the daemon through the messages of [`brine_master_api::local`]. Only `check`, `store` and
+//! Most commands reach the daemon through the messages of [`brine_master_api::local`]. Only `check`, `diff`, `store` and
 //! `key fingerprint` use the core directly, since they must work without a daemon.
 
 pub mod cli;
@@ -10,6 +10,7 @@ mod serve;
 mod socket_path;
 
 use brine_builtin::grains::{self, GrainSources};
+use brine_core::diff::DiffWorker;
 use brine_core::pillar::PillarWorker;
 use brine_core::process::work_if;
 use brine_proto::MinionId;
@@ -20,6 +21,7 @@ use self::registry::REGISTRY;
 /// Call this early in `main`. It does not return in a process that the daemon started as a worker.
 pub fn work_if_worker() {
     work_if(|| PillarWorker { registry: &REGISTRY });
+    work_if(|| DiffWorker { registry: &REGISTRY });
     work_if(|| OrchestrationProcess {
         registry: &REGISTRY,
         collect_grains: |config_dir, data_dir| {

@@ -10,6 +10,11 @@ pub const SEALED_CONTENT: &[u8] = b"brine-sealed-1\0";
 pub struct ContentKey(pub(crate) [u8; 32]);
 
 impl ContentKey {
+    /// For content that lasts only as long as this process.
+    pub fn random() -> Self {
+        Self(crate::random())
+    }
+
     pub fn seal(&self, mut plain: Vec<u8>) -> Vec<u8> {
         // A nonce that is a keyed hash of the content repeats only when the content does.
         let hash = blake3::keyed_hash(&blake3::derive_key("brine content nonce 1", &self.0), &plain);

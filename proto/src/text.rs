@@ -38,6 +38,13 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// The first few names, and how many more there are.
+pub fn some_of(names: &[impl std::fmt::Display], most: usize) -> String {
+    let named: Vec<String> = names.iter().take(most).map(ToString::to_string).collect();
+    let others = if names.len() > most { format!(" and {} more", names.len() - most) } else { String::new() };
+    named.join(", ") + &others
+}
+
 /// Formats microseconds since the Unix epoch as RFC 3339.
 pub fn utc_time(micros: i64) -> String {
     format!("{:.3}", jiff::Timestamp::from_microsecond(micros).unwrap_or_default())

@@ -199,7 +199,7 @@ pub enum Request {
     /// Answered by [`Reply::Live`].
     Live { jid: JobId, activity: Option<Activity>, output: Vec<OutputLines> },
     /// Answered by [`Reply::Pillar`].
-    Pillar { jid: Option<JobId>, grains: Map, pillarenv: Option<String>, overrides: Map },
+    Pillar(PillarQuery),
     /// Answered by [`Reply::Snapshot`] of the tree as it is now.
     Snapshot,
     /// Each content with the offset to start from. Answered by a [`Reply::Content`] and its bytes for each in turn.
@@ -221,6 +221,20 @@ pub enum Request {
     Call(Box<Call>),
     /// Answered by [`Reply::Resume`] with the offset of the piece to send next, or by [`Reply::Done`].
     Push(Box<Push>),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PillarQuery {
+    pub jid: Option<JobId>,
+    pub grains: Map,
+    pub pillarenv: Option<String>,
+    pub overrides: Map,
+    /// The environment of the job's states, which the pillar may follow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saltenv: Option<String>,
+    /// The path of a key, for which [`Pillar::origins`] are wanted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub explain: Option<Vec<String>>,
 }
 
 /// A piece of a file that `cp.push` sends.
@@ -312,6 +326,9 @@ pub struct Pillar {
     pub data: Map,
     /// The parts of `data` that were stored encrypted, which the minion is to keep out of its output.
     pub secrets: Vec<ByteBuf>,
+    /// The files and sources that set the key which was to be explained, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub origins: Vec<Map>,
 }
 
 /// Output of a running command, for `--follow`.

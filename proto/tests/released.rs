@@ -82,7 +82,13 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
         Request::Grains(vec![0x80].into()),
         Request::Report(Report { jid: jid(), first: 3, events, ending, age_us: Some(5) }),
         Request::Live { jid: jid(), activity, output: vec![OutputLines { source: text(), text: text() }] },
-        Request::Pillar { jid: Some(jid()), grains: data(), pillarenv: Some(text()), overrides: data() },
+        Request::Pillar(brine_proto::wire::PillarQuery {
+            jid: Some(jid()),
+            grains: data(),
+            pillarenv: Some(text()),
+            overrides: data(),
+            ..Default::default()
+        }),
         Request::Snapshot,
         Request::Fetch(vec![(digest, 4)]),
         Request::Presence,
@@ -98,7 +104,7 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
         Reply::Done,
         Reply::Stored { events: 2, ended: true },
         Reply::Live { follow: true, kill: false },
-        Reply::Pillar(Pillar { data: data(), secrets: vec![vec![1].into()] }),
+        Reply::Pillar(Pillar { data: data(), secrets: vec![vec![1].into()], origins: Vec::new() }),
         Reply::Snapshot { snapshot: digest, tree },
         Reply::Content { length: 8 },
         Reply::Presence { daemon: Some(text()), clone: Some(text()) },

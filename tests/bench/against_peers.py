@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from setting import HERE, Row, Setting, ratio_row, seconds
-from systems import Brine, Command, Salt, System, private_kib, run, timed
+from systems import Brine, Command, Salt, System, private_kib, run, timed, write_json
 
 
 def workload(setting: Setting, states: int) -> tuple[Path, Path]:
@@ -170,3 +171,32 @@ def other_tools(setting: Setting) -> Iterator[Row]:
             shutil.rmtree(target)
         require_same(results)
         yield ratio_row(f"Unchanged 200 states on this host, against {name}", times, None)
+
+
+def diff_of_a_fleet(setting: Setting) -> Iterator[Row]:
+    """One template changes, so that every host differs, and each in a file that has its own name in it."""
+    tree, _ = workload(setting, 200)
+    changed = Path(shutil.copytree(tree / "salt", tree / "changed"))
+    template = changed / "app007/files/c2.conf.j2"
+    template.write_text(template.read_text().replace("listen =", "port ="))
+    with Salt(setting.peer("salt"), setting.folder() / "salt", tree / "salt") as salt:
+        salt.start_master()
+        salt.join(["m0"])
+        run(salt.remote("m0", "state.apply"))
+        five = 5 * typical(setting, salt, salt.remote("m0", "state.apply"))
+    brine = Brine(setting.programs, setting.folder() / "brine", tree / "salt")
+    grains = json.loads(run(brine.local("grains.items", "--out", "json")))["local"]
+    fleet = {f"host{number}": grains | {"id": f"host{number}"} for number in range(1000)}
+    (tree / "fleet.json").write_text(json.dumps(fleet))
+    write_json(brine.home / "master/master.yaml", brine.roots)
+    command = brine.master("diff", "--grains", str(tree / "fleet.json"), "--to", str(changed), "--out", "json")
+    started = time.perf_counter()
+    with (tree / "diff.json").open("w") as output:
+        process = subprocess.Popen(command, stdout=output)
+        peak_mib = os.wait4(process.pid, 0)[2].ru_maxrss / 1024
+    took = time.perf_counter() - started
+    groups = json.loads((tree / "diff.json").read_text())["groups"]
+    if [len(group["minions"]) for group in groups] != [len(fleet)]:
+        raise AssertionError("the diff does not have all hosts in one group")
+    yield ratio_row("`master diff` of 1,000 hosts x 200 states, against five unchanged highstates", [five, took], 1)
+    yield Row("The same, peak memory", f"{peak_mib:.0f} MiB", "", "", "1 GiB", peak_mib < 1024)

@@ -17,6 +17,7 @@ BENCHMARKS = {
     "local": against_peers.masterless,
     "formula": against_peers.formula,
     "host": against_peers.packages_and_services,
+    "diff": against_peers.diff_of_a_fleet,
     "fleet": at_scale.large_fleet,
     "masters": several_masters.beside_one,
     "results": at_scale.many_results,

@@ -3,23 +3,30 @@
 //! [`MasterConfig`] and [`MinionConfig`] each load a file and its drop-ins. How a setting is used is left to the
 //! programs.
 
+mod git;
 mod http;
 mod load;
 mod master;
 mod minion;
+mod options;
 mod permit;
+mod remote;
 mod returner;
 mod schedule;
 mod types;
+mod vault;
 
+pub use git::{Git, Mount, PillarMount, Place, USUAL_BASES};
 pub use http::Http;
 pub use load::{ConfigError, DEFAULT_DIR};
 pub use master::MasterConfig;
 pub use minion::MinionConfig;
 pub use permit::Permit;
+pub use remote::{Access, Remote};
 pub use returner::{Returner, Sink};
 pub use schedule::{Schedule, Task, Timing};
 pub use types::{Concealed, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, SaltPython, Size, Span};
+pub use vault::{Vault, VaultLogin};
 
 use brine_tree::Roots;
 

@@ -25,8 +25,9 @@ pub(crate) trait Settings: Default + DeserializeOwned {
 }
 
 /// Declares a settings struct with its defaults. A setting marked `merged` adds its entries to those of earlier files.
+/// The names after `accepts` are settings too, which are read from what was written into the fields after `derives`.
 macro_rules! settings {
-    ($(#[$doc:meta])* $name:ident { $($fields:tt)* }) => {
+    ($(#[$doc:meta])* $name:ident { $($fields:tt)* } $(accepts [$($own:ident)*] derives { $($derived:tt)* })?) => {
         // The options for rendering, merging and secrets. They are read from `opts`, so this only has to accept their
         // names.
         $crate::load::settings! {
@@ -34,17 +35,18 @@ macro_rules! settings {
              pillar_mask_output pillar_merge_lists pillar_source_merging_strategy state_top state_top_saltenv
              top_file_merging_strategy pillar_raise_on_missing pillarenv_from_saltenv
              age_key_file decrypt_pillar decrypt_pillar_default decrypt_pillar_delimiter gpg_cache gpg_cache_ttl gpg_keydir
-             secret_keys]
-            $(#[$doc])* $name { $($fields)* }
+             secret_keys $($($own)*)?]
+            $(#[$doc])* $name { $($fields)* } { $($($derived)*)? }
         }
     };
-    ([$($option:ident)*] $(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr $(=> $merged:ident)?,)* }) => {
+    ([$($option:ident)*] $(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $type:ty = $default:expr $(=> $merged:ident)?,)* } { $($derived:ident: $derived_type:ty,)* }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, serde::Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
             $($(#[$field_doc])* pub $field: $type,)*
             $(#[allow(dead_code)] $option: serde::de::IgnoredAny,)*
+            $(#[serde(skip)] pub $derived: $derived_type,)*
             /// The folder that the files were read from.
             #[serde(skip)]
             pub folder: std::path::PathBuf,
@@ -54,7 +56,7 @@ macro_rules! settings {
 
         impl Default for $name {
             fn default() -> Self {
-                Self { $($field: $default,)* $($option: serde::de::IgnoredAny,)* folder: std::path::PathBuf::new(), written: brine_proto::Map::new() }
+                Self { $($field: $default,)* $($option: serde::de::IgnoredAny,)* $($derived: Default::default(),)* folder: std::path::PathBuf::new(), written: brine_proto::Map::new() }
             }
         }
 

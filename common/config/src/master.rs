@@ -3,15 +3,16 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use brine_proto::Map;
 use brine_proto::target::{Nodegroups, Target, TargetKind};
 use brine_proto::wire::{DEFAULT_PORT, TreeSettings};
+use brine_proto::{Map, Value};
 use brine_tree::Roots;
 
+use crate::git::is_git;
 use crate::load::{DropIns, load, settings, template_opts, written_maps};
 use crate::{
-    Concealed, ConfigError, Flag, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, anchor_paths,
-    base_root,
+    Concealed, ConfigError, Flag, Git, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, Vault,
+    anchor_paths, base_root,
 };
 
 settings! {
@@ -52,7 +53,25 @@ settings! {
         returners: Vec<Returner> = Vec::new(),
         http: Option<Http> = None,
         log_level: Option<LogLevel> = None,
+        git_timeout: Span = Span(Duration::from_secs(120)),
+        git_webhook_secret: Option<Concealed> = None,
+        extension_modules: Option<PathBuf> = None,
         options: Map = Map::new(),
+    }
+    accepts [
+        fileserver_backend gitfs_base gitfs_disable_saltenv_mapping gitfs_fallback gitfs_insecure_auth gitfs_known_hosts
+        gitfs_mountpoint gitfs_passphrase gitfs_password gitfs_privkey gitfs_provider gitfs_pubkey gitfs_ref_types
+        gitfs_refspecs gitfs_remotes gitfs_root gitfs_saltenv gitfs_saltenv_blacklist gitfs_saltenv_whitelist
+        gitfs_ssl_verify gitfs_update_interval gitfs_user gitfs_global_lock
+        git_pillar_base git_pillar_branch git_pillar_env git_pillar_fallback git_pillar_includes git_pillar_insecure_auth
+        git_pillar_known_hosts git_pillar_passphrase git_pillar_password git_pillar_privkey git_pillar_provider
+        git_pillar_pubkey git_pillar_refspecs git_pillar_root git_pillar_ssl_verify git_pillar_update_interval
+        git_pillar_user git_pillar_global_lock git_pillar_verify_config
+        vault
+    ]
+    derives {
+        git: Git,
+        vault_server: Option<Vault>,
     }
 }
 
@@ -69,8 +88,19 @@ impl MasterConfig {
     fn load_with(folder: Option<&Path>, wanted: DropIns) -> Result<Self, ConfigError> {
         let (mut config, folder) = load::<Self>(folder, "master", wanted)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
+        config.extension_modules = config.extension_modules.map(|path| folder.join(path));
+        config.git = Git::read(&config.written, &folder).map_err(ConfigError)?;
+        if config.git.replaces_folders {
+            config.file_roots.clear();
+        }
+        let vault = config.written.get("vault").map(|section| Vault::read(section, &folder)).transpose();
+        config.vault_server = vault.map_err(|fault| ConfigError(format!("`vault`: {fault}")))?;
         config.folder = folder;
         config.ext_pillar = written_maps(&config.written, "ext_pillar");
+        // These can hold credentials, and the processes that render pillar are given `ext_pillar`.
+        for (_, remotes) in config.ext_pillar.iter_mut().flat_map(Map::entries_mut).filter(|(name, _)| is_git(name)) {
+            *remotes = Value::Null;
+        }
         Ok(config)
     }
 
@@ -90,6 +120,16 @@ impl MasterConfig {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The folders that the `file_tree` pillar reads outside the pillar roots.
+    pub fn file_tree_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let folders = self.ext_pillar.iter().filter_map(|source| source.get("file_tree")?.get("root_dir")?.as_str());
+        folders.map(PathBuf::from).filter(|folder| folder.is_absolute())
+    }
+
+    pub fn pillarenv_follows_saltenv(&self) -> bool {
+        self.written.get("pillarenv_from_saltenv").is_some_and(Value::is_truthy)
     }
 
     /// Whether the two configurations have written different values for a setting.
@@ -119,6 +159,10 @@ impl MasterConfig {
         opts.remove("schedule");
         opts.remove("ext_pillar");
         opts.remove("store");
+        opts.remove("vault");
+        let is_about_git =
+            |key: &str| ["gitfs_", "git_pillar_", "git_webhook_"].iter().any(|start| key.starts_with(start));
+        opts.entries_mut().retain(|key, _| !key.as_str().is_some_and(is_about_git));
         opts.extend([("__role", "master"), ("renderer", self.renderer.as_str())]);
         opts
     }

@@ -57,6 +57,12 @@ impl Concealed {
     }
 }
 
+impl From<String> for Concealed {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
 impl FromStr for Concealed {
     type Err = std::convert::Infallible;
 

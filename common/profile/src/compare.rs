@@ -6,8 +6,9 @@ use std::fmt::Write;
 
 use brine_console::Table;
 use brine_proto::duration::{describe_micros as time, milliseconds as ms};
+use brine_proto::job::JobSpec;
 use brine_proto::text::one_line;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use utoipa::ToSchema;
 
@@ -25,6 +26,45 @@ pub struct FileChange {
     pub path: String,
     /// `added`, `removed` or `changed`.
     pub change: &'static str,
+}
+
+/// A remote that gave two jobs different commits.
+#[derive(Serialize, ToSchema)]
+struct CommitChange {
+    url: String,
+    /// `states` or `pillar`.
+    tree: &'static str,
+    /// The environment, or each job's own with ` -> ` between them.
+    environment: String,
+    /// Null if the job had no commit of it.
+    before: Option<String>,
+    after: Option<String>,
+}
+
+/// Compares what the jobs used where they chose different environments, and otherwise every environment.
+fn commit_changes(jobs: [&JobSpec; 2]) -> Vec<CommitChange> {
+    let remotes: IndexSet<_> = jobs.iter().flat_map(|job| &job.remotes).map(|it| (&it.url, it.is_pillar)).collect();
+    let mut changes = Vec::new();
+    for (url, is_pillar) in remotes {
+        let mounts = jobs
+            .map(|job| job.remotes.iter().filter(|it| it.url == *url && it.is_pillar == is_pillar).collect::<Vec<_>>());
+        let all = mounts.iter().flatten().flat_map(|it| &it.commits).map(|commit| [commit.environment.as_str(); 2]);
+        let own = jobs.map(|job| job.environment(is_pillar));
+        for names in if own[0] == own[1] { all.collect() } else { IndexSet::from([own]) } {
+            let [before, after] =
+                [0, 1].map(|side| mounts[side].iter().find_map(|it| Some(it.commit_of(names[side])?.id.clone())));
+            let environment = if names[0] == names[1] { names[0].to_owned() } else { names.join(" -> ") };
+            let tree = if is_pillar { "pillar" } else { "states" };
+            changes.extend((before != after).then(|| CommitChange {
+                url: url.clone(),
+                tree,
+                environment,
+                before,
+                after,
+            }));
+        }
+    }
+    changes
 }
 
 type Pair<'p, 'a> = (&'p StateStats<'a>, &'p StateStats<'a>);
@@ -68,6 +108,10 @@ impl<'p, 'a> Comparison<'p, 'a> {
             after,
             files,
         }
+    }
+
+    fn commits(&self) -> Vec<CommitChange> {
+        commit_changes([&self.before.job.spec, &self.after.job.spec])
     }
 
     /// Each phase on the slowest host of either run.
@@ -116,13 +160,23 @@ impl<'p, 'a> Comparison<'p, 'a> {
         let file = |file: &FileChange| {
             vec![format!("  {}", one_line(&file.path, 70)), file.change.to_owned(), one_line(&file.saltenv, 20)]
         };
+        let (commits, short) = (self.commits(), |id: &Option<String>| {
+            id.as_deref().map_or("none".to_owned(), |id| id.chars().take(12).collect())
+        });
+        let commit = |it: &CommitChange| {
+            let ids = format!("{} -> {}", short(&it.before), short(&it.after));
+            vec![format!("  {}", one_line(&it.url, 70)), it.tree.to_owned(), one_line(&it.environment, 40), ids]
+        };
+        section("Commits that differ", &["", "", ""], commits.iter().map(commit).collect());
         section("Files that differ", &["", ""], self.files.iter().flatten().map(file).collect());
         if [self.slower.len(), self.faster.len(), self.appeared.len(), self.went.len()] == [0; 4] {
             text += "\nBoth ran the same states, in about the same time each.\n";
         }
         text + match &self.files {
             None => "\nThe trees cannot be compared: a job has no snapshot.\n",
-            Some(files) if files.is_empty() => "\nBoth ran the same tree. Pillar is not kept, and may have differed.\n",
+            Some(files) if files.is_empty() && commits.is_empty() => {
+                "\nBoth ran the same tree. Pillar is not kept, and may have differed.\n"
+            }
             Some(_) => "",
         }
     }
@@ -155,6 +209,7 @@ impl<'p, 'a> Comparison<'p, 'a> {
             faster: self.faster.iter().map(pair).collect(),
             appeared: self.appeared.iter().map(single).collect(),
             went: self.went.iter().map(single).collect(),
+            commits: self.commits(),
             files: self.files.clone(),
         }
     }
@@ -170,6 +225,8 @@ pub struct ComparisonData {
     faster: Vec<ChangedState>,
     appeared: Vec<SingleState>,
     went: Vec<SingleState>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    commits: Vec<CommitChange>,
     /// Null if either job has no snapshot.
     files: Option<Vec<FileChange>>,
 }

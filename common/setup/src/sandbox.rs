@@ -31,6 +31,12 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
     written.retain(|path| *path != defaults.data_dir && *path != Path::new(DEFAULT_DIR).join("gpgkeys"));
     let roots = config.file_roots.values().chain(config.pillar_roots.values()).flatten().cloned();
     let mut read: Vec<PathBuf> = roots.chain([config.folder.clone(), age_key_file(&opts)]).collect();
+    let of_git = config.git.remotes.iter().flat_map(|remote| {
+        [remote.local_path(), remote.access.privkey.as_deref(), remote.access.known_hosts.as_deref()]
+    });
+    let of_vault = config.vault_server.as_ref().and_then(|vault| vault.ca_file.as_deref());
+    read.extend(of_git.chain([of_vault, config.extension_modules.as_deref()]).flatten().map(Path::to_owned));
+    read.extend(config.file_tree_folders());
     // A virtual environment's packages lie beside its `bin`.
     let python = Some(Path::new(&config.python)).filter(|path| path.is_absolute());
     let salt_python = config.salt_python.0.as_deref();

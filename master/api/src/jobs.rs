@@ -158,3 +158,10 @@ pub struct StateRun {
     pub changed: usize,
     pub failed: usize,
 }
+
+/// What a function of `master runner` gave.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Returned {
+    pub value: brine_proto::Value,
+    pub succeeded: bool,
+}

@@ -22,7 +22,8 @@ pub use fleet::{
     Convergence, GrainChanges, KeyInfo, LastRun, LastSeen, MasterInfo, MinionInfo, Statistics, TreeHashes, Verdict,
 };
 pub use jobs::{
-    JobFilter, JobRef, JobSummary, Progress, ScheduleInfo, Start, StateRun, Submission, TargetExpression, WatchOptions,
+    JobFilter, JobRef, JobSummary, Progress, Returned, ScheduleInfo, Start, StateRun, Submission, TargetExpression,
+    WatchOptions,
 };
 pub use scope::{Grant, Scope};
 pub use trust::{AuditEntry, AuditFilter, JoinTokenInfo, Token};

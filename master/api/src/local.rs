@@ -7,14 +7,14 @@ use std::time::Duration;
 use brine_pki::KeyState;
 use brine_proto::job::{JobSpec, MinionRecord};
 use brine_proto::wire::OutputLines;
-use brine_proto::{Digest, JobId, Map, MinionId, Value};
+use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Refusal;
 use crate::events::Event;
 use crate::fleet::{GrainChanges, KeyInfo, MasterInfo, MinionInfo};
 use crate::jobs::{
-    JobFilter, JobRef, JobSummary, Progress, ScheduleInfo, Start, StateRun, TargetExpression, WatchOptions,
+    JobFilter, JobRef, JobSummary, Progress, Returned, ScheduleInfo, Start, StateRun, TargetExpression, WatchOptions,
 };
 use crate::scope::Scope;
 use crate::trust::{AuditEntry, AuditFilter, JoinTokenInfo, Token};
@@ -65,6 +65,11 @@ pub enum Request {
         state: String,
         minion: Option<String>,
         runs: usize,
+    },
+    /// Answered by `Returned`.
+    Runner {
+        function: String,
+        arguments: Arguments,
     },
     Minions,
     Masters,
@@ -137,6 +142,7 @@ pub enum Response {
     Jobs(Vec<JobSummary>),
     Documents(Vec<Document>),
     History(Vec<StateRun>),
+    Returned(Returned),
     Minions(Vec<MinionInfo>),
     Masters(Vec<MasterInfo>),
     Schedules(Vec<ScheduleInfo>),

@@ -17,6 +17,7 @@ use crate::changes::ChangeApplier;
 use crate::cluster::{Cluster, heartbeat};
 use crate::config::LiveConfig;
 use crate::database::Database;
+use crate::diff::Diffs;
 use crate::dispatch::{Dispatch, absences};
 use crate::events::{Events, Feed};
 use crate::fleet::master_key::PresentKey;
@@ -28,6 +29,7 @@ use crate::jobs::ids::JobIds;
 use crate::jobs::schedule::Schedules;
 use crate::jobs::{Calls, Creator, Jobs, Profiles, Records, Reports, Sealer, Submitter, Watchers};
 use crate::pillar::{ApprovedPillar, PillarPool, PillarRequests};
+use crate::runners::Runners;
 use crate::service::{MinionService, Service};
 use crate::trees::Trees;
 
@@ -103,9 +105,9 @@ impl Core {
         let revocations = Arc::new(RevocationLog::new(&config.data_dir));
         let (config, secret) = (LiveConfig::new(config), Arc::new(secret));
         let (database, committer) = Database::new(store, clock.clone());
-        let cluster = Arc::new(Cluster::new(name, database.clone(), &initial));
+        let cluster = Arc::new(Cluster::new(name.clone(), database.clone(), &initial));
         let dispatch = Arc::new(Dispatch::new(database.clone(), config.clone(), &initial));
-        let trees = Arc::new(Trees::new(config.clone(), database.clone(), secret.pillar_key()));
+        let trees = Arc::new(Trees::new(name, config.clone(), database.clone(), secret.pillar_key()));
         let pillar_pool = Arc::new(PillarPool::new(config.clone(), trees.clone(), secret.pillar_key(), registry));
         let pillar =
             Arc::new(ApprovedPillar::new(config.clone(), database.clone(), pillar_pool.clone(), secret.clone()));
@@ -142,6 +144,8 @@ impl Core {
             inventory: wire!(Inventory { database, cluster, dispatch, trees, pillar_pool, clones, access; started_us: clock.now_us() }),
             keys: wire!(KeyAdmin { database, dispatch, keys, master_keys }),
             tokens: wire!(Tokens { database, access, master_keys }),
+            runners: wire!(Runners { config, database, trees }),
+            diffs: wire!(Diffs { config, database, trees, pillar_pool, access; queue: Default::default() }),
             events: wire!(Events { feed, access, jobs }),
             health: Arc::new(wire!(Health { database, dispatch, keys, data_dir; state: tokio::sync::Mutex::default() }))
         }));
@@ -182,9 +186,10 @@ impl Core {
         self.changes.revocations.reconcile(&self.database, &self.keys, &self.dispatch, self.cluster.own_name()).await
     }
 
-    /// Starts watching for absent minions. Call this only once nothing else can keep the master from starting.
+    /// Starts watching for absent minions, and fetching the remotes. Call this only once nothing else can keep the master from starting.
     pub fn start(&self) {
         tokio::spawn(absences::watch(self.dispatch.clone()));
+        tokio::spawn(self.trees.remotes.clone().follow());
     }
 
     /// This blocks.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::config::LiveConfig;
 use crate::database::Database;
+use crate::diff::Diffs;
 use crate::dispatch::Dispatch;
 use crate::events::Events;
 use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, MasterKeys, Mine, Tokens};
@@ -11,6 +12,7 @@ use crate::health::Health;
 use crate::jobs::schedule::Schedules;
 use crate::jobs::{Calls, Jobs, Profiles, Reports, Submitter};
 use crate::pillar::PillarRequests;
+use crate::runners::Runners;
 use crate::trees::Trees;
 
 /// Everything that an operator or a program can ask of the master.
@@ -28,6 +30,8 @@ pub struct Service {
     pub tokens: Tokens,
     pub events: Events,
     pub health: Arc<Health>,
+    pub runners: Runners,
+    pub diffs: Diffs,
 }
 
 /// Everything that a minion's connection needs. The gateway passes these parts only ids that TLS has proven.

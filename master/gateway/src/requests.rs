@@ -115,9 +115,9 @@ pub(crate) async fn answer(shared: Arc<Shared>, requester: Requester, mut stream
                 }
             }
         }
-        Ok(Request::Pillar { jid, grains, pillarenv, overrides }) => {
+        Ok(Request::Pillar(query)) => {
             let _slot = limits.render.acquire().await;
-            match Box::pin(shared.core.pillar.answer(&requester.minion, jid, grains, pillarenv, overrides)).await {
+            match Box::pin(shared.core.pillar.answer(&requester.minion, query)).await {
                 Some(pillar) => requester.send(&mut replies, pillar.map(Reply::Pillar)).await,
                 None => sleep(OUTAGE_PAUSE).await,
             }
@@ -192,7 +192,7 @@ fn decode(body: &[u8]) -> Result<Request, String> {
 async fn carry_out(shared: &Shared, requester: &Requester, request: Request) -> Result<Reply, String> {
     let (core, Requester { minion, connection, .. }) = (&shared.core, requester);
     match request {
-        Request::Fetch(_) | Request::Share { .. } | Request::Pillar { .. } | Request::Upload(_) => {
+        Request::Fetch(_) | Request::Share { .. } | Request::Pillar(_) | Request::Upload(_) => {
             Err("that is answered elsewhere".to_owned())
         }
         Request::Call(call) => {

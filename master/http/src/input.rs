@@ -1,7 +1,7 @@
 //! Reads the parts of requests that several routes share.
 
 use axum::Json;
-use axum::body::{Body, HttpBody, to_bytes};
+use axum::body::{Body, Bytes, HttpBody, to_bytes};
 use axum::http::StatusCode;
 use brine_config::Parsed;
 use brine_master_api::{JobRef, TargetExpression};
@@ -77,8 +77,7 @@ pub(crate) fn expression(target: Value, kind: Option<TargetKind>) -> Answer<Targ
 }
 
 impl Server {
-    /// Reads JSON whatever the `Content-Type` says, since `curl -d` sends a wrong one. No body counts as `{}`.
-    pub(crate) async fn read_json<T: DeserializeOwned>(&self, body: Body) -> Answer<T> {
+    pub(crate) async fn read_body(&self, body: Body) -> Answer<Bytes> {
         let (limit, timeout) = (self.settings.max_request_body_size.0, self.settings.client_timeout.0);
         let too_large =
             || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit} bytes"));
@@ -88,11 +87,15 @@ impl Server {
         let late = |_| {
             Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not come within {}", describe(timeout)))
         };
-        let bytes =
-            tokio::time::timeout(timeout, to_bytes(body, limit as usize)).await.map_err(late)?.map_err(|error| {
-                let cause = error.into_inner();
-                if cause.is::<http_body_util::LengthLimitError>() { too_large() } else { Problem::invalid(cause) }
-            })?;
+        tokio::time::timeout(timeout, to_bytes(body, limit as usize)).await.map_err(late)?.map_err(|error| {
+            let cause = error.into_inner();
+            if cause.is::<http_body_util::LengthLimitError>() { too_large() } else { Problem::invalid(cause) }
+        })
+    }
+
+    /// Reads JSON whatever the `Content-Type` says, since `curl -d` sends a wrong one. No body counts as `{}`.
+    pub(crate) async fn read_json<T: DeserializeOwned>(&self, body: Body) -> Answer<T> {
+        let bytes = self.read_body(body).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         if !text.is_empty() && !text.starts_with(b"{") {
             return Err(Problem::invalid("the body is not a JSON object"));

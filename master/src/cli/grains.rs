@@ -1,10 +1,11 @@
 //! `master grains`.
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, print, print_data};
-use brine_master_api::GrainChanges;
+use brine_console::{Failure, Format, OutputOptions, print, print_data};
 use brine_master_api::local::{Request, Response};
+use brine_master_api::{GrainChanges, TargetExpression};
 use brine_proto::job::Exit;
+use brine_proto::target::TargetKind;
 use brine_proto::text::{count, one_line};
 use brine_proto::{Map, Value, map};
 use clap::Subcommand;
@@ -22,6 +23,12 @@ pub(super) enum GrainsCommand {
         #[arg(default_value = "*")]
         glob: String,
     },
+    /// Print the stored grains as JSON, for `master check --grains` and `master diff --grains`
+    Export {
+        /// A glob on minion ids
+        #[arg(default_value = "*")]
+        glob: String,
+    },
     /// Let minions' changed grains select new secrets
     #[command(after_help = "Example:\n  master grains approve db3")]
     Approve {
@@ -33,22 +40,33 @@ pub(super) enum GrainsCommand {
     },
 }
 
+fn export(config: &MasterConfig, glob: &str) -> Result<Exit, Failure> {
+    let request = Request::Grains(TargetExpression { kind: TargetKind::Glob, text: glob.to_owned() });
+    let Response::Grains(minions) = Client::ask(config, &request)? else { return Err(unexpected()) };
+    print_data(Format::Json, &minions.into_iter().map(|(id, grains)| (id.to_string(), grains)).collect::<Map>().into());
+    Ok(Exit::Success)
+}
+
 pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: &GrainsCommand) -> Result<Exit, Failure> {
-    let (GrainsCommand::List { glob } | GrainsCommand::Approve { glob, .. }) = command;
+    let (glob, approval) = match command {
+        GrainsCommand::Export { glob } => return export(config, glob),
+        GrainsCommand::List { glob } => (glob, None),
+        GrainsCommand::Approve { glob, yes } => (glob, Some(*yes)),
+    };
     let Response::GrainChanges(all) = Client::ask(config, &Request::GrainChanges(glob.clone()))? else {
         return Err(unexpected());
     };
     let text: String = all.iter().map(describe).collect();
-    let (data, text) = match command {
-        GrainsCommand::List { .. } => (all.iter().map(data).collect(), text),
-        GrainsCommand::Approve { yes, .. } => {
+    let (data, text) = match approval {
+        None => (all.iter().map(data).collect(), text),
+        Some(yes) => {
             if !all.is_empty() && !yes {
                 confirm(&format!("{text}The grains of {} will be approved.", count(all.len(), "minion")))?;
             }
             Client::ask(config, &Request::ApproveGrains(all.iter().map(|it| (it.minion.clone(), it.hash)).collect()))?;
             let ids: Vec<String> = all.iter().map(|changes| changes.minion.to_string()).collect();
             let done = format!("The grains of {} are approved.\n", count(ids.len(), "minion"));
-            (map! {"approved" => ids}, if *yes { text + &done } else { done })
+            (map! {"approved" => ids}, if yes { text + &done } else { done })
         }
     };
     match () {

@@ -10,8 +10,8 @@ use brine_master_api::local::{Request, Response};
 use brine_master_api::{JobFilter, JobRef, JobSummary, WatchOptions, views};
 use brine_proto::JobId;
 use brine_proto::duration::{self, describe_micros};
-use brine_proto::job::{Exit, JobRecord, Status};
-use brine_proto::text::{count, one_line};
+use brine_proto::job::{Exit, JobRecord, JobSpec, Status};
+use brine_proto::text::{count, one_line, printable};
 use brine_store::Clock;
 use clap::{Args, Subcommand};
 
@@ -124,6 +124,29 @@ fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
     Ok(job)
 }
 
+/// Each remote's commit for the job's own environment, and those of its other environments if they are few.
+fn commit_lines(spec: &JobSpec) -> Vec<String> {
+    let mut lines = Vec::new();
+    for remote in &spec.remotes {
+        let own = remote.commit_of(spec.environment(remote.is_pillar));
+        let shown = remote.commits.iter().filter(|commit| remote.commits.len() <= 4 || Some(*commit) == own);
+        let mut commits: Vec<_> =
+            shown.map(|it| format!("{} is {} at {}", it.environment, it.reference, it.short_id())).collect();
+        let others = remote.commits.len() - commits.len();
+        commits.extend((others > 0).then(|| format!("{} in --out json", count(others, "other environment"))));
+        let (heading, age) =
+            (if remote.is_pillar { "Pillar:" } else { "States:" }, remote.age(spec.created_us).unwrap_or_default());
+        lines.push(format!("{heading:11}{}, fetched {age} before", remote.url));
+        lines.extend(
+            commits
+                .into_iter()
+                .chain(remote.problem.iter().map(|it| format!("Stale: {it}")))
+                .map(|it| format!("{:13}{it}", "")),
+        );
+    }
+    lines.iter().map(|line| printable(line).into_owned() + "\n").collect()
+}
+
 fn show(output: &OutputOptions, job: &JobRecord) {
     let spec = &job.spec;
     if matches!(output.format, Format::Json | Format::Yaml) {
@@ -139,7 +162,7 @@ fn show(output: &OutputOptions, job: &JobRecord) {
                 .then(|| "Called:    on the minion itself, so the user and the function are its claim\n".to_owned()),
             spec.retry_of.as_ref().map(|first| format!("Retry of:  {first}\n")),
         ];
-        let extras: String = extras.into_iter().flatten().collect();
+        let extras: String = extras.into_iter().flatten().chain(commit_lines(spec)).collect();
         print(&format!(
             "Job:       {}\nFunction:  {}\nTarget:    {} ({})\nSubmitted: {} by {}\n{extras}Minions:   {}\n\n",
             spec.jid,

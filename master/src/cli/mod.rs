@@ -4,6 +4,7 @@ mod audit;
 mod check;
 mod client;
 mod deadline;
+mod diff;
 mod events;
 mod grains;
 mod jobs;
@@ -11,9 +12,11 @@ mod join_tokens;
 mod keys;
 mod masters;
 mod minions;
+mod offline;
 mod profile;
 mod progress;
 mod run;
+mod runner;
 mod schedules;
 mod store;
 mod target;
@@ -62,6 +65,8 @@ enum Command {
     /// Run an SLS file of steps on the master, to order jobs across minions
     #[command(alias = "orch")]
     Orchestrate(run::OrchestrateArguments),
+    /// Run a function on the master, such as fileserver.update
+    Runner(runner::RunnerArguments),
     /// List the accepted minions, whether they are connected, and whether they have drifted
     Minions,
     /// List the masters that share the store, and whether their trees differ
@@ -81,6 +86,8 @@ enum Command {
     Audit(audit::AuditArguments),
     /// Compile the tree for each minion and list what is wrong, changing nothing
     Check(check::CheckArguments),
+    /// Show what would compile differently for each minion in another version of the trees, touching no host
+    Diff(diff::DiffArguments),
     #[command(flatten)]
     Setup(brine_setup::MasterCommand),
     /// Print jobs, returns, connections and key changes as they happen
@@ -99,7 +106,7 @@ pub fn main() -> ExitCode {
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     let config = match command {
-        Command::Serve | Command::Check(_) | Command::Setup(_) | Command::Store(_) => {
+        Command::Serve | Command::Check(_) | Command::Diff(_) | Command::Setup(_) | Command::Store(_) => {
             MasterConfig::load(common.config_dir.as_deref())?
         }
         _ => MasterConfig::load_readable(common.config_dir.as_deref())?,
@@ -114,7 +121,9 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     match command {
         Command::Serve => {}
         // These work in this process, where anything may block.
-        Command::Check(_) | Command::Setup(_) | Command::Store(_) => exit_after(common.timeout, Exit::Incomplete),
+        Command::Check(_) | Command::Diff(_) | Command::Setup(_) | Command::Store(_) => {
+            exit_after(common.timeout, Exit::Incomplete)
+        }
         _ => deadline::start(common.timeout),
     }
     let output = &common.output;
@@ -122,6 +131,8 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Serve => crate::serve::serve(config).map(|()| Exit::Success),
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
+        Command::Runner(arguments) => runner::run(&config, output, arguments),
+        Command::Diff(arguments) => diff::run(config, output, arguments),
         Command::Schedules => schedules::list(&config, output),
         Command::Masters => masters::list(&config, output),
         Command::Store(command) => store::execute(&config, output, command),

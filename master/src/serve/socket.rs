@@ -133,6 +133,9 @@ impl Socket {
             Request::History { state, minion, runs } => {
                 Response::History(profiles.history(caller, state, minion, runs).await?)
             }
+            Request::Runner { function, arguments } => {
+                Response::Returned(self.service.runners.run(caller, &function, arguments).await?)
+            }
             Request::Minions => Response::Minions(inventory.minions(caller, None).await?),
             Request::Masters => Response::Masters(inventory.masters(caller).await?),
             Request::Schedules => Response::Schedules(schedules.list(caller).await?),

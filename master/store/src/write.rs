@@ -73,6 +73,7 @@ subjects! {
     Mine: mine::MineWrite,
     Minion: minions::MinionWrite,
     Orchestration: orchestrations::OrchestrationWrite,
+    Remote: remotes::RemoteWrite,
     Schedule: schedules::ScheduleWrite,
     Trust: trust::TrustWrite,
 }

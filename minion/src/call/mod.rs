@@ -252,6 +252,7 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         offline_ttl_us: None,
         snapshot: None,
         pillar_snapshot: None,
+        remotes: Vec::new(),
         by_minion: false,
         is_excerpt: false,
         rollout: Rollout::default(),

@@ -12,7 +12,7 @@ use brine_api::{Context, Error, Job, PillarRequest, Result, fail};
 use brine_proto::duration::describe;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::phase;
-use brine_proto::wire::{Push, Reply, Request, Sharing};
+use brine_proto::wire::{Pillar, PillarQuery, Push, Reply, Request, Sharing};
 use brine_proto::{Digest, JobId, Map};
 use brine_run::in_phase;
 use brine_tree::{BlobStore, ContentSource, PartialBlob, TreeError};
@@ -174,14 +174,18 @@ impl MasterLink {
         self.persist(|give_up| receive(&mut send(&self.dial, request, give_up)?))
     }
 
-    pub(super) fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
-        let grains = context.grains().as_map().cloned().unwrap_or_default();
-        let PillarRequest { pillarenv, overrides } = request.clone();
-        match self.ask(&Request::Pillar { jid: self.jid.clone(), grains, pillarenv, overrides })? {
-            Reply::Pillar(pillar) => {
-                pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
-                Ok(pillar.data)
-            }
+    pub(super) fn pillar(&self, context: &Context, request: &PillarRequest, saltenv: Option<&str>) -> Result<Pillar> {
+        let (grains, saltenv) = (context.grains().as_map().cloned().unwrap_or_default(), saltenv.map(str::to_owned));
+        let PillarRequest { pillarenv, overrides, explain } = request.clone();
+        match self.ask(&Request::Pillar(PillarQuery {
+            jid: self.jid.clone(),
+            grains,
+            pillarenv,
+            overrides,
+            saltenv,
+            explain,
+        }))? {
+            Reply::Pillar(pillar) => Ok(pillar),
             _ => fail!("the master did not answer with a pillar"),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use brine_api::{Context, Error, Job, PillarRequest, Result, RunningJob, Services, fail};
 use brine_builtin::grains::{self, GrainSources};
-use brine_proto::wire::Sharing;
+use brine_proto::wire::{self, Sharing};
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
 use brine_run::RunSettings;
 use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
@@ -71,22 +71,25 @@ pub(super) fn context(
     if let Some(link) = link {
         link.job.get_or_init(|| Arc::downgrade(&job));
     }
-    let mut context = Context::new(job)
-        .with_pillar_request(PillarRequest { pillarenv: settings.pillarenv.clone(), overrides: Map::new() });
+    let mut context = Context::new(job).with_pillar_request(PillarRequest::new(settings.pillarenv.clone(), Map::new()));
     context.saltenv = settings.saltenv.clone().unwrap_or(context.saltenv);
     context
 }
 
 impl Services for MinionServices {
-    fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
+    fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<wire::Pillar> {
+        let saltenv = context.opts.get("saltenv").and_then(Value::as_str);
         match &self.pillar {
-            Pillar::Master(link) => link.pillar(context, request),
+            Pillar::Master(link) => link.pillar(context, request, saltenv),
             Pillar::Local { roots, ext_pillar } => {
                 let tree = Arc::new(FolderTree::new(roots.clone()));
-                brine_run::compile_pillar(context, tree, request, ext_pillar).map_err(|errors| {
-                    let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
-                    Error::new(format!("Pillar failed to render: {}", errors.join("\n")))
-                })
+                let (pillar, errors) = brine_run::PillarJob { context, tree, request, saltenv, ext_pillar }.render();
+                let errors: Vec<String> = errors.iter().map(Diagnostic::to_string).collect();
+                if errors.is_empty() {
+                    Ok(pillar)
+                } else {
+                    Err(Error::new(format!("Pillar failed to render: {}", errors.join("\n"))))
+                }
             }
         }
     }

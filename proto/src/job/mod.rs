@@ -5,6 +5,7 @@
 mod activity;
 mod event;
 mod record;
+mod remote;
 mod rollout;
 mod status;
 
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::activity::{Activity, Running, StateLocation};
 pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
+pub use self::remote::{Commit, Remote};
 pub use self::rollout::{Rollout, Share};
 pub use self::status::{Exit, Status};
 use crate::target::TargetKind;
@@ -38,6 +40,9 @@ pub struct JobSpec {
     /// The pillar's sources, as they were together with that tree.
     #[serde(default, skip_serializing_if = "is_default")]
     pub pillar_snapshot: Option<Digest>,
+    /// The commits that those two were made of.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub remotes: Vec<Remote>,
     /// `minion call` started the job, so its function, arguments and user are only that minion's claim.
     #[serde(default, skip_serializing_if = "is_default")]
     pub by_minion: bool,
@@ -93,6 +98,12 @@ impl JobSpec {
         matches!(self.function.as_str(), "state.apply" | "state.highstate" | "state.test")
             && positional.is_empty()
             && named.iter().all(keeps_the_states)
+    }
+
+    /// The environment that the job's arguments choose in the state tree or in the pillar, or else `base`.
+    pub fn environment(&self, is_pillar: bool) -> &str {
+        let given = |name| self.arguments.named.get(name).and_then(Value::as_str);
+        given("pillarenv").filter(|_| is_pillar).or(given("saltenv")).unwrap_or("base")
     }
 
     pub fn is_orchestration(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use brine_host::{Error, Host, HostSettings, Result};
-use brine_proto::wire::Sharing;
+use brine_proto::wire::{Pillar, Sharing};
 use brine_proto::{Arguments, Map, Value};
 use brine_render::Cipher;
 use brine_secrets::Secrets;
@@ -23,7 +23,7 @@ use crate::settings::JobSettings;
 /// What the program around a job provides: a minion's worker, `minion call`, or the master rendering pillar.
 pub trait Services: Send + Sync {
     /// Renders this minion's pillar afresh, with `request.overrides` laid over it.
-    fn pillar(&self, job: &Context, request: &PillarRequest) -> Result<Map>;
+    fn pillar(&self, job: &Context, request: &PillarRequest) -> Result<Pillar>;
 
     /// Collects the grains afresh.
     fn grains(&self, context: &Context) -> Result<Map>;
@@ -116,6 +116,14 @@ pub struct PillarRequest {
     pub pillarenv: Option<String>,
     /// A job's `pillar=` argument.
     pub overrides: Map,
+    /// The path of a key, for which [`Pillar::origins`] are wanted.
+    pub explain: Option<Vec<String>>,
+}
+
+impl PillarRequest {
+    pub fn new(pillarenv: Option<String>, overrides: Map) -> Self {
+        Self { pillarenv, overrides, explain: None }
+    }
 }
 
 /// What all the states and calls of one job share.
@@ -247,12 +255,22 @@ impl Context {
         if let Some(pillar) = &*rendered {
             return Ok(pillar.clone());
         }
-        // Pillar templates may read the pillar, and must not find this lock held.
-        let while_rendering = self.with_pillar(Arc::new(self.pillar.request.overrides.clone().into()));
-        self.job.secrets.add_from_pillar(&self.pillar.request.overrides, &self.opts);
-        let pillar = self.job.services.pillar(&while_rendering, &self.pillar.request)?;
-        self.job.secrets.add_from_pillar(&pillar, &self.opts);
-        Ok(rendered.insert(Arc::new(pillar.into())).clone())
+        Ok(rendered.insert(Arc::new(self.render_pillar(&self.pillar.request)?.data.into())).clone())
+    }
+
+    /// Renders the pillar afresh, and follows the key at `path` through that.
+    pub fn explain_pillar(&self, path: Vec<String>) -> Result<Pillar> {
+        self.render_pillar(&PillarRequest { explain: Some(path), ..self.pillar.request.clone() })
+    }
+
+    fn render_pillar(&self, request: &PillarRequest) -> Result<Pillar> {
+        // Pillar templates may read the pillar, and must not find its lock held.
+        let while_rendering = self.with_pillar(Arc::new(request.overrides.clone().into()));
+        self.job.secrets.add_from_pillar(&request.overrides, &self.opts);
+        let pillar = self.job.services.pillar(&while_rendering, request)?;
+        pillar.secrets.iter().for_each(|secret| self.job.secrets.add(secret));
+        self.job.secrets.add_from_pillar(&pillar.data, &self.opts);
+        Ok(pillar)
     }
 
     /// Makes the next [`Context::pillar`] render afresh.

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::dry_run;
 use crate::handle::{ReadHandle, WriteHandle};
 use crate::hints::{Kind, closest_hint, how_to_add_salt, is_left_to_salt};
-use crate::inputs::Inputs;
+use crate::inputs::{CheckedInputs, Inputs};
 use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
 use crate::plan::Plan;
@@ -146,12 +146,13 @@ impl<S: State> PreparedState for Bound<S> {
         self.planned(context, None)
     }
 
-    fn check_inputs(&self, context: &Context) -> Vec<Error> {
-        self.state
-            .check_inputs(&ReadHandle::of_state(context, &self.call))
-            .into_iter()
-            .filter_map(Result::err)
-            .collect()
+    fn check_inputs(&self, context: &Context) -> CheckedInputs {
+        let inputs = Inputs::default();
+        let results = self.state.check_inputs(&ReadHandle::of_state(context, &self.call).remembering(&inputs));
+        CheckedInputs {
+            errors: results.into_iter().filter_map(Result::err).collect(),
+            supplied: inputs.supplied.into_inner(),
+        }
     }
 
     fn reacts(&self) -> bool {

@@ -28,9 +28,42 @@ pub(crate) enum Input {
 }
 
 #[derive(Default)]
-pub(crate) struct Inputs(Mutex<HashMap<Input, Option<Content>>>);
+pub(crate) struct Inputs {
+    known: Mutex<HashMap<Input, Option<Content>>>,
+    pub(crate) supplied: Mutex<Vec<Supplied>>,
+}
+
+/// Content that a state takes from the tree or the pillar, as the state would use it.
+#[derive(Clone)]
+pub struct Supplied {
+    /// The path that it is for, or else where it comes from.
+    pub name: String,
+    pub content: Content,
+    /// The permission bits of its source, or zero.
+    pub mode: u32,
+    /// Whether a diff must show none of its lines.
+    pub is_secret: bool,
+}
+
+impl Supplied {
+    pub fn new(name: impl ToString, content: impl Into<Content>) -> Self {
+        Self { name: name.to_string(), content: content.into(), mode: 0, is_secret: false }
+    }
+}
+
+/// What [`State::check_inputs`](crate::State::check_inputs) found.
+#[derive(Default)]
+pub struct CheckedInputs {
+    pub errors: Vec<brine_host::Error>,
+    pub supplied: Vec<Supplied>,
+}
 
 impl ReadHandle<'_> {
+    /// Notes content that `check_inputs` has found, so that `master diff` can compare it.
+    pub fn supply(&self, supplied: Supplied) {
+        self.inputs.inspect(|inputs| inputs.supplied.lock().push(supplied));
+    }
+
     /// What another machine answered the first time that this state asked `question`.
     pub fn first_answer(&self, question: String, ask: impl FnOnce() -> Result<String>) -> Result<String> {
         let answer = self.once(Input::Answer(question), || Ok(Some(ask()?.into())))?;
@@ -50,7 +83,7 @@ impl ReadHandle<'_> {
         input: Input,
         obtain: impl FnOnce() -> Result<Option<Content>>,
     ) -> Result<Option<Content>> {
-        let Some(Inputs(known)) = self.inputs else { return obtain() };
+        let Some(Inputs { known, .. }) = self.inputs else { return obtain() };
         if let Some(content) = known.lock().get(&input) {
             return Ok(content.clone());
         }

@@ -47,6 +47,7 @@ pub use call::{Call, bind};
 pub use context::{Context, DISABLED_GRAIN, Job, PillarRequest, RunningJob, Services};
 pub use declared::{Declared, lacking_argument};
 pub use handle::{ReadHandle, WriteHandle};
+pub use inputs::{CheckedInputs, Supplied};
 pub use observer::{JobObserver, Unobserved};
 pub use offline::Offline;
 pub use on_watch::OnWatch;

@@ -13,7 +13,7 @@ use brine_proto::{Digest, Map, Value};
 use crate::arguments;
 use crate::arguments::{Argument, Line};
 use crate::handle::ReadHandle;
-use crate::inputs::Input;
+use crate::inputs::{Input, Supplied};
 use crate::signature::Signatures;
 use crate::templating::{TemplateOrigin, render_file_template};
 
@@ -346,7 +346,10 @@ impl Variables {
         given: Map,
     ) -> Result<()> {
         let Some(fetched) = host.fetch_from_tree(sources)? else { return Ok(()) };
-        self.render_file(host, engine, fetched.content, &fetched.source, given).map(drop)
+        let name = given.get("name").map_or_else(|| fetched.source.to_string(), Value::to_string);
+        let content = self.render_file(host, engine, fetched.content, &fetched.source, given)?;
+        host.supply(Supplied { mode: fetched.mode.unwrap_or(0), ..Supplied::new(name, content) });
+        Ok(())
     }
 
     /// A command, rendered if there is an `engine`.

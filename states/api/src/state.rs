@@ -4,6 +4,7 @@ use brine_host::Result;
 
 use crate::arguments::Parameter;
 use crate::context::Context;
+use crate::inputs::CheckedInputs;
 use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
 
@@ -40,9 +41,9 @@ pub trait PreparedState: Send + Sync {
     /// Checks the host and decides what to do. Changes nothing.
     fn plan(&self, context: &Context) -> Result<Box<dyn Plan + '_>>;
 
-    /// What is wrong with the state's files in the tree, its templates and its pillar keys. It looks at no host.
-    fn check_inputs(&self, _context: &Context) -> Vec<brine_host::Error> {
-        Vec::new()
+    /// Reads the state's files in the tree, its templates and its pillar keys. It looks at no host.
+    fn check_inputs(&self, _context: &Context) -> CheckedInputs {
+        CheckedInputs::default()
     }
 
     /// Whether the function has a reaction to `watch` and `listen`. Without one, `watch` is `require`.

@@ -36,11 +36,16 @@ pub(crate) fn render_file_template(
     Ok(render_context(context)?.render_text(engine, source, origin, variables)?.into_bytes())
 }
 
+#[derive(Default)]
+struct JobRenderer(OnceLock<Arc<Renderer>>);
+
+/// Lets a job that has rendered nothing yet use the parsed templates of other jobs with the same snapshot.
+pub fn use_renderer(context: &Context, renderer: Arc<Renderer>) {
+    context.shared::<JobRenderer>().0.get_or_init(|| renderer);
+}
+
 /// What the templates of the job's state tree see. Renders the pillar, if that has not happened yet.
 pub fn render_context(context: &Context) -> Result<RenderContext> {
-    #[derive(Default)]
-    struct JobRenderer(OnceLock<Arc<Renderer>>);
-
     let renderer = context.shared::<JobRenderer>().0.get_or_init(|| Renderer::new(context.job.tree.clone())).clone();
     with_renderer(context, renderer)
 }

@@ -80,6 +80,10 @@ impl Compiler<'_> {
         Ok(environments)
     }
 
+    pub(crate) fn has_environment(&self, name: &str) -> bool {
+        self.render.tree().has_environment(name).unwrap_or(false)
+    }
+
     /// The SLS names that a glob matches, sorted; or else `pattern` itself.
     pub(crate) fn expand(&self, saltenv: &str, pattern: &str) -> Result<Vec<String>, Diagnostic> {
         let mut names = Vec::new();
@@ -113,7 +117,7 @@ impl Compiler<'_> {
 
     pub(crate) fn missing_sls(&self, saltenv: &str, sls: &str) -> Diagnostic {
         let environments = self.environments().unwrap_or_default();
-        if !environments.iter().any(|known| known == saltenv) {
+        if !self.has_environment(saltenv) {
             return Diagnostic::error(format!("there is no environment `{saltenv}` in which to find the SLS `{sls}`"))
                 .with_hint(format!("the environments are: {}", environments.join(", ")));
         }

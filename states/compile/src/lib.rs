@@ -8,6 +8,7 @@
 mod chunk;
 mod compiler;
 mod declaration;
+pub mod explain;
 mod extend;
 mod graph;
 mod high;

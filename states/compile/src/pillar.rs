@@ -14,6 +14,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use crate::Compiler;
 use crate::compiler::SlsFile;
+use crate::explain::Trace;
 use crate::top::{self, Rule};
 
 const MAX_INCLUDE_DEPTH: usize = 100;
@@ -29,48 +30,52 @@ pub struct ExternalPillar<'a> {
     pub fetch: &'a Fetch<'a>,
 }
 
-/// Given a source's name and settings and the pillar so far, returns what the source adds.
-type Fetch<'a> = dyn Fn(&str, &Value, &Map) -> Result<Map, String> + 'a;
-
-/// Renders the files that the top files give the minion and the sources in `ext_pillar`, and lays `overrides` over
-/// the result. Errors quote pillar source in their snippets.
-pub fn compile(
-    compiler: &Compiler<'_>,
-    pillarenv: Option<&str>,
-    overrides: &Map,
-    external: ExternalPillar<'_>,
-) -> Result<Map, Vec<Diagnostic>> {
-    let mut pillar = Map::new();
-    compile_into(&mut pillar, compiler, pillarenv, overrides, external).map(|()| pillar)
+impl ExternalPillar<'_> {
+    pub const NONE: Self = Self { entries: &[], fetch: &|_, _, _, _| Ok(Map::new()) };
 }
 
-/// After an error, `pillar` holds what the other files gave.
+/// Given a source's position, name and settings and the pillar so far, returns what the source adds.
+type Fetch<'a> = dyn Fn(usize, &str, &Value, &Map) -> Result<Map, Vec<Diagnostic>> + 'a;
+
+#[derive(Clone, Copy)]
+pub struct Selection<'a> {
+    pub pillarenv: Option<&'a str>,
+    pub overrides: &'a Map,
+    /// It is told of each file. A source in `ext_pillar` must tell it itself.
+    pub trace: Option<&'a Trace>,
+}
+
+/// How the settings say that pillar is merged.
+pub fn merge_of(compiler: &Compiler<'_>) -> Result<Merge, Vec<Diagnostic>> {
+    let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
+    let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
+    Ok(Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() })
+}
+
+/// Renders the files that the top files give the minion and the sources in `ext_pillar`, and lays the overrides over
+/// the result. Errors quote pillar source in their snippets. After one, `pillar` holds what the other files gave.
 pub fn compile_into(
     pillar: &mut Map,
     compiler: &Compiler<'_>,
-    pillarenv: Option<&str>,
-    overrides: &Map,
+    Selection { pillarenv, overrides, trace }: Selection<'_>,
     external: ExternalPillar<'_>,
 ) -> Result<(), Vec<Diagnostic>> {
-    let strategy = compiler.option("pillar_source_merging_strategy").map(|name| name.to_string().parse());
-    let strategy: Strategy = strategy.transpose().map_err(|error| vec![Diagnostic::error(error)])?.unwrap_or_default();
-    let merge = Merge { strategy, lists: compiler.option("pillar_merge_lists").is_some() };
+    let merge = merge_of(compiler)?;
     pillar.extend(overrides.clone());
     let mut errors = IndexSet::new();
     let add_external = |pillar: &mut Map| {
-        for (name, settings) in external.entries.iter().flatten() {
+        for (position, (name, settings)) in external.entries.iter().flatten().enumerate() {
             merge.apply(pillar, overrides.clone());
-            let added = (external.fetch)(&name.to_string(), settings, pillar)
-                .map_err(|cause| Diagnostic::error(format!("pillar: `{name}` of `ext_pillar`: {cause}")))?;
+            let added = (external.fetch)(position, &name.to_string(), settings, pillar)?;
             merge.apply(pillar, added);
         }
-        Ok(())
+        Ok::<_, Vec<Diagnostic>>(())
     };
     let mut compiler = *compiler;
     let with_external;
     let external_first = compiler.option("ext_pillar_first").is_some();
     if external_first {
-        add_external(pillar).map_err(|error| vec![error])?;
+        add_external(pillar)?;
         with_external = RenderContext { pillar: Arc::new(pillar.clone().into()), ..compiler.render.clone() };
         compiler.render = &with_external;
     }
@@ -87,6 +92,7 @@ pub fn compile_into(
             renders: 0,
             chain: Vec::new(),
             errors: &mut errors,
+            trace,
         };
         let mut named = IndexMap::new();
         for rule in rules.iter().filter(|rule| rule.matches(compiler)) {
@@ -94,13 +100,14 @@ pub fn compile_into(
         }
         for (pattern, location) in named {
             for sls in builder.expand(&pattern) {
-                merge.apply(pillar, builder.file(&sls, &Map::new(), location, 0));
+                merge.apply(pillar, builder.file(&sls, &Map::new(), location, &[]));
             }
         }
     }
     if !external_first && errors.is_empty() {
-        errors.extend(add_external(pillar).err());
+        errors.extend(add_external(pillar).err().unwrap_or_default());
     }
+    trace.inspect(|trace| trace.note("the argument `pillar`", overrides));
     merge.apply(pillar, overrides.clone());
     errors.extend(decrypt_named_keys(compiler, pillar).err());
     if errors.is_empty() { Ok(()) } else { Err(errors.into_iter().collect()) }
@@ -140,8 +147,11 @@ fn value_at<'a>(map: &'a mut Map, path: &[&str]) -> Option<&'a mut Value> {
 
 fn rules(compiler: &Compiler<'_>, pillarenv: Option<&str>) -> Result<Vec<Vec<Rule>>, Vec<Diagnostic>> {
     let mut environments = compiler.environments().map_err(|error| vec![error])?;
-    environments.retain(|name| pillarenv.is_none_or(|wanted| wanted == name));
+    if let Some(wanted) = pillarenv {
+        environments = Vec::from_iter(compiler.has_environment(wanted).then(|| wanted.to_owned()));
+    }
     let mut rules = top::read_rules(compiler, &environments)?;
+    pillarenv.inspect(|wanted| top::adopt_base_rules(compiler, &mut rules, wanted));
     rules.retain(|rule| pillarenv.is_none_or(|wanted| wanted == rule.saltenv));
     let mut grouped = top::group(rules, top::last_wins);
     for rules in &mut grouped {
@@ -166,6 +176,7 @@ struct Builder<'a> {
     renders: usize,
     chain: Vec<Location>,
     errors: &'a mut IndexSet<Diagnostic>,
+    trace: Option<&'a Trace>,
 }
 
 impl Builder<'_> {
@@ -179,8 +190,9 @@ impl Builder<'_> {
         self.compiler.expand(self.saltenv, pattern).map_err(|error| self.report(error)).unwrap_or_default()
     }
 
-    fn file(&mut self, sls: &str, variables: &Map, named_at: &Location, key_depth: usize) -> Map {
-        self.try_file(sls, variables, named_at, key_depth).unwrap_or_else(|errors| {
+    /// `above` are the keys that the file's data is included below.
+    fn file(&mut self, sls: &str, variables: &Map, named_at: &Location, above: &[String]) -> Map {
+        self.try_file(sls, variables, named_at, above).unwrap_or_else(|errors| {
             for error in errors {
                 self.report(error);
             }
@@ -193,7 +205,7 @@ impl Builder<'_> {
         sls: &str,
         variables: &Map,
         named_at: &Location,
-        key_depth: usize,
+        above: &[String],
     ) -> Result<Map, Vec<Diagnostic>> {
         self.renders += 1;
         if self.chain.len() > MAX_INCLUDE_DEPTH || self.renders > MAX_RENDERS {
@@ -202,15 +214,16 @@ impl Builder<'_> {
             return Err(vec![Diagnostic::error(message).at(named_at.clone())]);
         }
         let Some(file) = self.compiler.find_sls(self.saltenv, sls).map_err(|error| vec![error])? else {
-            let has_environment =
-                self.compiler.environments().is_ok_and(|all| all.iter().any(|name| name == self.saltenv));
-            if self.optional.contains(sls) || !has_environment {
+            if self.optional.contains(sls) || !self.compiler.has_environment(self.saltenv) {
                 return Ok(Map::new());
             }
             return Err(vec![self.compiler.missing_sls(self.saltenv, sls).at(named_at.clone())]);
         };
         self.rendered.insert(sls.to_owned(), (Map::new(), variables.clone()));
         let mut document = self.compiler.render_file(&file, self.saltenv, sls, variables)?;
+        let traced =
+            self.trace.map(|trace| (trace, format!("{} in {}", trace.place_in(&document, above), self.saltenv)));
+        let note = |own: &Map| traced.iter().for_each(|(trace, place)| trace.note_below(place, own, above));
         let mut own = match std::mem::take(&mut document.value) {
             Value::Map(map) => map,
             empty if !empty.is_truthy() => Map::new(),
@@ -222,22 +235,30 @@ impl Builder<'_> {
         let position = own.keys().position(|key| key.as_str() == Some("include"));
         let includes = own.remove("include").unwrap_or_default();
         self.rendered.insert(sls.to_owned(), (own.clone(), variables.clone()));
-        let Some(mark) = position.map(|position| document.mark.child(position)) else { return Ok(own) };
+        let Some(mark) = position.map(|position| document.mark.child(position)) else {
+            note(&own);
+            return Ok(own);
+        };
         if includes.is_truthy() && includes.as_list().is_none() {
             let error = Diagnostic::error(format!("`include` must be a list, not {}", includes.kind()));
             return Err(vec![file.quote(error.at(document.locate(mark)))]);
         }
 
-        let mut layers = Vec::new();
+        let (mut layers, is_overridden) = (Vec::new(), self.compiler.option("pillar_includes_override_sls").is_some());
+        if is_overridden {
+            note(&own);
+        }
         for (index, item) in includes.as_list().unwrap_or_default().iter().enumerate() {
             let location = document.locate(mark.child(index));
-            match self.include(&file, sls, item, variables, &location, key_depth) {
+            match self.include(&file, sls, item, variables, &location, above) {
                 Ok(included) => layers.extend(included),
                 Err(error) => self.report(file.quote(error.at(location))),
             }
         }
-        layers
-            .insert(if self.compiler.option("pillar_includes_override_sls").is_some() { 0 } else { layers.len() }, own);
+        if !is_overridden {
+            note(&own);
+        }
+        layers.insert(if is_overridden { 0 } else { layers.len() }, own);
         let merged = layers.into_iter().reduce(|mut below, above| {
             self.merge.apply(&mut below, above);
             below
@@ -252,7 +273,7 @@ impl Builder<'_> {
         item: &Value,
         inherited: &Map,
         location: &Location,
-        key_depth: usize,
+        above: &[String],
     ) -> Result<Vec<Map>, Diagnostic> {
         let (name, settings) = item.as_map().and_then(|map| map.iter().next()).unwrap_or((item, &Value::Null));
         let name = name
@@ -261,7 +282,8 @@ impl Builder<'_> {
         let defaults = settings.get("defaults").and_then(Value::as_map);
         let key = settings.get("key").filter(|key| key.is_truthy()).map(Value::to_string);
         let key: Vec<&str> = key.iter().flat_map(|key| key.split(':')).collect();
-        if key_depth + key.len() > MAX_KEY_DEPTH {
+        let above: Vec<String> = above.iter().cloned().chain(key.iter().map(|part| (*part).to_owned())).collect();
+        if above.len() > MAX_KEY_DEPTH {
             return Err(Diagnostic::error(format!(
                 "`key` nests the data deeper than the limit of {MAX_KEY_DEPTH} levels"
             )));
@@ -281,10 +303,14 @@ impl Builder<'_> {
         let mut layers = Vec::new();
         for name in names {
             let data = match self.rendered.get(&name) {
-                Some((data, variables)) if defaults.is_none_or(|defaults| defaults == variables) => data.clone(),
+                Some((data, variables)) if defaults.is_none_or(|defaults| defaults == variables) => {
+                    self.trace
+                        .inspect(|trace| trace.note_below(&format!("`{name}`, again from {location}"), data, &above));
+                    data.clone()
+                }
                 _ => {
                     self.chain.push(location.clone());
-                    let data = self.file(&name, defaults.unwrap_or(inherited), location, key_depth + key.len());
+                    let data = self.file(&name, defaults.unwrap_or(inherited), location, &above);
                     self.chain.pop();
                     data
                 }

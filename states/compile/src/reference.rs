@@ -22,6 +22,17 @@ pub(crate) const FORWARD: [(&str, RequisiteKind); 11] = [
     ("listen", RequisiteKind::Listen),
 ];
 
+impl RequisiteKind {
+    /// As an SLS file has it. `None` is the other end of a `prereq`.
+    pub fn name(self) -> Option<&'static str> {
+        FORWARD.iter().find(|(_, kind)| *kind == self).map(|(name, _)| *name)
+    }
+
+    pub fn is_name(name: &str) -> bool {
+        forward_kind(name).is_some()
+    }
+}
+
 pub(crate) fn forward_kind(name: &str) -> Option<RequisiteKind> {
     FORWARD.iter().find(|(known, _)| *known == name).map(|(_, kind)| *kind)
 }

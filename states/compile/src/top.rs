@@ -145,6 +145,18 @@ impl Reader<'_> {
     }
 }
 
+/// A branch has the top file of the branch that it was made from. So when a job asks for it by name, and the file says
+/// nothing under that name, what it says under `base` applies.
+pub(crate) fn adopt_base_rules(compiler: &Compiler<'_>, rules: &mut [Rule], environment: &str) {
+    let is_from_git = compiler.render.tree().is_from_git(environment).unwrap_or(false);
+    if is_from_git && rules.iter().all(|rule| rule.saltenv != environment) {
+        rules
+            .iter_mut()
+            .filter(|rule| rule.saltenv == "base")
+            .for_each(|rule| environment.clone_into(&mut rule.saltenv));
+    }
+}
+
 /// Groups rules by environment. A repeated target keeps its first place, and `combine` decides what it holds.
 pub(crate) fn group(rules: impl IntoIterator<Item = Rule>, combine: fn(&mut Rule, Rule)) -> Vec<Vec<Rule>> {
     let mut grouped: IndexMap<String, IndexMap<String, Rule>> = IndexMap::new();
@@ -170,7 +182,8 @@ pub(crate) fn state_matches(
     let all = compiler.environments().map_err(|error| vec![error])?;
     let only = saltenv.map(str::to_owned).or_else(|| compiler.option("state_top_saltenv").map(Value::to_string));
     let sources = only.map_or_else(|| all.clone(), |only| vec![only]);
-    let rules = if past_errors { read(compiler, &sources).rules } else { read_rules(compiler, &sources)? };
+    let mut rules = if past_errors { read(compiler, &sources).rules } else { read_rules(compiler, &sources)? };
+    saltenv.inspect(|saltenv| adopt_base_rules(compiler, &mut rules, saltenv));
     let rules = merge_environments(compiler, rules, &sources)?;
     let mut matches = Matches::new();
     for rule in rules.iter().flatten().filter(|rule| saltenv.is_none_or(|saltenv| rule.saltenv == saltenv)) {

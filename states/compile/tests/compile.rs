@@ -193,12 +193,9 @@ fn pillar_follows_order_options_and_environments() {
     ];
     let compiled = |opts, pillarenv| {
         compiling(&files, opts, |compiler| {
-            pillar::compile(
-                compiler,
-                pillarenv,
-                &map! {"given" => 1},
-                pillar::ExternalPillar { entries: &[], fetch: &|_, _, _| Ok(map! {}) },
-            )
+            let (mut data, overrides) = (map! {}, &map! {"given" => 1});
+            let selection = pillar::Selection { pillarenv, overrides, trace: None };
+            pillar::compile_into(&mut data, compiler, selection, pillar::ExternalPillar::NONE).map(|()| data)
         })
         .map(Value::Map)
     };

@@ -28,10 +28,16 @@ impl Folder {
     }
 }
 
+const FOR_MINIONS: [Folder; 4] = [Folder::Modules, Folder::States, Folder::Grains, Folder::Executables];
+
+/// Whether a minion's job might use an extension from the tree's folder of this name.
+pub fn is_for_minions(folder: &str) -> bool {
+    FOR_MINIONS.iter().any(|known| known.name() == folder)
+}
+
 /// Whether a minion's job might use an extension from these roots.
 pub fn has_extensions(roots: &Roots) -> bool {
-    let folders = [Folder::Modules, Folder::States, Folder::Grains, Folder::Executables];
-    roots.values().flatten().any(|root| folders.iter().any(|folder| system::is_dir(root.join(folder.name()))))
+    roots.values().flatten().any(|root| FOR_MINIONS.iter().any(|folder| system::is_dir(root.join(folder.name()))))
 }
 
 /// Whether the Python host serves the file at `path`. Any other file is run as a program.

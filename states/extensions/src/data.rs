@@ -68,6 +68,14 @@ pub fn external_pillar(context: &Context, name: &str, settings: &Value, pillar: 
     }
 }
 
+/// Whether the tree has a source of `ext_pillar` with this name.
+pub fn has_own_pillar_source(context: &Context, name: &str) -> bool {
+    let catalog = catalog(context);
+    [Folder::Pillar, Folder::Executables]
+        .iter()
+        .any(|folder| catalog.providers(*folder).iter().any(|it| it.is_named(name)))
+}
+
 fn find_source(context: &Context, name: &str) -> Result<Provided> {
     let (catalog, function, mut reasons) = (catalog(context), format!("{name}.ext_pillar"), String::new());
     let providers = catalog.providers(Folder::Pillar).iter().chain(catalog.providers(Folder::Executables));
@@ -107,8 +115,7 @@ fn find_source(context: &Context, name: &str) -> Result<Provided> {
         } else {
             format!(". If it is Salt's, {}", hints::how_to_add_salt(true))
         };
-        reasons =
-            format!("\nhint: none is built in; the file roots need `_pillar/{name}.py` or `_extensions/{name}`{salt}");
+        reasons = format!("\nhint: the file roots need `_pillar/{name}.py` or `_extensions/{name}`{salt}");
     }
     fail!("it is not available{reasons}")
 }

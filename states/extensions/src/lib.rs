@@ -29,8 +29,8 @@ mod state;
 mod unpack;
 mod values;
 
-pub use catalog::has_extensions;
-pub use data::{external_pillar, grains};
+pub use catalog::{has_extensions, is_for_minions};
+pub use data::{external_pillar, grains, has_own_pillar_source};
 pub use history::{add_to_history, begin_history};
 pub use job::{finish, reload, retry_unavailable, use_environments};
 pub use lookup::{depends_on_the_host, might_provide_state};

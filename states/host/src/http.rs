@@ -37,6 +37,8 @@ pub struct Request {
     pub headers: HeaderMap,
     pub body: Option<Vec<u8>>,
     pub verify_tls: bool,
+    /// Certificates to trust instead of the host's.
+    pub ca_file: Option<std::path::PathBuf>,
     pub follow_redirects: bool,
     /// If false, the exchange counts as complete once the response's head has arrived.
     pub needs_whole_body: bool,
@@ -53,6 +55,7 @@ impl Request {
             headers: HeaderMap::new(),
             body: None,
             verify_tls: true,
+            ca_file: None,
             follow_redirects: true,
             needs_whole_body: true,
             timeout: None,
@@ -165,7 +168,10 @@ fn configure(easy: &mut Easy, request: &Request) -> Result<(), curl::Error> {
     easy.max_redirections(MAX_REDIRECTS)?;
     easy.ssl_verify_peer(request.verify_tls)?;
     easy.ssl_verify_host(request.verify_tls)?;
-    trust_the_hosts_certificates(easy)?;
+    match &request.ca_file {
+        Some(file) => easy.cainfo(file)?,
+        None => trust_the_hosts_certificates(easy)?,
+    }
     use_proxy(easy, &request.proxy)
 }
 

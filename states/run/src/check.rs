@@ -155,7 +155,7 @@ impl StateCheck<'_> {
         let template = inputs.iter().find_map(|input| input.strip_prefix("salt://")?.split('?').next());
         let guesses = witness.guesses();
         let label = template.map_or_else(|| format!("the state `{}`", self.state.id), str::to_owned);
-        let mut errors = self.within(&label, || prepared.state.check_inputs(self.context));
+        let mut errors = self.within(&label, || prepared.state.check_inputs(self.context).errors);
         errors.extend(self.missing_plain_files());
         let has_guessed = witness.guesses() > guesses;
         let judge = |message: String| {
@@ -230,7 +230,7 @@ impl StateCheck<'_> {
     }
 }
 
-fn offline(context: &Context, state: &State) -> Offline {
+pub(crate) fn offline(context: &Context, state: &State) -> Offline {
     context.job.registry.state(&function_name(state)).map_or(Offline::NONE, Documented::offline)
 }
 

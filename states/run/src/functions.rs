@@ -286,11 +286,12 @@ fn try_call(
     arguments: Arguments,
 ) -> Compiled<Returned> {
     let call = bind(function.name, &format!("{}, *, {COMMON}", function.parameters), arguments).map_err(one_error)?;
-    let settings = run_settings(&call, defaults).map_err(one_error)?;
+    let settings = run_settings(context, &call, defaults).map_err(one_error)?;
     // One run's pillar overrides must choose neither the mine's functions nor its values.
-    let own_pillar = ["pillar", "pillarenv"].iter().any(|name| !call.value(name).is_null()).then(|| {
-        context.with_pillar_request(PillarRequest { pillarenv: defaults.pillarenv.clone(), overrides: Map::new() })
-    });
+    let own_pillar = ["pillar", "pillarenv", "saltenv"]
+        .iter()
+        .any(|name| !call.value(name).is_null())
+        .then(|| context.with_pillar_request(PillarRequest::new(defaults.pillarenv.clone(), Map::new())));
     let context = run_context(context, &call, &settings).map_err(one_error)?;
     brine_extensions::use_environments(&context, [context.saltenv.as_str()]);
     in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
@@ -357,7 +358,7 @@ fn no_match(minion: &str) -> StateResult {
     }
 }
 
-fn run_settings(call: &Call, defaults: &RunSettings) -> Result<RunSettings> {
+fn run_settings(context: &Context, call: &Call, defaults: &RunSettings) -> Result<RunSettings> {
     // A misspelt `test=Ture` must be neither a dry run nor a real one.
     let flag = |name: &str| match call.get(name) {
         None => Ok(None),
@@ -375,6 +376,8 @@ fn run_settings(call: &Call, defaults: &RunSettings) -> Result<RunSettings> {
         Some(other) => fail!("`max_parallel` must be a positive number, not `{other}`"),
     };
     flag("queue").and(flag("concurrent"))?;
+    let follows_saltenv = context.opts.get("pillarenv_from_saltenv").is_some_and(Value::is_truthy);
+    let followed = call.optional_text("saltenv")?.filter(|_| follows_saltenv);
     Ok(RunSettings {
         test: call.function == "state.test" || flag("test")?.unwrap_or(false) || defaults.test,
         failhard: flag("failhard")?.unwrap_or(defaults.failhard),
@@ -382,7 +385,7 @@ fn run_settings(call: &Call, defaults: &RunSettings) -> Result<RunSettings> {
         max_parallel,
         auto_parallel,
         saltenv: call.optional_text("saltenv")?.or_else(|| defaults.saltenv.clone()),
-        pillarenv: call.optional_text("pillarenv")?.or_else(|| defaults.pillarenv.clone()),
+        pillarenv: call.optional_text("pillarenv")?.or(followed).or_else(|| defaults.pillarenv.clone()),
     })
 }
 
@@ -392,7 +395,7 @@ fn run_context(outer: &Context, call: &Call, settings: &RunSettings) -> Result<C
         Some(Value::Map(overrides)) => overrides.clone(),
         Some(_) => return Err(call.wrong_type("pillar", "a mapping such as '{\"key\": \"value\"}'")),
     };
-    let mut context = outer.with_pillar_request(PillarRequest { pillarenv: settings.pillarenv.clone(), overrides });
+    let mut context = outer.with_pillar_request(PillarRequest::new(settings.pillarenv.clone(), overrides));
     let mut opts = outer.opts.as_map().cloned().unwrap_or_default();
     opts.insert("test", settings.test);
     opts.extend([("saltenv", settings.saltenv.clone()), ("pillarenv", settings.pillarenv.clone())]);

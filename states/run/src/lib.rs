@@ -2,7 +2,7 @@
 //! functions that tie them to the compiler.
 //!
 //! [`call`] runs a `state.*` function under [`RunSettings`]. Results leave through a [`Reporter`], usually the job's
-//! [`Monitor`], which hides secrets. [`check`] examines a tree without a host.
+//! [`Monitor`], which hides secrets. [`check`] and [`outline`] examine a tree without a host.
 //!
 //! This crate sees states only through the job's registry, and names none of them. It knows no network, journal or
 //! queue, and leaves files and processes to `brine-host`.
@@ -15,7 +15,9 @@ mod driver;
 mod functions;
 mod lifecycle;
 mod monitor;
+pub mod outline;
 mod pending;
+mod pillar;
 mod preflight;
 mod reporter;
 mod run;
@@ -28,9 +30,9 @@ pub use checkpoints::{Checkpoints, Resumption};
 pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
 pub use monitor::Monitor;
 pub use pending::forget_pending_reactions;
+pub use pillar::PillarJob;
 pub use reporter::{Reporter, in_phase};
 pub use run::RunSettings;
-pub use sources::{compile_pillar, compile_pillar_into};
 
 /// The stack of a thread that may render templates.
 pub const STACK_BYTES: usize = 64 << 20;

@@ -10,13 +10,15 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use parking_lot::Mutex;
 
-use crate::{Listing, Tree, TreeError, TreeFile, check_readable_size, normalize};
+use crate::{ANY_ENVIRONMENT, Listing, Tree, TreeError, TreeFile, check_readable_size, listed_environments, normalize};
 
 /// Each environment's folders. Where two have the same path, the first wins.
 pub type Roots = IndexMap<String, Vec<PathBuf>>;
 
-/// These are never served. Version control keeps history and credentials in them, and `lost+found` belongs to root.
-const NEVER_SERVED: [&str; 4] = [".git", ".hg", ".svn", "lost+found"];
+/// Version control keeps history and credentials under these names, and `lost+found` belongs to root.
+pub fn is_never_served(name: &str) -> bool {
+    [".git", ".hg", ".svn", "lost+found"].contains(&name)
+}
 
 /// A tree read straight from its roots. Make one per run, since it caches listings.
 pub struct FolderTree {
@@ -30,13 +32,17 @@ impl FolderTree {
     }
 
     fn roots_of(&self, environment: &str) -> &[PathBuf] {
-        self.roots.get(environment).map_or(&[], Vec::as_slice)
+        self.roots.get(environment).or(self.roots.get(ANY_ENVIRONMENT)).map_or(&[], Vec::as_slice)
     }
 }
 
 impl Tree for FolderTree {
     fn environments(&self) -> Result<Vec<String>, TreeError> {
-        Ok(self.roots.keys().cloned().collect())
+        Ok(listed_environments(self.roots.keys()))
+    }
+
+    fn has_environment(&self, environment: &str) -> Result<bool, TreeError> {
+        Ok(self.roots.contains_key(environment) || self.roots.contains_key(ANY_ENVIRONMENT))
     }
 
     fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
@@ -51,7 +57,7 @@ impl Tree for FolderTree {
 
     fn locate(&self, environment: &str, path: &str) -> Result<Option<TreeFile>, TreeError> {
         let Some(path) = normalize(path) else { return Ok(None) };
-        if path.split('/').any(|part| NEVER_SERVED.contains(&part)) {
+        if path.split('/').any(is_never_served) {
             return Ok(None);
         }
         for root in self.roots_of(environment) {
@@ -134,7 +140,7 @@ impl Walk<'_> {
             let entry = entry.map_err(unreadable)?;
             let file_name = entry.file_name();
             // A name that is not UTF-8 cannot be written in an SLS file.
-            let Some(name) = file_name.to_str().filter(|name| !NEVER_SERVED.contains(name)) else { continue };
+            let Some(name) = file_name.to_str().filter(|name| !is_never_served(name)) else { continue };
             let (path, local_path) = (format!("{prefix}{name}"), entry.path());
             if !(self.wanted)(&path, &local_path) {
                 continue;

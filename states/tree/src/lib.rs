@@ -4,9 +4,11 @@
 //! [`SnapshotTree`], which a master makes with a [`Snapshotter`]. This crate knows no network and no SLS syntax.
 
 mod blobs;
+mod content;
 mod folders;
 mod manifest;
 mod memory;
+mod part;
 mod scan;
 mod snapshot;
 mod snapshotter;
@@ -18,9 +20,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use blobs::{BlobStore, PartialBlob};
-pub use folders::{FolderTree, Roots};
-pub use manifest::{Manifest, ManifestFile};
+pub use content::ContentStore;
+pub use folders::{FolderTree, Roots, is_never_served};
+pub use manifest::{Environment, Manifest, ManifestFile};
 pub use memory::MemoryTree;
+pub use part::Part;
+pub use scan::scan_once;
 pub use snapshot::{ContentSource, SnapshotTree};
 pub use snapshotter::{Snapshot, SnapshotTimes, Snapshotter};
 pub use survey::Source;
@@ -28,10 +33,28 @@ pub use survey::Source;
 /// The largest file that [`Tree::read`] loads into memory. Larger ones are streamed from [`Tree::locate`].
 pub const MAX_READ_BYTES: u64 = 64 << 20;
 
+/// An environment of this name stands in for each one that a tree does not have.
+pub const ANY_ENVIRONMENT: &str = "__env__";
+
 /// Paths are relative to the root and use `/`. One that would leave the root is absent.
 pub trait Tree: Send + Sync {
     /// The names of the environments, in configured order.
     fn environments(&self) -> Result<Vec<String>, TreeError>;
+
+    /// This also holds for an environment that is not listed, if [`ANY_ENVIRONMENT`] stands in for it.
+    fn has_environment(&self, environment: &str) -> Result<bool, TreeError> {
+        Ok(self.environments()?.iter().any(|name| name == environment))
+    }
+
+    /// Whether some of an environment's files come from a branch, a tag or a commit.
+    fn is_from_git(&self, _environment: &str) -> Result<bool, TreeError> {
+        Ok(false)
+    }
+
+    /// The trees that are kept inside this one.
+    fn parts(&self) -> Result<Vec<Part>, TreeError> {
+        Ok(Vec::new())
+    }
 
     /// Whether `path` is a file. Fetches no content.
     fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError>;
@@ -91,6 +114,14 @@ impl TreeError {
     fn io(path: &std::path::Path, cause: &std::io::Error) -> Self {
         Self(format!("cannot read {}: {cause}", path.display()))
     }
+}
+
+/// The names to list. `base` is among them if [`ANY_ENVIRONMENT`] stands in for it.
+fn listed_environments<'a>(names: impl Iterator<Item = &'a String>) -> Vec<String> {
+    let names = names.filter(|name| !name.contains(part::SEPARATOR));
+    let names: indexmap::IndexSet<&str> =
+        names.map(|name| if name == ANY_ENVIRONMENT { "base" } else { name }).collect();
+    names.into_iter().map(str::to_owned).collect()
 }
 
 fn paths_below(folder: &str) -> std::ops::Range<String> {

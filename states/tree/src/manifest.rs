@@ -5,23 +5,35 @@ use std::collections::{BTreeMap, BTreeSet};
 use brine_proto::{Digest, frame};
 use serde::{Deserialize, Serialize};
 
-use crate::TreeError;
+use crate::part::{Part, SEPARATOR};
+use crate::{ANY_ENVIRONMENT, TreeError};
 
 const FORMAT: u32 = 1;
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     format: u32,
-    pub(crate) environments: Vec<(String, Environment)>,
+    pub environments: Vec<(String, Environment)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Part>,
 }
 
-#[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Environment {
-    pub(crate) files: BTreeMap<String, ManifestFile>,
-    pub(crate) folders: BTreeSet<String>,
-    pub(crate) links: BTreeMap<String, String>,
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Environment {
+    pub files: BTreeMap<String, ManifestFile>,
+    pub folders: BTreeSet<String>,
+    pub links: BTreeMap<String, String>,
     /// Files that the master could not read, and why. Only a run that needs one fails.
-    pub(crate) unreadable: BTreeMap<String, String>,
+    pub unreadable: BTreeMap<String, String>,
+    /// Why the environment is incomplete. Every use of it fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_git: bool,
+    /// Where the whole environment is stored, if this one lists only the files in its root. A run then pays little for
+    /// the branches and tags of which it reads only the top file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub whole: Option<Digest>,
 }
 
 /// Encoded as a tuple, since a tree may have very many.
@@ -45,24 +57,85 @@ impl From<ManifestFile> for (Digest, u64, u32) {
     }
 }
 
+fn unknown_format() -> TreeError {
+    TreeError("the snapshot is in a format that this release cannot read".to_owned())
+}
+
 impl Manifest {
-    pub(crate) fn new(environments: Vec<(String, Environment)>) -> Self {
-        Self { format: FORMAT, environments }
+    pub fn new(environments: Vec<(String, Environment)>) -> Self {
+        Self { format: FORMAT, environments, parts: Vec::new() }
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
-        let manifest = frame::from_bytes(bytes).ok().filter(|manifest: &Self| manifest.format == FORMAT);
-        manifest.ok_or_else(|| TreeError("the snapshot is in a format that this release cannot read".to_owned()))
+        frame::from_bytes(bytes).ok().filter(|manifest: &Self| manifest.format == FORMAT).ok_or_else(unknown_format)
     }
 
-    /// Each file with its environment and path.
+    /// Each file that is listed here, with its environment and path.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str, &ManifestFile)> {
         self.environments.iter().flat_map(|(name, environment)| {
             environment.files.iter().map(move |(path, file)| (name.as_str(), path.as_str(), file))
         })
     }
 
-    pub(crate) fn environment(&self, name: &str) -> Option<&Environment> {
-        self.environments.iter().find(|(known, _)| known == name).map(|(_, environment)| environment)
+    /// The environment of that name, or else the one that stands in for all others.
+    pub fn environment(&self, name: &str) -> Option<&Environment> {
+        let named = |name: &str| self.environments.iter().find(|(known, _)| known == name).map(|(_, found)| found);
+        let prefix = name.find(SEPARATOR).map_or("", |end| &name[..=end]);
+        named(name).or_else(|| named(&format!("{prefix}{ANY_ENVIRONMENT}")))
+    }
+}
+
+impl Environment {
+    pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
+        frame::from_bytes(bytes).map_err(|_| unknown_format())
+    }
+
+    pub fn has_file(&self, path: &str) -> bool {
+        self.files.contains_key(path) || self.unreadable.contains_key(path)
+    }
+
+    /// Adds what `lower` has at the paths that are still free.
+    pub fn underlay(&mut self, lower: &Self) {
+        for (path, target) in &lower.links {
+            if !self.has_file(path) && !self.folders.contains(path) {
+                self.links.entry(path.clone()).or_insert_with(|| target.clone());
+            }
+        }
+        for (path, file) in &lower.files {
+            if !self.has_file(path) {
+                self.files.insert(path.clone(), *file);
+            }
+        }
+        for (path, cause) in &lower.unreadable {
+            if !self.has_file(path) {
+                self.unreadable.insert(path.clone(), cause.clone());
+            }
+        }
+        self.folders.extend(lower.folders.iter().cloned());
+        self.fault = self.fault.take().or_else(|| lower.fault.clone());
+        self.is_from_git |= lower.is_from_git;
+    }
+
+    /// The same files, below the folder `mountpoint`.
+    pub fn mounted_at(self, mountpoint: &str) -> Self {
+        if mountpoint.is_empty() {
+            return self;
+        }
+        let below = |path: String| format!("{mountpoint}/{path}");
+        let above = mountpoint.match_indices('/').map(|(end, _)| &mountpoint[..end]).chain([mountpoint]);
+        Self {
+            files: self.files.into_iter().map(|(path, file)| (below(path), file)).collect(),
+            folders: self.folders.into_iter().map(below).chain(above.map(str::to_owned)).collect(),
+            links: self.links.into_iter().map(|(path, target)| (below(path), target)).collect(),
+            unreadable: self.unreadable.into_iter().map(|(path, cause)| (below(path), cause)).collect(),
+            ..self
+        }
+    }
+
+    /// Only the files in the root, for an environment that is stored as `whole`.
+    pub fn abridged(mut self, whole: Digest) -> Self {
+        self.files.retain(|path, _| !path.contains('/'));
+        self.unreadable.retain(|path, _| !path.contains('/'));
+        Self { folders: BTreeSet::new(), links: BTreeMap::new(), whole: Some(whole), ..self }
     }
 }

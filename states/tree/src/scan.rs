@@ -4,14 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use brine_proto::{Digest, frame};
+use brine_proto::Digest;
 
 use crate::manifest::{Environment, Manifest, ManifestFile};
-use crate::survey::{Entry, Stamp, Survey};
-use crate::{BlobStore, MAX_READ_BYTES, Seal, TreeError};
+use crate::survey::{Entry, Source, Stamp, Survey};
+use crate::{ContentStore, MAX_READ_BYTES, TreeError};
 
 /// A file changed this recently could change again within its timestamp's resolution, so its hash is not remembered.
 const TIMESTAMP_RESOLUTION: Duration = Duration::from_secs(2);
@@ -20,8 +19,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 
 /// Reads only the files that changed since its last scan.
 pub(crate) struct Scanner {
-    blobs: BlobStore,
-    seal: Option<Arc<dyn Seal>>,
+    content: ContentStore,
     known: HashMap<Stamp, ManifestFile>,
 }
 
@@ -30,9 +28,14 @@ enum IngestError {
     Store(io::Error),
 }
 
+/// Stores the folders as they are, without waiting for them to be quiet, and returns the manifest's hash.
+pub fn scan_once(source: &Source, content: &ContentStore) -> Result<Digest, TreeError> {
+    Scanner::new(content.clone()).store_tree(&Survey::take(source, &|_| {})?, &HashSet::new(), &|_| {})
+}
+
 impl Scanner {
-    pub(crate) fn new(blobs: BlobStore, seal: Option<Arc<dyn Seal>>) -> Self {
-        Self { blobs, seal, known: HashMap::new() }
+    pub(crate) fn new(content: ContentStore) -> Self {
+        Self { content, known: HashMap::new() }
     }
 
     /// Returns the manifest's hash. The files that are `half_written` are listed, but cannot be read.
@@ -42,9 +45,6 @@ impl Scanner {
         half_written: &HashSet<PathBuf>,
         looking_at: &dyn Fn(&Path),
     ) -> Result<Digest, TreeError> {
-        let cannot_store = |error: io::Error| {
-            TreeError(format!("cannot store a snapshot of the tree in {}: {error}", self.blobs.folder().display()))
-        };
         let (mut known, mut environments) = (HashMap::with_capacity(self.known.len()), Vec::new());
         for (name, roots) in &survey.environments {
             let mut environment = Environment::default();
@@ -60,7 +60,7 @@ impl Scanner {
                         environment.links.entry(path.clone()).or_insert_with(|| target.clone());
                         continue;
                     }
-                    _ if environment.files.contains_key(path) || environment.unreadable.contains_key(path) => continue,
+                    _ if environment.has_file(path) => continue,
                     Entry::File(stamp) => *stamp,
                 };
                 let is_settled = stamp.age() > TIMESTAMP_RESOLUTION;
@@ -80,12 +80,12 @@ impl Scanner {
                     Err(IngestError::Source(error)) => {
                         drop(environment.unreadable.insert(path.clone(), error.to_string()))
                     }
-                    Err(IngestError::Store(error)) => return Err(cannot_store(error)),
+                    Err(IngestError::Store(error)) => return Err(self.content.cannot_store(&error)),
                 }
             }
             environments.push((name.clone(), environment));
         }
-        let manifest = self.store(frame::to_bytes(&Manifest::new(environments))).map_err(cannot_store);
+        let manifest = self.content.put_encoded(&Manifest::new(environments));
         self.known = known;
         manifest
     }
@@ -95,31 +95,22 @@ impl Scanner {
         self.known.clear();
     }
 
-    fn store(&self, content: Vec<u8>) -> io::Result<Digest> {
-        let content = match &self.seal {
-            Some(seal) => seal.seal(content),
-            None => content,
-        };
-        let digest = Digest::of(&content);
-        if self.blobs.verify(digest) { Ok(digest) } else { self.blobs.insert(&content) }
-    }
-
     fn ingest(&self, path: &Path, stamp: Stamp, looking_at: &dyn Fn(&Path)) -> Result<ManifestFile, IngestError> {
         looking_at(path);
-        if self.seal.is_some() && stamp.size > MAX_READ_BYTES {
+        if self.content.seal.is_some() && stamp.size > MAX_READ_BYTES {
             return Err(IngestError::Source(io::Error::other(format!("it is over {} MiB", MAX_READ_BYTES >> 20))));
         }
-        if self.seal.is_some() || stamp.size <= SMALL_BYTES {
+        if self.content.seal.is_some() || stamp.size <= SMALL_BYTES {
             let content = std::fs::read(path).map_err(IngestError::Source)?;
             let size = content.len() as u64;
             return Ok(ManifestFile {
-                digest: self.store(content).map_err(IngestError::Store)?,
+                digest: self.content.put(content).map_err(IngestError::Store)?,
                 size,
                 mode: stamp.mode,
             });
         }
         let mut source = File::open(path).map_err(IngestError::Source)?;
-        let mut blob = self.blobs.begin().map_err(IngestError::Store)?;
+        let mut blob = self.content.blobs.begin().map_err(IngestError::Store)?;
         let mut buffer = vec![0; SMALL_BYTES as usize];
         loop {
             looking_at(path);
@@ -129,6 +120,10 @@ impl Scanner {
             }
         }
         let size = blob.length();
-        Ok(ManifestFile { digest: self.blobs.finish(blob).map_err(IngestError::Store)?, size, mode: stamp.mode })
+        Ok(ManifestFile {
+            digest: self.content.blobs.finish(blob).map_err(IngestError::Store)?,
+            size,
+            mode: stamp.mode,
+        })
     }
 }

@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::manifest::{Environment, Manifest, ManifestFile};
-use crate::{BlobStore, Listing, Seal, Tree, TreeError, TreeFile, check_readable_size, normalize, paths_below};
+use crate::{
+    BlobStore, Listing, Part, Seal, Tree, TreeError, TreeFile, check_readable_size, listed_environments, normalize,
+    paths_below,
+};
 
 /// A larger file is fetched only when it is needed.
 const PREFETCH_FILE_BYTES: u64 = 256 << 10;
@@ -38,20 +41,29 @@ pub struct SnapshotTree<S> {
     /// The plain copies of sealed files that have been located, which are in memory only.
     copies: Mutex<HashMap<Digest, File>>,
     manifest: Mutex<Option<Arc<Manifest>>>,
+    /// The environments that the manifest abridges, once they have been read.
+    wholes: Mutex<HashMap<Digest, Arc<Environment>>>,
     listings: Mutex<HashMap<String, Arc<Listing>>>,
     /// Content that has been seen in the cache or asked for, so that no miss looks at it again.
     considered: Mutex<HashSet<Digest>>,
+    /// The content that has been found intact, if it is checked only once.
+    verified: Option<Mutex<HashSet<Digest>>>,
 }
 
 impl<S: ContentSource> SnapshotTree<S> {
     pub fn new(source: S, cache: BlobStore) -> Self {
-        let (copies, manifest, listings, considered) = Default::default();
-        Self { source, cache, seal: None, copies, manifest, listings, considered }
+        let (copies, manifest, wholes, listings, considered) = Default::default();
+        Self { source, cache, seal: None, copies, manifest, wholes, listings, considered, verified: None }
     }
 
     /// For a snapshot that was stored under `seal`.
     pub fn sealed(self, seal: Arc<dyn Seal>) -> Self {
         Self { seal: Some(seal), ..self }
+    }
+
+    /// For a tree whose files are located very often, and by nothing that could change them.
+    pub fn verifying_once(self) -> Self {
+        Self { verified: Some(Mutex::default()), ..self }
     }
 
     fn content(&self, digest: Digest, wanted: impl FnOnce() -> Vec<Digest>) -> Result<Vec<u8>, TreeError> {
@@ -86,6 +98,26 @@ impl<S: ContentSource> SnapshotTree<S> {
         cached().ok_or_else(|| TreeError(format!("cannot read back from {}", self.cache.folder().display())))
     }
 
+    /// `None` if there is no such environment. Unless `needs_all`, it may list only the files in its root.
+    fn with_environment<T>(
+        &self,
+        name: &str,
+        needs_all: bool,
+        use_it: impl FnOnce(&Environment) -> Result<T, TreeError>,
+    ) -> Result<Option<T>, TreeError> {
+        let manifest = self.manifest()?;
+        let Some(environment) = manifest.environment(name) else { return Ok(None) };
+        if let Some(fault) = &environment.fault {
+            return Err(TreeError(fault.clone()));
+        }
+        let Some(digest) = environment.whole.filter(|_| needs_all) else { return use_it(environment).map(Some) };
+        let known = self.wholes.lock().get(&digest).cloned();
+        let read = || Ok::<_, TreeError>(Arc::new(Environment::decode(&self.content(digest, || vec![digest])?)?));
+        let whole = known.map_or_else(read, Ok)?;
+        self.wholes.lock().insert(digest, whole.clone());
+        use_it(&whole).map(Some)
+    }
+
     /// Calls `use_file` with the file's entry and the list of what to fetch if it is not cached.
     fn with_file<T>(
         &self,
@@ -93,13 +125,15 @@ impl<S: ContentSource> SnapshotTree<S> {
         path: &str,
         use_file: impl FnOnce(ManifestFile, &dyn Fn() -> Vec<Digest>) -> Result<T, TreeError>,
     ) -> Result<Option<T>, TreeError> {
-        let manifest = self.manifest()?;
-        let Some((environment, path)) = manifest.environment(environment).zip(normalize(path)) else { return Ok(None) };
-        if let Some(cause) = environment.unreadable.get(&path) {
-            return Err(TreeError(format!("the master cannot read {path}: {cause}")));
-        }
-        let file = environment.files.get(&path);
-        file.map(|&file| use_file(file, &|| self.with_neighbours(environment, &path, file.digest))).transpose()
+        let Some(path) = normalize(path) else { return Ok(None) };
+        let found = self.with_environment(environment, path.contains('/'), |environment| {
+            if let Some(cause) = environment.unreadable.get(&path) {
+                return Err(TreeError(format!("the master cannot read {path}: {cause}")));
+            }
+            let file = environment.files.get(&path);
+            file.map(|&file| use_file(file, &|| self.with_neighbours(environment, &path, file.digest))).transpose()
+        });
+        Ok(found?.flatten())
     }
 
     fn with_neighbours(&self, environment: &Environment, path: &str, needed: Digest) -> Vec<Digest> {
@@ -129,7 +163,19 @@ impl<S: ContentSource> SnapshotTree<S> {
 
 impl<S: ContentSource> Tree for SnapshotTree<S> {
     fn environments(&self) -> Result<Vec<String>, TreeError> {
-        Ok(self.manifest()?.environments.iter().map(|(name, _)| name.clone()).collect())
+        Ok(listed_environments(self.manifest()?.environments.iter().map(|(name, _)| name)))
+    }
+
+    fn has_environment(&self, environment: &str) -> Result<bool, TreeError> {
+        Ok(self.manifest()?.environment(environment).is_some())
+    }
+
+    fn is_from_git(&self, environment: &str) -> Result<bool, TreeError> {
+        Ok(self.manifest()?.environment(environment).is_some_and(|found| found.is_from_git))
+    }
+
+    fn parts(&self) -> Result<Vec<Part>, TreeError> {
+        Ok(self.manifest()?.parts.clone())
     }
 
     fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
@@ -149,7 +195,10 @@ impl<S: ContentSource> Tree for SnapshotTree<S> {
                 let copy = self.plain_copy(file.digest, &self.content(file.digest, wanted)?);
                 copy.map_err(|error| TreeError(format!("cannot make a copy of {path}: {error}")))?
             } else {
-                self.obtain(wanted, || self.cache.verify(file.digest).then_some(()))?;
+                if !self.verified.as_ref().is_some_and(|verified| verified.lock().contains(&file.digest)) {
+                    self.obtain(wanted, || self.cache.verify(file.digest).then_some(()))?;
+                    self.verified.iter().for_each(|verified| _ = verified.lock().insert(file.digest));
+                }
                 self.cache.path(file.digest)
             };
             Ok(TreeFile { local_path, size: file.size, mode: file.mode })
@@ -157,20 +206,22 @@ impl<S: ContentSource> Tree for SnapshotTree<S> {
     }
 
     fn listing(&self, name: &str) -> Result<Arc<Listing>, TreeError> {
-        let manifest = self.manifest()?;
-        let Some(environment) = manifest.environment(name) else { return Ok(Arc::default()) };
-        let list = || Listing {
-            files: environment.files.keys().chain(environment.unreadable.keys()).cloned().collect(),
-            folders: environment.folders.clone(),
-            links: environment.links.clone(),
-        };
-        Ok(self.listings.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(list())).clone())
+        let listing = self.with_environment(name, true, |environment| {
+            let list = || Listing {
+                files: environment.files.keys().chain(environment.unreadable.keys()).cloned().collect(),
+                folders: environment.folders.clone(),
+                links: environment.links.clone(),
+            };
+            Ok(self.listings.lock().entry(name.to_owned()).or_insert_with(|| Arc::new(list())).clone())
+        });
+        Ok(listing?.unwrap_or_default())
     }
 
     fn files_below(&self, name: &str, folder: &str) -> Result<Vec<String>, TreeError> {
-        let manifest = self.manifest()?;
-        let Some(environment) = manifest.environment(name) else { return Ok(Vec::new()) };
-        let unreadable = environment.unreadable.range(paths_below(folder)).map(|(path, _)| path);
-        Ok(environment.files.range(paths_below(folder)).map(|(path, _)| path).chain(unreadable).cloned().collect())
+        let paths = self.with_environment(name, true, |environment| {
+            let unreadable = environment.unreadable.range(paths_below(folder)).map(|(path, _)| path);
+            Ok(environment.files.range(paths_below(folder)).map(|(path, _)| path).chain(unreadable).cloned().collect())
+        });
+        Ok(paths?.unwrap_or_default())
     }
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::scan::Scanner;
 use crate::survey::{Source, Survey};
 use crate::writers::{LONGEST_TRANSFER_PAUSE, is_being_written, unfinished_update};
-use crate::{BlobStore, Seal, TreeError};
+use crate::{BlobStore, ContentStore, Seal, TreeError};
 
 const POLL: Duration = Duration::from_millis(100);
 /// A single file that is held open, such as a log, delays runs for this long after the trees' last change.
@@ -86,8 +86,11 @@ impl Snapshotter {
         blobs: &BlobStore,
         times: SnapshotTimes,
     ) -> Arc<Self> {
-        let watched =
-            |source, seal| Watched { source, scanner: Scanner::new(blobs.clone(), seal), accepted: Survey::default() };
+        let watched = |source, seal| Watched {
+            source,
+            scanner: Scanner::new(ContentStore { blobs: blobs.clone(), seal }),
+            accepted: Survey::default(),
+        };
         let trees = [watched(states, None), watched(pillar, Some(seal))];
         let work = Work { trees, half_written: HashSet::new(), accepted: None, latest: None };
         Arc::new(Self { times, work: Mutex::new(work), position: Mutex::default() })

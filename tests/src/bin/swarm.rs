@@ -12,7 +12,7 @@ use brine_minion::uplink::{self, Backoff, Dial, Dialed, Purpose, Session, Uplink
 use brine_pki::Identity;
 use brine_proto::duration::micros;
 use brine_proto::job::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Status, Timing, phase};
-use brine_proto::wire::{Order, Reply, Report, Request};
+use brine_proto::wire::{Order, PillarQuery, Reply, Report, Request};
 use brine_proto::{JobId, Map, MinionId, frame, map};
 use brine_tests::crowd;
 use clap::Parser;
@@ -153,11 +153,14 @@ async fn work(minion: &Minion, jid: &JobId, function: Option<&str>, states: u32)
     let received = Instant::now();
     let (events, ending) = match function {
         Some(function) if function.starts_with("state.") => {
-            let pillar = || Request::Pillar {
-                jid: Some(jid.clone()),
-                grains: minion.grains.clone(),
-                pillarenv: None,
-                overrides: Map::new(),
+            let pillar = || {
+                Request::Pillar(PillarQuery {
+                    jid: Some(jid.clone()),
+                    grains: minion.grains.clone(),
+                    pillarenv: None,
+                    overrides: Map::new(),
+                    ..PillarQuery::default()
+                })
             };
             let Reply::Pillar(pillar) = minion.uplink.ask_until_answered(pillar).await else { return };
             made_up_run(states, pillar.data.len(), micros(received.elapsed()))

@@ -6,7 +6,9 @@ use brine_minion::uplink::{Credentials, Purpose, Session, UplinkError, ask};
 use brine_pki::{Identity, MasterKey, MasterPin, MasterSecret, MinionKey};
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, Ending, Event};
-use brine_proto::wire::{Admission, Answer, Greeting, JobOrder, Order, Reply, Report, Request, TreeSettings};
+use brine_proto::wire::{
+    Admission, Answer, Greeting, JobOrder, Order, PillarQuery, Reply, Report, Request, TreeSettings,
+};
 use brine_proto::{Arguments, Digest, Map, Value, map};
 use brine_tests::{Fleet, PATIENCE};
 use brine_transport::{quic, read_frame, write_frame};
@@ -26,7 +28,13 @@ fn runtime() -> Runtime {
 }
 
 fn pillar_of(id: &str) -> Request {
-    Request::Pillar { jid: None, grains: map! {"id" => id}, pillarenv: None, overrides: Map::new() }
+    Request::Pillar(PillarQuery {
+        jid: None,
+        grains: map! {"id" => id},
+        pillarenv: None,
+        overrides: Map::new(),
+        ..PillarQuery::default()
+    })
 }
 
 fn report(jid: &str, value: &str) -> Request {
@@ -225,12 +233,13 @@ fn a_request_over_a_limit_ends_only_its_own_stream() {
     let peer = Peer::accepted(&fleet);
     let deep = [&frame::to_bytes(&map! {"pillar" => map! {"grains" => map! {"a" => 0}}})[..18], &[0x91; 10_000], &[0]]
         .concat();
-    let wide = Request::Pillar {
+    let wide = Request::Pillar(PillarQuery {
         jid: None,
         grains: map! {"a" => vec![Value::Null; 4_100_000]},
         pillarenv: None,
         overrides: Map::new(),
-    };
+        ..PillarQuery::default()
+    });
     for (bytes, cause) in [
         (u32::MAX.to_be_bytes().to_vec(), "over the limit"),
         (framed(b"\xc1 not a message"), "malformed"),

@@ -84,6 +84,7 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         offline_ttl_us: None,
         snapshot: None,
         pillar_snapshot: None,
+        remotes: Vec::new(),
         by_minion: false,
         is_excerpt: false,
         rollout: Rollout::default(),

@@ -108,13 +108,54 @@ impl From<&jobs::JobSummary> for JobSummary {
 pub struct JobResults {
     #[serde(flatten)]
     call: Call,
+    /// The commits that the job's trees were made of.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    remotes: Vec<Remote>,
     minions: IndexMap<String, MinionResult>,
+}
+
+/// What one entry of `gitfs_remotes` or of the `git` pillar serves.
+#[derive(Serialize, ToSchema)]
+pub struct Remote {
+    url: String,
+    /// `states` or `pillar`.
+    tree: &'static str,
+    /// When a fetch last succeeded.
+    #[schema(format = DateTime)]
+    fetched: Option<String>,
+    /// Why the commits may not be the repository's latest, or null.
+    stale: Option<String>,
+    /// By environment. `__env__` stands for all others.
+    commits: IndexMap<String, Commit>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Commit {
+    /// The branch or tag.
+    #[serde(rename = "ref")]
+    reference: String,
+    commit: String,
+}
+
+impl From<&job::Remote> for Remote {
+    fn from(remote: &job::Remote) -> Self {
+        let commit = |it: &job::Commit| {
+            (it.environment.clone(), Commit { reference: it.reference.clone(), commit: it.id.clone() })
+        };
+        Self {
+            url: remote.url.clone(),
+            tree: if remote.is_pillar { "pillar" } else { "states" },
+            fetched: remote.fetched_us.map(utc_time),
+            stale: remote.problem.clone(),
+            commits: remote.commits.iter().map(commit).collect(),
+        }
+    }
 }
 
 impl From<&JobRecord> for JobResults {
     fn from(job: &JobRecord) -> Self {
         let minions = job.minions.iter().map(|(id, record)| (id.to_string(), record.into())).collect();
-        Self { call: (&job.spec).into(), minions }
+        Self { call: (&job.spec).into(), remotes: job.spec.remotes.iter().map(Remote::from).collect(), minions }
     }
 }
 

@@ -2,8 +2,11 @@
 //!
 //! The doc comments here become that document's descriptions.
 
+mod diff;
+mod diff_text;
 mod fleet;
 mod jobs;
 
+pub use diff::{ArgumentDiff, CompileError, Diff, DiffGroup, FileDiff, StateChange, StateDiff, Unknown};
 pub use fleet::{Key, Keys, Minion, Token, minions};
-pub use jobs::{Call, JobResults, JobSummary, MinionDetails, Targets};
+pub use jobs::{Call, JobResults, JobSummary, MinionDetails, Remote, Targets};

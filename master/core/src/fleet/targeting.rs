@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brine_master_api::{ErrorKind, Hint, Refusal, TargetExpression};
 use brine_proto::target::{Candidate, Target, TargetError};
 use brine_proto::text::one_line;
-use brine_proto::wire::SETTINGS_IN_GRAINS;
+use brine_proto::wire::{PillarQuery, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, MinionId, Value};
 use brine_store::Store;
 use brine_store::tables::grains::{ApprovalChange, pillarenv_of};
@@ -130,11 +130,14 @@ impl Targeting {
     ) -> Result<Result<Option<MinionId>, String>, Refusal> {
         let minion = id.clone();
         let facts = self.database.read(move |store| facts_of(store, &minion, basis.approved_grains)).await?;
-        let Some((grains, pillarenv)) = facts else { return Ok(Ok(None)) };
+        let Some((grains, settings)) = facts else { return Ok(Ok(None)) };
         let mut pillar = Map::new();
         if let Some(snapshot) = basis.snapshot {
-            let render =
-                Render { minion: id.clone(), grains: grains.clone(), pillarenv, overrides: Map::new(), snapshot };
+            let saltenv = settings.get("saltenv").and_then(Value::as_str).map(str::to_owned);
+            let pillarenv =
+                pillarenv_of(&settings).or(saltenv.clone().filter(|_| self.config.get().pillarenv_follows_saltenv()));
+            let query = PillarQuery { grains: grains.clone(), pillarenv, saltenv, ..PillarQuery::default() };
+            let render = Render::new(id.clone(), query, snapshot);
             match self.pillar.for_matching(render).await {
                 Ok(rendered) => pillar = rendered,
                 Err(errors) if errors.is_outage => return Err(ErrorKind::Outage.refuse(errors.detail)),
@@ -163,8 +166,8 @@ pub(super) fn grains_of(store: &Store, id: &MinionId) -> brine_store::Result<Opt
     Ok(facts_of(store, id, false)?.map(|(grains, _)| grains))
 }
 
-/// A minion's grains and its `pillarenv`. The `id` grain is the proven id, whatever the minion reported.
-fn facts_of(store: &Store, id: &MinionId, approved: bool) -> brine_store::Result<Option<(Map, Option<String>)>> {
+/// A minion's grains and its settings. The `id` grain is the proven id, whatever the minion reported.
+fn facts_of(store: &Store, id: &MinionId, approved: bool) -> brine_store::Result<Option<(Map, Value)>> {
     let Some(mut grains) = store.grains(id)? else { return Ok(None) };
     let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
     if approved {
@@ -174,5 +177,5 @@ fn facts_of(store: &Store, id: &MinionId, approved: bool) -> brine_store::Result
         grains.remove(SETTINGS_IN_GRAINS);
     }
     grains.insert("id", id.as_str());
-    Ok(Some((grains, pillarenv_of(&settings))))
+    Ok(Some((grains, settings)))
 }

@@ -8,7 +8,6 @@ use brine_proto::job::Status;
 use brine_proto::wire::{Call, Recording, Reply};
 use brine_proto::{Digest, JobId, MinionId, frame};
 use brine_store::tables::jobs::TargetStatus;
-use brine_tree::Snapshot;
 
 use super::create::{ApprovedEdits, Checked, Creator, Idempotency, SubmitOptions, not_started};
 use super::policy;
@@ -42,7 +41,7 @@ impl Calls {
     ) -> Result<Reply, Refusal> {
         let needs_snapshot =
             !call.has_ended && policy::needs_snapshot(&self.trees, &call.function, &call.arguments).await;
-        let (tree, mut snapshot) = (self.creator.config.get().tree_settings(), None);
+        let (tree, mut snapshot, mut remotes) = (self.creator.config.get().tree_settings(), None, Vec::new());
         let recording = if let Err(refusal) = policy::check_call(&call.function, &call.arguments) {
             Recording::Never(refusal.to_string())
         } else if frame::to_bytes(&call.arguments).len() > MAX_CALL_BYTES {
@@ -51,15 +50,16 @@ impl Calls {
             Recording::Later(not_started(error).to_string())
         } else {
             if needs_snapshot {
-                snapshot = match self.trees.shared_snapshot().await {
-                    Err(refusal) if refusal.is_outage() => None,
-                    taken => Some(taken.map_err(not_started)?),
-                };
+                match self.trees.shared_snapshot().await {
+                    Ok(taken) => (snapshot, remotes) = (Some(taken.snapshot), taken.remotes),
+                    Err(refusal) if refusal.is_outage() => {}
+                    Err(refusal) => return Err(not_started(refusal)),
+                }
             }
             if has_given_up() {
                 return Err(Refusal::unable("the call has given up"));
             }
-            self.record(minion, call, snapshot)
+            self.record(minion, call, SubmitOptions { snapshot, remotes, ..SubmitOptions::default() })
                 .await
                 .map_or_else(|refusal| Recording::Later(refusal.to_string()), Recording::Job)
         };
@@ -69,7 +69,7 @@ impl Calls {
         Ok(Reply::Called { recording, snapshot: snapshot.map(|snapshot| snapshot.states), tree })
     }
 
-    async fn record(&self, minion: &MinionId, call: Call, snapshot: Option<Snapshot>) -> Result<JobId, Refusal> {
+    async fn record(&self, minion: &MinionId, call: Call, options: SubmitOptions) -> Result<JobId, Refusal> {
         let (database, key) = (&self.creator.database, Digest::of(&frame::to_bytes(&("call", minion, call.id))));
         if let Some((jid, _)) = database.read(move |store| store.job_with_key(key)).await? {
             return Ok(jid);
@@ -85,7 +85,7 @@ impl Calls {
             approved_edits: ApprovedEdits::default(),
         };
         let idempotency = Some(Idempotency { key, request: key });
-        let options = SubmitOptions { idempotency, snapshot, by_minion: true, ..SubmitOptions::default() };
+        let options = SubmitOptions { idempotency, by_minion: true, ..options };
         Ok(self.creator.create(&caller, checked, options).await?.job.spec.jid.clone())
     }
 

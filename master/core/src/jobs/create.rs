@@ -1,12 +1,13 @@
 //! Stores a job that has been checked. Every master then opens it, and sends it to the minions that it has.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_master_api::{Caller, ErrorKind, Hint, Refusal, Submission};
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
-use brine_proto::job::{JobSpec, Status};
+use brine_proto::job::{JobSpec, Remote, Status};
 use brine_proto::wire::{JobOrder, Order};
 use brine_proto::{Digest, JobId, MinionId};
 use brine_store::tables::audit::{self, AuditWrite};
@@ -39,6 +40,8 @@ pub struct SubmitOptions {
     pub idempotency: Option<Idempotency>,
     /// The trees of an earlier job, in place of the trees as they are now.
     pub snapshot: Option<Snapshot>,
+    /// The commits that `snapshot` was made of.
+    pub remotes: Vec<Remote>,
     /// The orchestration that the job is a step of.
     pub parent: Option<JobId>,
     pub retry_of: Option<JobId>,
@@ -90,6 +93,13 @@ pub struct Submitted {
     pub(super) output: Option<OutputFeed>,
 }
 
+impl Submitted {
+    pub(super) fn with_warnings(mut self, warnings: Vec<String>) -> Self {
+        self.warnings.extend(warnings);
+        self
+    }
+}
+
 pub(super) fn not_started(cause: impl Into<Refusal>) -> Refusal {
     let refusal = cause.into();
     Refusal { message: format!("{}; the job was not started", refusal.message), ..refusal }
@@ -130,6 +140,7 @@ impl Creator {
             offline_ttl_us: offline_ttl.map(micros),
             snapshot: options.snapshot.map(|snapshot| snapshot.states),
             pillar_snapshot: options.snapshot.map(|snapshot| snapshot.pillar),
+            remotes: options.remotes.clone(),
             by_minion: options.by_minion,
             rollout,
             parent: options.parent.clone(),
@@ -154,7 +165,9 @@ impl Creator {
             }
         };
         tracing::info!("{} submitted job {}: {} on {} minions", spec.user, spec.jid, spec.function, targets.len());
-        Ok(submitted)
+        let warnings: BTreeSet<String> =
+            spec.remotes.iter().filter_map(|remote| remote.staleness(created_us)).collect();
+        Ok(Submitted { warnings: warnings.into_iter().collect(), ..submitted })
     }
 
     async fn store(

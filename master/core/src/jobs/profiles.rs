@@ -1,6 +1,6 @@
 //! Gathers what profiles, comparisons and histories are made from. Callers render them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brine_master_api::{Caller, JobFilter, JobRef, Refusal, StateRun};
@@ -146,8 +146,13 @@ fn state_runs(job: &JobRecord, pattern: &str) -> Vec<StateRun> {
 
 fn differences(old: &Manifest, new: &Manifest) -> Vec<FileChange> {
     let mut versions: BTreeMap<_, [Option<_>; 2]> = BTreeMap::new();
+    // The whole of a branch is not kept for ever, and its commits then have to speak for it.
+    let is_whole =
+        |name: &str| [old, new].iter().all(|it| it.environment(name).is_none_or(|found| found.whole.is_none()));
     for (side, manifest) in [old, new].into_iter().enumerate() {
-        for (saltenv, path, file) in manifest.files() {
+        let whole: BTreeSet<_> =
+            manifest.environments.iter().map(|(name, _)| name.as_str()).filter(|name| is_whole(name)).collect();
+        for (saltenv, path, file) in manifest.files().filter(|(saltenv, ..)| whole.contains(saltenv)) {
             versions.entry((saltenv, path)).or_default()[side] = Some((file.digest, file.mode));
         }
     }

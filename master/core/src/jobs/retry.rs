@@ -67,7 +67,8 @@ impl Submitter {
             rollout: rollout.or(spec.rollout),
             ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
         };
-        self.submit(caller, request, SubmitOptions { snapshot, secrets, retry_of: Some(jid.clone()), ..options }).await
+        let (remotes, retry_of) = (spec.remotes.clone(), Some(jid.clone()));
+        self.submit(caller, request, SubmitOptions { snapshot, remotes, secrets, retry_of, ..options }).await
     }
 
     /// The earlier retries of a job, each with its minions. If another retry is stored after this read, the store

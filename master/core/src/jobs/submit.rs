@@ -8,7 +8,6 @@ use brine_proto::job::{ORCHESTRATE, Share, Status};
 use brine_proto::text::one_line;
 use brine_proto::{Arguments, Map, MinionId};
 use brine_store::tables::jobs::TargetStatus;
-use brine_tree::Snapshot;
 
 use super::create::{ApprovedEdits, Checked, Creator, SubmitOptions, Submitted, not_started};
 use super::grain_edits::grain_edits;
@@ -16,7 +15,7 @@ use super::lookup::Jobs;
 use super::policy;
 use crate::cluster::Cluster;
 use crate::fleet::{Access, Clones};
-use crate::trees::Trees;
+use crate::trees::{Taken, Trees};
 
 const FIRST_HIGHSTATE_USER: &str = "highstate_on_join";
 /// A new minion is about to get ready, but it or the master may restart first.
@@ -47,7 +46,7 @@ impl Submitter {
         request.rollout.validate().map_err(Refusal::invalid)?;
         let reads_pillar = self.access.check_start(caller, &request.function, &request.target)?;
         if options.snapshot.is_none() && reads_pillar {
-            options.snapshot = Some(self.take_snapshot().await?);
+            self.pin(&mut options).await?;
         }
         let matches = self.access.targets_for(caller, &request.function, &request.target, options.snapshot).await?;
         let (mut minions, mut warnings) = (matches.minions, matches.warnings);
@@ -63,7 +62,7 @@ impl Submitter {
         if options.snapshot.is_none()
             && policy::needs_snapshot(&self.trees, &request.function, &request.arguments).await
         {
-            options.snapshot = Some(self.take_snapshot().await?);
+            self.pin(&mut options).await?;
         }
         let approved_edits = self.check_grains(caller, &request, &minions, &options).await?;
         let is_gradual = request.rollout.is_gradual();
@@ -77,7 +76,7 @@ impl Submitter {
             *target = TargetStatus::open(Status::Waiting);
         }
         let checked = Checked { request, created_us, targets, approved_edits };
-        Ok(Submitted { warnings, ..self.creator.create(caller, checked, options).await? })
+        Ok(self.creator.create(caller, checked, options).await?.with_warnings(warnings))
     }
 
     /// An orchestration is stored as a job whose one minion is the master itself.
@@ -95,12 +94,12 @@ impl Submitter {
         let arguments = Arguments { positional: vec![sls.into()], named };
         policy::check_call(ORCHESTRATE, &arguments)?;
         self.ensure_store().await?;
-        options.snapshot = Some(self.take_snapshot().await?);
+        self.pin(&mut options).await?;
         let plain = Submission::plain(TargetExpression::list(&[MinionId::master()]), ORCHESTRATE, arguments);
         let (request, targets) =
             (Submission { time_limit, ..plain }, vec![(MinionId::master(), TargetStatus::open(Status::Running))]);
         let checked = Checked { request, created_us, targets, approved_edits: ApprovedEdits::default() };
-        Ok(Submitted { warnings: self.cluster.differences(), ..self.creator.create(caller, checked, options).await? })
+        Ok(self.creator.create(caller, checked, options).await?.with_warnings(self.cluster.differences()))
     }
 
     /// Starts the highstate that `highstate_on_join` gives a minion whose grains are not stored yet. The job is stored
@@ -129,8 +128,11 @@ impl Submitter {
         self.creator.database.ensure_reachable().await.map_err(not_started)
     }
 
-    async fn take_snapshot(&self) -> Result<Snapshot, Refusal> {
-        self.trees.shared_snapshot().await.map_err(not_started)
+    /// Pins the job to the trees as they are now.
+    async fn pin(&self, options: &mut SubmitOptions) -> Result<(), Refusal> {
+        let Taken { snapshot, remotes } = self.trees.shared_snapshot().await.map_err(not_started)?;
+        (options.snapshot, options.remotes) = (Some(snapshot), remotes);
+        Ok(())
     }
 
     /// Picks at random, and picks offline minions only if there are too few others.

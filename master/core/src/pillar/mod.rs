@@ -4,14 +4,18 @@
 mod activity;
 mod approval;
 mod confine;
+mod functions;
 mod gains;
+mod keys;
 mod pool;
 pub(crate) mod render;
 mod requests;
+mod vault;
 mod worker;
 
 pub(crate) use self::approval::{ApprovedPillar, changed_grains};
+pub use self::keys::{Keys, NoKeys, OwnKeys, SecretRequest};
 pub use self::pool::PillarPool;
 pub use self::render::PillarErrors;
 pub use self::requests::PillarRequests;
-pub use self::worker::{PillarWorker, Render};
+pub use self::worker::{PillarWorker, Render, Setup};

@@ -5,27 +5,26 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use brine_api::{Context, Registry, decrypt};
+use brine_api::{Context, Registry};
 use brine_config::MasterConfig;
 use brine_master_api::Refusal;
 use brine_pki::ContentKey;
 use brine_proto::duration::describe;
 use brine_proto::wire::Pillar;
 use brine_proto::{Map, MinionId};
-use brine_render::Cipher;
 use brine_transport::blocking;
 use brine_tree::MemoryTree;
 use parking_lot::Mutex;
-use serde_bytes::ByteBuf;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
 use super::activity::cpu_ticks;
 use super::confine::Confinement;
+use super::keys::{Keys, NoKeys, OwnKeys, SecretRequest};
 use super::render::{self, PillarErrors, Sources};
-use super::worker::{Decrypt, PillarWorker, Render, Rendered, Setup};
+use super::worker::{PillarWorker, Render, Rendered, Setup};
 use crate::config::LiveConfig;
-use crate::process::{FromWorker, RenderSettings, WorkerProcess, encoded};
+use crate::process::{FromWorker, RenderSettings, Role, WorkerProcess, encoded};
 use crate::trees::{Roots, Trees, content_folder, private_paths};
 
 /// An idle process holds plain secrets, and starting another is quick, so it ends after this long.
@@ -50,6 +49,7 @@ pub struct PillarPool {
     /// The idle processes, each with when it was last used.
     idle: Arc<Mutex<Vec<(Pooled, Instant)>>>,
     has_started_one: AtomicBool,
+    keys: Mutex<Option<Arc<OwnKeys>>>,
 }
 
 /// A worker, and what it was started under.
@@ -63,8 +63,8 @@ impl PillarPool {
     pub(crate) fn new(config: LiveConfig, trees: Arc<Trees>, key: ContentKey, registry: &'static Registry) -> Self {
         let size = 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let (slots, blocked_slots) = (Semaphore::new(size), Semaphore::new(BLOCKED_RENDERS));
-        let (idle, has_started_one) = Default::default();
-        Self { config, trees, key, registry, size, slots, blocked_slots, idle, has_started_one }
+        let (idle, has_started_one, keys) = Default::default();
+        Self { config, trees, key, registry, size, slots, blocked_slots, idle, has_started_one, keys }
     }
 
     /// How many renders are under way.
@@ -73,18 +73,25 @@ impl PillarPool {
     }
 
     /// Exchanges `slot` for one of the blocked slots once the process is blocked. This never returns.
-    async fn step_aside<'a, T>(&'a self, pid: u32, slot: &mut Option<SemaphorePermit<'a>>, is_aside: &mut bool) -> T {
+    async fn step_aside<'a, T>(
+        &'a self,
+        pid: u32,
+        slot: &mut Option<SemaphorePermit<'a>>,
+        is_answering: &AtomicBool,
+    ) -> T {
         let mut last = None;
-        while !*is_aside {
+        loop {
             tokio::time::sleep(BLOCKED_AFTER).await;
             let ticks = blocking(move || cpu_ticks(pid)).await;
+            // A process that waits for gpg keeps a core busy, although it uses none itself.
             if last.replace(ticks).is_some_and(|last| ticks <= last + 1)
+                && !is_answering.load(Ordering::Relaxed)
                 && let Ok(aside) = self.blocked_slots.try_acquire()
             {
-                (*slot, *is_aside) = (Some(aside), true);
+                *slot = Some(aside);
+                return std::future::pending().await;
             }
         }
-        std::future::pending().await
     }
 
     /// Takes a process that was started under the same settings, and may read all that a new one could.
@@ -129,7 +136,11 @@ impl PillarPool {
                 None => self.start_worker(config.clone()).await?,
             };
             pooled.worker.sender.order(render).await;
-            let rendered = self.await_render(&config, &mut pooled.worker, &mut slot).await?;
+            let (pid, is_answering) = (pooled.worker.pid(), AtomicBool::default());
+            let rendered = tokio::select! {
+                rendered = self.await_report(&config, &mut pooled.worker, &is_answering) => rendered?,
+                never = self.step_aside(pid, &mut slot, &is_answering) => never,
+            };
             self.idle.lock().push((pooled, Instant::now()));
             Ok(rendered)
         };
@@ -141,44 +152,57 @@ impl PillarPool {
     }
 
     async fn start_worker(&self, config: Arc<MasterConfig>) -> Result<Pooled, PillarErrors> {
-        let is_first = !self.has_started_one.swap(true, Ordering::Relaxed);
-        if is_first {
-            tokio::spawn(retire_idle(self.idle.clone()));
-        }
-        let (mut settings, own) = (RenderSettings::of(&config), config.clone());
-        settings.data_dir.push(WORKERS_FOLDER);
-        settings.opts.insert("cachedir", settings.data_dir.to_string_lossy().into_owned());
-        let confinement = blocking(move || confinement(&own)).await;
-        let (content, key) = (content_folder(&config), self.key.clone());
-        let setup = Setup { confinement: confinement.clone(), warns: is_first, settings, content, key };
+        let setup = self.setup(config.clone()).await;
+        let confinement = setup.confinement.clone();
         let worker = WorkerProcess::start(setup).await.map_err(|cause| PillarErrors::plain(&cause))?;
         Ok(Pooled { worker, config, confinement })
     }
 
-    async fn await_render<'a>(
-        &'a self,
+    /// What a process that renders pillar is started with.
+    pub(crate) async fn setup(&self, config: Arc<MasterConfig>) -> Setup {
+        let is_first = !self.has_started_one.swap(true, Ordering::Relaxed);
+        if is_first {
+            tokio::spawn(retire_idle(self.idle.clone()));
+        }
+        let (mut settings, content) = (RenderSettings::of(&config), content_folder(&config));
+        settings.data_dir.push(WORKERS_FOLDER);
+        settings.opts.insert("cachedir", settings.data_dir.to_string_lossy().into_owned());
+        let confinement = blocking(move || confinement(&config)).await;
+        Setup { confinement, warns: is_first, settings, content, key: self.key.clone() }
+    }
+
+    /// The login to Vault lasts until its settings change.
+    fn keys(&self, config: &MasterConfig) -> Arc<OwnKeys> {
+        let mut keys = self.keys.lock();
+        keys.take_if(|keys| !keys.are_for(config));
+        keys.get_or_insert_with(|| Arc::new(OwnKeys::of(config))).clone()
+    }
+
+    /// Gives a worker the content and the secrets that it asks for, until it reports.
+    pub(crate) async fn await_report<R: Role<Question = SecretRequest>>(
+        &self,
         config: &MasterConfig,
-        worker: &mut WorkerProcess<PillarWorker>,
-        slot: &mut Option<SemaphorePermit<'a>>,
-    ) -> Result<Rendered, PillarErrors> {
-        let (pid, mut with_keys, mut is_aside) = (worker.pid(), None, false);
+        worker: &mut WorkerProcess<R>,
+        is_answering: &AtomicBool,
+    ) -> Result<R::Report, PillarErrors> {
+        let mut with_keys = None;
         loop {
-            let message = tokio::select! {
-                message = worker.receive() => message,
-                never = self.step_aside(pid, slot, &mut is_aside) => never,
-            };
-            let (question, answer) = match message.map_err(|cause| PillarErrors::plain(&cause))? {
-                FromWorker::Report(rendered) => return Ok(rendered),
+            is_answering.store(false, Ordering::Relaxed);
+            let message = worker.receive().await.map_err(|cause| PillarErrors::plain(&cause))?;
+            is_answering.store(!matches!(message, FromWorker::Question(_, SecretRequest::Vault(_))), Ordering::Relaxed);
+            let (question, answer) = match message {
+                FromWorker::Report(report) => return Ok(report),
                 FromWorker::Fetch(question, wanted) => match self.trees.bring_content(wanted).await {
                     Err(refusal) if refusal.is_outage() => return Err(refusal.into()),
                     brought => (question, brought.map(encoded)),
                 },
-                FromWorker::Question(question, Decrypt { is_gpg, body }) => {
+                FromWorker::Question(question, request) => {
                     let context = with_keys.get_or_insert_with(|| context_with_keys(config, self.registry)).clone();
-                    let cipher = if is_gpg { Cipher::Gpg } else { Cipher::Age };
-                    let plain =
-                        blocking(move || decrypt::with_own_keys(&context.host, &context.opts, cipher, &body)).await;
-                    (question, plain.map(|plain| encoded(ByteBuf::from(plain))).map_err(Refusal::unable))
+                    let keys = self.keys(config);
+                    (
+                        question,
+                        blocking(move || keys.answer(&context, request)).await.map(encoded).map_err(Refusal::unable),
+                    )
                 }
             };
             worker.sender.answer(question, answer).await;
@@ -189,6 +213,6 @@ impl PillarPool {
 /// This context renders nothing, but running gpg needs one.
 fn context_with_keys(config: &MasterConfig, registry: &'static Registry) -> Context {
     let empty = Arc::new(MemoryTree::default());
-    let sources = Sources { pillar: empty.clone(), states: empty, decrypt: None };
+    let sources = Sources { pillar: empty.clone(), states: empty, keys: Arc::new(NoKeys) };
     render::context(&RenderSettings::of(config), registry, &MinionId::master(), Map::new(), sources)
 }

@@ -10,11 +10,14 @@ use brine_master_api::Refusal;
 use brine_proto::wire::Pillar;
 use brine_proto::{Arguments, Diagnostic, Digest, Map, MinionId, Value};
 use brine_render::Cipher;
-use brine_tree::{Listing, Tree, TreeError, TreeFile};
+use brine_tree::{Listing, Part, Tree, TreeError, TreeFile};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::functions;
+use super::keys::{Keys, SecretRequest};
 use crate::process::{RenderSettings, SimulatedMinion};
+use brine_run::PillarJob;
 
 #[derive(Serialize, Deserialize)]
 pub struct PillarErrors {
@@ -56,14 +59,12 @@ impl From<Vec<Diagnostic>> for PillarErrors {
     }
 }
 
-pub(crate) type Decrypt = Box<dyn Fn(&Context, Cipher, &str) -> Result<Vec<u8>> + Send + Sync>;
-
+#[derive(Clone)]
 pub(crate) struct Sources {
     pub(crate) pillar: Arc<dyn Tree>,
     /// The state tree has the extensions. Only those of `base` are used, since a minion chooses its `pillarenv`.
     pub(crate) states: Arc<dyn Tree>,
-    /// Without this, each encrypted value reads as a row of stars.
-    pub(crate) decrypt: Option<Decrypt>,
+    pub(crate) keys: Arc<dyn Keys>,
 }
 
 /// The context that a minion's pillar templates run in. Its tree is the pillar tree.
@@ -75,8 +76,9 @@ pub(crate) fn context(
     sources: Sources,
 ) -> Context {
     let reach = if settings.pillar_commands { Reach::Acts } else { Reach::ReadsHost };
-    let folders = settings.roots.pillar_tree();
-    let files = Arc::new(PillarFiles { sources, folders, blocks: Mutex::default() });
+    let (folders, extensions) =
+        (settings.roots.pillar_tree(), settings.roots.with_extension_modules(sources.states.clone()));
+    let files = Arc::new(PillarFiles { sources, folders, extensions, blocks: Mutex::default() });
     SimulatedMinion { settings, registry, minion, grains, reach }.into_context(
         files.clone(),
         files,
@@ -89,18 +91,21 @@ pub(crate) fn render(
     context: &Context,
     settings: &RenderSettings,
     request: &PillarRequest,
+    saltenv: Option<&str>,
 ) -> (Pillar, Vec<Diagnostic>) {
     let mut context = context.with_pillar(Arc::new(request.overrides.clone().into()));
     let deadline = Instant::now() + settings.pillar_timeout;
     context.host.deadline = Some(deadline);
-    let (mut data, tree) = (Map::new(), context.job.tree.clone());
-    let rendered = brine_run::compile_pillar_into(&mut data, &context, tree, request, &settings.ext_pillar);
-    let mut errors = rendered.err().unwrap_or_default();
+    let (tree, ext_pillar) = (context.job.tree.clone(), &settings.ext_pillar);
+    let (pillar, mut errors) = PillarJob { context: &context, tree, request, saltenv, ext_pillar }.render();
     // A command that was cut short gives a template partial output rather than an error.
     if Instant::now() >= deadline {
         errors.insert(0, Diagnostic::error("the pillar took longer to render than `pillar_timeout` allows"));
     }
-    (Pillar { secrets: context.job.secrets.within(&data).into_iter().map(Into::into).collect(), data }, errors)
+    (
+        Pillar { secrets: context.job.secrets.within(&pillar.data).into_iter().map(Into::into).collect(), ..pillar },
+        errors,
+    )
 }
 
 /// The pillar tree for one render. It notes the encrypted blocks in what is read, since only those may be decrypted:
@@ -108,6 +113,7 @@ pub(crate) fn render(
 struct PillarFiles {
     sources: Sources,
     folders: Arc<dyn Tree>,
+    extensions: Arc<dyn Tree>,
     /// The [`block_hash`] of each encrypted block that has been read.
     blocks: Mutex<HashSet<Digest>>,
 }
@@ -133,6 +139,18 @@ impl Tree for PillarFiles {
         self.sources.pillar.environments()
     }
 
+    fn has_environment(&self, environment: &str) -> Result<bool, TreeError> {
+        self.sources.pillar.has_environment(environment)
+    }
+
+    fn is_from_git(&self, environment: &str) -> Result<bool, TreeError> {
+        self.sources.pillar.is_from_git(environment)
+    }
+
+    fn parts(&self) -> Result<Vec<Part>, TreeError> {
+        self.sources.pillar.parts()
+    }
+
     fn contains(&self, environment: &str, path: &str) -> Result<bool, TreeError> {
         self.sources.pillar.contains(environment, path)
     }
@@ -154,27 +172,27 @@ impl Tree for PillarFiles {
 
 impl Services for PillarFiles {
     fn decrypt(&self, context: &Context, cipher: Cipher, body: &str) -> Result<Vec<u8>> {
-        let Some(decrypt) = &self.sources.decrypt else { return Ok(brine_proto::job::HIDDEN.into()) };
         if context.job.settings.reach != Reach::Acts && !self.blocks.lock().contains(&block_hash(body)) {
             fail!("it is not written in a pillar file, so it may have come from the minion");
         }
-        decrypt(context, cipher, body)
+        let request = SecretRequest::Decrypt { is_gpg: cipher == Cipher::Gpg, body: body.to_owned() };
+        Ok(self.sources.keys.answer(context, request)?.as_bytes().unwrap_or_default().to_vec())
     }
 
-    fn pillar(&self, _: &Context, request: &PillarRequest) -> Result<Map> {
-        Ok(request.overrides.clone())
+    fn pillar(&self, _: &Context, request: &PillarRequest) -> Result<Pillar> {
+        Ok(Pillar { data: request.overrides.clone(), ..Pillar::default() })
     }
 
     fn grains(&self, _: &Context) -> Result<Map> {
         fail!("a minion's grains cannot be collected on the master")
     }
 
-    fn call(&self, _: &Context, _: &str, _: Arguments) -> Option<Result<Value>> {
-        None
+    fn call(&self, context: &Context, function: &str, arguments: Arguments) -> Option<Result<Value>> {
+        functions::call(context, &*self.sources.keys, function, arguments)
     }
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {
-        Vec::new()
+        functions::documented()
     }
 
     fn pillar_tree(&self) -> Option<Arc<dyn Tree>> {
@@ -182,7 +200,7 @@ impl Services for PillarFiles {
     }
 
     fn extension_tree(&self, _: &Job) -> Option<Arc<dyn Tree>> {
-        Some(self.sources.states.clone())
+        Some(self.extensions.clone())
     }
 
     fn out_of_reach(&self, function: &str) -> Result<Value> {

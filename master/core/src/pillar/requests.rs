@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use brine_api::PillarRequest;
 use brine_proto::frame::{self, HEADER_BYTES};
 use brine_proto::text::printable;
-use brine_proto::wire::{MAX_GRAINS_BYTES, Order, Pillar};
+use brine_proto::wire::{MAX_GRAINS_BYTES, Order, Pillar, PillarQuery};
 use brine_proto::{JobId, Map, MinionId, Value};
 use brine_store::tables::jobs::JobWrite;
 
@@ -36,21 +35,15 @@ fn operators_arguments(job: &LiveJob) -> Option<Map> {
 impl PillarRequests {
     /// Only `minion` is proven; the rest is the minion's claim. During an outage a running job gets no answer, so that
     /// it waits and asks again.
-    pub async fn answer(
-        &self,
-        minion: &MinionId,
-        jid: Option<JobId>,
-        grains: Map,
-        pillarenv: Option<String>,
-        overrides: Map,
-    ) -> Option<Result<Pillar, String>> {
+    pub async fn answer(&self, minion: &MinionId, query: PillarQuery) -> Option<Result<Pillar, String>> {
+        let jid = query.jid.clone();
         let job = jid.as_ref().and_then(|jid| self.dispatch.job_of(minion, jid));
         let can_wait = job.as_ref().is_some_and(|job| !job.spec.by_minion);
         // A master that has lost its database would not hear that the minion's key was revoked.
         if !can_wait && self.database.ensure_reachable().await.is_err() {
             return Some(Err("the master has lost its database, and renders pillar only for running jobs".to_owned()));
         }
-        match self.render(minion, job.as_deref(), grains, PillarRequest { pillarenv, overrides }).await {
+        match self.render(minion, job.as_deref(), query).await {
             Ok(pillar) => Some(Ok(pillar)),
             Err(errors) if errors.is_outage && can_wait => None,
             Err(errors) => Some(Err(self.keep_detail_from_minion(minion.clone(), jid, errors).await)),
@@ -61,10 +54,9 @@ impl PillarRequests {
         &self,
         minion: &MinionId,
         job: Option<&LiveJob>,
-        grains: Map,
-        PillarRequest { pillarenv, overrides }: PillarRequest,
+        mut query: PillarQuery,
     ) -> Result<Pillar, PillarErrors> {
-        if frame::to_bytes(&grains).len() > MAX_GRAINS_BYTES {
+        if frame::to_bytes(&(&query.grains, &query.saltenv, &query.explain)).len() > MAX_GRAINS_BYTES {
             return Err(PillarErrors::plain(&format!("the grains are larger than {MAX_GRAINS_BYTES} bytes")));
         }
         let snapshot = match job.and_then(|job| trees::pinned(&job.spec)) {
@@ -72,14 +64,18 @@ impl PillarRequests {
             None => self.trees.local_snapshot().await?,
         };
         let given = job.and_then(operators_arguments).unwrap_or_default();
-        let names_environment =
-            |name| given.get(name).and_then(Value::as_str).is_some_and(|it| Some(it) == pillarenv.as_deref());
-        let follows_saltenv = || self.config.get().opts().get("pillarenv_from_saltenv").is_some_and(Value::is_truthy);
+        let named = |name| given.get(name).and_then(Value::as_str);
+        // A minion of the first release does not say which `saltenv` its job has.
+        query.saltenv = query.saltenv.or(named("saltenv").map(str::to_owned));
+        let follows_saltenv = self.config.get().pillarenv_follows_saltenv();
+        query.pillarenv = query.pillarenv.or(query.saltenv.clone().filter(|_| follows_saltenv));
+        let PillarQuery { pillarenv, overrides, .. } = &query;
+        let names_environment = |name| named(name).is_some_and(|it| Some(it) == pillarenv.as_deref());
         let purpose = Purpose::Delivery {
-            has_own_overrides: !overrides.is_empty() && given.get("pillar").and_then(Value::as_map) != Some(&overrides),
-            has_own_pillarenv: !(names_environment("pillarenv") || (names_environment("saltenv") && follows_saltenv())),
+            has_own_overrides: !overrides.is_empty() && given.get("pillar").and_then(Value::as_map) != Some(overrides),
+            has_own_pillarenv: !(names_environment("pillarenv") || (names_environment("saltenv") && follows_saltenv)),
         };
-        self.approved.render(Render { minion: minion.clone(), grains, pillarenv, overrides, snapshot }, purpose).await
+        self.approved.render(Render::new(minion.clone(), query, snapshot), purpose).await
     }
 
     /// A render error can quote another minion's secrets, so its detail goes to the job's record and the log instead.

@@ -1,19 +1,20 @@
 //! The process that renders pillar, one minion's after another. It cannot read the master's keys or store, so the
-//! daemon decrypts for it.
+//! daemon decrypts for it and asks Vault.
 
+use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use brine_api::{Error, PillarRequest, Registry, Result};
 use brine_pki::ContentKey;
-use brine_proto::wire::Pillar;
+use brine_proto::wire::{Pillar, PillarQuery};
 use brine_proto::{Map, MinionId};
-use brine_render::Cipher;
 use brine_tree::{BlobStore, Snapshot, SnapshotTree, Tree};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::confine::Confinement;
+use super::keys::SecretRequest;
 use super::render::{self, PillarErrors, Sources};
 use crate::process::{Daemon, RenderSettings, Role, StoredSnapshot};
 use crate::trees::PillarSeal;
@@ -39,14 +40,40 @@ pub struct Render {
     pub grains: Map,
     pub pillarenv: Option<String>,
     pub overrides: Map,
+    pub saltenv: Option<String>,
+    pub explain: Option<Vec<String>>,
     pub snapshot: Snapshot,
 }
 
-/// This question is answered by the plain text.
-#[derive(Serialize, Deserialize)]
-pub struct Decrypt {
-    pub is_gpg: bool,
-    pub body: String,
+impl Render {
+    pub fn new(minion: MinionId, query: PillarQuery, snapshot: Snapshot) -> Self {
+        let PillarQuery { grains, pillarenv, overrides, saltenv, explain, .. } = query;
+        Self { minion, grains, pillarenv, overrides, saltenv, explain, snapshot }
+    }
+}
+
+impl Setup {
+    /// Call this while the process has only one thread.
+    pub(crate) fn confine(&self, name: &CStr) -> Result<()> {
+        let _ = rustix::thread::set_name(name);
+        let is_confined = self.confinement.enter().map_err(|error| Error::new(error.to_string()))?;
+        if !is_confined && self.warns {
+            tracing::warn!("Landlock is not available here, so pillar templates can read the master's keys and store");
+        }
+        Ok(())
+    }
+
+    /// The state tree and the pillar tree of a snapshot.
+    pub(crate) fn open<R: Role>(&self, snapshot: Snapshot, daemon: &Arc<Daemon<R>>) -> [Arc<dyn Tree>; 2] {
+        let tree = |snapshot| {
+            let source = StoredSnapshot { snapshot: Some(snapshot), daemon: daemon.clone() };
+            SnapshotTree::new(source, BlobStore::new(self.content.clone())).verifying_once()
+        };
+        [
+            Arc::new(tree(snapshot.states)),
+            Arc::new(tree(snapshot.pillar).sealed(Arc::new(PillarSeal(self.key.clone())))),
+        ]
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,41 +89,25 @@ impl Role for PillarWorker {
     const NAME: &str = "brine-pillar";
     type Setup = Setup;
     type Order = Render;
-    type Question = Decrypt;
+    type Question = SecretRequest;
     type Report = Rendered;
 
     fn prepare(setup: &Setup) -> Result<()> {
-        let _ = rustix::thread::set_name(c"brine-pillar");
-        let is_confined = setup.confinement.enter().map_err(|error| Error::new(error.to_string()))?;
-        if !is_confined && setup.warns {
-            tracing::warn!("Landlock is not available here, so pillar templates can read the master's keys and store");
-        }
-        Ok(())
+        setup.confine(c"brine-pillar")
     }
 
     fn work(self, setup: Setup, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Render>) {
-        let Setup { settings, content, key, .. } = setup;
-        let seal = Arc::new(PillarSeal(key));
-        let tree = |snapshot| {
-            let source = StoredSnapshot { snapshot: Some(snapshot), daemon: daemon.clone() };
-            SnapshotTree::new(source, BlobStore::new(content.clone()))
-        };
+        let settings = &setup.settings;
         // Most renders are of one snapshot, whose manifests are then read once.
         let mut last: Option<(Snapshot, [Arc<dyn Tree>; 2])> = None;
-        for Render { minion, grains, pillarenv, overrides, snapshot } in orders {
+        for Render { minion, grains, pillarenv, overrides, saltenv, explain, snapshot } in orders {
             last.take_if(|(known, ..)| *known != snapshot);
-            let (_, [states, pillar]) = last.get_or_insert_with(|| {
-                (snapshot, [Arc::new(tree(snapshot.states)), Arc::new(tree(snapshot.pillar).sealed(seal.clone()))])
-            });
-            let asked = daemon.clone();
-            let decrypt = move |_: &_, cipher, body: &str| {
-                let question = Decrypt { is_gpg: cipher == Cipher::Gpg, body: body.to_owned() };
-                asked.ask(question).map(ByteBuf::into_vec)
-            };
-            let sources = Sources { pillar: pillar.clone(), states: states.clone(), decrypt: Some(Box::new(decrypt)) };
-            let context = render::context(&settings, self.registry, &minion, grains, sources);
+            let (_, [states, pillar]) = last.get_or_insert_with(|| (snapshot, setup.open(snapshot, daemon)));
+            let sources = Sources { pillar: pillar.clone(), states: states.clone(), keys: daemon.clone() };
+            let context = render::context(settings, self.registry, &minion, grains, sources);
             let supplied = context.job.secrets.held_by(&overrides, &context.opts);
-            let (pillar, errors) = render::render(&context, &settings, &PillarRequest { pillarenv, overrides });
+            let request = PillarRequest { pillarenv, overrides, explain };
+            let (pillar, errors) = render::render(&context, settings, &request, saltenv.as_deref());
             let secrets = context.job.secrets.held_by(&pillar.data, &context.opts);
             let secrets = secrets.into_iter().filter(|secret| !supplied.contains(secret)).map(Into::into).collect();
             drop(context);

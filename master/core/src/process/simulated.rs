@@ -22,8 +22,9 @@ pub struct RenderSettings {
     pub data_dir: PathBuf,
     renderer: String,
     nodegroups: Nodegroups,
-    pub(crate) roots: Roots,
+    pub roots: Roots,
     pub(crate) pillar_commands: bool,
+    pub(crate) pillarenv_follows_saltenv: bool,
     pub(crate) pillar_timeout: Duration,
     pub(crate) ext_pillar: Vec<Map>,
 }
@@ -37,6 +38,7 @@ impl RenderSettings {
             nodegroups: config.nodegroups.clone(),
             roots: Roots::of(config),
             pillar_commands: config.pillar_commands.0,
+            pillarenv_follows_saltenv: config.pillarenv_follows_saltenv(),
             pillar_timeout: config.pillar_timeout.0,
             ext_pillar: config.ext_pillar.clone(),
         }

@@ -19,6 +19,7 @@ pub(crate) fn private_paths(config: &MasterConfig) -> Vec<PathBuf> {
     let mut paths = vec![data.clone(), age_key_file(&opts), gpg_keydir(&opts), folder.join("master.yaml")];
     paths.extend(config.http.iter().filter_map(|http| Some(folder.join(http.ssl_key.as_ref()?))));
     paths.extend(database::address(config).into_iter().flatten().flat_map(|address| address.private_paths()));
+    paths.extend(config.git.private_paths());
     // Each of the following may be a link to somewhere else.
     paths.push(data.join(SQLITE_FILE));
     for parent in [data.join("pki"), folder.join("master.d")] {

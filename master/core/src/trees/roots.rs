@@ -1,6 +1,4 @@
-//! Where the state tree and the pillar tree come from.
-//!
-//! Nothing else in the master reads `file_roots` or `pillar_roots`, so a new kind of source is added here alone.
+//! The folders of the state tree and of the pillar tree. Nothing else in the master reads `file_roots` or `pillar_roots`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -10,6 +8,7 @@ use brine_pki::ContentKey;
 use brine_tree::{BlobStore, FolderTree, Seal, SnapshotTimes, Snapshotter, Source, Tree};
 use serde::{Deserialize, Serialize};
 
+use super::extension_modules::WithExtensionModules;
 use super::paths::private_paths;
 
 /// This holds no credentials, so a worker process may be given it.
@@ -17,21 +16,34 @@ use super::paths::private_paths;
 pub struct Roots {
     states: brine_tree::Roots,
     pillar: brine_tree::Roots,
+    extension_modules: Option<PathBuf>,
 }
 
 impl Roots {
     pub fn of(config: &MasterConfig) -> Self {
-        Self { states: config.file_roots.clone(), pillar: config.pillar_roots.clone() }
+        Self {
+            states: config.file_roots.clone(),
+            pillar: config.pillar_roots.clone(),
+            extension_modules: config.extension_modules.clone(),
+        }
     }
 
-    /// The state tree as it is at each read. Jobs use a snapshot instead.
+    /// The folders of the state tree as they are at each read. Jobs use a snapshot instead.
     pub fn state_tree(&self) -> Arc<dyn Tree> {
         Arc::new(FolderTree::new(self.states.clone()))
     }
 
-    /// The pillar tree as it is at each read.
+    /// The folders of the pillar tree as they are at each read.
     pub fn pillar_tree(&self) -> Arc<dyn Tree> {
         Arc::new(FolderTree::new(self.pillar.clone()))
+    }
+
+    /// The tree in which the master looks for the extensions that it runs itself.
+    pub fn with_extension_modules(&self, states: Arc<dyn Tree>) -> Arc<dyn Tree> {
+        match &self.extension_modules {
+            Some(folder) => Arc::new(WithExtensionModules::new(states, folder)),
+            None => states,
+        }
     }
 
     /// Whether any job might use one of the state tree's extensions. This can block.
@@ -41,16 +53,23 @@ impl Roots {
 
     /// The folders that a template must be allowed to read.
     pub(crate) fn folders(&self) -> impl Iterator<Item = PathBuf> {
-        self.states.values().chain(self.pillar.values()).flatten().cloned()
+        self.states.values().chain(self.pillar.values()).flatten().chain(&self.extension_modules).cloned()
     }
 
-    /// Takes snapshots of both trees into `blobs`. The pillar's content is encrypted with `key`.
-    pub(super) fn snapshotter(self, config: &MasterConfig, blobs: &BlobStore, key: &ContentKey) -> Arc<Snapshotter> {
+    /// What is scanned for the states, and then for the pillar.
+    pub(super) fn sources(self, config: &MasterConfig) -> [Source; 2] {
         let pillar =
             Source { roots: self.pillar, hidden: private_paths(config), ignored: config.file_ignore_glob.clone() };
         let mut states = Source { roots: self.states, ..pillar.clone() };
         // Minions can fetch any file of the state tree, and these folders may lie inside it.
         states.hidden.extend(pillar.roots.values().flatten().chain([&config.folder]).cloned());
+        states.hidden.extend(config.file_tree_folders());
+        [states, pillar]
+    }
+
+    /// Takes snapshots of both trees into `blobs`. The pillar's content is encrypted with `key`.
+    pub(super) fn snapshotter(self, config: &MasterConfig, blobs: &BlobStore, key: &ContentKey) -> Arc<Snapshotter> {
+        let [states, pillar] = self.sources(config);
         let times = SnapshotTimes { quiet: config.snapshot_quiet.0, timeout: config.snapshot_timeout.0 };
         Snapshotter::new(states, pillar, Arc::new(PillarSeal(key.clone())), blobs, times)
     }

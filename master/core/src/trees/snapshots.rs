@@ -6,19 +6,25 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_config::MasterConfig;
+use brine_config::{Git, MasterConfig};
+use brine_git::Repository;
 use brine_master_api::{ErrorKind, Refusal, TreeHashes};
 use brine_pki::ContentKey;
-use brine_proto::Digest;
-use brine_proto::job::JobSpec;
-use brine_store::Store;
+use brine_proto::job::{JobSpec, Remote};
+use brine_proto::{Digest, frame};
+use brine_store::tables::remotes::MountState;
 use brine_transport::blocking;
-use brine_tree::{BlobStore, Manifest, Snapshot, Snapshotter};
+use brine_tree::{BlobStore, Manifest, Snapshot, Snapshotter, TreeError};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::content::Content;
+use super::mirror::mirror_folder;
 use super::paths::content_folder;
+use super::remotes::{Fetched, Remotes};
 use super::roots::Roots;
+use super::sides::{Side, SideName, Sides};
+use super::version::Version;
 use crate::cluster::Cluster;
 use crate::config::LiveConfig;
 use crate::database::Database;
@@ -29,14 +35,18 @@ const RECENT_SNAPSHOTS: usize = 16;
 const REPAIR_INTERVAL: Duration = Duration::from_secs(5);
 /// A snapshot that was shared this recently cannot have been swept from the store.
 const SHARED_FOR: Duration = Duration::from_secs(600);
+/// The files of a remote that has left the configuration are kept this long, since another master may still have it.
+const UNUSED_REMOTE_LIFE: Duration = Duration::from_secs(7 * 86_400);
 const HASH_INTERVAL: Duration = Duration::from_secs(5);
 pub(super) const GONE: &str = "the master no longer has a file of this run's snapshot; start the run again";
 
 pub struct Trees {
     config: LiveConfig,
     database: Database,
-    blobs: BlobStore,
-    pillar_key: ContentKey,
+    content: Arc<Content>,
+    pub(crate) remotes: Arc<Remotes>,
+    /// The last snapshot that had remotes, with the hash of all that it was made from.
+    composed: Mutex<Option<(Digest, Snapshot)>>,
     snapshotter: Mutex<Arc<Snapshotter>>,
     /// The snapshot that was last put into a shared store, and when.
     shared: Mutex<Option<(Snapshot, Instant)>>,
@@ -46,21 +56,29 @@ pub struct Trees {
     verified: Mutex<HashMap<Digest, (i64, i64)>>,
 }
 
+/// A snapshot, and the commits that it was made of.
+pub struct Taken {
+    pub snapshot: Snapshot,
+    pub remotes: Vec<Remote>,
+}
+
 /// The snapshot that a job is pinned to. It is `None` for a job that reads the trees as they are when it asks.
 pub(crate) fn pinned(spec: &JobSpec) -> Option<Snapshot> {
     spec.snapshot.zip(spec.pillar_snapshot).map(|(states, pillar)| Snapshot { states, pillar })
 }
 
 impl Trees {
-    pub(crate) fn new(config: LiveConfig, database: Database, pillar_key: ContentKey) -> Self {
-        let (first, (shared, recent, verified)) = (config.get(), Default::default());
+    pub(crate) fn new(name: String, config: LiveConfig, database: Database, pillar_key: ContentKey) -> Self {
+        let (first, (composed, shared, recent, verified)) = (config.get(), Default::default());
         let blobs = BlobStore::new(content_folder(&first));
         let snapshotter = Roots::of(&first).snapshotter(&first, &blobs, &pillar_key).into();
+        let content = Arc::new(Content::new(database.clone(), blobs, pillar_key));
         Self {
+            remotes: Arc::new(Remotes::new(name, config.clone(), database.clone(), content.clone())),
             config,
             database,
-            blobs,
-            pillar_key,
+            content,
+            composed,
             snapshotter,
             shared,
             recent,
@@ -71,7 +89,7 @@ impl Trees {
 
     /// Takes later snapshots from the roots of a new configuration.
     pub(crate) fn reload(&self, config: &MasterConfig) {
-        *self.snapshotter.lock() = Roots::of(config).snapshotter(config, &self.blobs, &self.pillar_key);
+        *self.snapshotter.lock() = Roots::of(config).snapshotter(config, &self.content.blobs, &self.content.key);
     }
 
     async fn off_runtime<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
@@ -79,34 +97,86 @@ impl Trees {
         blocking(move || work(&trees)).await
     }
 
+    /// A tree must not be served without one of its repositories, which may have the files that override the others.
+    async fn fetched(&self, config: &Arc<MasterConfig>) -> Result<Fetched, Refusal> {
+        let fetched = self.remotes.fetched(config).await?;
+        match fetched.records.iter().find(|remote| remote.fetched_us.is_none()).and_then(|remote| remote.staleness(0)) {
+            Some(cause) => Err(Refusal::unable(cause)),
+            None => Ok(fetched),
+        }
+    }
+
+    async fn take(self: &Arc<Self>, is_shared: bool) -> Result<Taken, Refusal> {
+        let config = self.config.get();
+        let Fetched { mounts, records } = self.fetched(&config).await?;
+        let snapshot = self.off_runtime(move |trees| {
+            trees
+                .scan(&config, mounts)
+                .and_then(|snapshot| if is_shared { trees.share(snapshot) } else { Ok(snapshot) })
+        });
+        Ok(Taken { snapshot: snapshot.await?, remotes: records })
+    }
+
     /// A snapshot with every edit made before this call, which only this master can serve.
     pub(crate) async fn local_snapshot(self: &Arc<Self>) -> Result<Snapshot, Refusal> {
-        self.off_runtime(Self::scan).await
+        Ok(self.take(false).await?.snapshot)
     }
 
     /// A snapshot with every edit made before this call, which every master of the store can serve.
-    pub(crate) async fn shared_snapshot(self: &Arc<Self>) -> Result<Snapshot, Refusal> {
-        self.off_runtime(|trees| trees.scan().and_then(|snapshot| trees.share(snapshot))).await
+    pub(crate) async fn shared_snapshot(self: &Arc<Self>) -> Result<Taken, Refusal> {
+        self.take(true).await
+    }
+
+    pub(crate) async fn environments(self: &Arc<Self>) -> Result<Vec<String>, Refusal> {
+        let snapshot = self.local_snapshot().await?;
+        let manifest = self.off_runtime(move |trees| trees.content.manifest(snapshot.states)).await;
+        Ok(manifest.ok_or_else(|| Refusal::unable(GONE))?.environments.into_iter().map(|(name, _)| name).collect())
+    }
+
+    /// Fetches the remotes, and stores the two sides of a diff. Also returns a sentence for each remote that is stale.
+    pub(crate) async fn sides(self: &Arc<Self>, names: [SideName; 2]) -> Result<([Side; 2], Vec<String>), Refusal> {
+        let (config, now) = (self.config.get(), Some(Instant::now()));
+        let all = || 0..config.git.remotes.len();
+        let failures =
+            tokio::time::timeout(config.snapshot_timeout.0, self.remotes.update_all(&config, all().collect(), now))
+                .await;
+        let warnings =
+            failures.unwrap_or_else(|_| vec!["a remote is still being fetched, and may be out of date".to_owned()]);
+        let mounts = self.fetched(&config).await?.mounts;
+        let repositories: Vec<_> = all().map(|remote| Repository::at(mirror_folder(&config, remote))).collect();
+        let sides = self.off_runtime(move |trees| {
+            let (stores, read) = (&trees.content.stores, &|digest| trees.content.read(digest));
+            let current = trees.snapshotter().take().and_then(|folders| Version::new(folders, mounts, read));
+            let current = &current.map_err(Refusal::unable)?;
+            Sides { config: &config, stores, repositories: &repositories, current, read, allows_folders: false }
+                .resolve(&names)
+        });
+        Ok((sides.await?, warnings))
     }
 
     /// A shared snapshot, or a local one while the database is unreachable.
     pub async fn any_snapshot(self: &Arc<Self>) -> Result<Snapshot, Refusal> {
         match self.shared_snapshot().await {
             Err(refusal) if refusal.is_outage() => self.local_snapshot().await,
-            taken => taken,
+            taken => Ok(taken?.snapshot),
         }
     }
 
     /// The snapshot of a stored job. A job from store format 1 has no pillar of its own, and gets today's.
     pub async fn snapshot_of(self: &Arc<Self>, spec: &JobSpec) -> Result<Option<Snapshot>, Refusal> {
         let (None, Some(states)) = (spec.pillar_snapshot, spec.snapshot) else { return Ok(pinned(spec)) };
-        Ok(Some(Snapshot { states, ..self.shared_snapshot().await? }))
+        Ok(Some(Snapshot { states, ..self.shared_snapshot().await?.snapshot }))
     }
 
     /// A root that does not answer counts as having extensions, so that taking the snapshot says which root it is.
     pub(crate) async fn has_extensions(&self) -> bool {
         let config = self.config.get();
-        let timeout = config.snapshot_timeout.0;
+        let (timeout, mounts) =
+            (config.snapshot_timeout.0, self.remotes.fetched(&config).await.unwrap_or_default().mounts);
+        let mut of_states = config.git.mounts.iter().zip(&mounts).filter(|(mount, _)| mount.pillar.is_none());
+        if of_states.any(|(_, state)| state.served.iter().any(|served| served.has_extensions)) {
+            return true;
+        }
         tokio::time::timeout(timeout, blocking(move || Roots::of(&config).has_extensions())).await.unwrap_or(true)
     }
 
@@ -131,7 +201,7 @@ impl Trees {
         self.off_runtime(move |trees| {
             let Some((&needed, others)) = wanted.split_first() else { return Ok(()) };
             trees.open(needed)?.ok_or_else(|| ErrorKind::Missing.refuse(GONE))?;
-            Ok(others.iter().try_for_each(|&digest| trees.fetch(digest).map(drop))?)
+            Ok(others.iter().try_for_each(|&digest| trees.content.fetch(digest).map(drop))?)
         })
         .await
     }
@@ -140,11 +210,11 @@ impl Trees {
     pub(crate) async fn is_whole(self: &Arc<Self>, snapshot: Snapshot) -> bool {
         self.off_runtime(move |trees| {
             let manifests = [snapshot.states, snapshot.pillar];
-            let is_kept = |&digest| trees.blobs.contains(digest) || trees.fetch(digest).unwrap_or(false);
-            let content = trees.content_of(manifests);
-            manifests.into_iter().all(|manifest| trees.manifest(manifest).is_some())
+            let is_kept = |&digest| trees.content.is_kept(digest);
+            let content = trees.content.of_manifests(manifests);
+            manifests.into_iter().all(|manifest| trees.content.manifest(manifest).is_some())
                 && content.iter().all(is_kept)
-                && trees.shared_store().is_none_or(|store| store.share_content(&trees.blobs, content).is_ok())
+                && trees.content.share(content).is_ok()
         })
         .await
     }
@@ -155,8 +225,8 @@ impl Trees {
         self.off_runtime(move |trees| {
             let mut wanted = trees.wanted_content(in_use)?;
             trees.snapshotter().if_idle(|latest| {
-                wanted.extend(trees.content_of(latest.into_iter().flat_map(|it| [it.states, it.pillar])));
-                trees.blobs.sweep(&wanted.iter().copied().collect::<HashSet<_>>(), idle);
+                wanted.extend(trees.content.of_manifests(latest.into_iter().flat_map(|it| [it.states, it.pillar])));
+                trees.content.blobs.sweep(&wanted.iter().copied().collect::<HashSet<_>>(), idle);
             });
             trees.verified.lock().retain(|digest, _| wanted.contains(digest));
             Ok(())
@@ -167,7 +237,10 @@ impl Trees {
     /// Does the same as [`Self::sweep_folder`] for a shared store.
     pub async fn sweep_store(self: &Arc<Self>, in_use: Vec<Digest>, idle: Duration) -> brine_store::Result<()> {
         self.off_runtime(move |trees| {
-            trees.shared_store().map_or(Ok(()), |store| store.sweep_content(trees.wanted_content(in_use)?, idle))
+            trees
+                .content
+                .shared_store()
+                .map_or(Ok(()), |store| store.sweep_content(trees.wanted_content(in_use)?, idle))
         })
         .await
     }
@@ -175,8 +248,13 @@ impl Trees {
     /// A job that has ended keeps only its manifest, which is enough to compare it with another.
     fn wanted_content(&self, mut in_use: Vec<Digest>) -> brine_store::Result<BTreeSet<Digest>> {
         in_use.extend(self.recent.lock().iter().flat_map(|it| [it.states, it.pillar]));
-        let mut wanted = self.content_of(in_use);
+        let mut wanted = self.content.of_manifests(in_use);
         wanted.extend(self.database.store().snapshots()?);
+        for (_, remote) in
+            self.database.store().remotes_written_since(self.database.clock().ago_us(UNUSED_REMOTE_LIFE))?
+        {
+            wanted.extend(self.content.of_mounts(&remote.mounts));
+        }
         Ok(wanted)
     }
 
@@ -184,12 +262,13 @@ impl Trees {
         self.snapshotter.lock().clone()
     }
 
-    fn shared_store(&self) -> Option<&Store> {
-        Some(self.database.store()).filter(|store| store.is_shared())
-    }
-
-    fn scan(&self) -> Result<Snapshot, Refusal> {
-        let snapshot = self.snapshotter().take().map_err(Refusal::unable)?;
+    fn scan(&self, config: &MasterConfig, mounts: Vec<MountState>) -> Result<Snapshot, Refusal> {
+        let mut snapshot = self.snapshotter().take().map_err(Refusal::unable)?;
+        if !mounts.is_empty() {
+            let compose = || self.compose(config, snapshot, &mounts);
+            let composed = compose().inspect_err(|_| self.repair()).or_else(|_| compose());
+            snapshot = composed.map_err(Refusal::unable)?;
+        }
         let mut recent = self.recent.lock();
         recent.retain(|&recent| recent != snapshot);
         recent.push_front(snapshot);
@@ -197,35 +276,41 @@ impl Trees {
         Ok(snapshot)
     }
 
+    /// Lays the remotes and the snapshot of the folders over each other.
+    fn compose(&self, config: &MasterConfig, folders: Snapshot, mounts: &[MountState]) -> Result<Snapshot, TreeError> {
+        let Git { comes_first, pillar_includes, mounts: settings, .. } = &config.git;
+        let sources: Vec<_> = settings.iter().map(|mount| mount.pillar.as_ref().map(|pillar| pillar.source)).collect();
+        let inputs = Digest::of(&frame::to_bytes(&(folders, mounts, settings, sources, comes_first, pillar_includes)));
+        let mut composed = self.composed.lock();
+        let is_there =
+            |last: &Snapshot| [last.states, last.pillar].iter().all(|digest| self.content.blobs.contains(*digest));
+        if let Some((_, last)) = composed.filter(|(known, last)| *known == inputs && is_there(last)) {
+            return Ok(last);
+        }
+        let read = &|digest| self.content.read(digest);
+        let snapshot = Version::new(folders, mounts.to_vec(), read)?.store(&config.git, &self.content.stores, read)?;
+        Ok(composed.insert((inputs, snapshot)).1)
+    }
+
     fn share(&self, snapshot: Snapshot) -> Result<Snapshot, Refusal> {
         let mut shared = self.shared.lock();
         let is_there = shared.is_some_and(|(last, at)| last == snapshot && at.elapsed() < SHARED_FOR);
-        if let Some(store) = self.shared_store().filter(|_| !is_there) {
-            store.share_content(&self.blobs, self.content_of([snapshot.states, snapshot.pillar]))?;
+        if let Some(store) = self.content.shared_store().filter(|_| !is_there) {
+            store.share_content(&self.content.blobs, self.content.of_manifests([snapshot.states, snapshot.pillar]))?;
             *shared = Some((snapshot, Instant::now()));
         }
         Ok(snapshot)
     }
 
-    /// The manifests themselves, and all the files that they list.
-    fn content_of(&self, manifests: impl IntoIterator<Item = Digest>) -> BTreeSet<Digest> {
-        let mut content = BTreeSet::from_iter(manifests);
-        for manifest in content.clone().into_iter().filter_map(|manifest| self.manifest(manifest)) {
-            content.extend(manifest.files().map(|(_, _, file)| file.digest));
-        }
-        content
-    }
-
-    /// Reads a manifest of either tree. This blocks.
+    /// Reads a manifest of either tree, with all the environments that it abridges and that are still kept. This blocks.
     pub(crate) fn manifest(&self, digest: Digest) -> Option<Manifest> {
-        let fetched = || self.fetch(digest).ok().and_then(|_| self.blobs.read(digest));
-        let stored = self.blobs.read(digest).or_else(fetched)?;
-        Manifest::decode(&self.pillar_key.open(&stored).unwrap_or(stored)).ok()
-    }
-
-    /// Copies content from a shared store, and returns whether the store has it.
-    fn fetch(&self, digest: Digest) -> brine_store::Result<bool> {
-        self.shared_store().map_or(Ok(false), |store| store.fetch_content(&self.blobs, digest))
+        let mut manifest = self.content.manifest(digest)?;
+        for (_, environment) in &mut manifest.environments {
+            if let Some(whole) = environment.whole.and_then(|digest| self.content.environment(digest)) {
+                *environment = whole;
+            }
+        }
+        Some(manifest)
     }
 
     /// This fails only during an outage, when it cannot be known whether the content is kept.
@@ -233,7 +318,7 @@ impl Trees {
         if let Some(file) = self.open_intact(digest) {
             return Ok(Some(file));
         }
-        let fetched = self.fetch(digest);
+        let fetched = self.content.fetch(digest);
         if !matches!(fetched, Ok(true)) {
             self.repair();
         }
@@ -252,15 +337,17 @@ impl Trees {
         let began = Instant::now();
         if began >= *next_repair {
             let _ = self.snapshotter().take_afresh();
+            self.remotes.repair();
+            *self.composed.lock() = None;
             *next_repair = Instant::now() + REPAIR_INTERVAL.max(20 * began.elapsed());
         }
     }
 
     fn open_intact(&self, digest: Digest) -> Option<File> {
-        let file = File::open(self.blobs.path(digest)).ok()?;
+        let file = File::open(self.content.blobs.path(digest)).ok()?;
         let changed = file.metadata().map(|metadata| (metadata.ctime(), metadata.ctime_nsec())).ok()?;
         if self.verified.lock().get(&digest) != Some(&changed) {
-            self.blobs.verify(digest).then_some(())?;
+            self.content.blobs.verify(digest).then_some(())?;
             self.verified.lock().insert(digest, changed);
         }
         Some(file)

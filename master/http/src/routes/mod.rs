@@ -7,6 +7,7 @@ mod master;
 mod metrics;
 mod profiles;
 mod starts;
+mod trees;
 
 use std::sync::Arc;
 
@@ -51,6 +52,9 @@ pub(crate) fn all() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(fleet::key, fleet::delete_key))
         .routes(routes!(fleet::accept_key))
         .routes(routes!(fleet::reject_key))
+        .routes(routes!(trees::diff))
+        .routes(routes!(trees::runner))
+        .routes(routes!(trees::webhook))
         .routes(routes!(events::stream))
         .routes(routes!(metrics::scrape))
         .routes(routes!(master::token))

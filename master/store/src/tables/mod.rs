@@ -12,5 +12,6 @@ pub mod jobs;
 pub mod mine;
 pub mod minions;
 pub mod orchestrations;
+pub mod remotes;
 pub mod schedules;
 pub mod trust;

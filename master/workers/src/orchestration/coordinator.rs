@@ -11,7 +11,7 @@ use brine_core::pillar::Render;
 use brine_core::process::encoded;
 use brine_master_api::{Caller, ErrorKind, JobRef, Refusal, Submission, TargetExpression};
 use brine_proto::job::StateResult;
-use brine_proto::wire::Pillar;
+use brine_proto::wire::{Pillar, PillarQuery};
 use brine_proto::{Digest, JobId, Map, MinionId, frame};
 use brine_store::tables::feed::{FeedEntry, FeedEvent};
 use brine_store::tables::orchestrations::{self, Checkpoint, OrchestrationWrite};
@@ -57,9 +57,7 @@ impl Coordinator {
     pub(super) async fn answer(&self, question: Question) -> Result<Vec<u8>, Refusal> {
         let (parts, record) = (&self.parts, &self.record);
         Ok(match question {
-            Question::Pillar { grains, pillarenv, overrides } => {
-                encoded(self.pillar(grains, pillarenv, overrides).await?)
-            }
+            Question::Pillar(query) => encoded(self.pillar(query).await?),
             Question::Share(sharing) => {
                 // A write that the database did not confirm is made again.
                 let (jid, id) = (Some(&record.job.spec.jid), Some(Digest::of(&fastrand::u128(..).to_le_bytes())));
@@ -124,9 +122,9 @@ impl Coordinator {
         self.snapshot.get_or_try_init(find).await.copied()
     }
 
-    async fn pillar(&self, grains: Map, pillarenv: Option<String>, overrides: Map) -> Result<Pillar, Refusal> {
+    async fn pillar(&self, query: PillarQuery) -> Result<Pillar, Refusal> {
         let snapshot = self.snapshot().await?.ok_or_else(|| Refusal::unable("this job has no snapshot"))?;
-        let render = Render { minion: MinionId::master(), grains, pillarenv, overrides, snapshot };
+        let render = Render::new(MinionId::master(), query, snapshot);
         self.through_outages(|| async {
             self.parts.pillar_pool.render_unchecked(render.clone()).await.map_err(|errors| match errors {
                 _ if errors.is_outage => ErrorKind::Outage.refuse(errors.summary),
@@ -187,6 +185,7 @@ impl Coordinator {
         };
         let options = SubmitOptions {
             snapshot: self.snapshot().await?,
+            remotes: spec.remotes.clone(),
             parent: Some(spec.jid.clone()),
             with_job: Some(Box::new(with_job)),
             excused,

@@ -49,11 +49,7 @@ pub enum Report {
 /// Most questions stand for a method of `Orchestrator`, `ReactionStore` or `Checkpoints`, and are answered by what that returns.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
-    Pillar {
-        grains: Map,
-        pillarenv: Option<String>,
-        overrides: Map,
-    },
+    Pillar(brine_proto::wire::PillarQuery),
     Share(Sharing),
     HasMatch(TargetKind, String),
     /// Answered by the job's id, its minions, and warnings.

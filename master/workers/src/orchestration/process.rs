@@ -41,6 +41,7 @@ impl Role for OrchestrationProcess {
         let services = Arc::new(StepServices {
             daemon: daemon.clone(),
             runs: runs.clone(),
+            roots: settings.roots.clone(),
             config_dir,
             collect_grains: self.collect_grains,
         });

@@ -7,13 +7,15 @@ use std::time::Duration;
 
 use brine_api::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
 use brine_api::reactions::{PendingReaction, ReactionStore};
-use brine_api::{Context, PillarRequest, Result, Services};
+use brine_api::{Context, Job, PillarRequest, Result, Services};
 use brine_core::process::{Daemon, Role};
+use brine_core::trees::Roots;
 use brine_proto::target::TargetKind;
 use brine_proto::text::count;
-use brine_proto::wire::{Pillar, Sharing};
+use brine_proto::wire::{Pillar, PillarQuery, Sharing};
 use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value};
 use brine_run::{Checkpoints, Resumption, RunSettings};
+use brine_tree::Tree;
 
 use super::messages::Question;
 
@@ -28,6 +30,7 @@ pub(crate) type CollectGrains = fn(&Path, &Path) -> Map;
 pub(super) struct StepServices<R> {
     pub(super) daemon: Arc<Daemon<R>>,
     pub(super) runs: RunSettings,
+    pub(super) roots: Roots,
     pub(super) config_dir: PathBuf,
     pub(super) collect_grains: CollectGrains,
 }
@@ -37,12 +40,15 @@ fn step_of(context: &Context) -> Option<u32> {
 }
 
 impl<R: Role<Question = Question>> Services for StepServices<R> {
-    fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Map> {
+    fn pillar(&self, context: &Context, request: &PillarRequest) -> Result<Pillar> {
         let grains = context.grains().as_map().cloned().unwrap_or_default();
-        let PillarRequest { pillarenv, overrides } = request.clone();
-        let pillar: Pillar = self.daemon.ask(Question::Pillar { grains, pillarenv, overrides })?;
-        pillar.secrets.iter().for_each(|secret| context.job.secrets.add(secret));
-        Ok(pillar.data)
+        let saltenv = context.opts.get("saltenv").and_then(Value::as_str).map(str::to_owned);
+        let PillarRequest { pillarenv, overrides, explain } = request.clone();
+        self.daemon.ask(Question::Pillar(PillarQuery { jid: None, grains, pillarenv, overrides, saltenv, explain }))
+    }
+
+    fn extension_tree(&self, job: &Job) -> Option<Arc<dyn Tree>> {
+        Some(self.roots.with_extension_modules(job.tree.clone()))
     }
 
     fn grains(&self, context: &Context) -> Result<Map> {

@@ -2,7 +2,7 @@
 
 use brine_api::function::{Function, computes};
 use brine_api::{Call, Context, Result};
-use brine_proto::{Map, Value, glob};
+use brine_proto::{Arguments, Map, Value, glob};
 use brine_render::merge::{Merge, Strategy};
 
 use super::lookup::{default_of, look_up};
@@ -45,7 +45,15 @@ fn search(context: &Context, call: &Call, mut look: impl FnMut(&Value) -> Option
     Ok(None)
 }
 
+/// In a pillar template, a value that is an `sdb://` address stands for what is there.
 fn get(context: &Context, call: &Call) -> Result<Value> {
+    let value = find(context, call)?;
+    let is_address =
+        value.as_str().is_some_and(|text| text.starts_with("sdb://")) && context.has_built_in_function("sdb.get");
+    if is_address { context.call_built_in("sdb.get", Arguments::positional([value]), "") } else { Ok(value) }
+}
+
+fn find(context: &Context, call: &Call) -> Result<Value> {
     let key = call.value("key");
     let Some(strategy) = call.get("merge") else {
         return Ok(

@@ -50,6 +50,12 @@ pub(super) const FUNCTIONS: &[Function] = &[
             None => fail!("the pillar has no key `{}`", call.value("key")),
         },
     ),
+    computes(
+        "pillar.explain",
+        "key, delimiter=':', pillar=None, pillarenv=None, saltenv=None, unmask=None",
+        "The files and sources that set a key of the pillar, in order, and which of them won.",
+        explain,
+    ),
     computes("pillar.obfuscate", ITEMS, "The pillar with the type of each value in its place.", |context, call| {
         Ok(replace_scalars(selected(context, call)?, type_name))
     }),
@@ -70,13 +76,35 @@ pub(super) const FUNCTIONS: &[Function] = &[
 
 /// The job's pillar, unless the call asks for another environment's or for overrides.
 fn pillar(context: &Context, call: &Call) -> Result<Arc<Value>> {
+    with_own_pillar(context, call)?.pillar()
+}
+
+fn explain(context: &Context, call: &Call) -> Result<Value> {
+    let (key, delimiter) = (call.text("key")?, call.optional_text("delimiter")?.unwrap_or_else(|| ":".to_owned()));
+    let pillar = with_own_pillar(context, call)?.explain_pillar(key.split(&delimiter).map(str::to_owned).collect())?;
+    let value = Value::from(pillar.data).traverse(&key, &delimiter).cloned();
+    if value.is_none() && pillar.origins.is_empty() {
+        fail!("no file or source sets `{key}` for this minion");
+    }
+    let mut explanation = Map::from_iter(value.map(|value| ("value", shown(value, context, call))));
+    explanation.insert("set_by", pillar.origins);
+    Ok(explanation.into())
+}
+
+fn with_own_pillar(context: &Context, call: &Call) -> Result<Context> {
     let follows_saltenv = is_on(context, "pillarenv_from_saltenv");
     let pillarenv = call.get("pillarenv").or(call.get("saltenv").filter(|_| follows_saltenv)).map(Value::to_string);
     let overrides = call.get("pillar").map(|_| mapping(call, "pillar")).transpose()?.cloned();
-    if pillarenv.is_none() && overrides.is_none() {
-        return context.pillar();
+    let saltenv = call.get("saltenv");
+    if pillarenv.is_none() && overrides.is_none() && saltenv.is_none() {
+        return Ok(context.clone());
     }
-    context.with_pillar_request(PillarRequest { pillarenv, overrides: overrides.unwrap_or_default() }).pillar()
+    let (mut context, mut opts) = (context.clone(), context.opts.as_map().cloned().unwrap_or_default());
+    opts.extend(saltenv.map(|saltenv| ("saltenv", saltenv.clone())));
+    context.opts = Arc::new(opts.into());
+    let pillarenv =
+        pillarenv.or_else(|| Some(context.opts.get("pillarenv")?.as_str()?.to_owned()).filter(|_| overrides.is_none()));
+    Ok(context.with_pillar_request(PillarRequest::new(pillarenv, overrides.unwrap_or_default())))
 }
 
 fn file_exists(context: &Context, call: &Call) -> Result<Value> {

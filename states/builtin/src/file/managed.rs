@@ -3,7 +3,7 @@ use brine_api::files::Ownership;
 use brine_api::hints::closest;
 use brine_api::source::{Hints, Source, Variables, Verification};
 use brine_api::text::{Encoding, Unencodable};
-use brine_api::{Error, Offline, Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Error, Offline, Plan, ReadHandle, Resource, Result, State, Supplied, arguments, fail};
 use brine_host::content::Content;
 use brine_host::files::Mode;
 use brine_host::labels::{Flags, Label, relabelled};
@@ -223,7 +223,11 @@ impl State for Managed {
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
         vec![if self.source.is_empty() {
-            self.written_content(host).map(drop)
+            let supplied = |content| Supplied {
+                is_secret: !self.contents_pillar.is_empty(),
+                ..Supplied::new(&self.name, content)
+            };
+            self.written_content(host).map(|content| content.map(supplied).into_iter().for_each(|it| host.supply(it)))
         } else {
             self.variables.check_template(host, self.template.as_deref(), &self.source, self.template_variables(host))
         }]

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use brine_api::arguments::{AbsolutePath, Word};
 use brine_api::files::{Ownership, Wanted};
 use brine_api::source::{Hints, Source, Variables, Verification};
-use brine_api::{Plan, ReadHandle, Resource, Result, State, arguments, fail};
+use brine_api::{Plan, ReadHandle, Resource, Result, State, Supplied, arguments, fail};
 use brine_host::files::{Action, Mode};
 use brine_host::path::{PathInfo, RealPath};
 use brine_proto::{Map, map};
@@ -101,9 +101,21 @@ impl State for Recurse {
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
         let predict = |(relative, member): (PathBuf, Member)| {
-            let (Member::File(source), Some(engine)) = (member, self.template.as_deref()) else { return Ok(()) };
-            let given = map! {"name" => self.name.join(relative).display().to_string()};
-            self.variables.check_template(host, Some(engine), &[source], given)
+            let name = self.name.join(relative).display().to_string();
+            let supplied = match member {
+                Member::File(source) => {
+                    return self.variables.check_template(
+                        host,
+                        self.template.as_deref(),
+                        &[source],
+                        map! {"name" => name},
+                    );
+                }
+                Member::Link(target) => Supplied::new(name, format!("A link to {}\n", target.display())),
+                Member::Folder => Supplied::new(name + "/", "A folder\n"),
+            };
+            host.supply(supplied);
+            Ok(())
         };
         self.sources
             .members(host)

@@ -3,7 +3,7 @@ use std::fmt::Write;
 use brine_api::arguments::{AbsolutePath, Field, Fields, Reader};
 use brine_api::files::Ownership;
 use brine_api::text::{Encoding, Unencodable};
-use brine_api::{Error, Plan, ReadHandle, Resource, Result, State, arguments, choice, fail};
+use brine_api::{Error, Plan, ReadHandle, Resource, Result, State, Supplied, arguments, choice, fail};
 use brine_host::files::Mode;
 use brine_proto::{Map, Value};
 use brine_render::{json, yaml};
@@ -201,7 +201,7 @@ impl State for Serialize {
     }
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
-        vec![self.data(host).map(drop)]
+        vec![self.data(host).and_then(|data| self.dump(&data)).map(|text| host.supply(Supplied::new(&self.name, text)))]
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Option<Installation>> {

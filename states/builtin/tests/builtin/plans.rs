@@ -61,8 +61,8 @@ struct Case {
 struct FixedPillar(Map);
 
 impl Services for FixedPillar {
-    fn pillar(&self, _: &Context, _: &PillarRequest) -> Result<Map> {
-        Ok(self.0.clone())
+    fn pillar(&self, _: &Context, _: &PillarRequest) -> Result<brine_proto::wire::Pillar> {
+        Ok(brine_proto::wire::Pillar { data: self.0.clone(), ..Default::default() })
     }
 
     fn grains(&self, context: &Context) -> Result<Map> {

@@ -32,6 +32,8 @@ impl Route {
         let query = if path.ends_with("/events") { format!("?job={jid}") } else { String::new() };
         let body = if path.ends_with("/jobs") { r#"{"target": "db1", "function": "test.ping"}"# } else { "" };
         let body = if path.ends_with("/orchestrations") { r#"{"sls": "done"}"# } else { body };
+        let body = if path.ends_with("/runner") { r#"{"function": "fileserver.update"}"# } else { body };
+        let body = if path.ends_with("/diff") { r#"{"to": "base"}"# } else { body };
         api.send(&self.method, &(path + &query), &[], body)
     }
 }
@@ -52,6 +54,10 @@ fn every_route_refuses_a_missing_expired_or_out_of_scope_token() {
             assert_eq!(anonymous.json(), json!({"status": "ok"}));
             continue;
         }
+        if route.path.ends_with("/hooks/git") {
+            anonymous.refused(401, "git_webhook_secret");
+            continue;
+        }
         anonymous.refused(401, "Authorization: Bearer");
         assert_eq!(anonymous.header("www-authenticate"), "Bearer");
         route.ask(&expired, &jid).refused(401, "expired");
@@ -64,7 +70,7 @@ fn every_route_refuses_a_missing_expired_or_out_of_scope_token() {
             ("GET", "openapi.json") => assert_eq!(outside.status, 200),
             _ => outside.refused(403, "token:web may not"),
         }
-        if route.method != "GET" {
+        if route.method != "GET" && !route.path.ends_with("/diff") {
             route.ask(&reader, &jid).refused(403, "token:reader may not");
         } else if !route.path.ends_with("/events") {
             assert_eq!(route.ask(&reader, &jid).status, 200, "{}", route.path);

@@ -9,3 +9,4 @@ mod planted_secrets;
 mod rollouts;
 mod scopes;
 mod server;
+mod trees;

@@ -2,6 +2,7 @@
 
 mod database;
 mod failures;
+mod git;
 mod reactions;
 mod sharing;
 

@@ -41,3 +41,10 @@ CREATE TABLE revocations (
 CREATE TABLE probes (
     bytes BYTEA NOT NULL
 );
+
+CREATE TABLE remotes (
+    remote TEXT COLLATE "C" PRIMARY KEY,
+    serial BIGINT NOT NULL,
+    written_us BIGINT NOT NULL,
+    state BYTEA NOT NULL
+);

@@ -48,3 +48,11 @@ CREATE TABLE revocations (
 CREATE TABLE probes (
     bytes BLOB NOT NULL
 );
+
+-- What is served from each git repository.
+CREATE TABLE remotes (
+    remote TEXT PRIMARY KEY,
+    serial INTEGER NOT NULL,
+    written_us INTEGER NOT NULL,
+    state BLOB NOT NULL
+);

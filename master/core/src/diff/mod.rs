@@ -1,0 +1,13 @@
+//! `master diff`: what would compile differently for each minion in another version of the trees. No host is touched.
+
+mod compare;
+mod group;
+mod minion;
+mod service;
+mod steady;
+mod worker;
+
+pub use self::group::Groups;
+pub use self::minion::{Differ, MinionDiff};
+pub use self::service::Diffs;
+pub use self::worker::DiffWorker;

@@ -1,0 +1,40 @@
+//! The process in which the daemon compiles a diff. It is confined as a process that renders pillar is.
+
+use std::sync::{Arc, mpsc};
+
+use brine_api::{Registry, Result};
+use brine_proto::{Map, MinionId};
+
+use super::minion::{Differ, MinionDiff};
+use crate::pillar::{Keys, SecretRequest, Setup};
+use crate::process::{Daemon, Role};
+use crate::trees::Side;
+
+pub struct DiffWorker {
+    pub registry: &'static Registry,
+}
+
+impl Role for DiffWorker {
+    const NAME: &str = "brine-diff";
+    type Setup = (Setup, [Side; 2]);
+    type Order = (MinionId, Map);
+    type Question = SecretRequest;
+    type Report = MinionDiff;
+
+    fn prepare((setup, _): &Self::Setup) -> Result<()> {
+        setup.confine(c"brine-diff")
+    }
+
+    fn work(self, (setup, sides): Self::Setup, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Self::Order>) {
+        let sides = sides.map(|side| {
+            let trees = setup.open(side.snapshot, daemon);
+            (side, trees)
+        });
+        let differ = Differ::new(setup.settings, self.registry, sides, &(daemon.clone() as Arc<dyn Keys>), None);
+        for (minion, grains) in orders {
+            if daemon.report(differ.diff(&minion, &grains)).is_err() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! A master's own copy of a repository, and what the repository's mounts serve from it.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use brine_config::{MasterConfig, Mount};
+use brine_git::{Chosen, Importer, Missing, Repository, Result, Selection};
+use brine_proto::job::Commit;
+use brine_proto::{Digest, frame};
+use brine_store::tables::remotes::{MountState, Served};
+use brine_tree::{ContentStore, Environment};
+
+use super::version::Stores;
+
+pub(super) fn git_folder(config: &MasterConfig) -> PathBuf {
+    config.data_dir.join("git")
+}
+
+pub(super) fn known_hosts_file(config: &MasterConfig) -> PathBuf {
+    git_folder(config).join("known_hosts")
+}
+
+pub(super) fn mirror_folder(config: &MasterConfig, remote: usize) -> PathBuf {
+    let remote = &config.git.remotes[remote];
+    git_folder(config)
+        .join(format!("{:016x}.git", Digest::of(&frame::to_bytes(&(&remote.url, &remote.refspecs))).prefix()))
+}
+
+pub(super) fn mounts_of(config: &MasterConfig, remote: usize) -> impl Iterator<Item = &Mount> {
+    config.git.mounts.iter().filter(move |mount| mount.remote == remote)
+}
+
+/// Which files of a commit a mount serves in an environment.
+pub(super) fn selection<'a>(config: &'a MasterConfig, mount: &'a Mount, environment: &str) -> Selection<'a> {
+    let hidden = config.git.pillar_roots_in(mount.remote).filter(|_| mount.pillar.is_none()).collect();
+    Selection { place: mount.place_in(environment), hidden, ignored: &config.file_ignore_glob }
+}
+
+pub(super) fn served(commit: Commit, environment: &Environment, content: &ContentStore) -> Result<Served> {
+    let has_extensions = environment.folders.iter().any(|folder| brine_extensions::is_for_minions(folder));
+    Ok(Served { commit, files: content.put_encoded(environment)?, has_extensions })
+}
+
+pub(super) struct Import<'a> {
+    pub(super) config: &'a MasterConfig,
+    pub(super) remote: usize,
+    pub(super) repository: &'a Repository,
+    pub(super) stores: &'a Stores,
+    /// What the mounts have served so far, if anything.
+    pub(super) earlier: &'a [MountState],
+    /// Whether an environment that was stored earlier can still be read.
+    pub(super) is_kept: &'a dyn Fn(Digest) -> bool,
+}
+
+impl Import<'_> {
+    /// Stores the commits that are new. Returns the state of each mount, and what the repository lacks.
+    pub(super) fn run(&self) -> Result<(Vec<MountState>, Option<String>)> {
+        let (references, mut states, mut problems) = (self.repository.references()?, Vec::new(), Vec::new());
+        for (index, mount) in mounts_of(self.config, self.remote).enumerate() {
+            let earlier = |environment: &str| {
+                self.earlier.get(index)?.served.iter().find(|served| served.commit.environment == environment)
+            };
+            let earlier_base = earlier("base").map(|served| served.commit.reference.as_str());
+            let choice = brine_git::choose(self.repository, &references, mount, earlier_base)?;
+            let (content, mut state) = (self.stores.of(mount), MountState::default());
+            let (mut importer, mut imported) = (Importer::new(self.repository, content), HashMap::new());
+            for Chosen { environment, reference, commit: id } in choice.chosen {
+                let (selection, before) = (selection(self.config, mount, &environment), earlier(&environment));
+                let (key, commit) = ((id.clone(), selection.place), Commit { environment, reference, id });
+                let before = before.filter(|served| served.commit.id == commit.id && (self.is_kept)(served.files));
+                let own = match before.or(imported.get(&key)) {
+                    Some(same) => Served { commit, ..same.clone() },
+                    None => served(commit, &importer.import(&key.0, &selection)?, content)?,
+                };
+                state.served.push(own.clone());
+                imported.insert(key, own);
+            }
+            for Missing { environment, cause, is_configured } in choice.missing {
+                if let Some(last) = earlier(&environment) {
+                    problems.push(format!(
+                        "{cause}, so the environment `{environment}` stays at {}",
+                        last.commit.short_id()
+                    ));
+                    state.served.push(last.clone());
+                } else if mount.pillar.is_some() {
+                    let url = &self.config.git.remotes[self.remote].url;
+                    state.faults.push((environment, format!("{url} gives no pillar: {cause}")));
+                    problems.push(cause);
+                } else if environment == "base" && (is_configured || state.served.is_empty()) {
+                    problems.push(cause);
+                }
+            }
+            states.push(state);
+        }
+        problems.dedup();
+        Ok((states, Some(problems.join("; ")).filter(|text| !text.is_empty())))
+    }
+}
