@@ -17,7 +17,7 @@ use crate::changes::ChangeApplier;
 use crate::cluster::{Cluster, heartbeat};
 use crate::config::LiveConfig;
 use crate::database::Database;
-use crate::diff::Diffs;
+use crate::diff::{Diffs, Queue};
 use crate::dispatch::{Dispatch, absences};
 use crate::events::{Events, Feed};
 use crate::fleet::master_key::PresentKey;
@@ -145,7 +145,7 @@ impl Core {
             keys: wire!(KeyAdmin { database, dispatch, keys, master_keys }),
             tokens: wire!(Tokens { database, access, master_keys }),
             runners: wire!(Runners { config, database, trees }),
-            diffs: wire!(Diffs { config, database, trees, pillar_pool, access; queue: Default::default() }),
+            diffs: wire!(Diffs { config, database, trees, pillar_pool, access; queue: Queue::default() }),
             events: wire!(Events { feed, access, jobs }),
             health: Arc::new(wire!(Health { database, dispatch, keys, data_dir; state: tokio::sync::Mutex::default() }))
         }));

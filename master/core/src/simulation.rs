@@ -50,7 +50,13 @@ impl Setting<'_> {
         let (pillar, pillar_errors) = render::render(&pillar_context, self.settings, &request, saltenv);
 
         let (has_whole_pillar, notes) = (pillar_errors.is_empty(), Mutex::default());
-        let host = Arc::new(AbsentHost { pillar: pillar.data, has_whole_pillar, tree: tree.clone(), notes });
+        let host = Arc::new(AbsentHost {
+            pillar: pillar.data,
+            has_whole_pillar,
+            tree: tree.clone(),
+            is_trusted: self.settings.is_trusted,
+            notes,
+        });
         let mut settings = self.settings.clone();
         settings.opts.extend([("__role", "minion"), ("__cli", "salt-minion")]);
         settings.opts.extend([("saltenv", saltenv), ("pillarenv", pillarenv)]);
@@ -85,6 +91,7 @@ pub(crate) struct AbsentHost {
     /// If this is false, the pillar has only what the files without errors gave.
     has_whole_pillar: bool,
     tree: Arc<dyn Tree>,
+    is_trusted: bool,
     notes: Mutex<Notes>,
 }
 
@@ -128,6 +135,10 @@ impl Services for AbsentHost {
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {
         brine_run::documented_functions()
+    }
+
+    fn runs_extensions(&self) -> bool {
+        self.is_trusted
     }
 
     fn out_of_reach(&self, function: &str) -> Result<Value> {

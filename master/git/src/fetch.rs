@@ -7,7 +7,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use brine_config::{Access, Remote};
+use brine_config::{Access, Concealed, Remote};
 use brine_host::process::Command;
 use brine_host::{Error, Result};
 
@@ -61,7 +61,7 @@ impl Repository {
         }
         if !output.succeeded() {
             // A server may repeat what it was sent.
-            let secrets = remote.access.login.iter().flatten().map(|text| text.expose()).filter(|text| text.len() > 5);
+            let secrets = remote.access.login.iter().flatten().map(Concealed::expose).filter(|text| text.len() > 5);
             let hidden =
                 secrets.fold(complaint(&output), |text, secret| text.replace(secret, brine_proto::job::HIDDEN));
             return Err(Error::new(hidden));

@@ -79,6 +79,11 @@ pub trait Services: Send + Sync {
         Some(job.tree.clone())
     }
 
+    /// Whether any Python or program of an extension may be started.
+    fn runs_extensions(&self) -> bool {
+        true
+    }
+
     /// Where pending reactions are kept. `None` is the minion's own folder.
     fn reaction_store(&self) -> Option<&dyn ReactionStore> {
         None

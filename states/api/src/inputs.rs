@@ -46,7 +46,7 @@ pub struct Supplied {
 }
 
 impl Supplied {
-    pub fn new(name: impl ToString, content: impl Into<Content>) -> Self {
+    pub fn new(name: impl std::fmt::Display, content: impl Into<Content>) -> Self {
         Self { name: name.to_string(), content: content.into(), mode: 0, is_secret: false }
     }
 }

@@ -238,6 +238,9 @@ fn exchange(
 
 impl Session {
     fn start(context: &Context, program: Program, file: &str) -> Result<Self> {
+        if !context.job.services.runs_extensions() {
+            fail!("{file} {} or a program, and none is run for a read-only token", interpreter::NEEDS_PYTHON);
+        }
         let command = match &program.executable {
             Some(path) => Command::new(program.folder.join("tree").join(path)),
             None => interpreter::command(context, &program.folder, file, program.with_salt)?,

@@ -58,8 +58,9 @@ pub fn outline(context: &Context, saltenv: Option<&str>, witness: &dyn Witness) 
         |_| {
             let survey = compiler.survey(&matches, &|path| witness.doubts(path));
             for error in survey.errors {
-                let file = error.file.filter(|file| witness.doubts(file));
-                let is_certain = file.is_none() && !error.is_doubtful && !needs_the_host(&error.diagnostic.to_string());
+                let needs_host = needs_the_host(&error.diagnostic.to_string());
+                let file = error.file.filter(|file| needs_host || witness.doubts(file));
+                let is_certain = file.is_none() && !error.is_doubtful && !needs_host;
                 if is_certain { &mut outline.errors } else { &mut outline.doubts }.push(error.diagnostic);
                 outline.unrendered.extend(file);
             }

@@ -89,7 +89,7 @@ fn missing_for_arguments(context: &Context, state: &State, function: &FoundState
     if !(built_in.offline().called_functions)(&state.arguments).is_empty()
         && let Ok(Some(prepared)) = prepare_ahead(state, &**function, false)
     {
-        missing.extend(prepared.state.check_inputs(context).iter().map(Missing::argument));
+        missing.extend(prepared.state.check_inputs(context).errors.iter().map(Missing::argument));
     }
     missing
 }

@@ -79,7 +79,7 @@ fn a_salt_masters_configuration_is_imported_with_a_list_of_what_is_not() {
                   renderer: mako|yaml\r\nfile_roots: {old: [/old]}\r\nhttp: mine\r\ninclude: extra/*.yml\r\nfailhard: 7";
     scratch
         .write("salt/master", master)
-        .write("salt/extra/a.yml", "nodegroups: {web: 'web*'}\next_pillar: [git: x, own: 1]");
+        .write("salt/extra/a.yml", "nodegroups: {web: 'web*'}\next_pillar: [git: ['main a:r'], cobbler: x, own: 1]\ngitfs_root: salt\nfileserver_backend: [s3fs, roots]\nsafe: {driver: vault}");
     scratch.write("tree/_pillar/own.py", "");
     scratch.write("salt/master.d/a.conf", "file_roots: {base: [/srv/a]}").write("salt/master.d/c.bak", "not: [read");
     scratch.write("salt/master.d/b.conf", "file_roots: {base: [@ROOT@/tree], dev: [/srv/*/dev]}");
@@ -89,10 +89,13 @@ fn a_salt_masters_configuration_is_imported_with_a_list_of_what_is_not() {
     let roots = json!({"base": ["/srv/a", scratch.path("tree")], "dev": ["/srv/*/dev"]});
     assert_eq!(
         settings,
-        json!({"interface": "10.0.0.1", "keep_jobs": "48h", "auto_accept": true, "file_roots": roots, "nodegroups": {"web": "web*"}, "ext_pillar": [{"own": 1}]})
+        json!({"interface": "10.0.0.1", "keep_jobs": "48h", "auto_accept": true, "file_roots": roots, "nodegroups": {"web": "web*"}, "gitfs_root": "salt", "fileserver_backend": ["roots"], "options": {"safe": {"driver": "vault"}}, "ext_pillar": [{"git": ["main a:r"]}, {"own": 1}]})
     );
     let left_out = printed.stderr.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0));
-    assert_eq!(left_out.collect::<Vec<_>>(), ["publish_port", "renderer", "http", "failhard", "ext_pillar"]);
+    assert_eq!(
+        left_out.collect::<Vec<_>>(),
+        ["publish_port", "renderer", "http", "failhard", "fileserver_backend", "ext_pillar"]
+    );
 
     for _ in 0..2 {
         run(&scratch, "master", &["import-config", "salt/master", "--write"]).exits(0);

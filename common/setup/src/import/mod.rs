@@ -49,7 +49,11 @@ impl ImportConfig {
                 return Err(Failure::usage(problem));
             }
             // A minion's grains can be private. A master's file must stay readable by its user and its operators.
-            File::new(&path, text).with_mode(if program == Program::Minion { 0o600 } else { 0o644 }).write()?;
+            let has_credentials =
+                ["gitfs_", "git_pillar_", "ext_pillar", "vault"].iter().any(|name| text.contains(name));
+            File::new(&path, text)
+                .with_mode(if program == Program::Minion || has_credentials { 0o600 } else { 0o644 })
+                .write()?;
             print(&format!("Wrote {carried} to {}.\n", path.display()));
         } else {
             print(&text);

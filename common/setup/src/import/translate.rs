@@ -12,6 +12,7 @@ use crate::program::Program;
 /// The settings that mean the same in Brine as in Salt. In Salt's file, a name that only Brine knows is the operator's
 /// own key.
 const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order ext_pillar* failhard file_client \
+                    extension_modules fileserver_backend gitfs_* git_pillar_* vault \
                     file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups pillar_* pillarenv* \
                     proxy_host proxy_password proxy_port proxy_username renderer saltenv state_top* top_file_merging_strategy";
 
@@ -25,7 +26,10 @@ const REASONS: [(&str, &str); 13] = [
     ("cachedir sock_dir pidfile root_dir", "everything that Brine writes is in `data_dir`"),
     ("log_* *_logfile", "Brine logs to standard error, and so to the journal"),
     ("user", "the systemd unit chooses the user"),
-    ("gitfs_* git_pillar* fileserver_backend s3.* svnfs_* hgfs_*", "check the tree out into `file_roots`"),
+    (
+        "gitfs_* git_pillar* fileserver_backend s3.* svnfs_* hgfs_*",
+        "Brine reads folders, and its master also reads git",
+    ),
     ("master_tops", "Brine has no external tops"),
     ("extension_modules *_dirs", "put a tree's own code in `_modules`, `_pillar` and the like in `file_roots`"),
     ("autosign_* autoreject_* open_mode", "admit minions with `master key token`"),
@@ -62,16 +66,22 @@ pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Importe
             // The newer name wins, as it does in Salt.
             Ok((name, _)) if key == "environment" && salt.contains_key(name) => {}
             Ok(_) if key == "keep_jobs" && salt.contains_key("keep_jobs_seconds") => {}
+            Err(_)
+                if program == Program::Master && value.get("driver").is_some_and(|it| it.as_str() == Some("vault")) =>
+            {
+                imported.settings.merge(map! {"options" => map! {key => value.clone()}});
+            }
             Ok((name, value)) => drop(imported.settings.insert(name, value)),
             Err(reason) => imported.left_out.push((key, reason)),
         }
     }
-    keep_own_pillar_sources(&mut imported);
+    keep_known_backends(&mut imported);
+    keep_known_pillar_sources(program, &mut imported);
     keep_whole_proxy_settings(&mut imported);
     for key in ["file_roots", "pillar_roots"] {
         let environments = imported.settings.get(key).and_then(Value::as_map).into_iter().flatten();
         let words = environments.flat_map(|(name, roots)| roots.one_or_many().iter().chain([name]));
-        for word in words.map(Value::to_string).filter(|word| word.contains("__env__") || glob::is_pattern(word)) {
+        for word in words.map(Value::to_string).filter(|word| word.contains("/__env__") || glob::is_pattern(word)) {
             imported.remarks.push(format!("`{word}` in `{key}` is taken literally; list what it stands for"));
         }
     }
@@ -98,21 +108,43 @@ fn keep_whole_proxy_settings(imported: &mut Imported) {
     }
 }
 
-/// Drops Salt's built-in sources, such as `git`, which would make every pillar fail.
-fn keep_own_pillar_sources(imported: &mut Imported) {
+/// Salt uses its remotes only if the backend is listed, whereas Brine's default has both.
+fn keep_known_backends(imported: &mut Imported) {
+    let written = imported.settings.remove("fileserver_backend");
+    if written.is_none() && !imported.settings.contains_key("gitfs_remotes") {
+        return;
+    }
+    let written = written.unwrap_or_else(|| "roots".into());
+    let (known, others): (Vec<_>, Vec<_>) =
+        written.one_or_many().iter().cloned().partition(|name| is_among("roots git gitfs", &name.to_string()));
+    imported
+        .left_out
+        .extend(others.iter().map(|name| ("fileserver_backend".to_owned(), format!("Brine has no backend `{name}`"))));
+    imported.settings.insert("fileserver_backend", known);
+}
+
+/// Drops the sources that Brine does not have, which would make every pillar fail.
+fn keep_known_pillar_sources(program: Program, imported: &mut Imported) {
+    let built_in = if program == Program::Master { "file_tree nodegroups git vault" } else { "file_tree nodegroups" };
     let Some(entries) = imported.settings.remove("ext_pillar") else { return };
     let default = "/srv/salt".into();
     let roots = imported.settings.get("file_roots").and_then(|roots| roots.get("base")).unwrap_or(&default);
     let is_in_the_tree = |name: &Value| {
         let folders = roots.one_or_many().iter().map(|root| Path::new(&root.to_string()).join("_pillar"));
+        let modules =
+            imported.settings.get("extension_modules").map(|folder| Path::new(&folder.to_string()).join("pillar"));
         folders
+            .chain(modules)
             .flat_map(|folder| [format!("{name}.py"), name.to_string()].map(|file| folder.join(file)))
             .any(|path| path.exists())
     };
+    // What a remote holds is not known before it is fetched.
+    let may_be_in_git = imported.settings.contains_key("gitfs_remotes");
     let sources = entries.one_or_many().iter().filter_map(Value::as_map).flatten();
-    let (own, others): (Vec<_>, Vec<_>) = sources.partition(|(name, _)| is_in_the_tree(name));
+    let (own, others): (Vec<_>, Vec<_>) =
+        sources.partition(|(name, _)| is_among(built_in, &name.to_string()) || is_in_the_tree(name) || may_be_in_git);
     for (name, _) in others {
-        let reason = format!("`{name}` is not in the file roots' `_pillar`, and Brine has no sources of its own");
+        let reason = format!("`{name}` is not in the file roots' `_pillar`, and is not built in");
         imported.left_out.push(("ext_pillar".to_owned(), reason));
     }
     if !own.is_empty() {

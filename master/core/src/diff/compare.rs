@@ -255,7 +255,8 @@ impl Comparer<'_> {
         if now.is_sorted() {
             return;
         }
-        let before: Vec<usize> = BTreeSet::from_iter(now.iter().copied()).into_iter().collect();
+        let mut before = now.clone();
+        before.sort_unstable();
         let operations = capture_diff_slices(Algorithm::Myers, &before, &now);
         for position in operations.iter().filter(|it| !matches!(it, DiffOp::Equal { .. })).flat_map(DiffOp::new_range) {
             let state = &self.new.states[kept[position]].state;

@@ -10,4 +10,5 @@ mod worker;
 pub use self::group::Groups;
 pub use self::minion::{Differ, MinionDiff};
 pub use self::service::Diffs;
+pub(crate) use self::service::Queue;
 pub use self::worker::DiffWorker;

@@ -74,7 +74,7 @@ impl Diffs {
             while let Some(minion) = { waiting.lock().pop() } {
                 let id = minion.clone();
                 let diff = match self.database.read(move |store| store.grains(&id)).await? {
-                    Some(grains) => self.diff_of(&config, &sides, &mut worker, (minion.clone(), grains)).await,
+                    Some(grains) => self.diff_of(&config, caller, &sides, &mut worker, (minion.clone(), grains)).await,
                     None => MinionDiff::without_grains(),
                 };
                 groups.lock().add(&minion, diff);
@@ -89,14 +89,19 @@ impl Diffs {
     async fn diff_of(
         &self,
         config: &Arc<MasterConfig>,
+        caller: &Caller,
         sides: &[Side; 2],
         idle: &mut Option<WorkerProcess<DiffWorker>>,
         minion: (MinionId, Map),
     ) -> MinionDiff {
         let work = async {
-            let mut worker = match idle.take() {
-                Some(worker) => worker,
-                None => WorkerProcess::start((self.pillar_pool.setup(config.clone()).await, sides.clone())).await?,
+            let mut worker = if let Some(worker) = idle.take() {
+                worker
+            } else {
+                let mut setup = self.pillar_pool.setup(config.clone()).await;
+                // Anyone who can push a branch chooses what is rendered here.
+                setup.settings.is_trusted = !caller.scope.read_only;
+                WorkerProcess::start((setup, sides.clone())).await?
             };
             worker.sender.order(minion).await;
             let diff = self

@@ -6,7 +6,7 @@ use brine_api::{Registry, Result};
 use brine_proto::{Map, MinionId};
 
 use super::minion::{Differ, MinionDiff};
-use crate::pillar::{Keys, SecretRequest, Setup};
+use crate::pillar::{Keys, NoKeys, SecretRequest, Setup};
 use crate::process::{Daemon, Role};
 use crate::trees::Side;
 
@@ -30,7 +30,8 @@ impl Role for DiffWorker {
             let trees = setup.open(side.snapshot, daemon);
             (side, trees)
         });
-        let differ = Differ::new(setup.settings, self.registry, sides, &(daemon.clone() as Arc<dyn Keys>), None);
+        let keys: Arc<dyn Keys> = if setup.settings.is_trusted { daemon.clone() } else { Arc::new(NoKeys) };
+        let differ = Differ::new(setup.settings, self.registry, sides, &keys, None);
         for (minion, grains) in orders {
             if daemon.report(differ.diff(&minion, &grains)).is_err() {
                 return;

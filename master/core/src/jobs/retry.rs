@@ -68,7 +68,7 @@ impl Submitter {
             ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
         };
         let (remotes, retry_of) = (spec.remotes.clone(), Some(jid.clone()));
-        self.submit(caller, request, SubmitOptions { snapshot, remotes, secrets, retry_of, ..options }).await
+        self.submit(caller, request, SubmitOptions { snapshot, remotes, retry_of, secrets, ..options }).await
     }
 
     /// The earlier retries of a job, each with its minions. If another retry is stored after this read, the store

@@ -75,10 +75,16 @@ pub(crate) fn context(
     grains: Map,
     sources: Sources,
 ) -> Context {
-    let reach = if settings.pillar_commands { Reach::Acts } else { Reach::ReadsHost };
+    let reach = if settings.pillar_commands && settings.is_trusted { Reach::Acts } else { Reach::ReadsHost };
     let (folders, extensions) =
         (settings.roots.pillar_tree(), settings.roots.with_extension_modules(sources.states.clone()));
-    let files = Arc::new(PillarFiles { sources, folders, extensions, blocks: Mutex::default() });
+    let files = Arc::new(PillarFiles {
+        sources,
+        folders,
+        extensions,
+        is_trusted: settings.is_trusted,
+        blocks: Mutex::default(),
+    });
     SimulatedMinion { settings, registry, minion, grains, reach }.into_context(
         files.clone(),
         files,
@@ -114,6 +120,7 @@ struct PillarFiles {
     sources: Sources,
     folders: Arc<dyn Tree>,
     extensions: Arc<dyn Tree>,
+    is_trusted: bool,
     /// The [`block_hash`] of each encrypted block that has been read.
     blocks: Mutex<HashSet<Digest>>,
 }
@@ -201,6 +208,10 @@ impl Services for PillarFiles {
 
     fn extension_tree(&self, _: &Job) -> Option<Arc<dyn Tree>> {
         Some(self.extensions.clone())
+    }
+
+    fn runs_extensions(&self) -> bool {
+        self.is_trusted
     }
 
     fn out_of_reach(&self, function: &str) -> Result<Value> {

@@ -25,6 +25,8 @@ pub struct RenderSettings {
     pub roots: Roots,
     pub(crate) pillar_commands: bool,
     pub(crate) pillarenv_follows_saltenv: bool,
+    /// False for trees that nobody has reviewed, which get neither Python nor secrets.
+    pub(crate) is_trusted: bool,
     pub(crate) pillar_timeout: Duration,
     pub(crate) ext_pillar: Vec<Map>,
 }
@@ -39,6 +41,7 @@ impl RenderSettings {
             roots: Roots::of(config),
             pillar_commands: config.pillar_commands.0,
             pillarenv_follows_saltenv: config.pillarenv_follows_saltenv(),
+            is_trusted: true,
             pillar_timeout: config.pillar_timeout.0,
             ext_pillar: config.ext_pillar.clone(),
         }

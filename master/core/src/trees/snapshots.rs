@@ -111,7 +111,7 @@ impl Trees {
         let Fetched { mounts, records } = self.fetched(&config).await?;
         let snapshot = self.off_runtime(move |trees| {
             trees
-                .scan(&config, mounts)
+                .scan(&config, &mounts)
                 .and_then(|snapshot| if is_shared { trees.share(snapshot) } else { Ok(snapshot) })
         });
         Ok(Taken { snapshot: snapshot.await?, remotes: records })
@@ -262,10 +262,10 @@ impl Trees {
         self.snapshotter.lock().clone()
     }
 
-    fn scan(&self, config: &MasterConfig, mounts: Vec<MountState>) -> Result<Snapshot, Refusal> {
+    fn scan(&self, config: &MasterConfig, mounts: &[MountState]) -> Result<Snapshot, Refusal> {
         let mut snapshot = self.snapshotter().take().map_err(Refusal::unable)?;
         if !mounts.is_empty() {
-            let compose = || self.compose(config, snapshot, &mounts);
+            let compose = || self.compose(config, snapshot, mounts);
             let composed = compose().inspect_err(|_| self.repair()).or_else(|_| compose());
             snapshot = composed.map_err(Refusal::unable)?;
         }

@@ -112,8 +112,8 @@ impl Composer<'_> {
     fn states(&self) -> Result<Manifest, TreeError> {
         let (folders, mounts) = (&self.version.folders[0], self.mounts().filter(|(mount, _)| mount.pillar.is_none()));
         let of_folders = |name: &str| folders.iter().find(|(known, _)| known == name).map(|(_, found)| found.clone());
-        let mut of_git: Vec<_> =
-            BTreeSet::from_iter(mounts.clone().flat_map(|(_, state)| environments_of(state))).into_iter().collect();
+        let of_git: BTreeSet<_> = mounts.clone().flat_map(|(_, state)| environments_of(state)).collect();
+        let mut of_git = Vec::from_iter(of_git);
         of_git.retain(|name| !folders.iter().any(|(known, _)| known == name));
         of_git.sort_by_key(|name| *name != "base");
         let mut environments = Vec::new();

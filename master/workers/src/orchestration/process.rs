@@ -70,7 +70,9 @@ impl Role for OrchestrationProcess {
             let ending = catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, arguments)));
             let _ = sender.send(ending.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
         });
-        let _ = spawned.map_err(|error| on_failure.send(failed(error)));
+        if let Err(error) = spawned {
+            let _ = on_failure.send(failed(error));
+        }
 
         let (mut give_up_at, mut has_steps) = (None, false);
         let mut ending = loop {

@@ -63,12 +63,14 @@ fn a_read_only_token_gets_the_diff_of_a_branch_that_was_just_pushed() {
     api.post("diff", &json!({"to": fleet.expand("@ROOT@/repo")})).refused(400, "only the command line");
     fleet.master(&["audit"]).says("trees compared");
 
-    // A branch that nobody has reviewed gets no further than a pillar template does.
-    let reading = "#!py\ndef run():\n    return {open('@ROOT@/master/master.yaml').read(): 'test.nop'}";
-    repository.branch("curious", &[("say.sls", reading)]);
-    let answer = api.post("diff", &json!({"to": "curious"})).text();
+    // The Python of a branch runs only for a token that could run anything, and cannot read the master's settings.
+    let script = "#!py\ndef run():\n    return {open('@ROOT@/master/master.yaml').read(): 'test.nop'}";
+    repository.branch("curious", &[("say.sls", script)]);
+    let diff = api.post("diff", &json!({"to": "curious"})).json();
     assert!(
-        answer.contains("say.sls") && !answer.contains("git_webhook_secret") && !answer.contains("auto_accept"),
-        "{answer}"
+        diff["unknown"].to_string().contains("none is run for a read-only token") && diff["groups"] == json!([]),
+        "{diff}"
     );
+    let answer = Api::new(&fleet, &["admin"]).post("diff", &json!({"to": "curious"})).text();
+    assert!(answer.contains("Permission denied") && !answer.contains("auto_accept"), "{answer}");
 }
