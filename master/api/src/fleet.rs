@@ -136,6 +136,7 @@ pub struct Statistics {
     pub connected: usize,
     pub masters: usize,
     pub masters_differing: usize,
+    pub remotes_stale: usize,
     pub keys: Vec<KeyState>,
     pub open_jobs: usize,
     /// The status of each minion in each open job.

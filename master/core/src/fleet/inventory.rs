@@ -134,6 +134,7 @@ impl Inventory {
             connected: keys.accepted().iter().filter(|minion| self.dispatch.is_connected(minion)).count(),
             masters: self.cluster.names().len().max(1),
             masters_differing: self.cluster.differences().len(),
+            remotes_stale: self.trees.remotes.count_stale().await?,
             keys: keys.list().into_iter().map(|key| key.state).collect(),
             open_jobs: jobs.len(),
             open_targets,

@@ -3,7 +3,7 @@
 //! Every master fetches, and whichever finds something new stores it with its files. All masters serve what is stored,
 //! so they agree even if one of them cannot reach the remote.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -95,8 +95,12 @@ impl Remotes {
         known.clone()
     }
 
-    /// What is served now. A remote that has not been tried yet is waited for, up to `snapshot_timeout`.
-    pub(super) async fn fetched(self: &Arc<Self>, config: &Arc<MasterConfig>) -> Result<Fetched, Refusal> {
+    /// What is served now. A remote that has not been tried yet is waited for, up to `limit`.
+    pub(super) async fn fetched(
+        self: &Arc<Self>,
+        config: &Arc<MasterConfig>,
+        limit: Duration,
+    ) -> Result<Fetched, Refusal> {
         if config.git.remotes.is_empty() {
             return Ok(Fetched::default());
         }
@@ -104,7 +108,7 @@ impl Remotes {
             ((0..config.git.remotes.len()).map(|remote| self.key(config, remote)).collect(), self.stored().await?);
         let untried: Vec<_> = (0..keys.len()).filter(|remote| !stored.contains_key(&keys[*remote])).collect();
         if !untried.is_empty() {
-            let _ = timeout(config.snapshot_timeout.0, self.update_all(config, untried, None)).await;
+            let _ = timeout(limit, self.update_all(config, untried, None)).await;
             stored = self.stored().await?;
         }
         let (mut fetched, mut positions) = (Fetched::default(), vec![0; keys.len()]);
@@ -129,7 +133,19 @@ impl Remotes {
 
     /// What each mount serves now.
     pub(crate) async fn records(self: &Arc<Self>) -> Result<Vec<Remote>, Refusal> {
-        Ok(self.fetched(&self.config.get()).await?.records)
+        let config = self.config.get();
+        Ok(self.fetched(&config, config.snapshot_timeout.0).await?.records)
+    }
+
+    /// The number of repositories whose last fetch failed or is overdue.
+    pub(crate) async fn count_stale(self: &Arc<Self>) -> Result<usize, Refusal> {
+        let records = self.fetched(&self.config.get(), Duration::ZERO).await?.records;
+        Ok(records
+            .iter()
+            .filter(|remote| remote.problem.is_some())
+            .map(|remote| &remote.url)
+            .collect::<HashSet<_>>()
+            .len())
     }
 
     /// Has every remote fetched soon, without waiting for that.

@@ -38,6 +38,8 @@ const SHARED_FOR: Duration = Duration::from_secs(600);
 /// The files of a remote that has left the configuration are kept this long, since another master may still have it.
 const UNUSED_REMOTE_LIFE: Duration = Duration::from_secs(7 * 86_400);
 const HASH_INTERVAL: Duration = Duration::from_secs(5);
+/// A job that may need no tree waits only this long for a remote that has never been fetched.
+const FIRST_FETCH_WAIT: Duration = Duration::from_secs(3);
 pub(super) const GONE: &str = "the master no longer has a file of this run's snapshot; start the run again";
 
 pub struct Trees {
@@ -99,7 +101,7 @@ impl Trees {
 
     /// A tree must not be served without one of its repositories, which may have the files that override the others.
     async fn fetched(&self, config: &Arc<MasterConfig>) -> Result<Fetched, Refusal> {
-        let fetched = self.remotes.fetched(config).await?;
+        let fetched = self.remotes.fetched(config, config.snapshot_timeout.0).await?;
         match fetched.records.iter().find(|remote| remote.fetched_us.is_none()).and_then(|remote| remote.staleness(0)) {
             Some(cause) => Err(Refusal::unable(cause)),
             None => Ok(fetched),
@@ -171,8 +173,8 @@ impl Trees {
     /// A root that does not answer counts as having extensions, so that taking the snapshot says which root it is.
     pub(crate) async fn has_extensions(&self) -> bool {
         let config = self.config.get();
-        let (timeout, mounts) =
-            (config.snapshot_timeout.0, self.remotes.fetched(&config).await.unwrap_or_default().mounts);
+        let (timeout, fetched) = (config.snapshot_timeout.0, self.remotes.fetched(&config, FIRST_FETCH_WAIT).await);
+        let mounts = fetched.unwrap_or_default().mounts;
         let mut of_states = config.git.mounts.iter().zip(&mounts).filter(|(mount, _)| mount.pillar.is_none());
         if of_states.any(|(_, state)| state.served.iter().any(|served| served.has_extensions)) {
             return true;

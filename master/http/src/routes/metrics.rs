@@ -38,6 +38,7 @@ pub(crate) async fn scrape(State(api): Api, who: Authorized) -> Answer {
         ("minions_connected", "Accepted minions that are connected", statistics.connected as i64),
         ("masters", "Masters that use the store", statistics.masters as i64),
         ("masters_differing", "Other masters whose trees differ from this one's", statistics.masters_differing as i64),
+        ("git_remotes_stale", "Git remotes whose last fetch failed or is overdue", statistics.remotes_stale as i64),
         ("jobs_open", "Jobs that some minion may still run or report on", statistics.open_jobs as i64),
         ("pillar_renders", "Pillar renders under way", statistics.pillar_renders as i64),
         ("store_queue_depth", "Writes that wait for the store", statistics.store_backlog as i64),

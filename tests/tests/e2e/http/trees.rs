@@ -47,6 +47,11 @@ fn only_a_webhook_with_the_secret_or_a_token_that_may_has_the_remotes_fetched() 
     assert_eq!(updated.json(), json!({"succeeded": true, "return": true}));
     let jid = api.run("web1", "state.apply", &[]);
     assert_eq!(api.get(&format!("jobs/{jid}")).json()["remotes"][0]["commits"]["base"]["commit"], fourth);
+
+    assert!(api.get("/metrics").text().contains("\nbrine_git_remotes_stale 0\n"));
+    std::fs::rename(fleet.path("repo"), fleet.path("away")).unwrap();
+    fleet.master(&["runner", "fileserver.update"]).exits(1);
+    assert!(api.get("/metrics").text().contains("\nbrine_git_remotes_stale 1\n"));
 }
 
 #[test]
