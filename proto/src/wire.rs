@@ -383,5 +383,8 @@ pub enum Reply {
         recording: Recording,
         snapshot: Option<Digest>,
         tree: TreeSettings,
+        /// A sentence for each git remote that is stale.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        warnings: Vec<String>,
     },
 }

@@ -42,6 +42,8 @@ pub struct Mount {
     pub base: Option<String>,
     pub fallback: Option<String>,
     pub all_saltenvs: Option<String>,
+    /// The branches, tags and commits that must exist. Those of the common settings need not, in one of several remotes.
+    pub required: Vec<String>,
     /// Environments whose branch or place is given.
     pub saltenvs: BTreeMap<String, Saltenv>,
     /// Whether each branch, and each tag, is an environment of the same name.
@@ -87,6 +89,18 @@ impl Mount {
         (self.whitelist.is_empty() || self.whitelist.iter().any(matches)) && !self.blacklist.iter().any(matches)
     }
 
+    /// The branch, tag or commit that an option gives an environment.
+    pub fn reference_of(&self, environment: &str) -> Option<&str> {
+        self.saltenvs.get(environment)?.reference.as_deref()
+    }
+
+    fn may_serve(&self, reference: &str) -> bool {
+        let named = [&self.base, &self.fallback, &self.all_saltenvs].into_iter();
+        named.chain(self.saltenvs.values().map(|it| &it.reference)).flatten().any(|name| name == reference)
+            || (self.base.is_none() && USUAL_BASES.contains(&reference))
+            || ((self.maps_branches || self.maps_tags) && self.exposes(reference))
+    }
+
     pub fn place_in(&self, environment: &str) -> &Place {
         self.saltenvs.get(environment).map_or(&self.place, |saltenv| &saltenv.place)
     }
@@ -119,6 +133,10 @@ impl Git {
                     .map_err(|fault| format!("entry {number} of `git` in `ext_pillar`: {fault}"))?;
             }
         }
+        if let [only] = &mut git.mounts.iter_mut().filter(|mount| mount.pillar.is_none()).collect::<Vec<_>>()[..] {
+            only.required.extend(only.base.clone());
+        }
+        git.give_base_to_master();
         git.refuse_served_pillar().map(|()| git)
     }
 
@@ -147,6 +165,7 @@ impl Git {
             base: options.text("base")?,
             fallback: options.text("fallback")?,
             all_saltenvs: options.text("all_saltenvs")?,
+            required: [own.text("base")?, own.text("all_saltenvs")?].into_iter().flatten().collect(),
             saltenvs: BTreeMap::new(),
             maps_branches: true,
             maps_tags: true,
@@ -171,19 +190,44 @@ impl Git {
         index
     }
 
-    /// The folders of a repository that hold pillar. They are left out of the state tree, which any minion can fetch.
-    pub fn pillar_roots_in(&self, remote: usize) -> impl Iterator<Item = &str> {
-        let of_pillar = self.mounts.iter().filter(move |mount| mount.remote == remote && mount.pillar.is_some());
-        of_pillar.map(|mount| mount.place.root.as_str())
+    /// Where the pillar has both `master` and `main` of a repository, `main` is only the environment of that name.
+    fn give_base_to_master(&mut self) {
+        let [master, main] = USUAL_BASES;
+        let is_of_master = |it: &&Mount| it.pillar.is_some() && it.reference_of("base") == Some(master);
+        let remotes: Vec<_> = self.mounts.iter().filter(is_of_master).map(|mount| mount.remote).collect();
+        for mount in self.mounts.iter_mut().filter(|it| remotes.contains(&it.remote) && it.saltenvs.contains_key(main))
+        {
+            if let Some(pillar) = &mut mount.pillar {
+                pillar.environment = Some(main.to_owned());
+                mount.saltenvs.remove("base");
+            }
+        }
+    }
+
+    /// Whether a repository of the pillar has the branch `__env__`.
+    pub fn pillar_follows_job(&self) -> bool {
+        self.mounts.iter().filter_map(|mount| mount.pillar.as_ref()).any(|pillar| pillar.environment.is_none())
+    }
+
+    /// The folders that hold pillar in the branches that a mount serves as states. They are left out of the state tree,
+    /// which any minion can fetch.
+    pub fn pillar_roots_in<'a>(&'a self, states: &'a Mount) -> impl Iterator<Item = &'a str> {
+        let repository = self.remotes[states.remote].repository();
+        let is_served = move |mount: &&Mount| {
+            let Some(pillar) = mount.pillar.as_ref().filter(|_| states.pillar.is_none()) else { return false };
+            let branch = pillar.environment.as_ref().and_then(|environment| mount.reference_of(environment));
+            self.remotes[mount.remote].repository() == repository
+                && (mount.place.root != states.place.root || branch.is_none_or(|branch| states.may_serve(branch)))
+        };
+        self.mounts.iter().filter(is_served).map(|mount| mount.place.root.as_str())
     }
 
     fn refuse_served_pillar(&self) -> Result<(), String> {
-        let mut of_states = self.mounts.iter().filter(|mount| mount.pillar.is_none());
-        let is_pillar_too = |mount: &&Mount| self.pillar_roots_in(mount.remote).any(|root| root == mount.place.root);
-        of_states.find(is_pillar_too).map_or(Ok(()), |mount| {
+        let is_pillar_too = |mount: &&Mount| self.pillar_roots_in(mount).any(|root| root == mount.place.root);
+        self.mounts.iter().find(is_pillar_too).map_or(Ok(()), |mount| {
             Err(format!(
                 "the same folder of {} is in both `gitfs_remotes` and the `git` pillar, so every minion could read all \
-                 pillar\nhint: give each its own `root`",
+                 pillar\nhint: give each its own `root`, or keep the pillar's branch out with `saltenv_blacklist`",
                 self.remotes[mount.remote].url
             ))
         })
@@ -222,6 +266,7 @@ impl Mount {
         for name in own.names().chain(common.names()) {
             let options = own.nested(&name)?.over(&common.nested(&name)?);
             options.allow_only("ref root mountpoint")?;
+            self.required.extend(own.nested(&name)?.text("ref")?);
             self.saltenvs
                 .insert(name, Saltenv { reference: options.text("ref")?, place: place(&options, &self.place)? });
         }
@@ -240,10 +285,12 @@ impl Mount {
         let is_base = |branch: &String| {
             self.base.as_ref().map_or_else(|| USUAL_BASES.contains(&branch.as_str()), |base| base == branch)
         };
+        // In Salt, `main` is an environment of that name, so a top file may call it either.
+        let other_name = branch.clone().filter(|it| it == "main" && environment.is_none() && self.base.is_none());
         environment = environment.or_else(|| branch.clone().filter(|branch| !is_base(branch)));
         let environment = environment.unwrap_or_else(|| "base".to_owned());
         let saltenv = Saltenv { reference: branch.or(self.base.take()), place: self.place.clone() };
-        self.saltenvs.insert(environment.clone(), saltenv);
+        self.saltenvs.extend(other_name.into_iter().chain([environment.clone()]).map(|name| (name, saltenv.clone())));
         (self.maps_branches, self.maps_tags, self.all_saltenvs) = (false, false, None);
         self.pillar = Some(PillarMount { source, environment: Some(environment) });
     }
@@ -293,6 +340,18 @@ mod tests {
     }
 
     #[test]
+    fn the_pillar_is_hidden_however_its_repository_is_spelt_unless_its_branch_is() {
+        let hidden = |states: &str, pillar: &str| {
+            let git = read(&format!("gitfs_remotes: [{states}]\next_pillar: [git: [{pillar}]]")).unwrap();
+            git.pillar_roots_in(&git.mounts[0]).collect::<Vec<_>>().join(",")
+        };
+        assert_eq!(hidden("'file:///r/.git'", "/r/: [root: p]"), "p");
+        assert_eq!(hidden("'ssh://git@h:22/o/r.git'", "'https://h/o/r': [root: p]"), "p");
+        assert_eq!(hidden("'h:o/r'", "'h:o/other': [root: p]"), "");
+        assert_eq!(hidden("a:r: [saltenv_whitelist: [base]]", "pillar a:r"), "");
+    }
+
+    #[test]
     fn a_mistake_is_named_without_the_credentials() {
         for (text, complaint) in [
             ("gitfs_remotes: ['https://u:hunter2@h/r': [rooot: x]]", "no option `rooot`\nhint: the closest is `root`"),
@@ -302,6 +361,8 @@ mod tests {
             ("gitfs_remotes: [a:r: [root: ../x]]", "`root` leads out"),
             ("gitfs_remotes: [--upload-pack=x]", "is not the address"),
             ("gitfs_remotes: [a:r]\next_pillar: [git: [main a:r]]", "every minion could read all pillar"),
+            ("gitfs_remotes: ['git@H:o/r.git']\next_pillar: [git: ['own https://h/o/r/']]", "every minion could"),
+            ("gitfs_remotes: ['https://u:12/hunter2@h/r']", "%2F"),
             ("fileserver_backend: [roots, s3fs]", "`s3fs`"),
         ] {
             let fault = read(text).unwrap_err();

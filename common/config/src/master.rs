@@ -112,10 +112,11 @@ impl MasterConfig {
                 .map_err(|error| ConfigError(format!("the nodegroup `{name}` is invalid: {error}")))?;
         }
         let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
-        let pillar_roots: Vec<PathBuf> = self.pillar_roots.values().flatten().map(real).collect();
+        let pillar_roots = self.pillar_roots.values().flatten().cloned().chain(self.file_tree_folders());
+        let pillar_roots: Vec<PathBuf> = pillar_roots.map(|root| real(&root)).collect();
         match self.file_roots.values().flatten().find(|root| pillar_roots.contains(&real(root))) {
             Some(root) => Err(ConfigError(format!(
-                "{} is in both `file_roots` and `pillar_roots`, so every minion could read all pillar",
+                "{} is in both `file_roots` and `pillar_roots` or `file_tree`, so every minion could read all pillar",
                 root.display()
             ))),
             None => Ok(()),

@@ -42,6 +42,10 @@ impl Remote {
         }
         let (mut url, in_address) = without_credentials(address);
         let is_web = url.starts_with("https://") || url.starts_with("http://");
+        // What stands before it may be a password, which must be neither shown nor looked up as a host.
+        if is_web && url.contains('@') {
+            return Err("it has an `@` after a `/`\nhint: write `/` in a password as %2F, and `@` as %40".to_owned());
+        }
         let (user, password) = (options.text("user")?, options.text("password")?);
         let login = match (in_address, user, password) {
             _ if !is_web => None,
@@ -93,6 +97,19 @@ impl Remote {
         self.refspecs.extend(added);
         self.names.extend(later.names);
         self.update_interval = self.update_interval.min(later.update_interval);
+    }
+
+    /// The host and the path, which are the same however the repository is reached.
+    pub(crate) fn repository(&self) -> (String, String) {
+        let (host, path) = match (self.local_path(), self.url.split_once("://")) {
+            (Some(path), _) => ("", path.canonicalize().as_deref().unwrap_or(path).to_string_lossy().into_owned()),
+            (None, Some((_, rest))) => {
+                rest.split_once('/').map_or((rest, String::new()), |(it, path)| (it, path.into()))
+            }
+            (None, None) => self.url.split_once(':').map_or(("", String::new()), |(it, path)| (it, path.into())),
+        };
+        let host = host.rsplit('@').next().and_then(|host| host.split(':').next()).unwrap_or_default();
+        (host.to_lowercase(), path.trim_matches('/').trim_end_matches(".git").trim_end_matches('/').to_lowercase())
     }
 
     /// The repository's folder, if it is on this host.

@@ -39,7 +39,13 @@ impl Vault {
         if !(url.starts_with("https://") || url.starts_with("http://")) || url.contains('@') {
             return Err("`url` must begin with https:// or http://, and hold no credentials".to_owned());
         }
-        let secret = |name| Ok::<_, String>(auth.text(name)?.map(Concealed::from));
+        let secret = |name| match auth.text(name)? {
+            Some(text) if text.starts_with("sdb://") => Err(format!(
+                "`auth.{name}` is an sdb:// address, which only a template can look up\n\
+                 hint: write the value itself, in a file in master.d that only root can read"
+            )),
+            text => Ok(text.map(Concealed::from)),
+        };
         let login = match auth.text("method")?.as_deref() {
             None | Some("token") => VaultLogin::Token(secret("token")?.ok_or("it needs `auth.token`")?),
             Some("approle") => VaultLogin::AppRole {

@@ -80,7 +80,8 @@ impl Runners {
             let matches =
                 |pattern: &String| remote.names.iter().chain([&remote.url]).any(|name| glob::matches(pattern, name));
             (patterns.is_empty() || patterns.iter().any(matches))
-                && (call.function == "fileserver.update" || config.git.pillar_roots_in(*index).next().is_some())
+                && (call.function == "fileserver.update"
+                    || config.git.mounts.iter().any(|mount| mount.remote == *index && mount.pillar.is_some()))
         };
         let chosen: Vec<usize> = (0..config.git.remotes.len()).filter(is_chosen).collect();
         if chosen.is_empty() && !patterns.is_empty() {

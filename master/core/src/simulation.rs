@@ -78,7 +78,7 @@ impl Setting<'_> {
 pub(crate) struct Notes {
     rendering: String,
     /// The environment of each file that was rendered.
-    environments: HashMap<String, String>,
+    pub(crate) environments: HashMap<String, String>,
     /// Each file whose template asked the host, and with what function.
     pub(crate) questions: BTreeSet<(String, String)>,
     guesses: usize,

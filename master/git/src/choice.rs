@@ -27,34 +27,38 @@ pub struct Chosen {
 /// An environment that the configuration expects, and that the repository does not give.
 pub struct Missing {
     pub environment: String,
+    /// The branch, tag or commit that it should have had, if there is one.
+    pub reference: Option<String>,
     pub cause: String,
-    /// False for the `base` of a repository that may never have had one.
+    /// False for the `base` of a repository that may never have had one, and for a branch that no option names.
     pub is_configured: bool,
 }
+
+/// The branch, tag or commit that an environment has had so far.
+type Earlier<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 struct Chooser<'a> {
     repository: &'a Repository,
     references: &'a References,
     mount: &'a Mount,
+    earlier: Earlier<'a>,
     choice: Choice,
 }
 
-/// `earlier_base` is the branch that `base` has had so far. It stays `base` while it exists, so that pushing a branch
-/// called `master` beside `main` does not put that branch on every host.
-pub fn choose(
-    repository: &Repository,
-    references: &References,
-    mount: &Mount,
-    earlier_base: Option<&str>,
-) -> Result<Choice> {
-    let mut chooser = Chooser { repository, references, mount, choice: Choice::default() };
-    let mut usual = earlier_base.filter(|name| USUAL_BASES.contains(name)).into_iter().chain(USUAL_BASES);
+/// The branch that `base` has had stays `base` while it exists, so that pushing a branch called `master` beside `main`
+/// does not put that branch on every host.
+pub fn choose(repository: &Repository, references: &References, mount: &Mount, earlier: Earlier<'_>) -> Result<Choice> {
+    let (mut chooser, earlier_base) =
+        (Chooser { repository, references, mount, earlier, choice: Choice::default() }, earlier("base"));
+    let mut usual = earlier_base.as_deref().filter(|name| USUAL_BASES.contains(name)).into_iter().chain(USUAL_BASES);
     let usual = usual.find(|name| references.branches.contains_key(*name));
     let base = mount.base.as_deref().or(usual);
-    let own_reference = |name: &str| mount.saltenvs.get(name).and_then(|saltenv| saltenv.reference.as_deref());
+    let own_reference = |name: &str| mount.reference_of(name);
 
-    if let Some(environment) = mount.pillar.as_ref().and_then(|pillar| pillar.environment.as_deref()) {
-        chooser.expect(environment, own_reference(environment).or(base), true)?;
+    if mount.pillar.as_ref().is_some_and(|pillar| pillar.environment.is_some()) {
+        for environment in mount.saltenvs.keys() {
+            chooser.expect(environment, own_reference(environment).or(base), true)?;
+        }
         return Ok(chooser.choice);
     }
     let everywhere = mount.all_saltenvs.as_deref();
@@ -96,12 +100,17 @@ impl Chooser<'_> {
             return Ok(());
         }
         let mut found = None;
-        for reference in reference.into_iter().chain(self.mount.fallback.as_deref()) {
+        // The fallback is for a branch that never was. One that has been deleted keeps its last commit.
+        let was_served = (self.earlier)(environment).is_some_and(|earlier| match reference {
+            Some(reference) => earlier == reference,
+            None => Some(earlier) != self.mount.fallback,
+        });
+        for reference in reference.into_iter().chain(self.mount.fallback.as_deref().filter(|_| !was_served)) {
             found = found.or(self.commit_of(reference)?.map(|commit| (reference.to_owned(), commit)));
         }
         let (root, environment) = (&self.mount.place_in(environment).root, environment.to_owned());
         let cause = match (found, reference) {
-            (Some((reference, commit)), _) if self.repository.has_folder(&commit, root)? => {
+            (Some((reference, commit)), _) if self.repository.have_folder([&*commit], root)? == [true] => {
                 self.choice.chosen.push(Chosen { environment, reference, commit });
                 return Ok(());
             }
@@ -109,7 +118,12 @@ impl Chooser<'_> {
             (None, Some(reference)) => format!("it has no branch, tag or commit `{reference}`"),
             (None, None) => "it has no branch `master` or `main`".to_owned(),
         };
-        self.choice.missing.push(Missing { environment, cause, is_configured });
+        self.choice.missing.push(Missing {
+            environment,
+            reference: reference.map(str::to_owned),
+            cause,
+            is_configured,
+        });
         Ok(())
     }
 
@@ -122,15 +136,22 @@ impl Chooser<'_> {
     fn map_the_rest(&mut self, mapped: &[&str]) -> Result<()> {
         let (References { branches, tags }, mount, mut taken) = (self.references, self.mount, self.taken());
         taken.extend(["base", ANY_ENVIRONMENT].map(str::to_owned));
-        for (name, commit) in
-            branches.iter().filter(|_| mount.maps_branches).chain(tags.iter().filter(|_| mount.maps_tags))
-        {
-            if !mapped.contains(&name.as_str()) && mount.exposes(name) && taken.insert(name.clone()) {
-                self.choice.chosen.push(Chosen {
-                    environment: name.clone(),
-                    reference: name.clone(),
-                    commit: commit.clone(),
-                });
+        let named = branches.iter().filter(|_| mount.maps_branches).chain(tags.iter().filter(|_| mount.maps_tags));
+        let named: Vec<_> = named
+            .filter(|(name, _)| {
+                !mapped.contains(&name.as_str()) && mount.exposes(name) && taken.insert((*name).clone())
+            })
+            .collect();
+        // A branch without the folder has no states, which is harmless, but its pillar must not pass for an empty one.
+        let root = if mount.pillar.is_some() { mount.place.root.as_str() } else { "" };
+        let have_root = self.repository.have_folder(named.iter().map(|(_, commit)| commit.as_str()), root)?;
+        for ((name, commit), has_root) in named.into_iter().zip(have_root) {
+            let (environment, reference) = (name.clone(), name.clone());
+            if has_root {
+                self.choice.chosen.push(Chosen { environment, reference, commit: commit.clone() });
+            } else {
+                let (cause, reference) = (format!("`{name}` has no folder `{root}`"), Some(reference));
+                self.choice.missing.push(Missing { environment, reference, cause, is_configured: false });
             }
         }
         if self.choice.chosen.len() > MAX_ENVIRONMENTS {

@@ -133,8 +133,12 @@ impl Repository {
     }
 
     /// Whether a commit has the folder.
-    pub(crate) fn has_folder(&self, commit: &str, folder: &str) -> Result<bool> {
-        Ok(folder.is_empty() || self.objects([format!("{commit}:{folder}")], "tree")?.pop().flatten().is_some())
+    pub fn have_folder<'a>(&self, commits: impl IntoIterator<Item = &'a str>, folder: &str) -> Result<Vec<bool>> {
+        let names = commits.into_iter().map(|commit| format!("{commit}:{folder}"));
+        if folder.is_empty() {
+            return Ok(names.map(|_| true).collect());
+        }
+        Ok(self.objects(names, "tree")?.iter().map(Option::is_some).collect())
     }
 
     fn objects(&self, names: impl IntoIterator<Item = String>, kind: &str) -> Result<Vec<Option<String>>> {

@@ -95,7 +95,10 @@ async fn begin(
     let request = call.map_or(Request::Snapshot, |call| Request::Call(Box::new(call.clone())));
     let opening = match ask(&session.connection, &request).await {
         Ok(Reply::Snapshot { snapshot, tree }) => Opening { snapshot: Some(snapshot), tree, recording: None },
-        Ok(Reply::Called { recording, snapshot, tree }) => Opening { snapshot, tree, recording: Some(recording) },
+        Ok(Reply::Called { recording, snapshot, tree, warnings }) => {
+            warnings.iter().for_each(|warning| brine_console::warn(warning));
+            Opening { snapshot, tree, recording: Some(recording) }
+        }
         Ok(Reply::Failed(cause)) => return Err(cause),
         _ => return Err("the master went away".to_owned()),
     };

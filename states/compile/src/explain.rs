@@ -88,9 +88,11 @@ impl Trace {
             let adds_nothing = later.is_empty_map && later.path.len() < leaf.path.len();
             overlaps(&later.path, &leaf.path) && !(merge.strategy == Strategy::Recurse && (is_appended || adds_nothing))
         };
+        let exists = |path: &[String]| path.iter().try_fold(&pillar, |value, step| value.child(step)).is_some();
+        let has_value = exists(&self.key);
         let lasting = |(index, layer): (usize, &Layer)| {
             let later = || layers[index + 1..].iter().flat_map(|later| &later.leaves);
-            let is_there = |leaf: &&Leaf| leaf.path.iter().try_fold(&pillar, |value, step| value.child(step)).is_some();
+            let is_there = |leaf: &&Leaf| exists(&leaf.path);
             let leaves =
                 layer.leaves.iter().filter(is_there).filter(|leaf| !later().any(|later| replaces(later, leaf)));
             leaves.map(|leaf| leaf.path.join(":")).collect()
@@ -99,6 +101,7 @@ impl Trace {
         let winners = lasting.iter().filter(|keys| !keys.is_empty()).count();
         let origin = |(layer, keys): (&Layer, &Vec<String>)| match (keys.len(), winners) {
             (0, _) => map! {"source" => &layer.source, "outcome" => "overridden"},
+            _ if !has_value => map! {"source" => &layer.source, "outcome" => "removed"},
             (_, 1) => map! {"source" => &layer.source, "outcome" => "won"},
             _ => {
                 map! {"source" => &layer.source, "outcome" => "merged", "keys" => keys.iter().take(KEYS_NAMED).collect::<Value>()}

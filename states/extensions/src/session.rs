@@ -145,6 +145,9 @@ fn send(context: &Context, file: &str, label: &str, mut request: Map, with_salt:
     if with_salt && context.job.settings.reach == Reach::Data && interpreter::salt_python(context).is_none() {
         fail!("{file} needs Salt, so it {NOT_RUN_HERE}, which has none");
     }
+    if !context.job.services.runs_extensions() {
+        fail!("{file} {} or a program, and none is run for a read-only token", interpreter::NEEDS_PYTHON);
+    }
     let callers = Scope::of(context).callers;
     if callers.depth >= MAX_DEPTH {
         fail!("extensions call each other more than {MAX_DEPTH} deep, at {file}");
@@ -238,9 +241,6 @@ fn exchange(
 
 impl Session {
     fn start(context: &Context, program: Program, file: &str) -> Result<Self> {
-        if !context.job.services.runs_extensions() {
-            fail!("{file} {} or a program, and none is run for a read-only token", interpreter::NEEDS_PYTHON);
-        }
         let command = match &program.executable {
             Some(path) => Command::new(program.folder.join("tree").join(path)),
             None => interpreter::command(context, &program.folder, file, program.with_salt)?,

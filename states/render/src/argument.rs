@@ -30,6 +30,10 @@ pub fn parse_arguments<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> Arg
     let mut arguments = Arguments::default();
     for word in words {
         match split_named(word.as_ref()) {
+            // The tag `1.10` is not the tag `1.1`.
+            Some((name @ ("saltenv" | "pillarenv"), value)) if parse_argument(value).as_number().is_some() => {
+                arguments.named.insert(name, value);
+            }
             Some((name, value)) => drop(arguments.named.insert(name, parse_argument(value))),
             None => arguments.positional.push(parse_argument(word.as_ref())),
         }
@@ -66,5 +70,6 @@ mod tests {
     fn splits_named_arguments_at_the_first_equals_sign() {
         let expected = Arguments::positional(["a==b", "echo a=b"]).with("default", "x=y").with("test", true);
         assert_eq!(parse_arguments(["a==b", "default=x=y", "echo a=b", "test=True"]), expected);
+        assert_eq!(parse_arguments(["saltenv=1.10"]), Arguments::default().with("saltenv", "1.10"));
     }
 }

@@ -235,7 +235,7 @@ pub(crate) fn offline(context: &Context, state: &State) -> Offline {
 }
 
 /// The guards that call an execution function, each with the function's name.
-fn function_guards(state: &State) -> impl Iterator<Item = (&str, &Map)> {
+pub(crate) fn function_guards(state: &State) -> impl Iterator<Item = (&str, &Map)> {
     let guards =
         ["onlyif", "unless"].iter().filter_map(|guard| state.arguments.get(guard)).flat_map(Value::one_or_many);
     guards.filter_map(|entry| Some((entry.get("fun")?.as_str()?.split(':').next()?, entry.as_map()?)))

@@ -28,10 +28,7 @@ pub(crate) fn run_graph(
     if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
         return false;
     }
-    // The version that `pkgs` gives a package such as `passwd` is no secret.
-    for state in graph.states.iter().filter(|state| !state.arguments.contains_key("pkgs")) {
-        context.job.secrets.add_from_pillar(&state.arguments, &context.opts);
-    }
+    note_secrets(&context, &graph.states);
     reporter.planned(graph.states.len());
     let run = Run::new(graph, context, settings, pending);
     let (tasks, lock_names) = plan_tasks(&run);
@@ -39,6 +36,14 @@ pub(crate) fn run_graph(
     let last = driver.run_in_order();
     driver.run_listeners(last);
     !driver.failed
+}
+
+/// A secret among one state's arguments is hidden in the output of all.
+pub(crate) fn note_secrets(context: &Context, states: &[brine_compile::State]) {
+    // The version that `pkgs` gives a package such as `passwd` is no secret.
+    for state in states.iter().filter(|state| !state.arguments.contains_key("pkgs")) {
+        context.job.secrets.add_from_pillar(&state.arguments, &context.opts);
+    }
 }
 
 /// Each state's task, and the name of each lock.

@@ -8,7 +8,8 @@ use brine_compile::State;
 use brine_host::content::Content;
 use brine_proto::{Diagnostic, Value};
 
-use crate::check::{Witness, offline};
+use crate::check::{Witness, function_guards, offline};
+use crate::driver::note_secrets;
 use crate::lifecycle::slots::has_slots;
 use crate::lifecycle::{function_name, prepare_ahead};
 use crate::sources::{compiler, one_error};
@@ -29,10 +30,16 @@ pub struct OutlinedState {
     pub state: State,
     /// Whether it has a reaction to `watch` and `listen`.
     pub reacts: bool,
-    /// Whether it runs code of the tree or of Salt, which may read anything.
+    /// Whether it or a guard runs code of the tree or of Salt, or applies other states.
     pub is_opaque: bool,
+    /// Whether a slot or a guard's function gives it something that is known only when it runs.
+    pub has_late_inputs: bool,
+    /// What it would write, if `is_rendered`.
     pub files: Vec<Supplied>,
-    /// Whether `files` are what the state would write. Otherwise they are its sources as the tree has them.
+    /// The files that it names, as the tree has them.
+    pub sources: Vec<Supplied>,
+    /// The tree's extensions that it calls.
+    pub scripts: Vec<Supplied>,
     pub is_rendered: bool,
     /// Whether a template was given a guessed answer about the host.
     pub has_guessed: bool,
@@ -69,7 +76,11 @@ pub fn outline(context: &Context, saltenv: Option<&str>, witness: &dyn Witness) 
         |graph| graph.states,
     );
     if outline.errors.is_empty() {
-        outline.states = states.into_iter().map(|state| examine(context, state, witness)).collect();
+        note_secrets(context, &states);
+        for state in states {
+            let outlined = examine(context, state, &outline.states, witness);
+            outline.states.push(outlined);
+        }
     }
     outline
 }
@@ -78,18 +89,21 @@ fn needs_the_host(error: &str) -> bool {
     brine_extensions::depends_on_the_host(error)
 }
 
-fn examine(context: &Context, state: State, witness: &dyn Witness) -> OutlinedState {
+fn examine(context: &Context, state: State, earlier: &[OutlinedState], witness: &dyn Witness) -> OutlinedState {
     let mut context = context.clone();
     context.saltenv.clone_from(&state.saltenv);
     let template = tree_sources(&state).into_iter().next().map(|(path, _)| path);
     witness.render_started(&state.saltenv, &template.unwrap_or_else(|| state.location.file.clone()));
     let (function, guesses) = (context.find_state(&function_name(&state)), witness.guesses());
-    let called = (offline(&context, &state).called_functions)(&state.arguments);
+    let mut called = (offline(&context, &state).called_functions)(&state.arguments);
+    called.extend(function_guards(&state).map(|(name, _)| name));
     let mut scripts: Vec<_> =
         called.iter().filter_map(|name| Some(format!("_modules/{}.py", name.split_once('.')?.0))).collect();
     let is_extension = matches!(function, Ok(FoundState::Extension(_)));
     scripts.extend(is_extension.then(|| format!("_states/{}.py", state.module)));
-    let is_opaque = !scripts.is_empty();
+    let is_opaque = is_extension
+        || called.iter().any(|name| name.starts_with("state.") || context.job.registry.function(name).is_none());
+    let has_late_inputs = !called.is_empty() || has_slots(&state.arguments);
 
     let (mut reacts, mut files, mut error) = (false, Vec::new(), None);
     match function.and_then(|function| prepare_ahead(&state, &*function, false)) {
@@ -103,17 +117,29 @@ fn examine(context: &Context, state: State, witness: &dyn Witness) -> OutlinedSt
         Ok(None) => {}
         Err(cause) => error = Some(cause.to_string()),
     }
-    let has_guessed = witness.guesses() > guesses || error.as_deref().is_some_and(needs_the_host);
-    let is_rendered = !files.is_empty() && error.is_none();
-    if !is_rendered || has_guessed {
-        files.extend(as_stored(&context, tree_sources(&state)));
-    }
+    let may_be_prevented = |error: &str| {
+        let prevents = |it: &State| (offline(&context, it).might_prevent)(&it.arguments, &state.arguments, error);
+        needs_the_host(error) || earlier.iter().any(|it| prevents(&it.state))
+    };
+    let has_guessed = witness.guesses() > guesses || error.as_deref().is_some_and(may_be_prevented);
+    let (is_rendered, sources) = (!files.is_empty() && error.is_none(), as_stored(&context, tree_sources(&state)));
     let scripts = scripts.into_iter().map(|path| {
         let is_own = context.job.tree.contains(&state.saltenv, &path).unwrap_or(false);
         (path, (!is_own).then(|| "base".to_owned()))
     });
-    files.extend(as_stored(&context, scripts.collect()));
-    OutlinedState { state, reacts, is_opaque, files, is_rendered, has_guessed, error }
+    let scripts = as_stored(&context, scripts.collect());
+    OutlinedState {
+        state,
+        reacts,
+        is_opaque,
+        has_late_inputs,
+        files,
+        sources,
+        scripts,
+        is_rendered,
+        has_guessed,
+        error,
+    }
 }
 
 /// The path and the environment of each `salt://` address among a state's arguments.

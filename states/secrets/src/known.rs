@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::arguments::each_key_and_scalar;
 use crate::data::{Scope, Search};
-use crate::index::Origin;
+use crate::index::{Index, Origin};
 use crate::keys::SecretKeys;
 use crate::patterns::{Fit, Pattern, Patterns};
 use crate::redactor::Redactor;
@@ -79,14 +79,17 @@ impl Secrets {
 
     /// The secrets that `pillar` holds. Its owner may be told of those, but not of others that its templates read.
     pub fn within(&self, pillar: &Map) -> Vec<Vec<u8>> {
-        let (mut unseen, mut seen) = (self.0.lock().values.keys().cloned().collect::<HashSet<_>>(), Vec::new());
+        let known = self.0.lock().values.clone();
+        let (mut unseen, mut seen) = (known.keys().cloned().collect::<HashSet<_>>(), Vec::new());
         if !unseen.is_empty() {
             each_key_and_scalar(pillar, &mut |text| seen.extend(unseen.take(text.trim_ascii())));
         }
         if !unseen.is_empty() {
-            seen.extend(inside_values(&unseen, pillar));
+            seen.extend(inside_values(&unseen, pillar).iter().filter_map(|secret| unseen.take(secret)));
         }
+        seen.extend(encoded(unseen.into_iter().filter(|secret| known[secret] == Origin::Declared), pillar));
         seen.sort();
+        seen.dedup();
         seen.iter().map(|secret| secret.to_vec()).collect()
     }
 
@@ -118,6 +121,18 @@ impl Secrets {
     pub fn are_in(&self, data: &Value) -> bool {
         self.redactor().value(&mut data.clone(), Style::Returned)
     }
+}
+
+/// The pieces of `pillar` that are one of `secrets` in another form, such as base64, or some lines of one. They stand in
+/// for the secrets, which the pillar's owner may have only in part.
+fn encoded(secrets: impl Iterator<Item = Arc<[u8]>>, pillar: &Map) -> Vec<Arc<[u8]>> {
+    let (secrets, mut index, mut found) =
+        (secrets.map(|it| (it, Origin::Declared)).collect::<Vec<_>>(), Index::default(), Vec::new());
+    if !secrets.is_empty() {
+        index.extend(secrets);
+        each_key_and_scalar(pillar, &mut |text| found.extend(index.whole(text).into_iter().map(|at| text[at].into())));
+    }
+    found
 }
 
 /// Those of `secrets` that are part of a longer value in `pillar`.
@@ -161,5 +176,15 @@ mod tests {
         assert_eq!(secrets.within(pillar), [&long, "ab", "inner-part", "whole"].map(str::as_bytes));
         let held = Vec::from_iter(secrets.held_by(pillar, &Value::Null));
         assert_eq!(held, [&long, "1", "ab", "inner-part", "whole", "word"].map(str::as_bytes));
+    }
+
+    #[test]
+    fn a_pillar_holds_a_secret_that_a_template_has_encoded() {
+        let secrets = Secrets::default();
+        for read in ["p@ss/w:rd+x1", "vaultpw5678", "only-read-elsewhere"] {
+            secrets.add(read.as_bytes());
+        }
+        let pillar = brine_proto::map! {"a" => "x p%40ss/w%3Ard%2Bx1", "b" => "Basic dmF1bHRwdzU2Nzg="};
+        assert_eq!(secrets.within(&pillar), ["dmF1bHRwdzU2Nzg", "p%40ss/w%3Ard%2Bx1"].map(str::as_bytes));
     }
 }

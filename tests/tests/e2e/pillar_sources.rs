@@ -45,6 +45,12 @@ fn files_and_nodegroups_become_pillar() {
 
     std::fs::remove_dir_all(fleet.path("states/files")).unwrap();
     fleet.run(&["web1", "pillar.items"]).exits(1).says("does not exist");
+    fleet.stop(MASTER, "TERM");
+    fleet.configure(MASTER, "ext_pillar: [file_tree: {root_dir: typo}]").start(MASTER);
+    fleet.await_connected("web1", true);
+    fleet.run(&["web1", "pillar.items"]).exits(1).says("the folder typo does not exist");
+    fleet.configure(MASTER, "ext_pillar: [file_tree: {root_dir: '@ROOT@/states'}]");
+    fleet.master(&["check-config"]).exits(2).says("every minion could read all pillar");
 }
 
 #[test]
@@ -109,7 +115,7 @@ fn an_explanation_names_each_source_in_order_and_no_value_that_lost() {
         set_by(&["app"])[..2],
         ["common.sls:1 in base merged [app:user]", "ports.sls:1 in base merged [app:port]"]
     );
-    assert_eq!(set_by(&["flat:inner"]), ["common.sls:5 in base overridden", "web.sls:4 in base won"]);
+    assert_eq!(set_by(&["flat:inner"]), ["common.sls:5 in base overridden", "web.sls:4 in base removed"]);
     assert_eq!(explain(&["app:port"]).json()["web1"]["value"], "**********");
     assert_eq!(explain(&["app:port", "unmask=True"]).json()["web1"]["value"], 8080);
     explain(&["app:nothing"]).exits(1).says("no file or source sets `app:nothing`");
@@ -172,7 +178,7 @@ fn with_vault_both_engines_give_secrets_and_a_vault_that_is_down_fails_the_pilla
     let data = "
 roles: [a b, none]
 by_key: {{ salt['vault.read_secret']('secret/db', 'password') }}
-by_api_path: {{ salt.vault.read_secret('secret/data/db').port }}
+by_api_path: {{ salt.vault.read_secret('secret/data/db', version=1).port }}
 version: {{ salt['vault.read_secret']('secret/db', metadata=True).metadata.version }}
 by_sdb: {{ salt['sdb.get']('sdb://safe/old/kv/minions/web1/own') }}
 by_config: {{ salt['config.get']('address') }}
@@ -208,6 +214,7 @@ names: {{ salt['vault.list_secrets']('secret') | json }}";
         ("'secret/nothing'", "Vault has no secret `secret/nothing`"),
         ("'secret/../auth/token/lookup-self', default=1", "is not a path in Vault"),
         ("'auth/token/lookup-self', default=1", "is not in a key-value engine"),
+        ("'secret/db', version=2", "Vault has no secret"),
         ("'unmounted/x', default=1", "Vault refused"),
     ] {
         fleet.write("pillar/data.sls", &format!("value: {{{{ salt['vault.read_secret']({call}) }}}}"));
@@ -241,7 +248,7 @@ fn with_vault_an_approle_logs_in_again_and_a_changed_grain_wins_no_secret() {
     let secret_id = vault.run("write -f -field=secret_id auth/approle/role/brine/secret-id");
     fleet.write(
         "pillar/data.sls",
-        "word: {{ salt['vault.read_secret']('secret/roles/' ~ grains.get('role', 'web'), 'word') }}",
+        "word: {{ salt['vault.read_secret']('secret/roles/' ~ grains.get('role', 'web'), 'word') | base64_encode }}",
     );
     vault.serve(&format!("{{method: approle, role_id: '{role_id}', secret_id: '{secret_id}'}}"), "");
     fleet.run(&["web1", "pillar.ls"]).exits(0);

@@ -11,13 +11,44 @@ pub struct Diff {
     pub to: String,
     /// The minions that differ, with the largest group first.
     pub groups: Vec<DiffGroup>,
-    /// The minions for which no difference was found.
     pub unchanged: Vec<String>,
+    /// No difference was found for these, but the change touches something that `unknown` lists.
+    pub uncertain: Vec<String>,
+    /// The services that would restart or reload.
+    pub services: Vec<ServiceDiff>,
     /// A minion for which a side does not compile is listed only here.
     pub errors: Vec<CompileError>,
+    /// Errors that only the new side has, and that a guessed answer about the host may have caused.
+    pub possible_errors: Vec<CompileError>,
     /// What could not be known without the hosts.
     pub unknown: Vec<Unknown>,
     pub warnings: Vec<String>,
+}
+
+impl Diff {
+    /// The groups in which a state would now fail.
+    pub(super) fn failing(&self) -> impl Iterator<Item = &DiffGroup> {
+        self.groups.iter().filter(|group| group.states.iter().any(|state| state.error.is_some()))
+    }
+
+    /// Counts the errors of compiling, and the groups in which a state would now fail.
+    pub fn count_errors(&self) -> usize {
+        self.errors.len() + self.failing().count()
+    }
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
+pub struct ServiceAction {
+    pub name: String,
+    /// `restart` or `reload`.
+    pub action: String,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct ServiceDiff {
+    #[serde(flatten)]
+    pub service: ServiceAction,
+    pub minions: Vec<String>,
 }
 
 /// Minions that differ alike, apart from their own names and the unchanged lines of files.
@@ -44,8 +75,8 @@ pub struct StateDiff {
     pub moved: Option<String>,
     /// The IDs of the changed states that would make it act.
     pub triggered_by: Vec<String>,
-    /// `restart` or `reload`, if that is what they would do to its service.
-    pub service: Option<String>,
+    /// What it would then do to a service.
+    pub service: Option<ServiceAction>,
     /// Why it would now fail.
     pub error: Option<String>,
 }

@@ -7,6 +7,8 @@ mod diff_text;
 mod fleet;
 mod jobs;
 
-pub use diff::{ArgumentDiff, CompileError, Diff, DiffGroup, FileDiff, StateChange, StateDiff, Unknown};
+pub use diff::{
+    ArgumentDiff, CompileError, Diff, DiffGroup, FileDiff, ServiceAction, ServiceDiff, StateChange, StateDiff, Unknown,
+};
 pub use fleet::{Key, Keys, Minion, Token, minions};
 pub use jobs::{Call, JobResults, JobSummary, MinionDetails, Remote, Targets};

@@ -9,8 +9,10 @@ use brine_master_api::views::{ArgumentDiff, FileDiff, StateChange, StateDiff};
 use brine_proto::job::HIDDEN;
 use brine_proto::{Map, Value, map};
 use brine_run::outline::{Outline, OutlinedState};
-use brine_secrets::{Secrets, Style};
+use brine_secrets::{MAX_DIFFED_BYTES, Secrets, Style};
 use similar::{Algorithm, DiffOp, capture_diff_slices};
+
+use super::reactions::add_reactions;
 
 /// These arguments only say how a file's content is made, so the content is compared instead.
 const MAKE_CONTENT: [&str; 11] = [
@@ -30,10 +32,12 @@ const MAKE_CONTENT: [&str; 11] = [
 /// For each state of the new side, its position on the old side.
 pub(super) fn pair([old, new]: [&Outline; 2]) -> Vec<Option<usize>> {
     let (mut pairs, mut is_taken) = (vec![None; new.states.len()], vec![false; old.states.len()]);
-    // A state whose name has changed is still the same state, once those with equal names are paired.
-    for with_name in [true, false] {
-        let key =
-            |it: &OutlinedState| (it.state.id.clone(), it.state.module.clone(), with_name.then(|| name_of(&it.state)));
+    // A state whose name or ID has changed is still the same state, once those with both equal are paired.
+    for (with_id, with_name) in [(true, true), (true, false), (false, true)] {
+        let key = |OutlinedState { state, .. }: &OutlinedState| {
+            let label = if with_id { &state.id } else { &state.function };
+            (state.module.clone(), label.clone(), with_name.then(|| name_of(state)))
+        };
         let mut free: HashMap<_, Vec<usize>> = HashMap::new();
         for (index, state) in old.states.iter().enumerate().rev().filter(|(index, _)| !is_taken[*index]) {
             free.entry(key(state)).or_default().push(index);
@@ -45,11 +49,11 @@ pub(super) fn pair([old, new]: [&Outline; 2]) -> Vec<Option<usize>> {
     pairs
 }
 
-fn name_of(state: &State) -> String {
+pub(super) fn name_of(state: &State) -> String {
     state.arguments.get("name").map(Value::to_string).unwrap_or_default()
 }
 
-fn is_off(state: &State, argument: &str) -> bool {
+pub(super) fn is_off(state: &State, argument: &str) -> bool {
     state.arguments.get(argument).is_some_and(|value| !value.is_truthy())
 }
 
@@ -57,94 +61,95 @@ fn has_no_log(state: &State) -> bool {
     state.arguments.get("no_log").is_some_and(Value::is_truthy)
 }
 
+/// Whether the state's file is not for everyone to read.
+fn is_private(state: &State) -> bool {
+    let mode = state.arguments.get("mode").or_else(|| state.arguments.get("file_mode"));
+    mode.and_then(|mode| u32::from_str_radix(&mode.to_string(), 8).ok()).is_some_and(|mode| mode & 0o004 == 0)
+}
+
+pub(super) fn heading(state: &State, change: StateChange, secrets: &Secrets) -> StateDiff {
+    StateDiff {
+        id: secrets.redact(&state.id),
+        function: format!("{}.{}", state.module, state.function),
+        name: if has_no_log(state) { HIDDEN.to_owned() } else { secrets.redact(&name_of(state)) },
+        sls: state.sls.clone(),
+        change,
+        ..StateDiff::default()
+    }
+}
+
 /// The states that differ, in the order of the new run, followed by those that go.
-pub(super) fn compare(outlines: &[Outline; 2], secrets: &Secrets, unknown: &mut BTreeSet<String>) -> Vec<StateDiff> {
+pub(super) fn compare(outlines: &[Outline; 2], secrets: &Secrets) -> Vec<StateDiff> {
     let ([old, new], pairs) = (outlines, pair(outlines.each_ref()));
-    let mut is_kept = vec![false; old.states.len()];
-    pairs.iter().flatten().for_each(|index| is_kept[*index] = true);
-    let comparer = Comparer { old, new, pairs: &pairs, is_kept: &is_kept, secrets };
+    let mut successors = vec![None; old.states.len()];
+    pairs.iter().enumerate().for_each(|(now, earlier)| earlier.iter().for_each(|it| successors[*it] = Some(now)));
+    let comparer = Comparer { old, new, pairs: &pairs, successors: &successors, secrets };
     // A state of a file that the other side could not render is not known to appear or to go.
     let is_known = |it: &OutlinedState| !outlines.iter().any(|side| side.unrendered.contains(&it.state.location.file));
 
     let mut diffs: Vec<Option<StateDiff>> = Vec::new();
     for (state, pair) in new.states.iter().zip(&pairs) {
         let earlier = pair.map(|index| &old.states[index]);
-        unknown.extend(doubt(earlier, state).map(|doubt| secrets.redact(&doubt)));
         diffs.push(comparer.state(earlier, state).filter(|_| earlier.is_some() || is_known(state)));
     }
-    comparer.add_reactions(&mut diffs);
+    add_reactions(new, secrets, &mut diffs);
     comparer.add_moves(&mut diffs);
-    let gone = old.states.iter().zip(&is_kept).filter(|(state, is_kept)| !**is_kept && is_known(state));
-    diffs.into_iter().flatten().chain(gone.map(|(it, _)| comparer.heading(&it.state, StateChange::Removed))).collect()
-}
-
-/// What could not be compared of a state.
-fn doubt(earlier: Option<&OutlinedState>, now: &OutlinedState) -> Option<String> {
-    let OutlinedState { state, error, .. } = now;
-    match error.as_deref().and_then(|error| error.lines().next()) {
-        Some(cause) if now.has_guessed || earlier.is_some_and(|earlier| earlier.error == *error) => {
-            Some(format!("`{}` is compared only as it is written: {cause}", state.id))
-        }
-        None if !now.is_rendered && state.arguments.get("template").is_some_and(Value::is_truthy) => {
-            Some(format!("the template of `{}` is not rendered", state.id))
-        }
-        _ => None,
-    }
+    let gone = old.states.iter().zip(&successors).filter(|(state, successor)| successor.is_none() && is_known(state));
+    diffs.into_iter().flatten().chain(gone.map(|(it, _)| heading(&it.state, StateChange::Removed, secrets))).collect()
 }
 
 struct Comparer<'a> {
     old: &'a Outline,
     new: &'a Outline,
     pairs: &'a [Option<usize>],
-    /// For each old state, whether the new side has it.
-    is_kept: &'a [bool],
+    /// For each old state, its position on the new side.
+    successors: &'a [Option<usize>],
     secrets: &'a Secrets,
 }
 
 impl Comparer<'_> {
-    fn heading(&self, state: &State, change: StateChange) -> StateDiff {
-        StateDiff {
-            id: self.secrets.redact(&state.id),
-            function: format!("{}.{}", state.module, state.function),
-            name: if has_no_log(state) { HIDDEN.to_owned() } else { self.secrets.redact(&name_of(state)) },
-            sls: state.sls.clone(),
-            change,
-            ..StateDiff::default()
-        }
-    }
-
     fn state(&self, earlier: Option<&OutlinedState>, now: &OutlinedState) -> Option<StateDiff> {
         let both = || earlier.into_iter().chain([now]);
         let compares_content = both().all(|it| it.is_rendered && !it.has_guessed);
         let old_arguments = earlier.map(|it| self.arguments(it, false, compares_content)).unwrap_or_default();
         let new_arguments = self.arguments(now, true, compares_content);
         let error = now.error.as_ref().filter(|_| !now.has_guessed && earlier.is_none_or(|it| it.error != now.error));
-        // The sources of a template that fails cannot be compared with what it used to give.
-        let files =
-            if both().all(|it| it.is_rendered == now.is_rendered) { differing_files(earlier, now) } else { Vec::new() };
+        let mut files = differing_files(earlier, now, |it| &it.scripts);
+        let is_rendered = both().all(|it| it.is_rendered);
+        files.extend(differing_files(earlier, now, if is_rendered { |it| &it.files } else { |it| &it.sources }));
+        if is_rendered && !compares_content && earlier.is_some() {
+            files.extend(differing_files(earlier, now, |it| &it.sources));
+        }
         let is_mended = earlier.is_some_and(|it| it.error.is_some()) && now.error.is_none();
         if earlier.is_some() && old_arguments == new_arguments && files.is_empty() && error.is_none() && !is_mended {
             return None;
         }
 
-        let mut diff =
-            self.heading(&now.state, if earlier.is_some() { StateChange::Changed } else { StateChange::Added });
+        let change = if earlier.is_some() { StateChange::Changed } else { StateChange::Added };
+        let mut diff = heading(&now.state, change, self.secrets);
         let hides_all = both().any(|it| has_no_log(&it.state));
         let hides_content =
             hides_all || both().any(|it| is_off(&it.state, "show_changes") || is_off(&it.state, "show_diff"));
         diff.error = error.map(|error| if hides_content { HIDDEN.to_owned() } else { self.secrets.redact(error) });
         let names = old_arguments.keys().chain(new_arguments.keys()).map(Value::to_string).collect::<BTreeSet<_>>();
-        for name in names.into_iter().filter(|name| earlier.is_some() || !["name", "function"].contains(&name.as_str()))
+        for name in
+            names.into_iter().filter(|name| earlier.is_some() || !["id", "name", "function"].contains(&name.as_str()))
         {
             let values = [old_arguments.get(&name), new_arguments.get(&name)];
             if values[0] != values[1] {
-                let is_hidden = hides_all || (hides_content && MAKE_CONTENT.contains(&name.as_str()));
+                let is_hidden =
+                    hides_all || (hides_content && values.iter().flatten().any(|it| may_be_content(&name, it)));
                 let [from, to] = values.map(|value| value.map(|value| self.shown(&name, value, is_hidden)));
-                diff.secret_changed |= from == to;
+                diff.secret_changed |=
+                    from == to || self.has_other_secret(values.map(|it| it.cloned().unwrap_or_default()));
                 diff.arguments.push(ArgumentDiff { name, from, to });
             }
         }
         for (name, [old, new]) in files {
+            let texts = [old, new].map(text_of);
+            if both().any(|it| is_private(&it.state)) {
+                texts.iter().for_each(|text| self.secrets.add_from_content(text.as_bytes(), false));
+            }
             let text = match (old, new) {
                 (Some(_), None) => "The state no longer has this file".to_owned(),
                 (Some(old), Some(new)) if has_same_content(old, new) => {
@@ -153,11 +158,22 @@ impl Comparer<'_> {
                 _ if hides_content => "The difference is hidden".to_owned(),
                 _ => self.file_diff(old, new),
             };
-            diff.secret_changed |=
-                old.is_some() && text.lines().any(|line| line.starts_with('+') && line.contains(HIDDEN));
+            let lines =
+                |sign| text.lines().filter_map(move |line| line.strip_prefix(sign)).filter(|it| it.contains(HIDDEN));
+            // Two lines that look the same differ in what is hidden.
+            let removed: BTreeSet<_> = lines('-').collect();
+            diff.secret_changed |= lines('+').any(|line| removed.contains(line))
+                || old.zip(new).is_some_and(|(old, new)| old.is_secret || new.is_secret)
+                || (lines('+').next().is_some() && self.has_other_secret(texts.map(Value::from)));
             diff.files.push(FileDiff { path: self.secrets.redact(name), diff: text });
         }
         Some(diff)
+    }
+
+    /// Whether each value holds a secret that the other lacks.
+    fn has_other_secret(&self, values: [Value; 2]) -> bool {
+        let [old, new] = values.map(|value| BTreeSet::from_iter(self.secrets.within(&map! {"" => value})));
+        !old.is_subset(&new) && !new.is_subset(&old)
     }
 
     fn file_diff(&self, old: Option<&Supplied>, new: Option<&Supplied>) -> String {
@@ -177,7 +193,7 @@ impl Comparer<'_> {
     }
 
     /// A state's function, arguments and requisites. A requisite on a state that appears or goes is left out, since
-    /// that state is listed itself.
+    /// that state is listed itself, unless it decides whether this one runs.
     fn arguments(&self, outlined: &OutlinedState, is_new: bool, compares_content: bool) -> Map {
         let (state, side) = (&outlined.state, if is_new { self.new } else { self.old });
         let mut arguments = state.arguments.clone();
@@ -192,60 +208,20 @@ impl Comparer<'_> {
             *mode =
                 mode.to_string().parse::<u32>().map_or_else(|_| mode.clone(), |digits| format!("{digits:04}").into());
         }
-        arguments.insert("function", &state.function);
+        arguments.extend([("function", &state.function), ("id", &state.id)]);
         let mut requisites: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for (kind, requisite) in
             state.requisites.iter().filter_map(|requisite| Some((requisite.kind.name()?, requisite)))
         {
-            let (target, is_on_both_sides) = (
-                &side.states[requisite.target].state,
-                if is_new { self.pairs[requisite.target].is_some() } else { self.is_kept[requisite.target] },
-            );
-            if is_on_both_sides {
+            let at = requisite.target;
+            let successor = if is_new { self.pairs[at].map(|_| at) } else { self.successors[at] };
+            if successor.is_some() || ["onchanges", "onfail", "prereq"].iter().any(|start| kind.starts_with(start)) {
+                let target = &successor.map_or(&side.states[at], |at| &self.new.states[at]).state;
                 requisites.entry(kind).or_default().insert(format!("{}: {}", target.module, target.id));
             }
         }
         arguments.extend(requisites.into_iter().map(|(kind, targets)| (kind, targets.into_iter().collect::<Value>())));
         arguments
-    }
-
-    /// Notes what a run would do because of the changes: restart a service, or run a command.
-    fn add_reactions(&self, diffs: &mut [Option<StateDiff>]) {
-        let acts = |diff: &StateDiff| {
-            let is_own = |argument: &ArgumentDiff| !RequisiteKind::is_name(&argument.name);
-            let has_changed =
-                !diff.files.is_empty() || diff.arguments.iter().any(is_own) || diff.change == StateChange::Added;
-            diff.error.is_none() && (has_changed || !diff.triggered_by.is_empty())
-        };
-        // `listen` and `prereq` look ahead, so one pass is not enough.
-        let mut has_grown = true;
-        while std::mem::take(&mut has_grown) {
-            for (index, outlined) in self.new.states.iter().enumerate() {
-                for requisite in &outlined.state.requisites {
-                    let passes_change_on = match requisite.kind {
-                        RequisiteKind::Watch | RequisiteKind::WatchAny | RequisiteKind::Listen => outlined.reacts,
-                        RequisiteKind::OnChanges | RequisiteKind::OnChangesAny | RequisiteKind::Prereq => true,
-                        _ => false,
-                    };
-                    let trigger = diffs[requisite.target].as_ref().filter(|diff| passes_change_on && acts(diff));
-                    let Some(id) = trigger.map(|diff| diff.id.clone()) else { continue };
-                    let diff =
-                        diffs[index].get_or_insert_with(|| self.heading(&outlined.state, StateChange::Triggered));
-                    if !diff.triggered_by.contains(&id) {
-                        diff.triggered_by.push(id);
-                        has_grown = true;
-                    }
-                    let is_reaction = !matches!(
-                        requisite.kind,
-                        RequisiteKind::OnChanges | RequisiteKind::OnChangesAny | RequisiteKind::Prereq
-                    );
-                    if is_reaction && diff.function == "service.running" {
-                        let reloads = outlined.state.arguments.get("reload").is_some_and(Value::is_truthy);
-                        diff.service = Some(if reloads { "reload" } else { "restart" }.to_owned());
-                    }
-                }
-            }
-        }
     }
 
     /// Marks as few states as will explain the new order.
@@ -260,7 +236,7 @@ impl Comparer<'_> {
         let operations = capture_diff_slices(Algorithm::Myers, &before, &now);
         for position in operations.iter().filter(|it| !matches!(it, DiffOp::Equal { .. })).flat_map(DiffOp::new_range) {
             let state = &self.new.states[kept[position]].state;
-            let diff = diffs[kept[position]].get_or_insert_with(|| self.heading(state, StateChange::Moved));
+            let diff = diffs[kept[position]].get_or_insert_with(|| heading(state, StateChange::Moved, self.secrets));
             let previous = position.checked_sub(1).map(|previous| &self.new.states[kept[previous]].state.id);
             diff.moved = Some(previous.map_or("first".to_owned(), |id| format!("after `{}`", self.secrets.redact(id))));
         }
@@ -275,14 +251,26 @@ pub(super) fn has_same_content(old: &Supplied, new: &Supplied) -> bool {
     }
 }
 
+fn text_of(file: Option<&Supplied>) -> String {
+    let bytes = file.and_then(|file| file.content.load_within(MAX_DIFFED_BYTES).ok()?).unwrap_or_default();
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Whether `show_changes: false` hides the argument.
+fn may_be_content(name: &str, value: &Value) -> bool {
+    let is_plain = ["id", "name", "function", "user", "group"].contains(&name) || name.ends_with("mode");
+    !is_plain && !RequisiteKind::is_name(name) && !matches!(value, Value::Bool(_))
+}
+
 fn differing_files<'a>(
     earlier: Option<&'a OutlinedState>,
     now: &'a OutlinedState,
+    of: fn(&OutlinedState) -> &[Supplied],
 ) -> Vec<(&'a str, [Option<&'a Supplied>; 2])> {
     let mut files: BTreeMap<(&str, usize), [Option<&Supplied>; 2]> = BTreeMap::new();
-    let (old, new) = (earlier.map_or(&[][..], |it| &it.files), &now.files[..]);
-    if let ([old], [new]) = (old, new) {
-        // The one file of a state is the same file under another name.
+    let (old, new) = (earlier.map_or(&[][..], of), of(now));
+    // The one file of a state is the same file under another name, unless it is one of a folder's.
+    if let ([old], [new], false) = (old, new, now.state.function == "recurse") {
         files.insert((&new.name, 0), [Some(old), Some(new)]);
     } else {
         for (side, file) in

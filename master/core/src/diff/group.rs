@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
-use brine_master_api::views::{CompileError, Diff, DiffGroup, StateDiff, Unknown};
+use brine_master_api::views::{CompileError, Diff, DiffGroup, ServiceAction, ServiceDiff, StateDiff, Unknown};
 use brine_proto::{Digest, MinionId};
 use serde::{Deserialize, Serialize};
 
@@ -54,6 +54,9 @@ fn without_word(text: &str, word: &str) -> String {
 pub struct Groups {
     by_exact_hash: HashMap<Digest, (Digest, DiffGroup)>,
     unchanged: Vec<String>,
+    uncertain: Vec<String>,
+    services: BTreeMap<ServiceAction, Vec<String>>,
+    possible_errors: BTreeMap<String, Vec<String>>,
     errors: BTreeMap<(String, String), Vec<String>>,
     unknown: BTreeMap<String, Vec<String>>,
 }
@@ -68,13 +71,17 @@ fn join(group: &mut DiffGroup, mut other: DiffGroup) {
 
 impl Groups {
     pub fn add(&mut self, minion: &MinionId, diff: MinionDiff) {
-        let MinionDiff { states, likeness, errors, unknown, is_unknown } = diff;
+        let MinionDiff { states, likeness, errors, possible_errors, unknown, may_change, is_unknown } = diff;
         let id = minion.to_string();
         unknown.into_iter().for_each(|what| self.unknown.entry(what).or_default().push(id.clone()));
-        if !errors.is_empty() || is_unknown {
+        possible_errors.into_iter().for_each(|error| self.possible_errors.entry(error).or_default().push(id.clone()));
+        for service in states.iter().filter_map(|state| state.service.clone()) {
+            self.services.entry(service).or_default().push(id.clone());
+        }
+        if !errors.is_empty() {
             errors.into_iter().for_each(|error| self.errors.entry(error).or_default().push(id.clone()));
         } else if states.is_empty() {
-            self.unchanged.push(id);
+            if may_change || is_unknown { &mut self.uncertain } else { &mut self.unchanged }.push(id);
         } else if let Some((loose, group)) = self.by_exact_hash.get_mut(&likeness.exact) {
             *loose = likeness.exact;
             join(group, DiffGroup { minions: vec![id], states });
@@ -102,21 +109,19 @@ impl Groups {
         let mut groups: Vec<_> =
             merged.into_values().map(|group| DiffGroup { minions: sorted(group.minions), ..group }).collect();
         groups.sort_by_cached_key(|group| (Reverse(group.minions.len()), group.minions.first().cloned()));
+        let error = |((side, error), minions)| CompileError { side, error, minions: sorted(minions) };
+        let (services, possible_errors, unknown) =
+            (self.services.into_iter(), self.possible_errors.into_iter(), self.unknown.into_iter());
         Diff {
             from,
             to,
             groups,
             unchanged: sorted(self.unchanged),
-            errors: self
-                .errors
-                .into_iter()
-                .map(|((side, error), minions)| CompileError { side, error, minions: sorted(minions) })
-                .collect(),
-            unknown: self
-                .unknown
-                .into_iter()
-                .map(|(what, minions)| Unknown { what, minions: sorted(minions) })
-                .collect(),
+            uncertain: sorted(self.uncertain),
+            services: services.map(|(service, minions)| ServiceDiff { service, minions: sorted(minions) }).collect(),
+            errors: self.errors.into_iter().map(error).collect(),
+            possible_errors: possible_errors.map(|(text, minions)| error((("to".to_owned(), text), minions))).collect(),
+            unknown: unknown.map(|(what, minions)| Unknown { what, minions: sorted(minions) }).collect(),
             warnings,
         }
     }

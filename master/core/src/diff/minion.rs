@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::compare::compare;
+use super::doubts::Doubts;
+use super::edits::Edits;
 use super::group::Likeness;
 use super::steady;
 use crate::pillar::Keys;
@@ -34,7 +36,11 @@ pub struct MinionDiff {
     pub(super) likeness: Likeness,
     /// The side and the error of each that does not compile.
     pub(super) errors: Vec<(String, String)>,
+    /// The errors that only the new side has, and that a guessed answer about the host may have caused.
+    pub(super) possible_errors: Vec<String>,
     pub(super) unknown: BTreeSet<String>,
+    /// Whether the change touches something that could not be compared.
+    pub(super) may_change: bool,
     /// Whether nothing at all could be compared.
     pub(super) is_unknown: bool,
 }
@@ -65,6 +71,7 @@ pub struct Differ {
     registry: &'static Registry,
     sides: [OpenSide; 2],
     assumed_salt: Option<SaltInventory>,
+    edits: Edits,
     /// The differences that have come out the same when they were compiled again.
     steady: Mutex<HashSet<Digest>>,
 }
@@ -94,7 +101,8 @@ impl Differ {
             renderer: Renderer::new(states.clone()),
             sources: Sources { states, pillar, keys: keys.clone() },
         });
-        Self { settings, registry, sides, assumed_salt, steady: Mutex::default() }
+        let edits = Edits::new(sides.each_ref().map(|it| (it.sources.states.clone(), it.side.saltenv.clone())));
+        Self { settings, registry, sides, assumed_salt, edits, steady: Mutex::default() }
     }
 
     fn compile(
@@ -131,34 +139,39 @@ impl Differ {
         let (mut outlines, shown) = ([before, after], |error: &Diagnostic| secrets.redact_diagnostic(error.clone()));
         for (side, outline) in SIDES.iter().zip(&outlines) {
             diff.errors.extend(outline.errors.iter().map(|error| ((*side).to_owned(), shown(error).to_string())));
-            let doubts = outline.doubts.iter().map(|doubt| Diagnostic { snippet: None, hint: None, ..shown(doubt) });
-            diff.unknown.extend(doubts.map(|doubt| format!("some states do not compile without the host: {doubt}")));
+        }
+        let notes = [&from, &to].map(|simulation| simulation.host.take_notes());
+        let doubts = Doubts::new(&self.edits, &outlines, &notes, [&from.host.pillar, &to.host.pillar]);
+        if diff.errors.is_empty() {
+            for error in doubts.new_errors() {
+                match shown(error).to_string() {
+                    text if doubts.is_mistake(error) => diff.errors.push((SIDES[1].to_owned(), text)),
+                    text => diff.possible_errors.push(text),
+                }
+            }
         }
         if !diff.errors.is_empty() {
             return MinionDiff { errors: diff.errors, ..MinionDiff::default() };
         }
-        diff.states = compare(&outlines, &secrets, &mut diff.unknown);
+        let doubts = doubts.all();
+        diff.may_change = !diff.possible_errors.is_empty() || doubts.iter().any(|doubt| !doubt.touched_by.is_empty());
+        diff.states = compare(&outlines, &secrets);
+        diff.unknown.extend(doubts.iter().map(|doubt| secrets.redact(&doubt.sentence())));
         diff.likeness = Likeness::of(&diff.states, minion);
         if !diff.states.is_empty() && !self.steady.lock().contains(&diff.likeness.loose) {
             let unsteady = steady::mask(&mut outlines, &compile().map(|(_, again)| again));
             if unsteady.is_empty() {
                 self.steady.lock().insert(diff.likeness.loose);
-            } else {
-                diff.unknown.extend(
-                    unsteady.iter().map(|id| format!("a part of `{}` differs in every run", secrets.redact(id))),
-                );
-                diff.states = compare(&outlines, &secrets, &mut diff.unknown);
+            }
+            for (id, is_whole) in &unsteady {
+                let part = if *is_whole { "a whole file" } else { "a part" };
+                diff.unknown.insert(format!("{part} of `{}` differs in every run", secrets.redact(id)));
+                diff.may_change |= is_whole;
+            }
+            if !unsteady.is_empty() {
+                diff.states = compare(&outlines, &secrets);
                 diff.likeness = Likeness::of(&diff.states, minion);
             }
-        }
-        for (file, function) in [&from, &to].into_iter().flat_map(|simulation| simulation.host.take_notes().questions) {
-            diff.unknown
-                .insert(format!("{file} asks the host through `{function}`, which was taken to return nothing"));
-        }
-        if from.host.pillar != to.host.pillar {
-            let opaque = outlines[1].states.iter().filter(|state| state.is_opaque).map(|it| &it.state);
-            diff.unknown
-                .extend(opaque.map(|it| format!("`{}.{}` may read the pillar, which differs", it.module, it.function)));
         }
         let mut left = MAX_DIFF_BYTES;
         for file in diff.states.iter_mut().flat_map(|state| &mut state.files) {

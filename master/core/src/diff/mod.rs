@@ -1,8 +1,11 @@
 //! `master diff`: what would compile differently for each minion in another version of the trees. No host is touched.
 
 mod compare;
+mod doubts;
+mod edits;
 mod group;
 mod minion;
+mod reactions;
 mod service;
 mod steady;
 mod worker;

@@ -1,6 +1,6 @@
 //! Takes out what is different in every render, such as a time or a random number, so that it passes for no change.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use brine_api::Supplied;
 use brine_proto::Value;
@@ -54,15 +54,16 @@ impl Unsteady {
     }
 }
 
-/// `again` is a second render of each side. Returns the IDs of the states that had anything taken out.
-pub(super) fn mask(sides: &mut [Outline; 2], again: &[Outline; 2]) -> BTreeSet<String> {
+/// `again` is a second render of each side. Returns the IDs of the states that had anything taken out, each with
+/// whether that was a whole file.
+pub(super) fn mask(sides: &mut [Outline; 2], again: &[Outline; 2]) -> BTreeMap<String, bool> {
     let unsteady = [0, 1].map(|side| {
         let pairs = sides[side].states.iter().zip(pair([&again[side], &sides[side]]));
         let between =
             |(first, pair): (_, Option<usize>)| pair.map(|it| Unsteady::between(first, &again[side].states[it]));
         pairs.map(between).map(Option::unwrap_or_default).collect::<Vec<_>>()
     });
-    let mut ids = BTreeSet::new();
+    let mut ids = BTreeMap::new();
     for (new, old) in pair(sides.each_ref()).into_iter().enumerate() {
         let members: Vec<_> = old.map(|old| (0, old)).into_iter().chain([(1, new)]).collect();
         for &(side, index) in &members {
@@ -70,7 +71,8 @@ pub(super) fn mask(sides: &mut [Outline; 2], again: &[Outline; 2]) -> BTreeSet<S
             if found.arguments.is_empty() && found.files.is_empty() {
                 continue;
             }
-            ids.insert(sides[side].states[index].state.id.clone());
+            *ids.entry(sides[side].states[index].state.id.clone()).or_default() |=
+                found.files.iter().any(|(_, numbers)| numbers.is_empty());
             // A clock may tick between the sides, and so show in the two renders of only one of them.
             let counts: Vec<_> = sides[side].states[index].files.iter().map(|file| lines(file).len()).collect();
             for &(other_side, other) in &members {

@@ -25,6 +25,11 @@ impl Role for DiffWorker {
         setup.confine(c"brine-diff")
     }
 
+    /// Its confinement may keep it from reading what it writes anywhere else.
+    fn temporary_folder((setup, _): &Self::Setup) -> Option<&std::path::Path> {
+        Some(&setup.settings.data_dir)
+    }
+
     fn work(self, (setup, sides): Self::Setup, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Self::Order>) {
         let sides = sides.map(|side| {
             let trees = setup.open(side.snapshot, daemon);

@@ -1,5 +1,6 @@
 //! Records `minion call` as a job. The minion runs it by itself, so the job has that one minion and is never sent.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -42,6 +43,7 @@ impl Calls {
         let needs_snapshot =
             !call.has_ended && policy::needs_snapshot(&self.trees, &call.function, &call.arguments).await;
         let (tree, mut snapshot, mut remotes) = (self.creator.config.get().tree_settings(), None, Vec::new());
+        let mut warnings = Vec::new();
         let recording = if let Err(refusal) = policy::check_call(&call.function, &call.arguments) {
             Recording::Never(refusal.to_string())
         } else if frame::to_bytes(&call.arguments).len() > MAX_CALL_BYTES {
@@ -56,6 +58,8 @@ impl Calls {
                     Err(refusal) => return Err(not_started(refusal)),
                 }
             }
+            let now_us = self.creator.database.clock().now_us();
+            warnings.extend(remotes.iter().filter_map(|remote| remote.staleness(now_us)).collect::<BTreeSet<_>>());
             if has_given_up() {
                 return Err(Refusal::unable("the call has given up"));
             }
@@ -66,7 +70,7 @@ impl Calls {
         if needs_snapshot && snapshot.is_none() {
             snapshot = Some(self.trees.any_snapshot().await?);
         }
-        Ok(Reply::Called { recording, snapshot: snapshot.map(|snapshot| snapshot.states), tree })
+        Ok(Reply::Called { recording, snapshot: snapshot.map(|snapshot| snapshot.states), tree, warnings })
     }
 
     async fn record(&self, minion: &MinionId, call: Call, options: SubmitOptions) -> Result<JobId, Refusal> {

@@ -31,6 +31,7 @@ pub(super) enum Purpose {
     Delivery {
         has_own_overrides: bool,
         has_own_pillarenv: bool,
+        has_own_saltenv: bool,
     },
     /// The minion has not asked, so nothing is recorded.
     Matching,
@@ -56,15 +57,20 @@ pub(crate) fn changed_grains(approved: &Map, claimed: &Map) -> Vec<String> {
     changed.collect::<BTreeSet<_>>().into_iter().collect()
 }
 
-/// Takes the arguments that no operator gave out of `approved`, and returns them.
-fn unapproved_arguments(approved: &mut Render, purpose: Purpose, approval: &Approval) -> Map {
+/// Takes the arguments that no operator gave out of `approved`, and returns them. If a repository of the pillar
+/// `follows_job`, a minion without a `pillarenv` has only one of its branches.
+fn unapproved_arguments(approved: &mut Render, purpose: Purpose, approval: &Approval, follows_job: bool) -> Map {
     let mut unapproved = Map::new();
     if matches!(purpose, Purpose::Delivery { has_own_overrides: true, .. }) {
         unapproved.insert("pillar", std::mem::take(&mut approved.overrides));
     }
     let is_own = !matches!(purpose, Purpose::Delivery { has_own_pillarenv: false, .. });
-    if is_own && approval.pillarenv.is_some() && approval.pillarenv != approved.pillarenv {
+    if is_own && (follows_job || approval.pillarenv.is_some()) && approval.pillarenv != approved.pillarenv {
         unapproved.insert("pillarenv", std::mem::replace(&mut approved.pillarenv, approval.pillarenv.clone()));
+    }
+    let is_own = !matches!(purpose, Purpose::Delivery { has_own_saltenv: false, .. });
+    if is_own && follows_job && approved.pillarenv.is_none() && approval.saltenv != approved.saltenv {
+        unapproved.insert("saltenv", std::mem::replace(&mut approved.saltenv, approval.saltenv.clone()));
     }
     unapproved
 }
@@ -99,7 +105,8 @@ impl ApprovedPillar {
         };
 
         let mut approved = Render { grains: approval.grains.clone().unwrap_or_default(), ..asked.clone() };
-        let mut unapproved = unapproved_arguments(&mut approved, purpose, &approval);
+        let mut unapproved =
+            unapproved_arguments(&mut approved, purpose, &approval, self.config.get().git.pillar_follows_job());
         let hash = Digest::of(&frame::to_bytes(&(self.secret.derive("brine approved arguments 1"), &unapproved)));
         if approval.arguments.contains(&hash) {
             (approved, unapproved) = (Render { grains: approved.grains, ..asked.clone() }, Map::new());

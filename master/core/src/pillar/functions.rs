@@ -12,7 +12,7 @@ type Run = fn(&Reader<'_>, &Call) -> Result<Value>;
 const FUNCTIONS: [(&str, &str, &str, Run); 3] = [
     (
         "vault.read_secret",
-        "path, key=None, metadata=False, default=None",
+        "path, key=None, metadata=False, default=None, version=None",
         "A secret from Vault, or one key of it.",
         read_secret,
     ),
@@ -36,8 +36,8 @@ pub(super) fn call(context: &Context, keys: &dyn Keys, function: &str, arguments
 
 impl Reader<'_> {
     /// `None` if Vault has no such secret, or the secret has no such key.
-    fn read(&self, path: &str, key: Option<&str>, with_metadata: bool) -> Result<Option<Value>> {
-        let request = VaultRequest::Read { path: path.to_owned(), key: key.map(str::to_owned), with_metadata };
+    fn read(&self, path: &str, key: Option<&str>, with_metadata: bool, version: Option<u64>) -> Result<Option<Value>> {
+        let request = VaultRequest::Read { path: path.to_owned(), key: key.map(str::to_owned), with_metadata, version };
         let secret = self.keys.answer(self.context, SecretRequest::Vault(request))?;
         let found = key.map_or(Some(&secret).filter(|secret| !secret.is_null()), |key| secret.get(key));
         let data = found.map(|found| {
@@ -56,7 +56,10 @@ fn or_default(found: Option<Value>, call: &Call, what: &str) -> Result<Value> {
 
 fn read_secret(reader: &Reader<'_>, call: &Call) -> Result<Value> {
     let (path, key) = (call.text("path")?, call.optional_text("key")?);
-    let found = reader.read(&path, key.as_deref(), key.is_none() && call.flag("metadata", false))?;
+    let Ok(version) = call.optional_text("version")?.map(|text| text.parse()).transpose() else {
+        fail!("`version` must be a whole number")
+    };
+    let found = reader.read(&path, key.as_deref(), key.is_none() && call.flag("metadata", false), version)?;
     or_default(found, call, &key.map_or_else(|| format!("secret `{path}`"), |key| format!("key `{key}` in `{path}`")))
 }
 
@@ -90,7 +93,7 @@ fn sdb_get(reader: &Reader<'_>, call: &Call) -> Result<Value> {
         fail!("sdb://{address} names no key")
     };
     // The last name is a key of a secret, or else it belongs to the path of one.
-    let of_key = if path.contains('/') { reader.read(path, Some(key), false)? } else { None };
-    Ok(if of_key.is_some() || whole.contains('?') { of_key } else { reader.read(whole, None, false)? }
+    let of_key = if path.contains('/') { reader.read(path, Some(key), false, None)? } else { None };
+    Ok(if of_key.is_some() || whole.contains('?') { of_key } else { reader.read(whole, None, false, None)? }
         .unwrap_or_default())
 }

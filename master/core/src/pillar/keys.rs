@@ -2,7 +2,6 @@
 
 use brine_api::{Context, Error, Result, decrypt};
 use brine_config::MasterConfig;
-use brine_proto::job::HIDDEN;
 use brine_proto::{Digest, Value};
 use brine_render::Cipher;
 use serde::{Deserialize, Serialize};
@@ -59,7 +58,8 @@ pub struct NoKeys;
 
 impl Keys for NoKeys {
     fn answer(&self, _: &Context, request: SecretRequest) -> Result<Value> {
-        let placeholder = |text: &str| format!("{HIDDEN}{:016x}", Digest::of(text.as_bytes()).prefix());
+        // It must be a plain scalar in YAML, where a template may put it without quotes.
+        let placeholder = |text: &str| format!("secret{:016x}", Digest::of(text.as_bytes()).prefix());
         Ok(match request {
             SecretRequest::Decrypt { body, .. } => placeholder(&body.split_whitespace().collect::<String>()).into(),
             SecretRequest::Vault(VaultRequest::Read { path, key, .. }) => {

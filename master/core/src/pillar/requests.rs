@@ -74,6 +74,7 @@ impl PillarRequests {
         let purpose = Purpose::Delivery {
             has_own_overrides: !overrides.is_empty() && given.get("pillar").and_then(Value::as_map) != Some(overrides),
             has_own_pillarenv: !(names_environment("pillarenv") || (names_environment("saltenv") && follows_saltenv)),
+            has_own_saltenv: named("saltenv").is_none_or(|given| Some(given) != query.saltenv.as_deref()),
         };
         self.approved.render(Render::new(minion.clone(), query, snapshot), purpose).await
     }

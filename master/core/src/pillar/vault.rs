@@ -28,6 +28,8 @@ pub enum VaultRequest {
         path: String,
         key: Option<String>,
         with_metadata: bool,
+        /// Only a KV 2 engine has versions. `None` is the latest.
+        version: Option<u64>,
     },
     List {
         path: String,
@@ -83,6 +85,11 @@ impl VaultClient {
         let address = match within.strip_prefix(section).unwrap_or(within) {
             within if mount.has_versions => format!("{}{section}{within}", mount.path),
             _ => folder.clone(),
+        };
+        let query = match request {
+            VaultRequest::Read { version: Some(_), .. } if !mount.has_versions => fail!("`{path}` has no versions"),
+            VaultRequest::Read { version: Some(version), .. } => format!("?version={version}"),
+            _ => query.to_owned(),
         };
         let answer = self.get(&format!("{}{query}", escaped(&address)?), path)?;
         Ok(answer.traverse(field, ":").cloned().unwrap_or_default())

@@ -36,6 +36,11 @@ pub trait Role: Sized + Send + Sync + 'static {
 
     /// The process ends when this returns.
     fn work(self, setup: Self::Setup, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Self::Order>);
+
+    /// Where it keeps temporary files, if not in the system's folder for them.
+    fn temporary_folder(_setup: &Self::Setup) -> Option<&std::path::Path> {
+        None
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -47,6 +47,7 @@ impl<R: Role> WorkerProcess<R> {
             let (socket, workers_end) = std::os::unix::net::UnixStream::pair()?;
             let mut command = Command::from(own_program(R::NAME));
             command.stdin(OwnedFd::from(workers_end)).stdout(Stdio::null()).process_group(0).kill_on_drop(true);
+            command.envs(R::temporary_folder(&setup).map(|folder| ("TMPDIR", folder)));
             let process = command.spawn()?;
             drop(command);
             socket.set_nonblocking(true)?;

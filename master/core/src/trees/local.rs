@@ -66,7 +66,8 @@ impl LocalTrees {
                 Err(cause) if !has_copy => return Err(cause),
                 fetched => fetched.err().map(|cause| format!("{cause}; the master's own copy is used instead")),
             };
-            let import = Import { config, remote, repository, stores: &stores, earlier: &[], is_kept: &|_| false };
+            let import =
+                Import { config, remote, repository, stores: &stores, earlier: &[], former: &[], is_kept: &|_| false };
             import.run().map(|(mounts, problem)| (mounts.into_iter(), failure.or(problem)))
         };
         let outcomes = std::thread::scope(|scope| {

@@ -32,7 +32,7 @@ pub(super) fn mounts_of(config: &MasterConfig, remote: usize) -> impl Iterator<I
 
 /// Which files of a commit a mount serves in an environment.
 pub(super) fn selection<'a>(config: &'a MasterConfig, mount: &'a Mount, environment: &str) -> Selection<'a> {
-    let hidden = config.git.pillar_roots_in(mount.remote).filter(|_| mount.pillar.is_none()).collect();
+    let hidden = config.git.pillar_roots_in(mount).collect();
     Selection { place: mount.place_in(environment), hidden, ignored: &config.file_ignore_glob }
 }
 
@@ -48,6 +48,8 @@ pub(super) struct Import<'a> {
     pub(super) stores: &'a Stores,
     /// What the mounts have served so far, if anything.
     pub(super) earlier: &'a [MountState],
+    /// What the repository served under the settings before these, if nothing has been served under these yet.
+    pub(super) former: &'a [MountState],
     /// Whether an environment that was stored earlier can still be read.
     pub(super) is_kept: &'a dyn Fn(Digest) -> bool,
 }
@@ -60,9 +62,14 @@ impl Import<'_> {
             let earlier = |environment: &str| {
                 self.earlier.get(index)?.served.iter().find(|served| served.commit.environment == environment)
             };
-            let earlier_base = earlier("base").map(|served| served.commit.reference.as_str());
-            let choice = brine_git::choose(self.repository, &references, mount, earlier_base)?;
-            let (content, mut state) = (self.stores.of(mount), MountState::default());
+            let former = |environment: &str| {
+                let states = self.former.iter().filter(|state| state.is_pillar == mount.pillar.is_some());
+                states.flat_map(|state| &state.served).find(|served| served.commit.environment == environment)
+            };
+            let reference = |name: &str| Some(earlier(name).or(former(name))?.commit.reference.clone());
+            let choice = brine_git::choose(self.repository, &references, mount, &reference)?;
+            let content = self.stores.of(mount);
+            let mut state = MountState { is_pillar: mount.pillar.is_some(), ..MountState::default() };
             let (mut importer, mut imported) = (Importer::new(self.repository, content), HashMap::new());
             for Chosen { environment, reference, commit: id } in choice.chosen {
                 let (selection, before) = (selection(self.config, mount, &environment), earlier(&environment));
@@ -75,18 +82,33 @@ impl Import<'_> {
                 state.served.push(own.clone());
                 imported.insert(key, own);
             }
-            for Missing { environment, cause, is_configured } in choice.missing {
-                if let Some(last) = earlier(&environment) {
+            for Missing { environment, reference, cause, is_configured } in choice.missing {
+                let mut last = earlier(&environment).cloned();
+                let is_wanted = |it: &&Served| reference.as_ref().is_none_or(|wanted| *wanted == it.commit.reference);
+                if let Some(Served { commit, .. }) = former(&environment).filter(is_wanted) {
+                    let selection = selection(self.config, mount, &environment);
+                    if self.repository.have_folder([&*commit.id], &selection.place.root)? == [true] {
+                        let files = importer.import(&commit.id, &selection).ok();
+                        last = files.map(|files| served(commit.clone(), &files, content)).transpose()?;
+                    }
+                }
+                if let Some(last) = last {
                     problems.push(format!(
                         "{cause}, so the environment `{environment}` stays at {}",
                         last.commit.short_id()
                     ));
-                    state.served.push(last.clone());
-                } else if mount.pillar.is_some() {
-                    let url = &self.config.git.remotes[self.remote].url;
-                    state.faults.push((environment, format!("{url} gives no pillar: {cause}")));
-                    problems.push(cause);
-                } else if environment == "base" && (is_configured || state.served.is_empty()) {
+                    state.served.push(last);
+                    continue;
+                }
+                let gives_nothing = environment == "base" && state.served.is_empty();
+                let is_required =
+                    reference.is_some_and(|it| mount.required.contains(&it) && !references.branches.contains_key(&it));
+                if state.is_pillar || is_required || (gives_nothing && is_configured) {
+                    let (url, what) =
+                        (&self.config.git.remotes[self.remote].url, if state.is_pillar { "pillar" } else { "states" });
+                    state.faults.push((environment.clone(), format!("{url} gives no {what}: {cause}")));
+                }
+                if gives_nothing || is_required || (is_configured && (state.is_pillar || environment == "base")) {
                     problems.push(cause);
                 }
             }

@@ -68,8 +68,16 @@ impl Remotes {
     /// Masters whose settings give the same files share a row.
     fn key(&self, config: &MasterConfig, remote: usize) -> Digest {
         let (settings, mounts) = (&config.git.remotes[remote], mounts_of(config, remote).collect::<Vec<_>>());
+        let hidden: Vec<_> = mounts.iter().flat_map(|mount| config.git.pillar_roots_in(mount)).collect();
         let seal = self.content.key.seal(Vec::new());
-        Digest::of(&frame::to_bytes(&(&settings.url, &settings.refspecs, mounts, &config.file_ignore_glob, seal)))
+        Digest::of(&frame::to_bytes(&(
+            &settings.url,
+            &settings.refspecs,
+            mounts,
+            hidden,
+            &config.file_ignore_glob,
+            seal,
+        )))
     }
 
     async fn stored(&self) -> Result<HashMap<Digest, Arc<RemoteState>>, Refusal> {
@@ -208,14 +216,17 @@ impl Remotes {
         remote: usize,
         key: Digest,
     ) -> Result<Option<Result<(), String>>, Refusal> {
-        let earlier = self.stored().await?.remove(&key).unwrap_or_default();
+        let (mut stored, url) = (self.stored().await?, config.git.remotes[remote].url.clone());
+        let earlier = stored.remove(&key).unwrap_or_default();
+        let former = stored.into_values().filter(|other| earlier.mounts.is_empty() && other.url == url);
+        let former = former.max_by_key(|other| other.fetched_us).unwrap_or_default();
         let (repository, now_us) = (Repository::at(mirror_folder(config, remote)), self.database.clock().now_us());
         let (own, settings) = (repository.clone(), config.clone());
         let fetched = blocking(move || {
             own.fetch(&settings.git.remotes[remote], &known_hosts_file(&settings), settings.git_timeout.0)
         })
         .await;
-        let mut state = RemoteState { serial: earlier.serial + 1, ..(*earlier).clone() };
+        let mut state = RemoteState { serial: earlier.serial + 1, url, ..(*earlier).clone() };
         let mut failure = fetched.err().map(|error| error.to_string());
         // After a change of settings, a remote that is down can still be served from the mirror.
         let mirrored_at = repository
@@ -224,7 +235,7 @@ impl Remotes {
             .and_then(|at| at.duration_since(UNIX_EPOCH).ok());
         if let Some(fetched_us) = if failure.is_none() { Some(now_us) } else { mirrored_at.map(|at| micros(at) as i64) }
         {
-            match self.import(config.clone(), remote, repository, earlier.clone()).await {
+            match self.import(config.clone(), remote, repository, [earlier.clone(), former]).await {
                 Ok((mounts, problem)) => {
                     state = RemoteState {
                         fetched_us: Some(fetched_us),
@@ -262,13 +273,20 @@ impl Remotes {
         config: Arc<MasterConfig>,
         remote: usize,
         repository: Repository,
-        earlier: Arc<RemoteState>,
+        [earlier, former]: [Arc<RemoteState>; 2],
     ) -> Result<(Vec<MountState>, Option<String>), String> {
         let (_slot, content) = (self.imports.acquire().await, self.content.clone());
         blocking(move || {
             let (stores, is_kept) = (&content.stores, &|digest| content.is_kept(digest));
-            let import =
-                Import { config: &config, remote, repository: &repository, stores, earlier: &earlier.mounts, is_kept };
+            let import = Import {
+                config: &config,
+                remote,
+                repository: &repository,
+                stores,
+                earlier: &earlier.mounts,
+                former: &former.mounts,
+                is_kept,
+            };
             let (mounts, problem) = import.run().map_err(|error| error.to_string())?;
             if mounts != earlier.mounts {
                 content.share(content.of_mounts(&mounts)).map_err(|error| error.to_string())?;
@@ -283,7 +301,9 @@ impl Remotes {
         let config = self.config.get();
         for remote in 0..config.git.remotes.len() {
             let (repository, stores) = (&Repository::at(mirror_folder(&config, remote)), &self.content.stores);
-            let _ = Import { config: &config, remote, repository, stores, earlier: &[], is_kept: &|_| false }.run();
+            let _ =
+                Import { config: &config, remote, repository, stores, earlier: &[], former: &[], is_kept: &|_| false }
+                    .run();
         }
     }
 

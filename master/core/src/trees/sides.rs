@@ -67,6 +67,8 @@ impl Sides<'_> {
             [Meaning::Environment(name), _] | [_, Meaning::Environment(name)] => (name, false),
             _ => ("base", false),
         };
+        let has_pinned_pillar = self.config.git.mounts.iter().any(|mount| mount.pillar.is_some())
+            && !self.config.pillarenv_follows_saltenv();
         let side = |index: usize| {
             let (mut version, name) = (self.current.clone(), &names[index]);
             let mut apply = |meaning: &Meaning<'_>, trees: &[bool]| {
@@ -85,6 +87,10 @@ impl Sides<'_> {
                 let of_pillar;
                 (of_pillar, pillarenv) = apply(&self.meaning(name, &known[1])?, &[true])?;
                 label += &format!(", with the pillar of {of_pillar}");
+            } else if let Some(name) =
+                saltenv.as_ref().filter(|name| are_environments && *name != "base" && has_pinned_pillar)
+            {
+                label += &format!(" (an environment; git:{name} would also take the pillar from that branch)");
             }
             let snapshot = version.store(&self.config.git, self.stores, self.read).map_err(Refusal::unable)?;
             Ok::<_, Refusal>(Side { label, snapshot, saltenv: saltenv.filter(|_| are_environments), pillarenv })

@@ -1,5 +1,6 @@
 //! Puts a git revision or a folder in the place of the sources that it is another version of.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use brine_config::Place;
@@ -228,7 +229,10 @@ impl Substitution<'_> {
         for layer in self.layers() {
             let Some((repository, place)) = self.repository_of(&layer) else { continue };
             if repository.is_related_to(&own)? {
-                let mut files = self.scan(&folder.join(&place.root), layer.is_pillar)?.mounted_at(&place.mountpoint);
+                let inner = folder.join(&place.root);
+                let (mut files, ignored) = (self.scan(&inner, layer.is_pillar)?, Repository::not_in_commits(&inner)?);
+                keep(&mut files, &ignored.iter().map(Path::new).collect::<Vec<_>>(), false);
+                files = files.mounted_at(&place.mountpoint);
                 if let Origin::Root(root) = &layer.origin {
                     files = with_outside_files(files, self.files_of(&layer)?, &Repository::not_in_commits(root)?);
                 }
@@ -238,31 +242,43 @@ impl Substitution<'_> {
         Ok(replacements)
     }
 
-    /// Any other folder replaces the source that it has most paths in common with.
+    /// Any other folder replaces the source that it is most like. States and pillar often have the same paths, so equal
+    /// files and the folder's name count too.
     fn as_one_source(&self, folder: &Path) -> Result<Option<(Layer, Environment)>> {
-        let (is_pillar, mut best) = (self.trees[0], None);
-        let own = self.scan(folder, is_pillar)?;
-        for layer in self.layers().into_iter().filter(|layer| layer.is_pillar == is_pillar) {
+        let (mut best, mut scanned) = (None, HashMap::new());
+        for &is_pillar in self.trees {
+            scanned.insert(is_pillar, self.scan(folder, is_pillar)?);
+        }
+        for layer in self.layers() {
             let mountpoint = self.repository_of(&layer).map(|(_, place)| place.mountpoint).unwrap_or_default();
-            let (files, other) = (own.clone().mounted_at(&mountpoint), self.files_of(&layer)?);
+            let (files, other) = (scanned[&layer.is_pillar].clone().mounted_at(&mountpoint), self.files_of(&layer)?);
             let common = files.files.keys().filter(|path| other.has_file(path)).count();
-            if common > best.as_ref().map_or(0, |(most, _)| *most) {
-                best = Some((common, (layer, files)));
+            let equal = files.files.iter().filter(|(path, file)| other.files.get(*path) == Some(file)).count();
+            let root = if let Origin::Root(root) = &layer.origin { root.canonicalize().ok() } else { None };
+            let has_same_name = root.as_ref().is_some_and(|root| root.file_name() == folder.file_name());
+            let likeness = (root.as_deref() == Some(folder), common + equal, has_same_name);
+            if common > 0 && best.as_ref().is_none_or(|(most, _)| likeness > *most) {
+                best = Some((likeness, (layer, files)));
             }
         }
         Ok(best.map(|(_, replacement)| replacement))
     }
 }
 
+/// Keeps the paths that are or lie below one of `places`, or else all the others.
+fn keep(files: &mut Environment, places: &[&Path], keeps_those: bool) {
+    let is_kept = |path: &String| places.iter().any(|above| Path::new(path).starts_with(above)) == keeps_those;
+    files.files.retain(|path, _| is_kept(path));
+    files.unreadable.retain(|path, _| is_kept(path));
+    files.links.retain(|path, _| is_kept(path));
+    files.folders.retain(is_kept);
+}
+
 /// Adds what a root has that no commit can: the paths in `outside`, and what links lead to outside the repository.
 fn with_outside_files(mut files: Environment, mut working: Environment, outside: &[String]) -> Environment {
     let dangling = files.links.keys().filter(|link| !files.has_file(link) && !files.folders.contains(*link));
     let outside: Vec<&Path> = outside.iter().chain(dangling).map(Path::new).collect();
-    let is_outside = |path: &String| outside.iter().any(|above| Path::new(path).starts_with(above));
-    working.files.retain(|path, _| is_outside(path));
-    working.unreadable.retain(|path, _| is_outside(path));
-    working.links.retain(|path, _| is_outside(path));
-    working.folders.retain(is_outside);
+    keep(&mut working, &outside, true);
     files.underlay(&working);
     files
 }

@@ -104,7 +104,7 @@ impl Composer<'_> {
     /// What a mount gives to an environment.
     fn layer(&self, (mount, state): (&Mount, &MountState), name: &str) -> Result<Option<Environment>, TreeError> {
         if let Some((_, fault)) = state.faults.iter().find(|(environment, _)| environment == name) {
-            return Ok(Some(Environment { fault: Some(fault.clone()), ..Environment::default() }));
+            return Ok(Some(Environment { fault: Some(fault.clone()), is_from_git: true, ..Environment::default() }));
         }
         served_in(mount, state, name).map(|served| Environment::decode(&(self.read)(served.files)?)).transpose()
     }

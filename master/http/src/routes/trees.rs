@@ -46,7 +46,7 @@ pub(crate) struct NewDiff {
 #[utoipa::path(
     post, path = "/api/v1/diff", tag = "trees", request_body = NewDiff,
     responses((
-        status = OK, description = "The differences. The header `Compile-Errors` counts those that `errors` lists",
+        status = OK, description = "The differences. The header `Compile-Errors` is 0 if both sides compile and no state would now fail",
         content((views::Diff = "application/json"), (String = "text/markdown")),
     )),
 )]
@@ -59,7 +59,7 @@ pub(crate) async fn diff(State(api): Api, who: Authorized, _: Query<Nothing>, bo
     let side = |tree: Option<String>, pillar| SideName { tree: tree.unwrap_or_else(|| "base".to_owned()), pillar };
     let diff = api.service.diffs.diff(&who.caller, &target, [side(from, from_pillar), side(to, to_pillar)]).await?;
     api.service.tokens.authenticate(who.hash).await?;
-    let errors = [("compile-errors", diff.errors.len().to_string())];
+    let errors = [("compile-errors", diff.count_errors().to_string())];
     Ok(if markdown {
         (errors, [(CONTENT_TYPE, "text/markdown; charset=utf-8")], diff.markdown()).into_response()
     } else {

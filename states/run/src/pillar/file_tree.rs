@@ -29,7 +29,16 @@ pub(super) fn fetch(source: &Source<'_>) -> Result<Map> {
         fail!("it cannot limit the renderers, so leave out `renderer_blacklist` and `renderer_whitelist`");
     }
     // A file system that is not mounted must not pass for a tree without secrets.
-    if root.starts_with('/') && !brine_host::system::is_dir(&root) {
+    let is_in = |environment: &String| {
+        let has =
+            |path: String| path.is_empty() || job.tree.listing(environment).is_ok_and(|it| it.folders.contains(&path));
+        brine_tree::normalize(&root).is_none_or(has)
+    };
+    if !if root.starts_with('/') {
+        brine_host::system::is_dir(&root)
+    } else {
+        job.tree.environments()?.iter().any(is_in)
+    } {
         fail!("the folder {root} does not exist");
     }
     let mut groups = source.nodegroups()?;

@@ -21,14 +21,21 @@ pub(super) fn fetch(source: &Source<'_>) -> Compiled<Map> {
     }
     let mut added = Map::new();
     for part in parts.into_iter().filter(|part| part.source == source.position) {
-        let (remote, pillarenv) = (part.remote.clone(), if part.follows_job { Some(followed) } else { pillarenv });
+        let (remote, names) = (part.remote.clone(), part.environments.clone());
+        let pillarenvs = match pillarenv {
+            _ if part.follows_job => vec![Some(followed)],
+            // The branch `main` has two names. Its top file is read under the second only if the first gives nothing.
+            None if names.len() > 1 => names.iter().map(|name| Some(name.as_str())).collect(),
+            _ => vec![pillarenv],
+        };
         let render =
             templating::pillar_render_context(job.context, part.within(job.tree.clone())).map_err(one_error)?;
-        let (mut own, nothing) = (Map::new(), Map::new());
-        let selection = Selection { pillarenv, overrides: &nothing, trace: source.trace };
+        let (mut own, nothing, compiler) = (Map::new(), Map::new(), compiler(job.context, &render, &Unwatched));
         source.trace.inspect(|trace| drop(trace.origin.replace(format!(" of {remote}"))));
-        let compiled =
-            compile_into(&mut own, &compiler(job.context, &render, &Unwatched), selection, ExternalPillar::NONE);
+        let compiled = pillarenvs.into_iter().try_for_each(|pillarenv| {
+            let selection = Selection { pillarenv, overrides: &nothing, trace: source.trace };
+            if own.is_empty() { compile_into(&mut own, &compiler, selection, ExternalPillar::NONE) } else { Ok(()) }
+        });
         source.trace.inspect(|trace| drop(trace.origin.take()));
         compiled.map_err(|mut errors| {
             errors.iter_mut().for_each(|error| error.chain.push(format!("in {remote}")));

@@ -68,6 +68,13 @@ fn start(fleet: &Fleet, settings: &str) {
     fleet.join("web1", "");
 }
 
+/// Starts the master again with other settings.
+fn restart(fleet: &Fleet, settings: &str) {
+    fleet.stop(MASTER, "TERM");
+    fleet.configure(MASTER, settings).start(MASTER);
+    fleet.await_connected("web1", true);
+}
+
 #[track_caller]
 fn said(fleet: &Fleet, arguments: &[&str]) -> String {
     let reply = fleet.run(&[&["web1", "state.apply"], arguments].concat()).exits(0);

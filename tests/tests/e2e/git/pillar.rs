@@ -3,7 +3,7 @@
 use brine_tests::Fleet;
 use serde_json::{Value, json};
 
-use super::{Repository, TOP, said, saying, start, update};
+use super::{Repository, TOP, restart, said, saying, start, update};
 
 const TOP_OF_PILLAR: (&str, &str) = ("top.sls", "base: {'*': [data]}");
 
@@ -61,9 +61,7 @@ fn the_pillar_follows_the_branch_and_is_never_left_empty() {
     assert_eq!(cases.map(|arguments| said(&fleet, arguments)), ["one", "both", "both", "one"]);
     fleet.run(&["web1", "state.apply", "saltenv=states-only"]).exits(1).says("has the environment `states-only`");
 
-    fleet.stop("master", "TERM");
-    fleet.configure("master", &format!("{settings}git_pillar_fallback: main")).start("master");
-    fleet.await_connected("web1", true);
+    restart(&fleet, &format!("{settings}git_pillar_fallback: main"));
     assert_eq!(said(&fleet, &["saltenv=states-only"]), "one");
 }
 
@@ -79,4 +77,40 @@ fn a_branch_that_the_configuration_names_must_exist_and_is_kept_when_it_goes() {
     data.git("branch --delete --force prod");
     fleet.master(&["runner", "git_pillar.update"]).exits(1);
     assert_eq!(pillar(&fleet, &[]), json!({"word": "one"}));
+}
+
+#[test]
+fn a_minion_gains_no_secret_by_naming_another_branch() {
+    let fleet = Fleet::unstarted();
+    let data = Repository::new(&fleet, "data");
+    data.commit(&[("p/top.sls", TOP_OF_PILLAR.1), ("p/data.sls", "db_password: OfBase12345")]);
+    data.branch("live", &[("p/data.sls", "db_password: OfLive12345")]);
+    data.git("switch --orphan pages");
+    data.commit(&[("index.html", "")]);
+    start(&fleet, "file_roots: {__env__: [../states]}\next_pillar: [git: ['__env__ @ROOT@/data': [root: p]]]");
+    fleet.call("web1", &["pillar.ls"]).exits(0).says("db_password").never_says("out of date");
+    for argument in ["saltenv=live", "pillarenv=live"] {
+        fleet.call("web1", &["pillar.items", "unmask=True", argument]).exits(1).says("master grains approve web1");
+        fleet.run(&["web1", "pillar.items", argument]).exits(0);
+    }
+    fleet.join("web2", "saltenv: live");
+    fleet.call("web2", &["pillar.ls"]).exits(0).says("db_password");
+    fleet.run(&["web1", "pillar.items", "saltenv=pages"]).exits(1).says("`pages` has no folder `p`");
+}
+
+#[test]
+fn the_branch_main_is_the_environment_main_too() {
+    let fleet = Fleet::unstarted();
+    let data = Repository::new(&fleet, "data");
+    data.commit(&[("top.sls", "main: {'*': [data]}"), ("data.sls", "word: one")]);
+    start(&fleet, "ext_pillar: [git: ['main @ROOT@/data']]");
+    assert_eq!(
+        [pillar(&fleet, &[]), pillar(&fleet, &["pillarenv=main"])],
+        [json!({"word": "one"}), json!({"word": "one"})]
+    );
+
+    data.commit(&[("top.sls", "{base: {'*': [own]}, main: {'*': [data]}}"), ("own.sls", "own: main")]);
+    data.branch("master", &[("own.sls", "own: master")]);
+    restart(&fleet, "ext_pillar: [git: ['master @ROOT@/data', 'main @ROOT@/data']]");
+    assert_eq!(pillar(&fleet, &[]), json!({"own": "master", "word": "one"}));
 }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use brine_tests::{Fleet, MASTER, wait_until};
 use serde_json::{Value, json};
 
-use super::{Repository, TOP, said, saying, start, update};
+use super::{Repository, TOP, restart, said, saying, start, update};
 use crate::support::gate;
 
 const REMOTE: &str = "gitfs_remotes: ['file://@ROOT@/repo']\n";
@@ -114,6 +114,7 @@ fn a_dead_remote_stops_nothing_and_every_job_says_so() {
     };
     is_served_stale();
     fleet.master(&["jobs", "show", "last"]).says("Stale: ");
+    fleet.call("web1", &["state.apply"]).exits(0).says("may be out of date");
     fleet.master(&["check"]).exits(0).says("the master's own copy is used instead");
 
     // Neither a restart, nor other settings, nor the loss of the stored files needs the remote.
@@ -213,4 +214,44 @@ fn a_run_fetches_the_list_of_a_further_branch_only_if_it_uses_it() {
         fs::read_dir(fleet.path("web1/data/cache")).unwrap().map(|it| it.unwrap().metadata().unwrap().len()).sum();
     assert!(cached < 400_000, "{cached} bytes are cached");
     assert_eq!(said(&fleet, &["saltenv=work"]), "work");
+}
+
+#[test]
+fn base_keeps_its_branch_and_its_last_commit_under_other_settings() {
+    let fleet = Fleet::unstarted();
+    let repository = Repository::new(&fleet, "repo");
+    repository.commit(&[TOP, ("say.sls", &saying("main"))]);
+    start(&fleet, REMOTE);
+    assert_eq!(said(&fleet, &[]), "main");
+    ["master", "prod"].iter().for_each(|name| _ = repository.branch(name, &[("say.sls", &saying(name))]));
+    restart(&fleet, &format!("{REMOTE}gitfs_saltenv_blacklist: [other]"));
+    assert_eq!(said(&fleet, &[]), "main");
+
+    let settings = format!("{REMOTE}gitfs_base: prod\ngitfs_fallback: main\n");
+    restart(&fleet, &settings);
+    assert_eq!(said(&fleet, &[]), "prod");
+    repository.git("branch --delete --force prod");
+    fleet.master(&["runner", "fileserver.update"]).exits(1).says("stays at");
+    assert_eq!(said(&fleet, &[]), "prod");
+    restart(&fleet, &format!("{settings}gitfs_saltenv_blacklist: [other]"));
+    assert_eq!(said(&fleet, &[]), "prod");
+}
+
+#[test]
+fn a_mistyped_branch_or_root_gives_no_partial_tree() {
+    let fleet = Fleet::unstarted();
+    Repository::new(&fleet, "repo").commit(&[("say.sls", &saying("own"))]);
+    Repository::new(&fleet, "formula").commit(&[TOP, ("say.sls", &saying("formula"))]);
+    let with =
+        |options| format!("gitfs_remotes: ['@ROOT@/repo': [{options}], '@ROOT@/formula': [all_saltenvs: main]]\n");
+    start(&fleet, &with("saltenv: [prod: [ref: typo]]"));
+    assert_eq!(said(&fleet, &["saltenv=base"]), "own");
+    fleet.run(&["web1", "state.apply", "say", "saltenv=prod"]).exits(1).says("gives no states: it has no branch");
+    for (options, cause) in [("root: typo", "has no folder `typo`"), ("base: typo", "tag or commit `typo`")] {
+        restart(&fleet, &with(options));
+        fleet.run(&["web1", "state.apply"]).exits(1).says("gives no states").says(cause);
+    }
+    // A branch that is named for all remotes need not be in each.
+    restart(&fleet, &(with("name: own") + "gitfs_saltenv: [prod: [ref: elsewhere]]"));
+    assert_eq!(said(&fleet, &["say", "saltenv=prod"]), "formula");
 }

@@ -77,5 +77,8 @@ fn a_read_only_token_gets_the_diff_of_a_branch_that_was_just_pushed() {
         "{diff}"
     );
     let answer = Api::new(&fleet, &["admin"]).post("diff", &json!({"to": "curious"})).text();
-    assert!(answer.contains("Permission denied") && !answer.contains("auto_accept"), "{answer}");
+    assert!(
+        answer.contains("PermissionError") && answer.contains("master.yaml") && !answer.contains("auto_accept"),
+        "{answer}"
+    );
 }

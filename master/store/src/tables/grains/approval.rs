@@ -19,6 +19,8 @@ pub struct Approval {
     pub promised: Vec<(JobId, Vec<GrainEdit>)>,
     /// The minion's setting, as first reported or last approved. A minion without one may read every environment.
     pub pillarenv: Option<String>,
+    /// The minion's setting at its first render, which a pillar's branch `__env__` follows.
+    pub saltenv: Option<String>,
     /// The keyed hashes of the minion's own `pillar=` and `pillarenv=` arguments that an operator has approved.
     pub arguments: Vec<Digest>,
     /// The latest request that was refused. It is kept while the minion still has those grains.
@@ -104,6 +106,7 @@ impl Approval {
                 let grains = self.grains.insert(claimed.clone());
                 let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
                 self.pillarenv = pillarenv_of(&settings);
+                self.saltenv = settings.get("saltenv").and_then(Value::as_str).map(str::to_owned);
                 self.early_edits.drain(..).for_each(|edit| edit.action.apply(grains, &edit.path));
             }
             (ApprovalChange::Edit(edits), Some(grains)) => {

@@ -18,6 +18,7 @@ const REMOTES: Put = Put::new("remotes", &["remote"], "serial, written_us, state
 pub struct RemoteState {
     /// Counts the writes.
     pub serial: i64,
+    pub url: String,
     /// When a fetch last succeeded, and at which master.
     pub fetched_us: Option<i64>,
     pub fetched_by: String,
@@ -30,6 +31,7 @@ pub struct RemoteState {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MountState {
+    pub is_pillar: bool,
     pub served: Vec<Served>,
     /// The environments that must not be used without this repository, each with the reason why they lack it.
     pub faults: Vec<(String, String)>,

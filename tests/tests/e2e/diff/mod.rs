@@ -1,11 +1,14 @@
 //! `master diff`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use brine_tests::{Fleet, MASTER, Reply};
 use serde_json::{Value, json};
 
 use crate::git::{Repository, saying};
+
+mod doubts;
+mod wording;
 
 const MAP: &str = "{% set app = salt['grains.filter_by']({'web': {'port': 80}, 'db': {'port': 5432}}, 'role') %}";
 const APP: &str = "
@@ -40,11 +43,21 @@ fn offline(fleet: &Fleet, arguments: &[&str]) -> Reply {
 
 /// Compares two versions of `app.sls`.
 fn of_states(before: &str, after: &str, arguments: &[&str]) -> Reply {
-    let fleet = Fleet::unstarted();
-    for (folder, text) in [("states", before), ("next", after)] {
-        fleet.write(&format!("{folder}/top.sls"), "base: {'*': [app]}").write(&format!("{folder}/app.sls"), text);
+    of_edit(&[("app.sls", before)], &[("app.sls", after)], arguments)
+}
+
+/// Compares `files` with the same after `edits`. A path below `pillar/` is the pillar's, and an empty edit deletes.
+fn of_edit(files: &[(&str, &str)], edits: &[(&str, &str)], arguments: &[&str]) -> Reply {
+    let (fleet, top) = (Fleet::unstarted(), "base: {'*': [app]}");
+    let mut tree = BTreeMap::from([("top.sls", top), ("pillar/top.sls", top), ("pillar/app.sls", "{}")]);
+    for (changes, states, pillar) in [(files, "states", "pillar"), (edits, "next", "next-pillar")] {
+        tree.extend(changes.iter().copied());
+        for (path, text) in tree.iter().filter(|(_, text)| !text.is_empty()) {
+            let (folder, path) = path.strip_prefix("pillar/").map_or((states, *path), |path| (pillar, path));
+            fleet.write(&format!("{folder}/{path}"), text);
+        }
     }
-    offline(&fleet, &[&["--to", "@ROOT@/next"], arguments].concat())
+    offline(&fleet, &[&["--to", "@ROOT@/next", "--to-pillar", "@ROOT@/next-pillar"], arguments].concat())
 }
 
 fn differing(diff: &Value) -> BTreeSet<String> {
@@ -251,12 +264,14 @@ fn a_side_is_an_environment_a_revision_or_a_checkout() {
     assert_eq!(change(&["--to", "main~1"]), "second first");
     repository.git("clone . ../work");
     fleet.write("work/pillar/data.sls", "word: uncommitted");
+    fleet.write("work/.gitignore", "lib.sls").write("work/salt/lib.sls", "ignored: test.nop");
     assert_eq!(change(&["--to", "@ROOT@/work"]), "second uncommitted");
+    offline(&fleet, &["--to", "feature"]).says("git:feature would also take the pillar");
 
     // In CI the roots are folders of the checkout, and what git ignores is on both sides.
     fleet.configure(MASTER, "");
-    fleet.write("work/.gitignore", "lib.sls").write("work/salt/lib.sls", "ignored: test.nop");
     let roots = ["--file-root", "@ROOT@/work/salt", "--pillar-root", "@ROOT@/work/pillar"];
     assert_eq!(change(&[&roots[..], &["--from", "origin/main", "--to", "@ROOT@/work"]].concat()), "second uncommitted");
     assert_eq!(change(&[&roots[..], &["--from", "HEAD", "--to", "feature"]].concat()), "second third!");
+    assert_eq!(change(&[&roots[..], &["--from", "HEAD", "--to", "@ROOT@/work/pillar"]].concat()), "second uncommitted");
 }
