@@ -44,6 +44,8 @@ pub struct Mount {
     pub all_saltenvs: Option<String>,
     /// The branches, tags and commits that must exist. Those of the common settings need not, in one of several remotes.
     pub required: Vec<String>,
+    /// The same for `root`, which some branch must have.
+    pub is_root_required: bool,
     /// Environments whose branch or place is given.
     pub saltenvs: BTreeMap<String, Saltenv>,
     /// Whether each branch, and each tag, is an environment of the same name.
@@ -135,6 +137,7 @@ impl Git {
         }
         if let [only] = &mut git.mounts.iter_mut().filter(|mount| mount.pillar.is_none()).collect::<Vec<_>>()[..] {
             only.required.extend(only.base.clone());
+            only.is_root_required = true;
         }
         git.give_base_to_master();
         git.refuse_served_pillar().map(|()| git)
@@ -166,6 +169,7 @@ impl Git {
             fallback: options.text("fallback")?,
             all_saltenvs: options.text("all_saltenvs")?,
             required: [own.text("base")?, own.text("all_saltenvs")?].into_iter().flatten().collect(),
+            is_root_required: own.get("root").is_some(),
             saltenvs: BTreeMap::new(),
             maps_branches: true,
             maps_tags: true,

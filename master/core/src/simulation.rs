@@ -16,6 +16,9 @@ use parking_lot::Mutex;
 use crate::pillar::render::{self, Sources};
 use crate::process::{RenderSettings, SimulatedMinion};
 
+/// Templates look keys up in what these return, which an empty text would not allow.
+const GIVE_MAPPINGS: [&str; 4] = ["disk.usage", "file.stats", "network.interfaces", "pkg.list_pkgs"];
+
 pub(crate) struct Setting<'a> {
     pub(crate) settings: &'a RenderSettings,
     pub(crate) registry: &'static Registry,
@@ -166,7 +169,8 @@ impl AbsentHost {
         let notes = &mut *self.notes.lock();
         notes.guesses += 1;
         notes.questions.insert((notes.rendering.clone(), function.to_owned()));
-        "".into()
+        let gives_mapping = function.split('.').nth(1) == Some("info") || GIVE_MAPPINGS.contains(&function);
+        if gives_mapping { Map::new().into() } else { "".into() }
     }
 }
 

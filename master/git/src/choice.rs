@@ -70,6 +70,8 @@ pub fn choose(repository: &Repository, references: &References, mount: &Mount, e
         }
     }
     if everywhere.is_none() {
+        // The pillar's `main` keeps its own name too, as it does where it is named instead of `__env__`.
+        let base = base.filter(|name| *name != "main" || mount.pillar.is_none() || mount.base.is_some());
         let mapped: Vec<_> =
             mount.saltenvs.values().filter_map(|saltenv| saltenv.reference.as_deref()).chain(base).collect();
         chooser.map_the_rest(&mapped)?;

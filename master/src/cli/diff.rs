@@ -20,7 +20,7 @@ Examples:
   master diff --grains fleet.json --file-root salt --pillar-root pillar --from origin/main --to . --markdown
 
 A side is an environment, a folder, or a git revision. Write git:NAME for a branch that is also an environment.
-It exits 0 unless a side does not compile or a state would now fail.";
+It exits 0 unless the new side does not compile or a state would now fail.";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES, group(ArgGroup::new("new").args(["to", "to_pillar"]).required(true).multiple(true)))]

@@ -163,7 +163,9 @@ impl<S: ContentSource> SnapshotTree<S> {
 
 impl<S: ContentSource> Tree for SnapshotTree<S> {
     fn environments(&self) -> Result<Vec<String>, TreeError> {
-        Ok(listed_environments(self.manifest()?.environments.iter().map(|(name, _)| name)))
+        // A branch that was never pushed has no top file to merge, so it fails only the jobs that use its files.
+        let is_listed = |(name, it): &&(String, Environment)| name == "base" || it.fault.is_none() || !it.is_from_git;
+        Ok(listed_environments(self.manifest()?.environments.iter().filter(is_listed).map(|(name, _)| name)))
     }
 
     fn has_environment(&self, environment: &str) -> Result<bool, TreeError> {

@@ -98,7 +98,10 @@ fn what_one_file_cannot_tell_hides_nothing_about_another() {
     let fleet = Fleet::unstarted();
     fleet
         .write("states/top.sls", "base: {'*': [a, b, broken, circle]}")
-        .write("states/a.sls", "include: [.inner]\n{% set h = salt['user.info']('root').get('home') %}\nhome: test.nop")
+        .write(
+            "states/a.sls",
+            "include: [.inner]\n{% set h = salt['user.info']('root').home.strip() %}\nhome: test.nop",
+        )
         .write("states/inner.sls", "i: {file.managed: [name: /i, source: 'salt://gone']}")
         .write(
             "states/b.sls",
@@ -116,7 +119,7 @@ fn what_one_file_cannot_tell_hides_nothing_about_another() {
             ("error circle.sls", "test.absent"),
             ("error inner.sls", "salt://gone"),
             ("unknown a.sls", "`user.info` asks the host"),
-            ("unknown a.sls", "get"),
+            ("unknown a.sls", "home"),
             ("unknown b.sls", "home"),
         ],
     );
@@ -213,10 +216,10 @@ fn each_minion_is_checked_in_its_own_environments() {
 #[test]
 fn a_top_file_that_asks_the_host_still_gives_its_plain_entries() {
     let fleet = Fleet::unstarted();
-    let top = "{% set home = salt['user.info']('root').get('home') %}\nbase:\n  '*':\n    - b\n\
+    let top = "{% set home = salt['user.info']('root').home.strip() %}\nbase:\n  '*':\n    - b\n\
                {% if home %}\n    - c\n{% endif %}";
     fleet.write("states/top.sls", top).write("states/b.sls", "b: no_such.state").write("states/c.sls", "c: nor.this");
-    expect(&fleet, &[("error b.sls", "no_such.state"), ("unknown top.sls", "user.info"), ("unknown top.sls", "get")]);
+    expect(&fleet, &[("error b.sls", "no_such.state"), ("unknown top.sls", "user.info"), ("unknown top.sls", "home")]);
 }
 
 #[test]

@@ -31,9 +31,10 @@ impl Diff {
         self.groups.iter().filter(|group| group.states.iter().any(|state| state.error.is_some()))
     }
 
-    /// Counts the errors of compiling, and the groups in which a state would now fail.
+    /// Counts the new side's errors, and the groups in which a state would now fail. An error of the old side alone must
+    /// not hold up the change that mends it.
     pub fn count_errors(&self) -> usize {
-        self.errors.len() + self.failing().count()
+        self.errors.iter().filter(|error| error.side != "from").count() + self.failing().count()
     }
 }
 

@@ -64,15 +64,23 @@ impl StateDiff {
     }
 }
 
-/// Of a mapping or a list, only what `other` lacks, unless the two differ in nothing else than order or secrets.
+/// Of a mapping or a list, only what `other` lacks, if that is all in which they differ.
 fn differing_entries(value: &Value, other: Option<&Value>) -> Vec<String> {
     let entries = |value: &Value| match value {
-        Value::Map(entries) => Some(entries.iter().map(|(key, value)| format!("{key}: {value}")).collect()),
-        Value::List(items) => Some(items.iter().map(Value::to_string).collect::<BTreeSet<_>>()),
+        Value::Map(entries) => Some(
+            entries.iter().map(|(key, value)| format!("{key}: {value}")).collect::<BTreeSet<_>>().into_iter().collect(),
+        ),
+        Value::List(items) => Some(items.iter().map(Value::to_string).collect::<Vec<_>>()),
         _ => None,
     };
+    let split = |own: &[String], others: &[String]| -> (Vec<_>, Vec<_>) {
+        let others: BTreeSet<_> = others.iter().collect();
+        own.iter().cloned().partition(|entry| others.contains(entry))
+    };
     match entries(value).zip(other.and_then(entries)) {
-        Some((own, others)) if own != others => own.difference(&others).cloned().collect(),
+        Some((own, others)) if own != others && split(&own, &others).0 == split(&others, &own).0 => {
+            split(&own, &others).1
+        }
         _ => vec![value.to_string()],
     }
 }

@@ -89,11 +89,16 @@ impl<'a> Doubts<'a> {
         doubts
     }
 
+    /// An SLS file that was compiled is compared by itself. Any other that is named may be included on the host.
     fn of_file(&self, path: &str) -> BTreeSet<String> {
-        let uses = self.edits.used_by_file(self.environment_of(path), path);
-        let is_compared = |it: &str| it != path && is_sls(it) && self.notes[1].environments.contains_key(it);
-        let files = uses.edited.iter().filter(|edited| !is_compared(edited)).cloned();
-        files.chain(self.keys_where(|key| uses.words.contains(key))).collect()
+        let (mut touched_by, mut seen, mut waiting) = (BTreeSet::new(), BTreeSet::new(), vec![path.to_owned()]);
+        while let Some(file) = waiting.pop() {
+            let uses = self.edits.used_by_file(self.environment_of(path), &file);
+            touched_by.extend(uses.edited.iter().cloned().chain(self.keys_where(|key| uses.words.contains(key))));
+            let left_out = uses.sls_files.iter().filter(|it| !self.notes[1].environments.contains_key(*it));
+            waiting.extend(left_out.filter(|it| seen.insert((*it).clone())).cloned());
+        }
+        touched_by
     }
 
     fn keys_where(&self, is_read: impl Fn(&str) -> bool) -> Vec<String> {
@@ -127,7 +132,9 @@ impl<'a> Doubts<'a> {
         let mut touched_by = BTreeSet::new();
         for path in self.edits.named_in(saltenv, &state.location.file, &text) {
             // A word that happens to name an SLS file means nothing, unless the state can apply that file.
-            if now.is_opaque || !is_sls(&path) {
+            if now.is_opaque && is_sls(&path) {
+                touched_by.extend(self.of_file(&path));
+            } else if !is_sls(&path) {
                 let uses = self.edits.used_by_file(saltenv, &path);
                 touched_by.extend(uses.edited.iter().cloned());
                 own_words.extend(uses.words.iter().filter(|word| self.keys.contains(*word)).cloned());

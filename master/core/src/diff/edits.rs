@@ -15,6 +15,8 @@ const MAX_SEARCHED_BYTES: u64 = 256 << 10;
 pub(super) struct Uses {
     /// The files that differ between the sides.
     pub(super) edited: BTreeSet<String>,
+    /// The other SLS files that are named. What those use is not followed.
+    pub(super) sls_files: BTreeSet<String>,
     /// The words of all the texts, among which are the pillar keys that they read.
     pub(super) words: BTreeSet<String>,
 }
@@ -62,12 +64,13 @@ impl Edits {
             if !seen.insert(file.clone()) {
                 continue;
             }
-            // Another SLS file is compared by itself.
-            if file == path || !is_sls(&file) {
-                for text in self.texts(saltenv, &file) {
-                    waiting.extend(self.named_in(saltenv, &file, &text));
-                    uses.words.extend(words(&text).map(str::to_owned));
-                }
+            if file != path && is_sls(&file) {
+                uses.sls_files.insert(file);
+                continue;
+            }
+            for text in self.texts(saltenv, &file) {
+                waiting.extend(self.named_in(saltenv, &file, &text));
+                uses.words.extend(words(&text).map(str::to_owned));
             }
             uses.edited.extend(self.is_edited(saltenv, &file).then_some(file));
         }
@@ -91,6 +94,12 @@ impl Edits {
             let (sls, module) = (name.replace('.', "/"), name.strip_prefix("salt.").unwrap_or(name).split('.').next());
             let script = format!("_modules/{}.py", module.unwrap_or_default());
             named.extend([(*name).to_owned(), format!("{sls}.sls"), format!("{sls}/init.sls"), script]);
+        }
+        for relative in text.split(|c| !is_in_path(c)).filter(|name| name.starts_with('.')) {
+            let sls = relative.trim_matches('.').replace('.', "/");
+            let folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+            named
+                .extend(folders.flat_map(|folder| [format!("{folder}/{sls}.sls"), format!("{folder}/{sls}/init.sls")]));
         }
         named.retain(|path| self.trees(saltenv).iter().any(|(tree, own)| tree.contains(own, path).unwrap_or(false)));
         // Near the file, a path is often put together, so its last part is all that is written.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
-use brine_config::{MasterConfig, Mount};
+use brine_config::{MasterConfig, Mount, Place};
 use brine_git::{Chosen, Importer, Missing, Repository, Result, Selection};
 use brine_proto::job::Commit;
 use brine_proto::{Digest, frame};
@@ -62,14 +62,17 @@ impl Import<'_> {
             let earlier = |environment: &str| {
                 self.earlier.get(index)?.served.iter().find(|served| served.commit.environment == environment)
             };
+            let (is_pillar, Place { root, mountpoint }) = (mount.pillar.is_some(), &mount.place);
+            let label = format!("{root}:{mountpoint}:{}", mount.base.as_deref().unwrap_or_default());
             let former = |environment: &str| {
-                let states = self.former.iter().filter(|state| state.is_pillar == mount.pillar.is_some());
-                states.flat_map(|state| &state.served).find(|served| served.commit.environment == environment)
+                let alike = || self.former.iter().filter(|state| state.is_pillar == is_pillar);
+                let own = alike().filter(|state| state.label == label || alike().count() == 1);
+                own.flat_map(|state| &state.served).find(|served| served.commit.environment == environment)
             };
             let reference = |name: &str| Some(earlier(name).or(former(name))?.commit.reference.clone());
             let choice = brine_git::choose(self.repository, &references, mount, &reference)?;
             let content = self.stores.of(mount);
-            let mut state = MountState { is_pillar: mount.pillar.is_some(), ..MountState::default() };
+            let mut state = MountState { is_pillar, label: label.clone(), ..MountState::default() };
             let (mut importer, mut imported) = (Importer::new(self.repository, content), HashMap::new());
             for Chosen { environment, reference, commit: id } in choice.chosen {
                 let (selection, before) = (selection(self.config, mount, &environment), earlier(&environment));
@@ -103,7 +106,7 @@ impl Import<'_> {
                 let gives_nothing = environment == "base" && state.served.is_empty();
                 let is_required =
                     reference.is_some_and(|it| mount.required.contains(&it) && !references.branches.contains_key(&it));
-                if state.is_pillar || is_required || (gives_nothing && is_configured) {
+                if state.is_pillar || is_required || (gives_nothing && is_configured && mount.is_root_required) {
                     let (url, what) =
                         (&self.config.git.remotes[self.remote].url, if state.is_pillar { "pillar" } else { "states" });
                     state.faults.push((environment.clone(), format!("{url} gives no {what}: {cause}")));

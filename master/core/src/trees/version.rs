@@ -121,7 +121,9 @@ impl Composer<'_> {
             let mut layers = mounts.clone().map(|mount| self.layer(mount, name)).collect::<Result<Vec<_>, _>>()?;
             let position = if self.git.comes_first { layers.len() } else { 0 };
             layers.insert(position, of_folders(name).or_else(|| of_folders(ANY_ENVIRONMENT)));
-            environments.extend(merged(layers).map(|environment| (name.to_owned(), environment)));
+            let Some(mut environment) = merged(layers) else { continue };
+            environment.is_from_git &= environment.fault.is_none() || folders.iter().all(|(known, _)| known != name);
+            environments.push((name.to_owned(), environment));
         }
         Ok(Manifest::new(environments))
     }

@@ -46,7 +46,7 @@ pub(crate) struct NewDiff {
 #[utoipa::path(
     post, path = "/api/v1/diff", tag = "trees", request_body = NewDiff,
     responses((
-        status = OK, description = "The differences. The header `Compile-Errors` is 0 if both sides compile and no state would now fail",
+        status = OK, description = "The differences. The header `Compile-Errors` is 0 if the new side compiles and no state would now fail",
         content((views::Diff = "application/json"), (String = "text/markdown")),
     )),
 )]

@@ -57,3 +57,23 @@ fn a_new_mistake_fails_even_in_a_file_that_asks_the_host() {
     of_edit(&[TEMPLATED, ("f", "a")], &[("f", "{% if %}")], &[]).exits(1).says("0 unchanged, 3 would fail.");
     of_edit(&[TEMPLATED, ("f", "a")], &[("f", "")], &[]).exits(1).says("salt://f was not found");
 }
+
+#[test]
+fn what_an_include_that_depends_on_the_host_uses_may_change_it() {
+    let init = format!("{ASKS}{{% if here %}}\ninclude: [.conf]\n{{% endif %}}");
+    let files = [
+        ("app/init.sls", &*init),
+        ("app/conf.sls", "/f: {file.managed: [source: 'salt://app/f', template: jinja]}"),
+        ("app/f", "{{ pillar.port }}"),
+    ];
+    for edit in [("app/conf.sls", "{}"), ("app/f", "other"), ("pillar/app.sls", "port: 1")] {
+        of_edit(&files, &[edit], &[]).says(MAY_CHANGE);
+    }
+}
+
+#[test]
+fn a_key_can_be_looked_up_in_a_guessed_mapping_and_a_mended_error_holds_nothing_up() {
+    let state = |name| format!("a: {{test.nop: [name: {{{{ salt['user.info']('a').get('home', '{name}') }}}}]}}");
+    of_states(&state("old"), &state("new"), &[]).exits(0).says("+   name: new");
+    of_states("a: [b", "a: test.nop", &[]).exits(0).says("The side `from` does not compile");
+}

@@ -16,6 +16,8 @@ fn a_renamed_file_of_a_folder_and_a_lost_condition_are_changes() {
 fn only_the_differing_entries_of_an_argument_and_the_ends_of_lines_are_shown() {
     let state = |value| format!("a: {{cmd.run: [env: {{SAME: a, OTHER: {value}}}]}}");
     of_states(&state("b"), &state("c"), &[]).says("+   env: OTHER: c\n").never_says("SAME");
+    let list = |items| format!("a: {{test.nop: [items: [{items}]]}}");
+    of_states(&list("a, b, b, c"), &list("c, a, b, d"), &[]).says("+   items: ['c', 'a', 'b', 'd']");
     let files = [("app.sls", "/f: {file.managed: [source: 'salt://f']}"), ("f", "a\nb \n")];
     of_edit(&files, &[("f", "a\r\nb\n")], &[]).says("+     a\\r\n").says("-     b␣\n");
 }

@@ -109,6 +109,9 @@ fn the_branch_main_is_the_environment_main_too() {
         [json!({"word": "one"}), json!({"word": "one"})]
     );
 
+    restart(&fleet, "ext_pillar: [git: ['__env__ @ROOT@/data']]");
+    assert_eq!(pillar(&fleet, &["pillarenv=main"]), json!({"word": "one"}));
+
     data.commit(&[("top.sls", "{base: {'*': [own]}, main: {'*': [data]}}"), ("own.sls", "own: main")]);
     data.branch("master", &[("own.sls", "own: master")]);
     restart(&fleet, "ext_pillar: [git: ['master @ROOT@/data', 'main @ROOT@/data']]");

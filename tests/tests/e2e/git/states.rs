@@ -227,6 +227,12 @@ fn base_keeps_its_branch_and_its_last_commit_under_other_settings() {
     restart(&fleet, &format!("{REMOTE}gitfs_saltenv_blacklist: [other]"));
     assert_eq!(said(&fleet, &[]), "main");
 
+    let twice = "gitfs_remotes: ['file://@ROOT@/repo': [base: master, mountpoint: other], 'file://@ROOT@/repo']\n";
+    for more in ["", "gitfs_saltenv_blacklist: [other]"] {
+        restart(&fleet, &format!("{twice}{more}"));
+        assert_eq!(said(&fleet, &[]), "main");
+    }
+
     let settings = format!("{REMOTE}gitfs_base: prod\ngitfs_fallback: main\n");
     restart(&fleet, &settings);
     assert_eq!(said(&fleet, &[]), "prod");
@@ -245,13 +251,16 @@ fn a_mistyped_branch_or_root_gives_no_partial_tree() {
     let with =
         |options| format!("gitfs_remotes: ['@ROOT@/repo': [{options}], '@ROOT@/formula': [all_saltenvs: main]]\n");
     start(&fleet, &with("saltenv: [prod: [ref: typo]]"));
-    assert_eq!(said(&fleet, &["saltenv=base"]), "own");
+    assert_eq!(said(&fleet, &[]), "own");
     fleet.run(&["web1", "state.apply", "say", "saltenv=prod"]).exits(1).says("gives no states: it has no branch");
     for (options, cause) in [("root: typo", "has no folder `typo`"), ("base: typo", "tag or commit `typo`")] {
         restart(&fleet, &with(options));
         fleet.run(&["web1", "state.apply"]).exits(1).says("gives no states").says(cause);
     }
-    // A branch that is named for all remotes need not be in each.
+    // A branch or a root that is named for all remotes need not be in each.
+    let remotes = "gitfs_remotes: ['@ROOT@/repo', '@ROOT@/formula': [root: '']]";
+    restart(&fleet, &format!("{remotes}\ngitfs_root: elsewhere"));
+    assert_eq!(said(&fleet, &[]), "formula");
     restart(&fleet, &(with("name: own") + "gitfs_saltenv: [prod: [ref: elsewhere]]"));
     assert_eq!(said(&fleet, &["say", "saltenv=prod"]), "formula");
 }

@@ -32,6 +32,8 @@ pub struct RemoteState {
 #[serde(default)]
 pub struct MountState {
     pub is_pillar: bool,
+    /// Tells the mount from the repository's others after a change of settings.
+    pub label: String,
     pub served: Vec<Served>,
     /// The environments that must not be used without this repository, each with the reason why they lack it.
     pub faults: Vec<(String, String)>,
