@@ -73,3 +73,64 @@
 # The HTTP API and the web page, which are off without this. An address that other hosts reach needs ssl_crt and ssl_key.
 # After choosing a port below 1024, run `master install-service`.
 #http: {listen: "127.0.0.1:4508"}  # example
+
+# Repositories that are served like file_roots. Where several sources have a path, the first backend wins.
+#gitfs_remotes: ["git@git.example.com:ops/salt.git"]  # example
+#fileserver_backend: [roots, gitfs]  # example
+# The limit on one fetch, and the secret of the webhook /api/v1/hooks/git.
+#git_timeout: 120s
+#git_webhook_secret: a-long-random-text  # example
+
+# What all of gitfs_remotes serve, unless a remote has an option of its own.
+#gitfs_root: salt  # example
+#gitfs_mountpoint: salt://vendor  # example
+#gitfs_base: production  # example
+#gitfs_fallback: production  # example
+#gitfs_saltenv: [{dev: [{ref: develop}]}]  # example
+#gitfs_saltenv_whitelist: [base, dev]  # example
+#gitfs_saltenv_blacklist: ["wip-*"]  # example
+#gitfs_disable_saltenv_mapping: true  # example
+#gitfs_ref_types: [branch]  # example
+
+# How they are fetched. Keep a password or a passphrase in a file in master.d/ that only root and the service can read.
+#gitfs_update_interval: 5m  # example
+#gitfs_refspecs: ["+refs/heads/*:refs/remotes/origin/*"]  # example
+#gitfs_privkey: /etc/brine/deploy-key  # example
+#gitfs_passphrase: of-that-key  # example
+#gitfs_known_hosts: /etc/brine/known_hosts  # example
+#gitfs_user: brine  # example
+#gitfs_password: a-token  # example
+#gitfs_ssl_verify: true  # example
+#gitfs_insecure_auth: false  # example
+
+# The same for the repositories of the `git` source in ext_pillar.
+#git_pillar_root: pillar  # example
+#git_pillar_base: production  # example
+#git_pillar_branch: production  # example
+#git_pillar_env: base  # example
+#git_pillar_fallback: production  # example
+#git_pillar_includes: false  # example
+#git_pillar_update_interval: 5m  # example
+#git_pillar_refspecs: ["+refs/heads/*:refs/remotes/origin/*"]  # example
+#git_pillar_privkey: /etc/brine/deploy-key  # example
+#git_pillar_passphrase: of-that-key  # example
+#git_pillar_known_hosts: /etc/brine/known_hosts  # example
+#git_pillar_user: brine  # example
+#git_pillar_password: a-token  # example
+#git_pillar_ssl_verify: true  # example
+#git_pillar_insecure_auth: false  # example
+
+# These settings of Salt's are accepted, and have no effect.
+#gitfs_provider: pygit2  # example
+#gitfs_pubkey: /etc/brine/deploy-key.pub  # example
+#gitfs_global_lock: true  # example
+#git_pillar_provider: pygit2  # example
+#git_pillar_pubkey: /etc/brine/deploy-key.pub  # example
+#git_pillar_global_lock: true  # example
+#git_pillar_verify_config: true  # example
+
+# The Vault that pillar reads secrets from.
+#vault: {server: {url: "https://vault.example.com:8200"}, auth: {token: a-token}}  # example
+
+# A folder of extensions, such as modules/ and pillar/, that only the master runs.
+#extension_modules: /srv/modules  # example
