@@ -5,7 +5,7 @@ use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Reply, wait_for};
+use crate::{Reply, wait_for, wait_until};
 
 /// Set in every process that a test starts, and so inherited by whatever those start.
 pub(crate) const MARKER: &str = "BRINE_TEST_SCRATCH";
@@ -40,6 +40,16 @@ pub fn signal(pid: u32, name: &str) {
     ];
     let (_, signal) = known.into_iter().find(|(known, _)| *known == name).expect("a known signal");
     let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
+    // The kernel wakes one thread for the signal, and the others run on until that one gets a processor.
+    if signal == Signal::STOP {
+        wait_until("the process to stop", || is_stopped(pid));
+    }
+}
+
+fn is_stopped(pid: u32) -> bool {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let mut stats = threads.filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok());
+    stats.all(|stat| stat.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with(['T', 'Z'])))
 }
 
 /// A command whose output goes to files, so that neither a flood nor a process that it leaves behind can block it.
