@@ -216,11 +216,14 @@ impl Git {
     /// The folders that hold pillar in the branches that a mount serves as states. They are left out of the state tree,
     /// which any minion can fetch.
     pub fn pillar_roots_in<'a>(&'a self, states: &'a Mount) -> impl Iterator<Item = &'a str> {
-        let repository = self.remotes[states.remote].repository();
+        // Resolving a local address reads the disk, and every job asks this.
+        let is_same = move |other: usize| {
+            other == states.remote || self.remotes[other].repository() == self.remotes[states.remote].repository()
+        };
         let is_served = move |mount: &&Mount| {
             let Some(pillar) = mount.pillar.as_ref().filter(|_| states.pillar.is_none()) else { return false };
             let branch = pillar.environment.as_ref().and_then(|environment| mount.reference_of(environment));
-            self.remotes[mount.remote].repository() == repository
+            is_same(mount.remote)
                 && (mount.place.root != states.place.root || branch.is_none_or(|branch| states.may_serve(branch)))
         };
         self.mounts.iter().filter(is_served).map(|mount| mount.place.root.as_str())

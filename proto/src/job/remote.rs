@@ -45,6 +45,12 @@ impl Remote {
         Some(describe(std::time::Duration::from_secs(seconds)))
     }
 
+    /// A sentence for each repository that is stale, however often it is among `remotes`.
+    pub fn warnings(remotes: &[Self], at_us: i64) -> Vec<String> {
+        let sentences = remotes.iter().filter_map(|remote| remote.staleness(at_us));
+        sentences.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
     /// A sentence that says how stale the remote is and why, if it is.
     pub fn staleness(&self, at_us: i64) -> Option<String> {
         let (url, problem) = (&self.url, self.problem.as_ref()?);

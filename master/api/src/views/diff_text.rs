@@ -77,12 +77,13 @@ fn differing_entries(value: &Value, other: Option<&Value>) -> Vec<String> {
         let others: BTreeSet<_> = others.iter().collect();
         own.iter().cloned().partition(|entry| others.contains(entry))
     };
-    match entries(value).zip(other.and_then(entries)) {
-        Some((own, others)) if own != others && split(&own, &others).0 == split(&others, &own).0 => {
-            split(&own, &others).1
+    if let Some((own, others)) = entries(value).zip(other.and_then(entries)).filter(|(own, others)| own != others) {
+        let (shared, lacking) = split(&own, &others);
+        if shared == split(&others, &own).0 {
+            return lacking;
         }
-        _ => vec![value.to_string()],
     }
+    vec![value.to_string()]
 }
 
 fn shorten(text: &mut String, bytes: usize) {

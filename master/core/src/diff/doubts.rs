@@ -1,6 +1,6 @@
 //! What could not be compared for a minion, and whether the change touches it.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use brine_proto::text::some_of;
 use brine_proto::{Diagnostic, Map, Value};
@@ -76,9 +76,9 @@ impl<'a> Doubts<'a> {
             let what = format!("{file} asks the host through `{function}`, which was taken to return nothing");
             doubts.push(Doubt { what, touched_by: self.of_file(file) });
         }
-        let ([old, new], mut code) = (self.outlines, HashMap::new());
+        let [old, new] = self.outlines;
         for (now, earlier) in new.states.iter().zip(pair([old, new])) {
-            doubts.extend(self.of_state(earlier.map(|index| &old.states[index]), now, &mut code));
+            doubts.extend(self.of_state(earlier.map(|index| &old.states[index]), now));
         }
         let environments: BTreeSet<_> = new.states.iter().map(|it| it.state.saltenv.as_str()).collect();
         let touched_by: BTreeSet<_> =
@@ -105,13 +105,7 @@ impl<'a> Doubts<'a> {
         self.keys.iter().filter(|key| is_read(key)).map(|key| format!("the pillar's `{key}`")).collect()
     }
 
-    /// `code` keeps the edited extensions of each environment.
-    fn of_state(
-        &self,
-        earlier: Option<&OutlinedState>,
-        now: &OutlinedState,
-        code: &mut HashMap<String, Vec<String>>,
-    ) -> Option<Doubt> {
+    fn of_state(&self, earlier: Option<&OutlinedState>, now: &OutlinedState) -> Option<Doubt> {
         let OutlinedState { state, error, .. } = now;
         let (id, saltenv) = (&state.id, &state.saltenv);
         let template = state.arguments.get("template").and_then(Value::as_str).filter(|it| RENDERERS.contains(it));
@@ -143,8 +137,7 @@ impl<'a> Doubts<'a> {
         let reads_pillar = is_always_listed || now.has_late_inputs;
         touched_by.extend(self.keys_where(|key| now.is_opaque || (reads_pillar && own_words.contains(key))));
         if now.is_opaque {
-            let edited = || CODE_FOLDERS.iter().flat_map(|folder| self.edits.edited_below(saltenv, folder)).collect();
-            touched_by.extend(code.entry(saltenv.clone()).or_insert_with(edited).iter().cloned());
+            touched_by.extend(CODE_FOLDERS.iter().flat_map(|folder| self.edits.edited_below(saltenv, folder)));
         }
         // The difference of its own sources is shown.
         touched_by.retain(|path| now.sources.iter().all(|file| file.name.strip_prefix("salt://") != Some(path)));

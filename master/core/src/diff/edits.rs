@@ -26,11 +26,13 @@ pub(super) struct Edits {
     sides: [(Arc<dyn Tree>, Option<String>); 2],
     /// By environment and path.
     known: Mutex<HashMap<(String, String), Arc<Uses>>>,
+    /// The edited files, by environment and folder.
+    folders: Mutex<HashMap<(String, &'static str), Vec<String>>>,
 }
 
 impl Edits {
     pub(super) fn new(sides: [(Arc<dyn Tree>, Option<String>); 2]) -> Self {
-        Self { sides, known: Mutex::default() }
+        Self { sides, known: Mutex::default(), folders: Mutex::default() }
     }
 
     fn trees<'a>(&'a self, saltenv: &'a str) -> [(&'a dyn Tree, &'a str); 2] {
@@ -47,8 +49,9 @@ impl Edits {
         self.trees(saltenv).iter().flat_map(|(tree, own)| tree.files_below(own, folder).unwrap_or_default()).collect()
     }
 
-    pub(super) fn edited_below(&self, saltenv: &str, folder: &str) -> Vec<String> {
-        self.files_below(saltenv, folder).into_iter().filter(|path| self.is_edited(saltenv, path)).collect()
+    pub(super) fn edited_below(&self, saltenv: &str, folder: &'static str) -> Vec<String> {
+        let find = || self.files_below(saltenv, folder).into_iter().filter(|it| self.is_edited(saltenv, it)).collect();
+        self.folders.lock().entry((saltenv.to_owned(), folder)).or_insert_with(find).clone()
     }
 
     /// What the file at `path` uses, itself included.

@@ -71,7 +71,7 @@ fn join(group: &mut DiffGroup, mut other: DiffGroup) {
 
 impl Groups {
     pub fn add(&mut self, minion: &MinionId, diff: MinionDiff) {
-        let MinionDiff { states, likeness, errors, possible_errors, unknown, may_change, is_unknown } = diff;
+        let MinionDiff { states, likeness, errors, possible_errors, unknown, may_change } = diff;
         let id = minion.to_string();
         unknown.into_iter().for_each(|what| self.unknown.entry(what).or_default().push(id.clone()));
         possible_errors.into_iter().for_each(|error| self.possible_errors.entry(error).or_default().push(id.clone()));
@@ -81,7 +81,7 @@ impl Groups {
         if !errors.is_empty() {
             errors.into_iter().for_each(|error| self.errors.entry(error).or_default().push(id.clone()));
         } else if states.is_empty() {
-            if may_change || is_unknown { &mut self.uncertain } else { &mut self.unchanged }.push(id);
+            if may_change { &mut self.uncertain } else { &mut self.unchanged }.push(id);
         } else if let Some((loose, group)) = self.by_exact_hash.get_mut(&likeness.exact) {
             *loose = likeness.exact;
             join(group, DiffGroup { minions: vec![id], states });

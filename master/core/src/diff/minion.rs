@@ -41,15 +41,13 @@ pub struct MinionDiff {
     pub(super) unknown: BTreeSet<String>,
     /// Whether the change touches something that could not be compared.
     pub(super) may_change: bool,
-    /// Whether nothing at all could be compared.
-    pub(super) is_unknown: bool,
 }
 
 impl MinionDiff {
     pub fn without_grains() -> Self {
         Self {
             unknown: ["the minion has never sent its grains".to_owned()].into(),
-            is_unknown: true,
+            may_change: true,
             ..Self::default()
         }
     }

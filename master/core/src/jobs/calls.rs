@@ -1,11 +1,10 @@
 //! Records `minion call` as a job. The minion runs it by itself, so the job has that one minion and is never sent.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use brine_master_api::{Caller, Refusal, Submission, TargetExpression};
-use brine_proto::job::Status;
+use brine_proto::job::{Remote, Status};
 use brine_proto::wire::{Call, Recording, Reply};
 use brine_proto::{Digest, JobId, MinionId, frame};
 use brine_store::tables::jobs::TargetStatus;
@@ -58,8 +57,7 @@ impl Calls {
                     Err(refusal) => return Err(not_started(refusal)),
                 }
             }
-            let now_us = self.creator.database.clock().now_us();
-            warnings.extend(remotes.iter().filter_map(|remote| remote.staleness(now_us)).collect::<BTreeSet<_>>());
+            warnings = Remote::warnings(&remotes, self.creator.database.clock().now_us());
             if has_given_up() {
                 return Err(Refusal::unable("the call has given up"));
             }

@@ -1,6 +1,5 @@
 //! Stores a job that has been checked. Every master then opens it, and sends it to the minions that it has.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -165,9 +164,7 @@ impl Creator {
             }
         };
         tracing::info!("{} submitted job {}: {} on {} minions", spec.user, spec.jid, spec.function, targets.len());
-        let warnings: BTreeSet<String> =
-            spec.remotes.iter().filter_map(|remote| remote.staleness(created_us)).collect();
-        Ok(Submitted { warnings: warnings.into_iter().collect(), ..submitted })
+        Ok(Submitted { warnings: Remote::warnings(&spec.remotes, created_us), ..submitted })
     }
 
     async fn store(

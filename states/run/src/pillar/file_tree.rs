@@ -29,16 +29,7 @@ pub(super) fn fetch(source: &Source<'_>) -> Result<Map> {
         fail!("it cannot limit the renderers, so leave out `renderer_blacklist` and `renderer_whitelist`");
     }
     // A file system that is not mounted must not pass for a tree without secrets.
-    let is_in = |environment: &String| {
-        let has =
-            |path: String| path.is_empty() || job.tree.listing(environment).is_ok_and(|it| it.folders.contains(&path));
-        brine_tree::normalize(&root).is_none_or(has)
-    };
-    if !if root.starts_with('/') {
-        brine_host::system::is_dir(&root)
-    } else {
-        job.tree.environments()?.iter().any(is_in)
-    } {
+    if !exists(&*job.tree, &root)? {
         fail!("the folder {root} does not exist");
     }
     let mut groups = source.nodegroups()?;
@@ -61,6 +52,16 @@ pub(super) fn fetch(source: &Source<'_>) -> Result<Map> {
         Merge::recursive(false).apply(&mut added, found);
     }
     Ok(added)
+}
+
+/// A relative `root` may be in any environment. One that leads out of the pillar roots gets its own error later.
+fn exists(tree: &dyn Tree, root: &str) -> Result<bool> {
+    if root.starts_with('/') {
+        return Ok(brine_host::system::is_dir(root));
+    }
+    let path = brine_tree::normalize(root).unwrap_or_default();
+    let has_folder = |environment: &str| tree.listing(environment).is_ok_and(|it| it.folders.contains(&path));
+    Ok(tree.environments()?.iter().any(|environment| path.is_empty() || has_folder(environment)))
 }
 
 struct Folder<'a> {
