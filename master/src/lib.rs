@@ -13,6 +13,7 @@ use brine_builtin::grains::{self, GrainSources};
 use brine_core::diff::DiffWorker;
 use brine_core::pillar::PillarWorker;
 use brine_core::process::work_if;
+use brine_core::reactions::ReactionWorker;
 use brine_proto::MinionId;
 use brine_workers::OrchestrationProcess;
 
@@ -21,6 +22,7 @@ use self::registry::REGISTRY;
 /// Call this early in `main`. It does not return in a process that the daemon started as a worker.
 pub fn work_if_worker() {
     work_if(|| PillarWorker { registry: &REGISTRY });
+    work_if(|| ReactionWorker { registry: &REGISTRY });
     work_if(|| DiffWorker { registry: &REGISTRY });
     work_if(|| OrchestrationProcess {
         registry: &REGISTRY,

@@ -6,12 +6,16 @@
 //! [`cli`] is the command line, [`worker`] the worker's entry point, and [`uplink`] the session with a master. This
 //! crate fills the registry of states, and leaves running them to `brine-run`.
 
+mod beacons;
 mod call;
 pub mod cli;
 mod clock;
+mod control;
 mod daemon;
 mod doctor;
+mod drift;
 mod forward;
+mod inotify;
 mod job;
 mod join;
 mod journal;

@@ -33,6 +33,10 @@ impl Ticket {
         Ok((ticket, file))
     }
 
+    pub(crate) fn queue(data_dir: &Path) -> PathBuf {
+        data_dir.join(FOLDER)
+    }
+
     /// The job and the file of every ticket. Each file begins like a journal.
     pub(crate) fn all(data_dir: &Path) -> impl Iterator<Item = (String, PathBuf)> {
         let folder = data_dir.join(FOLDER);

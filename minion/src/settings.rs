@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use brine_api::{JobSettings, Reach, Unobserved};
 use brine_builtin::grains::GrainSources;
-use brine_config::{ConfigError, MinionConfig};
+use brine_config::{ConfigError, DriftMode, MinionConfig};
 use brine_extensions::SaltInventory;
 use brine_host::http::Proxy;
 use brine_host::{Host, HostSettings};
@@ -43,6 +43,11 @@ pub(crate) struct Settings {
     pub(crate) time_limit: Option<Duration>,
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
+    #[serde(default)]
+    pub(crate) drift: DriftMode,
+    /// What these settings have been filled in from.
+    #[serde(default)]
+    pub(crate) tree: TreeSettings,
 }
 
 impl Settings {
@@ -76,11 +81,14 @@ impl Settings {
             time_limit: config.time_limit.map(|limit| limit.0),
             saltenv: config.saltenv.clone(),
             pillarenv: config.pillarenv.clone(),
+            drift: config.drift,
+            tree: TreeSettings::default(),
         })
     }
 
     /// These settings, filled in from the `tree` settings that the master sent with a job.
     pub(crate) fn following(mut self, tree: TreeSettings) -> Self {
+        self.tree = tree.clone();
         self.nodegroups = tree.nodegroups;
         for (key, value) in tree.options.into_iter().filter(|(key, _)| !self.written_keys.contains(&key.to_string())) {
             match key.as_str() {

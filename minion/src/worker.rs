@@ -37,6 +37,9 @@ pub(crate) struct Work {
     pub(crate) snapshot: Option<Digest>,
     pub(crate) received: Moment,
     pub(crate) follow: bool,
+    /// The master has no record of the job under this id.
+    #[serde(default)]
+    pub(crate) is_unknown: bool,
     pub(crate) log_level: String,
 }
 
@@ -44,6 +47,9 @@ pub(crate) struct Work {
 pub fn work_if_worker() {
     if std::env::args_os().next().is_some_and(|name| name == WORKER_NAME) {
         std::process::exit(i32::from(work().is_err()));
+    }
+    if std::env::args_os().next().is_some_and(|name| name == crate::beacons::PROCESS_NAME) {
+        std::process::exit(i32::from(crate::beacons::work().is_err()));
     }
 }
 
@@ -54,7 +60,8 @@ fn work() -> Result<(), FrameError> {
     let _ = rustix::thread::set_name(c"brine-worker");
     let mut daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let journal = Arc::new(Mutex::new(JournalWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?))));
-    let Work { assignment, snapshot, received, follow, log_level } = frame::read(&mut daemon, MAX_LOCAL_FRAME_BYTES)?;
+    let Work { assignment, snapshot, received, follow, is_unknown, log_level } =
+        frame::read(&mut daemon, MAX_LOCAL_FRAME_BYTES)?;
     brine_setup::log_at(log_level.parse::<LogLevel>().ok());
 
     let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
@@ -73,16 +80,16 @@ fn work() -> Result<(), FrameError> {
     let keeper = Arc::new(JournalKeeper { journal, journals: Journals::new(&data_dir), monitor: monitor.clone() });
     // Progress and syncing each get a thread, so that neither a silent master nor a slow disk delays a kill or a time
     // limit.
-    std::thread::Builder::new().spawn({
+    if !is_unknown {
         let progress = progress.clone();
-        move || progress.keep_sending()
-    })?;
+        std::thread::Builder::new().spawn(move || progress.keep_sending())?;
+    }
     std::thread::Builder::new().spawn({
         let keeper = keeper.clone();
         move || keeper.keep_syncing()
     })?;
 
-    let source = Source::Master { dial, jid: Some(jid), snapshot, wait_limit: None };
+    let source = Source::Master { dial, jid: (!is_unknown).then_some(jid), snapshot, wait_limit: None };
     let ending = job::run(assignment, source, &monitor, &signals, || {});
     progress.send_last_output();
     keeper.journal.lock().end(&ending);

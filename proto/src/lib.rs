@@ -4,11 +4,13 @@
 mod arguments;
 mod diagnostic;
 mod digest;
+pub mod drift;
 pub mod duration;
 pub mod frame;
 pub mod glob;
 mod ids;
 pub mod job;
+pub mod tags;
 pub mod target;
 pub mod text;
 mod value;

@@ -11,7 +11,8 @@ use std::ops::RangeInclusive;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::job::{Activity, Ending};
+use crate::drift::Drift;
+use crate::job::{Activity, Cause, Ending};
 use crate::target::TargetKind;
 use crate::{Arguments, Digest, JobId, Map, MinionId};
 
@@ -20,6 +21,10 @@ pub const DEFAULT_PORT: u16 = 4507;
 pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=2;
 /// The first version that has [`Request::Upload`], [`Request::Call`] and [`Request::Push`].
 pub const PROTOCOL_WITH_UPLOADS: u32 = 2;
+/// The first version that has [`Request::PillarSettings`], [`Sharing::Started`] and [`Sharing::Drift`].
+pub const PROTOCOL_WITH_REACTIONS: u32 = 2;
+/// The keys of a pillar that the minion's daemon acts on.
+pub const PILLAR_SETTINGS: [&str; 2] = ["schedule", "beacons"];
 
 /// The master limits how many larger requests it reads at once, and those are worth resuming.
 pub const SMALL_REQUEST_BYTES: usize = 64 << 10;
@@ -170,6 +175,9 @@ pub struct JobOrder {
     /// The secrets among the arguments, which the minion is to keep out of its output.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub secrets: Vec<ByteBuf>,
+    /// Reactions come in bursts, so a minion runs a few at a time and lets the others wait.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_reaction: bool,
 }
 
 impl JobOrder {
@@ -221,6 +229,8 @@ pub enum Request {
     Call(Box<Call>),
     /// Answered by [`Reply::Resume`] with the offset of the piece to send next, or by [`Reply::Done`].
     Push(Box<Push>),
+    /// Answered by a [`Reply::Pillar`] with only the keys of [`PILLAR_SETTINGS`].
+    PillarSettings(PillarQuery),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -269,6 +279,12 @@ pub struct Call {
     pub time_limit_us: Option<u64>,
     /// The call could not be recorded when it began. It has ended, and so needs no snapshot.
     pub has_ended: bool,
+    /// Why the minion's daemon started it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
+    /// The job whose command made the call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<JobId>,
 }
 
 /// Whether the master has recorded a [`Call`].
@@ -307,6 +323,35 @@ pub enum Sharing {
         data: Map,
         of_state: bool,
     },
+    /// Like `Publish`, for names that only some minions may read. A master that does not know this refuses it.
+    PublishFor {
+        entries: Map,
+        clear: bool,
+        readers: Vec<(String, Readers)>,
+    },
+    /// The minion's daemon has started, which a new connection alone does not say.
+    Started,
+    Drift(Drift),
+    /// Answered by each minion's return under its id, or by a runner's under `return`.
+    Peer(Box<PeerCall>),
+}
+
+/// The minions that may read a name in the mine. The master's store keeps this type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Readers {
+    pub kind: TargetKind,
+    pub target: String,
+}
+
+/// A job that one minion asks for on others, or a runner that it asks for.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PeerCall {
+    /// `None` for a runner.
+    pub target: Option<(TargetKind, String)>,
+    pub function: String,
+    pub arguments: Arguments,
+    /// How long to wait for the minions' returns.
+    pub timeout_us: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

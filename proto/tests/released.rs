@@ -58,6 +58,7 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
         (Arguments::positional([1]).with("test", true), TreeSettings { options: data(), ..TreeSettings::default() });
     let (snapshot, time_limit_us) = (Some(digest), Some(9));
     let run = JobOrder {
+        is_reaction: false,
         jid: jid(),
         function: text(),
         arguments,

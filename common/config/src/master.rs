@@ -11,8 +11,8 @@ use brine_tree::Roots;
 use crate::git::is_git;
 use crate::load::{DropIns, load, settings, template_opts, written_maps};
 use crate::{
-    Concealed, ConfigError, Flag, Git, Http, LogLevel, Parsed, Permit, Returner, Schedule, Size, Span, Vault,
-    anchor_paths, base_root,
+    Concealed, ConfigError, Flag, Git, Http, LogLevel, Parsed, Permit, ReactorRule, Returner, Schedule, Size, Span,
+    Vault, anchor_paths, base_root,
 };
 
 settings! {
@@ -50,6 +50,14 @@ settings! {
         max_store_size: Size = Size(4 << 30),
         schedule: BTreeMap<String, Schedule> = BTreeMap::new() => merged,
         highstate_on_join: Flag = Flag(false),
+        reactor: Vec<ReactorRule> = Vec::new(),
+        reactor_max_chain: usize = 10,
+        reactor_max_repeats: u32 = 300,
+        reactor_max_events: u32 = 10_000,
+        presence_events: Flag = Flag(false),
+        webhook_secret: Option<Concealed> = None,
+        peer: BTreeMap<String, Vec<Permit>> = BTreeMap::new() => merged,
+        peer_run: BTreeMap<String, Vec<String>> = BTreeMap::new() => merged,
         returners: Vec<Returner> = Vec::new(),
         http: Option<Http> = None,
         log_level: Option<LogLevel> = None,
@@ -161,6 +169,7 @@ impl MasterConfig {
         opts.remove("ext_pillar");
         opts.remove("store");
         opts.remove("vault");
+        opts.remove("webhook_secret");
         let is_about_git =
             |key: &str| ["gitfs_", "git_pillar_", "git_webhook_"].iter().any(|start| key.starts_with(start));
         opts.entries_mut().retain(|key, _| !key.as_str().is_some_and(is_about_git));

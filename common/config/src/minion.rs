@@ -39,6 +39,12 @@ settings! {
         max_journal_size: Size = Size(64 << 20),
         mine_functions: Map = Map::new(),
         mine_interval: Option<Span> = None,
+        schedule: Map = Map::new(),
+        beacons: Map = Map::new(),
+        startup_states: String = String::new(),
+        sls_list: OneOrMany<String> = OneOrMany(Vec::new()),
+        startup_splay: Option<Span> = None,
+        drift: DriftMode = DriftMode::Report,
         proxy_host: Option<String> = None,
         proxy_port: Option<u16> = None,
         proxy_username: Option<String> = None,
@@ -57,6 +63,18 @@ pub enum FileClient {
     Local,
 }
 
+/// What the minion does when a state of its last highstate no longer holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DriftMode {
+    #[default]
+    Report,
+    Repair,
+    /// Programs that write YAML turn `off` into `false`.
+    #[serde(alias = "false", alias = "False")]
+    Off,
+}
+
 /// An event must have room for both of a command's streams and the rest of the result.
 const LARGEST_OUTPUT: u64 = (MAX_EVENT_BYTES as u64 - (4 << 20)) / 2;
 
@@ -67,6 +85,13 @@ impl MinionConfig {
         config.folder = folder;
         config.grains = written_map(&config.written, "grains");
         config.ext_pillar = written_maps(&config.written, "ext_pillar");
+        (config.schedule, config.beacons) =
+            (written_map(&config.written, "schedule"), written_map(&config.written, "beacons"));
+        match (config.startup_states.as_str(), config.sls_list.0.is_empty()) {
+            ("" | "highstate", _) | ("sls", false) => {}
+            ("sls", true) => return Err(ConfigError("`startup_states: sls` needs `sls_list`".to_owned())),
+            (other, _) => return Err(ConfigError(format!("`startup_states` is `highstate` or `sls`, not `{other}`"))),
+        }
         if config.max_output_size.0 > LARGEST_OUTPUT {
             return Err(ConfigError(format!("`max_output_size` can be at most {} MiB", LARGEST_OUTPUT >> 20)));
         }

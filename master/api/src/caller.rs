@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use crate::error::{ErrorKind, Hint, Refusal};
-use crate::scope::Scope;
+use crate::scope::{Grant, Scope};
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -35,6 +35,15 @@ impl Caller {
     /// Guards an answer that describes the whole fleet.
     pub fn must_see_all(&self, what: &str) -> Result<(), Refusal> {
         if self.has_grants() { Err(self.forbid(what)) } else { Ok(()) }
+    }
+
+    /// Guards something that concerns every minion, which a grant on `*` may allow by this name.
+    pub fn must_be_granted(&self, name: &str) -> Result<(), Refusal> {
+        let allows = |grant: &Grant| grant.allows(name) && grant.target == "*";
+        if self.scope.read_only || self.scope.grants.as_ref().is_some_and(|grants| !grants.iter().any(allows)) {
+            return Err(self.forbid(format!("run {name}")));
+        }
+        Ok(())
     }
 
     pub fn must_be_unlimited(&self, what: &str) -> Result<(), Refusal> {

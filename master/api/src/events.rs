@@ -35,6 +35,9 @@ pub enum EventKind {
     MinionLost,
     MinionConnected,
     MinionDisconnected,
+    /// A minion's daemon has started.
+    MinionStarted,
+    ReactionProblem(ReactionProblem),
     /// A minion sent this event itself.
     MinionEvent {
         tag: String,
@@ -50,6 +53,30 @@ pub enum EventKind {
     Missed {
         count: u64,
     },
+}
+
+/// A reaction that failed, or that a limit stopped. The store keeps this type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ReactionProblem {
+    /// The id and the tag of the event that it was to.
+    pub event: u64,
+    pub tag: String,
+    pub minion: Option<MinionId>,
+    pub file: String,
+    pub reason: String,
+    pub is_stopped: bool,
+    /// The reaction files that led to it, and then its own.
+    pub chain: Vec<String>,
+}
+
+impl ReactionProblem {
+    pub fn data(&self) -> Map {
+        let mut data = map! {"outcome" => if self.is_stopped { "stopped" } else { "failed" }, "file" => &self.file};
+        data.extend(map! {"cause" => self.event.cast_signed(), "tag" => &self.tag});
+        data.extend(self.minion.as_ref().map(|minion| ("minion", minion.as_str())));
+        data.insert("reason", &self.reason);
+        data
+    }
 }
 
 impl Event {
@@ -80,7 +107,11 @@ impl Event {
             }
             EventKind::JobEnded { exit } => map! {"outcome" => exit.outcome()},
             EventKind::MinionEnded { status } => map! {"status" => status.name()},
-            EventKind::MinionLost | EventKind::MinionConnected | EventKind::MinionDisconnected => Map::new(),
+            EventKind::MinionLost
+            | EventKind::MinionConnected
+            | EventKind::MinionDisconnected
+            | EventKind::MinionStarted => Map::new(),
+            EventKind::ReactionProblem(problem) => problem.data(),
             EventKind::MinionEvent { tag, data } => map! {"tag" => tag, "data" => data.clone()},
             EventKind::KeyChanged { state, fingerprint, user } => {
                 let state = state.map_or("deleted", KeyState::name);
@@ -101,6 +132,8 @@ impl EventKind {
             Self::MinionLost => "minion_lost",
             Self::MinionConnected => "minion_connected",
             Self::MinionDisconnected => "minion_disconnected",
+            Self::MinionStarted => "minion_started",
+            Self::ReactionProblem(_) => "reaction_problem",
             Self::MinionEvent { .. } => "minion_event",
             Self::KeyChanged { .. } => "key_changed",
             Self::Missed { .. } => "missed",

@@ -1,6 +1,7 @@
 //! What the master says about minions, their keys, and masters.
 
 use brine_pki::{KeyState, PublicKey};
+use brine_proto::drift::Drift;
 use brine_proto::job::Status;
 use brine_proto::{Digest, JobId, Map, MinionId, Value};
 use serde::{Deserialize, Serialize};
@@ -17,7 +18,10 @@ pub struct MinionInfo {
     pub clone: Option<String>,
     pub active_jobs: Vec<JobId>,
     pub last_run: Option<LastRun>,
+    /// Its verdict takes `drift` into account.
     pub convergence: Option<Convergence>,
+    #[serde(default)]
+    pub drift: Drift,
 }
 
 /// When and from where a minion was last connected. The store keeps this type.
@@ -51,7 +55,7 @@ pub struct Convergence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Verdict {
     Converged,
-    /// A dry run found something to change.
+    /// A dry run found something to change, or the minion has seen a state cease to hold.
     Drifted,
     Failed,
 }

@@ -165,3 +165,10 @@ pub struct Returned {
     pub value: brine_proto::Value,
     pub succeeded: bool,
 }
+
+impl Returned {
+    /// The value, and whether the runner succeeded.
+    pub fn into_pair(self) -> Vec<brine_proto::Value> {
+        vec![self.value, self.succeeded.into()]
+    }
+}

@@ -11,13 +11,14 @@ mod events;
 mod fleet;
 mod jobs;
 pub mod local;
+pub mod runners;
 mod scope;
 mod trust;
 pub mod views;
 
 pub use caller::Caller;
 pub use error::{ErrorKind, Hint, Refusal, WordHint};
-pub use events::{Event, EventKind};
+pub use events::{Event, EventKind, ReactionProblem};
 pub use fleet::{
     Convergence, GrainChanges, KeyInfo, LastRun, LastSeen, MasterInfo, MinionInfo, Statistics, TreeHashes, Verdict,
 };

@@ -19,18 +19,21 @@ use crate::config::LiveConfig;
 use crate::database::Database;
 use crate::diff::{Diffs, Queue};
 use crate::dispatch::{Dispatch, absences};
-use crate::events::{Events, Feed};
+use crate::events::{Events, Feed, Tagger};
 use crate::fleet::master_key::PresentKey;
 use crate::fleet::{
-    Access, Clones, Enrolment, Grains, Inventory, KeyAdmin, Keys, MasterKeys, Mine, RevocationLog, Targeting, Tokens,
+    Access, Announcements, Clones, Enrolment, Grains, Inventory, KeyAdmin, Keys, MasterKeys, Mine, RevocationLog,
+    Targeting, Tokens,
 };
 use crate::health::Health;
 use crate::jobs::ids::JobIds;
 use crate::jobs::schedule::Schedules;
 use crate::jobs::{Calls, Creator, Jobs, Profiles, Records, Reports, Sealer, Submitter, Watchers};
 use crate::pillar::{ApprovedPillar, PillarPool, PillarRequests};
+use crate::reactions::Planner;
 use crate::runners::Runners;
 use crate::service::{MinionService, Service};
+use crate::sharing::Exchange;
 use crate::trees::Trees;
 
 /// A master that stops waits this long for its last writes.
@@ -65,6 +68,9 @@ pub struct Core {
     pub targeting: Arc<Targeting>,
     pub sealer: Arc<Sealer>,
     pub feed: Arc<Feed>,
+    pub tagger: Arc<Tagger>,
+    pub planner: Arc<Planner>,
+    pub announcements: Arc<Announcements>,
     pub retention: Arc<RetentionClock>,
     pub(crate) changes: ChangeApplier,
 }
@@ -136,15 +142,37 @@ impl Core {
             wire!(Submitter { creator, cluster, trees, access, clones, jobs; idempotency_locks: Default::default() }),
         );
         let feed = Feed::new(database.clone());
+        let (tagger, announcements) = (
+            Arc::new(wire!(Tagger { database, dispatch, keys, records })),
+            Arc::new(wire!(Announcements { database, dispatch })),
+        );
+        let planner = Arc::new(wire!(Planner { config, pillar_pool; worker: tokio::sync::Mutex::default() }));
+        let mine = Arc::new(Mine::new(config.clone(), database.clone(), keys.clone()));
+        let inventory = Arc::new(
+            wire!(Inventory { database, cluster, dispatch, trees, pillar_pool, clones, access; started_us: clock.now_us() }),
+        );
+        let key_admin = Arc::new(wire!(KeyAdmin { database, dispatch, keys, master_keys }));
+        let runners = Arc::new(wire!(Runners {
+            config,
+            database,
+            trees,
+            inventory,
+            key_admin,
+            mine,
+            announcements,
+            submitter,
+            feed,
+            tagger,
+            planner
+        }));
+        runners.offer_to_templates(&pillar_pool);
 
         let service = Arc::new(wire!(Service {
-            submitter, jobs, grains;
+            submitter, jobs, grains, inventory, runners;
             profiles: wire!(Profiles { jobs, trees }),
             schedules: wire!(Schedules { config, database }),
-            inventory: wire!(Inventory { database, cluster, dispatch, trees, pillar_pool, clones, access; started_us: clock.now_us() }),
-            keys: wire!(KeyAdmin { database, dispatch, keys, master_keys }),
+            keys: key_admin,
             tokens: wire!(Tokens { database, access, master_keys }),
-            runners: wire!(Runners { config, database, trees }),
             diffs: wire!(Diffs { config, database, trees, pillar_pool, access; queue: Queue::default() }),
             events: wire!(Events { feed, access, jobs }),
             health: Arc::new(wire!(Health { database, dispatch, keys, data_dir; state: tokio::sync::Mutex::default() }))
@@ -155,7 +183,7 @@ impl Core {
             reports: Arc::new(wire!(Reports { database, cluster, dispatch })),
             calls: wire!(Calls { creator, trees }),
             pillar: wire!(PillarRequests { config, database, dispatch, trees; approved: pillar }),
-            mine: Arc::new(Mine::new(config.clone(), database.clone(), keys.clone()))
+            exchange: Arc::new(wire!(Exchange { config, mine, announcements, submitter, runners }))
         }));
         let changes = wire!(ChangeApplier {
             database, cluster, dispatch, keys, master_keys, clones, revocations, creator, retention;
@@ -174,6 +202,9 @@ impl Core {
             targeting,
             sealer,
             feed,
+            tagger,
+            planner,
+            announcements,
             retention,
             changes,
         };

@@ -2,7 +2,7 @@
 //!
 //! [`Core`] builds the parts and wires them together. Each part holds only the parts that it uses, and a module here
 //! uses only those listed before it: [`config`], [`database`], [`cluster`], [`dispatch`], [`trees`], [`process`],
-//! [`pillar`], [`fleet`], [`jobs`], [`events`].
+//! [`pillar`], [`fleet`], [`jobs`], [`events`], [`reactions`], [`runners`], [`sharing`].
 //!
 //! Operators and programs come in through [`Service`], which checks each caller's scope. Minions come in through
 //! [`MinionService`]. This crate listens on no socket and prints nothing. It is handed its wall clock, and takes all
@@ -22,8 +22,10 @@ mod health;
 pub mod jobs;
 pub mod pillar;
 pub mod process;
-mod runners;
+pub mod reactions;
+pub mod runners;
 mod service;
+pub mod sharing;
 mod simulation;
 #[cfg(test)]
 mod tests;
@@ -32,5 +34,5 @@ pub mod trees;
 pub use assembly::{Core, Inputs};
 pub use brine_store::Clock;
 pub use health::Health;
-pub use runners::WebhookProof;
+pub use runners::{WebhookProof, WebhookSender};
 pub use service::{MinionService, Service};

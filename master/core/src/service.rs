@@ -7,12 +7,13 @@ use crate::database::Database;
 use crate::diff::Diffs;
 use crate::dispatch::Dispatch;
 use crate::events::Events;
-use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, MasterKeys, Mine, Tokens};
+use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, MasterKeys, Tokens};
 use crate::health::Health;
 use crate::jobs::schedule::Schedules;
 use crate::jobs::{Calls, Jobs, Profiles, Reports, Submitter};
 use crate::pillar::PillarRequests;
 use crate::runners::Runners;
+use crate::sharing::Exchange;
 use crate::trees::Trees;
 
 /// Everything that an operator or a program can ask of the master.
@@ -24,13 +25,13 @@ pub struct Service {
     pub jobs: Arc<Jobs>,
     pub profiles: Profiles,
     pub schedules: Schedules,
-    pub inventory: Inventory,
+    pub inventory: Arc<Inventory>,
     pub grains: Arc<Grains>,
-    pub keys: KeyAdmin,
+    pub keys: Arc<KeyAdmin>,
     pub tokens: Tokens,
     pub events: Events,
     pub health: Arc<Health>,
-    pub runners: Runners,
+    pub runners: Arc<Runners>,
     pub diffs: Diffs,
 }
 
@@ -47,5 +48,5 @@ pub struct MinionService {
     pub grains: Arc<Grains>,
     pub pillar: PillarRequests,
     pub trees: Arc<Trees>,
-    pub mine: Arc<Mine>,
+    pub exchange: Arc<Exchange>,
 }

@@ -94,6 +94,14 @@ pub(crate) async fn give(shared: &Shared, peer: &mut Peer) -> &'static str {
         heard: heard.clone(),
     };
     shared.core.enrolment.begin_session(&hello.id, Arc::new(session));
+    // Such a minion does not say when it has started, so each of its sessions counts as a start.
+    if *hello.protocol.end() < brine_proto::wire::PROTOCOL_WITH_REACTIONS {
+        let (exchange, origin) = (
+            shared.core.exchange.clone(),
+            brine_core::fleet::Origin { minion: hello.id.clone(), jid: None, request: None },
+        );
+        tokio::spawn(async move { exchange.share(&origin, brine_proto::wire::Sharing::Started).await });
+    }
     tokio::select! {
         reason = write_orders(shared, connection, orders, queue, &heard) => reason,
         () = read_answers(&shared.core, &hello.id, connection, answers, &heard) => "the minion has stopped answering",

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_core::fleet::Origin;
 use brine_core::trees::Download;
 use brine_proto::MinionId;
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, FrameError, MAX_FRAME_BYTES};
 use brine_proto::job::{Activity, phase};
 use brine_proto::text::one_line;
-use brine_proto::wire::{MAX_EVENT_ITEMS, MAX_LIVE_BYTES, Reply, Report, Request, SMALL_REQUEST_BYTES, Upload};
+use brine_proto::wire::{
+    MAX_EVENT_ITEMS, MAX_LIVE_BYTES, Reply, Report, Request, SMALL_REQUEST_BYTES, Sharing, Upload,
+};
 use brine_transport::{Direction, blocking, read_body, read_length, unless_stalled};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::time::{Instant, sleep};
@@ -105,9 +108,15 @@ pub(crate) async fn answer(shared: Arc<Shared>, requester: Requester, mut stream
             }
         }
         Ok(Request::Share { jid, sharing, id }) => {
-            let _slot = limits.render.acquire().await;
-            let can_wait = jid.as_ref().is_some_and(|jid| !shared.core.dispatch.is_call(jid));
-            match Box::pin(shared.core.mine.share(requester.minion.clone(), jid, sharing, id)).await {
+            // A job that a minion asks for may be for itself, and need the slot for its pillar.
+            let _slot = if matches!(sharing, Sharing::Peer(_)) { None } else { Some(limits.render.acquire().await) };
+            if matches!(sharing, Sharing::Peer(_) | Sharing::Started) {
+                pause(limits.charge_for_call(Instant::now())).await;
+            }
+            let can_wait = jid.as_ref().is_some_and(|jid| !shared.core.dispatch.is_call(jid))
+                || matches!(&sharing, Sharing::Event { tag, .. } if tag.starts_with(brine_proto::tags::BEACON));
+            let origin = Origin { minion: requester.minion.clone(), jid, request: id };
+            match Box::pin(shared.core.exchange.share(&origin, sharing)).await {
                 // Without an answer the job waits and asks again, rather than fail.
                 Err(refusal) if refusal.is_outage() && can_wait => sleep(OUTAGE_PAUSE).await,
                 answer => {
@@ -124,7 +133,7 @@ pub(crate) async fn answer(shared: Arc<Shared>, requester: Requester, mut stream
         }
         Ok(request) => {
             let mut _slot = None;
-            if matches!(request, Request::Snapshot | Request::Call(_) | Request::Push(_)) {
+            if matches!(request, Request::Snapshot | Request::Call(_) | Request::Push(_) | Request::PillarSettings(_)) {
                 _slot = Some(limits.render.acquire().await);
             }
             requester.send(&mut replies, Box::pin(carry_out(&shared, &requester, request)).await).await;
@@ -234,6 +243,7 @@ async fn carry_out(shared: &Shared, requester: &Requester, request: Request) -> 
             let (config, minion) = (core.config.get(), minion.clone());
             blocking(move || pushes::receive(&config, &minion, &push)).await
         }
+        Request::PillarSettings(query) => Box::pin(core.pillar.settings(minion, query)).await.map(Reply::Pillar),
         Request::Presence => Ok(core.enrolment.presence(minion)),
     }
 }

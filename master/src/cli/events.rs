@@ -69,7 +69,7 @@ pub(super) fn follow(
 }
 
 /// As after `| head`.
-fn reader_has_gone() -> bool {
+pub(super) fn reader_has_gone() -> bool {
     let stdout = std::io::stdout();
     poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }

@@ -160,6 +160,7 @@ fn show(output: &OutputOptions, job: &JobRecord) {
             spec.parent.as_ref().map(|parent| format!("Step of:   {parent}\n")),
             spec.by_minion
                 .then(|| "Called:    on the minion itself, so the user and the function are its claim\n".to_owned()),
+            spec.cause.as_ref().map(|cause| format!("Cause:     {cause}\n")),
             spec.retry_of.as_ref().map(|first| format!("Retry of:  {first}\n")),
         ];
         let extras: String = extras.into_iter().flatten().chain(commit_lines(spec)).collect();

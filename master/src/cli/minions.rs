@@ -5,8 +5,12 @@ use brine_console::{Failure, OutputOptions, Table, local_time, print, print_view
 use brine_master_api::local::{Request, Response};
 use brine_master_api::{MinionInfo, views};
 use brine_proto::job::Exit;
+use brine_proto::text::one_line;
 
 use super::client::{Client, unexpected};
+
+/// How many of a minion's drifted states the text names.
+const STATES_SHOWN: usize = 10;
 
 pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit, Failure> {
     let Response::Minions(minions) = Client::ask(config, &Request::Minions)? else { return Err(unexpected()) };
@@ -18,7 +22,23 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
         ["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS", "HIGHSTATE", "LAST CONVERGED", "MASTER"];
     let shown = columns.len() - usize::from(minions.iter().all(|minion| minion.master.is_none()));
     let mut table = Table::new(&columns[..shown]);
-    for MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, .. } in minions {
+    let mut drifted = Table::new(&["MINION", "DRIFTED STATE", "FUNCTION", "SLS", "SINCE", "REPAIR"]);
+    let has_drift = minions.iter().any(|minion| minion.drift.count > 0);
+    for MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, drift, .. } in minions {
+        for state in drift.states.iter().take(STATES_SHOWN) {
+            let [state_id, function, sls] = [&state.id, &state.function, &state.sls].map(|text| one_line(text, 60));
+            drifted.row([
+                id.to_string(),
+                state_id,
+                function,
+                sls,
+                local_time(state.since_us),
+                state.repair.name().to_owned(),
+            ]);
+        }
+        if let more @ 1.. = (drift.count as usize).saturating_sub(STATES_SHOWN) {
+            drifted.row([id.to_string(), format!("and {more} more")]);
+        }
         let (status, seen) = match &last_seen {
             _ if connected && clone.is_some() => ("online, cloned", "now".to_owned()),
             _ if connected => ("online", "now".to_owned()),
@@ -40,5 +60,8 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
         table.row(row.into_iter().take(shown));
     }
     print(&table.to_string());
+    if has_drift {
+        print(&format!("\n{drifted}"));
+    }
     Ok(Exit::Success)
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use brine_config::MasterConfig;
 use brine_console::Failure;
 use brine_core::check::own_salt;
-use brine_core::pillar::{Keys, NoKeys, OwnKeys};
+use brine_core::pillar::{Keys, NoKeys, OwnKeys, WithRunners};
 use brine_extensions::SaltInventory;
 use brine_master_api::local::{Request, Response};
 use brine_proto::job::Exit;
@@ -56,7 +56,8 @@ impl OfflineFlags {
     }
 
     pub(super) fn keys(&self, config: &MasterConfig) -> Arc<dyn Keys> {
-        if self.no_decrypt { Arc::new(NoKeys) } else { Arc::new(OwnKeys::of(config)) }
+        let secrets: Arc<dyn Keys> = if self.no_decrypt { Arc::new(NoKeys) } else { Arc::new(OwnKeys::of(config)) };
+        Arc::new(WithRunners { secrets, runners: Arc::new(super::runner::DaemonsRunners(config.clone())) })
     }
 
     /// Grains from a file may not say what Salt the minion has.

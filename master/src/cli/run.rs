@@ -59,7 +59,7 @@ pub(super) struct RunArguments {
     kind: TargetFlags,
 }
 
-#[derive(Args)]
+#[derive(clap::Parser)]
 struct Attendance {
     /// Print the job's id and return at once
     #[arg(long = "async")]
@@ -156,6 +156,10 @@ pub(super) fn orchestrate(
         return Err(Failure::usage(format!("`{stray}` is not KEY=VALUE\nhint: separate SLS files by commas")));
     }
     start(config, output, Start::Orchestration { sls, options: options.named, time_limit }, &attendance)
+}
+
+pub(super) fn start_and_wait(config: &MasterConfig, output: &OutputOptions, what: Start) -> Result<Exit, Failure> {
+    start(config, output, what, &<Attendance as clap::Parser>::parse_from([""]))
 }
 
 fn start(

@@ -25,6 +25,7 @@ pub(crate) fn validate(config: &MasterConfig) -> Result<(), Failure> {
         .iter()
         .try_for_each(|settings| brine_http::check_certificate(settings, &config.folder))
         .map_err(startup_failure)?;
+    brine_core::sharing::validate(config).map_err(startup_failure)?;
     schedule::validate(config, &Clock::system()).map_err(startup_failure)?;
     publishers::validate(config)
 }

@@ -66,6 +66,7 @@ macro_rules! subjects {
 subjects! {
     Audit: audit::AuditWrite,
     Cluster: cluster::ClusterWrite,
+    Drift: drift::DriftWrite,
     Feed: feed::FeedWrite,
     Grains: grains::GrainsWrite,
     Health: health::HealthWrite,

@@ -1,4 +1,4 @@
-//! The master's background work: schedules, returners, housekeeping, rollouts and orchestrations.
+//! The master's background work: schedules, the reactor, returners, housekeeping, rollouts and orchestrations.
 //!
 //! Each is a [`Worker`](brine_core::cluster::Worker), and runs in the core's one lease loop. That loop decides which
 //! master does the work, waits out database outages and backs off after failures. Only an orchestration also waits out
@@ -7,6 +7,7 @@
 mod housekeeping;
 mod jobs;
 mod orchestration;
+mod reactor;
 mod returners;
 mod schedules;
 
@@ -23,6 +24,7 @@ pub struct Workers {
 impl Workers {
     /// Call this before the master serves anyone, so that a new returner misses no job.
     pub async fn prepare(core: &Core) -> Result<Self, Refusal> {
+        reactor::prepare(core).await?;
         Ok(Self { returners: returners::register(core).await? })
     }
 
@@ -33,6 +35,7 @@ impl Workers {
         }
         jobs::start(core, word_hint);
         schedules::start(core, word_hint);
+        reactor::start(core);
         housekeeping::start(core);
     }
 }

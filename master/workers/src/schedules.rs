@@ -13,7 +13,7 @@ use brine_core::dispatch::Dispatch;
 use brine_core::jobs::schedule::{due, is_ahead};
 use brine_core::jobs::{SubmitOptions, Submitter};
 use brine_master_api::{Caller, Refusal, Start, Submission, TargetExpression, WordHint};
-use brine_proto::job::JobSpec;
+use brine_proto::job::{Cause, JobSpec};
 use brine_proto::text::one_line;
 use brine_store::Store;
 use brine_store::tables::cluster::{ClusterWrite, Lease};
@@ -196,8 +196,9 @@ impl ScheduleWorker {
             Task::Orchestration(sls) => Start::Orchestration { sls, options: arguments.named, time_limit },
         };
         let (caller, state) = (Caller::unlimited(&format!("schedule:{}", self.name)), state.clone());
+        let cause = Some(Cause::Schedule { name: self.name.clone(), due_us: state.after_us });
         let with_job = move |jid| ScheduleWrite::Set(ScheduleState { jid: Some(jid), ..state.clone() }).into();
-        let options = SubmitOptions { with_job: Some(Box::new(with_job)), ..SubmitOptions::default() };
+        let options = SubmitOptions { cause, with_job: Some(Box::new(with_job)), ..SubmitOptions::default() };
         self.parts.submitter.start(&caller, start, options).await.map(drop)
     }
 }

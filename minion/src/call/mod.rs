@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 
 use self::link::OwnLink;
 use self::record::Record;
+pub(crate) use self::record::without_secrets;
 use crate::clock::Moment;
 use crate::job::{self, Assignment, Monitor, Signals, Source, WaitLimit};
 use crate::journal::Header;
@@ -156,6 +157,7 @@ pub(crate) fn call(
         ticket,
         parent_job: job::parent_job(),
         queue_timeout: timeout,
+        drift: None,
     };
 
     let record = Arc::new(Mutex::new(MinionRecord::default()));
@@ -214,6 +216,8 @@ impl CallArguments {
             user: record::user(),
             time_limit_us: self.time_limit.map(duration::micros),
             has_ended: false,
+            cause: None,
+            parent: job::parent_job().and_then(|jid| jid.parse().ok()),
         })
     }
 
@@ -258,6 +262,7 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,
+        cause: None,
         excused: Vec::new(),
     }
 }

@@ -39,11 +39,13 @@ pub(super) fn user() -> String {
     std::env::var("SUDO_USER").map_or_else(|_| own(), |user| format!("sudo_{user}"))
 }
 
-/// A journal is not encrypted, so it keeps only switches and the names of SLS files.
-fn without_secrets(mut call: Call) -> Call {
+/// A journal is not encrypted, so it keeps only switches and the names of SLS files and environments.
+pub(crate) fn without_secrets(mut call: Call) -> Call {
     let names_files = ["state.apply", "state.sls", "state.test"].contains(&call.function.as_str());
     let positional = call.arguments.positional.iter_mut().skip(usize::from(names_files));
-    for value in positional.chain(call.arguments.named.entries_mut().values_mut()) {
+    let is_name = |key: &Value| names_files && ["mods", "saltenv", "pillarenv"].contains(&key.to_string().as_str());
+    let named = call.arguments.named.entries_mut().iter_mut().filter(|(key, _)| !is_name(key));
+    for value in positional.chain(named.map(|(_, value)| value)) {
         if !matches!(value, Value::Bool(_)) {
             *value = HIDDEN.into();
         }

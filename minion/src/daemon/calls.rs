@@ -27,6 +27,7 @@ pub(super) async fn adopt(daemon: &Arc<Daemon>) {
     let journals = daemon.journals.clone();
     for (name, unrecorded) in blocking(move || left_behind(&journals)).await {
         let jid = match unrecorded {
+            None if daemon.jobs.not_to_report.lock().contains(&name) => continue,
             None => name.clone(),
             Some(call) => match ask(&link.connection, &Request::Call(call)).await {
                 Ok(Reply::Called { recording: Recording::Job(jid), .. }) => jid,

@@ -26,6 +26,11 @@ impl Configured {
         Ok(new)
     }
 
+    /// For the processes that the daemon starts.
+    pub(super) fn log_level(&self) -> String {
+        self.config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string())
+    }
+
     pub(super) fn has_same_session(&self, other: &Self) -> bool {
         self.settings.id == other.settings.id
             && self.config.master == other.config.master

@@ -11,14 +11,23 @@ use std::time::Duration;
 use brine_pki::{MinionKey, PublicKey};
 use brine_transport::{DataDir, LocalSocket};
 use parking_lot::Mutex;
-use tokio::net::UnixListener;
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinHandle;
 
+use crate::control;
 use crate::relay::{self, Relay};
+
+/// Where the connections to the two sockets in the folder go.
+#[derive(Clone)]
+pub(super) struct Sockets {
+    pub(super) relay: Relay,
+    pub(super) controls: UnboundedSender<UnixStream>,
+}
 
 pub(super) struct Claim {
     path: PathBuf,
-    relay: Relay,
+    sockets: Sockets,
     held: Mutex<Held>,
     /// Whether the latest check found the folder lost.
     pub(super) is_lost: Arc<AtomicBool>,
@@ -32,9 +41,9 @@ struct Held {
 }
 
 impl Claim {
-    pub(super) fn new(path: PathBuf, folder: DataDir, relay: Relay) -> Result<Self, String> {
-        let held = Held { listener: listen(&path, &folder, &relay)?, folder, key: stored_key(&path) };
-        Ok(Self { path, relay, held: Mutex::new(held), is_lost: Arc::default() })
+    pub(super) fn new(path: PathBuf, folder: DataDir, sockets: Sockets) -> Result<Self, String> {
+        let held = Held { listener: listen(&path, &folder, &sockets)?, folder, key: stored_key(&path) };
+        Ok(Self { path, sockets, held: Mutex::new(held), is_lost: Arc::default() })
     }
 
     /// Remembers the current key, which a rotation may have replaced.
@@ -69,10 +78,10 @@ impl Claim {
                 ));
             }
             held.folder = DataDir::claim(&self.path, "minion").map_err(|error| error.to_string())?;
-        } else if relay::socket(&self.path).path().exists() {
+        } else if [relay::socket, control::socket].iter().all(|socket| socket(&self.path).path().exists()) {
             return Ok(());
         }
-        std::mem::replace(&mut held.listener, listen(&self.path, &held.folder, &self.relay)?).abort();
+        std::mem::replace(&mut held.listener, listen(&self.path, &held.folder, &self.sockets)?).abort();
         Ok(())
     }
 }
@@ -81,19 +90,22 @@ fn stored_key(data_dir: &std::path::Path) -> Option<PublicKey> {
     MinionKey { folder: data_dir.join("pki") }.stored().ok().flatten()
 }
 
-fn listen(path: &std::path::Path, folder: &DataDir, relay: &Relay) -> Result<JoinHandle<()>, String> {
-    let socket = relay::socket(path);
-    let listener =
-        socket.listen(folder).map_err(|error| format!("cannot listen on {}: {error}", socket.path().display()))?;
-    Ok(tokio::spawn(relay_workers(listener, relay.clone())))
+fn listen(path: &std::path::Path, folder: &DataDir, sockets: &Sockets) -> Result<JoinHandle<()>, String> {
+    let [workers, jobs] = [relay::socket(path), control::socket(path)].map(|socket| {
+        socket.listen(folder).map_err(|error| format!("cannot listen on {}: {error}", socket.path().display()))
+    });
+    let Sockets { relay, controls } = sockets.clone();
+    let workers = accept(workers?, move |stream| drop(tokio::spawn(relay.clone().carry(stream))));
+    let jobs = accept(jobs?, move |stream| drop(controls.send(stream)));
+    Ok(tokio::spawn(async {
+        tokio::join!(workers, jobs);
+    }))
 }
 
-async fn relay_workers(listener: UnixListener, relay: Relay) {
+async fn accept(listener: UnixListener, take: impl Fn(UnixStream)) {
     loop {
         match listener.accept().await {
-            Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => {
-                drop(tokio::spawn(relay.clone().carry(stream)))
-            }
+            Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => take(stream),
             Ok(_) => {}
             Err(error) => {
                 tracing::error!("cannot accept a worker's connection: {error}");

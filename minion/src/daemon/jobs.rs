@@ -7,16 +7,25 @@ use brine_proto::duration::micros;
 use brine_proto::job::{Ending, Status};
 use brine_proto::wire::{JobOrder, Order, Report, Request};
 use brine_transport::blocking;
-use tokio::sync::watch;
+use tokio::sync::{oneshot, watch};
 
-use super::launch::launch;
+use super::launch::{Journal, await_end, launch};
 use super::report;
 use super::state::Daemon;
 use crate::clock::Moment;
+use crate::drift::Task;
 
 /// The most jobs that may be running, queued, or waiting for the master's confirmation.
 const MAX_JOBS: usize = 256;
 const REFUSALS_REMEMBERED: usize = 1024;
+
+/// A job that is to be started, unless its journal shows that it has been.
+pub(super) struct Start {
+    pub(super) order: Box<JobOrder>,
+    pub(super) drift: Option<Task>,
+    /// This is dropped when the job's work is done.
+    pub(super) has_ended: Option<oneshot::Sender<()>>,
+}
 
 /// Resumes the jobs that an earlier daemon left, whether or not their workers still run.
 pub(super) fn resume(daemon: &Arc<Daemon>) {
@@ -26,14 +35,19 @@ pub(super) fn resume(daemon: &Arc<Daemon>) {
 }
 
 pub(super) fn handle_order(daemon: &Arc<Daemon>, order: Order) {
+    match order {
+        Order::Run(order) => {
+            take(daemon, order.jid.clone(), false, Some(Start { order, drift: None, has_ended: None }))
+        }
+        Order::Collect { jid } => take(daemon, jid, false, None),
+        Order::Kill { jid } => take(daemon, jid, true, None),
+        Order::Upkeep(_) => {}
+    }
+}
+
+pub(super) fn take(daemon: &Arc<Daemon>, jid: JobId, kill: bool, start: Option<Start>) {
     let received = Moment::now();
     daemon.retention.tick();
-    let (jid, kill, order) = match order {
-        Order::Run(order) => (order.jid.clone(), false, Some(order)),
-        Order::Collect { jid } => (jid, false, None),
-        Order::Kill { jid } => (jid, true, None),
-        Order::Upkeep(_) => return,
-    };
     let mut tracked = daemon.jobs.tracked.lock();
     if let Some(killed) = tracked.get(&jid) {
         killed.send_if_modified(|killed| kill && !std::mem::replace(killed, true));
@@ -41,9 +55,12 @@ pub(super) fn handle_order(daemon: &Arc<Daemon>, order: Order) {
     }
     let (sender, killed) = watch::channel(kill);
     tracked.insert(jid.clone(), sender);
-    let (daemon, crowded) = (daemon.clone(), tracked.len() > MAX_JOBS);
+    // The reactions that wait have a limit of their own.
+    let is_reaction = start.as_ref().is_some_and(|start| start.order.is_reaction);
+    let (daemon, crowded) =
+        (daemon.clone(), !is_reaction && tracked.len().saturating_sub(daemon.jobs.reactions.waiting()) > MAX_JOBS);
     tokio::spawn(async move {
-        if let Some(ending) = run_and_report(&daemon, &jid, order, received, killed, crowded).await {
+        if let Some(ending) = run_and_report(&daemon, &jid, start, received, killed, crowded).await {
             let report = |age_us| Report {
                 jid: jid.clone(),
                 first: 0,
@@ -62,17 +79,25 @@ pub(super) fn handle_order(daemon: &Arc<Daemon>, order: Order) {
 async fn run_and_report(
     daemon: &Arc<Daemon>,
     jid: &JobId,
-    order: Option<Box<JobOrder>>,
+    mut start: Option<Start>,
     received: Moment,
-    killed: watch::Receiver<bool>,
+    mut killed: watch::Receiver<bool>,
     crowded: bool,
 ) -> Option<Ending> {
+    let (mut refusal, mut _slot) = (crowded.then(|| format!("the minion already has {MAX_JOBS} jobs")), None);
+    if let Some(Start { order, .. }) = start.as_ref().filter(|start| start.order.is_reaction) {
+        match daemon.jobs.reactions.enter(order, &mut killed).await {
+            Ok(slot) => _slot = slot,
+            Err(cause) => refusal = Some(cause),
+        }
+    }
+    let has_ended = start.as_mut().and_then(|start| start.has_ended.take());
     let turn = daemon.jobs.intake.lock().await;
     if let Some((_, ending)) = daemon.jobs.refused.lock().iter().find(|(refused, _)| refused == jid) {
         return Some(ending.clone());
     }
     let is_killed = *killed.borrow();
-    let (started, own, own_jid) = (daemon.clone(), order.filter(|_| !is_killed), jid.clone());
+    let (started, own, own_jid) = (daemon.clone(), start.filter(|_| !is_killed), jid.clone());
     let found = blocking(move || match (started.claim.check().map(|()| started.journals.find(&own_jid)), own) {
         (Err(cause), Some(_)) => Err(not_started(&cause)),
         (Err(cause), None) => Err((Status::Interrupted, cause)),
@@ -81,18 +106,28 @@ async fn run_and_report(
         (Ok(None), None) => {
             Err((Status::Expired, "the job did not reach this minion in time, and has not run".to_owned()))
         }
-        (Ok(None), Some(_)) if crowded => Err(not_started(&format!("the minion already has {MAX_JOBS} jobs"))),
-        (Ok(None), Some(order)) => match launch(&started, &order, received) {
-            Ok(worker) => Ok((started.journals.path(&own_jid), Some(worker))),
-            Err(error) => Err(not_started(&format!(
-                "cannot journal it in {}: {error}",
-                started.configured().config.data_dir.display()
-            ))),
-        },
+        (Ok(None), Some(_)) if let Some(cause) = &refusal => Err(not_started(cause)),
+        (Ok(None), Some(Start { order, drift, .. })) => {
+            match launch(&started, &order, received, &Journal::Job, drift.as_ref()) {
+                Ok(worker) => Ok((started.journals.path(&own_jid), Some(worker))),
+                Err(error) => Err(not_started(&format!(
+                    "cannot journal it in {}: {error}",
+                    started.configured().config.data_dir.display()
+                ))),
+            }
+        }
     });
     match found.await {
         Ok((journal, worker)) => {
             drop(turn);
+            if let Some((has_ended, socket)) =
+                has_ended.zip(worker.as_ref().and_then(|worker| worker.socket.try_clone().ok()))
+            {
+                tokio::spawn(async move {
+                    await_end(socket).await;
+                    drop(has_ended);
+                });
+            }
             report::forward(daemon, jid, &journal, worker, killed).await
         }
         Err((status, cause)) => {

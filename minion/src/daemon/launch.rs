@@ -1,5 +1,6 @@
 //! Journals a job and starts its worker.
 
+use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -8,14 +9,15 @@ use std::time::Duration;
 
 use brine_host::process::own_program;
 use brine_proto::frame;
-use brine_proto::wire::JobOrder;
+use brine_proto::wire::{Call, JobOrder};
 use brine_run::Queueing;
+use tokio::io::AsyncReadExt;
 
-use super::configured::Configured;
 use super::state::Daemon;
 use crate::clock::Moment;
+use crate::drift::Task;
 use crate::job::Assignment;
-use crate::journal::Header;
+use crate::journal::{Header, Journals, write_header};
 use crate::queue::Ticket;
 use crate::worker::{WORKER_NAME, Work};
 
@@ -27,9 +29,42 @@ pub(super) struct Worker {
     pub(super) socket: UnixStream,
 }
 
+/// Where a job's results go.
+pub(super) enum Journal {
+    Job,
+    /// The master has no record of the job. With a call, it is to make one later.
+    Call(Option<Box<Call>>),
+    None,
+}
+
+/// Resolves when a worker's socket closes.
+pub(super) async fn await_end(socket: UnixStream) {
+    if let Ok(mut socket) = socket.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(socket)) {
+        let _ = socket.read_u8().await;
+    }
+}
+
+impl Worker {
+    pub(super) async fn await_exit(self) {
+        let Self { mut process, socket } = self;
+        await_end(socket).await;
+        let _ = brine_transport::blocking(move || process.wait()).await;
+    }
+}
+
 /// Blocks on the disk. After an error the job has not started, and has left no journal.
-pub(super) fn launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result<Worker> {
-    let attempt = || try_launch(daemon, order, received).inspect_err(|_| daemon.journals.discard(&order.jid));
+pub(super) fn launch(
+    daemon: &Daemon,
+    order: &JobOrder,
+    received: Moment,
+    kind: &Journal,
+    drift: Option<&Task>,
+) -> io::Result<Worker> {
+    let discard = || match kind {
+        Journal::Job => daemon.journals.discard(&order.jid),
+        _ => drop(std::fs::remove_file(daemon.journals.call_path(&order.jid))),
+    };
+    let attempt = || try_launch(daemon, order, received, kind, drift).inspect_err(|_| discard());
     match attempt() {
         Err(error) if error.kind() == io::ErrorKind::StorageFull && daemon.journals.release_reserve() => {
             tracing::warn!("the disk is full; the journal's reserve has been released");
@@ -39,10 +74,21 @@ pub(super) fn launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io:
     }
 }
 
-fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result<Worker> {
-    let JobOrder { jid, function, arguments, snapshot, time_limit_us, tree, follow, secrets } = order.clone();
-    let Configured { config, settings } = &*daemon.configured();
-    let journal = daemon.journals.create(&jid)?;
+fn try_launch(
+    daemon: &Daemon,
+    order: &JobOrder,
+    received: Moment,
+    kind: &Journal,
+    drift: Option<&Task>,
+) -> io::Result<Worker> {
+    let JobOrder { jid, function, arguments, snapshot, time_limit_us, tree, follow, secrets, .. } = order.clone();
+    let configured = daemon.configured();
+    let (settings, journals) = (&configured.settings, &daemon.journals);
+    let (journal, path) = match kind {
+        Journal::Job => (journals.create(&jid)?, journals.path(&jid)),
+        Journal::Call(_) => (Journals::create_at(&journals.call_path(&jid))?, journals.call_path(&jid)),
+        Journal::None => (File::options().write(true).open("/dev/null")?, "/dev/null".into()),
+    };
     let (mut socket, workers_end) = UnixStream::pair()?;
     // The worker starts up while the journal is synced, and does nothing until it is handed its work.
     let mut process = own_program(WORKER_NAME)
@@ -53,9 +99,14 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
         .spawn()?;
     let hand_over = || {
         let header = Header::new(function.clone(), process.id(), received);
-        daemon.journals.commit(&journal, &header)?;
+        match kind {
+            Journal::Job => journals.commit(&journal, &header)?,
+            Journal::Call(unrecorded) => write_header(&journal, &Header { unrecorded: unrecorded.clone(), ..header })?,
+            Journal::None => {}
+        }
         let queued = brine_run::queueing(&function, &arguments) != Queueing::Bypass;
-        let ticket = queued.then(|| Ticket::for_locked_file(&settings.data_dir, &jid, &daemon.journals.path(&jid)));
+        let ticket = queued.then(|| Ticket::for_locked_file(&settings.data_dir, &jid, &path));
+        let is_unknown = !matches!(kind, Journal::Job);
         let assignment = Assignment {
             ticket: ticket.transpose()?,
             jid,
@@ -67,12 +118,14 @@ fn try_launch(daemon: &Daemon, order: &JobOrder, received: Moment) -> io::Result
             time_limit: time_limit_us.map(Duration::from_micros),
             parent_job: None,
             reveals: false,
-            can_reboot: true,
+            can_reboot: !is_unknown,
             queue_timeout: None,
+            drift: drift.cloned(),
         };
-        let log_level = config.log_level.map_or_else(|| "info".to_owned(), |level| level.0.to_string());
+        let log_level = configured.log_level();
         socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
-        frame::write(&mut socket, &Work { assignment, snapshot, received, follow, log_level }).map_err(io::Error::other)
+        frame::write(&mut socket, &Work { assignment, snapshot, received, follow, is_unknown, log_level })
+            .map_err(io::Error::other)
     };
     match hand_over() {
         Ok(()) => Ok(Worker { process, socket }),

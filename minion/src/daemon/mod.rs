@@ -1,18 +1,25 @@
 //! `minion serve`.
 
 mod addresses;
+mod beacons;
 mod calls;
 mod configured;
 mod connection;
+mod control;
 mod data_dir;
+mod definitions;
+mod drift;
 mod footprint;
 mod grains;
 mod jobs;
 mod launch;
 mod mine;
+mod own_jobs;
+mod reactions;
 mod reboot;
 mod reload;
 mod report;
+mod schedule;
 mod state;
 mod upkeep;
 
@@ -30,7 +37,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use self::addresses::AddressChanges;
 use self::configured::Configured;
-use self::data_dir::Claim;
+use self::data_dir::{Claim, Sockets};
 use self::grains::Grains;
 use self::state::{Daemon, Jobs};
 use crate::journal::Journals;
@@ -66,7 +73,10 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
     let claim = DataDir::claim(&config.data_dir, "minion").map_err(Failure::usage)?;
     let credentials = credentials(config, settings.id.clone())?;
     let uplink = Uplink::default();
-    let claim = Claim::new(config.data_dir.clone(), claim, Relay::new(uplink.clone())).map_err(Failure::usage)?;
+    let ((controls, connections), (drift, drift_inputs)) =
+        (tokio::sync::mpsc::unbounded_channel(), drift::Inbox::new().map_err(Failure::usage)?);
+    let claim = Claim::new(config.data_dir.clone(), claim, Sockets { relay: Relay::new(uplink.clone()), controls })
+        .map_err(Failure::usage)?;
     let address_changes = AddressChanges::subscribe();
     tracing::info!("{} has the key {}", settings.id, fingerprint(&credentials)?);
 
@@ -77,6 +87,8 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
         retention: RetentionClock::open(&config.data_dir),
         uplink,
         jobs: Jobs::default(),
+        definitions: definitions::Sources::default(),
+        drift,
         needs_tidying: tokio::sync::Notify::new(),
         worked: tokio::sync::Notify::new(),
         configured: Mutex::new(configured.clone()),
@@ -91,6 +103,12 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
     tokio::spawn(footprint::shrink_when_idle(daemon.clone()));
     tokio::spawn(upkeep::keep_grains_fresh(daemon.clone()));
     tokio::spawn(mine::keep_fresh(daemon.clone()));
+    tokio::spawn(control::serve(daemon.clone(), connections));
+    tokio::spawn(definitions::follow_pillar(daemon.clone()));
+    tokio::spawn(schedule::start_up(daemon.clone()));
+    tokio::spawn(schedule::follow(daemon.clone()));
+    tokio::spawn(beacons::follow(daemon.clone()));
+    drift::start(&daemon, drift_inputs).map_err(Failure::usage)?;
     let watched = daemon.clone();
     notify::ready(move || watched.clone().await_sign_of_life());
     let sessions = async {

@@ -26,6 +26,9 @@ pub(super) async fn until_session_changes(daemon: &Daemon, hangups: &mut Signal,
         // If the id has changed, the old session must not store the new grains.
         let uplink = if same_session { daemon.uplink.clone() } else { Uplink::default() };
         daemon.grains.update(true, &uplink).await;
+        daemon.definitions.read(&new).await;
+        daemon.definitions.refresh();
+        daemon.drift.tell(super::drift::Input::Reloaded);
         tracing::info!("reloaded the configuration");
         brine_setup::log_at(new.config.log_level);
         if !same_session {

@@ -1,11 +1,12 @@
 //! What the daemon's tasks share.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_proto::JobId;
 use brine_proto::job::Ending;
+use brine_proto::wire::{PROTOCOL_WITH_REACTIONS, Reply, Request, Sharing, TreeSettings};
+use brine_proto::{Digest, JobId};
 use brine_setup::RetentionClock;
 use brine_transport::blocking;
 use parking_lot::Mutex;
@@ -28,6 +29,8 @@ pub(super) struct Daemon {
     pub(super) uplink: Uplink,
     pub(super) grains: Grains,
     pub(super) jobs: Jobs,
+    pub(super) definitions: super::definitions::Sources,
+    pub(super) drift: super::drift::Inbox,
     /// Notified when the master has confirmed a journal.
     pub(super) needs_tidying: tokio::sync::Notify,
     /// Notified after any work that allocates memory for a while.
@@ -37,6 +40,19 @@ pub(super) struct Daemon {
 impl Daemon {
     pub(super) fn configured(&self) -> Arc<Configured> {
         self.configured.lock().clone()
+    }
+
+    /// Tells the master something, however many connections that takes. A master that is too old for it is not told.
+    pub(super) async fn share(&self, sharing: Sharing) {
+        let request = Request::Share { jid: None, sharing, id: Some(crate::request_id()) };
+        let attempt = async |link: crate::uplink::Link| {
+            if link.protocol < PROTOCOL_WITH_REACTIONS {
+                Ok(Reply::Done)
+            } else {
+                crate::uplink::ask(&link.connection, &request).await
+            }
+        };
+        self.uplink.repeat(attempt).await;
     }
 
     pub(super) async fn has_data_dir(self: &Arc<Self>) -> bool {
@@ -66,6 +82,13 @@ pub(super) struct Jobs {
     pub(super) refused: Mutex<VecDeque<(JobId, Ending)>>,
     /// Held while a job is started. The lock is fair, so jobs join the queue in the order in which they came.
     pub(super) intake: tokio::sync::Mutex<()>,
+    pub(super) reactions: super::reactions::Gate,
+    /// The snapshot and the settings that the master last gave for one of the daemon's own jobs.
+    pub(super) last_tree: Mutex<(Option<Digest>, TreeSettings)>,
+    /// Each run of a scheduled job holds a clone of what is here under its name.
+    pub(super) scheduled: Mutex<HashMap<String, Arc<()>>>,
+    /// The daemon's own jobs whose journals are only there to hold their places in the queue.
+    pub(super) not_to_report: Mutex<HashSet<JobId>>,
 }
 
 impl Jobs {

@@ -6,11 +6,13 @@ use brine_api::{Context, Error, Result, fail};
 use brine_builtin::grains::{Collected, detect};
 use brine_host::process;
 use brine_proto::duration::describe;
-use brine_proto::job::{Ending, Event, Status, phase};
-use brine_proto::{Arguments, Value};
+use brine_proto::job::{Ending, Event, Status, is_dry, is_state_run, phase};
+use brine_proto::{Arguments, Digest, Value};
 use brine_run::Queueing;
 
+use super::drift::AnnouncedRun;
 use super::{Assignment, Monitor, grains};
+use crate::drift::Task;
 use crate::queue::Ticket;
 
 /// Tells a job's commands which job they belong to.
@@ -20,11 +22,16 @@ const JOB_VARIABLE: &str = "BRINE_JOB";
 const TRIMMING_FUNCTIONS: [&str; 6] =
     ["cmd.run", "cmd.shell", "cmd.run_stdout", "cmd.run_stderr", "cmd.run_all", "cmd.script"];
 
-pub(super) fn execute(mut assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
+pub(super) fn execute(
+    mut assignment: Assignment,
+    snapshot: Option<Digest>,
+    context: &Context,
+    monitor: &Monitor,
+) -> Ending {
     let ticket = assignment.ticket.take();
     let waited = ticket.as_ref().map_or(Ok(()), |ticket| wait_in_queue(&assignment, ticket, context, monitor));
     let ending = match waited {
-        Ok(()) => perform(assignment, context, monitor),
+        Ok(()) => perform(assignment, snapshot, context, monitor),
         Err(error) => Ending::returned(false, vec![error.to_string()].into()),
     };
     brine_extensions::finish(context);
@@ -64,8 +71,8 @@ pub(crate) fn parent_job() -> Option<String> {
     std::env::var(JOB_VARIABLE).ok()
 }
 
-fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Ending {
-    let Assignment { jid, function, arguments, settings, detected, .. } = assignment;
+fn perform(assignment: Assignment, snapshot: Option<Digest>, context: &Context, monitor: &Monitor) -> Ending {
+    let Assignment { jid, function, arguments, settings, detected, drift, .. } = assignment;
     if let Err(error) = context.check_running() {
         return Ending::aborted(Status::Failed, error.to_string());
     }
@@ -77,12 +84,23 @@ fn perform(assignment: Assignment, context: &Context, monitor: &Monitor) -> Endi
     let detected = detected.map_or_else(|| detect(&sources), |(grains, warnings)| Collected { grains, warnings });
     let own_saltenv = arguments.named.get("saltenv").and_then(Value::as_str);
     brine_extensions::use_environments(context, [context.saltenv.as_str()].into_iter().chain(own_saltenv));
-    grains::assemble(context, &detected, &sources, grains::needs_fresh(&function));
+    // A check or a repair has the grains of its highstate.
+    if !matches!(drift, Some(Task::Check { .. } | Task::Repair { .. })) {
+        grains::assemble(context, &detected, &sources, drift.is_some() || grains::needs_fresh(&function));
+    }
+    if let Some(task) = drift {
+        return super::drift::perform(task, context, &settings, monitor);
+    }
 
     if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
         monitor.switch_phase(phase::COMPILE);
         let context = brine_api::dry_run::for_state_function(context, &function);
+        let announced =
+            (is_state_run(&function) && !is_dry(&function, &arguments)).then(|| AnnouncedRun::begin(&settings));
         let returned = brine_run::call(&context, &settings.for_runs(), monitor, &function, arguments);
+        if let Some(announced) = announced {
+            announced.end(&context, &jid, snapshot, returned.as_ref().and_then(|returned| returned.run.as_ref()));
+        }
         let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
         return Ending { value, ..Ending::returned(succeeded, Value::Null) };
     }

@@ -1,5 +1,6 @@
 //! Runs one job in this process, for a worker or for `minion call`, and makes sure that it ends.
 
+mod drift;
 mod execution;
 mod grains;
 mod master;
@@ -57,6 +58,9 @@ pub(crate) struct Assignment {
     /// How long `minion call -t` waits for its turn.
     #[serde(skip)]
     pub(crate) queue_timeout: Option<Duration>,
+    /// What the job does in place of calling its function.
+    #[serde(default)]
+    pub(crate) drift: Option<crate::drift::Task>,
 }
 
 /// The last signal that asked this process to end, or 0.
@@ -90,6 +94,21 @@ impl Signals {
     }
 }
 
+/// A context for work that is no job, and that may last as long as the daemon.
+pub(crate) fn standing_context(settings: &Settings, source: Source, detected: &Map) -> brine_api::Context {
+    let began = Instant::now();
+    let log = |event| {
+        if let brine_proto::job::Event::Warning(warning) = event {
+            tracing::warn!("{warning}")
+        }
+    };
+    let context =
+        services::context(settings, source, &Arc::new(Monitor::new(move || began.elapsed(), false, log)), None);
+    let detected = brine_builtin::grains::Collected { grains: detected.clone(), warnings: Vec::new() };
+    grains::assemble(&context, &detected, &settings.grain_sources(), false);
+    context
+}
+
 /// Runs the job on a thread of its own, while this one watches for signals and the time limit, and calls `tick`.
 /// A thread that is blocked on the host may be left behind, so the process should end soon after.
 pub(crate) fn run(
@@ -100,6 +119,7 @@ pub(crate) fn run(
     mut tick: impl FnMut(),
 ) -> Ending {
     let reboot: Option<Arc<OnceLock<Duration>>> = assignment.can_reboot.then(Arc::default);
+    let snapshot = if let Source::Master { snapshot, .. } = &source { *snapshot } else { None };
     let context = services::context(&assignment.settings, source, monitor, reboot.clone());
     let (job, reveals) = (context.job.clone(), assignment.reveals);
     assignment.secrets.iter().for_each(|secret| job.secrets.add(secret));
@@ -109,7 +129,7 @@ pub(crate) fn run(
     let (on_failure, observed) = (sender.clone(), monitor.clone());
     let failed = |error: brine_api::Error| Ending::aborted(Status::Failed, error.to_string());
     let spawned = brine_run::spawn_with_stack(move || {
-        let executed = catch_unwind(AssertUnwindSafe(|| execution::execute(assignment, &context, &observed)));
+        let executed = catch_unwind(AssertUnwindSafe(|| execution::execute(assignment, snapshot, &context, &observed)));
         let _ = sender.send(executed.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
     });
     if let Err(error) = spawned {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use brine_api::{Context, Error, Job, PillarRequest, Result, RunningJob, Services, fail};
+use brine_api::{Context, DaemonRequest, Error, Job, PillarRequest, Result, RunningJob, Services, fail};
 use brine_builtin::grains::{self, GrainSources};
 use brine_proto::wire::{self, Sharing};
 use brine_proto::{Arguments, Diagnostic, Digest, JobId, Map, Value};
@@ -13,6 +13,7 @@ use brine_tree::{BlobStore, FolderTree, Roots, SnapshotTree, Tree};
 
 use super::Monitor;
 use super::master::{Dial, MasterFiles, MasterLink, WaitLimit};
+use crate::control::{self, Message};
 use crate::registry::REGISTRY;
 use crate::running;
 use crate::settings::Settings;
@@ -136,6 +137,12 @@ impl Services for MinionServices {
         };
         reboot.get_or_init(|| limit);
         Ok(())
+    }
+
+    fn ask_daemon(&self, request: DaemonRequest) -> Result<Value> {
+        let answer: Result<Value, String> = control::ask(&self.grain_sources.data_dir, &Message::Ask(request))
+            .map_err(|error| Error::new(format!("the minion's daemon does not answer: {error}")))?;
+        answer.map_err(Error::new)
     }
 
     fn pillar_tree(&self) -> Option<Arc<dyn Tree>> {

@@ -86,9 +86,8 @@ impl Journals {
     /// A locked journal with its header.
     pub(crate) fn create_for_call(&self, jid: &JobId, header: &Header) -> io::Result<File> {
         let path = self.call_path(jid);
-        fs::create_dir_all(self.folder.join("calls"))?;
-        let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path)?;
-        let begun = file.lock().and_then(|()| write_header(&file, header));
+        let file = Self::create_at(&path)?;
+        let begun = write_header(&file, header);
         begun.map(|()| file).inspect_err(|_| drop(fs::remove_file(path)))
     }
 
@@ -100,8 +99,12 @@ impl Journals {
 
     /// An empty, locked journal. The lock passes to whoever inherits the file.
     pub(crate) fn create(&self, jid: &JobId) -> io::Result<File> {
-        let create = || OpenOptions::new().append(true).create_new(true).mode(0o600).open(self.path(jid));
-        let file = create().or_else(|_| fs::create_dir_all(self.folder.join("active")).and_then(|()| create()))?;
+        Self::create_at(&self.path(jid))
+    }
+
+    pub(crate) fn create_at(path: &Path) -> io::Result<File> {
+        let create = || OpenOptions::new().append(true).create_new(true).mode(0o600).open(path);
+        let file = create().or_else(|_| fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| create()))?;
         file.lock()?;
         Ok(file)
     }

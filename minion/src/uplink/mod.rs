@@ -86,6 +86,19 @@ impl Uplink {
         self.link.borrow().clone()
     }
 
+    /// Waits until there is a connection.
+    pub(crate) async fn connected(&self) -> Link {
+        let mut links = self.link.subscribe();
+        loop {
+            if let Some(link) =
+                links.borrow_and_update().clone().filter(|link| link.connection.close_reason().is_none())
+            {
+                return link;
+            }
+            let _ = links.changed().await;
+        }
+    }
+
     /// Asks until the master answers with anything but a failure, however many connections that takes.
     pub async fn ask_until_answered(&self, request: impl Fn() -> Request) -> Reply {
         let attempt = |link: Link| {

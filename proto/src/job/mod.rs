@@ -3,6 +3,7 @@
 //! Journals and stores keep these types, so a field is never renamed or removed, and a new one has a default.
 
 mod activity;
+mod cause;
 mod event;
 mod record;
 mod remote;
@@ -12,6 +13,7 @@ mod status;
 use serde::{Deserialize, Serialize};
 
 pub use self::activity::{Activity, Running, StateLocation};
+pub use self::cause::Cause;
 pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
 pub use self::remote::{Commit, Remote};
@@ -53,6 +55,8 @@ pub struct JobSpec {
     pub parent: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_of: Option<JobId>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<Cause>,
     /// The minions whose failure does not count against its rollout.
     #[serde(default, skip_serializing_if = "is_default")]
     pub excused: Vec<String>,
@@ -63,10 +67,14 @@ pub struct JobSpec {
 
 /// The function of an orchestration, whose one minion is [`MinionId::master`].
 pub const ORCHESTRATE: &str = "state.orchestrate";
+/// This and a runner's name are the function of a job that calls that runner. Its one minion is the master too.
+pub const RUNNER_PREFIX: &str = "runner.";
+/// The function of a job that puts drifted states right.
+pub const REPAIR: &str = "state.repair";
 
 /// Whether the function runs states. Others, such as `state.show_sls`, only compile them.
 pub fn is_state_run(function: &str) -> bool {
-    let names = ["apply", "highstate", "sls", "sls_id", "single", "high", "top", "test"];
+    let names = ["apply", "highstate", "sls", "sls_id", "single", "high", "top", "test", "repair"];
     function.strip_prefix("state.").is_some_and(|name| names.contains(&name))
 }
 
@@ -106,8 +114,16 @@ impl JobSpec {
         given("pillarenv").filter(|_| is_pillar).or(given("saltenv")).unwrap_or("base")
     }
 
+    /// Whether the master itself runs the job, as it does an orchestration or a runner.
     pub fn is_orchestration(&self) -> bool {
-        self.function == ORCHESTRATE && self.target_kind == TargetKind::List && self.target == MinionId::MASTER
+        (self.function == ORCHESTRATE || self.function.starts_with(RUNNER_PREFIX))
+            && self.target_kind == TargetKind::List
+            && self.target == MinionId::MASTER
+    }
+
+    /// Whether the reactor started the job, or the orchestration that it is a step of.
+    pub fn is_reaction(&self) -> bool {
+        matches!(self.cause, Some(Cause::Event { .. })) && !self.by_minion
     }
 }
 

@@ -207,3 +207,15 @@ fn subnet(text: &str) -> Result<IpNet, TargetError> {
         .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
         .map_err(|_| TargetError(format!("`{text}` is not an IP address or a subnet such as 10.0.0.0/24")))
 }
+
+/// Reads Salt's `tgt` and `tgt_type`. A list is one of ids, or the words of a compound expression.
+pub fn from_arguments(target: &Value, kind: Option<&Value>) -> Result<(TargetKind, String), String> {
+    let kind = kind.filter(|kind| !kind.is_null()).map(|kind| kind.to_string().parse::<TargetKind>()).transpose();
+    let joined = |separator| target.one_or_many().iter().map(Value::to_string).collect::<Vec<_>>().join(separator);
+    Ok(match (kind.map_err(|error| error.to_string())?.unwrap_or_default(), target) {
+        (_, Value::Map(_)) => return Err("a target is text or a list, not a mapping".to_owned()),
+        (TargetKind::Compound, _) => (TargetKind::Compound, joined(" ")),
+        (_, Value::List(_)) => (TargetKind::List, joined(",")),
+        (kind, _) => (kind, joined(",")),
+    })
+}

@@ -94,10 +94,33 @@ pub trait Services: Send + Sync {
         Ok(())
     }
 
+    /// Calls one of the master's own runners, and says whether it succeeded. `None` if it has no such runner.
+    fn runner(&self, _context: &Context, name: &str, _arguments: &Arguments) -> Result<Option<(Value, bool)>> {
+        Err(Error::new(format!(
+            "the runner `{name}` runs only on the master\nhint: a minion can ask with `publish.runner`"
+        )))
+    }
+
+    fn ask_daemon(&self, _request: DaemonRequest) -> Result<Value> {
+        Err(Error::new("only a minion has a daemon to ask"))
+    }
+
     /// Only an orchestration has one.
     fn orchestrator(&self) -> Option<&dyn Orchestrator> {
         None
     }
+}
+
+/// What a job can ask of the minion's daemon.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub enum DaemonRequest {
+    /// The stored scheduled jobs or beacons have changed.
+    ReadDefinitions,
+    RefreshPillar,
+    /// The tree's own beacons may have changed.
+    RestartBeacons,
+    RunScheduled(String),
+    DescribeDrift,
 }
 
 /// The grain that lists what `state.disable` has disabled.

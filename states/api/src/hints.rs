@@ -1,21 +1,16 @@
 //! Hints for a name that does not exist.
 
-/// Whether a name is that of an execution function, a state function or a source of pillar.
+/// Whether a name is that of an execution function, a state function, a source of pillar or a beacon.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     Function,
     State,
     Pillar,
+    Beacon,
 }
 
 /// Salt's names. Each line has a kind, a module, and the module's functions if Brine has a module of that name.
 const SALT_NAMES: &str = include_str!("salt_names.txt");
-
-/// Modules or functions of Salt's, and what does their work in Brine.
-const ADVICE: [(&str, &str); 2] = [
-    ("schedule", "use the master's `schedule` setting"),
-    ("publish", "share data between minions with `mine.send` and `mine.get`"),
-];
 
 /// Salt's versions of these modules and functions would act on a Salt minion or master, on Salt's own process, or on
 /// data that is Brine's.
@@ -25,7 +20,7 @@ const ALWAYS_BRINES: &str = "beacon beacons environ.setenv environ.setval event 
 /// Whether an installed Salt may be asked for the name.
 pub fn is_left_to_salt(kind: Kind, name: &str) -> bool {
     let is_brines = |module| ALWAYS_BRINES.split(' ').any(|known| known == module || known == name);
-    name.split_once('.').is_some_and(|(module, _)| kind == Kind::Pillar || !is_brines(module))
+    name.split_once('.').is_some_and(|(module, _)| matches!(kind, Kind::Pillar | Kind::Beacon) || !is_brines(module))
 }
 
 /// The commands that install Salt, as part of a sentence. Salt 3008 has dropped most modules, and 3007 has them all.
@@ -83,10 +78,6 @@ pub fn for_missing_salt(kind: Kind, name: &str) -> String {
 pub fn for_missing<'a>(kind: Kind, name: &str, own: impl Iterator<Item = &'a str>) -> String {
     let own: Vec<&str> = own.collect();
     let (module, function) = name.split_once('.').unwrap_or((name, ""));
-    let advice = ADVICE.iter().find(|(names, _)| names.split(' ').any(|known| known == name || known == module));
-    if let Some((_, advice)) = advice {
-        return format!("\nhint: {advice}");
-    }
     let in_salt = salt_functions(kind, module);
     let modules = || own.iter().filter_map(|name| Some(name.split_once('.')?.0));
     let meant = match &in_salt {

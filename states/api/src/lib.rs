@@ -41,10 +41,11 @@ pub mod templating;
 pub mod text;
 mod traits;
 mod typed;
+pub mod watch;
 
 pub use brine_host::{Error, Result, fail};
 pub use call::{Call, bind};
-pub use context::{Context, DISABLED_GRAIN, Job, PillarRequest, RunningJob, Services};
+pub use context::{Context, DISABLED_GRAIN, DaemonRequest, Job, PillarRequest, RunningJob, Services};
 pub use declared::{Declared, lacking_argument};
 pub use handle::{ReadHandle, WriteHandle};
 pub use inputs::{CheckedInputs, Supplied};

@@ -38,6 +38,9 @@ pub trait Extensions: Sync {
 
     fn find_state(&self, context: &Context, name: &str, is_built_in: bool) -> Result<Found<Arc<dyn StateFunction>>>;
 
+    /// Calls a function of the tree's `_runners`.
+    fn call_runner(&self, context: &Context, name: &str, arguments: Arguments) -> Result<Found<Value>>;
+
     /// Whether a Salt is installed that may serve what Brine lacks. Starts no process.
     fn has_salt(&self, context: &Context) -> bool;
 

@@ -28,6 +28,7 @@ mod pkgrepo;
 mod postgres;
 mod python;
 mod saltutil;
+pub mod schedule;
 mod service;
 mod sharing;
 mod sql;
@@ -63,6 +64,7 @@ pub const SUBJECTS: &[Subject] = &[
     postgres::SUBJECT,
     python::SUBJECT,
     saltutil::SUBJECT,
+    schedule::SUBJECT,
     service::SUBJECT,
     sharing::SUBJECT,
     ssh::SUBJECT,

@@ -1,6 +1,7 @@
 //! What the compiler hands to the scheduler.
 
 use brine_proto::{Diagnostic, Location, Map};
+use serde::{Deserialize, Serialize};
 
 /// The states of one run, in the order in which a serial run executes them.
 #[derive(Clone, Debug, Default)]
@@ -10,7 +11,7 @@ pub struct Graph {
 }
 
 /// One call of a state function: `names`, `extend` and `use` are already applied.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct State {
     pub id: String,
     pub sls: String,
@@ -35,20 +36,20 @@ pub struct State {
 }
 
 /// A written `order`: `first` and numbers are early; `last` and negative numbers are late.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Order {
     Early(i64),
     Late(i64),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Requisite {
     pub kind: RequisiteKind,
     /// An index into [`Graph::states`].
     pub target: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum RequisiteKind {
     Require,
     RequireAny,

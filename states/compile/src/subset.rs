@@ -1,6 +1,6 @@
-//! The part of a graph that `state.sls_id` runs.
+//! Parts of a graph, such as the one that `state.sls_id` runs.
 
-use crate::{Graph, RequisiteKind};
+use crate::{Graph, RequisiteKind, State};
 
 impl Graph {
     /// The states with that ID, and all that their requisites lead to; `None` if no state has the ID.
@@ -15,17 +15,24 @@ impl Graph {
                 pending.extend(needed.map(|requisite| requisite.target).chain(state.after.iter().copied()));
             }
         }
+        Some(Self { warnings: self.warnings, ..Self::part_of(&self.states, &kept) })
+    }
+
+    /// The marked states, without their requisites on any others.
+    pub fn part_of(states: &[State], kept: &[bool]) -> Self {
         let position: Vec<usize> = kept
             .iter()
             .scan(0, |count, &is_kept| Some(std::mem::replace(count, *count + usize::from(is_kept))))
             .collect();
         let mut states: Vec<_> =
-            self.states.into_iter().zip(&kept).filter_map(|(state, is_kept)| is_kept.then_some(state)).collect();
+            states.iter().zip(kept).filter(|(_, is_kept)| **is_kept).map(|(state, _)| state.clone()).collect();
         for state in &mut states {
             state.requisites.retain(|requisite| kept[requisite.target]);
             state.requisites.iter_mut().for_each(|requisite| requisite.target = position[requisite.target]);
-            state.after.iter_mut().for_each(|earlier| *earlier = position[*earlier]);
+            for others in [&mut state.after, &mut state.listeners] {
+                *others = others.iter().filter(|other| kept[**other]).map(|other| position[*other]).collect();
+            }
         }
-        Some(Self { states, warnings: self.warnings })
+        Self { states, warnings: Vec::new() }
     }
 }

@@ -18,13 +18,24 @@ pub(crate) enum Folder {
     Pillar,
     Utils,
     Executables,
+    Runners,
+    Beacons,
 }
 
 impl Folder {
-    const ALL: [Self; 6] = [Self::Modules, Self::States, Self::Grains, Self::Pillar, Self::Utils, Self::Executables];
+    const ALL: [Self; 8] = [
+        Self::Modules,
+        Self::States,
+        Self::Grains,
+        Self::Pillar,
+        Self::Utils,
+        Self::Executables,
+        Self::Runners,
+        Self::Beacons,
+    ];
 
     pub(crate) fn name(self) -> &'static str {
-        ["_modules", "_states", "_grains", "_pillar", "_utils", "_extensions"][self as usize]
+        ["_modules", "_states", "_grains", "_pillar", "_utils", "_extensions", "_runners", "_beacons"][self as usize]
     }
 }
 

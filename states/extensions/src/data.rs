@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use brine_api::hints::{self, Kind};
+use brine_api::hints::Kind;
 use brine_api::{Context, Result, fail};
 use brine_proto::{Arguments, Map, Value};
 
 use crate::catalog::{Folder, catalog};
-use crate::interpreter::salt_python;
-use crate::lookup::{Unavailable, describe, describe_leniently};
+use crate::lookup::describe_leniently;
+use crate::named::find_or_ask_salt;
 use crate::provided::{Origin, Provided, Signature, call};
 use crate::salt;
 
@@ -77,47 +77,13 @@ pub fn has_own_pillar_source(context: &Context, name: &str) -> bool {
 }
 
 fn find_source(context: &Context, name: &str) -> Result<Provided> {
-    let (catalog, function, mut reasons) = (catalog(context), format!("{name}.ext_pillar"), String::new());
-    let providers = catalog.providers(Folder::Pillar).iter().chain(catalog.providers(Folder::Executables));
-    for provider in providers.filter(|provider| provider.is_named(name) || provider.computes_name) {
-        let description = match describe(context, &catalog, provider)? {
-            Ok(description) if description.modules.iter().any(|module| module == name) => description,
-            Ok(_) => continue,
-            Err(Unavailable::Declined(cause) | Unavailable::Broken(cause)) => {
-                reasons += &format!("\n{cause}");
-                continue;
-            }
-        };
-        let Some(signature) = description.functions.get("ext_pillar").cloned() else {
-            fail!("{} has no function `ext_pillar`", provider.path);
-        };
-        return Ok(Provided {
-            file: provider.path.clone(),
-            name: function,
-            signature,
-            reacts: false,
-            origin: Origin::Tree,
-        });
+    let (folders, wanted) =
+        ([Folder::Pillar, Folder::Executables], format!("`_pillar/{name}.py` or `_extensions/{name}`"));
+    let source = find_or_ask_salt(context, (&folders, Kind::Pillar), &format!("{name}.ext_pillar"), &wanted)?;
+    if source.origin != Origin::Tree {
+        salt::note_need(context, format!("the source `{name}`"));
     }
-    // A source of the tree that does not load must not be replaced by another that happens to have its name.
-    if reasons.is_empty() {
-        reasons = match salt::find(context, Kind::Pillar, &function, false)? {
-            Ok(provided) => {
-                salt::note_need(context, format!("the source `{name}`"));
-                return Ok(provided);
-            }
-            Err(reasons) => reasons,
-        };
-    }
-    if reasons.is_empty() {
-        let salt = if salt_python(context).is_some() {
-            String::new()
-        } else {
-            format!(". If it is Salt's, {}", hints::how_to_add_salt(true))
-        };
-        reasons = format!("\nhint: the file roots need `_pillar/{name}.py` or `_extensions/{name}`{salt}");
-    }
-    fail!("it is not available{reasons}")
+    Ok(source)
 }
 
 /// Notes as secrets the settings under a secret key or for a parameter with such a name, and the passwords in URLs.

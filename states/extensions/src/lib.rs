@@ -1,4 +1,4 @@
-//! A tree's own functions, states, grains and pillar, which run in child processes. docs/extending.md has the protocol.
+//! A tree's own functions, states, grains, pillar, runners and beacons, which run in child processes. docs/extending.md has the protocol.
 //!
 //! [`TreeExtensions`] offers them to a registry. The catalog says which files might provide a name, without running
 //! any, and a lookup then asks those files what they do provide. Each request is an exchange in a session, during
@@ -18,6 +18,7 @@ mod interpreter;
 mod job;
 mod lookup;
 mod mode;
+mod named;
 mod objects;
 mod provided;
 mod provider;
@@ -34,6 +35,7 @@ pub use data::{external_pillar, grains, has_own_pillar_source};
 pub use history::{add_to_history, begin_history};
 pub use job::{finish, reload, retry_unavailable, use_environments};
 pub use lookup::{depends_on_the_host, might_provide_state};
+pub use named::PythonBeacon;
 pub use provider::TreeExtensions;
 pub use python::{Inspected, inspect_once, warn_of_broken_files};
 pub use salt::{SaltInventory, needs_of_salt};

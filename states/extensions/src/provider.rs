@@ -49,6 +49,10 @@ impl Extensions for TreeExtensions {
         })
     }
 
+    fn call_runner(&self, context: &Context, name: &str, arguments: Arguments) -> Result<Found<Value>> {
+        crate::named::call_runner(context, name, arguments)
+    }
+
     fn has_salt(&self, context: &Context) -> bool {
         salt::has_salt(context)
     }

@@ -41,6 +41,14 @@ pub fn parse_arguments<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> Arg
     arguments
 }
 
+/// Adds an item of a list of arguments. Text such as `test=True` is a named one, and all else stays as it is.
+pub fn add_argument(arguments: &mut Arguments, item: &Value) {
+    match item.as_str().filter(|word| split_named(word).is_some()) {
+        Some(word) => arguments.named.extend(parse_arguments([word]).named),
+        None => arguments.positional.push(item.clone()),
+    }
+}
+
 fn split_named(word: &str) -> Option<(&str, &str)> {
     let (name, value) = word.split_once('=')?;
     let is_name = name.starts_with(|c: char| c.is_alphabetic() || c == '_')

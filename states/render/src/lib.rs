@@ -22,9 +22,10 @@ mod salt;
 mod source;
 mod tera;
 pub mod text;
+pub mod untrusted;
 pub mod yaml;
 
-pub use argument::{parse_argument, parse_arguments};
+pub use argument::{add_argument, parse_argument, parse_arguments};
 pub use document::{Document, Mark};
 pub use encrypted::{Cipher, each_scalar};
 pub use renderer::{Engine, Functions, Language, Origin, RenderContext, Renderer, Script};

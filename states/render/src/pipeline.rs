@@ -27,8 +27,7 @@ impl RenderContext {
     pub fn render_data(&self, source: &[u8], origin: Origin<'_>, variables: &Map) -> Result<Document, Vec<Diagnostic>> {
         let source = source::decode(source, origin.path).map_err(|error| vec![error])?;
         let mut document = Document { file: origin.path.to_owned(), ..Document::default() };
-        let shebang =
-            source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'));
+        let shebang = shebang_of(source);
         let stages = parse_pipeline(shebang.unwrap_or(&self.default_pipeline), || self.functions.has_salt()).map_err(
             |error| {
                 vec![error.at(Location { file: origin.path.to_owned(), line: shebang.is_some().into(), column: 0 })]
@@ -97,6 +96,11 @@ impl RenderContext {
     }
 }
 
+/// The pipeline that a file's first line names.
+pub(crate) fn shebang_of(source: &str) -> Option<&str> {
+    source.lines().next().and_then(|line| line.strip_prefix("#!")).filter(|line| !line.starts_with('/'))
+}
+
 fn has_tags(text: &str) -> bool {
     text.contains("#jinja2:") || text.match_indices('{').any(|(at, _)| text[at + 1..].starts_with(['{', '%', '#']))
 }
@@ -150,7 +154,7 @@ fn leave_to_salt(pipeline: &str) -> Result<Vec<Stage<'_>>, Diagnostic> {
 }
 
 /// Moves an error in the rendered text to the source line that wrote it, and quotes both where they differ.
-fn trace_back(mut error: Diagnostic, document: &Document, source: &str, rendered: &str) -> Diagnostic {
+pub(crate) fn trace_back(mut error: Diagnostic, document: &Document, source: &str, rendered: &str) -> Diagnostic {
     let (line, column) = error.location.as_ref().map_or((0, 0), |location| (location.line, location.column));
     let location = document.locate(&Mark { line, column, children: Vec::new() });
     let written = (location.file == document.file).then(|| snippet(source, location.line)).flatten();

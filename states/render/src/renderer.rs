@@ -229,7 +229,7 @@ pub(crate) fn not_text(returned: &Value, origin: Origin<'_>) -> Diagnostic {
         .at(Location { file: origin.path.to_owned(), ..Location::default() })
 }
 
-fn location_variables(origin: Origin<'_>) -> Map {
+pub(crate) fn location_variables(origin: Origin<'_>) -> Map {
     let folder = origin.path.rsplit_once('/').map_or("", |(folder, _)| folder);
     let sls_folder = if origin.sls.is_empty() { "" } else { folder };
     map! {

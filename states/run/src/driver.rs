@@ -17,16 +17,16 @@ use crate::run::{Run, RunSettings};
 use crate::scheduler::{Scheduler, Start, Task, Wait};
 use crate::{Resumption, checkpoints, spawn_with_stack};
 
-/// Returns whether no state failed.
+/// Returns whether no state failed, and the run. `None` if it was not allowed to begin.
 pub(crate) fn run_graph(
     graph: Graph,
     context: Context,
     settings: RunSettings,
     pending: PendingReactions,
     reporter: &dyn Reporter,
-) -> bool {
+) -> Option<(bool, Arc<Run>)> {
     if reporter.checkpoints().is_some_and(|checkpoints| !checkpoints.confirm(checkpoints::hash(&graph))) {
-        return false;
+        return None;
     }
     note_secrets(&context, &graph.states);
     reporter.planned(graph.states.len());
@@ -35,7 +35,7 @@ pub(crate) fn run_graph(
     let mut driver = Driver { run, reporter, tasks, lock_names, started: 0, failed: false, halted: false };
     let last = driver.run_in_order();
     driver.run_listeners(last);
-    !driver.failed
+    Some((!driver.failed, driver.run))
 }
 
 /// A secret among one state's arguments is hidden in the output of all.
@@ -171,7 +171,8 @@ impl Driver<'_> {
     /// Decides how to resume a state, and counts it if it ended in an earlier process.
     fn resumption(&mut self, number: usize, index: usize) -> Resumption {
         let Some(checkpoints) = self.reporter.checkpoints() else { return Resumption::Begin };
-        let resumption = checkpoints.before(number as u32, self.run.traits(index).is_resumable);
+        let is_resumable = (self.run.traits(index).is_resumable)(&self.run.graph.states[index].function);
+        let resumption = checkpoints.before(number as u32, is_resumable);
         if let Resumption::Ended { result, .. } = resumption {
             self.started += 1;
             if result == Some(false) {

@@ -7,6 +7,7 @@ use brine_compile::{Compiler, Graph, HighData, Matches};
 use brine_proto::job::{StateResult, phase, states_value};
 use brine_proto::{Arguments, Diagnostic, Map, Value};
 
+use crate::drift::{Baseline, FinishedRun};
 use crate::driver::run_graph;
 use crate::pending::PendingReactions;
 use crate::reporter::Collector;
@@ -164,6 +165,7 @@ pub enum Queueing {
 pub fn queueing(function: &str, arguments: &Arguments) -> Queueing {
     let flag = |name| crate::lifecycle::switch(arguments.named.get(name));
     match find(function) {
+        None if function == brine_proto::job::REPAIR => Queueing::Wait,
         Some(function) if function.applies && flag("concurrent") != Some(true) => {
             if flag("queue") == Some(false) {
                 Queueing::Refuse
@@ -179,6 +181,7 @@ pub struct Returned {
     pub succeeded: bool,
     /// `None` where states ran, whose results have gone to the reporter.
     pub value: Option<Value>,
+    pub run: Option<FinishedRun>,
 }
 
 /// `None` if there is no such function here.
@@ -193,6 +196,7 @@ pub fn call(
     Some(returned.unwrap_or_else(|errors| Returned {
         succeeded: false,
         value: Some(errors.iter().map(Diagnostic::to_string).collect()),
+        run: None,
     }))
 }
 
@@ -278,20 +282,26 @@ impl Request<'_> {
     }
 }
 
-fn try_call(
+/// Compiles a highstate that has run before, of which the states with the `failed` keys did not succeed. It runs nothing.
+pub fn compile_baseline(context: &Context, defaults: &RunSettings, failed: Vec<u64>) -> Result<Baseline> {
+    let (function, arguments) = (&FUNCTIONS[0], Arguments::default().with("test", true));
+    match compile(context, defaults, &Collector::new(), function, arguments) {
+        Ok((_, settings, context, Product::Graph(graph))) => Baseline::new(&context, &settings, graph, failed),
+        Ok(_) => fail!("the top file no longer gives this minion any state"),
+        Err(errors) => fail!("{}", errors.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n")),
+    }
+}
+
+/// Returns the settings and the context of the run too.
+fn compile(
     context: &Context,
     defaults: &RunSettings,
     reporter: &dyn Reporter,
     function: &StateFunction,
     arguments: Arguments,
-) -> Compiled<Returned> {
+) -> Compiled<(Call, RunSettings, Context, Product)> {
     let call = bind(function.name, &format!("{}, *, {COMMON}", function.parameters), arguments).map_err(one_error)?;
     let settings = run_settings(context, &call, defaults).map_err(one_error)?;
-    // One run's pillar overrides must choose neither the mine's functions nor its values.
-    let own_pillar = ["pillar", "pillarenv", "saltenv"]
-        .iter()
-        .any(|name| !call.value(name).is_null())
-        .then(|| context.with_pillar_request(PillarRequest::new(defaults.pillarenv.clone(), Map::new())));
     let context = run_context(context, &call, &settings).map_err(one_error)?;
     brine_extensions::use_environments(&context, [context.saltenv.as_str()]);
     in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
@@ -305,12 +315,28 @@ fn try_call(
             compiler: compiler(&context, &render, &progress),
         })
     })?;
+    Ok((call, settings, context, product))
+}
+
+fn try_call(
+    outer: &Context,
+    defaults: &RunSettings,
+    reporter: &dyn Reporter,
+    function: &StateFunction,
+    arguments: Arguments,
+) -> Compiled<Returned> {
+    let (call, settings, context, product) = compile(outer, defaults, reporter, function, arguments)?;
+    // One run's pillar overrides must choose neither the mine's functions nor its values.
+    let own_pillar = ["pillar", "pillarenv", "saltenv"]
+        .iter()
+        .any(|name| !call.value(name).is_null())
+        .then(|| outer.with_pillar_request(PillarRequest::new(defaults.pillarenv.clone(), Map::new())));
     Ok(match product {
-        Product::Value(value) => Returned { succeeded: true, value: Some(value) },
+        Product::Value(value) => Returned { succeeded: true, value: Some(value), run: None },
         Product::NoMatch => {
             reporter.planned(1);
             reporter.state_ended(no_match(&context.job.settings.minion_id), 0);
-            Returned { succeeded: false, value: None }
+            Returned { succeeded: false, value: None, run: None }
         }
         Product::Graph(graph) => {
             graph.warnings.iter().for_each(|warning| context.warn(&warning.to_string()));
@@ -319,15 +345,18 @@ fn try_call(
                 in_phase(reporter, phase::COMPILE, || preflight::require_functions(&context, &graph))?;
             }
             let pending = PendingReactions::load(&context).map_err(one_error)?;
-            let succeeded = in_phase(reporter, phase::STATES, || {
-                let succeeded = run_graph(graph, context.clone(), settings, pending, reporter);
+            let ran = in_phase(reporter, phase::STATES, || {
+                let ran = run_graph(graph, context.clone(), settings, pending, reporter);
                 brine_extensions::warn_of_broken_files(&context);
                 if is_real {
                     refresh_mine(own_pillar.as_ref().unwrap_or(&context));
                 }
-                succeeded
+                ran
             });
-            Returned { succeeded, value: None }
+            let is_highstate =
+                ["state.apply", "state.highstate"].contains(&function.name) && call.given("mods").is_none();
+            let (succeeded, run) = ran.map(|(succeeded, run)| (succeeded, FinishedRun { run, is_highstate })).unzip();
+            Returned { succeeded: succeeded == Some(true), value: None, run }
         }
     })
 }
@@ -395,12 +424,17 @@ fn run_context(outer: &Context, call: &Call, settings: &RunSettings) -> Result<C
         Some(Value::Map(overrides)) => overrides.clone(),
         Some(_) => return Err(call.wrong_type("pillar", "a mapping such as '{\"key\": \"value\"}'")),
     };
-    let mut context = outer.with_pillar_request(PillarRequest::new(settings.pillarenv.clone(), overrides));
+    Ok(in_run(&outer.with_pillar_request(PillarRequest::new(settings.pillarenv.clone(), overrides)), settings))
+}
+
+/// The context with the run's environments and its `test`.
+pub(crate) fn in_run(outer: &Context, settings: &RunSettings) -> Context {
+    let mut context = outer.clone();
     let mut opts = outer.opts.as_map().cloned().unwrap_or_default();
     opts.insert("test", settings.test);
     opts.extend([("saltenv", settings.saltenv.clone()), ("pillarenv", settings.pillarenv.clone())]);
     context.opts = Arc::new(opts.into());
     context.saltenv = settings.saltenv.clone().unwrap_or_else(|| "base".to_owned());
     context.called_directly = false;
-    Ok(context)
+    context
 }

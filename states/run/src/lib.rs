@@ -11,6 +11,7 @@
 
 pub mod check;
 mod checkpoints;
+pub mod drift;
 mod driver;
 mod functions;
 mod lifecycle;
@@ -27,7 +28,7 @@ mod sources;
 use brine_api::{Error, Result};
 
 pub use checkpoints::{Checkpoints, Resumption};
-pub use functions::{Queueing, Returned, call, call_nested, documented_functions, queueing};
+pub use functions::{Queueing, Returned, call, call_nested, compile_baseline, documented_functions, queueing};
 pub use monitor::Monitor;
 pub use pending::forget_pending_reactions;
 pub use pillar::PillarJob;

@@ -28,11 +28,16 @@ pub(crate) struct PendingReactions {
 type Entry = (String, Option<Neighbour>);
 
 impl PendingReactions {
+    /// For a dry run that asks only whether each state holds.
+    pub(crate) fn none(context: &Context) -> Self {
+        let folder = Folder(Records(context.job.settings.data_dir.join(FOLDER)));
+        Self { context: context.clone(), folder, by_watcher: Mutex::default() }
+    }
+
     /// A run that cannot read the records must not start, or it would report a host as right that still needs a
     /// restart.
     pub(crate) fn load(context: &Context) -> Result<Self> {
-        let folder = Folder(Records(context.job.settings.data_dir.join(FOLDER)));
-        let pending = Self { context: context.clone(), folder, by_watcher: Mutex::default() };
+        let pending = Self::none(context);
         let unreadable = |error| Error::new(format!("the restarts that earlier runs owe are unknown: {error}"));
         for PendingReaction { name, trigger, is_own } in pending.store().pending().map_err(unreadable)? {
             // A crash may have left a file without its content. The reaction is still pending.

@@ -77,6 +77,12 @@ impl Secrets {
         content.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(is_rare).for_each(|line| self.add(line));
     }
 
+    /// The secrets that were given to [`Self::add`], for another job that goes on with this one's data.
+    pub fn declared(&self) -> Vec<Vec<u8>> {
+        let known = self.0.lock().values.clone();
+        known.iter().filter(|(_, origin)| **origin == Origin::Declared).map(|(secret, _)| secret.to_vec()).collect()
+    }
+
     /// The secrets that `pillar` holds. Its owner may be told of those, but not of others that its templates read.
     pub fn within(&self, pillar: &Map) -> Vec<Vec<u8>> {
         let known = self.0.lock().values.clone();

@@ -115,6 +115,8 @@ fn a_call_works_while_the_store_cannot_be_written_and_is_recorded_afterwards() {
 fn claim(peer: &Peer, number: u32, function: &str, user: &str) -> Recording {
     let (id, arguments) = (Digest::of(&number.to_le_bytes()), Arguments::positional(["echo ran >> log"]));
     let call = Call {
+        cause: None,
+        parent: None,
         id,
         function: function.to_owned(),
         arguments,

@@ -183,6 +183,7 @@ fn even_the_masters_key_cannot_make_a_minion_run_a_job_again() {
     let secret = MasterSecret::load_or_create(&fleet.path("pki/secret")).unwrap();
     let endpoint = quic::listen(fleet.address, &key.identity, &secret).unwrap();
     let order = Order::Run(Box::new(JobOrder {
+        is_reaction: false,
         jid: "20260101000000000000".parse().unwrap(),
         function: "cmd.run".to_owned(),
         arguments: Arguments::positional([fleet.expand("echo ran >> @ROOT@/log")]),

@@ -90,6 +90,7 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,
+        cause: None,
         excused: Vec::new(),
     };
     let targets = minions.iter().map(|minion| (id(minion), TargetStatus::open(status))).collect();
@@ -294,7 +295,7 @@ fn any_text_can_be_stored_and_a_talkative_minion_keeps_only_its_latest_events() 
     let sent = |minion, tag: u32| {
         Write::Feed(FeedWrite::Append {
             minion: id(minion),
-            event: FeedEvent::Sent { tag: tag.to_string(), data: Map::new() },
+            event: FeedEvent::Sent { chain: Vec::new(), tag: tag.to_string(), data: Map::new() },
         })
     };
     store.write(&[sent("quiet", 0)]);

@@ -1,6 +1,7 @@
 //! Minions, keys and tokens as JSON.
 
 use brine_pki::KeyState;
+use brine_proto::drift;
 use brine_proto::duration::milliseconds;
 use brine_proto::text::utc_time;
 use indexmap::IndexMap;
@@ -25,6 +26,28 @@ pub struct Minion {
     jobs: Vec<String>,
     last_run: Option<LastRun>,
     highstate: Option<Highstate>,
+    /// How many states of its last highstate no longer hold, as the minion has seen.
+    drift_count: u32,
+    /// The first hundred of those.
+    drift: Vec<DriftedState>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct DriftedState {
+    id: String,
+    sls: String,
+    function: String,
+    name: String,
+    #[schema(format = DateTime)]
+    since: String,
+    /// `off`, `pending`, `paused` or `backing off`.
+    repair: &'static str,
+}
+
+impl From<drift::DriftedState> for DriftedState {
+    fn from(drift::DriftedState { id, sls, function, name, since_us, repair }: drift::DriftedState) -> Self {
+        Self { id, sls, function, name, since: utc_time(since_us), repair: repair.name() }
+    }
 }
 
 /// The latest state run that a minion has ended.
@@ -60,6 +83,8 @@ impl From<MinionInfo> for Minion {
             address: seen.map(|seen| seen.address.clone()),
             release: seen.map(|seen| seen.release.clone()),
             clone: minion.clone,
+            drift_count: minion.drift.count,
+            drift: minion.drift.states.into_iter().map(Into::into).collect(),
             jobs: minion.active_jobs.iter().map(ToString::to_string).collect(),
             last_run: minion.last_run.map(|run| LastRun {
                 jid: run.jid.to_string(),

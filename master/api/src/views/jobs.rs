@@ -50,6 +50,8 @@ pub struct Call {
     /// The orchestration that the job is a step of.
     parent: Option<String>,
     retry_of: Option<String>,
+    /// Why the job was started, if no operator asked for it: an event, a schedule or drift.
+    cause: Option<String>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -82,6 +84,7 @@ impl From<&JobSpec> for Call {
             snapshot: spec.snapshot.map(|snapshot| snapshot.to_string()),
             rollout,
             parent: spec.parent.as_ref().map(ToString::to_string),
+            cause: spec.cause.as_ref().map(ToString::to_string),
             retry_of: spec.retry_of.as_ref().map(ToString::to_string),
         }
     }

@@ -6,7 +6,7 @@ use brine_api::{Registry, Result};
 use brine_proto::{Map, MinionId};
 
 use super::minion::{Differ, MinionDiff};
-use crate::pillar::{Keys, NoKeys, SecretRequest, Setup};
+use crate::pillar::{Keys, NoKeys, RenderRequest, Setup, WithRunners};
 use crate::process::{Daemon, Role};
 use crate::trees::Side;
 
@@ -18,7 +18,7 @@ impl Role for DiffWorker {
     const NAME: &str = "brine-diff";
     type Setup = (Setup, [Side; 2]);
     type Order = (MinionId, Map);
-    type Question = SecretRequest;
+    type Question = RenderRequest;
     type Report = MinionDiff;
 
     fn prepare((setup, _): &Self::Setup) -> Result<()> {
@@ -35,7 +35,11 @@ impl Role for DiffWorker {
             let trees = setup.open(side.snapshot, daemon);
             (side, trees)
         });
-        let keys: Arc<dyn Keys> = if setup.settings.is_trusted { daemon.clone() } else { Arc::new(NoKeys) };
+        let keys: Arc<dyn Keys> = if setup.settings.is_trusted {
+            daemon.clone()
+        } else {
+            Arc::new(WithRunners { secrets: Arc::new(NoKeys), runners: daemon.clone() })
+        };
         let differ = Differ::new(setup.settings, self.registry, sides, &keys, None);
         for (minion, grains) in orders {
             if daemon.report(differ.diff(&minion, &grains)).is_err() {

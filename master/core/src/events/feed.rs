@@ -1,6 +1,8 @@
 //! Reads the feed. A reader is only a position in it, so a slow reader costs no memory and holds up no job.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brine_store::tables::feed::{FeedEntry, FeedWrite};
 use brine_store::{Result, Store};
@@ -12,7 +14,7 @@ use crate::database::Database;
 pub struct Feed {
     database: Database,
     /// The names of the durable readers that this master has configured.
-    registered: Mutex<Vec<String>>,
+    registered: Mutex<BTreeSet<String>>,
 }
 
 pub struct FeedReader {
@@ -49,8 +51,18 @@ impl Feed {
 
     /// Says that this master has a durable reader configured. A new reader starts with the events that come from now on.
     pub async fn register(&self, name: &str) -> Result<()> {
-        self.registered.lock().push(name.to_owned());
+        self.registered.lock().insert(name.to_owned());
         self.cursor(name).await.map(drop)
+    }
+
+    /// Says that this master no longer has the reader, and deletes its position if no other has had it within `life`.
+    pub async fn give_up(&self, name: &'static str, life: Duration) -> Result<()> {
+        self.registered.lock().remove(name);
+        if self.database.read(move |store| store.cursor(name)).await?.is_some() {
+            let wanted_before_us = if life.is_zero() { i64::MAX } else { self.database.clock().ago_us(life) };
+            self.database.write(FeedWrite::DropCursor { name: name.to_owned(), wanted_before_us }).await?;
+        }
+        Ok(())
     }
 
     /// Continues from the reader's stored position. Only the master that holds the reader's lease may do this.
@@ -74,7 +86,7 @@ impl Feed {
         if self.database.is_shared() {
             let writes =
                 self.registered.lock().iter().map(|name| FeedWrite::WantCursor { name: name.clone() }.into()).collect();
-            self.database.writer().write_in_background("which returners are configured", writes);
+            self.database.writer().write_in_background("which readers of the feed are configured", writes);
         }
     }
 

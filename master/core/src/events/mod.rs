@@ -3,7 +3,9 @@
 mod counts;
 mod feed;
 mod subscription;
+mod tagged;
 
 pub use self::counts::{Ended, EndedWork, StateOutcome};
 pub use self::feed::{Batch, DurableReader, Feed, FeedReader};
 pub use self::subscription::{Events, Subscription};
+pub use self::tagged::{TaggedEvent, Tagger};

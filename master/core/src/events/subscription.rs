@@ -179,9 +179,11 @@ impl JobFacts {
             FeedEvent::MinionLost => EventKind::MinionLost,
             FeedEvent::MinionConnected => EventKind::MinionConnected,
             FeedEvent::MinionDisconnected => EventKind::MinionDisconnected,
+            FeedEvent::MinionStarted => EventKind::MinionStarted,
+            FeedEvent::ReactionProblem(problem) => EventKind::ReactionProblem(problem),
             // A state's event holds the state's result, which a grant for some other function must not show.
             FeedEvent::Sent { .. } if !covered.iter().all(|minion| reach.covers("event.send", minion)) => return None,
-            FeedEvent::Sent { tag, data } => EventKind::MinionEvent { tag, data },
+            FeedEvent::Sent { tag, data, .. } => EventKind::MinionEvent { tag, data },
             FeedEvent::KeyChanged { .. } if reach.is_limited() => return None,
             FeedEvent::KeyChanged { fingerprint, state, user } => EventKind::KeyChanged { state, fingerprint, user },
         };

@@ -152,6 +152,8 @@ impl Access {
         if !(is_plain && (spec.target == "*" || grants.iter().any(|grant| self.admits_id(grant, &spec.target)))) {
             HIDDEN.clone_into(&mut spec.target);
         }
+        // An event may come from a minion outside the scope.
+        spec.cause.take_if(|cause| !cause.chain().is_empty());
         (spec.excused, spec.is_excerpt) = (Vec::new(), true);
     }
 }

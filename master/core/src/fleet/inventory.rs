@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use brine_master_api::{Caller, ErrorKind, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression};
+use brine_master_api::{Caller, ErrorKind, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression, Verdict};
 use brine_proto::{JobId, Map, MinionId};
 use brine_store::Store;
 use brine_store::tables::cluster::Member;
@@ -43,6 +43,12 @@ impl Inventory {
         }
         let mut last_runs: HashMap<_, _> = self.database.read(Store::last_runs).await?.into_iter().collect();
         let mut convergence: HashMap<_, _> = self.database.read(Store::convergence).await?.into_iter().collect();
+        let mut drift: HashMap<_, _> = self.database.read(Store::all_drift).await?.into_iter().collect();
+        for (_, latest) in
+            convergence.iter_mut().filter(|(id, it)| it.verdict == Verdict::Converged && drift.contains_key(*id))
+        {
+            latest.verdict = Verdict::Drifted;
+        }
         let (mut active_jobs, names) = (self.active_jobs(&reach), self.cluster.names());
         let presence = self.dispatch.presence();
         let describe = |id: MinionId| MinionInfo {
@@ -53,6 +59,7 @@ impl Inventory {
             active_jobs: active_jobs.remove(&id).unwrap_or_default(),
             last_run: last_runs.remove(&id).filter(|run| reach.covers(&run.function, &id)),
             convergence: convergence.remove(&id).filter(|_| reach.covers("state.apply", &id)),
+            drift: drift.remove(&id).filter(|_| reach.covers("state.apply", &id)).unwrap_or_default(),
             id,
         };
         Ok(ids.into_iter().map(describe).collect())

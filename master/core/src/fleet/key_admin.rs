@@ -5,11 +5,12 @@ use std::sync::Arc;
 use brine_master_api::{Caller, KeyInfo, Refusal};
 use brine_pki::{Fingerprint, KeyState, PublicKey};
 use brine_proto::MinionId;
+use brine_store::Write;
 use brine_store::tables::audit::AuditWrite;
 use brine_store::tables::minions::MinionWrite;
 use brine_store::tables::trust::TrustWrite;
 
-use super::keys::{Keys, expect_keys};
+use super::keys::{KeyChange, Keys, expect_keys, log_changes, writes_for};
 use super::master_key::MasterKeys;
 use crate::database::Database;
 use crate::dispatch::Dispatch;
@@ -21,6 +22,20 @@ pub struct KeyAdmin {
     pub(crate) master_keys: Arc<MasterKeys>,
 }
 
+pub struct KeyChanges {
+    changes: Vec<KeyChange>,
+    writes: Vec<Write>,
+    /// The minions that are no longer accepted.
+    cut_off: Vec<MinionId>,
+    user: String,
+}
+
+impl KeyChanges {
+    pub fn take_writes(&mut self) -> Vec<Write> {
+        std::mem::take(&mut self.writes)
+    }
+}
+
 impl KeyAdmin {
     /// The keys are sorted by id.
     pub fn list(&self, caller: &Caller) -> Result<Vec<KeyInfo>, Refusal> {
@@ -30,6 +45,18 @@ impl KeyAdmin {
     /// Changes the keys that the operator was shown, provided that they are still as shown. A `state` of `None`
     /// deletes them. The future must be awaited to its end, or jobs could stay open for a key that has gone.
     pub async fn set(&self, caller: &Caller, keys: &[KeyInfo], state: Option<KeyState>) -> Result<(), Refusal> {
+        let mut changes = self.prepare(caller, keys, state)?;
+        self.database.write_all(changes.take_writes()).await?;
+        self.finish(changes).await
+    }
+
+    /// The first half of [`Self::set`], for a caller that stores the writes itself.
+    pub(crate) fn prepare(
+        &self,
+        caller: &Caller,
+        keys: &[KeyInfo],
+        state: Option<KeyState>,
+    ) -> Result<KeyChanges, Refusal> {
         caller.must_be_unlimited("change keys")?;
         let (mut changes, mut writes, mut cut_off) = (Vec::new(), Vec::new(), Vec::new());
         for shown in keys {
@@ -49,7 +76,13 @@ impl KeyAdmin {
             }
             changes.push((minion, key, state));
         }
-        self.keys.change(changes, Some(&caller.name), writes).await?;
+        writes.extend(changes.iter().flat_map(|change| writes_for(change.clone(), Some(&caller.name))));
+        Ok(KeyChanges { changes, writes, cut_off, user: caller.name.clone() })
+    }
+
+    /// Call this once the writes are stored.
+    pub async fn finish(&self, KeyChanges { changes, cut_off, user, .. }: KeyChanges) -> Result<(), Refusal> {
+        log_changes(changes, Some(&user));
         Ok(self.dispatch.close_all_for(&cut_off).await?)
     }
 

@@ -104,13 +104,20 @@ impl Table {
 
 /// A change without a `user` is a stranger's offer or its expiry. It is not audited, since anyone could fill the log
 /// with those.
-fn writes_for((minion, key, state): KeyChange, user: Option<&str>) -> impl Iterator<Item = Write> + use<> {
+pub(super) fn writes_for((minion, key, state): KeyChange, user: Option<&str>) -> impl Iterator<Item = Write> + use<> {
     let fingerprint = key.fingerprint().to_string();
     let action = format!("key {}", state.map_or("deleted", KeyState::name));
     let audit = user.map(|user| AuditWrite::record(user, &action, format!("{minion} {fingerprint}")).into());
     let event = FeedEvent::KeyChanged { fingerprint, state, user: user.map(str::to_owned) };
     let change = TrustWrite::Key { minion: minion.clone(), key, state };
     [change.into(), FeedWrite::Append { minion, event }.into()].into_iter().chain(audit)
+}
+
+pub(super) fn log_changes(changes: Vec<KeyChange>, user: Option<&str>) {
+    for (id, key, state) in changes {
+        let (done, user) = (state.map_or("deleted", KeyState::name), user.unwrap_or("expiry"));
+        tracing::info!("the key {} of {id} was {done} by {user}", key.fingerprint());
+    }
 }
 
 /// The condition that these are still all the keys of the id.
@@ -225,10 +232,7 @@ impl Keys {
     ) -> brine_store::Result<()> {
         writes.extend(changes.iter().flat_map(|change| writes_for(change.clone(), user)));
         self.database.write_all(writes).await?;
-        for (id, key, state) in changes {
-            let (done, user) = (state.map_or("deleted", KeyState::name), user.unwrap_or("expiry"));
-            tracing::info!("the key {} of {id} was {done} by {user}", key.fingerprint());
-        }
+        log_changes(changes, user);
         Ok(())
     }
 

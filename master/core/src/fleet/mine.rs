@@ -1,24 +1,20 @@
-//! The mine, and the events that minions send.
+//! The mine: values that minions share with each other.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use brine_master_api::Refusal;
-use brine_proto::target::{Candidate, Target, TargetKind};
-use brine_proto::text::one_line;
-use brine_proto::wire::{
-    MAX_MINE_ANSWER_BYTES, MAX_MINE_NAMES, MAX_MINE_VALUE_BYTES, MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES, Sharing,
-};
-use brine_proto::{Digest, JobId, Map, MinionId, Value, frame};
-use brine_store::tables::feed::{FeedEvent, FeedWrite};
-use brine_store::tables::mine::MineWrite;
-use brine_store::tables::minions::MinionWrite;
-use brine_store::{Fault, Write};
+use brine_master_api::{Refusal, TargetExpression};
+use brine_proto::target::{Candidate, Target};
+use brine_proto::wire::{MAX_MINE_ANSWER_BYTES, MAX_MINE_NAMES, MAX_MINE_VALUE_BYTES, Readers};
+use brine_proto::{Map, MinionId, Value, frame};
+use brine_store::Fault;
+use brine_store::tables::mine::{MineEntry, MineWrite};
 use brine_transport::blocking;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::announcements::{Origin, check_label};
 use super::keys::Keys;
 use super::targeting;
 use crate::config::LiveConfig;
@@ -26,22 +22,13 @@ use crate::database::Database;
 
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(20);
 const LOOKUPS_IN_FLIGHT: usize = 4;
+const MAX_READERS_BYTES: usize = 16 << 10;
 
 pub struct Mine {
     config: LiveConfig,
     database: Database,
     keys: Arc<Keys>,
     lookup_slots: Semaphore,
-}
-
-fn check_label(what: &str, label: &str) -> Result<(), Refusal> {
-    if (1..=MAX_TAG_BYTES).contains(&label.len()) && !label.contains(char::is_control) {
-        return Ok(());
-    }
-    Err(Refusal::invalid(format!(
-        "{what} has 1 to {MAX_TAG_BYTES} bytes on one line, unlike `{}`",
-        one_line(label, 60)
-    )))
 }
 
 fn encode_entries(entries: Map) -> Result<Vec<(String, Vec<u8>)>, Refusal> {
@@ -67,54 +54,83 @@ impl Mine {
         Self { config, database, keys, lookup_slots: Semaphore::new(LOOKUPS_IN_FLIGHT) }
     }
 
-    /// `origin` is the proven id, so a minion speaks only for itself. A request that repeats an `id` has no effect.
-    pub async fn share(
-        self: &Arc<Self>,
-        origin: MinionId,
-        jid: Option<JobId>,
-        sharing: Sharing,
-        id: Option<Digest>,
-    ) -> Result<Map, Refusal> {
-        let once = id.map(|id| MinionWrite::Once { minion: origin.clone(), id }.into());
-        let write: Write = match sharing {
-            Sharing::Lookup { target, kind, names } => {
-                let (_slot, mine) = (self.lookup_slots.acquire().await, self.clone());
-                return blocking(move || mine.look_up(kind, &target, &names)).await;
-            }
-            Sharing::Publish { entries, clear } => {
-                MineWrite::Publish { minion: origin, entries: encode_entries(entries)?, clear }.into()
-            }
-            Sharing::Withdraw { name } => {
-                check_label("a name in the mine", &name)?;
-                MineWrite::Withdraw { minion: origin, name }.into()
-            }
-            Sharing::Event { mut tag, data, of_state } => {
-                check_label("an event's tag", &tag)?;
-                if frame::to_bytes(&data).len() > MAX_SENT_EVENT_BYTES {
-                    let limit = MAX_SENT_EVENT_BYTES >> 10;
-                    return Err(Refusal::invalid(format!("an event's data is limited to {limit} KiB")));
-                }
-                if of_state {
-                    tag = format!("salt/state_result/{}/{origin}/{tag}", jid.as_ref().map_or("local", JobId::as_str));
-                }
-                FeedWrite::Append { minion: origin, event: FeedEvent::Sent { tag, data } }.into()
-            }
-        };
-        match self.database.write_all(once.into_iter().chain([write]).collect()).await {
-            Ok(_) => Ok(Map::new()),
-            // The only condition of these writes is the limit on names.
-            Err(error) if error.fault == Fault::Conflict => Err(Refusal::from(error).hint("`mine.delete` removes one")),
-            Err(error) => Err(error.into()),
-        }
-    }
-
-    fn look_up(&self, kind: TargetKind, target: &str, names: &[String]) -> Result<Map, Refusal> {
-        let target = Target::parse(kind, target, &self.config.get().nodegroups).map_err(Refusal::invalid)?;
+    /// Parses a target that the mine can decide.
+    fn parse(&self, kind: brine_proto::target::TargetKind, text: &str) -> Result<Target, Refusal> {
+        let target = Target::parse(kind, text, &self.config.get().nodegroups).map_err(Refusal::invalid)?;
         if target.reads_pillar() {
             return Err(Refusal::invalid(
                 "the mine cannot be searched by pillar, since a match would give the pillar away",
             ));
         }
+        Ok(target)
+    }
+
+    pub(crate) async fn publish(
+        &self,
+        origin: &Origin,
+        values: Map,
+        readers: &[(String, Readers)],
+        clear: bool,
+    ) -> Result<(), Refusal> {
+        let mut entries = Vec::new();
+        for (name, value) in encode_entries(values)? {
+            let readers =
+                readers.iter().find(|(restricted, _)| *restricted == name).map(|(_, readers)| readers.clone());
+            if let Some(Readers { kind, target }) = &readers {
+                if target.len() > MAX_READERS_BYTES {
+                    return Err(Refusal::invalid(format!("`allow_tgt` is limited to {MAX_READERS_BYTES} bytes")));
+                }
+                self.parse(*kind, target)
+                    .map_err(|it| Refusal::invalid(format!("`allow_tgt` of `{name}`: {}", it.message)))?;
+            }
+            entries.push(MineEntry { name, value, readers });
+        }
+        let write = MineWrite::Publish { minion: origin.minion.clone(), entries, clear };
+        match self.database.write_all(origin.once([write.into()])).await {
+            // The only condition is the limit on names.
+            Err(error) if error.fault == Fault::Conflict => Err(Refusal::from(error).hint("`mine.delete` removes one")),
+            stored => Ok(stored.map(drop)?),
+        }
+    }
+
+    pub(crate) async fn withdraw(&self, origin: &Origin, name: String) -> Result<(), Refusal> {
+        check_label("a name in the mine", &name)?;
+        let write = MineWrite::Withdraw { minion: origin.minion.clone(), name };
+        Ok(self.database.write_all(origin.once([write.into()])).await.map(drop)?)
+    }
+
+    pub(crate) async fn all_of(&self, minion: MinionId) -> Result<Map, Refusal> {
+        let read = move |store: &brine_store::Store| {
+            store.mine_names(&minion)?.iter().filter_map(|name| store.mine_entry(&minion, name).transpose()).collect()
+        };
+        let entries: Vec<MineEntry> = self.database.read(read).await?;
+        entries
+            .into_iter()
+            .map(|entry| Ok((entry.name, frame::from_bytes::<Value>(&entry.value).map_err(Refusal::invalid)?)))
+            .collect()
+    }
+
+    /// For each name, its value on each matching minion that lets `reader` have it. The master may have all.
+    pub(crate) async fn look_up(
+        self: &Arc<Self>,
+        reader: MinionId,
+        target: TargetExpression,
+        names: Vec<String>,
+    ) -> Result<Map, Refusal> {
+        let (_slot, mine) = (self.lookup_slots.acquire().await, self.clone());
+        blocking(move || mine.search(&reader, &mine.parse(target.kind, &target.text)?, &names)).await
+    }
+
+    /// A minion chooses its grains, so it must match by its approved ones too.
+    fn may_read(&self, reader: &MinionId, readers: Option<&Readers>) -> bool {
+        let Some(Readers { kind, target }) = readers.filter(|_| *reader != MinionId::master()) else { return true };
+        let matches = |target: Target| {
+            [false, true].iter().all(|approved| self.is_matched_by(&target, reader, *approved).is_ok_and(|it| it))
+        };
+        self.parse(*kind, target).is_ok_and(matches)
+    }
+
+    fn search(&self, reader: &MinionId, target: &Target, names: &[String]) -> Result<Map, Refusal> {
         if names.len() > MAX_MINE_NAMES {
             return Err(Refusal::invalid(format!("the mine can be asked for {MAX_MINE_NAMES} names at once")));
         }
@@ -125,10 +141,12 @@ impl Mine {
                 if started.elapsed() > LOOKUP_TIMEOUT {
                     return Err(Refusal::invalid("searching the mine took too long; use a simpler target"));
                 }
-                if !self.keys.has_accepted_key(&holder) || !self.is_matched_by(&target, &holder)? {
+                if !self.keys.has_accepted_key(&holder) || !self.is_matched_by(target, &holder, false)? {
                     continue;
                 }
-                let Some(encoded) = store.mine_value(&holder, name)? else { continue };
+                let entry =
+                    store.mine_entry(&holder, name)?.filter(|entry| self.may_read(reader, entry.readers.as_ref()));
+                let Some(MineEntry { value: encoded, .. }) = entry else { continue };
                 bytes += encoded.len();
                 if bytes > MAX_MINE_ANSWER_BYTES {
                     let limit = MAX_MINE_ANSWER_BYTES >> 20;
@@ -141,10 +159,12 @@ impl Mine {
         Ok(found)
     }
 
-    fn is_matched_by(&self, target: &Target, minion: &MinionId) -> Result<bool, Refusal> {
+    fn is_matched_by(&self, target: &Target, minion: &MinionId, approved: bool) -> Result<bool, Refusal> {
         let mut grains = Value::Null;
         if target.reads_grains() {
-            let Some(stored) = targeting::grains_of(self.database.store(), minion)? else { return Ok(false) };
+            let Some((stored, _)) = targeting::facts_of(self.database.store(), minion, approved)? else {
+                return Ok(false);
+            };
             grains = stored.into();
         }
         target

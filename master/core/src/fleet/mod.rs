@@ -1,6 +1,7 @@
 //! The minions: their keys, how they join, how they are targeted, and who may act on them.
 
 mod access;
+mod announcements;
 mod clones;
 mod enrolment;
 mod grains;
@@ -14,11 +15,12 @@ mod targeting;
 mod tokens;
 
 pub(crate) use self::access::{Access, Reach};
+pub use self::announcements::{Announcements, Origin};
 pub(crate) use self::clones::Clones;
 pub use self::enrolment::Enrolment;
 pub use self::grains::Grains;
 pub use self::inventory::Inventory;
-pub use self::key_admin::KeyAdmin;
+pub use self::key_admin::{KeyAdmin, KeyChanges};
 pub use self::keys::{KeyWatch, Keys};
 pub use self::master_key::MasterKeys;
 pub use self::mine::Mine;

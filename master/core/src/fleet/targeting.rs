@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brine_master_api::{ErrorKind, Hint, Refusal, TargetExpression};
 use brine_proto::target::{Candidate, Target, TargetError};
 use brine_proto::text::one_line;
-use brine_proto::wire::{PillarQuery, SETTINGS_IN_GRAINS};
+use brine_proto::wire::{Pillar, PillarQuery, SETTINGS_IN_GRAINS};
 use brine_proto::{Map, MinionId, Value};
 use brine_store::Store;
 use brine_store::tables::grains::{ApprovalChange, pillarenv_of};
@@ -120,6 +120,41 @@ impl Targeting {
         Ok(Matches { minions: matched, warnings })
     }
 
+    /// The environments that are not given are the minion's own.
+    fn render_of(
+        &self,
+        id: &MinionId,
+        (grains, settings): (&Map, &Value),
+        snapshot: Snapshot,
+        [saltenv, pillarenv]: [Option<String>; 2],
+    ) -> Render {
+        let saltenv = saltenv.or(settings.get("saltenv").and_then(Value::as_str).map(str::to_owned));
+        let followed = saltenv.clone().filter(|_| self.config.get().pillarenv_follows_saltenv());
+        let pillarenv = pillarenv.or(pillarenv_of(settings)).or(followed);
+        Render::new(
+            id.clone(),
+            PillarQuery { grains: grains.clone(), pillarenv, saltenv, ..PillarQuery::default() },
+            snapshot,
+        )
+    }
+
+    /// Renders a minion's pillar from its stored grains, if it has any. `environments` are a `saltenv` and a `pillarenv`.
+    pub(crate) async fn pillar_of(
+        &self,
+        id: &MinionId,
+        snapshot: Snapshot,
+        environments: [Option<String>; 2],
+    ) -> Result<Option<Pillar>, Refusal> {
+        let minion = id.clone();
+        let Some((grains, settings)) = self.database.read(move |store| facts_of(store, &minion, false)).await? else {
+            return Ok(None);
+        };
+        let rendered = self.pillar.for_master(self.render_of(id, (&grains, &settings), snapshot, environments)).await;
+        rendered
+            .map(Some)
+            .map_err(|errors| Refusal::unable(format!("the pillar of {id} does not render: {}", errors.detail)))
+    }
+
     /// Returns the id if the minion matches. The inner error is a warning about why it was left out. The pillar is
     /// rendered only if `basis` has a snapshot.
     async fn check(
@@ -133,13 +168,8 @@ impl Targeting {
         let Some((grains, settings)) = facts else { return Ok(Ok(None)) };
         let mut pillar = Map::new();
         if let Some(snapshot) = basis.snapshot {
-            let saltenv = settings.get("saltenv").and_then(Value::as_str).map(str::to_owned);
-            let pillarenv =
-                pillarenv_of(&settings).or(saltenv.clone().filter(|_| self.config.get().pillarenv_follows_saltenv()));
-            let query = PillarQuery { grains: grains.clone(), pillarenv, saltenv, ..PillarQuery::default() };
-            let render = Render::new(id.clone(), query, snapshot);
-            match self.pillar.for_matching(render).await {
-                Ok(rendered) => pillar = rendered,
+            match self.pillar.for_master(self.render_of(&id, (&grains, &settings), snapshot, [None, None])).await {
+                Ok(rendered) => pillar = rendered.data,
                 Err(errors) if errors.is_outage => return Err(ErrorKind::Outage.refuse(errors.detail)),
                 Err(errors) => {
                     return Ok(Err(format!("{id} was left out, since its pillar does not render: {}", errors.detail)));
@@ -167,7 +197,7 @@ pub(super) fn grains_of(store: &Store, id: &MinionId) -> brine_store::Result<Opt
 }
 
 /// A minion's grains and its settings. The `id` grain is the proven id, whatever the minion reported.
-fn facts_of(store: &Store, id: &MinionId, approved: bool) -> brine_store::Result<Option<(Map, Value)>> {
+pub(super) fn facts_of(store: &Store, id: &MinionId, approved: bool) -> brine_store::Result<Option<(Map, Value)>> {
     let Some(mut grains) = store.grains(id)? else { return Ok(None) };
     let settings = grains.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
     if approved {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_master_api::{Caller, Refusal, Submission, TargetExpression};
-use brine_proto::job::{Remote, Status};
+use brine_proto::job::{Cause, REPAIR, Remote, Status};
 use brine_proto::wire::{Call, Recording, Reply};
 use brine_proto::{Digest, JobId, MinionId, frame};
 use brine_store::tables::jobs::TargetStatus;
@@ -39,8 +39,9 @@ impl Calls {
         call: Call,
         has_given_up: impl Fn() -> bool,
     ) -> Result<Reply, Refusal> {
-        let needs_snapshot =
-            !call.has_ended && policy::needs_snapshot(&self.trees, &call.function, &call.arguments).await;
+        let needs_snapshot = !call.has_ended
+            && call.function != REPAIR
+            && policy::needs_snapshot(&self.trees, &call.function, &call.arguments).await;
         let (tree, mut snapshot, mut remotes) = (self.creator.config.get().tree_settings(), None, Vec::new());
         let mut warnings = Vec::new();
         let recording = if let Err(refusal) = policy::check_call(&call.function, &call.arguments) {
@@ -77,6 +78,11 @@ impl Calls {
             return Ok(jid);
         }
         self.make_room(minion).await?;
+        let cause = self.cause_of(minion, &call);
+        let mut state_snapshot = None;
+        if let Some(Cause::Drift { highstate }) = cause.clone() {
+            state_snapshot = database.read(move |store| store.job(&highstate)).await?.and_then(|spec| spec.snapshot);
+        }
         let caller = Caller::unlimited(&claimed_user(minion, &call.user));
         let plain =
             Submission::plain(TargetExpression::list(std::slice::from_ref(minion)), &call.function, call.arguments);
@@ -87,8 +93,20 @@ impl Calls {
             approved_edits: ApprovedEdits::default(),
         };
         let idempotency = Some(Idempotency { key, request: key });
-        let options = SubmitOptions { idempotency, by_minion: true, ..options };
+        let options = SubmitOptions { idempotency, by_minion: true, cause, state_snapshot, ..options };
         Ok(self.creator.create(&caller, checked, options).await?.job.spec.jid.clone())
+    }
+
+    /// A minion cannot claim an event as the cause. A call that a reaction's command makes stays in that chain.
+    fn cause_of(&self, minion: &MinionId, call: &Call) -> Option<Cause> {
+        let parent = call.parent.as_ref().and_then(|jid| self.creator.dispatch.job_of(minion, jid));
+        match call.cause.clone() {
+            Some(Cause::Schedule { name, due_us }) => {
+                Some(Cause::Schedule { name: name.chars().take(USER_CHARACTERS).collect(), due_us })
+            }
+            Some(Cause::Event { .. }) | None => parent?.spec.cause.clone().filter(|cause| !cause.chain().is_empty()),
+            claimed => claimed,
+        }
     }
 
     /// At the limit, this closes the minion's oldest lost call.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use brine_master_api::{Caller, ErrorKind, Hint, Refusal, Submission};
 use brine_proto::duration::micros;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
-use brine_proto::job::{JobSpec, Remote, Status};
+use brine_proto::job::{Cause, JobSpec, Remote, Status};
 use brine_proto::wire::{JobOrder, Order};
 use brine_proto::{Digest, JobId, MinionId};
 use brine_store::tables::audit::{self, AuditWrite};
@@ -15,6 +15,7 @@ use brine_store::tables::grains::{ApprovalChange, GrainEdit, GrainsWrite};
 use brine_store::tables::jobs::{JobWrite, NewJob, OpenJob, TargetStatus};
 use brine_store::{Fault, Write};
 use brine_tree::Snapshot;
+use parking_lot::Mutex;
 use serde_bytes::ByteBuf;
 
 use super::ids::JobIds;
@@ -44,7 +45,12 @@ pub struct SubmitOptions {
     /// The orchestration that the job is a step of.
     pub parent: Option<JobId>,
     pub retry_of: Option<JobId>,
+    pub cause: Option<Cause>,
     pub by_minion: bool,
+    /// The state tree of a job that is not pinned to any pillar.
+    pub state_snapshot: Option<Digest>,
+    /// With this, the job is only added to the group, and does not exist until that is stored.
+    pub group: Option<Arc<JobGroup>>,
     /// The minions whose failure does not count against the rollout.
     pub excused: Vec<String>,
     /// The secrets that the arguments hold without looking like secrets. An orchestration or an earlier job knew them.
@@ -53,6 +59,10 @@ pub struct SubmitOptions {
     /// exactly once.
     pub with_job: Option<WriteWithJob>,
 }
+
+/// Jobs that are stored in one commit, or not at all.
+#[derive(Default)]
+pub struct JobGroup(Mutex<Vec<(Arc<LiveJob>, Vec<Write>)>>);
 
 /// The hashes of an idempotency key and of the request that came with it.
 #[derive(Clone, Copy)]
@@ -137,13 +147,14 @@ impl Creator {
             created_us,
             time_limit_us: time_limit.map(micros),
             offline_ttl_us: offline_ttl.map(micros),
-            snapshot: options.snapshot.map(|snapshot| snapshot.states),
+            snapshot: options.snapshot.map(|snapshot| snapshot.states).or(options.state_snapshot),
             pillar_snapshot: options.snapshot.map(|snapshot| snapshot.pillar),
             remotes: options.remotes.clone(),
             by_minion: options.by_minion,
             rollout,
             parent: options.parent.clone(),
             retry_of: options.retry_of.clone(),
+            cause: options.cause.clone(),
             excused: options.excused.clone(),
             is_excerpt: false,
         };
@@ -163,7 +174,6 @@ impl Creator {
                 stored => break stored.map_err(not_started)?,
             }
         };
-        tracing::info!("{} submitted job {}: {} on {} minions", spec.user, spec.jid, spec.function, targets.len());
         Ok(Submitted { warnings: Remote::warnings(&spec.remotes, created_us), ..submitted })
     }
 
@@ -183,7 +193,9 @@ impl Creator {
 
         // The lease comes with the job, so that the masters need not compete for it.
         let mut writes = Vec::from_iter(job.needs_lease().then(|| ClusterWrite::Claim(Lease::job(&jid)).into()));
-        writes.extend([JobWrite::Create(Box::new(new)).into(), audit_entry(&job.spec).into()]);
+        writes.push(JobWrite::Create(Box::new(new)).into());
+        // Minions set off reactions, and must not be able to fill the audit log.
+        writes.extend((!job.spec.is_reaction()).then(|| audit_entry(&job.spec).into()));
         let renamed =
             options.proposed_id.as_ref().filter(|proposed| **proposed != jid).map(Idempotency::of_proposed_id);
         if let Some(Idempotency { key, request }) = options.idempotency.or(renamed) {
@@ -191,10 +203,24 @@ impl Creator {
         }
         writes.extend(options.with_job.as_ref().map(|write| write(jid)));
         writes.extend(approvals);
-        let expected = self.dispatch.expect_job(&job);
-        self.database.write_all(writes).await?;
-        drop(expected);
+        let alone = JobGroup::default();
+        options.group.as_deref().unwrap_or(&alone).0.lock().push((job.clone(), writes));
+        if options.group.is_none() {
+            self.store_group(&alone, Vec::new()).await?;
+        }
         Ok(Submitted { job, minions, warnings: Vec::new(), output })
+    }
+
+    pub(super) async fn store_group(&self, group: &JobGroup, others: Vec<Write>) -> brine_store::Result<()> {
+        let (jobs, writes): (Vec<_>, Vec<_>) = std::mem::take(&mut *group.0.lock()).into_iter().unzip();
+        let expected: Vec<_> =
+            jobs.iter().map(|job| (self.dispatch.expect_job(job), job.state.lock().targets.len())).collect();
+        self.database.write_all(writes.into_iter().flatten().chain(others).collect()).await?;
+        for (job, (_, minions)) in jobs.iter().zip(expected) {
+            let JobSpec { user, jid, function, .. } = &job.spec;
+            tracing::info!("{user} submitted job {jid}: {function} on {minions} minions");
+        }
+        Ok(())
     }
 
     /// Opens a job that the store has. `is_own` says that this master made the commit.
@@ -228,6 +254,7 @@ impl Creator {
             time_limit_us: spec.time_limit_us,
             tree: self.config.get().tree_settings(),
             follow,
+            is_reaction: spec.is_reaction(),
         };
         frame::encode(&Order::Run(Box::new(order)), MAX_FRAME_BYTES).ok().map(Arc::from)
     }
@@ -258,7 +285,7 @@ fn audit_entry(spec: &JobSpec) -> AuditWrite {
         (_, Some(parent), _) => {
             AuditWrite::record(user, "job submitted", format!("{jid} {function}, a step of {parent}, on {target}"))
         }
-        (.., Some(sls)) if spec.is_orchestration() => {
+        (.., Some(sls)) if function == brine_proto::job::ORCHESTRATE && spec.is_orchestration() => {
             AuditWrite::record(user, "orchestration started", format!("{jid} {sls}"))
         }
         _ => AuditWrite::record(user, "job submitted", format!("{jid} {function} on {target}")),

@@ -6,7 +6,7 @@ mod grain_edits;
 pub(crate) mod ids;
 mod lookup;
 mod pending;
-mod policy;
+pub(crate) mod policy;
 mod profiles;
 mod records;
 mod reports;
@@ -22,7 +22,7 @@ mod window;
 
 pub use self::calls::Calls;
 pub(crate) use self::create::Creator;
-pub use self::create::{Idempotency, SubmitOptions, Submitted, WriteWithJob};
+pub use self::create::{Idempotency, JobGroup, SubmitOptions, Submitted, WriteWithJob};
 pub use self::lookup::Jobs;
 pub use self::policy::Policy;
 pub use self::profiles::{ComparedJobs, Profiles, with_profile};

@@ -50,7 +50,7 @@ impl JobPolicy for Policy {
 }
 
 /// Refuses a call that no minion could run.
-pub(super) fn check_call(function: &str, arguments: &Arguments) -> Result<(), Refusal> {
+pub(crate) fn check_call(function: &str, arguments: &Arguments) -> Result<(), Refusal> {
     let is_name =
         |part: &str| (1..128).contains(&part.len()) && part.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
     if !function.split_once('.').is_some_and(|(module, name)| is_name(module) && is_name(name)) {

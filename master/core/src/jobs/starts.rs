@@ -29,6 +29,16 @@ impl Submitter {
 
     /// Starts the job, unless this caller has started it under the same key before.
     pub async fn start_once(&self, caller: &Caller, start: Start, key: Option<&[u8]>) -> Result<Accepted, Refusal> {
+        self.start_once_with(caller, start, key, SubmitOptions::default()).await
+    }
+
+    pub(crate) async fn start_once_with(
+        &self,
+        caller: &Caller,
+        start: Start,
+        key: Option<&[u8]>,
+        options: SubmitOptions,
+    ) -> Result<Accepted, Refusal> {
         // The key salts the request's hash, since a request can hold a secret.
         let idempotency = key.map(|key| Idempotency {
             key: Digest::of(&frame::to_bytes(&(&caller.name, key))),
@@ -41,7 +51,7 @@ impl Submitter {
         if let Some(earlier) = self.replay(caller, idempotency).await? {
             return Ok(earlier);
         }
-        match self.start(caller, start, SubmitOptions { idempotency, ..SubmitOptions::default() }).await {
+        match self.start(caller, start, SubmitOptions { idempotency, ..options }).await {
             Ok(Submitted { job, minions, warnings, .. }) => {
                 Ok(Accepted { jid: job.spec.jid.clone(), minions, warnings, replayed: false })
             }

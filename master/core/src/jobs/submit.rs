@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_master_api::runners::Runner;
 use brine_master_api::{Caller, Hint, Refusal, Submission, TargetExpression};
-use brine_proto::job::{ORCHESTRATE, Share, Status};
+use brine_proto::job::{ORCHESTRATE, RUNNER_PREFIX, Share, Status};
 use brine_proto::text::one_line;
-use brine_proto::{Arguments, Map, MinionId};
+use brine_proto::{Arguments, JobId, Map, MinionId};
+use brine_store::Write;
 use brine_store::tables::jobs::TargetStatus;
 
-use super::create::{ApprovedEdits, Checked, Creator, SubmitOptions, Submitted, not_started};
+use super::create::{ApprovedEdits, Checked, Creator, JobGroup, SubmitOptions, Submitted, not_started};
 use super::grain_edits::grain_edits;
 use super::lookup::Jobs;
 use super::policy;
@@ -17,6 +19,8 @@ use crate::cluster::Cluster;
 use crate::fleet::{Access, Clones};
 use crate::trees::{Taken, Trees};
 
+/// Each level is a process on the master.
+const MAX_NESTING: usize = 8;
 const FIRST_HIGHSTATE_USER: &str = "highstate_on_join";
 /// A new minion is about to get ready, but it or the master may restart first.
 const FIRST_HIGHSTATE_TTL: Duration = Duration::from_secs(3600);
@@ -86,16 +90,61 @@ impl Submitter {
         sls: String,
         named: Map,
         time_limit: Option<Duration>,
-        mut options: SubmitOptions,
+        options: SubmitOptions,
     ) -> Result<Submitted, Refusal> {
         // Its steps run commands on the master, and jobs on any minion.
         caller.must_be_unlimited("orchestrate")?;
-        let created_us = self.creator.database.clock().now_us();
         let arguments = Arguments { positional: vec![sls.into()], named };
         policy::check_call(ORCHESTRATE, &arguments)?;
+        self.submit_to_master(caller, ORCHESTRATE, arguments, time_limit, options).await
+    }
+
+    /// Starts a runner as a job of the master's own.
+    pub async fn runner(
+        &self,
+        caller: &Caller,
+        name: &str,
+        arguments: Arguments,
+        options: SubmitOptions,
+    ) -> Result<Submitted, Refusal> {
+        if let Some(runner) = Runner::named(name).filter(|runner| runner.name() == ORCHESTRATE) {
+            let mut named = brine_api::bind(ORCHESTRATE, runner.parameters, arguments).map_err(Refusal::invalid)?.named;
+            let files: Vec<_> =
+                named.remove("mods").unwrap_or_default().one_or_many().iter().map(ToString::to_string).collect();
+            named.entries_mut().retain(|_, value| !value.is_null());
+            return self.orchestrate(caller, files.join(","), named, None, options).await;
+        }
+        caller.must_be_unlimited(&format!("run {}", one_line(name, 60)))?;
+        policy::check_call(name, &arguments)
+            .map_err(|refusal| refusal.hint("`master runner doc.runner` lists the runners"))?;
+        self.submit_to_master(caller, &format!("{RUNNER_PREFIX}{name}"), arguments, None, options).await
+    }
+
+    /// Stores the jobs that were submitted with this group, together with other writes.
+    pub async fn store_group(&self, group: &JobGroup, others: Vec<Write>) -> Result<(), Refusal> {
+        Ok(self.creator.store_group(group, others).await?)
+    }
+
+    async fn submit_to_master(
+        &self,
+        caller: &Caller,
+        function: &str,
+        arguments: Arguments,
+        time_limit: Option<Duration>,
+        mut options: SubmitOptions,
+    ) -> Result<Submitted, Refusal> {
+        let created_us = self.creator.database.clock().now_us();
+        let parent_of = |jid: &JobId| self.creator.dispatch.job(jid)?.spec.parent.clone();
+        if std::iter::successors(options.parent.clone(), parent_of).count() >= MAX_NESTING {
+            return Err(Refusal::invalid(format!(
+                "orchestrations and runners are nested more than {MAX_NESTING} deep"
+            )));
+        }
         self.ensure_store().await?;
-        self.pin(&mut options).await?;
-        let plain = Submission::plain(TargetExpression::list(&[MinionId::master()]), ORCHESTRATE, arguments);
+        if options.snapshot.is_none() {
+            self.pin(&mut options).await?;
+        }
+        let plain = Submission::plain(TargetExpression::list(&[MinionId::master()]), function, arguments);
         let (request, targets) =
             (Submission { time_limit, ..plain }, vec![(MinionId::master(), TargetStatus::open(Status::Running))]);
         let checked = Checked { request, created_us, targets, approved_edits: ApprovedEdits::default() };

@@ -86,8 +86,8 @@ impl ApprovedPillar {
     }
 
     /// Renders the pillar that a job would get, to match a target against it.
-    pub(crate) async fn for_matching(&self, render: Render) -> Result<Map, PillarErrors> {
-        Ok(self.render(render, Purpose::Matching).await?.data)
+    pub(crate) async fn for_master(&self, render: Render) -> Result<Pillar, PillarErrors> {
+        self.render(render, Purpose::Matching).await
     }
 
     pub(super) async fn render(&self, asked: Render, purpose: Purpose) -> Result<Pillar, PillarErrors> {

@@ -3,7 +3,7 @@
 use brine_api::{Call, Context, Result, bind, fail};
 use brine_proto::{Arguments, Value, map};
 
-use super::keys::{Keys, SecretRequest};
+use super::keys::{Keys, RenderRequest};
 use super::vault::VaultRequest;
 
 type Run = fn(&Reader<'_>, &Call) -> Result<Value>;
@@ -38,7 +38,7 @@ impl Reader<'_> {
     /// `None` if Vault has no such secret, or the secret has no such key.
     fn read(&self, path: &str, key: Option<&str>, with_metadata: bool, version: Option<u64>) -> Result<Option<Value>> {
         let request = VaultRequest::Read { path: path.to_owned(), key: key.map(str::to_owned), with_metadata, version };
-        let secret = self.keys.answer(self.context, SecretRequest::Vault(request))?;
+        let secret = self.keys.answer(self.context, RenderRequest::Vault(request))?;
         let found = key.map_or(Some(&secret).filter(|secret| !secret.is_null()), |key| secret.get(key));
         let data = found.map(|found| {
             found.get("data").filter(|_| with_metadata && found.get("metadata").is_some()).unwrap_or(found)
@@ -65,7 +65,7 @@ fn read_secret(reader: &Reader<'_>, call: &Call) -> Result<Value> {
 
 fn list_secrets(reader: &Reader<'_>, call: &Call) -> Result<Value> {
     let path = call.text("path")?;
-    let names = reader.keys.answer(reader.context, SecretRequest::Vault(VaultRequest::List { path: path.clone() }))?;
+    let names = reader.keys.answer(reader.context, RenderRequest::Vault(VaultRequest::List { path: path.clone() }))?;
     let shaped = |names| if call.flag("keys_only", false) { names } else { map! {"keys" => names}.into() };
     or_default(Some(names).filter(|names| !names.is_null()).map(shaped), call, &format!("secrets below `{path}`"))
 }

@@ -14,7 +14,7 @@ mod vault;
 mod worker;
 
 pub(crate) use self::approval::{ApprovedPillar, changed_grains};
-pub use self::keys::{Keys, NoKeys, OwnKeys, SecretRequest};
+pub use self::keys::{Keys, NoKeys, OwnKeys, RenderRequest, WithRunners};
 pub use self::pool::PillarPool;
 pub use self::render::PillarErrors;
 pub use self::requests::PillarRequests;

@@ -1,17 +1,18 @@
 //! A bounded pool of processes that render pillar, each of which is killed at its deadline.
 
 use std::os::unix::fs::DirBuilderExt;
-use std::sync::Arc;
+use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use brine_api::{Context, Registry};
 use brine_config::MasterConfig;
-use brine_master_api::Refusal;
+use brine_master_api::{Refusal, Returned};
 use brine_pki::ContentKey;
 use brine_proto::duration::describe;
 use brine_proto::wire::Pillar;
-use brine_proto::{Map, MinionId};
+use brine_proto::{Arguments, Map, MinionId, Value};
 use brine_transport::blocking;
 use brine_tree::MemoryTree;
 use parking_lot::Mutex;
@@ -20,7 +21,7 @@ use tokio::time::Instant;
 
 use super::activity::cpu_ticks;
 use super::confine::Confinement;
-use super::keys::{Keys, NoKeys, OwnKeys, SecretRequest};
+use super::keys::{Keys, NoKeys, OwnKeys, RenderRequest};
 use super::render::{self, PillarErrors, Sources};
 use super::worker::{PillarWorker, Render, Rendered, Setup};
 use crate::config::LiveConfig;
@@ -37,7 +38,14 @@ const BLOCKED_AFTER: Duration = Duration::from_millis(500);
 /// Workers use this folder inside `data_dir` as their own `data_dir`, since they cannot read the real one.
 const WORKERS_FOLDER: &str = "pillar-cache";
 
+/// Calls a runner for a template, and gives `None` if there is no such runner.
+pub(crate) type CallRunner = Box<
+    dyn Fn(String, Arguments) -> Pin<Box<dyn Future<Output = Result<Option<Returned>, Refusal>> + Send>> + Send + Sync,
+>;
+
 pub struct PillarPool {
+    /// The runners use this pool, so they are made after it.
+    pub(crate) call_runner: OnceLock<CallRunner>,
     config: LiveConfig,
     trees: Arc<Trees>,
     key: ContentKey,
@@ -63,8 +71,8 @@ impl PillarPool {
     pub(crate) fn new(config: LiveConfig, trees: Arc<Trees>, key: ContentKey, registry: &'static Registry) -> Self {
         let size = 2 * std::thread::available_parallelism().map_or(1, usize::from);
         let (slots, blocked_slots) = (Semaphore::new(size), Semaphore::new(BLOCKED_RENDERS));
-        let (idle, has_started_one, keys) = Default::default();
-        Self { config, trees, key, registry, size, slots, blocked_slots, idle, has_started_one, keys }
+        let (idle, has_started_one, keys, call_runner) = Default::default();
+        Self { call_runner, config, trees, key, registry, size, slots, blocked_slots, idle, has_started_one, keys }
     }
 
     /// How many renders are under way.
@@ -179,7 +187,7 @@ impl PillarPool {
     }
 
     /// Gives a worker the content and the secrets that it asks for, until it reports.
-    pub(crate) async fn await_report<R: Role<Question = SecretRequest>>(
+    pub(crate) async fn await_report<R: Role<Question = RenderRequest>>(
         &self,
         config: &MasterConfig,
         worker: &mut WorkerProcess<R>,
@@ -189,13 +197,23 @@ impl PillarPool {
         loop {
             is_answering.store(false, Ordering::Relaxed);
             let message = worker.receive().await.map_err(|cause| PillarErrors::plain(&cause))?;
-            is_answering.store(!matches!(message, FromWorker::Question(_, SecretRequest::Vault(_))), Ordering::Relaxed);
+            is_answering.store(!matches!(message, FromWorker::Question(_, RenderRequest::Vault(_))), Ordering::Relaxed);
             let (question, answer) = match message {
                 FromWorker::Report(report) => return Ok(report),
                 FromWorker::Fetch(question, wanted) => match self.trees.bring_content(wanted).await {
                     Err(refusal) if refusal.is_outage() => return Err(refusal.into()),
                     brought => (question, brought.map(encoded)),
                 },
+                FromWorker::Question(question, RenderRequest::Runner { name, arguments })
+                    if let Some(call) = self.call_runner.get() =>
+                {
+                    match call(name, arguments).await {
+                        Err(refusal) if refusal.is_outage() => return Err(refusal.into()),
+                        called => {
+                            (question, called.map(|returned| encoded(Value::from(returned.map(Returned::into_pair)))))
+                        }
+                    }
+                }
                 FromWorker::Question(question, request) => {
                     let context = with_keys.get_or_insert_with(|| context_with_keys(config, self.registry)).clone();
                     let keys = self.keys(config);

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::functions;
-use super::keys::{Keys, SecretRequest};
+use super::keys::{Keys, RenderRequest};
 use crate::process::{RenderSettings, SimulatedMinion};
 use brine_run::PillarJob;
 
@@ -182,7 +182,7 @@ impl Services for PillarFiles {
         if context.job.settings.reach != Reach::Acts && !self.blocks.lock().contains(&block_hash(body)) {
             fail!("it is not written in a pillar file, so it may have come from the minion");
         }
-        let request = SecretRequest::Decrypt { is_gpg: cipher == Cipher::Gpg, body: body.to_owned() };
+        let request = RenderRequest::Decrypt { is_gpg: cipher == Cipher::Gpg, body: body.to_owned() };
         Ok(self.sources.keys.answer(context, request)?.as_bytes().unwrap_or_default().to_vec())
     }
 
@@ -200,6 +200,16 @@ impl Services for PillarFiles {
 
     fn functions(&self) -> Vec<(&'static str, &'static str)> {
         functions::documented()
+    }
+
+    fn runner(&self, context: &Context, name: &str, arguments: &Arguments) -> Result<Option<(Value, bool)>> {
+        let request = RenderRequest::Runner { name: name.to_owned(), arguments: arguments.clone() };
+        let answer = self.sources.keys.answer(context, request)?;
+        Ok(if let [returned, succeeded] = answer.one_or_many() {
+            Some((returned.clone(), succeeded.is_truthy()))
+        } else {
+            None
+        })
     }
 
     fn pillar_tree(&self) -> Option<Arc<dyn Tree>> {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use brine_proto::frame::{self, HEADER_BYTES};
 use brine_proto::text::printable;
-use brine_proto::wire::{MAX_GRAINS_BYTES, Order, Pillar, PillarQuery};
+use brine_proto::wire::{MAX_GRAINS_BYTES, Order, PILLAR_SETTINGS, Pillar, PillarQuery};
 use brine_proto::{JobId, Map, MinionId, Value};
+use brine_secrets::Secrets;
 use brine_store::tables::jobs::JobWrite;
 
 use super::approval::{ApprovedPillar, Purpose};
@@ -43,11 +44,31 @@ impl PillarRequests {
         if !can_wait && self.database.ensure_reachable().await.is_err() {
             return Some(Err("the master has lost its database, and renders pillar only for running jobs".to_owned()));
         }
-        match self.render(minion, job.as_deref(), query).await {
+        match self.render(minion, job.as_deref(), query, true).await {
             Ok(pillar) => Some(Ok(pillar)),
             Err(errors) if errors.is_outage && can_wait => None,
             Err(errors) => Some(Err(self.keep_detail_from_minion(minion.clone(), jid, errors).await)),
         }
+    }
+
+    /// The part of the pillar that the minion's daemon acts on.
+    pub async fn settings(&self, minion: &MinionId, query: PillarQuery) -> Result<Pillar, String> {
+        let (query, has_any) =
+            (PillarQuery { jid: None, ..query }, |data: &Map| PILLAR_SETTINGS.iter().any(|key| data.contains_key(key)));
+        // The first pillar that a minion is given fixes its approved grains, so most are given none before their first job.
+        let pillar = match self.render(minion, None, query.clone(), false).await {
+            Ok(pillar) if !has_any(&pillar.data) => return Ok(Pillar::default()),
+            Ok(_) => self
+                .answer(minion, query)
+                .await
+                .unwrap_or_else(|| Err("the master has lost its database".to_owned()))?,
+            Err(errors) => return Err(errors.summary),
+        };
+        let data: Map = PILLAR_SETTINGS.iter().filter_map(|key| Some((*key, pillar.data.get(key)?.clone()))).collect();
+        let known = Secrets::default();
+        pillar.secrets.iter().for_each(|secret| known.add(secret));
+        known.add_from_pillar(&pillar.data, &self.config.get().opts().into());
+        Ok(Pillar { secrets: known.within(&data).into_iter().map(Into::into).collect(), data, origins: Vec::new() })
     }
 
     async fn render(
@@ -55,6 +76,7 @@ impl PillarRequests {
         minion: &MinionId,
         job: Option<&LiveJob>,
         mut query: PillarQuery,
+        is_delivered: bool,
     ) -> Result<Pillar, PillarErrors> {
         if frame::to_bytes(&(&query.grains, &query.saltenv, &query.explain)).len() > MAX_GRAINS_BYTES {
             return Err(PillarErrors::plain(&format!("the grains are larger than {MAX_GRAINS_BYTES} bytes")));
@@ -76,6 +98,7 @@ impl PillarRequests {
             has_own_pillarenv: !(names_environment("pillarenv") || (names_environment("saltenv") && follows_saltenv)),
             has_own_saltenv: named("saltenv").is_none_or(|given| Some(given) != query.saltenv.as_deref()),
         };
+        let purpose = if is_delivered { purpose } else { Purpose::Matching };
         self.approved.render(Render::new(minion.clone(), query, snapshot), purpose).await
     }
 

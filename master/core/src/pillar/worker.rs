@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::confine::Confinement;
-use super::keys::SecretRequest;
+use super::keys::RenderRequest;
 use super::render::{self, PillarErrors, Sources};
 use crate::process::{Daemon, RenderSettings, Role, StoredSnapshot};
 use crate::trees::PillarSeal;
@@ -89,7 +89,7 @@ impl Role for PillarWorker {
     const NAME: &str = "brine-pillar";
     type Setup = Setup;
     type Order = Render;
-    type Question = SecretRequest;
+    type Question = RenderRequest;
     type Report = Rendered;
 
     fn prepare(setup: &Setup) -> Result<()> {

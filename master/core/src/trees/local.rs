@@ -27,7 +27,7 @@ pub struct LocalTrees {
 }
 
 /// All the content is in the folder already.
-struct Stored(Digest);
+pub(super) struct Stored(pub(super) Digest);
 
 impl ContentSource for Stored {
     fn snapshot(&self) -> Result<Digest, TreeError> {

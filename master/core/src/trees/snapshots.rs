@@ -125,7 +125,7 @@ impl Trees {
     }
 
     /// A snapshot with every edit made before this call, which every master of the store can serve.
-    pub(crate) async fn shared_snapshot(self: &Arc<Self>) -> Result<Taken, Refusal> {
+    pub async fn shared_snapshot(self: &Arc<Self>) -> Result<Taken, Refusal> {
         self.take(true).await
     }
 
@@ -133,6 +133,16 @@ impl Trees {
         let snapshot = self.local_snapshot().await?;
         let manifest = self.off_runtime(move |trees| trees.content.manifest(snapshot.states)).await;
         Ok(manifest.ok_or_else(|| Refusal::unable(GONE))?.environments.into_iter().map(|(name, _)| name).collect())
+    }
+
+    pub(crate) async fn listing(self: &Arc<Self>, environment: String) -> Result<Arc<brine_tree::Listing>, Refusal> {
+        let snapshot = self.local_snapshot().await?;
+        let list = move |trees: &Self| {
+            let tree =
+                brine_tree::SnapshotTree::new(super::local::Stored(snapshot.states), trees.content.blobs.clone());
+            brine_tree::Tree::listing(&tree, &environment)
+        };
+        self.off_runtime(list).await.map_err(Refusal::unable)
     }
 
     /// Fetches the remotes, and stores the two sides of a diff. Also returns a sentence for each remote that is stale.

@@ -2,6 +2,7 @@
 
 mod events;
 mod fleet;
+mod hooks;
 mod jobs;
 mod master;
 mod metrics;
@@ -54,7 +55,8 @@ pub(crate) fn all() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(fleet::reject_key))
         .routes(routes!(trees::diff))
         .routes(routes!(trees::runner))
-        .routes(routes!(trees::webhook))
+        .routes(routes!(hooks::git))
+        .routes(routes!(hooks::event))
         .routes(routes!(events::stream))
         .routes(routes!(metrics::scrape))
         .routes(routes!(master::token))

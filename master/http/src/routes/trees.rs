@@ -4,9 +4,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Query, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
-use brine_core::WebhookProof;
 use brine_core::trees::SideName;
 use brine_master_api::views;
 use brine_proto::target::TargetKind;
@@ -101,23 +99,4 @@ pub(crate) async fn runner(
     let arguments = Arguments { positional: args.unwrap_or_default(), named: kwargs.unwrap_or_default() };
     let returned = api.service.runners.run(&who.caller, &function, arguments).await?;
     Ok(Json(RunnerResult { succeeded: returned.succeeded, returned: returned.value }))
-}
-
-/// A git server's webhook, which has the remotes fetched. Instead of a token it needs `git_webhook_secret`: as the key
-/// of the signature in `X-Hub-Signature-256` or `X-Hub-Signature`, or itself in `X-Gitlab-Token`.
-#[utoipa::path(
-    post, path = "/api/v1/hooks/git", tag = "trees", security(()),
-    responses((status = ACCEPTED, description = "The fetches are about to begin")),
-)]
-pub(crate) async fn webhook(State(api): Api, headers: HeaderMap, body: Body) -> Answer<StatusCode> {
-    let signatures = ["x-hub-signature-256", "x-hub-signature"]
-        .map(|name| headers.get(name)?.to_str().ok()?.strip_prefix("sha256="));
-    let proven = if let Some(signature) = signatures.into_iter().flatten().next() {
-        api.service.runners.webhook(&WebhookProof::Signature { body: &api.read_body(body).await?, signature })
-    } else {
-        let secret = headers.get("x-gitlab-token").map_or(&[][..], |secret| secret.as_bytes());
-        api.service.runners.webhook(&WebhookProof::Secret(secret))
-    };
-    proven?;
-    Ok(StatusCode::ACCEPTED)
 }

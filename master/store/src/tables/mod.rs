@@ -5,6 +5,7 @@
 
 pub mod audit;
 pub mod cluster;
+pub mod drift;
 pub mod feed;
 pub mod grains;
 pub mod health;

@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use brine_api::orchestration::{ChildJob, FleetEvent, Part};
 use brine_api::reactions::PendingReaction;
-use brine_core::fleet::Basis;
+use brine_core::fleet::{Basis, Origin};
 use brine_core::jobs::SubmitOptions;
 use brine_core::pillar::Render;
 use brine_core::process::encoded;
+use brine_core::runners::Unredacted;
+use brine_master_api::runners::Runner;
 use brine_master_api::{Caller, ErrorKind, JobRef, Refusal, Submission, TargetExpression};
 use brine_proto::job::StateResult;
 use brine_proto::wire::{Pillar, PillarQuery};
-use brine_proto::{Digest, JobId, Map, MinionId, frame};
+use brine_proto::{Arguments, Digest, JobId, Map, MinionId, frame};
 use brine_store::tables::feed::{FeedEntry, FeedEvent};
 use brine_store::tables::orchestrations::{self, Checkpoint, OrchestrationWrite};
 use brine_tree::Snapshot;
@@ -60,11 +62,9 @@ impl Coordinator {
             Question::Pillar(query) => encoded(self.pillar(query).await?),
             Question::Share(sharing) => {
                 // A write that the database did not confirm is made again.
-                let (jid, id) = (Some(&record.job.spec.jid), Some(Digest::of(&fastrand::u128(..).to_le_bytes())));
-                encoded(
-                    self.through_outages(|| parts.mine.share(MinionId::master(), jid.cloned(), sharing.clone(), id))
-                        .await?,
-                )
+                let request = Some(Digest::of(&fastrand::u128(..).to_le_bytes()));
+                let origin = Origin { request, ..Origin::master(Some(record.job.spec.jid.clone())) };
+                encoded(self.through_outages(|| parts.exchange.share(&origin, sharing.clone())).await?)
             }
             Question::HasMatch(kind, text) => {
                 let basis = Basis { snapshot: self.snapshot().await?, ..Basis::default() };
@@ -74,6 +74,9 @@ impl Coordinator {
             }
             Question::StartJob { step, job, secrets } => {
                 encoded(self.start_job(step.unwrap_or(NO_STEP), *job, &secrets).await?)
+            }
+            Question::Runner { name, arguments, secrets } => {
+                encoded(self.call_runner(&name, arguments, secrets).await?)
             }
             Question::AwaitJob(jid, timeout) => {
                 encoded(parts.jobs.records.await_end(&jid, &self.minions_of(&jid), timeout).await)
@@ -135,6 +138,36 @@ impl Coordinator {
         .await
     }
 
+    async fn options_of_step(&self, secrets: Vec<ByteBuf>) -> Result<SubmitOptions, Refusal> {
+        let spec = &self.record.job.spec;
+        let (remotes, parent, cause) = (spec.remotes.clone(), Some(spec.jid.clone()), spec.cause.clone());
+        Ok(SubmitOptions {
+            snapshot: self.snapshot().await?,
+            remotes,
+            parent,
+            cause,
+            secrets,
+            ..SubmitOptions::default()
+        })
+    }
+
+    async fn call_runner(
+        &self,
+        name: &str,
+        arguments: Arguments,
+        secrets: Vec<ByteBuf>,
+    ) -> Result<Unredacted, Refusal> {
+        let runner = Runner::named(name).ok_or_else(|| Refusal::invalid(format!("there is no runner `{name}`")))?;
+        let (runners, caller, options) =
+            (self.parts.runners.clone(), self.caller.clone(), self.options_of_step(secrets).await?);
+        // This runs in a task of its own, so that a kill cannot cut a change short.
+        let called = tokio::spawn(async move { runners.run_own(&caller, runner, arguments, options).await });
+        tokio::select! {
+            called = called => called.map_err(Refusal::unable)?,
+            () = super::driver::await_stop(&self.record.job) => Err(Refusal::unable("the orchestration was stopped")),
+        }
+    }
+
     async fn start_job(
         &self,
         step: u32,
@@ -183,15 +216,8 @@ impl Coordinator {
             OrchestrationWrite::Checkpoint { jid: parent.clone(), checkpoint: Checkpoint::Child { step, dry, jid } }
                 .into()
         };
-        let options = SubmitOptions {
-            snapshot: self.snapshot().await?,
-            remotes: spec.remotes.clone(),
-            parent: Some(spec.jid.clone()),
-            with_job: Some(Box::new(with_job)),
-            excused,
-            secrets,
-            ..SubmitOptions::default()
-        };
+        let options =
+            SubmitOptions { with_job: Some(Box::new(with_job)), excused, ..self.options_of_step(secrets).await? };
         let submitted = self
             .parts
             .submitter
@@ -275,7 +301,7 @@ impl Coordinator {
         let event = |FeedEntry { position, minion, event, .. }: FeedEntry| {
             let origin = minion?;
             let (tag, data) = match event {
-                FeedEvent::Sent { tag, data } => (tag, data),
+                FeedEvent::Sent { tag, data, .. } => (tag, data),
                 FeedEvent::MinionConnected => (format!("salt/minion/{origin}/start"), Map::new()),
                 _ => return None,
             };

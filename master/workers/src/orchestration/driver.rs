@@ -44,12 +44,25 @@ impl Orchestration {
 
     async fn run(&self) -> Result<(Arc<Record>, Ending), Refusal> {
         let (Parts { database, sealer, .. }, job) = (&*self.parts, self.job.clone());
+        // A burst of events must not start a process for each at once.
+        let (is_limited, parts) = (job.spec.is_reaction() && job.spec.parent.is_none(), &self.parts);
+        let _slot = tokio::select! {
+            biased;
+            slot = parts.reaction_slots.acquire(), if is_limited => slot.ok(),
+            () = await_stop(&job), if is_limited => None,
+            else => None,
+        };
         let mut history = database.read(move |store| History::read(store, &job)).await?;
         let arguments = sealer.unseal(&self.job.spec, history.sealed.take()).map(|real| real.arguments);
         let record = Record::new(self.parts.clone(), self.job.clone(), history);
         let ending = match arguments {
             _ if record.history.driven_us.is_some_and(|at_us| database.clock().since(at_us) > LONGEST_GAP) => {
                 cannot_resume(&record, &format!("that was more than {} ago", describe(LONGEST_GAP)))
+            }
+            _ if let Some((status, reason)) =
+                cause_to_stop(&self.job).filter(|_| is_limited && record.history.events == 0) =>
+            {
+                Ending::aborted(status, reason)
             }
             Some(arguments) => run_process(&record, arguments).await,
             None => cannot_resume(&record, "its arguments cannot be decrypted"),
@@ -83,7 +96,12 @@ impl Worker for Orchestration {
     async fn idle(&mut self) {}
 }
 
-/// `arguments` are those of `state.sls`.
+pub(super) async fn await_stop(job: &LiveJob) {
+    while cause_to_stop(job).is_none() {
+        tokio::time::sleep(TICK * 10).await;
+    }
+}
+
 async fn run_process(record: &Arc<Record>, arguments: Arguments) -> Ending {
     let Record { parts, job, history, .. } = &**record;
     if history.events > 0 {
@@ -96,6 +114,7 @@ async fn run_process(record: &Arc<Record>, arguments: Arguments) -> Ending {
     let config = parts.config.get();
     let assignment = Assignment {
         jid: job.spec.jid.clone(),
+        runner: job.spec.function.strip_prefix(brine_proto::job::RUNNER_PREFIX).map(str::to_owned),
         arguments,
         settings: RenderSettings::of(&config),
         failhard: config.failhard.0,

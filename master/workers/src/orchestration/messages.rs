@@ -15,7 +15,8 @@ use serde_bytes::ByteBuf;
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub(super) jid: JobId,
-    /// The arguments of `state.sls`.
+    /// `None` for an orchestration, whose arguments are those of `state.sls`.
+    pub(super) runner: Option<String>,
     pub(super) arguments: Arguments,
     pub(super) settings: RenderSettings,
     pub(super) failhard: bool,
@@ -57,6 +58,12 @@ pub enum Question {
         step: Option<u32>,
         job: Box<ChildJob>,
         /// The secrets that its arguments or its target hold.
+        secrets: Vec<ByteBuf>,
+    },
+    /// Answered by what one of the master's own runners returns.
+    Runner {
+        name: String,
+        arguments: Arguments,
         secrets: Vec<ByteBuf>,
     },
     /// Answered by whether the job has ended within that time.

@@ -10,6 +10,7 @@ mod messages;
 mod parts;
 mod process;
 mod record;
+mod runner;
 mod services;
 
 pub(crate) use self::driver::Orchestration;

@@ -7,11 +7,16 @@ use brine_core::config::LiveConfig;
 use brine_core::database::Database;
 use brine_core::dispatch::Dispatch;
 use brine_core::events::Feed;
-use brine_core::fleet::{Mine, Targeting};
+use brine_core::fleet::Targeting;
 use brine_core::jobs::{Jobs, Reports, Sealer, Submitter};
 use brine_core::pillar::PillarPool;
+use brine_core::runners::Runners;
+use brine_core::sharing::Exchange;
 use brine_core::trees::Trees;
 use brine_master_api::WordHint;
+use tokio::sync::Semaphore;
+
+const REACTION_PROCESSES: usize = 32;
 
 pub(crate) struct Parts {
     pub(super) master_name: String,
@@ -21,7 +26,10 @@ pub(crate) struct Parts {
     pub(super) trees: Arc<Trees>,
     pub(super) pillar_pool: Arc<PillarPool>,
     pub(super) targeting: Arc<Targeting>,
-    pub(super) mine: Arc<Mine>,
+    pub(super) exchange: Arc<Exchange>,
+    pub(super) runners: Arc<Runners>,
+    /// Each orchestration or runner that a reaction has started holds one of these.
+    pub(super) reaction_slots: Semaphore,
     pub(super) sealer: Arc<Sealer>,
     pub(super) submitter: Arc<Submitter>,
     pub(super) jobs: Arc<Jobs>,
@@ -40,7 +48,9 @@ impl Parts {
             trees: core.trees.clone(),
             pillar_pool: core.pillar_pool.clone(),
             targeting: core.targeting.clone(),
-            mine: core.minions.mine.clone(),
+            exchange: core.minions.exchange.clone(),
+            runners: core.service.runners.clone(),
+            reaction_slots: Semaphore::new(REACTION_PROCESSES),
             sealer: core.sealer.clone(),
             submitter: core.service.submitter.clone(),
             jobs: core.service.jobs.clone(),

@@ -36,7 +36,8 @@ impl Role for OrchestrationProcess {
     type Report = Report;
 
     fn work(self, assignment: Assignment, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Order>) {
-        let Assignment { jid, arguments, settings, failhard, config_dir, content, snapshot, age, .. } = assignment;
+        let Assignment { jid, runner, arguments, settings, failhard, config_dir, content, snapshot, age, .. } =
+            assignment;
         let (began, runs) = (Instant::now(), RunSettings { failhard, ..RunSettings::default() });
         let services = Arc::new(StepServices {
             daemon: daemon.clone(),
@@ -60,14 +61,14 @@ impl Role for OrchestrationProcess {
             reach: Reach::Acts,
         };
         let context = simulated.into_context(Arc::new(tree), services, monitor.clone());
-        context.job.note_secret_arguments(ORCHESTRATE, &arguments);
+        context.job.note_secret_arguments(runner.as_deref().unwrap_or(ORCHESTRATE), &arguments);
         process::set_job_variable(&context.host, "BRINE_JOB", Some(jid.as_str()));
 
         let ((sender, outcome), work, observed) = (mpsc::channel(), context.clone(), monitor.clone());
         let failed = |error: brine_api::Error| Ending::aborted(Status::Failed, error.to_string());
         let on_failure = sender.clone();
         let spawned = brine_run::spawn_with_stack(move || {
-            let ending = catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, arguments)));
+            let ending = catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, runner, arguments)));
             let _ = sender.send(ending.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
         });
         if let Err(error) = spawned {
@@ -104,11 +105,21 @@ impl Role for OrchestrationProcess {
     }
 }
 
-/// `arguments` are those of `state.sls`.
-fn perform(context: &Context, settings: &RunSettings, monitor: &Monitor, arguments: Arguments) -> Ending {
+fn perform(
+    context: &Context,
+    settings: &RunSettings,
+    monitor: &Monitor,
+    runner: Option<String>,
+    arguments: Arguments,
+) -> Ending {
     monitor.emit(Event::Started);
     monitor.switch_phase(phase::GRAINS);
     context.set_grains(context.job.services.grains(context).unwrap_or_default());
+    if let Some(name) = runner {
+        let ending = super::runner::perform(context, monitor, &name, arguments);
+        brine_extensions::finish(context);
+        return ending;
+    }
     monitor.switch_phase(phase::COMPILE);
     let returned = brine_run::call(context, settings, monitor, "state.sls", arguments);
     brine_extensions::finish(context);

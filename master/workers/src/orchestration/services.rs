@@ -9,7 +9,9 @@ use brine_api::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
 use brine_api::reactions::{PendingReaction, ReactionStore};
 use brine_api::{Context, Job, PillarRequest, Result, Services};
 use brine_core::process::{Daemon, Role};
+use brine_core::runners::Unredacted;
 use brine_core::trees::Roots;
+use brine_master_api::runners::{Effect, Runner};
 use brine_proto::target::TargetKind;
 use brine_proto::text::count;
 use brine_proto::wire::{Pillar, PillarQuery, Sharing};
@@ -65,6 +67,26 @@ impl<R: Role<Question = Question>> Services for StepServices<R> {
 
     fn share(&self, sharing: Sharing) -> Result<Map> {
         self.daemon.ask(Question::Share(sharing))
+    }
+
+    fn runner(&self, context: &Context, name: &str, arguments: &Arguments) -> Result<Option<(Value, bool)>> {
+        let Some(runner) = Runner::named(name) else { return Ok(None) };
+        if runner.effect == Effect::Acts && brine_api::dry_run::is_preview(context) {
+            brine_api::fail!("the runner `{name}` would act, and this is a dry run");
+        }
+        if name == "event.send"
+            && context
+                .job
+                .secrets
+                .are_in(&arguments.positional.iter().chain(arguments.named.values()).cloned().collect())
+        {
+            brine_api::fail!("the event was not sent: it holds a secret, and events are stored and shown as they are");
+        }
+        let secrets = context.job.secrets.within_call(arguments).into_iter().map(Into::into).collect();
+        let question = Question::Runner { name: name.to_owned(), arguments: arguments.clone(), secrets };
+        let ran: Unredacted = context.waiting_for(&format!("the runner {name}"), || self.daemon.ask(question))?;
+        ran.note_secrets(&context.job.secrets, &context.opts);
+        Ok(Some((ran.returned.value, ran.returned.succeeded)))
     }
 
     fn reaction_store(&self) -> Option<&dyn ReactionStore> {

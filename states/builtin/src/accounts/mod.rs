@@ -5,6 +5,7 @@ mod group;
 mod shadow;
 mod user;
 
+use brine_api::watch::Watched;
 use brine_api::{Resource, Subject, Traits};
 
 pub(crate) const SUBJECT: Subject = Subject {
@@ -13,4 +14,8 @@ pub(crate) const SUBJECT: Subject = Subject {
     traits: &[("user", TRAITS), ("group", TRAITS)],
 };
 
-const TRAITS: Traits = Traits { resources: |_| vec![Resource::UserDatabase], ..Traits::NONE };
+const TRAITS: Traits = Traits {
+    resources: |_| vec![Resource::UserDatabase],
+    watched: |_, _, _| Some(Watched::sharing(&["/etc/passwd", "/etc/shadow", "/etc/group", "/etc/gshadow"])),
+    ..Traits::NONE
+};

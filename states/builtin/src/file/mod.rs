@@ -23,6 +23,7 @@ mod source_folders;
 mod symlink;
 mod text;
 mod transfer;
+mod watched;
 
 use brine_api::state::Documented;
 use brine_api::{Declared, Subject};
@@ -38,7 +39,7 @@ pub(crate) use selection::refuse_foreign_hard_link;
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, ini::STATES],
     functions: &[functions::FUNCTIONS, transfer::FUNCTIONS],
-    ..Subject::EMPTY
+    traits: &[("file", watched::TRAITS), ("ini", watched::TRAITS)],
 };
 
 const STATES: &[&dyn Documented] = &[

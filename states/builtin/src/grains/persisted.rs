@@ -19,6 +19,10 @@ pub struct Stored {
     pub deleted: Map,
 }
 
+pub fn path(data_dir: &Path) -> std::path::PathBuf {
+    data_dir.join(FILE_NAME)
+}
+
 /// Empty if none were ever stored.
 pub fn load(data_dir: &Path) -> Result<Stored> {
     load_from(data_dir, FILE_NAME)

@@ -1,6 +1,7 @@
 //! The steps of an orchestration. They run on the master, and reach minions through its [`Orchestrator`].
 
 mod jobs;
+mod runners;
 mod waits;
 
 use brine_api::orchestration::Orchestrator;
@@ -9,13 +10,22 @@ use brine_api::{Context, Declared, Error, Result, Subject, Traits};
 
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES],
-    traits: &[("salt", Traits { is_resumable: true, changes_are_keyed_by_name: true, ..Traits::NONE })],
-    ..Subject::EMPTY
+    traits: &[(
+        "salt",
+        Traits {
+            is_resumable: |function| !["runner", "wheel"].contains(&function),
+            changes_are_keyed_by_name: true,
+            ..Traits::NONE
+        },
+    )],
+    functions: &[runners::FUNCTIONS],
 };
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<jobs::StateRun>::new("salt.state", "name: web, tgt: 'web*', sls: [nginx, app], batch: 25%"),
     &Declared::<jobs::FunctionCall>::new("salt.function", "name: service.restart, tgt: 'web*', arg: [nginx]"),
+    &Declared::<runners::RunnerCall>::new("salt.runner", "name: mine.update, tgt: 'web*'"),
+    &Declared::<runners::RunnerCall>::new("salt.wheel", "name: key.delete, match: web9"),
     &Declared::<waits::ForEvent>::new("salt.wait_for_event", "name: myco/db/ready, id_list: [db1, db2]"),
     &Declared::<waits::ForMinions>::new("salt.wait_for_minions", "name: new-hosts, id_list: [web1, web2]"),
 ];

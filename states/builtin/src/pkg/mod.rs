@@ -8,6 +8,7 @@ pub(crate) mod options;
 mod others;
 mod planning;
 mod selection;
+mod watched;
 
 use brine_api::state::Documented;
 use brine_api::{Declared, Subject, Traits};
@@ -18,7 +19,16 @@ pub(crate) use others::{Held, Purged, Removed, Unheld, UpToDate};
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, debconf::STATES],
     functions: &[functions::FUNCTIONS, database::FUNCTIONS],
-    traits: &[("pkg", Traits { installs_software: true, changes_are_keyed_by_name: true, ..USES_PACKAGE_MANAGER })],
+    traits: &[(
+        "pkg",
+        Traits {
+            installs_software: true,
+            changes_are_keyed_by_name: true,
+            watched: watched::watched,
+            adapt_to_drift: watched::adapt_to_drift,
+            ..USES_PACKAGE_MANAGER
+        },
+    )],
 };
 
 pub(crate) const USES_PACKAGE_MANAGER: Traits = Traits {

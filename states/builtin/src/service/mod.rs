@@ -2,6 +2,7 @@
 
 mod functions;
 mod states;
+mod watched;
 
 use brine_api::{Subject, Traits};
 
@@ -15,6 +16,7 @@ pub(crate) const SUBJECT: Subject = Subject {
             changes_are_keyed_by_name: true,
             works_on: |host| host.tool("systemctl").is_ok(),
             resources: states::resources,
+            watched: watched::watched,
             ..Traits::NONE
         },
     )],

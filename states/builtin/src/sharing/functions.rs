@@ -4,7 +4,7 @@ use brine_api::events::{MINE_FUNCTIONS, holds_secret, send_event};
 use brine_api::function::{Function, acts, computes};
 use brine_api::{Call, Context, Error, Result, fail};
 use brine_proto::target::TargetKind;
-use brine_proto::wire::Sharing;
+use brine_proto::wire::{Readers, Sharing};
 use brine_proto::{Arguments, Map, Value};
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -23,19 +23,19 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "mine.send",
         "name, *args, mine_function=None, **kwargs",
-        "Calls `mine_function`, or else `name`, and puts its return in the mine under `name`.",
+        "Calls `mine_function`, or else `name`, and puts its return in the mine under `name`. With `allow_tgt`, only the minions that match may read it.",
         |context, call| {
             let (name, mut named) = (call.text("name")?, call.named.clone());
             named.remove("name");
-            let value = call_for_mine(context, &name, Arguments { positional: call.rest.clone(), named })?;
-            publish(context, Map::from_iter([(name, value)]), false)
+            let entry = call_for_mine(context, name, Arguments { positional: call.rest.clone(), named })?;
+            publish(context, vec![entry], false)
         },
     ),
     acts("mine.delete", "fun", "Takes one of this minion's names out of the mine.", |context, call| {
         context.job.services.share(Sharing::Withdraw { name: call.text("fun")? }).map(|_| true.into())
     }),
     acts("mine.flush", "", "Takes all of this minion's names out of the mine.", |context, _| {
-        publish(context, Map::new(), true)
+        publish(context, Vec::new(), true)
     }),
     acts(
         "event.send",
@@ -46,8 +46,25 @@ pub(super) const FUNCTIONS: &[Function] = &[
     acts("event.fire_master", "data, tag", "The same as `event.send`.", send),
 ];
 
-fn publish(context: &Context, entries: Map, clear: bool) -> Result<Value> {
-    context.job.services.share(Sharing::Publish { entries, clear }).map(|_| true.into())
+struct Entry {
+    name: String,
+    value: Value,
+    readers: Option<Readers>,
+}
+
+fn publish(context: &Context, all: Vec<Entry>, clear: bool) -> Result<Value> {
+    let readers: Vec<_> = all.iter().filter_map(|entry| Some((entry.name.clone(), entry.readers.clone()?))).collect();
+    let entries = all.into_iter().map(|entry| (entry.name, entry.value)).collect();
+    let sharing = if readers.is_empty() {
+        Sharing::Publish { entries, clear }
+    } else {
+        Sharing::PublishFor { entries, clear, readers }
+    };
+    context.job.services.share(sharing).map(|_| true.into())
+}
+
+pub(super) fn target_of(target: &Value, kind: Option<&Value>) -> Result<(TargetKind, String)> {
+    brine_proto::target::from_arguments(target, kind).map_err(Error::new)
 }
 
 fn send(context: &Context, call: &Call) -> Result<Value> {
@@ -75,14 +92,10 @@ fn send(context: &Context, call: &Call) -> Result<Value> {
 
 fn get(context: &Context, call: &Call) -> Result<Value> {
     let joined = |name| call.value(name).one_or_many().iter().map(Value::to_string).collect::<Vec<_>>().join(",");
-    let kind = match call.optional_text("tgt_type")? {
-        _ if call.value("tgt").as_list().is_some() => TargetKind::List,
-        Some(kind) => kind.parse::<TargetKind>().map_err(|error| Error::new(error.to_string()))?,
-        None => TargetKind::Glob,
-    };
+    let (kind, target) = target_of(call.value("tgt"), call.get("tgt_type"))?;
     let names: Vec<String> = joined("fun").split(',').map(|name| name.trim().to_owned()).collect();
     let by_name = names.len() > 1 || call.value("fun").as_list().is_some();
-    let mut found = context.job.services.share(Sharing::Lookup { target: joined("tgt"), kind, names })?;
+    let mut found = context.job.services.share(Sharing::Lookup { target, kind, names })?;
     for values in found.entries_mut().values_mut() {
         if let (Value::Map(values), true) = (values, call.flag("exclude_minion", false)) {
             values.remove(&context.job.settings.minion_id);
@@ -117,7 +130,7 @@ fn definitions(written: &Value) -> Result<Map> {
 /// One function that fails does not keep the others' returns out of the mine.
 fn update(context: &Context, call: &Call) -> Result<Value> {
     let functions = call.get(MINE_FUNCTIONS).map_or_else(|| configured(context), definitions)?;
-    let (mut entries, mut errors) = (Map::new(), Vec::new());
+    let (mut entries, mut errors) = (Vec::new(), Vec::new());
     for (name, definition) in functions {
         let mut arguments = Arguments::default();
         for argument in definition.one_or_many() {
@@ -126,8 +139,8 @@ fn update(context: &Context, call: &Call) -> Result<Value> {
                 other => arguments.positional.push(other.clone()),
             }
         }
-        match call_for_mine(context, &name.to_string(), arguments) {
-            Ok(value) => drop(entries.insert(name, value)),
+        match call_for_mine(context, name.to_string(), arguments) {
+            Ok(entry) => entries.push(entry),
             Err(error) => errors.push(error.to_string()),
         }
     }
@@ -135,15 +148,13 @@ fn update(context: &Context, call: &Call) -> Result<Value> {
     if errors.is_empty() { Ok(published) } else { Err(Error::new(errors.join("\n"))) }
 }
 
-fn call_for_mine(context: &Context, name: &str, mut arguments: Arguments) -> Result<Value> {
-    if arguments.named.remove("allow_tgt").is_some_and(|allowed| allowed.is_truthy()) {
-        fail!(
-            "`{name}` was not put in the mine: Brine does not support `allow_tgt`, and every minion can read the mine"
-        );
-    }
-    arguments.named.remove("allow_tgt_type");
+fn call_for_mine(context: &Context, name: String, mut arguments: Arguments) -> Result<Entry> {
+    let [allowed, kind] =
+        ["allow_tgt", "allow_tgt_type"].map(|key| arguments.named.remove(key).filter(|it| !it.is_null()));
+    let readers = allowed.map(|allowed| target_of(&allowed, kind.as_ref())).transpose()?;
+    let readers = readers.map(|(kind, target)| Readers { kind, target });
     let function = arguments.named.remove("mine_function").filter(Value::is_truthy);
-    let function = function.map_or_else(|| name.to_owned(), |function| function.to_string());
+    let function = function.map_or_else(|| name.clone(), |function| function.to_string());
     if function.starts_with("mine.") || function.starts_with("state.") {
         fail!("`{name}` was not put in the mine: `{function}` cannot be a mine function");
     }
@@ -151,10 +162,10 @@ fn call_for_mine(context: &Context, name: &str, mut arguments: Arguments) -> Res
     context.called_directly = false;
     match context.call(&function, arguments) {
         Ok(_) if context.has_failed() => fail!("`{name}` was not put in the mine: `{function}` failed"),
-        Ok(value) if holds_secret(&context, brine_proto::map! {name => value.clone()})? => {
-            fail!("`{name}` was not put in the mine: it holds a secret, and every minion can read the mine")
+        Ok(value) if holds_secret(&context, brine_proto::map! {&name => value.clone()})? => {
+            fail!("`{name}` was not put in the mine: it holds a secret, and the mine is stored as it is")
         }
-        Ok(value) => Ok(value),
+        Ok(value) => Ok(Entry { name, value, readers }),
         Err(error) => fail!("`{name}` was not put in the mine: {error}"),
     }
 }

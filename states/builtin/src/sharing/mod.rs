@@ -1,9 +1,10 @@
-//! Events and the mine: what a minion tells the master and other minions.
+//! Events, the mine and `publish`: what a minion tells the master and other minions.
 
 mod functions;
+mod peers;
 mod states;
 
 use brine_api::Subject;
 
 pub(crate) const SUBJECT: Subject =
-    Subject { states: &[states::STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
+    Subject { states: &[states::STATES], functions: &[functions::FUNCTIONS, peers::FUNCTIONS], ..Subject::EMPTY };

@@ -6,7 +6,9 @@ use brine_api::state::StateFunction;
 
 fn hint(kind: Kind, name: &str) -> String {
     match kind {
-        Kind::State | Kind::Pillar => for_missing(kind, name, REGISTRY.states().map(StateFunction::name)),
+        Kind::State | Kind::Pillar | Kind::Beacon => {
+            for_missing(kind, name, REGISTRY.states().map(StateFunction::name))
+        }
         Kind::Function => for_missing(kind, name, REGISTRY.functions().map(|function| function.name)),
     }
 }
@@ -19,7 +21,6 @@ fn a_name_of_salts_is_never_taken_for_a_misspelling() {
     for name in ["pkg.list_repo_pkgs", "ip.get_interface", "ps.lsof", "network.traceroute"] {
         assert_eq!(hint(Kind::Function, name), "", "{name}");
     }
-    assert!(hint(Kind::Function, "publish.publish").contains("mine.send"));
 }
 
 #[test]

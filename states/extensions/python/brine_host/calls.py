@@ -41,6 +41,10 @@ def call(kind: str, name: str, args: Sequence[Any], kwargs: Dict[str, Any], buil
     return result
 
 
+def runner(name: str, args: Sequence[Any], kwargs: Dict[str, Any]) -> Any:
+    return call("function", "saltutil.runner", (name,), {"arg": args, "kwarg": kwargs}, builtin=True)
+
+
 def _text(value: Any) -> Any:
     return value.decode("utf-8", "replace") if isinstance(value, bytes) else value
 

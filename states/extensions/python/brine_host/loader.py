@@ -62,10 +62,11 @@ class _Preparing(SourceFileLoader):
 
 
 class Loader:
-    """`shared` are the names that every module finds among its globals."""
+    """`shared` are the names that every module finds among its globals. `of_runners` replace them in a runner."""
 
-    def __init__(self, shared: Dict[str, Any]) -> None:
+    def __init__(self, shared: Dict[str, Any], of_runners: Dict[str, Any]) -> None:
         self.shared = shared
+        self._of_runners = of_runners
         self._loaded: Dict[str, Module] = {}
         self._globals: List[Dict[str, Any]] = []
         self.loading: Set[str] = set()
@@ -81,8 +82,13 @@ class Loader:
             spec.loader = _Preparing(spec.loader, self._adopt)
         return spec
 
-    def _adopt(self, module: types.ModuleType) -> None:
+    def _give_names(self, module: types.ModuleType) -> None:
         vars(module).update(self.shared)
+        if module.__name__.startswith(PACKAGE + "._runners."):
+            vars(module).update(self._of_runners)
+
+    def _adopt(self, module: types.ModuleType) -> None:
+        self._give_names(module)
         self._globals.append(vars(module))
 
     def share(self, names: Dict[str, Any]) -> None:
@@ -113,7 +119,7 @@ class Loader:
         if spec is None or spec.loader is None:
             raise ImportError(f"{file} is not a Python module")
         module = importlib.util.module_from_spec(spec)
-        vars(module).update(self.shared)
+        self._give_names(module)
         sys.modules[name] = module
         # Salt lets a module import its neighbours while it loads.
         neighbours = os.path.join(layout.TREE, folder)
@@ -125,7 +131,7 @@ class Loader:
             defaults = vars(module).get("__opts__")
             if isinstance(defaults, dict):
                 self.shared["__opts__"].update({**defaults, **self.shared["__opts__"].value()})
-            vars(module).update(self.shared)
+            self._give_names(module)
             if isinstance(vars(module).get("__init__"), types.FunctionType):
                 vars(module)["__init__"](self.shared["__opts__"])
             loaded = Module(module, stem)

@@ -106,6 +106,13 @@ class Known(Registry):
         return remote
 
 
+class Runners(Registry):
+    """The `__salt__` of a runner. Whether there is one with a name shows when it is called."""
+
+    def _find(self, name: str) -> Function:
+        return lambda *args, **kwargs: calls.runner(name, args, kwargs)
+
+
 class StandIns(Registry):
     """The functions of the modules in one of the `salt` packages."""
 
@@ -169,5 +176,6 @@ LOADER = Loader(
         "__proxy__": {},
         "__running__": {},
         "__lowstate__": [],
-    }
+    },
+    {"__salt__": Runners()},
 )

@@ -94,6 +94,7 @@ pub(super) fn describe(context: &Context, kind: Kind, name: &str) -> Result<Foun
         Kind::Function => "modules",
         Kind::State => "states",
         Kind::Pillar => "pillar",
+        Kind::Beacon => "beacons",
     };
     let (offer, key) = (context.shared::<Offer>(), (format!("salt.{package}.{module}"), function.to_owned()));
     if let Some(known) = offer.0.lock().get(&key) {

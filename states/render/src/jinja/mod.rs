@@ -15,6 +15,8 @@ use brine_proto::{Diagnostic, Map};
 pub(crate) use cache::Cache;
 
 use crate::document::LineMap;
+use crate::renderer::location_variables;
+use crate::untrusted::Placeholders;
 use crate::{Origin, RenderContext};
 
 pub(crate) fn render(
@@ -23,17 +25,40 @@ pub(crate) fn render(
     origin: Origin<'_>,
     variables: Map,
 ) -> Result<(String, LineMap), Diagnostic> {
+    evaluate(context, text, origin, variables, None).map(|(output, lines, _)| (output, lines))
+}
+
+/// Writes placeholders for the texts in `untrusted`, except for those in `trusted`.
+pub(crate) fn render_untrusted(
+    context: &RenderContext,
+    text: &str,
+    origin: Origin<'_>,
+    untrusted: &Map,
+    trusted: Vec<String>,
+) -> Result<(String, LineMap, Placeholders), Diagnostic> {
+    let _tracking = value::taint::Tracking::start(trusted);
+    evaluate(context, text, origin, location_variables(origin), Some(untrusted))
+}
+
+fn evaluate(
+    context: &RenderContext,
+    text: &str,
+    origin: Origin<'_>,
+    variables: Map,
+    untrusted: Option<&Map>,
+) -> Result<(String, LineMap, Placeholders), Diagnostic> {
     let run = || {
         let _allowance = budget::Allowance::start()?;
         let (settings, text, skipped_lines) = syntax::Settings::for_template(&context.opts, origin, text)?;
         let template = context.renderer.jinja.parse(origin.path, &text, skipped_lines, &settings)?;
         let newline = settings.newline.clone();
-        let (mut output, lines) = eval::Evaluator::new(context, origin, variables, settings, template).run()?;
+        let evaluator = eval::Evaluator::new(context, origin, variables, settings, template);
+        let (mut output, lines, placeholders) = evaluator.run(untrusted)?;
         // Jinja drops a template's last line end, and Salt puts one back.
         if text.ends_with('\n') {
             output.push('\n');
         }
-        Ok((if newline == "\n" { output } else { output.replace('\n', &newline) }, lines))
+        Ok((if newline == "\n" { output } else { output.replace('\n', &newline) }, lines, placeholders))
     };
     run().map_err(fault::Fault::into_diagnostic)
 }

@@ -48,3 +48,10 @@ CREATE TABLE remotes (
     written_us BIGINT NOT NULL,
     state BYTEA NOT NULL
 );
+
+ALTER TABLE mine ADD COLUMN readers BYTEA;
+
+CREATE TABLE drift (
+    minion TEXT COLLATE "C" PRIMARY KEY,
+    report BYTEA NOT NULL
+);

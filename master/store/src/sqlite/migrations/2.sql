@@ -56,3 +56,12 @@ CREATE TABLE remotes (
     written_us INTEGER NOT NULL,
     state BLOB NOT NULL
 );
+
+-- The minions that may read a value in the mine. All may, if this is null.
+ALTER TABLE mine ADD COLUMN readers BLOB;
+
+-- The states that no longer hold on each minion.
+CREATE TABLE drift (
+    minion TEXT PRIMARY KEY,
+    report BLOB NOT NULL
+);

@@ -22,6 +22,10 @@ impl Lease {
         Self(format!("returner {name}"))
     }
 
+    pub fn reactor() -> Self {
+        Self("reactor".to_owned())
+    }
+
     pub fn housekeeping() -> Self {
         Self("housekeeping".to_owned())
     }

@@ -3,6 +3,7 @@
 //! An event is written in the same transaction as the change that it reports, so a reader that keeps its position
 //! misses nothing.
 
+use brine_master_api::ReactionProblem;
 use brine_pki::KeyState;
 use brine_proto::job::{Exit, Status};
 use brine_proto::{JobId, Map, MinionId, frame};
@@ -12,12 +13,14 @@ use crate::commit::{Commit, Condition, Subject};
 use crate::error::Result;
 use crate::head::Head;
 use crate::sql::Access;
-use crate::sql::cell::cells;
+use crate::sql::cell::{Cell, cells};
 use crate::sql::put::Put;
 use crate::store::Store;
 
 /// Each minion keeps this many of the events that it sent, so that a talkative one cannot fill the store.
 pub const SENT_EVENTS_KEPT: u32 = 1000;
+/// The name of the reactor's cursor. No event after it is removed.
+pub const REACTOR: &str = "reactor";
 
 const FEED: Put = Put::new("feed", &[], "position, at_us, jid, minion, happening, sent");
 const CURSORS: Put = Put::new("cursors", &["name"], "position, wanted_us");
@@ -47,11 +50,17 @@ pub enum FeedEvent {
     },
     MinionConnected,
     MinionDisconnected,
+    /// The minion's daemon has started.
+    MinionStarted,
     /// The minion sent this event itself.
     Sent {
         tag: String,
         data: Map,
+        /// The reaction files that led to the job which sent it.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        chain: Vec<String>,
     },
+    ReactionProblem(ReactionProblem),
     /// `state` is `None` for a deletion, and `user` is `None` for a key that a minion has just offered.
     KeyChanged {
         fingerprint: String,
@@ -71,6 +80,7 @@ pub struct Cursor {
 #[derive(Debug)]
 pub enum FeedWrite {
     /// Adds an event that belongs to no job.
+    /// Condition: the sent event that this one pushes out has been seen by the reactor.
     Append {
         minion: MinionId,
         event: FeedEvent,
@@ -88,10 +98,22 @@ pub enum FeedWrite {
         name: String,
         position: u64,
     },
+    /// Condition: the cursor is still at `from`. So what is committed with this is committed once.
+    AdvanceCursor {
+        name: String,
+        from: u64,
+        to: u64,
+    },
     /// Records that this master has the cursor's reader configured.
     WantCursor {
         name: String,
     },
+    /// Deletes the cursor, unless a master has wanted it since that time.
+    DropCursor {
+        name: String,
+        wanted_before_us: i64,
+    },
+    ReactionProblem(ReactionProblem),
 }
 
 impl Subject for FeedWrite {
@@ -99,9 +121,24 @@ impl Subject for FeedWrite {
     const TABLES_OF_JOB: &[&str] = &["feed"];
     type Cache = ();
 
-    fn check(&self, _: &mut Commit<'_>, (): &()) -> Result<Condition> {
+    fn check(&self, commit: &mut Commit<'_>, (): &()) -> Result<Condition> {
         match self {
+            Self::Append { minion, event: FeedEvent::Sent { .. } } => {
+                let sql = "SELECT position FROM cursors WHERE name = $1 AND position < (
+                               SELECT position FROM feed WHERE sent = 1 AND minion = $2 ORDER BY position DESC LIMIT 1 OFFSET $3)";
+                let is_behind = commit.db.exists(sql, &cells![REACTOR, minion, SENT_EVENTS_KEPT - 1])?;
+                Ok(Condition::fails_if(is_behind, || {
+                    format!("the reactor has yet to get to the last {SENT_EVENTS_KEPT} events of {minion}")
+                }))
+            }
+            Self::AdvanceCursor { name, from, .. } => {
+                let sql = "SELECT position FROM cursors WHERE name = $1 AND position = $2";
+                let has_moved = !commit.db.exists(sql, &cells![name, *from])?;
+                Ok(Condition::fails_if(has_moved, || "another master has read these events".to_owned()))
+            }
             Self::Append { .. }
+            | Self::DropCursor { .. }
+            | Self::ReactionProblem(_)
             | Self::Prune { .. }
             | Self::CreateCursor { .. }
             | Self::MoveCursor { .. }
@@ -114,14 +151,21 @@ impl Subject for FeedWrite {
             Self::Append { minion, event } => append(commit, None, Some(minion), event),
             Self::Prune { before_us, keep } => commit.execute(
                 "DELETE FROM feed WHERE jid IS NULL AND (at_us < $1 OR position <= (
-                     SELECT position FROM feed WHERE jid IS NULL ORDER BY position DESC LIMIT 1 OFFSET $2))",
-                &cells![*before_us, *keep],
+                     SELECT position FROM feed WHERE jid IS NULL ORDER BY position DESC LIMIT 1 OFFSET $2))
+                 AND position <= coalesce((SELECT position FROM cursors WHERE name = $3), position)",
+                &cells![*before_us, *keep, REACTOR],
             ),
+            Self::DropCursor { name, wanted_before_us } => commit
+                .execute("DELETE FROM cursors WHERE name = $1 AND wanted_us < $2", &cells![name, *wanted_before_us]),
+            Self::ReactionProblem(problem) => append(commit, None, None, &FeedEvent::ReactionProblem(problem.clone())),
             Self::CreateCursor { name } => commit.execute(
                 "INSERT INTO cursors (name, position, wanted_us) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
                 &cells![name, commit.head.feed, commit.now_us],
             ),
             Self::MoveCursor { name, position } => commit.put(&CURSORS, cells![name, *position, commit.now_us]),
+            Self::AdvanceCursor { name, to, .. } => {
+                commit.execute("UPDATE cursors SET position = $1 WHERE name = $2", &cells![*to, name])
+            }
             Self::WantCursor { name } => {
                 commit.execute("UPDATE cursors SET wanted_us = $1 WHERE name = $2", &cells![commit.now_us, name])
             }
@@ -151,7 +195,18 @@ impl Store {
     pub fn feed(&self, after: u64, limit: usize) -> Result<Vec<FeedEntry>> {
         let sql =
             "SELECT position, at_us, jid, minion, happening FROM feed WHERE position > $1 ORDER BY position LIMIT $2";
-        self.rows(sql, &cells![after, limit as u64], |row| {
+        self.feed_entries(sql, &cells![after, limit as u64])
+    }
+
+    /// The latest comes first. No other entry lacks both a job and a minion.
+    pub fn reaction_problems(&self, limit: u32) -> Result<Vec<FeedEntry>> {
+        let sql = "SELECT position, at_us, jid, minion, happening FROM feed WHERE jid IS NULL AND minion IS NULL
+                   ORDER BY position DESC LIMIT $1";
+        self.feed_entries(sql, &cells![limit])
+    }
+
+    fn feed_entries(&self, sql: &str, parameters: &[Cell<'_>]) -> Result<Vec<FeedEntry>> {
+        self.rows(sql, parameters, |row| {
             Ok(FeedEntry {
                 position: row.get("position")?,
                 at_us: row.get("at_us")?,

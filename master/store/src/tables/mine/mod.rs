@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use brine_proto::MinionId;
-use brine_proto::wire::MAX_MINE_NAMES;
+use brine_proto::wire::{MAX_MINE_NAMES, Readers};
+use brine_proto::{MinionId, frame};
 
 use crate::commit::{Commit, Condition, Subject};
 use crate::error::Result;
@@ -11,15 +11,23 @@ use crate::sql::cell::cells;
 use crate::sql::put::Put;
 use crate::store::Store;
 
-const MINE: Put = Put::new("mine", &["minion", "name"], "value");
+const MINE: Put = Put::new("mine", &["minion", "name"], "value, readers");
+
+#[derive(Debug)]
+pub struct MineEntry {
+    pub name: String,
+    /// The value is encoded.
+    pub value: Vec<u8>,
+    pub readers: Option<Readers>,
+}
 
 #[derive(Debug)]
 pub enum MineWrite {
-    /// Sets encoded values. With `clear`, it also removes the minion's other values.
+    /// Sets values. With `clear`, it also removes the minion's other values.
     /// Condition: the minion then has at most [`MAX_MINE_NAMES`] names.
     Publish {
         minion: MinionId,
-        entries: Vec<(String, Vec<u8>)>,
+        entries: Vec<MineEntry>,
         clear: bool,
     },
     Withdraw {
@@ -36,7 +44,7 @@ impl Subject for MineWrite {
     fn check(&self, commit: &mut Commit<'_>, (): &()) -> Result<Condition> {
         match self {
             Self::Publish { minion, entries, clear } => {
-                let mut names: BTreeSet<String> = entries.iter().map(|(name, _)| name.clone()).collect();
+                let mut names: BTreeSet<String> = entries.iter().map(|entry| entry.name.clone()).collect();
                 if !clear {
                     names.extend(
                         commit.db.values::<String>("SELECT name FROM mine WHERE minion = $1", &cells![minion])?,
@@ -55,7 +63,10 @@ impl Subject for MineWrite {
                 if *clear {
                     commit.execute("DELETE FROM mine WHERE minion = $1", &cells![minion])?;
                 }
-                entries.iter().try_for_each(|(name, value)| commit.put(&MINE, cells![minion, name, value]))
+                entries.iter().try_for_each(|MineEntry { name, value, readers }| {
+                    let readers = readers.as_ref().map(frame::to_bytes);
+                    commit.put(&MINE, cells![minion, name, value, readers.as_ref()])
+                })
             }
             Self::Withdraw { minion, name } => {
                 commit.execute("DELETE FROM mine WHERE minion = $1 AND name = $2", &cells![minion, name])
@@ -70,8 +81,17 @@ impl Store {
         self.values("SELECT minion FROM mine WHERE name = $1 ORDER BY minion", &cells![name])
     }
 
-    /// The value is still encoded.
-    pub fn mine_value(&self, minion: &MinionId, name: &str) -> Result<Option<Vec<u8>>> {
-        self.value("SELECT value FROM mine WHERE minion = $1 AND name = $2", &cells![minion, name])
+    pub fn mine_names(&self, minion: &MinionId) -> Result<Vec<String>> {
+        self.values("SELECT name FROM mine WHERE minion = $1 ORDER BY name", &cells![minion])
+    }
+
+    pub fn mine_entry(&self, minion: &MinionId, name: &str) -> Result<Option<MineEntry>> {
+        let sql = "SELECT value, readers FROM mine WHERE minion = $1 AND name = $2";
+        let found = self.rows(sql, &cells![minion, name], |row| {
+            let is_restricted = row.get::<Option<Vec<u8>>>("readers")?.is_some();
+            let readers = is_restricted.then(|| row.decoded("readers")).transpose()?;
+            Ok(MineEntry { name: name.to_owned(), value: row.get("value")?, readers })
+        });
+        Ok(found?.pop())
     }
 }

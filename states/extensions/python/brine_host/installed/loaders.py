@@ -81,6 +81,7 @@ class Loaders:
             "modules": self._make("modules", "module", functions),
             "states": self._make("states", "states", functions, "__states__", __serializers__=serializers),
             "pillar": self._make("pillar", "pillar", functions, "__ext_pillar__"),
+            "beacons": self._make("beacons", "beacons", functions),
             # A template's names resolve as they do in Brine's own templates.
             "renderers": self._make("renderers", "render", FUNCTIONS),
         }

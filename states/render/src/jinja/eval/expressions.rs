@@ -63,7 +63,9 @@ impl Evaluator {
             Kind::Filter(operand, name, arguments) | Kind::Test(operand, name, arguments) => {
                 let family = if matches!(*expr.kind, Kind::Filter(..)) { Family::Filter } else { Family::Test };
                 let (operand, arguments) = (self.evaluate(operand)?, self.arguments(arguments)?);
-                builtins::apply(self, family, name, operand, arguments)
+                let kept = self.placeholders.as_ref().map(|_| operand.clone());
+                let result = builtins::apply(self, family, name, operand, arguments)?;
+                kept.map_or(Ok(()), |operand| self.note_filtered(name, &operand, &result)).map(|()| result)
             }
             Kind::Call(callee, arguments) => {
                 let (callee, arguments) = (self.evaluate(callee)?, self.arguments(arguments)?);

@@ -4,6 +4,7 @@ mod calls;
 mod expressions;
 mod loops;
 mod output;
+mod placeholders;
 mod python;
 mod salt;
 mod templates;
@@ -23,7 +24,9 @@ use super::fault::{Fault, Outcome, bail};
 use super::syntax::{Action, Name, Settings, Statement, Target, Template};
 use super::value::{Closure, Object, Scope, Teardown, Val};
 use crate::document::LineMap;
+use crate::jinja::value::taint;
 use crate::limits::MAX_SECONDS;
+use crate::untrusted::Placeholders;
 use crate::{Origin, RenderContext};
 
 /// How many steps pass between checks of the clock and of whether the job was stopped.
@@ -47,6 +50,8 @@ pub(crate) struct Evaluator {
     /// What even a template imported without context sees.
     globals: Rc<Scope>,
     output: Output,
+    /// Only a render with untrusted variables has these.
+    placeholders: Option<Placeholders>,
     loader: Loader,
     inheritance: Inheritance,
     /// The body of the `filter` or `set` block whose filter is being applied.
@@ -86,6 +91,7 @@ impl Evaluator {
             scope: globals.child(),
             globals,
             output: Output::default(),
+            placeholders: None,
             loader,
             inheritance: Inheritance::default(),
             captured: Val::None,
@@ -96,16 +102,23 @@ impl Evaluator {
         }
     }
 
-    pub(super) fn run(mut self) -> Outcome<(String, LineMap)> {
+    pub(super) fn run(mut self, untrusted: Option<&Map>) -> Outcome<(String, LineMap, Placeholders)> {
+        self.placeholders = untrusted.map(|_| Placeholders::default());
+        for (name, value) in untrusted.into_iter().flat_map(Map::iter) {
+            self.globals.set(&Name::from(name.to_string()), taint::operation(true, || Val::from_data(value, true)));
+        }
         self.run_template(&self.template.clone(), &self.scope.clone())?;
-        Ok(std::mem::take(&mut self.output).finish())
+        let (text, lines) = std::mem::take(&mut self.output).finish();
+        Ok((text, lines, self.placeholders.take().unwrap_or_default()))
     }
 
     /// Does one step of `work`, which stands on `line`.
     #[inline]
     fn step<T>(&mut self, line: u32, work: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
         self.nesting += 1;
-        let result = self.check_limits().and_then(|()| work(self));
+        let result = self.check_limits().and_then(|()| {
+            if self.placeholders.is_some() { taint::operation(false, || work(self)) } else { work(self) }
+        });
         self.nesting -= 1;
         result.map_err(|fault| fault.at(&self.template, line))
     }
@@ -151,6 +164,7 @@ impl Evaluator {
         let start = self.output.start_capture();
         let result = work(self);
         let text = self.output.end_capture(start);
+        let text = self.fill_in_captured(text);
         Ok((text, result?))
     }
 
@@ -172,7 +186,7 @@ impl Evaluator {
         match action {
             Action::Text(text) => self.output.text(text, &self.template, line)?,
             Action::Print(expr) => {
-                self.evaluate(expr).and_then(|value| self.output.value(&value, &self.template, line))?;
+                self.evaluate(expr).and_then(|value| self.print(&value, line))?;
             }
             Action::Do(expr) => drop(self.evaluate(expr)?),
             Action::If { branches, otherwise } => {
@@ -193,7 +207,7 @@ impl Evaluator {
                 let value = filter.as_ref().map_or(Ok(text), |filter| self.evaluate(filter))?;
                 match target {
                     Some(target) => self.assign(target, value)?,
-                    None => self.output.value(&value, &self.template, line)?,
+                    None => self.print(&value, line)?,
                 }
                 return Ok(flow);
             }
@@ -211,7 +225,7 @@ impl Evaluator {
                 arguments.named.push(("caller".into(), Object::Macro(self.close_over(caller)).into()));
                 let text =
                     self.call(&callee, arguments).map_err(|fault| fault.reached("called", &self.template, line))?;
-                self.output.value(&text, &self.template, line)?;
+                self.print(&text, line)?;
             }
             Action::Block(name) => self.place_block(name)?,
             Action::Extends(name) => self.evaluate(name).and_then(|name| self.extend(&name))?,

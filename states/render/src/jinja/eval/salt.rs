@@ -78,10 +78,12 @@ impl Evaluator {
 
     fn call_with_data(&mut self, name: &str, arguments: &Arguments) -> Outcome {
         let started = Instant::now();
-        let is_python = self.is_python(name);
+        // Taint cannot be followed through Python's objects, so such a render gets plain data.
+        let is_python = self.placeholders.is_none() && self.is_python(name);
         self.deadline += started.elapsed();
         let export = if is_python { Val::to_python } else { Val::to_data };
         let exported = exported(arguments, export)?;
+        super::placeholders::check_call(name)?;
         budget::spend(STEPS_PER_CALL)?;
         let (started, functions) = (Instant::now(), &self.context.functions);
         let result = if is_python { functions.call_python(name, exported) } else { functions.call(name, exported) };

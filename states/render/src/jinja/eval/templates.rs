@@ -56,6 +56,9 @@ fn folder_of(path: &str) -> &str {
 
 impl Evaluator {
     fn find_template(&mut self, name: &str) -> Outcome<Option<Arc<Template>>> {
+        if crate::jinja::value::taint::was_read() {
+            return Err(Fault::new("text from the event cannot name a template"));
+        }
         if let Some(template) = self.loader.read.get(name) {
             return Ok(Some(template.clone()));
         }

@@ -27,7 +27,10 @@ impl SharedMap {
     }
 
     pub(super) fn child(&self, index: usize, is_ordered: bool) -> Val {
-        view(&self.root, &self.map().entries()[index], &self.path, Some(index), is_ordered)
+        // What a view holds is never tainted, whatever chose it.
+        super::taint::operation(false, || {
+            view(&self.root, &self.map().entries()[index], &self.path, Some(index), is_ordered)
+        })
     }
 
     pub(super) fn field(&self, name: &str, is_ordered: bool) -> Option<Val> {
@@ -50,7 +53,12 @@ fn view(root: &Arc<Value>, value: &Value, parent: &[usize], index: Option<usize>
 impl Val {
     /// A private copy of `data` that costs only as much as is looked at.
     pub(crate) fn view(data: &Arc<Value>, is_ordered: bool) -> Self {
-        view(data, data, &[], None, is_ordered)
+        // A view makes its texts later, when it is no longer known that they are tainted.
+        if super::taint::was_read() {
+            Self::from_data(data, is_ordered)
+        } else {
+            view(data, data, &[], None, is_ordered)
+        }
     }
 
     pub(crate) fn from_data(data: &Value, is_ordered: bool) -> Self {

@@ -8,6 +8,7 @@ mod format;
 mod object;
 mod print;
 mod python;
+pub(crate) mod taint;
 mod teardown;
 
 use std::ops::Deref;
@@ -50,7 +51,11 @@ const TEXT_OVERHEAD: usize = 32;
 impl From<&str> for Text {
     fn from(text: &str) -> Self {
         budget::hold(text.len() + TEXT_OVERHEAD);
-        Self(text.into())
+        let text = Self(text.into());
+        if taint::was_read() {
+            text.set_taint(taint::Form::Plain);
+        }
+        text
     }
 }
 
@@ -58,6 +63,9 @@ impl Drop for Text {
     fn drop(&mut self) {
         if Rc::strong_count(&self.0) == 1 {
             budget::release(self.0.len() + TEXT_OVERHEAD);
+            if taint::is_active() {
+                self.forget_taint();
+            }
         }
     }
 }
@@ -66,6 +74,9 @@ impl Deref for Text {
     type Target = str;
 
     fn deref(&self) -> &str {
+        if taint::is_active() {
+            self.note_read();
+        }
         &self.0
     }
 }

@@ -1,0 +1,79 @@
+//! Webhooks: one that has the git remotes fetched, and any number that become events.
+
+use aws_lc_rs::{constant_time, hmac};
+use brine_config::Concealed;
+use brine_master_api::{Caller, ErrorKind, Refusal};
+use brine_proto::{Digest, Map, frame, tags};
+
+use super::Runners;
+use crate::fleet::Origin;
+
+/// What a token's scope must allow for it to send a webhook.
+const SEND_WEBHOOK: &str = "hook.send";
+
+/// How a webhook shows that it knows the secret.
+pub enum WebhookProof<'a> {
+    /// The HMAC-SHA256 of the body, in hexadecimal.
+    Signature {
+        body: &'a [u8],
+        signature: &'a str,
+    },
+    Secret(&'a [u8]),
+}
+
+pub enum WebhookSender<'a> {
+    Token(&'a Caller),
+    Proven(WebhookProof<'a>),
+}
+
+impl WebhookProof<'_> {
+    fn check(&self, secret: Option<&Concealed>, setting: &str) -> Result<(), Refusal> {
+        let secret = secret.map(|secret| secret.expose().as_bytes()).filter(|secret| !secret.is_empty());
+        let is_proven = secret.is_some_and(|secret| match self {
+            Self::Signature { body, signature } => {
+                let key = hmac::Key::new(hmac::HMAC_SHA256, secret);
+                hex::decode(signature).is_ok_and(|signature| hmac::verify(&key, body, &signature).is_ok())
+            }
+            Self::Secret(given) => constant_time::verify_slices_are_equal(given, secret).is_ok(),
+        });
+        if !is_proven {
+            return Err(
+                ErrorKind::Unauthenticated.refuse(format!("the webhook does not prove that it has `{setting}`"))
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Runners {
+    /// A git server says that something was pushed. Nothing in its message is used, so all that it can cause is a fetch.
+    pub fn git_webhook(&self, proof: &WebhookProof<'_>) -> Result<(), Refusal> {
+        proof.check(self.config.get().git_webhook_secret.as_ref(), "git_webhook_secret")?;
+        self.trees.remotes.notify();
+        Ok(())
+    }
+
+    pub fn admit_webhook(&self, sender: &WebhookSender<'_>) -> Result<(), Refusal> {
+        match sender {
+            WebhookSender::Token(caller) => caller.must_be_granted(SEND_WEBHOOK),
+            WebhookSender::Proven(proof) => proof.check(self.config.get().webhook_secret.as_ref(), "webhook_secret"),
+        }
+    }
+
+    /// Returns the event's tag. A webhook that repeats a `delivery` makes no second event.
+    pub async fn webhook(
+        &self,
+        sender: &WebhookSender<'_>,
+        name: &str,
+        data: Map,
+        delivery: Option<&[u8]>,
+    ) -> Result<String, Refusal> {
+        self.admit_webhook(sender)?;
+        let tag = format!("{}/{name}", tags::WEBHOOK);
+        let request = delivery.map(|delivery| Digest::of(&frame::to_bytes(&(&tag, delivery))));
+        self.announcements
+            .event(&Origin { request, ..Origin::master(None) }, tag.clone(), data, false)
+            .await
+            .map(|()| tag)
+    }
+}
