@@ -2,6 +2,7 @@
 # Runs the end-to-end tests with their stores in a throwaway PostgreSQL server on loopback, and with them the tests of
 # several masters, of clocks (which need libfaketime) and of networks (which need iproute2).
 # Only root runs the tests whose names end in as_root. Arguments go to the test runner.
+# With `--exec COMMAND...`, that command runs on the server instead of the tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -28,5 +29,9 @@ server initdb -D data --no-sync --auth=trust --username=brine --encoding=UTF8 --
 echo 'host all all 127.0.0.0/8 trust' >"$folder/data/pg_hba.conf"
 server pg_ctl -D data start --silent --wait --log=log -o "-h $address -p 15432 -k '' -c max_connections=300"
 
-BRINE_TEST_POSTGRES=postgres://brine@$address:15432/postgres \
+export BRINE_TEST_POSTGRES=postgres://brine@$address:15432/postgres
+if [ "${1:-}" = --exec ]; then
+    "${@:2}"
+else
     cargo test --workspace --locked --test e2e -- --include-ignored "${skipped[@]}" "$@"
+fi

@@ -63,6 +63,21 @@
 # Apply the highstate to each minion when it first connects.
 #highstate_on_join: false
 
+# The reaction files for the events whose tags match.
+#reactor: [{"salt/minion/*/start": ["salt://reactor/start.sls"]}]  # example
+# The limits on a chain of reactions, and on one minion's events in ten minutes: all of them, and the same one.
+#reactor_max_chain: 10
+#reactor_max_events: 10000
+#reactor_max_repeats: 300
+# Tell the reactor when minions connect and leave.
+#presence_events: false
+# What a sender without a token signs its webhooks to /api/v1/hook/ with.
+#webhook_secret: a-long-random-text  # example
+
+# Which minions may run which functions on others, and which runners. These are regular expressions.
+#peer: {"web.*": [network.ip_addrs]}  # example
+#peer_run: {"lb.*": [manage.up]}  # example
+
 # Past either, the oldest finished jobs are removed.
 #keep_jobs: 30d
 #max_store_size: 4GiB

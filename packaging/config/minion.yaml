@@ -46,10 +46,22 @@
 # Hosts, domains and networks that are reached directly.
 #no_proxy: [localhost, example.com, 10.0.0.0/8]  # example
 
-# What this minion tells the others through the mine. Every minion can read it.
+# What this minion tells the others through the mine. Every minion can read it, unless `allow_tgt` says who.
 #mine_functions: {network.ip_addrs: []}  # example
 # How often that is refreshed. Without this, hourly if mine_functions is set here, and after each state run.
 #mine_interval: 10m  # example
+
+# What to do when a state of the last highstate no longer holds: report, repair or off.
+#drift: report
+
+# Jobs that this minion starts by itself. Its pillar can have these two settings as well.
+#schedule: {highstate: {function: state.apply, minutes: 30, splay: 300}}  # example
+# What it watches and sends events about.
+#beacons: {diskusage: [{/: 90%}, {interval: 60}]}  # example
+# What runs each time the daemon starts: highstate, or sls for the files in sls_list. It waits for up to startup_splay.
+#startup_states: sls  # example
+#sls_list: [base]  # example
+#startup_splay: 5m  # example
 
 # Past either, the oldest journals that the master has confirmed are removed.
 #keep_jobs: 7d

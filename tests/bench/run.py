@@ -9,6 +9,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import reactions
 import several_masters
 from setting import HERE, Setting
 
@@ -18,6 +19,8 @@ BENCHMARKS = {
     "formula": against_peers.formula,
     "host": against_peers.packages_and_services,
     "diff": against_peers.diff_of_a_fleet,
+    "reactions": reactions.reactions,
+    "watching": reactions.watching,
     "fleet": at_scale.large_fleet,
     "masters": several_masters.beside_one,
     "results": at_scale.many_results,

@@ -78,6 +78,8 @@ class System:
     def __init__(self, programs: Path, home: Path, states: Path, pillar: Path | None = None) -> None:
         self.programs, self.home = programs, home
         self.roots = {"file_roots": {"base": [str(states)]}, "pillar_roots": {"base": [str(pillar or home / "none")]}}
+        self.master_settings: dict[str, Any] = {}
+        self.minion_settings: dict[str, Any] = {}
         self.daemons: dict[str, subprocess.Popen[bytes]] = {}
         home.mkdir(parents=True)
 
@@ -133,14 +135,13 @@ class Brine(System):
         self.address = self.address or f"127.0.0.1:{free_port(socket.SOCK_DGRAM)}"
         interface, port = self.address.split(":")
         settings = {"interface": interface, "port": int(port), "data_dir": "data", "auto_accept": True}
-        write_json(
-            self.home / "master/master.yaml", settings | self.roots | ({"store": self.store} if self.store else {})
-        )
+        store = {"store": self.store} if self.store else {}
+        write_json(self.home / "master/master.yaml", settings | self.roots | store | self.master_settings)
         self.spawn("master", self.master("serve"))
         wait_until("the master", lambda: bool(run(self.master("jobs", "list", "--limit", "0"))), 0.01)
 
     def start_minion(self, minion: str) -> None:
-        settings = {"id": minion, "master": self.address, "data_dir": "data"}
+        settings = {"id": minion, "master": self.address, "data_dir": "data"} | self.minion_settings
         folder = write_json(self.home / minion / "minion.yaml", settings)
         self.spawn(minion, [self.programs / "minion", "-c", folder, "serve"])
 
@@ -165,11 +166,12 @@ class Salt(System):
     def start_master(self) -> None:
         self.ports = (free_port(socket.SOCK_STREAM), free_port(socket.SOCK_STREAM))
         network = {"interface": "127.0.0.1", "publish_port": self.ports[0], "ret_port": self.ports[1]}
-        folder = self.configure("master", "master", network | {"auto_accept": True} | self.roots)
+        folder = self.configure("master", "master", network | {"auto_accept": True} | self.roots | self.master_settings)
         self.spawn("master", [self.programs / "salt-master", "-c", folder])
 
     def start_minion(self, minion: str) -> None:
-        folder = self.configure(minion, "minion", {"id": minion, "master": "127.0.0.1", "master_port": self.ports[1]})
+        settings = {"id": minion, "master": "127.0.0.1", "master_port": self.ports[1]}
+        folder = self.configure(minion, "minion", settings | self.minion_settings)
         self.spawn(minion, [self.programs / "salt-minion", "-c", folder])
 
     def remote(self, target: str, *call: str) -> Command:

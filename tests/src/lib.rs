@@ -11,6 +11,7 @@ mod local;
 mod lossy;
 pub mod postgres;
 mod processes;
+pub mod reactor_faults;
 mod reply;
 mod scratch;
 mod terminal;

@@ -8,7 +8,7 @@ use std::process::Command;
 use crate::{Background, Reply, Scratch};
 
 /// The URL of a database on a throwaway server. With it, every test that has a store has it there.
-const SHARED_SERVER: &str = "BRINE_TEST_POSTGRES";
+pub(crate) const SHARED_SERVER: &str = "BRINE_TEST_POSTGRES";
 const PORT: u16 = 15432;
 const NOBODY: u32 = 65534;
 

@@ -39,9 +39,13 @@ pub(super) fn set_socket_access(socket: &LocalSocket, config: &MasterConfig) -> 
 pub(super) async fn on_hangup(core: Arc<Core>, mut hangups: Signal) {
     let first = core.config.get();
     while hangups.recv().await.is_some() {
-        let (core, first) = (core.clone(), first.clone());
-        match blocking(move || reload(&core, &first)).await {
-            Ok(()) => tracing::info!("reloaded the configuration"),
+        let (reloaded, first) = (core.clone(), first.clone());
+        match blocking(move || reload(&reloaded, &first)).await {
+            Ok(()) => {
+                // If the store is away, the reactor does this when it is back.
+                let _ = brine_workers::prepare_reactor(&core).await;
+                tracing::info!("reloaded the configuration");
+            }
             Err(failure) => tracing::error!("kept the old configuration: {}", failure.message),
         }
     }

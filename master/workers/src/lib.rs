@@ -15,6 +15,8 @@ use brine_core::Core;
 use brine_core::cluster::run_worker;
 use brine_master_api::{Refusal, WordHint};
 
+pub use crate::reactor::prepare as prepare_reactor;
+
 pub use self::orchestration::OrchestrationProcess;
 
 pub struct Workers {
@@ -24,7 +26,7 @@ pub struct Workers {
 impl Workers {
     /// Call this before the master serves anyone, so that a new returner misses no job.
     pub async fn prepare(core: &Core) -> Result<Self, Refusal> {
-        reactor::prepare(core).await?;
+        prepare_reactor(core).await?;
         Ok(Self { returners: returners::register(core).await? })
     }
 

@@ -31,7 +31,7 @@ pub(crate) fn render(context: &Context, script: &Script<'_>) -> Result<Value, Di
     if !is_python(path) {
         return Err(Diagnostic::error("a file in `_extensions` cannot be rendered as Python").at(location()));
     }
-    if script.local_path.is_none() && context.job.settings.reach < Reach::Acts {
+    if !script.is_written && context.job.settings.reach < Reach::Acts {
         let refusal = "this Python is not a file of the tree, so it may have come from a minion, and is not run";
         return Err(Diagnostic::error(refusal).at(location()));
     }

@@ -86,6 +86,8 @@ pub struct Script<'a> {
     pub origin: Origin<'a>,
     /// Where it lies on this host; `None` unless `source` is a file of the tree.
     pub local_path: Option<PathBuf>,
+    /// Whether an operator wrote `source`: it is a file of the tree, or one that the settings name.
+    pub is_written: bool,
     pub variables: Map,
 }
 
@@ -207,20 +209,24 @@ impl RenderContext {
         origin: Origin<'_>,
         variables: &Map,
     ) -> Result<Value, Diagnostic> {
+        self.functions.run_python(&self.script(language, source, origin, variables))
+    }
+
+    pub(crate) fn script<'a>(
+        &'a self,
+        language: Language<'a>,
+        source: &'a str,
+        origin: Origin<'a>,
+        variables: &Map,
+    ) -> Script<'a> {
         let written = self.tree().read(origin.saltenv, origin.path).ok().flatten();
         let is_written = written.is_some_and(|written| source::decode(&written, origin.path) == Ok(source));
         let local_path =
             is_written.then(|| self.tree().script_path(origin.saltenv, origin.path).ok().flatten()).flatten();
         let mut all = location_variables(origin);
         all.extend(variables.clone());
-        self.functions.run_python(&Script {
-            language,
-            tree: &self.renderer.tree,
-            source,
-            origin,
-            local_path,
-            variables: all,
-        })
+        let (tree, is_written) = (&self.renderer.tree, local_path.is_some());
+        Script { language, tree, source, origin, local_path, is_written, variables: all }
     }
 }
 

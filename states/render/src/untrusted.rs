@@ -8,7 +8,7 @@ use brine_proto::{Diagnostic, Location, Map, Value};
 
 use crate::document::Document;
 use crate::pipeline::{shebang_of, trace_back};
-use crate::{Origin, RenderContext, jinja, source, yaml};
+use crate::{Language, Origin, RenderContext, Script, jinja, source, yaml};
 
 /// A placeholder is a number between these two characters, which Unicode leaves to private use.
 const OPEN: char = '\u{f8f0}';
@@ -115,7 +115,11 @@ impl RenderContext {
         let shebang = shebang_of(text);
         match shebang.unwrap_or("jinja|yaml").replace(char::is_whitespace, "").as_str() {
             "jinja|yaml" | "yaml_jinja" => {}
-            "py" | "yaml" | "json" => {
+            "py" => {
+                let script = Script { is_written: true, ..self.script(Language::Python, text, origin, variables) };
+                return Ok((self.functions.run_python(&script).map_err(|error| vec![error])?, Placeholders::default()));
+            }
+            "yaml" | "json" => {
                 return Ok((self.render_data(source, origin, variables)?.value, Placeholders::default()));
             }
             other => {

@@ -1,11 +1,12 @@
 //! Puts jobs through a fleet while killing its processes, cutting its links, editing its trees and retrying its
-//! failures, then counts what went wrong.
+//! failures, and events through its reactor while killing its masters. Then it counts what went wrong.
 #![allow(clippy::print_stdout, reason = "it is a report")]
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use brine_tests::reactor_faults::{self, Tally};
 use brine_tests::{Background, Fleet, LossyLink, MASTER, signal};
 use clap::Parser;
 use serde_json::Value;
@@ -28,6 +29,12 @@ struct Plan {
     /// Fixes the faults and the job after which each strikes; the timing within the fleet is still its own
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Each must set off one reaction. With BRINE_TEST_POSTGRES, three masters share the reactor
+    #[arg(long, default_value_t = 10_000)]
+    events: usize,
+    /// How often the master that runs the reactor is killed meanwhile
+    #[arg(long, default_value_t = 20)]
+    kills: usize,
 }
 
 struct Run {
@@ -73,9 +80,24 @@ fn is_open(job: &Value) -> bool {
 }
 
 fn main() -> ExitCode {
-    let (plan, started) = (Plan::parse(), Instant::now());
-    let mut random = fastrand::Rng::with_seed(plan.seed);
-    let mut run = Run::start(&plan);
+    let plan = Plan::parse();
+    let random = || fastrand::Rng::with_seed(plan.seed);
+    let parts = [plan.jobs == 0 || run_jobs(&plan, random()), plan.events == 0 || run_reactor(&plan, random())];
+    ExitCode::from(u8::from(parts.contains(&false)))
+}
+
+/// Whether all went well.
+fn run_reactor(plan: &Plan, mut random: fastrand::Rng) -> bool {
+    let started = Instant::now();
+    let Tally { masters, kills, jobs, missed, doubled } = reactor_faults::run(plan.events, plan.kills, &mut random);
+    println!("{} events, {masters} masters, {kills} kills, seed {}, {:.0?}", plan.events, plan.seed, started.elapsed());
+    println!("reactions: {jobs}\nmissed reactions: {missed}\ndouble reactions: {doubled}");
+    jobs == plan.events && missed + doubled == 0
+}
+
+/// Whether all went well.
+fn run_jobs(plan: &Plan, mut random: fastrand::Rng) -> bool {
+    let (mut run, started) = (Run::start(plan), Instant::now());
     let mut jids = BTreeSet::new();
     for number in 0..plan.jobs {
         if number % 10 == 0 {
@@ -126,7 +148,7 @@ fn main() -> ExitCode {
     println!("faults: {:?}\nresults: {statuses:?}", run.faults);
     println!("jobs retried: {}", run.retries.len());
     println!("lost results: {lost}\ndouble executions: {doubled}\nmixed runs: {mixed}\norphan processes: {orphans}");
-    ExitCode::from(u8::from(lost + doubled + mixed + orphans > 0))
+    lost + doubled + mixed + orphans == 0
 }
 
 impl Run {

@@ -18,7 +18,7 @@ impl Target for Folder {
     }
 
     fn snapshot_script(&self) -> &'static str {
-        r#"listing "$H" "$CONFIG/data/grains.yaml""#
+        r#"listing "$H" "$CONFIG"/data/{grains,schedule,beacons}.yaml"#
     }
 
     fn install(&self, _: &[&str]) {
@@ -38,7 +38,8 @@ contracts!(
     functions,
     ini,
     patch,
-    queries
+    queries,
+    schedules
 );
 
 #[test]

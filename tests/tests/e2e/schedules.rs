@@ -23,7 +23,8 @@ fn reload(fleet: &Fleet, settings: &str) {
 
 #[test]
 fn a_scheduled_dry_run_shows_who_has_drifted_and_who_fails() {
-    let fleet = Fleet::of(&["web1", "web2", "web3"]);
+    let fleet = Fleet::of(&[]);
+    ["web1", "web2", "web3"].iter().for_each(|minion| fleet.join(minion, "drift: off"));
     fleet.write("states/top.sls", "base: {'*': [conf]}").write("states/conf.sls", CONF);
     fleet.run(&["*", "state.apply"]).exits(0);
     let converged = highstate(&fleet, "web2", "converged")["last_converged"].take();

@@ -54,7 +54,6 @@ fn secrets_stay_out_and_limits_are_stated() {
     assert_eq!(events(&fleet), [Value::Null; 0]);
 
     fleet.run(&["lb", "mine.get", "password:h*", "conf", "tgt_type=pillar"]).exits(1).says("by pillar");
-    fleet.run(&["db", "mine.send", "test.ping", "allow_tgt=lb"]).exits(1).says("every minion can read");
     fleet.run(&["db", "mine.send", "file.read", "@ROOT@/large"]).exits(1).says("256 KiB");
     fleet.run(&["db", "event.send", "large", &format!("text={}", "x".repeat(20_000))]).exits(1).says("16 KiB");
     fleet.run(&["db", "mine.send", "test.ping"]).exits(0);

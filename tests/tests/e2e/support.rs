@@ -1,5 +1,7 @@
 //! Pieces of SLS and shell that several tests use.
 
+use std::path::Path;
+
 use brine_tests::{Fleet, wait_until};
 use serde_json::Value;
 
@@ -62,4 +64,25 @@ pub(crate) fn health(fleet: &Fleet) -> u16 {
     let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().new_agent();
     let answer = agent.get(format!("http://{}:14508/health", fleet.address.ip())).call();
     answer.map_or(0, |answer| answer.status().as_u16())
+}
+
+/// Waits until a file in the scratch folder has exactly these lines.
+#[track_caller]
+pub(crate) fn await_lines(fleet: &Fleet, file: &str, lines: &[&str]) {
+    wait_until(&format!("{file} to hold {lines:?}"), || fleet.read(file).lines().eq(lines.iter().copied()));
+}
+
+/// The files under a folder that hold the text, as it is or compressed.
+pub(crate) fn files_with(folder: &Path, text: &str) -> Vec<String> {
+    let holds_it = |path: &Path| {
+        let bytes = std::fs::read(path).unwrap_or_default();
+        String::from_utf8_lossy(&zstd::decode_all(&bytes[..]).unwrap_or(bytes)).contains(text)
+    };
+    let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    paths
+        .flat_map(|path| match path.is_dir() {
+            true => files_with(&path, text),
+            false => Vec::from_iter(holds_it(&path).then(|| path.display().to_string())),
+        })
+        .collect()
 }

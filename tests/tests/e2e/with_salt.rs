@@ -113,7 +113,7 @@ fn sources_come_from_the_jobs_tree_and_salt_keeps_its_files_in_the_data_folder()
     local.apply("a: {file.cached: [name: 'salt://files/none']}").exits(1);
     local.write("states/_modules/signs.py", "import salt.crypt\ndef on(): salt.crypt.SAuth(__opts__)\n");
     local.call(&["signs.on"]).exits(1).says("has no master to ask").never_says("master_uri");
-    local.call(&["schedule.list"]).exits(1).says("is not available");
+    local.call(&["saltutil.regen_keys"]).exits(1).says("is not available");
 }
 
 #[test]
@@ -344,4 +344,16 @@ fn a_hash_that_salt_looks_up_is_hidden() {
     local.write("host/etc/shadow", "al:!$6$salt$Zq8x1Lk3Vb7Nw2Rt:19000:0:99999:7:::\n");
     let root = local.expand("root=@ROOT@/host");
     local.start(&["shadow.info", "al", &root]).finish().exits(0).says("99999").never_says("Zq8x1Lk3Vb7Nw2Rt");
+}
+
+#[test]
+#[ignore = "needs Salt"]
+fn salts_own_beacon_runs_in_the_extension_host() {
+    let fleet = Fleet::of(&[]);
+    let beacon = "beacons: {status: [loadavg: [all], interval: 1]}";
+    fleet.join("web1", &format!("{}{beacon}", counted_salt(&fleet)));
+    let events = fleet.master(&["runner", "state.event", "salt/beacon/web1/status/*", "after=0", "count=2"]).exits(0);
+    events.says("\"loadavg\":{\"1-min\":");
+    // The daemon starts it once too, to list its modules.
+    assert_eq!(starts(&fleet), 2);
 }

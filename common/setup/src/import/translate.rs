@@ -13,11 +13,12 @@ use crate::program::Program;
 /// own key.
 const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* default_top env_order ext_pillar* failhard file_client \
                     extension_modules fileserver_backend gitfs_* git_pillar_* vault \
-                    file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups pillar_* pillarenv* \
-                    proxy_host proxy_password proxy_port proxy_username renderer saltenv state_top* top_file_merging_strategy";
+                    file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups peer peer_run pillar_* \
+                    pillarenv* presence_events proxy_host proxy_password proxy_port proxy_username renderer saltenv \
+                    state_top* top_file_merging_strategy";
 
 /// Why a setting is left out, by the globs that its name matches.
-const REASONS: [(&str, &str); 13] = [
+const REASONS: [(&str, &str); 14] = [
     ("master_finger master_sign* verify_master* *pki_dir keysize", "Brine has keys of its own; see `minion join`"),
     (
         "publish_port ret_port master_port *zmq* tcp_* transport ipv6",
@@ -38,7 +39,11 @@ const REASONS: [(&str, &str); 13] = [
         "write rights anew: `publisher_acl` takes globs, and the API has tokens",
     ),
     ("state_output state_verbose timeout", "it is a flag of the command line"),
-    ("schedule startup_states", "write it anew as the master's `schedule` or `highstate_on_join`"),
+    (
+        "reactor beacons startup_states sls_list",
+        "it would act as soon as Brine starts; copy it as it is when Salt no longer manages the hosts",
+    ),
+    ("schedule", "it would act as soon as Brine starts; copy a minion's as it is, and write a master's anew"),
     ("gpg_decrypt_must_succeed", "a value that does not decrypt always stops the run"),
 ];
 

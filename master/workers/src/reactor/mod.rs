@@ -71,8 +71,8 @@ struct Commit {
     problems: Vec<ReactionProblem>,
 }
 
-/// Call this before the master serves anyone, so that the first rule misses no event.
-pub(crate) async fn prepare(core: &Core) -> Result<(), Refusal> {
+/// Marks the place in the feed from which a first rule applies. Once this has returned, no event is missed.
+pub async fn prepare(core: &Core) -> Result<(), Refusal> {
     if !core.config.get().reactor.is_empty() {
         core.feed.register(REACTOR).await?;
     }

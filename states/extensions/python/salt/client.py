@@ -27,7 +27,12 @@ class LocalClient:
         return calls.runner("salt.execute", (tgt, fun), {"arg": arg, "tgt_type": tgt_type, "kwarg": kwarg})
 
     def cmd_async(
-        self, tgt: Any, fun: str, arg: Sequence[Any] = (), tgt_type: str = "glob", kwarg: Optional[Dict[str, Any]] = None
+        self,
+        tgt: Any,
+        fun: str,
+        arg: Sequence[Any] = (),
+        tgt_type: str = "glob",
+        kwarg: Optional[Dict[str, Any]] = None,
     ) -> Any:
         return calls.runner("salt.execute_async", (tgt, fun), {"arg": arg, "tgt_type": tgt_type, "kwarg": kwarg})
 

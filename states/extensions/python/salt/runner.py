@@ -10,6 +10,10 @@ class RunnerClient:
         pass
 
     def cmd(
-        self, fun: str, arg: Optional[Sequence[Any]] = None, kwarg: Optional[Dict[str, Any]] = None, print_event: bool = True
+        self,
+        fun: str,
+        arg: Optional[Sequence[Any]] = None,
+        kwarg: Optional[Dict[str, Any]] = None,
+        print_event: bool = True,
     ) -> Any:
         return calls.runner(fun, arg or (), kwarg or {})

@@ -28,12 +28,16 @@ fn a_stream_resumes_across_a_restart_and_the_command_prints_the_same() {
     let api = Api::new(&fleet, &["ci"]);
     let mut live = api.events("", &[]);
     fleet.join("web1", "");
+    let mut events = until(&mut live, "minion_started");
     let jid = api.run("*", "cmd.run", &["false"]);
-    let events = until(&mut live, "job_ended");
-    assert_eq!(summary(&events), "key_changed:web1 minion_connected:web1 job_submitted minion_ended:web1 job_ended");
-    assert_eq!([&events[2]["jid"], &events[3]["status"], &events[4]["outcome"]], [&jid, "failed", "failed"]);
+    events.extend(until(&mut live, "job_ended"));
+    assert_eq!(
+        summary(&events),
+        "key_changed:web1 minion_connected:web1 minion_started:web1 job_submitted minion_ended:web1 job_ended"
+    );
+    assert_eq!([&events[3]["jid"], &events[4]["status"], &events[5]["outcome"]], [&jid, "failed", "failed"]);
 
-    let printed = fleet.master(&["events", "--after", "0", "--count", "5", "--out", "jsonl"]).exits(0).text();
+    let printed = fleet.master(&["events", "--after", "0", "--count", "6", "--out", "jsonl"]).exits(0).text();
     assert_eq!(printed.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<Value>>(), events);
     fleet
         .master(&["events", "--job", "last", "--after", "0", "--count", "2"])
@@ -53,12 +57,13 @@ fn a_scoped_subscriber_hears_only_of_its_own_minions_and_functions() {
     let mut live = scoped.events("", &[]);
     fleet.join("db1", "");
     fleet.join("web1", "grains: {role: web}");
+    assert_eq!(summary(&until(&mut live, "minion_started")), "minion_connected:web1 minion_started:web1");
     admin.run("db1", "test.ping", &[]);
     admin.run("*", "cmd.run", &["true"]);
     admin.run("*", "test.ping", &[]);
     let events = until(&mut live, "job_ended");
-    assert_eq!(summary(&events), "minion_connected:web1 job_submitted minion_ended:web1 job_ended");
-    assert_eq!(json!([events[1]["minions"], events[3]["outcome"]]), json!([["web1"], "succeeded"]));
+    assert_eq!(summary(&events), "job_submitted minion_ended:web1 job_ended");
+    assert_eq!(json!([events[0]["minions"], events[2]["outcome"]]), json!([["web1"], "succeeded"]));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod access;
 mod client;
 mod events;
 mod fleet;
+mod hooks;
 mod jobs;
 mod planted_secrets;
 mod rollouts;
