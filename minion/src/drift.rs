@@ -22,11 +22,12 @@ pub(crate) struct Record {
     pub(crate) tree: TreeSettings,
     pub(crate) saltenv: Option<String>,
     pub(crate) pillarenv: Option<String>,
-    /// The hash of the whole pillar.
+    /// The hashes of the whole pillar and of all grains.
     pub(crate) pillar: Digest,
-    /// The keys of the states that are watched, and of those that did not succeed.
+    pub(crate) grains: Digest,
+    /// The keys of the states that are watched, and of those that succeeded.
     pub(crate) watched: Vec<u64>,
-    pub(crate) failed: Vec<u64>,
+    pub(crate) succeeded: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub(crate) struct PackedBaseline {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Task {
     Check { generation: u64, states: Vec<usize> },
-    Repair { generation: u64, states: Vec<usize> },
+    Repair { generation: u64, states: Vec<usize>, superseded: Vec<usize> },
     Recompile(Box<Record>),
 }
 

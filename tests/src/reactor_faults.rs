@@ -76,7 +76,7 @@ fn reacting_master<'a>(fleet: &Fleet, masters: &[&'a str]) -> Option<&'a str> {
 }
 
 pub fn run(events: usize, kills: usize, random: &mut fastrand::Rng) -> Tally {
-    let ((fleet, masters), numbers) = (start(), Vec::from_iter(0..events));
+    let ((fleet, masters), numbers) = (start(), (0..events).collect::<Vec<_>>());
     let (jobs, mut killed) = (events.div_ceil(EVENTS_PER_JOB), 0);
     for (job, (numbers, minion)) in numbers.chunks(EVENTS_PER_JOB).zip(MINIONS.iter().cycle()).enumerate() {
         fleet.submit(&[

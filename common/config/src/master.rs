@@ -166,6 +166,7 @@ impl MasterConfig {
         // Returners can hold credentials, and pillar templates pass what they see on to minions.
         opts.remove("returners");
         opts.remove("schedule");
+        opts.insert("conf_file", self.folder.join("master.yaml").to_string_lossy().into_owned());
         opts.remove("ext_pillar");
         opts.remove("store");
         opts.remove("vault");

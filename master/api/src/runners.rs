@@ -38,7 +38,7 @@ pub const RUNNERS: &[Runner] = &[
     runner(Acts, "cache.clear_mine cache.clear_all", "tgt, tgt_type='glob'", "Takes the matching minions out of the mine."),
     runner(Acts, "cache.clear_mine_func", "tgt, tgt_type='glob', clear_mine_func_flag=None", "Takes one name of theirs out of the mine."),
     runner(Reads, "cache.clear_pillar cache.clear_grains pillar.clear_pillar_cache fileserver.clear_cache fileserver.clear_file_list_cache \
-                   saltutil.sync_all saltutil.sync_modules saltutil.sync_runners saltutil.sync_pillar saltutil.sync_states saltutil.sync_utils",
+                   saltutil.sync_all saltutil.sync_grains saltutil.sync_modules saltutil.sync_runners saltutil.sync_pillar saltutil.sync_states saltutil.sync_utils",
            "*args, **kwargs", "Succeeds, since Brine has nothing stale to clear or to copy."),
     runner(Reads, "doc.runner", "", "What each of these runners does."),
     runner(Acts, "event.send", "tag, data=None", "Sends an event in the master's name."),
@@ -82,7 +82,7 @@ pub const RUNNERS: &[Runner] = &[
            "What an event would start, which is a stored one if `event` has its id. It starts nothing."),
     runner(Acts, "salt.execute", JOB, "Runs a function on minions, and gives their returns."),
     runner(Acts, "salt.execute_async", JOB, "Starts that job, and gives its id."),
-    runner(Renders, "state.event", "tagmatch='*', count=-1, after=None, pretty=False, quiet=False",
+    runner(Renders, "state.event", "tagmatch='*', count=-1, after=None, timeout=5, pretty=False, quiet=False",
            "The next events, with the tags and the data that reaction files see. On the command line it follows them."),
     runner(Acts, "state.orchestrate state.orch state.sls", "mods, saltenv=None, test=None, exclude=None, pillar=None, pillarenv=None",
            "Runs an orchestration, and waits for it."),

@@ -153,17 +153,8 @@ impl Core {
         );
         let key_admin = Arc::new(wire!(KeyAdmin { database, dispatch, keys, master_keys }));
         let runners = Arc::new(wire!(Runners {
-            config,
-            database,
-            trees,
-            inventory,
-            key_admin,
-            mine,
-            announcements,
-            submitter,
-            feed,
-            tagger,
-            planner
+            config, database, trees, inventory, key_admin, mine, announcements, submitter, feed, planner;
+            tagger: tagger.clone()
         }));
         runners.offer_to_templates(&pillar_pool);
 

@@ -131,7 +131,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Serve => crate::serve::serve(config).map(|()| Exit::Success),
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
-        Command::Runner(arguments) => runner::run(&config, output, arguments),
+        Command::Runner(arguments) => runner::run(&config, output, &arguments),
         Command::Diff(arguments) => diff::run(config, output, arguments),
         Command::Schedules => schedules::list(&config, output),
         Command::Masters => masters::list(&config, output),

@@ -12,6 +12,7 @@ use brine_proto::{Arguments, Value};
 use clap::Args;
 
 use super::client::{Client, unexpected};
+use super::deadline;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -65,9 +66,15 @@ impl Keys for DaemonsRunners {
 fn follow_events(config: &MasterConfig, runner: &Runner, arguments: Arguments) -> Result<Exit, Failure> {
     let given = brine_api::bind(runner.name(), runner.parameters, arguments).map_err(Failure::usage)?;
     let mut left = given.value("count").as_int().and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
+    let is_counted = left != usize::MAX;
     let (mut named, format) =
         (given.named.clone(), if given.flag("pretty", false) { Format::Json } else { Format::Jsonl });
     while left > 0 && !super::events::reader_has_gone() {
+        if deadline::has_passed() {
+            return Ok(if is_counted { Exit::Incomplete } else { Exit::Success });
+        }
+        // The master answers an idle request only after a while, so it is told how long there is.
+        named.insert("timeout", deadline::time_left().map(|left| left.as_secs_f64()));
         let found = call(config, runner.name(), Arguments { positional: Vec::new(), named: named.clone() })?.value;
         named.insert("after", found.get("position").cloned());
         for event in found.get("events").into_iter().flat_map(Value::one_or_many).take(left) {
@@ -81,7 +88,7 @@ fn follow_events(config: &MasterConfig, runner: &Runner, arguments: Arguments) -
     Ok(Exit::Success)
 }
 
-pub(super) fn run(config: &MasterConfig, output: &OutputOptions, written: RunnerArguments) -> Result<Exit, Failure> {
+pub(super) fn run(config: &MasterConfig, output: &OutputOptions, written: &RunnerArguments) -> Result<Exit, Failure> {
     let arguments = parse_call(&written.arguments);
     match Runner::named(&written.function) {
         Some(runner) if runner.name() == "state.event" => return follow_events(config, runner, arguments),

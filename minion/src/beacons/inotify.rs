@@ -100,7 +100,7 @@ impl Watches {
         let rule = &self.rules[index];
         let new_folders =
             if rule.adds_new_folders { WatchFlags::CREATE | WatchFlags::MOVED_TO } else { WatchFlags::empty() };
-        let below = recurses.then(|| folders_below(path, usize::MAX).0).unwrap_or_default();
+        let below = if recurses { folders_below(path, usize::MAX).0 } else { Vec::new() };
         let mut first = None;
         for (number, path) in
             [path.to_owned()].into_iter().chain(below.into_iter().filter(|it| !rule.excludes(it))).enumerate()

@@ -18,6 +18,8 @@ struct Service {
     only_changes: bool,
     emits_first: bool,
     delay: Duration,
+    /// It is reported only while it runs, or only while it does not.
+    only_while: Option<bool>,
     /// A file that the service removes when it stops cleanly.
     pid_file: Option<String>,
     last: Option<bool>,
@@ -27,7 +29,8 @@ struct Service {
 
 impl Service {
     fn new(name: String, options: &Map) -> Result<Self> {
-        let known = ["onchangeonly", "emitatstartup", "delay", "uncleanshutdown", "oncleanshutdown"];
+        let known =
+            ["onchangeonly", "emitatstartup", "delay", "uncleanshutdown", "oncleanshutdown", "is_running_state"];
         allow_only(options.keys().map(Value::to_string), &known)?;
         let delay = options
             .get("delay")
@@ -39,6 +42,7 @@ impl Service {
             only_changes: options.get("onchangeonly").is_some_and(Value::is_truthy),
             emits_first: options.get("emitatstartup").is_none_or(Value::is_truthy),
             delay,
+            only_while: options.get("is_running_state").map(Value::is_truthy),
             pid_file: options.get("uncleanshutdown").map(Value::to_string),
             last: None,
             changed_at: None,
@@ -55,6 +59,7 @@ impl Service {
         status.extend(
             self.pid_file.as_ref().filter(|_| !is_running).map(|file| ("uncleanshutdown", Path::new(file).exists())),
         );
+        let is_due = is_due && self.only_while.is_none_or(|wanted| wanted == is_running);
         Ok(is_due.then(|| map! {&self.name => status, "service_name" => &self.name, "tag" => &self.name}))
     }
 }

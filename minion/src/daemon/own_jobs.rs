@@ -137,7 +137,8 @@ impl OwnJob {
                     false,
                     Some(Start { order: Box::new(order(jid)), drift, has_ended: Some(has_ended) }),
                 );
-                return Ok(ended.await.unwrap_or_default());
+                let _ = ended.await;
+                return Ok(());
             }
             (Some(Recording::Later(_)), Some(call)) => Journal::Call(Some(Box::new(Call { has_ended: true, ..call }))),
             (Some(Recording::Never(cause)), _) => return Err(cause),
@@ -157,7 +158,10 @@ impl OwnJob {
             launch::launch(&own, &order, Moment::now(), &journal, drift.as_ref()).map_err(|error| error.to_string())
         });
         let launched = match launched.await {
-            Ok(worker) => Ok(worker.await_exit().await),
+            Ok(worker) => {
+                worker.await_exit().await;
+                Ok(())
+            }
             Err(cause) => Err(cause),
         };
         if !is_kept {

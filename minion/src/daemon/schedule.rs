@@ -48,7 +48,7 @@ pub(super) async fn follow(daemon: Arc<Daemon>) {
             let task = match (old, entry) {
                 (Some((same, task)), _) if same == meaning => task,
                 (old, entry) => {
-                    old.and_then(|(_, task)| task).inspect(|task| task.abort());
+                    old.and_then(|(_, task)| task).inspect(JoinHandle::abort);
                     let entry =
                         entry.inspect_err(|error| report_invalid(&daemon, Kind::Schedule, name, &error.to_string()));
                     entry.ok().map(|entry| tokio::spawn(keep_starting(daemon.clone(), entry, is_new)))

@@ -37,7 +37,7 @@ impl<'a> AnnouncedRun<'a> {
         if let Some(run) = run.filter(|run| !run.is_dry()) {
             end.changes = run.changes();
             end.pillar_settings = snapshot.and(run.pillar().ok()).map(|pillar| control::settings_digest(&pillar));
-            if let Some(snapshot) = snapshot.filter(|_| run.is_highstate && self.settings.drift != DriftMode::Off) {
+            if let Some(snapshot) = snapshot.filter(|_| run.is_baseline() && self.settings.drift != DriftMode::Off) {
                 let packed = self.keep_baseline(run, jid, snapshot);
                 end.baseline = packed.inspect_err(|error| context.warn(&format!("drift is not watched: {error}"))).ok();
             }
@@ -58,8 +58,9 @@ impl<'a> AnnouncedRun<'a> {
             saltenv: baseline.saltenv.clone(),
             pillarenv: baseline.pillarenv.clone(),
             pillar: baseline.pillar_digest(),
+            grains: baseline.grains_digest(),
             watched: states.iter().map(|state| state.key).collect(),
-            failed: baseline.failed.clone(),
+            succeeded: baseline.succeeded.clone(),
         };
         if let Err(error) = record.save(data_dir) {
             tracing::warn!(
@@ -71,8 +72,8 @@ impl<'a> AnnouncedRun<'a> {
     }
 }
 
-fn as_error(error: impl ToString) -> Error {
-    Error::new(error.to_string())
+fn as_error(error: impl std::fmt::Display) -> Error {
+    Error::new(format!("{error}"))
 }
 
 fn fetch_baseline(settings: &Settings, generation: u64) -> Result<Option<Baseline>> {
@@ -87,23 +88,30 @@ fn recompile(context: &Context, settings: &Settings, mut record: Record) -> Resu
     context.set_grains(grains);
     let runs =
         RunSettings { saltenv: record.saltenv.clone(), pillarenv: record.pillarenv.clone(), ..settings.for_runs() };
-    let baseline = brine_run::compile_baseline(context, &runs, record.failed.clone())?;
+    let mut baseline = brine_run::compile_baseline(context, &runs, record.succeeded.clone())?;
     let (mut states, watched) = (baseline.watchable(context), record.watched.iter().collect::<HashSet<_>>());
-    states.retain(|state| watched.contains(&state.key));
-    // What a newer pillar asks for has not been applied yet. It is no drift, and a repair must not roll it out.
-    let pillar = baseline.pillar_digest();
-    states.iter_mut().for_each(|state| state.is_doubtful = pillar != record.pillar);
-    record.pillar = pillar;
+    // A state that was superseded must not run as a handler either.
+    let superseded: HashSet<u64> =
+        states.extract_if(.., |state| !watched.contains(&state.key)).map(|it| it.key).collect();
+    baseline.succeeded.retain(|key| !superseded.contains(key));
+    // What newer data asks for has not been applied yet. It is no drift, and a repair must not roll it out.
+    let (pillar, grains) = (baseline.pillar_digest(), baseline.grains_digest());
+    for state in &mut states {
+        state.is_doubtful = pillar != record.pillar || (state.reads_grains && grains != record.grains);
+    }
+    (record.pillar, record.grains) = (pillar, grains);
     Ok(Box::new(PackedBaseline { record, states, packed: drift::pack(&baseline).map_err(as_error)? }))
 }
 
-/// While the host shuts down, its services are meant to stop.
-fn is_shutting_down(context: &Context) -> bool {
-    let asked = brine_proto::Arguments::positional(["systemctl is-system-running"]).with("ignore_retcode", true);
-    context
-        .with_own_failure_mark()
-        .call_built_in("cmd.run_stdout", asked, "")
-        .is_ok_and(|state| state == "stopping".into())
+/// Whether systemd is starting or stopping the service, as in a restart, or is shutting the host down.
+fn is_in_transition(context: &Context, service: &str) -> bool {
+    let ask = |words: &[&str]| {
+        let command: Value = ["systemctl"].iter().chain(words).copied().collect();
+        let asked = brine_proto::Arguments::positional([command]).with("ignore_retcode", true);
+        context.with_own_failure_mark().call_built_in("cmd.run_stdout", asked, "").unwrap_or_default()
+    };
+    ask(&["show", "--property=Job", "--value", "--", service]).is_truthy()
+        || ask(&["is-system-running"]) == "stopping".into()
 }
 
 pub(super) fn perform(task: Task, context: &Context, settings: &Settings, monitor: &Monitor) -> Ending {
@@ -119,21 +127,19 @@ pub(super) fn perform(task: Task, context: &Context, settings: &Settings, monito
         Task::Check { generation, states } => {
             let Some(baseline) = fetch_baseline(settings, generation)? else { return Ok(done(true)) };
             let mut findings = baseline.check(context, &runs, &states, disabled());
-            let is_of_service = |found: &brine_run::drift::Finding| {
-                found.drifted.as_ref().is_some_and(|it| it.function.starts_with("service."))
-            };
-            if findings.iter().any(is_of_service) && is_shutting_down(context) {
-                findings.clear();
-            }
+            findings.retain(|found| {
+                let service = found.drifted.as_ref().filter(|it| it.function.starts_with("service."));
+                service.is_none_or(|service| !is_in_transition(context, &service.name))
+            });
             control::ask(data_dir, &Message::Checked(findings)).map(|()| done(true)).map_err(as_error)
         }
-        Task::Repair { generation, states } => {
+        Task::Repair { generation, states, superseded } => {
             let Some(baseline) = fetch_baseline(settings, generation)? else {
                 return Ok(Ending::returned(true, "Nothing was repaired, since another state run came first".into()));
             };
             let announced = AnnouncedRun::begin(settings);
             monitor.switch_phase(phase::STATES);
-            let succeeded = baseline.repair(context, &runs, monitor, &states, disabled());
+            let succeeded = baseline.repair(context, &runs, monitor, [&states, &superseded], disabled());
             // What a repair changes supersedes nothing.
             if let Some(mut connection) = announced.connection {
                 let _ = connection.ask::<()>(&Message::RunEnded(Box::default()));

@@ -25,6 +25,9 @@ pub struct State {
     pub arguments: Map,
     /// The `_in` forms are turned round, and each glob or `sls:` gives one entry per state that it matches.
     pub requisites: Vec<Requisite>,
+    /// Where only a part of a graph runs, the states that it requires or watches in the whole.
+    #[serde(skip)]
+    pub dependencies_in_whole: Vec<State>,
     /// The states that its `listen_in` names, in the order written.
     pub listeners: Vec<usize>,
     /// The states that must be settled before this one starts, without repeats. All come earlier in the graph.

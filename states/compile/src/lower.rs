@@ -51,6 +51,7 @@ impl HighData {
                     .iter()
                     .map(|link| Requisite { kind: link.kind, target: position[link.target] })
                     .collect(),
+                dependencies_in_whole: Vec::new(),
                 listeners: Vec::new(),
                 after,
                 order: chunk.written_order.as_ref().and_then(|order| rank(order, last_position)),

@@ -35,7 +35,7 @@ pub use data::{external_pillar, grains, has_own_pillar_source};
 pub use history::{add_to_history, begin_history};
 pub use job::{finish, reload, retry_unavailable, use_environments};
 pub use lookup::{depends_on_the_host, might_provide_state};
-pub use named::PythonBeacon;
+pub use named::{PythonBeacon, find_runner};
 pub use provider::TreeExtensions;
 pub use python::{Inspected, inspect_once, warn_of_broken_files};
 pub use salt::{SaltInventory, needs_of_salt};

@@ -53,6 +53,11 @@ pub(crate) fn find_or_ask_salt(
     })
 }
 
+/// `Ok` if the tree has this runner. It is not called.
+pub fn find_runner(context: &Context, name: &str) -> Result<Found<()>> {
+    Ok(find_in(context, &[Folder::Runners], name)?.map(drop))
+}
+
 pub(crate) fn call_runner(context: &Context, name: &str, arguments: Arguments) -> Result<Found<Value>> {
     match find_in(context, &[Folder::Runners], name)? {
         Ok(runner) => runner.call(context, arguments).map(Ok),

@@ -35,6 +35,11 @@ pub fn has_placeholder(text: &str) -> bool {
     text.contains(OPEN)
 }
 
+/// Whether the text is one placeholder, and nothing else.
+pub(crate) fn is_placeholder(text: &str) -> bool {
+    text.strip_prefix(OPEN).and_then(number_in).is_some_and(|(_, rest)| rest.is_empty())
+}
+
 fn map_texts(value: &Value, change: &impl Fn(&str) -> Value) -> Value {
     match value {
         Value::Str(text) => change(text),
@@ -61,9 +66,9 @@ impl Placeholders {
         number_in(after_open).and_then(|(number, rest)| Some((self.0.get(number)?, rest)))
     }
 
-    /// What the placeholders in `text` stand for.
-    pub fn within<'a>(&'a self, text: &'a str) -> impl Iterator<Item = &'a Withheld> {
-        text.split(OPEN).skip(1).filter_map(|part| Some(self.find(part)?.0))
+    /// What each placeholder in `text` stands for, with all that comes before it.
+    pub fn within<'a>(&'a self, text: &'a str) -> impl Iterator<Item = (&'a str, &'a Withheld)> {
+        text.match_indices(OPEN).filter_map(|(at, open)| Some((&text[..at], self.find(&text[at + open.len()..])?.0)))
     }
 
     pub fn fill_in_text(&self, text: &str) -> String {
@@ -90,9 +95,12 @@ impl Placeholders {
         })
     }
 
-    /// Data that the template wrote between quotes is meant as text.
-    fn keep_quoted_as_text(&mut self, rendered: &str) {
-        for (at, _) in rendered.match_indices(OPEN).filter(|(at, _)| rendered[..*at].ends_with(['\'', '"'])) {
+    /// Data that the template wrote between quotes, or in a block scalar, is meant as text.
+    pub(crate) fn keep_quoted_as_text(&mut self, rendered: &str) {
+        let opens_text = |before: &str| {
+            before.ends_with(['\'', '"']) || ["|-", ">-"].iter().any(|header| before.trim_end().ends_with(header))
+        };
+        for (at, _) in rendered.match_indices(OPEN).filter(|(at, _)| opens_text(&rendered[..*at])) {
             if let Some(withheld) = number_in(&rendered[at + OPEN.len_utf8()..]).and_then(|(it, _)| self.0.get_mut(it))
             {
                 withheld.data = None;
@@ -203,6 +211,11 @@ mod tests {
             "{% for key in {data.text: 1} %}a: {{ key }}{% endfor %}",
             "{{ {'a': data.text} | yaml(False) | indent(2) }}",
             "{{ {'a': data.text} }}",
+            "a: |-\n  {{ data.text | indent(2) }}",
+            "{% macro m(v) %}\na: {{ v }}\n{% endmacro %}{{ m(data.text) | trim | indent(2, True) }}",
+            "{% load_yaml as p %}a: {{ data.text }}{% endload %}{{ p | json }}",
+            "{% load_json as p %}{\"a\": {{ data.text | json }} }{% endload %}a: {{ p.a }}",
+            "{% load_yaml as l %}- {{ data.text }}{% endload %}{% for v in l %}a: {{ v }}{% endfor %}",
         ] {
             let (value, placeholders) = render(template).unwrap_or_else(|errors| panic!("{template}: {errors:?}"));
             assert!(has_placeholder(value.get("a").unwrap().as_str().unwrap()), "{template}");
@@ -227,6 +240,8 @@ mod tests {
     #[test]
     fn serialized_data_between_quotes_stays_text() {
         let (value, placeholders) = render("a: '{{ [data.role] | json }}'\nb: {{ [data.role] | json }}").unwrap();
+        let (block, within_it) = render("a: |-\n  {{ [data.role] | json }}").unwrap();
+        assert_eq!(within_it.fill_in(&block), map! {"a" => "[\"db\"]"}.into());
         assert_eq!(placeholders.fill_in(&value), map! {"a" => "[\"db\"]", "b" => vec!["db"]}.into());
     }
 
@@ -235,6 +250,7 @@ mod tests {
         for (template, cause) in [
             ("{{ salt['slsutil.renderer'](string=data.text) }}", "would run text from the event"),
             ("{{ salt.cmd.run('echo ' ~ data.text) }}", "would run text from the event"),
+            ("{{ salt[data.role].ping() }}", "cannot name a function"),
             ("{% include data.role %}", "cannot name a template"),
             ("#!tera|yaml\na: b", "cannot keep an event's text"),
         ] {

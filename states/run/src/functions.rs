@@ -282,11 +282,11 @@ impl Request<'_> {
     }
 }
 
-/// Compiles a highstate that has run before, of which the states with the `failed` keys did not succeed. It runs nothing.
-pub fn compile_baseline(context: &Context, defaults: &RunSettings, failed: Vec<u64>) -> Result<Baseline> {
+/// Compiles a highstate that has run before, in which the states with these keys succeeded. It runs nothing.
+pub fn compile_baseline(context: &Context, defaults: &RunSettings, succeeded: Vec<u64>) -> Result<Baseline> {
     let (function, arguments) = (&FUNCTIONS[0], Arguments::default().with("test", true));
     match compile(context, defaults, &Collector::new(), function, arguments) {
-        Ok((_, settings, context, Product::Graph(graph))) => Baseline::new(&context, &settings, graph, failed),
+        Ok((_, settings, context, Product::Graph(graph))) => Baseline::new(&context, &settings, graph, succeeded),
         Ok(_) => fail!("the top file no longer gives this minion any state"),
         Err(errors) => fail!("{}", errors.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n")),
     }
@@ -353,8 +353,9 @@ fn try_call(
                 }
                 ran
             });
-            let is_highstate =
-                ["state.apply", "state.highstate"].contains(&function.name) && call.given("mods").is_none();
+            let is_highstate = ["state.apply", "state.highstate"].contains(&function.name)
+                && call.given("mods").is_none()
+                && ["pillar", "exclude"].iter().all(|name| !call.value(name).is_truthy());
             let (succeeded, run) = ran.map(|(succeeded, run)| (succeeded, FinishedRun { run, is_highstate })).unzip();
             Returned { succeeded: succeeded == Some(true), value: None, run }
         }

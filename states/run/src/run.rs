@@ -170,12 +170,15 @@ impl Run {
     }
 
     pub(crate) fn neighbour(&self, index: usize) -> Neighbour {
-        let state = &self.graph.states[index];
-        Neighbour {
-            id: state.id.clone(),
-            module: state.module.clone(),
-            function: state.function.clone(),
-            name: state.arguments.get("name").map(Value::to_string).unwrap_or_default(),
-        }
+        as_neighbour(&self.graph.states[index])
+    }
+}
+
+pub(crate) fn as_neighbour(state: &brine_compile::State) -> Neighbour {
+    Neighbour {
+        id: state.id.clone(),
+        module: state.module.clone(),
+        function: state.function.clone(),
+        name: state.arguments.get("name").map(Value::to_string).unwrap_or_default(),
     }
 }

@@ -123,6 +123,11 @@ impl Secrets {
         text
     }
 
+    /// Whether the texts under this key count as secrets.
+    pub fn is_secret_key(&self, key: &str) -> bool {
+        self.keys().is_secret(key)
+    }
+
     /// Whether data that programs act on holds a secret. Such data is refused, since hiding would alter it.
     pub fn are_in(&self, data: &Value) -> bool {
         self.redactor().value(&mut data.clone(), Style::Returned)

@@ -181,3 +181,104 @@ fn with_drift_off_nothing_is_watched_or_kept() {
     assert_eq!(fleet.run(&["web1", "drift.status"]).exits(0).json()["web1"], json!({"mode": "off", "watched": 0}));
     assert!(!fleet.exists("web1/data/drift-1"));
 }
+
+/// A minion that repairs, and has had a highstate of these states.
+fn repairing(states: &str) -> Fleet {
+    let fleet = Fleet::of(&[]);
+    fleet
+        .write("states/top.sls", "base: {'*': [a]}")
+        .write("states/a.sls", states)
+        .write("states/tree/a", "of the tree\n");
+    fleet.join("web1", "drift: repair\ngrains: {release: one}");
+    fleet.run(&["web1", "state.apply"]).exits(0);
+    settled_status(&fleet);
+    fleet
+}
+
+#[test]
+fn a_clean_folder_keeps_the_files_of_the_states_that_it_requires() {
+    let fleet = repairing(
+        "site: {file.managed: [name: '@ROOT@/d/site', contents: site, makedirs: yes]}
+copy: {file.copy: [name: '@ROOT@/d/copy', source: '@ROOT@/states/top.sls']}
+folder: {file.directory: [name: '@ROOT@/d', clean: yes, require: [site, copy]]}",
+    );
+    fleet.write("d/stray", "");
+    wait_until("the removal", || !fleet.exists("d/stray"));
+    assert_eq!((settled_status(&fleet)["drifted"].take(), repairs(&fleet).len()), (json!([]), 1));
+    assert!(fleet.exists("d/site") && fleet.exists("d/copy"));
+}
+
+#[test]
+fn a_repair_validates_before_it_restarts_and_waits_for_what_it_requires() {
+    let fleet = repairing(
+        "conf: {file.managed: [name: '@ROOT@/conf', contents: good]}
+validate: {cmd.run: [name: 'test ! -e @ROOT@/broken', require: [conf]]}
+restart: {cmd.run: [name: 'echo restart >> @ROOT@/log', onchanges: [conf], require: [validate]]}
+mounted: {cmd.run: [name: 'false', unless: 'test ! -e @ROOT@/unmounted']}
+data: {file.directory: [name: '@ROOT@/data', require: [mounted]]}",
+    );
+    let last_repair =
+        |count| wait_for("a repair", || Some(repairs(&fleet)).filter(|jobs| jobs.len() >= count))[0]["jid"].clone();
+    fleet.write("broken", "").write("conf", "edited\n");
+    let ended = fleet.wait(last_repair(1).as_str().unwrap()).exits(1);
+    assert_eq!(summary(&ended.json()["web1"]), "conf:true validate:false restart:false");
+    assert_eq!(fleet.read("log"), "restart\n");
+
+    fleet.write("unmounted", "");
+    std::fs::remove_dir(fleet.path("data")).unwrap();
+    fleet.wait(last_repair(2).as_str().unwrap()).exits(1).says("needs `mounted`, which no longer holds");
+    assert!(!fleet.exists("data"));
+}
+
+#[test]
+fn a_repair_undoes_neither_what_another_run_changed_nor_what_it_accepted() {
+    let fleet = repairing(
+        "conf: {file.managed: [name: '@ROOT@/conf', contents: good]}
+version: {file.managed: [name: '@ROOT@/version', contents: v1, watch: [conf]]}
+hot: {file.managed: [name: '@ROOT@/hot', contents: v1]}",
+    );
+    let deploy = |file: &str| drop(fleet.run(&["web1", "state.single", "file.managed", file, "contents=v2"]).exits(0));
+    deploy("@ROOT@/version");
+    fleet.run(&["web1", "state.disable", "drift"]).exits(0);
+    fleet.write("hot", "v2\n");
+    await_drift(&fleet, &["hot"]);
+    deploy("@ROOT@/hot");
+    fleet.run(&["web1", "state.enable", "drift"]).exits(0);
+    fleet.write("conf", "edited\n");
+    await_lines(&fleet, "conf", &["good"]);
+    assert_eq!(settled_status(&fleet)["superseded"], 2);
+    assert_eq!([fleet.read("version"), fleet.read("hot")], ["v2\n", "v2\n"]);
+}
+
+#[test]
+fn a_state_that_its_own_highstate_undoes_is_not_watched() {
+    let fleet = repairing(
+        "installer: {file.managed: [name: '@ROOT@/installer', contents: x]}
+install: {cmd.run: [name: 'rm @ROOT@/installer', onchanges: [installer]]}
+tree: {file.recurse: [name: '@ROOT@/tree', source: salt://tree]}
+override: {file.managed: [name: '@ROOT@/tree/a', contents: own]}",
+    );
+    let status = settled_status(&fleet);
+    assert_eq!([&status["watched"], &status["superseded"]], [1, 2]);
+}
+
+#[test]
+fn newer_grains_a_runs_own_pillar_and_a_run_that_stops_early_do_not_replace_the_highstate() {
+    let fleet = repairing(
+        "stop: {cmd.run: [name: 'test ! -e @ROOT@/stop', failhard: yes]}
+release: {file.managed: [name: '@ROOT@/release', contents: {{ grains.release }}]}
+other: {file.managed: [name: '@ROOT@/other', contents: other]}",
+    );
+    let highstate = settled_status(&fleet)["highstate"].take();
+    fleet.run(&["web1", "state.apply", "pillar={a: 1}"]).exits(0);
+    fleet.write("stop", "");
+    fleet.run(&["web1", "state.apply"]).exits(1);
+    let status = settled_status(&fleet);
+    assert_eq!([&status["highstate"], &status["watched"]], [&highstate, &json!(2)]);
+
+    fleet.run(&["web1", "grains.setval", "release", "two"]).exits(0);
+    fleet.stop("web1", "TERM");
+    fleet.start("web1");
+    fleet.await_connected("web1", true);
+    assert_eq!((settled_status(&fleet)["watched"].take(), fleet.read("release")), (json!(1), "one\n".to_owned()));
+}

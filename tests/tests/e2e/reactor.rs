@@ -230,6 +230,7 @@ fn a_command_shows_what_an_event_would_start_and_starts_nothing() {
     send(&fleet, "db1", "myco/deploy", &json!({"version": "2"}));
     let followed = fleet.master(&["runner", "state.event", "myco/*", "after=0", "count=1"]).exits(0).text();
     assert!(followed.starts_with("myco/deploy\t{") && followed.contains("\"id\":\"db1\""), "{followed}");
+    fleet.master(&["runner", "state.event", "other/*", "count=1", "-t", "1s"]).exits(3);
     let stored = fleet.master(&["events", "--after", "0", "-t", "1s", "--out", "jsonl"]).stdout;
     let stored = String::from_utf8(stored)
         .unwrap()
@@ -287,4 +288,76 @@ fn returns_presence_and_keys_have_salts_tags_and_data() {
     await_lines(&fleet, "log", &["test.echo hello 0 True hello", "lost web1"]);
     fleet.master(&["key", "delete", "web1", "-y"]).exits(0);
     await_lines(&fleet, "log", &["test.echo hello 0 True hello", "lost web1", "deleted web1"]);
+}
+
+#[test]
+fn an_events_text_reaches_a_shell_only_as_one_word() {
+    let fleet = reacting(&[("go", "")], "", &["web1"]);
+    let show = |function: &str, arguments: &str| {
+        let call = format!(
+            "local.{function}:\n    - tgt: web1\n    - args:\n      - {}",
+            arguments.replace('\n', "\n      - ")
+        );
+        fleet.write("states/reactor/0.sls", &format!("{{% set d = data.data %}}\na:\n  {call}"));
+        let data = "data={word: touch, words: 'a b', evil: '$(touch x); y'}";
+        fleet.master(&["runner", "reactor.show", "go", "minion=web1", data])
+    };
+    for (function, arguments, cause) in [
+        ("cmd.run", "cmd: echo \"got {{ d.evil | quote }}\"", "a shell would act on"),
+        ("cmd.run", "cmd: rm /tmp/{{ d.words }}", "a shell would act on"),
+        ("cmd.run", "cmd: [sh, -c, 'echo {{ d.evil }}']", "a shell would act on"),
+        ("cmd.run", "cmd: cd /tmp && sudo /bin/{{ d.word }}", "the program"),
+        ("cmd.run", "cmd: id\nshell: {{ d.word }}", "the program"),
+        ("cmd.script", "source: {{ d.word }}", "the program"),
+        ("state.single", "fun: cmd.run\nname: a\nnames: ['echo {{ d.evil }}']", "a shell would act on"),
+        ("state.single", "fun: test.nop\nname: a\nunless: ['true', 'test -e {{ d.evil }}']", "a shell would act on"),
+        ("schedule.add", "name: a\nfunction: {{ d.word }}", "an argument of `schedule.add`"),
+    ] {
+        show(function, arguments).exits(1).says(cause);
+    }
+    for (function, arguments) in [
+        ("cmd.run", "cmd: echo {{ d.evil | quote }} \"(v{{ d.words }})\" > /tmp/{{ d.word }}"),
+        ("cmd.run", "cmd: [echo, '{{ d.evil }}']"),
+        ("cmd.run", "cmd: echo \"$A\"\nenv: {A: '{{ d.evil }}'}"),
+        ("cmd.script", "source: salt://a.sh\nargs: {{ d.word }}"),
+    ] {
+        show(function, arguments).exits(0);
+    }
+}
+
+#[test]
+fn a_minions_text_stays_its_own_through_a_job_and_through_the_masters_event() {
+    let first = "a: {local.test.echo: [tgt: web1, arg: [{{ data.data.text }}]]}\n\
+                 b: {runner.event.send: [tag: relayed, data: {{ data.data | json }}]}";
+    let on_return = "{% if data.fun == 'test.echo' %}\nlog:\n  local:\n    - file.write\n    - tgt: web1\n    - arg:\n      \
+                     - @ROOT@/log\n      - {{ data.fun_args[0] }}\n{% endif %}";
+    let rules =
+        [("go", first), ("salt/job/*/ret/*", on_return), ("relayed", "a: {local.test.ping: [tgt: {{ data.who }}]}")];
+    let fleet = reacting(&rules, "", &["web1"]);
+    let lines = ["x", "added: {local.test.ping: [tgt: web1]}"];
+    send(&fleet, "web1", "go", &json!({"text": lines.join("\n"), "who": "*"}));
+    await_lines(&fleet, "log", &lines);
+    await_problem(&fleet, "cannot be a target");
+    assert!(!history(&fleet).to_string().contains("\"test.ping\""));
+}
+
+#[test]
+fn an_orchestrations_return_is_wrapped_and_a_reactions_own_runner_sets_off_nothing() {
+    let again = "{% if data['return']['data']['_master'] and data.fun_args %}a: {runner.state.orchestrate: [mods: orch]}{% endif %}";
+    let fleet = reacting(&[("salt/run/*/ret", again), ("last", "a: runner.no.such")], "", &["web1"]);
+    fleet.write("states/orch.sls", "a: test.nop");
+    fleet.master(&["orchestrate", "orch"]).exits(0);
+    let jid = wait_for("the reaction", || Some(history(&fleet)["jobs"][0]["jid"].as_str()?.to_owned()));
+    fleet.wait(&jid).exits(0);
+    send(&fleet, "web1", "last", &json!({}));
+    await_problem(&fleet, "there is no runner `no.such`");
+    assert_eq!(history(&fleet)["jobs"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn a_file_that_keeps_timing_out_is_given_up() {
+    let slow = "#!py\nimport time\ndef run():\n    time.sleep(600)\n";
+    let fleet = reacting(&[("slow", slow)], "", &["web1"]);
+    (0..3).for_each(|_| send(&fleet, "web1", "slow", &json!({})));
+    assert_eq!(await_problem(&fleet, "has timed out 2 times")["outcome"], "stopped");
 }

@@ -58,6 +58,7 @@ fn runners_describe_minions_jobs_the_mine_and_the_trees() {
         (&["manage.up", "tgt=id:db1", "tgt_type=grain"], json!([])),
         (&["manage.not_alived"], json!(["db1"])),
         (&["mine.get", "*", "test.echo"], json!({"web1": "hi"})),
+        (&["mine.get", "*", "test.echo,none"], json!({"test.echo": {"web1": "hi"}})),
         (&["cache.mine", "web*"], json!({"web1": {"test.echo": "hi"}})),
         (&["cache.clear_mine_func", "web1", "clear_mine_func_flag=test.echo"], json!(true)),
         (&["mine.get", "*", "test.echo"], json!({})),
@@ -75,7 +76,10 @@ fn runners_describe_minions_jobs_the_mine_and_the_trees() {
     }
     assert_eq!(runner(&fleet, &["cache.grains", "web1"])["web1"]["id"], "web1");
     assert_eq!(runner(&fleet, &["jobs.list_job", &jid])["Result"]["web1"], json!({"return": "x", "success": true}));
-    assert_eq!(runner(&fleet, &["jobs.list_jobs", "search_function=mine.*"]).as_object().unwrap().len(), 1);
+    assert_eq!(
+        runner(&fleet, &["jobs.list_jobs", "search_function=[mine.*, test.echo]"]).as_object().unwrap().len(),
+        3
+    );
     ask(&fleet, &["manage.up", "tgt_typ=grain"]).exits(2).says("the closest argument is `tgt_type`");
 }
 

@@ -80,9 +80,12 @@ pub(crate) fn files_with(folder: &Path, text: &str) -> Vec<String> {
     };
     let paths = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths
-        .flat_map(|path| match path.is_dir() {
-            true => files_with(&path, text),
-            false => Vec::from_iter(holds_it(&path).then(|| path.display().to_string())),
+        .flat_map(|path| {
+            if path.is_dir() {
+                files_with(&path, text)
+            } else {
+                Vec::from_iter(holds_it(&path).then(|| path.display().to_string()))
+            }
         })
         .collect()
 }

@@ -47,6 +47,13 @@ fn an_edited_configuration_a_stopped_service_a_removed_package_and_a_changed_use
         .says("\"service_name\":\"nginx\"");
     host.script("systemctl start nginx").exits(0);
     drifted("");
+    let reports = || host.script("master events --after 0 -t 1s | grep -c brine/drift").text();
+    let (before, slow) = (reports(), "/etc/systemd/system/nginx.service.d/slow.conf");
+    host.script(&format!("printf '[Service]\\nExecStartPre=sleep 2\\n' | install -D -m 644 /dev/stdin {slow}"))
+        .exits(0);
+    host.script(&format!("systemctl daemon-reload; systemctl restart nginx; rm {slow}; systemctl daemon-reload"))
+        .exits(0);
+    assert_eq!(reports(), before, "a restart is no drift");
     host.script("systemctl disable nginx; dpkg --remove hello; chsh -s /bin/sh deploy").exits(0);
     drifted("pkg.installed service.running user.present");
 

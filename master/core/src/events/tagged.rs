@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use brine_master_api::Refusal;
 use brine_pki::KeyState;
-use brine_proto::job::{JobSpec, RUNNER_PREFIX, Status};
+use brine_proto::job::{JobSpec, ORCHESTRATE, RUNNER_PREFIX, Status};
 use brine_proto::text::utc_time;
 use brine_proto::{JobId, Map, MinionId, Value, map, tags};
-use brine_store::tables::feed::{FeedEntry, FeedEvent};
+use brine_store::tables::feed::{FeedEntry, FeedEvent, REACTOR};
 use serde::{Deserialize, Serialize};
 
 use crate::database::Database;
@@ -70,6 +70,11 @@ impl TaggedEvent {
         }
     }
 
+    /// Whether it is about a runner that a reaction has called. Such an event sets off no reaction.
+    pub fn is_of_reactors_runner(&self) -> bool {
+        self.tag.starts_with("salt/run/") && self.data.get("user").and_then(Value::as_str) == Some(REACTOR)
+    }
+
     pub(crate) fn start(minion: &MinionId) -> Self {
         let (tag, text) = (format!("salt/minion/{minion}/start"), format!("Minion {minion} started"));
         let data = map! {"id" => minion.as_str(), "cmd" => "_minion_event", "pretag" => Value::Null, "tag" => &tag, "data" => text};
@@ -83,18 +88,23 @@ fn listed_arguments(spec: &JobSpec) -> Value {
     spec.arguments.positional.iter().cloned().chain(named.map(Value::Map)).collect()
 }
 
+/// An orchestration's states, in the wrapping that Salt's runner gives them.
+pub(crate) fn orchestration_return(states: Value, succeeded: bool) -> Value {
+    map! {"data" => map! {MinionId::MASTER => states}, "outputter" => "highstate", "retcode" => i64::from(!succeeded)}
+        .into()
+}
+
 fn function_of(spec: &JobSpec) -> String {
     let lacks_prefix = spec.is_orchestration() && !spec.function.starts_with(RUNNER_PREFIX);
     format!("{}{}", if lacks_prefix { RUNNER_PREFIX } else { "" }, spec.function)
 }
 
-/// Only the function and the arguments of a minion's own call are that minion's claim.
-fn of_job(tag: String, spec: &JobSpec, mut data: Map, minion: Option<&MinionId>) -> TaggedEvent {
-    data.extend(map! {"jid" => spec.jid.as_str(), "user" => &spec.user});
-    let call =
-        map! {"fun" => function_of(spec), if minion.is_some() { "fun_args" } else { "arg" } => listed_arguments(spec)};
-    data.extend(call.clone().into_iter().filter(|_| !spec.by_minion));
-    let mut event = TaggedEvent::of_master(tag, data, minion);
+/// A job's call may be a minion's claim, or hold the text of an earlier event. So the master vouches only for `known`.
+fn of_job(tag: String, spec: &JobSpec, mut known: Map, call: Map, minion: Option<&MinionId>) -> TaggedEvent {
+    known.insert("jid", spec.jid.as_str());
+    let mut event = TaggedEvent::of_master(tag, known, minion);
+    let arguments = if minion.is_some() || spec.is_orchestration() { "fun_args" } else { "arg" };
+    event.data.extend(map! {"user" => &spec.user, "fun" => function_of(spec), arguments => listed_arguments(spec)});
     event.data.extend(call);
     event.chain = spec.cause.iter().flat_map(|cause| cause.chain().to_vec()).collect();
     TaggedEvent { is_from_minion: true, ..event }
@@ -151,7 +161,9 @@ impl Tagger {
                 vec![TaggedEvent::of_master(tag, map! {"present" => present}, None)]
             }
             (FeedEvent::Sent { tag, data, chain }, _, Some(origin)) => {
-                vec![TaggedEvent { chain, ..TaggedEvent::sent(origin, tag, data) }]
+                let event = TaggedEvent::sent(origin, tag, data);
+                // What a reaction sends in the master's name may quote a minion.
+                vec![TaggedEvent { is_from_minion: event.is_from_minion || !chain.is_empty(), chain, ..event }]
             }
             (FeedEvent::ReactionProblem(problem), ..) => {
                 let tag = format!("brine/reactor/{}", if problem.is_stopped { "stopped" } else { "failed" });
@@ -184,8 +196,14 @@ impl Tagger {
         let (Some(spec), asked) = (spec, jid.clone()) else { return Ok(None) };
         let minions: Value =
             self.database.read(move |store| store.targets(&asked)).await?.iter().map(MinionId::as_str).collect();
-        let data = map! {"tgt" => &spec.target, "tgt_type" => spec.target_kind.to_string(), "minions" => minions};
-        Ok(Some(of_job(if spec.is_orchestration() { of_master } else { of_minions }, &spec, data, None)))
+        let known = map! {"tgt_type" => spec.target_kind.to_string(), "minions" => minions};
+        Ok(Some(of_job(
+            if spec.is_orchestration() { of_master } else { of_minions },
+            &spec,
+            known,
+            map! {"tgt" => &spec.target},
+            None,
+        )))
     }
 
     async fn of_return(
@@ -205,8 +223,10 @@ impl Tagger {
         let failed_code = if record.states.is_empty() { 1 } else { 2 };
         let retcode = if succeeded { 0 } else { record.retcode.map_or(failed_code, i64::from) };
         let data = map! {"id" => minion.as_str(), "cmd" => "_return", "success" => succeeded, "retcode" => retcode};
-        let mut event = of_job(tag, &spec, data, Some(minion));
-        event.data.insert("return", record.returned().unwrap_or_else(|| record.explanation().into()));
-        Ok(Some(event))
+        let mut returned = record.returned().unwrap_or_else(|| record.explanation().into());
+        if function_of(&spec) == format!("{RUNNER_PREFIX}{ORCHESTRATE}") {
+            returned = orchestration_return(returned, succeeded);
+        }
+        Ok(Some(of_job(tag, &spec, data, map! {"return" => returned}, Some(minion))))
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The files are rendered in a confined [`worker`] process, which checks them and turns them into [`steps`].
 
+mod guards;
 mod planner;
 mod steps;
 mod worker;

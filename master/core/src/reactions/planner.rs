@@ -13,7 +13,7 @@ use brine_transport::blocking;
 use brine_tree::Snapshot;
 use serde_bytes::ByteBuf;
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::steps::Step;
 use super::worker::{RENDER_TIMEOUT, ReactionWorker, Task};
@@ -38,6 +38,8 @@ pub struct Planner {
 pub struct Reaction {
     pub file: String,
     pub steps: Result<Vec<Step>, String>,
+    /// Whether its render used up all the time that one may take.
+    pub has_timed_out: bool,
 }
 
 pub fn has_rule(config: &MasterConfig, tag: &str) -> bool {
@@ -63,8 +65,13 @@ fn read_files(pattern: &Path) -> std::io::Result<Vec<(String, Option<ByteBuf>)>>
 }
 
 impl Planner {
-    /// An error here is the master's own, so the event is to be tried again.
-    pub async fn reactions(&self, event: &TaggedEvent, snapshot: Snapshot) -> Result<Vec<Reaction>, Refusal> {
+    /// An error here is the master's own, so the event is to be tried again. `admit` may keep a file from rendering.
+    pub async fn reactions(
+        &self,
+        event: &TaggedEvent,
+        snapshot: Snapshot,
+        admit: &(dyn Fn(&str) -> Result<(), String> + Sync),
+    ) -> Result<Vec<Reaction>, Refusal> {
         let (config, mut reactions) = (self.config.get(), Vec::<Reaction>::new());
         let is_too_large = frame::to_bytes(&event.data).len() > MAX_DATA_BYTES;
         for written in
@@ -83,14 +90,15 @@ impl Planner {
             for (file, source) in files.clone().unwrap_or_else(|_| vec![(written.clone(), None)]) {
                 // A file that two rules name reacts once.
                 if reactions.iter().all(|reaction| reaction.file != file) {
-                    let steps = match &files {
-                        Ok(_) => {
+                    let began = Instant::now();
+                    let steps = match files.as_ref().map_err(String::clone).and_then(|_| admit(&file)) {
+                        Ok(()) => {
                             self.render(&config, Task { file: file.clone(), source, event: event.clone(), snapshot })
                                 .await?
                         }
-                        Err(cause) => Err(cause.clone()),
+                        Err(cause) => Err(cause),
                     };
-                    reactions.push(Reaction { file, steps });
+                    reactions.push(Reaction { file, steps, has_timed_out: began.elapsed() >= RENDER_TIMEOUT });
                 }
             }
         }

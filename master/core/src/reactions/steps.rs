@@ -8,9 +8,11 @@ use brine_master_api::{Submission, TargetExpression};
 use brine_proto::job::Share;
 use brine_proto::text::one_line;
 use brine_proto::{Arguments, Map, Value, duration, target};
-use brine_render::untrusted::{Placeholders, has_placeholder};
+use brine_render::untrusted::Placeholders;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
+
+use super::guards::{check_call, refuse_event_text};
 
 /// The runner that renders a file whose Python starts jobs by itself.
 pub const RUN_FILE: &str = "reactor.run";
@@ -19,9 +21,7 @@ const MAX_STEPS: usize = 1000;
 const OFFLINE_TTL: Duration = Duration::from_secs(60);
 const JOB_OPTIONS: [&str; 9] =
     ["tgt", "tgt_type", "expr_form", "time_limit", "offline_ttl", "batch", "canary", "max_failures", "subset"];
-const INERT_OPTIONS: [&str; 3] = ["name", "timeout", "metadata"];
-/// Besides letters and digits, these mean nothing to a shell.
-const HARMLESS: &str = " _.,:/@=+%-";
+const INERT_OPTIONS: [&str; 4] = ["name", "timeout", "metadata", "queue"];
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Step {
@@ -45,25 +45,6 @@ struct Reader<'a> {
 
 type Read<T> = Result<T, String>;
 
-fn has_event_text(value: &Value) -> bool {
-    match value {
-        Value::Str(text) => has_placeholder(text),
-        Value::List(items) => items.iter().any(has_event_text),
-        Value::Map(entries) => entries.keys().chain(entries.values()).any(has_event_text),
-        _ => false,
-    }
-}
-
-fn refuse_event_text<'a>(values: impl IntoIterator<Item = &'a Value>, what: &str) -> Read<()> {
-    if values.into_iter().any(has_event_text) {
-        return Err(format!(
-            "text from the event cannot be {what}\nhint: let it choose among those that the file has, as in \
-             `{{{{ {{'web': 'web*', 'db': 'db*'}}[data['data']['role']] }}}}`"
-        ));
-    }
-    Ok(())
-}
-
 /// A mapping, or a list of mappings, as one mapping.
 fn merged(written: &Value, what: &str) -> Read<Map> {
     let mut all = Map::new();
@@ -71,6 +52,17 @@ fn merged(written: &Value, what: &str) -> Read<Map> {
         all.extend(item.as_map().ok_or_else(|| format!("each of {what} must be written as `name: value`"))?.clone());
     }
     refuse_event_text(all.keys(), &format!("the name of one of {what}")).map(|()| all)
+}
+
+/// `local: [test.ping, ...]` is `local.test.ping: [...]`.
+fn with_whole_name((start, options): (Value, Value)) -> (Value, Value) {
+    match options.as_list().and_then(|items| items.iter().position(|item| item.as_str().is_some())) {
+        Some(at) if !start.to_string().contains('.') => {
+            let mut options = options.one_or_many().to_vec();
+            (format!("{start}.{}", options.remove(at)).into(), options.into())
+        }
+        _ => (start, options),
+    }
 }
 
 /// `may_target` says whether the event's text may be a target.
@@ -83,10 +75,10 @@ pub fn read_steps(rendered: &Value, placeholders: &Placeholders, may_target: boo
             Ok(Vec::new())
         };
     };
-    for (id, body) in declared.iter() {
+    for (id, body) in declared {
         let id = one_line(&placeholders.fill_in_text(&id.to_string()), 200);
         let functions = body.as_map().cloned().unwrap_or_else(|| Map::from_iter([(body.clone(), Value::Null)]));
-        for (function, options) in functions {
+        for (function, options) in functions.into_iter().map(with_whole_name) {
             let (order, action) =
                 reader.step(&function, &options).map_err(|cause| format!("the step `{id}`: {cause}"))?;
             steps.push((order, Step { id: id.clone(), action, secrets: Vec::new() }));
@@ -112,7 +104,7 @@ impl Reader<'_> {
         };
         let arguments = self.take_arguments(&mut options)?;
         let action = match function.to_string().split_once('.') {
-            Some(("local" | "cmd", name)) if name.contains('.') => Action::Job(self.job(name, &options, arguments)?),
+            Some(("local" | "cmd", name)) if name.contains('.') => Action::Job(self.job(name, &options, &arguments)?),
             Some(("runner" | "wheel", name)) if name.contains('.') => self.runner(name, options, arguments)?,
             _ => {
                 let function = one_line(&function.to_string(), 60);
@@ -151,49 +143,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Refuses text from the event where a function would run it.
-    fn check_call(&self, function: &str, Arguments { positional, named }: &Arguments) -> Read<()> {
-        let by_name = |names: &'static [&str]| names.iter().filter_map(|name| named.get(name));
-        let is_single = function == "state.single";
-        let state = named.get("fun").or(positional.first()).filter(|_| is_single);
-        refuse_event_text(state, "a function's name")?;
-        if function == "state.high"
-            || function.starts_with("publish.")
-            || state.is_some_and(|it| it.to_string().starts_with("module."))
-        {
-            return refuse_event_text(positional.iter().chain(named.values()), &format!("an argument of `{function}`"));
-        }
-        if named.get("template").is_some_and(Value::is_truthy) || function == "slsutil.renderer" {
-            let sources = by_name(&["cmd", "name", "args", "contents", "source", "text", "string", "path"]);
-            refuse_event_text(positional.iter().chain(sources), "a template's source")?;
-        }
-        let runs_command = state.map_or(function.to_owned(), Value::to_string).starts_with("cmd.");
-        let commands = positional.iter().chain(by_name(&["cmd", "name", "args", "code"])).filter(|_| runs_command);
-        commands.chain(by_name(&["onlyif", "unless", "check_cmd"])).try_for_each(|command| self.check_command(command))
-    }
-
-    fn check_command(&self, command: &Value) -> Read<()> {
-        let Value::Str(command) = command else {
-            return refuse_event_text(command.one_or_many().first(), "the program of a command");
-        };
-        let begins_with_it =
-            command.trim_start().chars().next().is_some_and(|first| has_placeholder(&first.to_string()));
-        if begins_with_it {
-            return refuse_event_text([&command.into()], "the program of a command");
-        }
-        let unquoted = self.placeholders.within(command).filter(|withheld| !withheld.is_shell_quoted);
-        match unquoted
-            .flat_map(|withheld| withheld.text.chars())
-            .find(|c| !c.is_alphanumeric() && !HARMLESS.contains(*c))
-        {
-            Some(special) => Err(format!(
-                "text from the event has {special:?}, which a shell would act on\nhint: write it as `{{{{ TEXT | quote }}}}`, or pass it in `env`"
-            )),
-            None => Ok(()),
-        }
-    }
-
-    fn job(&self, function: &str, options: &Map, arguments: Arguments) -> Read<Submission> {
+    fn job(&self, function: &str, options: &Map, arguments: &Arguments) -> Read<Submission> {
         let is_known = |name: &String| JOB_OPTIONS.contains(&name.as_str()) || INERT_OPTIONS.contains(&name.as_str());
         if let Some(name) = options.keys().map(Value::to_string).find(|name| !is_known(name)) {
             let hint = Some(closest_hint("option", &name, JOB_OPTIONS)).filter(|hint| !hint.is_empty());
@@ -204,7 +154,7 @@ impl Reader<'_> {
             return Err("it needs `tgt`".to_owned());
         };
         self.refuse_as_target(JOB_OPTIONS.iter().filter_map(|option| options.get(option)))?;
-        self.check_call(function, &arguments)?;
+        check_call(self.placeholders, function, arguments)?;
         let option =
             |name| options.get(name).filter(|value| !value.is_null()).map(|value| self.placeholders.fill_in(value));
         let (kind, text) = target::from_arguments(
@@ -218,7 +168,7 @@ impl Reader<'_> {
         let share = |name| {
             option(name).map(|it| it.to_string().parse::<Share>().map_err(|error| wrong(name, &error))).transpose()
         };
-        let mut job = Submission::plain(TargetExpression { kind, text }, function, self.filled_in(&arguments));
+        let mut job = Submission::plain(TargetExpression { kind, text }, function, self.filled_in(arguments));
         (job.time_limit, job.subset) = (span("time_limit")?, share("subset")?);
         job.offline_ttl = Some(span("offline_ttl")?.unwrap_or(OFFLINE_TTL)).filter(|ttl| !ttl.is_zero());
         (job.rollout.batch, job.rollout.canary, job.rollout.max_failures) =

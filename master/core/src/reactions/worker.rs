@@ -4,6 +4,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use brine_api::{Context, Registry, Result, templating};
+use brine_master_api::runners::Runner;
 use brine_proto::{Arguments, Diagnostic, Map, MinionId, Value, map};
 use brine_render::Origin;
 use brine_render::untrusted::Placeholders;
@@ -97,6 +98,14 @@ fn starts_jobs_itself(source: &[u8]) -> bool {
         })
 }
 
+fn check_runner(context: &Context, name: &str) -> Result<(), String> {
+    if Runner::named(name).is_some() || name == "salt.cmd" {
+        return Ok(());
+    }
+    let found = brine_extensions::find_runner(context, name).map_err(|error| error.to_string())?;
+    found.map_err(|reasons| format!("there is no runner `{name}`{reasons}"))
+}
+
 fn steps_of(context: &Context, Task { file, source, event, .. }: Task) -> Result<Vec<Step>, String> {
     let (source, variables) = (source.map(ByteBuf::into_vec), map! {"tag" => event.tag, "data" => event.data});
     if starts_jobs_itself(&read(context, &file, source.clone())?) {
@@ -106,7 +115,10 @@ fn steps_of(context: &Context, Task { file, source, event, .. }: Task) -> Result
     }
     let (rendered, placeholders) = render_file(context, (&file, source), &variables, event.trusted)?;
     let mut steps = read_steps(&rendered, &placeholders, !event.is_from_minion)?;
-    for Step { action, secrets, .. } in &mut steps {
+    for Step { id, action, secrets } in &mut steps {
+        if let Action::Runner { name, .. } = action {
+            check_runner(context, name).map_err(|cause| format!("the step `{id}`: {cause}"))?;
+        }
         let (Action::Runner { arguments, .. } | Action::Job(brine_master_api::Submission { arguments, .. })) = action;
         *secrets = context.job.secrets.within_call(arguments).into_iter().map(Into::into).collect();
     }

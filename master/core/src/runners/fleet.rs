@@ -60,9 +60,13 @@ impl Runners {
 
     pub(super) async fn cache(&self, caller: &Caller, call: &Call) -> Result<Value, Refusal> {
         if call.function == "mine.get" {
-            let name = text(call, "fun")?;
-            let mut found = self.mine.look_up(MinionId::master(), target_of(call)?, vec![name.clone()]).await?;
-            return Ok(found.remove(&name).unwrap_or_default());
+            let names = super::listed(call.value("fun"));
+            let mut found = self.mine.look_up(MinionId::master(), target_of(call)?, names.clone()).await?;
+            if let ([name], None) = (names.as_slice(), call.value("fun").as_list()) {
+                return Ok(found.remove(name).unwrap_or_default());
+            }
+            found.entries_mut().retain(|_, values| values.is_truthy());
+            return Ok(found.into());
         }
         let (minions, mut found) = (self.matching(caller, call).await?, Map::new());
         if let Some(cleared) = call.function.strip_prefix("cache.clear_") {

@@ -8,7 +8,8 @@ use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, ORCHESTRATE, Stat
 use brine_proto::text::utc_time;
 use brine_proto::{Arguments, Map, MinionId, Value, glob, map};
 
-use super::{Runners, mapping, number, target_of, text};
+use super::{Runners, listed, mapping, number, target_of, text};
+use crate::events::orchestration_return;
 use crate::jobs::{SubmitOptions, Submitted};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(3600);
@@ -50,15 +51,16 @@ impl Runners {
         call: &Call,
         [function, target]: [&str; 2],
     ) -> Result<Vec<JobSpec>, Refusal> {
-        let given = |name| call.get(name).map(Value::to_string);
+        let given = |name| call.get(name).map(listed);
         let filter = JobFilter {
-            function: given(function),
-            user: given("user"),
+            functions: given(function),
+            user: call.get("user").map(Value::to_string),
             limit: number(call, "limit", 1000)?,
             ..JobFilter::default()
         };
         let specs = self.submitter.jobs.list(caller, filter).await?.into_iter().map(|job| job.spec);
-        Ok(specs.filter(|spec| given(target).is_none_or(|pattern| glob::matches(&pattern, &spec.target))).collect())
+        let is_among = |globs: Vec<String>, spec: &JobSpec| globs.iter().any(|it| glob::matches(it, &spec.target));
+        Ok(specs.filter(|spec| given(target).is_none_or(|globs| is_among(globs, spec))).collect())
     }
 
     pub(super) async fn describe_jobs(&self, caller: &Caller, call: &Call) -> Result<Value, Refusal> {
@@ -89,9 +91,12 @@ impl Runners {
         Ok(Value::Map(match call.function {
             "jobs.list_job" => with_results(&job).into_iter().chain(map! {"jid" => job.spec.jid.as_str()}).collect(),
             "jobs.exit_success" => each(&job, |record| Some((record.status == Status::Succeeded).into())),
-            "jobs.lookup_jid" => each(&job, |record| match has_returned(record) {
-                true => call.flag("returned", true).then(|| return_of(record)),
-                false => call.flag("missing", false).then(|| "Minion did not return".into()),
+            "jobs.lookup_jid" => each(&job, |record| {
+                if has_returned(record) {
+                    call.flag("returned", true).then(|| return_of(record))
+                } else {
+                    call.flag("missing", false).then(|| "Minion did not return".into())
+                }
             }),
             _ => map! {job.spec.jid.as_str() => with_results(&job)},
         }))
@@ -119,11 +124,7 @@ impl Runners {
         let arguments = Arguments { positional: Vec::new(), named: call.named.clone() };
         let submitted = self.submitter.runner(caller, ORCHESTRATE, arguments, options).await?;
         let Returned { value, succeeded } = self.await_master(&submitted).await?;
-        let data = map! {MinionId::MASTER => value};
-        Ok(Returned {
-            value: map! {"data" => data, "outputter" => "highstate", "retcode" => i64::from(!succeeded)}.into(),
-            succeeded,
-        })
+        Ok(Returned { value: orchestration_return(value, succeeded), succeeded })
     }
 
     pub(super) async fn execute(

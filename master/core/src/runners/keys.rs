@@ -39,8 +39,7 @@ impl Runners {
                 under(key).is_some_and(|ids| ids.one_or_many().iter().any(|id| id.to_string() == key.id.as_str()))
             });
         } else {
-            let written: Vec<String> = call.value("match").one_or_many().iter().map(Value::to_string).collect();
-            let patterns: Vec<&str> = written.iter().flat_map(|patterns| patterns.split(',')).collect();
+            let patterns = super::listed(call.value("match"));
             keys.retain(|key| patterns.iter().any(|pattern| glob::matches(pattern, key.id.as_str())));
         }
         Ok(keys)

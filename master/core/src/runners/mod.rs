@@ -85,6 +85,12 @@ fn text(call: &Call, name: &str) -> Result<String, Refusal> {
     call.text(name).map_err(Refusal::invalid)
 }
 
+/// The items of a list, or of a text with commas.
+fn listed(value: &Value) -> Vec<String> {
+    let items = value.one_or_many().iter().map(Value::to_string);
+    items.flat_map(|item| item.split(',').map(|part| part.trim().to_owned()).collect::<Vec<_>>()).collect()
+}
+
 fn number(call: &Call, name: &str, default: u32) -> Result<u32, Refusal> {
     Ok(call.parsed::<Option<u32>>(name).map_err(Refusal::invalid)?.unwrap_or(default))
 }

@@ -33,8 +33,9 @@ impl Runners {
             Some(after) => after,
             None => self.feed.end().await?,
         };
-        let (mut reader, deadline, mut events) =
-            (self.feed.reader_after(after), Instant::now() + LONGEST_SILENCE, Vec::new());
+        let wait = call.parsed::<Option<Duration>>("timeout").map_err(Refusal::invalid)?;
+        let deadline = Instant::now() + wait.map_or(LONGEST_SILENCE, |wait| wait.min(LONGEST_SILENCE));
+        let (mut reader, mut events) = (self.feed.reader_after(after), Vec::new());
         while events.is_empty() && Instant::now() < deadline {
             let entries = reader.read(ENTRIES_PER_READ).await?.entries;
             if entries.is_empty() {
@@ -140,7 +141,7 @@ impl Runners {
         let (snapshot, mut shown, mut secrets, mut succeeded) =
             (self.trees.local_snapshot().await?, Vec::new(), Vec::new(), true);
         for event in events {
-            for reaction in self.planner.reactions(&event, snapshot).await? {
+            for reaction in self.planner.reactions(&event, snapshot, &|_| Ok(())).await? {
                 let mut steps = reaction.steps.as_ref().map(|_| Vec::new()).map_err(String::clone);
                 for step in reaction.steps.iter().flatten() {
                     secrets.extend(step.secrets.clone());

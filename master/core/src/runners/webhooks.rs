@@ -3,7 +3,8 @@
 use aws_lc_rs::{constant_time, hmac};
 use brine_config::Concealed;
 use brine_master_api::{Caller, ErrorKind, Refusal};
-use brine_proto::{Digest, Map, frame, tags};
+use brine_proto::{Digest, Map, Value, frame, tags};
+use brine_secrets::Secrets;
 
 use super::Runners;
 use crate::fleet::Origin;
@@ -45,6 +46,19 @@ impl WebhookProof<'_> {
     }
 }
 
+/// An event is stored as it is. A reaction that reads what is left out fails, whereas it would pass stars on.
+fn leave_out_secrets(secrets: &Secrets, value: &mut Value) {
+    match value {
+        Value::List(items) => items.iter_mut().for_each(|item| leave_out_secrets(secrets, item)),
+        Value::Map(entries) => {
+            let entries = entries.entries_mut();
+            entries.retain(|key, value| matches!(value, Value::Bool(_)) || !secrets.is_secret_key(&key.to_string()));
+            entries.values_mut().for_each(|value| leave_out_secrets(secrets, value));
+        }
+        _ => {}
+    }
+}
+
 impl Runners {
     /// A git server says that something was pushed. Nothing in its message is used, so all that it can cause is a fetch.
     pub fn git_webhook(&self, proof: &WebhookProof<'_>) -> Result<(), Refusal> {
@@ -65,10 +79,13 @@ impl Runners {
         &self,
         sender: &WebhookSender<'_>,
         name: &str,
-        data: Map,
+        mut data: Map,
         delivery: Option<&[u8]>,
     ) -> Result<String, Refusal> {
         self.admit_webhook(sender)?;
+        let secrets = Secrets::default();
+        secrets.configure(&self.config.get().opts().into());
+        data.entries_mut().values_mut().for_each(|value| leave_out_secrets(&secrets, value));
         let tag = format!("{}/{name}", tags::WEBHOOK);
         let request = delivery.map(|delivery| Digest::of(&frame::to_bytes(&(&tag, delivery))));
         self.announcements

@@ -1,5 +1,7 @@
 //! The webhooks. A git server cannot send a token, so these also take a shared secret.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, RawQuery, State};
@@ -14,8 +16,8 @@ use crate::auth::Authorized;
 use crate::errors::{Answer, Problem};
 use crate::server::Api;
 
-/// A header whose name has one of these in it is left out of the event, which is stored as it is.
-const PRIVATE_WORDS: [&str; 7] = ["auth", "cookie", "token", "signature", "secret", "api-key", "password"];
+/// A header whose name has one of these in it is left out of the event, as are those that `secret_keys` names.
+const PRIVATE_WORDS: [&str; 6] = ["auth", "cookie", "token", "signature", "secret", "jwt"];
 
 fn signature(headers: &HeaderMap) -> Option<&str> {
     ["x-hub-signature-256", "x-hub-signature"]
@@ -50,7 +52,11 @@ pub(crate) struct Sent {
 }
 
 fn form(encoded: &[u8]) -> Map {
-    form_urlencoded::parse(encoded).map(|(name, value)| (name.into_owned(), value.into_owned())).collect()
+    let mut fields = BTreeMap::<String, Vec<Value>>::new();
+    form_urlencoded::parse(encoded)
+        .for_each(|(name, value)| fields.entry(name.into()).or_default().push((*value).into()));
+    let one_or_all = |mut values: Vec<Value>| if values.len() == 1 { values.remove(0) } else { values.into() };
+    fields.into_iter().map(|(name, values)| (name, one_or_all(values))).collect()
 }
 
 /// `X-Github-Event`, as reaction files that were written for Salt spell it.
@@ -103,6 +109,6 @@ pub(crate) async fn event(
     let data = event_data(&headers, &query.unwrap_or_default(), &body)?;
     let delivery =
         ["idempotency-key", "x-github-delivery", "x-gitlab-event-uuid"].iter().find_map(|name| headers.get(*name));
-    let tag = runners.webhook(&sender, &name, data, delivery.map(|id| id.as_bytes())).await?;
+    let tag = runners.webhook(&sender, &name, data, delivery.map(axum::http::HeaderValue::as_bytes)).await?;
     Ok((StatusCode::ACCEPTED, Json(Sent { tag })))
 }

@@ -15,6 +15,8 @@ use tokio::time::Instant;
 const WINDOW: Duration = Duration::from_secs(600);
 /// An event counts once for each this many minions that its jobs run on.
 const MINIONS_PER_COUNT: usize = 100;
+/// All other reactions wait for a render, so a file is given up after it has timed out this often for one sender.
+const MAX_TIMEOUTS: u32 = 2;
 
 pub(super) struct Limits {
     began: Instant,
@@ -51,6 +53,19 @@ impl Limits {
         let unstored = self.unstored.entry(key).or_default();
         *unstored = unstored.saturating_add(more);
         unstored.saturating_add(self.counts.get(&key).copied().unwrap_or(0))
+    }
+
+    pub(super) fn note_timeout(&mut self, event: &TaggedEvent, file: &str) {
+        *self.counts.entry(key(&("timeouts", file, &event.minion))).or_default() += 1;
+    }
+
+    pub(super) fn may_render(&self, event: &TaggedEvent, file: &str) -> Result<(), String> {
+        match self.counts.get(&key(&("timeouts", file, &event.minion))) {
+            Some(MAX_TIMEOUTS..) => {
+                Err(format!("the file has timed out {MAX_TIMEOUTS} times within {}", describe(WINDOW)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Counts an event for which the file has steps. The error says why they must not start.

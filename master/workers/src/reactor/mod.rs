@@ -143,12 +143,11 @@ impl Worker for Reactor {
                 });
             }
         }
-        let mut place = match self.place.take() {
-            Some(place) => place,
-            None => {
-                let reader = self.feed.resume(REACTOR).await?.reader;
-                Place { stored: reader.position(), reader, stored_at: Instant::now() }
-            }
+        let mut place = if let Some(place) = self.place.take() {
+            place
+        } else {
+            let reader = self.feed.resume(REACTOR).await?.reader;
+            Place { stored: reader.position(), reader, stored_at: Instant::now() }
         };
         let has_read = Box::pin(self.react_to_next(&config, &mut place)).await?;
         self.place = Some(place);
@@ -176,8 +175,9 @@ impl Reactor {
         self.limits.begin();
         for entry in entries {
             place.reader.advance_to(entry.position);
-            for event in self.tagger.events_of(entry, &|tag| has_rule(config, tag)).await? {
-                self.react(config, &event, &mut commit).await?;
+            let events = self.tagger.events_of(entry, &|tag| has_rule(config, tag)).await?;
+            for event in events.iter().filter(|event| !event.is_of_reactors_runner()) {
+                self.react(config, event, &mut commit).await?;
             }
             // The next event's steps must see the keys as this one leaves them.
             if !commit.keys.is_empty() || commit.minions >= LARGEST_COMMIT || began.elapsed() >= LONGEST_COMMIT {
@@ -214,11 +214,16 @@ impl Reactor {
             Some(taken) => taken.snapshot,
             None => commit.trees.insert(self.trees.shared_snapshot().await?).snapshot,
         };
-        for Reaction { file, steps } in self.planner.reactions(event, snapshot).await? {
+        let reactions = self.planner.reactions(event, snapshot, &|file| self.limits.may_render(event, file)).await?;
+        for Reaction { file, steps, has_timed_out } in reactions {
+            let is_skipped = self.limits.may_render(event, &file).is_err();
+            if has_timed_out {
+                self.limits.note_timeout(event, &file);
+            }
             let (mut problems, before) = (Vec::new(), commit.minions);
             match steps.map(|steps| (steps.first().map_or(Ok(()), |_| self.limits.admit(config, event, &file)), steps))
             {
-                Err(reason) => problems.push((false, reason)),
+                Err(reason) => problems.push((is_skipped, reason)),
                 Ok((Err(reason), _)) => problems.push((true, reason)),
                 Ok((Ok(()), steps)) => {
                     for step in steps {

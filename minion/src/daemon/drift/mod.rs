@@ -191,7 +191,7 @@ impl Watcher {
             Input::RunEnded { end, was_announced, done } => {
                 self.runs -= usize::from(was_announced);
                 self.end_run(end.map_or_else(
-                    || RunEnd { changes: Changes { paths: Vec::new(), has_others: true }, ..RunEnd::default() },
+                    || RunEnd { changes: Changes { has_others: true, ..Changes::default() }, ..RunEnd::default() },
                     |end| *end,
                 ));
                 let _ = done.send(());
@@ -221,6 +221,8 @@ impl Watcher {
             self.adopt(baseline);
         } else if let Some(watched) = &mut self.watched {
             watched.note_own_changes(&changes);
+            // A repair that is waiting must not undo what the run has found to be right.
+            self.generation += u64::from(watched.note_confirmed(&changes.subjects));
             watched.states.iter_mut().for_each(|state| state.was_touched_in_run &= self.runs > 0);
         }
         self.clear_mark();
@@ -329,7 +331,12 @@ impl Watcher {
         let repaired = if repairs { due(tracker::Tracked::take_repair) } else { Vec::new() };
         if !repaired.is_empty() {
             self.being_repaired.clone_from(&repaired);
-            let task = Task::Repair { generation, states: watched.with_neighbours(&repaired) };
+            let superseded = watched.states.iter().filter(|it| !it.is_watched || it.is_doubtful).map(|it| it.index);
+            let task = Task::Repair {
+                generation,
+                states: watched.with_neighbours(&repaired),
+                superseded: superseded.collect(),
+            };
             return Some((Work::Repair(repaired), task, watched.record.clone()));
         }
         let states = Some(due(tracker::Tracked::take_check)).filter(|states| !states.is_empty())?;

@@ -27,7 +27,7 @@ pub(super) struct Paths {
     pub(super) targets: Vec<Watch>,
     /// The targets at each path. A target that is reached through a link is at the link's end too.
     places: BTreeMap<PathBuf, Vec<usize>>,
-    paths_of_watch: HashMap<i32, Vec<PathBuf>>,
+    by_watch: HashMap<i32, Vec<PathBuf>>,
     most_watches: usize,
     /// Why something is not watched, if anything is not.
     pub(super) trouble: Option<String>,
@@ -39,21 +39,21 @@ impl Paths {
         let limit =
             std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches").ok().and_then(|it| it.trim().parse().ok());
         let most_watches = limit.map_or(MAX_WATCHES, |limit: usize| MAX_WATCHES.min(limit / 2));
-        let (places, paths_of_watch, trouble) = Default::default();
-        let mut paths = Self { inotify: Inotify::new()?, targets, places, paths_of_watch, most_watches, trouble };
+        let (places, by_watch, trouble) = Default::default();
+        let mut paths = Self { inotify: Inotify::new()?, targets, places, by_watch, most_watches, trouble };
         paths.arm(0..paths.targets.len());
         Ok(paths)
     }
 
     fn watch(&mut self, path: &Path, flags: WatchFlags) {
-        let added = if self.paths_of_watch.len() < self.most_watches {
+        let added = if self.by_watch.len() < self.most_watches {
             self.inotify.watch(path, flags)
         } else {
             Err(io::Error::other(format!("{} paths are watched already", self.most_watches)))
         };
         match added {
             Ok(Some(watch)) => {
-                let paths = self.paths_of_watch.entry(watch).or_insert_with(|| Vec::with_capacity(1));
+                let paths = self.by_watch.entry(watch).or_insert_with(|| Vec::with_capacity(1));
                 if !paths.iter().any(|known| known == path) {
                     paths.push(path.to_owned());
                 }
@@ -114,8 +114,7 @@ impl Paths {
             }
             // A watch ends with its file, or when something is unmounted.
             let has_gone = flags.intersects(ReadFlags::IGNORED | ReadFlags::MOVE_SELF);
-            let watched =
-                if has_gone { self.paths_of_watch.remove(&watch) } else { self.paths_of_watch.get(&watch).cloned() };
+            let watched = if has_gone { self.by_watch.remove(&watch) } else { self.by_watch.get(&watch).cloned() };
             if flags.contains(ReadFlags::MOVE_SELF) {
                 self.inotify.unwatch(watch);
             }

@@ -27,6 +27,7 @@ pub(super) struct Tracked {
     /// Its place in the baseline.
     pub(super) index: usize,
     pub(super) key: u64,
+    pub(super) subject: u64,
     pub(super) is_watched: bool,
     /// If it does not hold, one of the minion's own runs has superseded it.
     pub(super) is_doubtful: bool,
@@ -47,6 +48,7 @@ impl Tracked {
         Self {
             index,
             key,
+            subject: 0,
             is_watched: true,
             is_doubtful,
             was_touched_in_run,
@@ -62,6 +64,10 @@ impl Tracked {
 
     pub(super) fn has_drifted(&self) -> bool {
         self.drifted.is_some()
+    }
+
+    pub(super) fn may_have_drifted(&self) -> bool {
+        self.has_drifted() || self.check_at.is_some()
     }
 
     pub(super) fn check_soon(&mut self, now: Instant) {
@@ -144,19 +150,19 @@ pub(super) fn report(states: &[Tracked], repairs: bool, being_repaired: &[usize]
 mod tests {
     use super::*;
 
-    fn drifted() -> Option<Finding> {
+    fn drifted() -> Finding {
         let [id, sls, function, name] = Default::default();
-        Some(Finding {
+        Finding {
             index: 0,
             drifted: Some(DriftedState { id, sls, function, name, since_us: 0, repair: Repair::Pending }),
-        })
+        }
     }
 
     #[test]
     fn repairs_back_off_while_something_fights_them_and_start_afresh_after_a_calm() {
         let start = Instant::now();
         let (mut state, mut now, mut seconds) = (Tracked::new(0, 0, false, start), start, Vec::new());
-        state.checked(drifted(), Duration::ZERO, now, 0);
+        state.checked(Some(drifted()), Duration::ZERO, now, 0);
         for _ in 0..11 {
             now = now.max(state.next_due(true).unwrap());
             assert!(state.take_repair(now));
@@ -190,7 +196,7 @@ mod tests {
             if is_touched {
                 state.touch(false, now);
             }
-            state.checked(drifted(), Duration::ZERO, now, 0);
+            state.checked(Some(drifted()), Duration::ZERO, now, 0);
             (state.is_watched, state.has_drifted())
         });
         assert_eq!(outcomes, [(false, false), (true, true)]);

@@ -1,6 +1,6 @@
 //! The baseline of the last highstate, as the daemon keeps it: its states, and the paths that stand for them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::Path;
 use std::time::Instant;
 
@@ -33,6 +33,7 @@ impl Watched {
         let mut tracked = Vec::with_capacity(states.len());
         for (place, state) in states.into_iter().enumerate() {
             let mut own = Tracked::new(state.index, state.key, state.watched.settles_slowly, now);
+            own.subject = state.subject;
             if state.is_doubtful {
                 own.is_doubtful = true;
                 own.check_soon(now);
@@ -70,7 +71,7 @@ impl Watched {
     }
 
     /// What another state run has changed is as the operator wants it, even where the highstate said otherwise.
-    pub(super) fn note_own_changes(&mut self, Changes { paths, has_others }: &Changes) {
+    pub(super) fn note_own_changes(&mut self, Changes { paths, has_others, .. }: &Changes) {
         for (target, concerned) in self.paths.targets.iter().zip(&self.concerned) {
             let is_named = paths.iter().any(|path| path.starts_with(&target.path) || target.path.starts_with(path));
             for &(place, is_own) in concerned {
@@ -80,6 +81,17 @@ impl Watched {
                 state.is_doubtful |= state.was_touched_in_run && may_be_superseded;
             }
         }
+    }
+
+    /// An edit that another run has accepted, such as a hotfix that is now in the tree, is no drift. Says whether there may be one.
+    pub(super) fn note_confirmed(&mut self, subjects: &HashSet<u64>) -> bool {
+        let confirmed =
+            self.states.iter_mut().filter(|state| state.may_have_drifted() && subjects.contains(&state.subject));
+        confirmed.fold(false, |_, state| {
+            state.is_doubtful = true;
+            state.check_soon(Instant::now());
+            true
+        })
     }
 
     /// These states and those that manage one of their paths, which a repair of the first may undo. The result is places in the baseline.

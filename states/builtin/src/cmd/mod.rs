@@ -8,5 +8,8 @@ use brine_api::Subject;
 
 pub use functions::failed_retcode;
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[states::STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[states::STATES],
+    functions: &[functions::FUNCTIONS],
+    traits: &[("cmd", brine_api::Traits::ACTS_EVERY_TIME)],
+};

@@ -9,7 +9,8 @@ use brine_api::{
 use brine_host::Effect;
 use brine_proto::{Arguments, Map, Value, map};
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject =
+    Subject { states: &[STATES], traits: &[("module", brine_api::Traits::ACTS_EVERY_TIME)], ..Subject::EMPTY };
 
 const STATES: &[&dyn Documented] = &[
     &Declared::<Run>::new("module.run", "name: reload-units, service.systemctl_reload: []"),

@@ -166,7 +166,8 @@ impl Beacon {
         for part in definition.one_or_many() {
             let Some(part) = part.as_map() else { fail!("the beacon `{name}` must be a list of `option: value`") };
             let is_common = |(key, _): &(Value, Value)| {
-                let names = [ENABLED, "beacon_module", "interval", "run_once", "disable_during_state_run"];
+                // Salt's examples have `enable`, which it ignores.
+                let names = [ENABLED, "enable", "beacon_module", "interval", "run_once", "disable_during_state_run"];
                 key.as_str().is_some_and(|key| names.contains(&key))
             };
             let (of_all, own): (Vec<_>, Vec<_>) = part.clone().into_iter().partition(is_common);

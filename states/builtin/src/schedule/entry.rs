@@ -136,7 +136,7 @@ impl Entry {
         let Some(own) = definition.as_map() else { fail!("it must be a mapping, not {}", definition.kind()) };
         let mut options = shared.clone();
         options.extend(own.clone().into_iter().filter(|(_, value)| !value.is_null()));
-        for (option, value) in options.iter() {
+        for (option, value) in &options {
             let (option, is_in) =
                 (option.to_string(), |list: &str| list.split(' ').any(|it| Some(it) == option.as_str()));
             if is_in(LACKING) && value.is_truthy() {

@@ -3,6 +3,7 @@
 use brine_api::function::{Function, acts, reads};
 use brine_api::{Call, Context, DaemonRequest, Result, fail};
 use brine_proto::{Map, Value, map};
+use brine_render::yaml;
 
 use super::definitions::Kind::{Beacons, Schedule};
 use super::definitions::{Definitions, Kind, Stored};
@@ -19,10 +20,21 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The minion's scheduled jobs, each with its source. It fails if one is invalid, and says why.",
         |context, call| list(context, call, Schedule),
     ),
+    reads(
+        "schedule.is_enabled",
+        "name=None",
+        "The job's options, or nothing if there is no such job. Without a name, whether the schedule runs.",
+        is_enabled,
+    ),
     acts("schedule.add", NAMED, "Adds a job to the minion's schedule.", |context, call| {
         put(context, call, Schedule, true)
     }),
-    acts("schedule.modify", NAMED, "Replaces a scheduled job.", |context, call| put(context, call, Schedule, false)),
+    acts(
+        "schedule.modify",
+        NAMED,
+        "Replaces a scheduled job. Without `function`, it keeps the one that it has.",
+        |context, call| put(context, call, Schedule, false),
+    ),
     acts("schedule.delete", NAMED, "Removes a job that was added.", |context, call| {
         edit(context, call, Schedule, Wanted::Absent)
     }),
@@ -106,22 +118,35 @@ fn list(context: &Context, call: &Call, kind: Kind) -> Result<Value> {
         listed.extend(is_wanted.then_some((name, shown)));
     }
     listed.extend((!all.are_enabled()).then_some(("enabled", false)));
-    Ok(if call.flag("return_yaml", true) {
-        map! {kind.key() => listed}
-    } else {
-        listed
+    if !call.flag("return_yaml", true) {
+        return Ok(listed.into());
     }
-    .into())
+    Ok(yaml::dump(&map! {kind.key() => listed}.into(), &yaml::DumpOptions::default()).into())
+}
+
+fn is_enabled(context: &Context, call: &Call) -> Result<Value> {
+    let all = Definitions::of_job(context, Schedule)?;
+    let Some(name) = call.optional_text("name")? else { return Ok(all.are_enabled().into()) };
+    let Some((Value::Map(options), _)) = all.find(&name) else { return Ok(Map::new().into()) };
+    Ok(Value::Map(
+        options.clone().into_iter().chain(map! {"name" => &name, "enabled" => all.is_enabled(&name)}).collect(),
+    ))
 }
 
 fn put(context: &Context, call: &Call, kind: Kind, is_new: bool) -> Result<Value> {
     let (name, noun) = (call.text("name")?, kind.noun());
-    match (Definitions::of_job(context, kind)?.find(&name).is_some(), is_new) {
+    let (all, mut options) = (Definitions::of_job(context, kind)?, call.named.clone());
+    if let Some(function) =
+        all.find(&name).and_then(|(old, _)| old.get("function")).filter(|_| call.get("function").is_none())
+    {
+        options.insert("function", function.clone());
+    }
+    match (all.find(&name).is_some(), is_new) {
         (true, true) => fail!("there is a {noun} `{name}` already\nhint: `{}.modify` replaces it", kind.key()),
         (false, false) => fail!("there is no {noun} `{name}`"),
         _ => {}
     }
-    let given = call.get("beacon_data").cloned().unwrap_or_else(|| definition(kind, call.named.clone()));
+    let given = call.get("beacon_data").cloned().unwrap_or_else(|| definition(kind, options));
     edit(context, call, kind, Wanted::Present(given))
 }
 

@@ -6,5 +6,8 @@ mod states;
 
 use brine_api::Subject;
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[states::STATES], functions: &[functions::FUNCTIONS, peers::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[states::STATES],
+    functions: &[functions::FUNCTIONS, peers::FUNCTIONS],
+    traits: &[("event", brine_api::Traits::ACTS_EVERY_TIME)],
+};

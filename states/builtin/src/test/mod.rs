@@ -5,5 +5,8 @@ mod states;
 
 use brine_api::Subject;
 
-pub(crate) const SUBJECT: Subject =
-    Subject { states: &[states::STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[states::STATES],
+    functions: &[functions::FUNCTIONS],
+    traits: &[("test", brine_api::Traits::ACTS_EVERY_TIME)],
+};

@@ -188,7 +188,10 @@ impl Attempt {
             sls: state.sls.clone(),
             arguments: self.arguments.clone(),
             dependants: neighbours(&self.run.dependants[self.index]),
-            dependencies: neighbours(&state.requisites),
+            dependencies: match state.dependencies_in_whole.as_slice() {
+                [] => neighbours(&state.requisites),
+                in_whole => in_whole.iter().map(crate::run::as_neighbour).collect(),
+            },
             earlier_changes_pending: self.pass == Pass::Probe || self.run.has_pending_changes(),
         }
     }

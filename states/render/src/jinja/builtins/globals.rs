@@ -47,7 +47,7 @@ pub(super) const CYCLER_METHODS: &[Builtin] = &[
 ];
 
 pub(super) const SALT_METHODS: &[Builtin] = &[Builtin("get", "key default", |call| {
-    Ok(call.evaluator.salt_member("", &call.string("key")?).unwrap_or_else(|| call.or("default", ())))
+    Ok(call.evaluator.salt_member("", &call.string("key")?)?.unwrap_or_else(|| call.or("default", ())))
 })];
 
 fn cycler<'a>(call: &'a Call<'_>) -> Outcome<(&'a List, &'a Cell<usize>)> {

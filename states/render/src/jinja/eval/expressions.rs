@@ -60,12 +60,13 @@ impl Evaluator {
                     is_lenient: true,
                 }))),
             },
-            Kind::Filter(operand, name, arguments) | Kind::Test(operand, name, arguments) => {
-                let family = if matches!(*expr.kind, Kind::Filter(..)) { Family::Filter } else { Family::Test };
+            Kind::Filter(operand, name, arguments) => {
                 let (operand, arguments) = (self.evaluate(operand)?, self.arguments(arguments)?);
-                let kept = self.placeholders.as_ref().map(|_| operand.clone());
-                let result = builtins::apply(self, family, name, operand, arguments)?;
-                kept.map_or(Ok(()), |operand| self.note_filtered(name, &operand, &result)).map(|()| result)
+                self.apply_filter(name, operand, arguments)
+            }
+            Kind::Test(operand, name, arguments) => {
+                let (operand, arguments) = (self.evaluate(operand)?, self.arguments(arguments)?);
+                builtins::apply(self, Family::Test, name, operand, arguments)
             }
             Kind::Call(callee, arguments) => {
                 let (callee, arguments) = (self.evaluate(callee)?, self.arguments(arguments)?);
@@ -146,7 +147,7 @@ impl Evaluator {
                 Object::Namespace(fields) => fields.field(name),
                 Object::Module { scope, .. } => scope.own(name),
                 Object::Loop(state) => super::loops::attribute(state, name),
-                Object::Salt(prefix) => self.salt_member(prefix, name),
+                Object::Salt(prefix) => self.salt_member(prefix, name)?,
                 Object::Python(object) => object.operate("attribute", &[owner, &name.into()])?.items()?.pop(),
                 Object::Cycler(items, position) if name == "current" => items.get(position.get()),
                 Object::Blocks => Some(Object::Block(name.into(), 0).into()),

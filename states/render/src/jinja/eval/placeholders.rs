@@ -2,14 +2,16 @@
 
 use brine_proto::Value;
 
-use super::Evaluator;
+use super::{Arguments, Evaluator};
+use crate::jinja::builtins::{self, Family};
 use crate::jinja::fault::{Outcome, bail};
 use crate::jinja::value::taint::{self, Form};
-use crate::jinja::value::{Text, Val};
-use crate::untrusted::{Placeholders, Withheld, has_placeholder};
+use crate::jinja::value::{Dict, Key, Object, Text, Val};
+use crate::untrusted::{Placeholders, Withheld, has_placeholder, is_placeholder};
 
 const SERIALIZERS: [&str; 7] = ["json", "tojson", "python", "yaml", "yaml_encode", "yaml_dquote", "yaml_squote"];
-/// These filters change only how serialized data is laid out.
+const LOADERS: [&str; 2] = ["load_yaml", "load_json"];
+/// These filters change only how a text is laid out.
 const LAYOUT_FILTERS: [&str; 4] = ["indent", "trim", "safe", "string"];
 
 /// The data, with a placeholder for each tainted text in it.
@@ -63,19 +65,71 @@ impl Evaluator {
         })
     }
 
-    pub(super) fn note_filtered(&mut self, filter: &str, operand: &Val, result: &Val) -> Outcome<()> {
-        let (Some(placeholders), Val::Str(text)) = (&mut self.placeholders, result) else { return Ok(()) };
-        let earlier = if let Val::Str(operand) = operand { operand.taint() } else { None };
-        match earlier {
+    pub(super) fn apply_filter(&mut self, filter: &str, operand: Val, arguments: Arguments) -> Outcome {
+        let Some(placeholders) = &mut self.placeholders else {
+            return builtins::apply(self, Family::Filter, filter, operand, arguments);
+        };
+        let form = match (&operand, operand.as_object()) {
+            (Val::Str(text), _) | (_, Some(Object::Module { output: Val::Str(text), .. })) => text.taint(),
+            _ => None,
+        };
+        let written = match (&form, &operand) {
+            (Some(Form::Captured(written)), _) => Some(written.clone()),
+            // The indentation is for a block scalar, which a placeholder needs only on its one line.
+            (Some(Form::Plain), Val::Str(text)) if filter == "indent" => {
+                Some(placeholders.add(Withheld::text(text.to_string())))
+            }
+            _ => None,
+        };
+        // A block that is nothing but the event's text is the event's own document.
+        let has_own_text = |written: &&String| !is_placeholder(written.trim());
+        if let Some(written) = written.as_ref().filter(has_own_text).filter(|_| LOADERS.contains(&filter)) {
+            return self.load_withheld(written);
+        }
+        let result = builtins::apply(self, Family::Filter, filter, operand.clone(), arguments.clone())?;
+        let Val::Str(text) = &result else { return Ok(result) };
+        match (form, written, &mut self.placeholders) {
             _ if text.taint().is_none() => {}
             _ if filter == "quote" => text.set_taint(Form::ShellQuoted),
-            _ if SERIALIZERS.contains(&filter) => {
-                text.set_taint(Form::Serialized(withhold_within(placeholders, operand)?));
+            (.., Some(placeholders)) if SERIALIZERS.contains(&filter) => {
+                text.set_taint(Form::Serialized(withhold_within(placeholders, &operand)?));
             }
-            Some(form @ Form::Serialized(_)) if LAYOUT_FILTERS.contains(&filter) => text.set_taint(form),
+            (Some(form @ Form::Serialized(_)), ..) if LAYOUT_FILTERS.contains(&filter) => text.set_taint(form),
+            (_, Some(written), _) if LAYOUT_FILTERS.contains(&filter) => {
+                let lay_out = || {
+                    let laid_out = builtins::apply(self, Family::Filter, filter, written.as_str().into(), arguments)?;
+                    // The filter's own arguments may be tainted too.
+                    Outcome::Ok(laid_out.as_str().map(str::to_owned).filter(|_| !taint::was_read()))
+                };
+                taint::operation(false, lay_out)?.into_iter().for_each(|it| text.set_taint(Form::Captured(it)));
+            }
             _ => {}
         }
-        Ok(())
+        Ok(result)
+    }
+
+    /// Reads a block as YAML with the placeholders still in it, so that they add nothing to its shape.
+    fn load_withheld(&mut self, written: &str) -> Outcome {
+        taint::operation(false, || {
+            let loaded = builtins::apply(self, Family::Filter, LOADERS[0], written.into(), Arguments::default())?;
+            let loaded = loaded.to_data()?;
+            let Some(placeholders) = &mut self.placeholders else { return Ok(Val::from_data(&loaded, false)) };
+            placeholders.keep_quoted_as_text(written);
+            Ok(restore(placeholders, &placeholders.unfold(&loaded)))
+        })
+    }
+}
+
+/// The data with its placeholders filled in. The texts that had one are tainted.
+fn restore(placeholders: &Placeholders, data: &Value) -> Val {
+    let is_withheld = |value: &Value| value.as_str().is_some_and(has_placeholder);
+    match data {
+        Value::List(items) => items.iter().map(|item| restore(placeholders, item)).collect(),
+        Value::Map(entries) => {
+            let key = |key| taint::operation(is_withheld(key), || Key::from_data(&placeholders.fill_in(key)));
+            Dict::new(entries.iter().map(|(name, value)| (key(name), restore(placeholders, value))), false).into()
+        }
+        scalar => taint::operation(is_withheld(scalar), || Val::from_data(&placeholders.fill_in(scalar), false)),
     }
 }
 

@@ -59,9 +59,12 @@ impl Evaluator {
         Ok(result.map(|result| Val::from_data(&result, false)))
     }
 
-    pub(crate) fn salt_member(&self, prefix: &str, name: &str) -> Option<Val> {
+    pub(crate) fn salt_member(&self, prefix: &str, name: &str) -> Outcome<Option<Val>> {
+        if crate::jinja::value::taint::was_read() {
+            return Err(Fault::new("text from the event cannot name a function"));
+        }
         let name = qualified(prefix, name);
-        (!name.contains('.') || self.context.functions.exists(&name)).then(|| Object::Salt(name).into())
+        Ok((!name.contains('.') || self.context.functions.exists(&name)).then(|| Object::Salt(name).into()))
     }
 
     pub(crate) fn call_function(&mut self, name: &str, arguments: Arguments) -> Outcome {

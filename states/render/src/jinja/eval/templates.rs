@@ -8,7 +8,6 @@ use foldhash::HashMap;
 
 use super::{Arguments, Evaluator};
 use crate::jinja::budget;
-use crate::jinja::builtins::{self, Family};
 use crate::jinja::fault::{Fault, Outcome, bail};
 use crate::jinja::syntax::{Binding, Body, Name, Template};
 use crate::jinja::value::{Object, Scope, Val};
@@ -185,7 +184,7 @@ impl Evaluator {
         match binding {
             Binding::Module(target) => self.assign(target, module),
             Binding::Loaded(target, filter) => {
-                let data = builtins::apply(self, Family::Filter, filter, module, Arguments::default())?;
+                let data = self.apply_filter(filter, module, Arguments::default())?;
                 self.assign(target, data)
             }
             Binding::Names(names) => names.iter().try_for_each(|(name, alias)| {

@@ -36,7 +36,7 @@ impl Key {
         check(value, &mut 0).map(|()| Self(value.clone()))
     }
 
-    pub(super) fn from_data(key: &Value) -> Self {
+    pub(crate) fn from_data(key: &Value) -> Self {
         match key {
             Value::List(_) | Value::Map(_) => Self(key.to_string().into()),
             scalar => Self(Val::from_data(scalar, false)),

@@ -2,11 +2,13 @@
 //!
 //! A [`Baseline`] is all that this needs. It holds the pillar, so whoever keeps it keeps it in memory.
 
-use std::collections::HashSet;
+mod repair;
+
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use brine_api::watch::Watched;
+use brine_api::watch::{Extent, Watch, Watched};
 use brine_api::{Context, DISABLED_GRAIN, PillarRequest, Result};
 use brine_compile::{Graph, RequisiteKind, State};
 use brine_proto::drift::{DriftedState, MAX_NAME_CHARACTERS, Repair};
@@ -20,7 +22,7 @@ use crate::lifecycle::{function_name, switch};
 use crate::pending::PendingReactions;
 use crate::reporter::Collector;
 use crate::run::Run;
-use crate::{Reporter, RunSettings, preflight};
+use crate::{RunSettings, preflight};
 
 /// `state.disable` with this name pauses repairs, and nothing else.
 const DRIFT: &str = "drift";
@@ -28,7 +30,7 @@ const DRIFT: &str = "drift";
 /// A run of states that has ended.
 pub struct FinishedRun {
     pub(crate) run: Arc<Run>,
-    pub is_highstate: bool,
+    pub(crate) is_highstate: bool,
 }
 
 /// What a run has changed on the host.
@@ -37,13 +39,15 @@ pub struct Changes {
     pub paths: Vec<PathBuf>,
     /// Whether it also made changes of unknown extent, as a command does.
     pub has_others: bool,
+    /// The [subjects](subject) of the states that succeeded, with or without a change.
+    pub subjects: HashSet<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     states: Vec<State>,
-    /// The [keys](key) of the states that did not succeed. A repair runs none of them.
-    pub failed: Vec<u64>,
+    /// The [keys](key) of the states that succeeded. A repair runs no other.
+    pub succeeded: Vec<u64>,
     pillar: Arc<Value>,
     grains: Map,
     secrets: Vec<Vec<u8>>,
@@ -56,8 +60,11 @@ pub struct WatchedState {
     /// Its place in the baseline.
     pub index: usize,
     pub key: u64,
+    pub subject: u64,
+    /// Whether it reads grains when it runs, as a file's template may.
+    pub reads_grains: bool,
     pub watched: Watched,
-    /// A later state of the run changed the same thing, so this one may never have held at the end.
+    /// A later state of the run may have changed the same thing, so this one may never have held at the end.
     pub is_doubtful: bool,
 }
 
@@ -69,10 +76,14 @@ pub struct Finding {
     pub drifted: Option<DriftedState>,
 }
 
-/// Names a state from one compile to the next.
+/// Names a state from one compile to the next, for as long as it asks for the same.
 fn key(state: &State) -> u64 {
-    let identity = (&state.module, &state.function, &state.id, state.arguments.get("name"));
-    Digest::of(&frame::to_bytes(&identity)).prefix()
+    Digest::of(&frame::to_bytes(&(&state.module, &state.function, &state.id, &state.arguments))).prefix()
+}
+
+/// Names the file, the package or whatever else a state manages.
+fn subject(state: &State) -> u64 {
+    Digest::of(&frame::to_bytes(&(&state.module, state.arguments.get("name")))).prefix()
 }
 
 fn has_requisite(state: &State, is_meant: fn(RequisiteKind) -> bool) -> bool {
@@ -83,6 +94,11 @@ fn has_requisite(state: &State, is_meant: fn(RequisiteKind) -> bool) -> bool {
 fn is_precaution(kind: RequisiteKind) -> bool {
     use RequisiteKind::{OnFail, OnFailAll, OnFailAny, Prereq};
     matches!(kind, OnFail | OnFailAny | OnFailAll | Prereq)
+}
+
+fn is_binding(kind: RequisiteKind) -> bool {
+    use RequisiteKind::{Require, RequireAny, Watch, WatchAny};
+    matches!(kind, Require | RequireAny | Watch | WatchAny)
 }
 
 fn is_on_changes(kind: RequisiteKind) -> bool {
@@ -98,6 +114,16 @@ impl FinishedRun {
         self.run.settings.test
     }
 
+    /// Whether it is a highstate without data of its own, which got to every state.
+    pub fn is_baseline(&self) -> bool {
+        self.is_highstate && (0..self.run.graph.states.len()).all(|index| self.run.settled(index).is_some())
+    }
+
+    fn successes(&self) -> impl Iterator<Item = &State> {
+        let has_succeeded = |index| self.run.settled(index).is_some_and(|settled| settled.result == Some(true));
+        self.run.graph.states.iter().enumerate().filter(move |(index, _)| has_succeeded(*index)).map(|(_, state)| state)
+    }
+
     /// The pillar that the run used.
     pub fn pillar(&self) -> Result<Arc<Value>> {
         self.run.context.pillar()
@@ -108,7 +134,7 @@ impl FinishedRun {
     }
 
     pub fn changes(&self) -> Changes {
-        let mut changes = Changes::default();
+        let mut changes = Changes { subjects: self.successes().map(subject).collect(), ..Changes::default() };
         for (_, state) in self.run.graph.states.iter().enumerate().filter(|(index, _)| self.has_changed(*index)) {
             match watched(&self.run.context, state) {
                 Some(watched) => {
@@ -128,28 +154,37 @@ impl FinishedRun {
     /// The baseline, and those of its states that are to be watched.
     pub fn baseline(&self) -> Result<(Baseline, Vec<WatchedState>)> {
         let Run { graph, context, settings, .. } = &*self.run;
-        let has_succeeded = |index| self.run.settled(index).is_some_and(|settled| settled.result == Some(true));
-        let failed = graph.states.iter().enumerate().filter(|(index, _)| !has_succeeded(*index));
-        let baseline = Baseline::new(context, settings, graph.clone(), failed.map(|(_, state)| key(state)).collect())?;
-        let (mut states, mut changed_later) = (baseline.watchable(context), HashSet::new());
+        let baseline = Baseline::new(context, settings, graph.clone(), self.successes().map(key).collect())?;
+        let (mut states, mut changed_later) = (baseline.watchable(context), BTreeSet::<PathBuf>::new());
+        // Listeners react at the end of the run.
+        let mut anything_changed_later = (0..graph.states.len()).any(|it| !self.run.listen_triggers(it).is_empty());
         let mut earlier = states.iter_mut().rev().peekable();
         for (index, state) in graph.states.iter().enumerate().rev() {
             if let Some(own) = earlier.next_if(|own| own.index == index) {
-                let is_changed = |path: &std::path::Path| path.ancestors().any(|above| changed_later.contains(above));
-                own.is_doubtful = own.watched.own.iter().any(|watch| is_changed(&watch.path));
+                let is_changed = |Watch { path, extent }: &Watch| {
+                    let is_below = |next: &PathBuf| *extent == Extent::Tree && next.starts_with(path);
+                    path.ancestors().any(|above| changed_later.contains(above))
+                        || changed_later.range(path.clone()..).next().is_some_and(is_below)
+                };
+                own.is_doubtful = anything_changed_later || own.watched.own.iter().any(is_changed);
             }
-            let changed = self.has_changed(index).then(|| watched(context, state)).flatten();
-            changed_later.extend(changed.into_iter().flat_map(|watched| watched.own).map(|watch| watch.path));
+            match self.has_changed(index).then(|| watched(context, state)) {
+                Some(Some(Watched { own, shared, .. })) if shared.is_empty() => {
+                    changed_later.extend(own.into_iter().map(|watch| watch.path));
+                }
+                Some(_) => anything_changed_later = true,
+                None => {}
+            }
         }
         Ok((baseline, states))
     }
 }
 
 impl Baseline {
-    pub(crate) fn new(context: &Context, settings: &RunSettings, graph: Graph, failed: Vec<u64>) -> Result<Self> {
+    pub(crate) fn new(context: &Context, settings: &RunSettings, graph: Graph, succeeded: Vec<u64>) -> Result<Self> {
         Ok(Self {
             states: graph.states,
-            failed,
+            succeeded,
             pillar: context.pillar()?,
             grains: context.grains().as_map().cloned().unwrap_or_default(),
             secrets: context.job.secrets.declared(),
@@ -162,13 +197,22 @@ impl Baseline {
         Digest::of(&frame::to_bytes(&self.pillar))
     }
 
+    /// Leaves out the one grain that differs after every restart.
+    pub fn grains_digest(&self) -> Digest {
+        let lasting = self.grains.iter().filter(|(name, _)| !matches!(name.as_str(), Some("pid" | DISABLED_GRAIN)));
+        Digest::of(&frame::to_bytes(&lasting.collect::<Vec<_>>()))
+    }
+
     /// The states that are meant to hold all the time, and whose drift shows on the host.
     pub fn watchable(&self, context: &Context) -> Vec<WatchedState> {
-        let failed: HashSet<&u64> = self.failed.iter().collect();
+        let succeeded: HashSet<&u64> = self.succeeded.iter().collect();
         let describe = |(index, state): (usize, &State)| {
             let is_conditional = has_requisite(state, |kind| is_precaution(kind) || is_on_changes(kind));
             let (watched, key) = (watched(context, state).filter(|_| !is_conditional)?, key(state));
-            (!failed.contains(&key)).then_some(WatchedState { index, key, watched, is_doubtful: false })
+            let reads_grains = ["template", "contents_grains"].iter().any(|name| state.arguments.contains_key(name));
+            let described =
+                WatchedState { index, key, subject: subject(state), reads_grains, watched, is_doubtful: false };
+            succeeded.contains(&key).then_some(described)
         };
         self.states.iter().enumerate().filter_map(describe).collect()
     }
@@ -200,10 +244,14 @@ impl Baseline {
             }
         }
         let mut graph = Graph::part_of(&self.states, &kept);
-        for state in &mut graph.states {
+        let places: Vec<usize> = (0..kept.len()).filter(|index| kept[*index]).collect();
+        for (state, place) in graph.states.iter_mut().zip(&places) {
             (traits(state).adapt_to_drift)(&mut state.function, &mut state.arguments);
+            // `clean` keeps the files of these states.
+            let bound = self.states[*place].requisites.iter().filter(|requisite| is_binding(requisite.kind));
+            state.dependencies_in_whole = bound.map(|requisite| self.states[requisite.target].clone()).collect();
         }
-        (graph, (0..kept.len()).filter(|index| kept[*index]).collect())
+        (graph, places)
     }
 
     fn settings(&self, defaults: &RunSettings, test: bool) -> RunSettings {
@@ -238,56 +286,6 @@ impl Baseline {
             Some(Finding { index, drifted: (!holds).then(|| self.describe(&context, index)) })
         };
         places.iter().enumerate().filter_map(find).collect()
-    }
-
-    /// Runs these states and their handlers. Returns whether none failed. A state that is paused is left out.
-    pub fn repair(
-        &self,
-        outer: &Context,
-        defaults: &RunSettings,
-        reporter: &dyn Reporter,
-        indices: &[usize],
-        disabled: Option<Value>,
-    ) -> Result<bool> {
-        let settings = self.settings(defaults, false);
-        let context = self.context(outer, &settings, disabled);
-        let mut kept = vec![false; self.states.len()];
-        for &index in indices {
-            kept[index] = self.possible_repair(&context, index) == Repair::Pending;
-        }
-        self.add_handlers(&context, &mut kept);
-        let (graph, _) = self.part(&context, kept);
-        let pending = PendingReactions::load(&context)?;
-        Ok(run_graph(graph, context, settings, pending, reporter).is_some_and(|(succeeded, _)| succeeded))
-    }
-
-    fn add_handlers(&self, context: &Context, kept: &mut [bool]) {
-        use RequisiteKind::{Listen, Watch, WatchAny};
-        let failed: HashSet<&u64> = self.failed.iter().collect();
-        let is_handler = |state: &State, kept: &[bool]| {
-            let follows = |is_meant: fn(RequisiteKind) -> bool| {
-                state.requisites.iter().any(|requisite| is_meant(requisite.kind) && kept[requisite.target])
-            };
-            // Without any of its `onchanges` in the repair, such a state would run in any case.
-            let is_due = if has_requisite(state, is_on_changes) {
-                follows(is_on_changes)
-            } else {
-                follows(|kind| matches!(kind, Watch | WatchAny | Listen))
-            };
-            is_due
-                && !has_requisite(state, is_precaution)
-                && !failed.contains(&key(state))
-                && preflight::disabled(context, "", &state.sls).is_none()
-        };
-        // A listener may stand before what it listens to, so one pass is not enough.
-        let mut has_grown = true;
-        while std::mem::take(&mut has_grown) {
-            for (index, state) in self.states.iter().enumerate() {
-                if !kept[index] && is_handler(state, kept) {
-                    (kept[index], has_grown) = (true, true);
-                }
-            }
-        }
     }
 
     fn possible_repair(&self, context: &Context, index: usize) -> Repair {
