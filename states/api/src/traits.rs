@@ -27,8 +27,8 @@ pub struct Traits {
     pub adapt_to_drift: fn(&mut String, &mut Map),
     /// Whether a state of this function only supplies text to those that require it, which are wrong without it.
     pub supplies_text: fn(&str) -> bool,
-    /// Without a guard, its states act in every run, so a dry run does not tell whether one still holds.
-    pub acts_every_time: bool,
+    /// Whether a state of this function acts in every run unless it has a guard.
+    pub acts_every_time: fn(&str) -> bool,
 }
 
 impl Traits {
@@ -42,9 +42,9 @@ impl Traits {
         watched: |_, _, _| None,
         adapt_to_drift: |_, _| {},
         supplies_text: |_| false,
-        acts_every_time: false,
+        acts_every_time: |_| false,
     };
-    pub const ACTS_EVERY_TIME: Self = Self { acts_every_time: true, ..Self::NONE };
+    pub const ACTS_EVERY_TIME: Self = Self { acts_every_time: |_| true, ..Self::NONE };
 }
 
 /// The traits of every module that declares any.

@@ -215,6 +215,7 @@ fn a_repair_validates_before_it_restarts_and_waits_for_what_it_requires() {
 validate: {cmd.run: [name: 'test ! -e @ROOT@/broken', require: [conf]]}
 restart: {cmd.run: [name: 'echo restart >> @ROOT@/log', onchanges: [conf], require: [validate]]}
 mounted: {cmd.run: [name: 'false', unless: 'test ! -e @ROOT@/unmounted']}
+touched: {file.touch: [name: '@ROOT@/touched', require_in: [conf]]}
 data: {file.directory: [name: '@ROOT@/data', require: [mounted]]}",
     );
     let last_repair =
@@ -228,6 +229,20 @@ data: {file.directory: [name: '@ROOT@/data', require: [mounted]]}",
     std::fs::remove_dir(fleet.path("data")).unwrap();
     fleet.wait(last_repair(2).as_str().unwrap()).exits(1).says("needs `mounted`, which no longer holds");
     assert!(!fleet.exists("data"));
+}
+
+#[test]
+fn a_file_is_not_repaired_without_its_handler() {
+    let fleet = repairing(
+        "conf: {file.managed: [name: '@ROOT@/conf', contents: good]}
+reload: {cmd.run: [name: 'true', onchanges: [conf]]}",
+    );
+    fleet.run(&["web1", "state.disable", "cmd.run"]).exits(0);
+    fleet.write("conf", "edited\n");
+    let repair = wait_for("a repair", || repairs(&fleet).pop());
+    fleet.wait(repair["jid"].as_str().unwrap()).exits(1).says("needs `reload`, which is disabled");
+    fleet.run(&["web1", "state.single", "file.exists", "@ROOT@/conf"]).exits(0);
+    assert_eq!((settled_status(&fleet)["watched"].take(), fleet.read("conf")), (json!(1), "edited\n".to_owned()));
 }
 
 #[test]

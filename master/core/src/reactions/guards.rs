@@ -7,10 +7,11 @@ use brine_render::untrusted::{Placeholders, has_placeholder};
 const HARMLESS: &str = "_.,:/@=+%-";
 /// The word after one of these is a program too.
 const BEFORE_PROGRAMS: &str =
-    "! { command do doas elif else env eval exec if nice nohup sudo then time until while xargs";
+    "! { command do doas elif else env eval exec if nice nohup sudo then time timeout until while xargs";
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "su", "runuser"];
 /// The arguments of these functions and states are themselves calls, states or commands.
 const RUN_THEIR_ARGUMENTS: &str = "at. beacon cron.present cron.set_job cron.set_special module. publish. saltutil.cmd \
-                                   saltutil.runner schedule. state.high state.low state.template";
+                                   saltutil.runner schedule.add schedule.modify schedule.present state.high state.low state.template";
 
 type Checked = Result<(), String>;
 
@@ -114,6 +115,7 @@ struct Place {
 impl Place {
     fn after(before: &str) -> Self {
         let (mut quote, mut is_escaped, mut command, mut is_comment) = (None, false, String::new(), false);
+        let mut is_in_backticks = false;
         for character in before.chars() {
             let starts_command = match (std::mem::take(&mut is_escaped), quote, character) {
                 (true, ..) => false,
@@ -124,6 +126,15 @@ impl Place {
                 (_, None, '\'' | '"') => quote.replace(character).is_some(),
                 (_, None, '#') if command.is_empty() || command.ends_with(' ') => {
                     std::mem::replace(&mut is_comment, true)
+                }
+                // What the closing one stands for is a word of the outer command.
+                (_, _, '`')
+                    if {
+                        is_in_backticks ^= true;
+                        !is_in_backticks
+                    } =>
+                {
+                    false
                 }
                 (_, None, '&') => !command.ends_with(['>', '<']),
                 (_, None, _) => ";|(`\n".contains(character),
@@ -139,17 +150,23 @@ impl Place {
         let is_assignment = |word: &str| word.split_once('=').is_some_and(|(name, _)| !name.contains('/'));
         let is_in_assignment = words.pop().is_some_and(is_assignment);
         words.retain(|word| !word.is_empty());
-        // What follows `sh -c` is a command of its own.
-        let is_shell =
-            |word: &str| ["sh", "bash", "dash", "zsh", "su"].contains(&word.rsplit('/').next().unwrap_or(word));
-        let option = words.iter().rposition(|word| ["-c", "-lc"].contains(word));
-        let nested = option.filter(|at| words[..*at].iter().any(|word| is_shell(word)));
-        let leads = |word: &&str| {
-            let word = word.trim_start_matches(['\'', '"']);
-            word.starts_with('-') || is_assignment(word) || BEFORE_PROGRAMS.split(' ').any(|known| known == word)
+        let name = |word: &'_ str| word.rsplit('/').next().unwrap_or_default().to_owned();
+        // What follows `sh -c` is a command line of its own.
+        let shell = words.iter().position(|word| SHELLS.contains(&name(word).as_str())).unwrap_or(words.len());
+        let option =
+            words[shell..].iter().find(|word| word.starts_with('-') && !word.starts_with("--") && word.ends_with('c'));
+        let nested = option.and_then(|option| Some(command.split_once(&format!(" {option} "))?.1));
+        let leads = |(place, word): (usize, &&str)| {
+            word.starts_with(|first: char| first == '-' || first.is_ascii_digit())
+                || is_assignment(word)
+                || (place > 0 && ["-u", "-g"].contains(&words[place - 1]))
+                || BEFORE_PROGRAMS.split(' ').any(|known| known == name(word))
         };
         Self {
-            is_program: !is_in_assignment && words[nested.map_or(0, |at| at + 1)..].iter().all(leads),
+            is_program: match nested {
+                Some(line) => Self::after(line.trim_start().trim_start_matches(['\'', '"'])).is_program,
+                None => !is_in_assignment && words.iter().enumerate().all(leads),
+            },
             is_quoted: quote.is_some() && nested.is_none(),
             is_read_again: nested.is_some()
                 || is_escaped
@@ -171,6 +188,10 @@ mod tests {
         for before in ["", " /usr/bin/", "cd /x && ", "a | sudo -n ", "A=1 ", "echo \"$(", "a\n", "if ", "bash -c '"] {
             assert!(Place::after(before).is_program, "{before}");
         }
+        for before in ["bash -ec ", "sh -c 'cd /x && ", "sudo -u app ", "/usr/bin/env ", "timeout 5 ", "echo `"] {
+            assert!(Place::after(before).is_program, "{before}");
+        }
+        assert!(!Place::after("echo `date` ").is_program && !Place::after("sudo -n systemctl ").is_program);
         for before in ["echo ", "echo 'a; ", "echo \"v(", "A=", "a 2>&1 ", "echo \\; ", "grep -c ", "sh -c 'echo "] {
             assert!(!Place::after(before).is_program, "{before}");
         }

@@ -23,8 +23,12 @@ const EDITS: [&str; 13] = [
     "sections_present",
 ];
 
-pub(super) const TRAITS: Traits =
-    Traits { watched, supplies_text: |function| function == "accumulated", ..Traits::NONE };
+pub(super) const TRAITS: Traits = Traits {
+    watched,
+    supplies_text: |function| function == "accumulated",
+    acts_every_time: |function| function == "touch",
+    ..Traits::NONE
+};
 
 fn watched(_: &Host, function: &str, arguments: &Map) -> Option<Watched> {
     let path = Path::new(arguments.get("name")?.as_str()?);

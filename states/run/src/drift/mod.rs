@@ -81,9 +81,9 @@ fn key(state: &State) -> u64 {
     Digest::of(&frame::to_bytes(&(&state.module, &state.function, &state.id, &state.arguments))).prefix()
 }
 
-/// Names the file, the package or whatever else a state manages.
+/// Names what a state looks at, whatever it wants that to be.
 fn subject(state: &State) -> u64 {
-    Digest::of(&frame::to_bytes(&(&state.module, state.arguments.get("name")))).prefix()
+    Digest::of(&frame::to_bytes(&(&state.module, &state.function, state.arguments.get("name")))).prefix()
 }
 
 fn has_requisite(state: &State, is_meant: fn(RequisiteKind) -> bool) -> bool {

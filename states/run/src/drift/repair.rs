@@ -12,6 +12,8 @@ use crate::driver::run_graph;
 use crate::pending::PendingReactions;
 use crate::{Reporter, RunSettings};
 
+const CANNOT_RUN: &str = "is disabled, has a `prereq`, or has failed or changed since the highstate began";
+
 /// Numbers are places in the baseline.
 struct Planner<'a> {
     baseline: &'a Baseline,
@@ -25,13 +27,15 @@ fn is_conditional(state: &State) -> bool {
 }
 
 impl Planner<'_> {
-    /// Whether the highstate still speaks for this state.
-    fn is_in_force(&self, index: usize) -> bool {
-        !self.superseded.contains(&index) && self.succeeded.contains(&key(&self.baseline.states[index]))
+    /// A repair goes ahead without such a state: another run has undone it, or it runs only after a failure.
+    fn is_left_out(&self, index: usize) -> bool {
+        let is_on_failure = |kind| is_precaution(kind) && kind != RequisiteKind::Prereq;
+        self.superseded.contains(&index) || has_requisite(&self.baseline.states[index], is_on_failure)
     }
 
     fn may_run(&self, index: usize) -> bool {
-        self.is_in_force(index)
+        !self.superseded.contains(&index)
+            && self.succeeded.contains(&key(&self.baseline.states[index]))
             && !has_requisite(&self.baseline.states[index], is_precaution)
             && self.baseline.possible_repair(self.context, index) == Repair::Pending
     }
@@ -53,7 +57,7 @@ impl Planner<'_> {
                 }
             };
             let new = (0..states.len()).filter(|index| !chosen.contains(index)).filter(is_handler);
-            let new: Vec<usize> = new.filter(|index| self.may_run(*index)).collect();
+            let new: Vec<usize> = new.filter(|index| !self.is_left_out(*index)).collect();
             if new.is_empty() {
                 break;
             }
@@ -71,7 +75,7 @@ impl Planner<'_> {
         for index in (drifted..states.len()).rev() {
             if chosen.contains(&index) {
                 let between = required(index).filter(|it| followers.contains(it) && !is_conditional(&states[*it]));
-                chosen.extend(between.filter(|it| self.may_run(*it)));
+                chosen.extend(between.filter(|it| !self.is_left_out(*it)));
             }
         }
         chosen
@@ -80,18 +84,16 @@ impl Planner<'_> {
     /// The other states that these require, as far as a dry run can tell whether they hold.
     fn preconditions(&self, chosen: &BTreeSet<usize>) -> BTreeSet<usize> {
         let can_be_judged = |state: &State| {
-            let has_guard = ["unless", "onlyif", "creates"].iter().any(|guard| state.arguments.contains_key(guard));
-            !is_conditional(state) && (has_guard || !self.context.job.registry.traits.of(&state.module).acts_every_time)
+            let traits = self.context.job.registry.traits.of(&state.module);
+            let has_guard = ["unless", "creates"].iter().any(|guard| state.arguments.contains_key(guard));
+            !is_conditional(state)
+                && !(traits.supplies_text)(&state.function)
+                && (has_guard || !(traits.acts_every_time)(&state.function))
         };
         let requisites = chosen.iter().flat_map(|index| &self.baseline.states[*index].requisites);
         let required = requisites.filter(|it| it.kind == RequisiteKind::Require).map(|it| it.target);
         required
-            .filter(|it| !chosen.contains(it) && self.is_in_force(*it) && can_be_judged(&self.baseline.states[*it]))
-            .filter(|it| {
-                !(self.context.job.registry.traits.of(&self.baseline.states[*it].module).supplies_text)(
-                    &self.baseline.states[*it].function,
-                )
-            })
+            .filter(|it| !chosen.contains(it) && !self.is_left_out(*it) && can_be_judged(&self.baseline.states[*it]))
             .collect()
     }
 }
@@ -123,16 +125,20 @@ impl Baseline {
                 unmet.remove(&finding.index);
             }
         }
+        // The dry run has left the job's grains without what is disabled.
         let (context, mut refusals) = (self.context(outer, &settings, disabled), Vec::new());
         // A precondition that is itself repaired may be left to the run.
         loop {
             let is_repaired = |index: &usize| plans.iter().any(|(.., chosen)| chosen.contains(index));
-            let blocked = plans.iter().enumerate().find_map(|(place, (_, required, _))| {
-                Some((place, *required.intersection(&unmet).find(|it| !is_repaired(it))?))
+            let blocked = plans.iter().enumerate().find_map(|(place, (_, required, chosen))| {
+                let cannot_run = chosen.iter().find(|it| !planner.may_run(**it)).map(|it| (*it, CANNOT_RUN));
+                let is_unmet =
+                    || Some((*required.intersection(&unmet).find(|it| !is_repaired(it))?, "no longer holds"));
+                Some((place, cannot_run.or_else(is_unmet)?))
             });
-            let Some((place, required)) = blocked else { break };
+            let Some((place, (required, cause))) = blocked else { break };
             let [own, required] = [plans.remove(place).0, required].map(|index| self.describe(&context, index).id);
-            refusals.push(format!("`{own}` is not repaired, since that needs `{required}`, which no longer holds"));
+            refusals.push(format!("`{own}` is not repaired, since that needs `{required}`, which {cause}"));
         }
         if plans.is_empty() && !refusals.is_empty() {
             fail!("{}\nhint: `state.apply` runs them all", refusals.join("\n"));
