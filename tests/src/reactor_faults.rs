@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::{Fleet, MASTER, postgres};
+use crate::{Fleet, MASTER, postgres, wait_for};
 
 const MINIONS: [&str; 4] = ["m0", "m1", "m2", "m3"];
 const REACTION: &str =
@@ -67,11 +67,14 @@ fn await_reactions(fleet: &Fleet, wanted: usize) {
     }
 }
 
-/// The master that has the reactor's lease, if any has.
+/// The master that has the reactor's lease, if any has. A single master needs none.
 fn reacting_master<'a>(fleet: &Fleet, masters: &[&'a str]) -> Option<&'a str> {
+    if let [only] = masters {
+        return Some(only);
+    }
     let listed = fleet.master(&["masters", "--out", "json"]).json();
-    let (name, _) = listed.as_object()?.iter().find(|(_, master)| master.to_string().contains("\"reactor\""))?;
-    let port: u16 = name.rsplit_once(':')?.1.parse().ok()?;
+    let holder = listed.as_array()?.iter().find(|master| master["duties"].to_string().contains("\"reactor\""))?;
+    let port: u16 = holder["name"].as_str()?.rsplit_once(':')?.1.parse().ok()?;
     masters.get(usize::from(port.checked_sub(fleet.address.port())? / 10)).copied()
 }
 
@@ -91,7 +94,7 @@ pub fn run(events: usize, kills: usize, random: &mut fastrand::Rng) -> Tally {
             // Now events are being sent and reacted to.
             await_reactions(&fleet, job * EVENTS_PER_JOB + 1);
             std::thread::sleep(Duration::from_millis(random.u64(..50)));
-            let victim = reacting_master(&fleet, &masters).unwrap_or(MASTER);
+            let victim = wait_for("a master to run the reactor", || reacting_master(&fleet, &masters));
             fleet.stop(victim, "KILL");
             fleet.start(victim);
             killed += 1;
