@@ -8,7 +8,7 @@ use brine_config::DriftMode;
 use brine_proto::job::{Ending, Status, phase};
 use brine_proto::{Digest, JobId, Map, Value};
 use brine_run::RunSettings;
-use brine_run::drift::{Baseline, FinishedRun};
+use brine_run::drift::{Baseline, Finding, FinishedRun};
 use serde_bytes::ByteBuf;
 
 use super::Monitor;
@@ -127,10 +127,15 @@ pub(super) fn perform(task: Task, context: &Context, settings: &Settings, monito
         Task::Check { generation, states } => {
             let Some(baseline) = fetch_baseline(settings, generation)? else { return Ok(done(true)) };
             let mut findings = baseline.check(context, &runs, &states, disabled());
-            findings.retain(|found| {
-                let service = found.drifted.as_ref().filter(|it| it.function.starts_with("service."));
-                service.is_none_or(|service| !is_in_transition(context, &service.name))
-            });
+            let is_of_service =
+                |found: &mut Finding| found.drifted.as_ref().is_some_and(|it| it.function.starts_with("service."));
+            let is_settled = |found: &Finding| found.drifted.iter().all(|it| !is_in_transition(context, &it.name));
+            let services: Vec<usize> =
+                findings.extract_if(.., is_of_service).filter(is_settled).map(|it| it.index).collect();
+            // A restart may have ended between the check and the question to systemd.
+            if !services.is_empty() {
+                findings.extend(baseline.check(context, &runs, &services, disabled()));
+            }
             control::ask(data_dir, &Message::Checked(findings)).map(|()| done(true)).map_err(as_error)
         }
         Task::Repair { generation, states, superseded } => {

@@ -41,7 +41,9 @@ fn an_edited_file_sets_off_a_reaction_whose_own_change_does_not() {
         "beacons: {inotify: [files: {'@ROOT@/app.conf': {mask: [modify]}}, disable_during_state_run: yes]}",
     );
     await_watching(&fleet);
-    fleet.write("app.conf", "wrong\n");
+    // Replacing the content would be two changes.
+    let mut file = std::fs::File::options().append(true).open(fleet.path("app.conf")).unwrap();
+    std::io::Write::write_all(&mut file, b"wrong\n").unwrap();
     await_lines(&fleet, "log", &["run"]);
     assert_eq!(fleet.read("app.conf"), "right\n");
     let event = first_event(&fleet, "salt/beacon/web1/inotify/@ROOT@/app.conf");

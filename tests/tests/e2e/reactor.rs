@@ -130,7 +130,7 @@ fn a_minions_text_becomes_no_target_function_or_command_and_it_cannot_use_the_ma
         ["cannot be a target", "a function's name", "a function's name", "cannot be a target", "a shell would act on"];
     for (number, ((tag, _), cause)) in rules.iter().zip(causes).enumerate() {
         send(&fleet, "web1", tag, &data);
-        let problem = wait_for(cause, || Some(history(&fleet)["problems"][0].take()).filter(|it| it["tag"] == *tag));
+        let problem = wait_for(cause, || Some(history(&fleet)["problems"][0].clone()).filter(|it| it["tag"] == *tag));
         assert!(problem["reason"].as_str().unwrap().contains(cause), "{problem}");
         assert_eq!(problem["file"], format!("salt://reactor/{number}.sls"));
     }

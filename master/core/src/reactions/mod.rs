@@ -1,6 +1,6 @@
 //! Finds out what an event's reaction files ask for. The reactor, among the workers, then starts that.
 //!
-//! The files are rendered in a confined [`worker`] process, which checks them and turns them into [`steps`].
+//! The files are rendered in a confined worker process, which checks them and turns them into [`Step`]s.
 
 mod guards;
 mod planner;

@@ -39,14 +39,14 @@ pub struct Changes {
     pub paths: Vec<PathBuf>,
     /// Whether it also made changes of unknown extent, as a command does.
     pub has_others: bool,
-    /// The [subjects](subject) of the states that succeeded, with or without a change.
+    /// The subjects of the states that succeeded, with or without a change.
     pub subjects: HashSet<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Baseline {
     states: Vec<State>,
-    /// The [keys](key) of the states that succeeded. A repair runs no other.
+    /// The keys of the states that succeeded. A repair runs no other.
     pub succeeded: Vec<u64>,
     pillar: Arc<Value>,
     grains: Map,
