@@ -69,7 +69,7 @@
 #reactor_max_chain: 10
 #reactor_max_events: 10000
 #reactor_max_repeats: 300
-# Tell the reactor when minions connect and leave.
+# Send the reactor the list of connected minions every minute.
 #presence_events: false
 # What a sender without a token signs its webhooks to /api/v1/hook/ with.
 #webhook_secret: a-long-random-text  # example

@@ -89,14 +89,10 @@ impl Setup {
 fn keep_running(setup: &Setup, beacon: &Beacon) {
     let mut last_cause = None;
     loop {
-        let (mut context, mut reporter) = (None, setup.context(false));
+        let mut context = None;
         let ran = setup.context(!is_built_in(&beacon.module)).and_then(|own| run(context.insert(own), beacon));
         let Err(error) = ran else { return };
-        if let Some(context) = context {
-            brine_extensions::finish(&context);
-            reporter = Ok(context);
-        }
-        if let Ok(context) = reporter {
+        if let Some(context) = context.inspect(brine_extensions::finish).or_else(|| setup.context(false).ok()) {
             let cause = one_line(
                 &context.job.secrets.redact(&format!("the beacon `{}` cannot run: {error}", beacon.name)),
                 500,

@@ -8,5 +8,5 @@ mod tagged;
 pub use self::counts::{Ended, EndedWork, StateOutcome};
 pub use self::feed::{Batch, DurableReader, Feed, FeedReader};
 pub use self::subscription::{Events, Subscription};
-pub(crate) use self::tagged::orchestration_return;
 pub use self::tagged::{TaggedEvent, Tagger};
+pub(crate) use self::tagged::{has_returned, listed_arguments, orchestration_return, return_of};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brine_master_api::Refusal;
 use brine_pki::KeyState;
-use brine_proto::job::{JobSpec, ORCHESTRATE, RUNNER_PREFIX, Status};
+use brine_proto::job::{JobSpec, MinionRecord, ORCHESTRATE, RUNNER_PREFIX, Status};
 use brine_proto::text::utc_time;
 use brine_proto::{JobId, Map, MinionId, Value, map, tags};
 use brine_store::tables::feed::{FeedEntry, FeedEvent, REACTOR};
@@ -83,9 +83,18 @@ impl TaggedEvent {
 }
 
 /// The arguments in one list, with the named ones as its last item.
-fn listed_arguments(spec: &JobSpec) -> Value {
+pub(crate) fn listed_arguments(spec: &JobSpec) -> Value {
     let named = Some(spec.arguments.named.clone()).filter(|named| !named.is_empty());
     spec.arguments.positional.iter().cloned().chain(named.map(Value::Map)).collect()
+}
+
+pub(crate) fn has_returned(status: Status) -> bool {
+    status == Status::Succeeded || status.is_failure()
+}
+
+/// What a minion gave, or else why it gave nothing.
+pub(crate) fn return_of(record: &MinionRecord) -> Value {
+    record.returned().unwrap_or_else(|| record.explanation().into())
 }
 
 /// An orchestration's states, in the wrapping that Salt's runner gives them.
@@ -139,9 +148,7 @@ impl Tagger {
         let FeedEntry { position, at_us, jid, minion, event } = entry;
         let mut events = match (event, &jid, &minion) {
             (FeedEvent::JobSubmitted, Some(jid), _) => Vec::from_iter(self.of_submission(jid, is_wanted).await?),
-            (FeedEvent::MinionEnded { status }, Some(jid), Some(minion))
-                if status == Status::Succeeded || status.is_failure() =>
-            {
+            (FeedEvent::MinionEnded { status }, Some(jid), Some(minion)) if has_returned(status) => {
                 Vec::from_iter(self.of_return(jid, minion, is_wanted).await?)
             }
             (FeedEvent::MinionStarted, _, Some(minion)) => vec![TaggedEvent::start(minion)],
@@ -223,7 +230,7 @@ impl Tagger {
         let failed_code = if record.states.is_empty() { 1 } else { 2 };
         let retcode = if succeeded { 0 } else { record.retcode.map_or(failed_code, i64::from) };
         let data = map! {"id" => minion.as_str(), "cmd" => "_return", "success" => succeeded, "retcode" => retcode};
-        let mut returned = record.returned().unwrap_or_else(|| record.explanation().into());
+        let mut returned = return_of(&record);
         if function_of(&spec) == format!("{RUNNER_PREFIX}{ORCHESTRATE}") {
             returned = orchestration_return(returned, succeeded);
         }

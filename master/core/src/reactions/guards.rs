@@ -128,17 +128,13 @@ impl Place {
                     std::mem::replace(&mut is_comment, true)
                 }
                 // What the closing one stands for is a word of the outer command.
-                (_, _, '`')
-                    if {
-                        is_in_backticks ^= true;
-                        !is_in_backticks
-                    } =>
-                {
-                    false
+                (_, _, '`') => {
+                    is_in_backticks = !is_in_backticks;
+                    is_in_backticks
                 }
                 (_, None, '&') => !command.ends_with(['>', '<']),
-                (_, None, _) => ";|(`\n".contains(character),
-                (_, Some(_), _) => character == '`' || (character == '(' && command.ends_with('$')),
+                (_, None, _) => ";|(\n".contains(character),
+                (_, Some(_), _) => character == '(' && command.ends_with('$'),
             };
             if starts_command {
                 (command, is_comment) = (String::new(), false);

@@ -81,10 +81,19 @@ pub fn render_file(
     variables: &Map,
     trusted: Vec<String>,
 ) -> Result<(Value, Placeholders), String> {
+    render_source(context, file, &read(context, file, source)?, variables, trusted)
+}
+
+fn render_source(
+    context: &Context,
+    file: &str,
+    source: &[u8],
+    variables: &Map,
+    trusted: Vec<String>,
+) -> Result<(Value, Placeholders), String> {
     let (saltenv, path) = place_in_tree(file).unwrap_or(("base", file));
     let render = templating::render_context(context).map_err(|error| error.to_string())?;
-    let rendered =
-        render.render_untrusted(&read(context, file, source)?, Origin { saltenv, path, sls: "" }, variables, trusted);
+    let rendered = render.render_untrusted(source, Origin { saltenv, path, sls: "" }, variables, trusted);
     rendered.map_err(|errors| errors.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
 }
 
@@ -107,13 +116,14 @@ fn check_runner(context: &Context, name: &str) -> Result<(), String> {
 }
 
 fn steps_of(context: &Context, Task { file, source, event, .. }: Task) -> Result<Vec<Step>, String> {
-    let (source, variables) = (source.map(ByteBuf::into_vec), map! {"tag" => event.tag, "data" => event.data});
-    if starts_jobs_itself(&read(context, &file, source.clone())?) {
+    let source = read(context, &file, source.map(ByteBuf::into_vec))?;
+    let variables = map! {"tag" => event.tag, "data" => event.data};
+    if starts_jobs_itself(&source) {
         let arguments = Arguments { positional: vec![file.into()], named: variables };
         let action = Action::Runner { name: RUN_FILE.to_owned(), arguments };
         return Ok(vec![Step { id: "run".to_owned(), action, secrets: Vec::new() }]);
     }
-    let (rendered, placeholders) = render_file(context, (&file, source), &variables, event.trusted)?;
+    let (rendered, placeholders) = render_source(context, &file, &source, &variables, event.trusted)?;
     let mut steps = read_steps(&rendered, &placeholders, !event.is_from_minion)?;
     for Step { id, action, secrets } in &mut steps {
         if let Action::Runner { name, .. } = action {

@@ -9,26 +9,17 @@ use brine_proto::text::utc_time;
 use brine_proto::{Arguments, Map, MinionId, Value, glob, map};
 
 use super::{Runners, listed, mapping, number, target_of, text};
-use crate::events::orchestration_return;
+use crate::events::{has_returned, listed_arguments, orchestration_return, return_of};
 use crate::jobs::{SubmitOptions, Submitted};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(3600);
 
 fn describe(spec: &JobSpec) -> Map {
-    let named = Some(spec.arguments.named.clone()).filter(|named| !named.is_empty());
-    let arguments: Value = spec.arguments.positional.iter().cloned().chain(named.map(Value::Map)).collect();
+    let arguments = listed_arguments(spec);
     let mut described = map! {"Function" => &spec.function, "Arguments" => arguments, "Target" => &spec.target};
     described.extend(map! {"Target-type" => spec.target_kind.to_string(), "User" => &spec.user, "StartTime" => utc_time(spec.created_us)});
     described.extend(spec.cause.as_ref().map(|cause| ("Cause", cause.to_string())));
     described
-}
-
-fn has_returned(record: &MinionRecord) -> bool {
-    record.status == Status::Succeeded || record.status.is_failure()
-}
-
-fn return_of(record: &MinionRecord) -> Value {
-    record.returned().unwrap_or_else(|| record.explanation().into())
 }
 
 fn each(job: &JobRecord, value_of: impl Fn(&MinionRecord) -> Option<Value>) -> Map {
@@ -40,7 +31,7 @@ fn with_results(job: &JobRecord) -> Map {
         |record: &MinionRecord| map! {"return" => return_of(record), "success" => record.status == Status::Succeeded};
     let mut described = describe(&job.spec);
     described.insert("Minions", job.minions.iter().map(|(minion, _)| minion.as_str()).collect::<Value>());
-    described.insert("Result", each(job, |record| has_returned(record).then(|| result(record).into())));
+    described.insert("Result", each(job, |record| has_returned(record.status).then(|| result(record).into())));
     described
 }
 
@@ -92,7 +83,7 @@ impl Runners {
             "jobs.list_job" => with_results(&job).into_iter().chain(map! {"jid" => job.spec.jid.as_str()}).collect(),
             "jobs.exit_success" => each(&job, |record| Some((record.status == Status::Succeeded).into())),
             "jobs.lookup_jid" => each(&job, |record| {
-                if has_returned(record) {
+                if has_returned(record.status) {
                     call.flag("returned", true).then(|| return_of(record))
                 } else {
                     call.flag("missing", false).then(|| "Minion did not return".into())
@@ -150,7 +141,7 @@ impl Runners {
             return Ok(Returned { value: submitted.job.spec.jid.as_str().into(), succeeded: true });
         }
         let job = self.await_job(&submitted).await?;
-        let returns = each(&job, |record| has_returned(record).then(|| return_of(record)));
+        let returns = each(&job, |record| has_returned(record.status).then(|| return_of(record)));
         Ok(Returned { value: returns.into(), succeeded: job.exit() != Exit::Failure })
     }
 }
