@@ -12,4 +12,6 @@ if [ "$(dpkg-query --show --showformat '${Status}\n' "${needed[@]}" 2>/dev/null 
     DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${needed[@]}"
 fi
 
+BRINE_TEST_SALT_PYTHON=${BRINE_TEST_SALT_PYTHON:-$(tests/install-salt.sh 3008)}
+export BRINE_TEST_SALT_PYTHON
 exec cargo test --workspace --test hosts -- --ignored "$@"

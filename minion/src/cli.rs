@@ -7,7 +7,7 @@ use brine_console::{CommonOptions, Failure, exit_after, finish, print, start_log
 use brine_proto::job::Exit;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::{call, daemon, doctor, join, salt_call};
+use crate::{call, daemon, doctor, enrol, join, salt_call};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -36,6 +36,9 @@ enum Command {
     Call(call::CallArguments),
     /// Enrol this host with a master, and save its address and pin
     Join(join::JoinArguments),
+    /// What the state of `master enrol` runs on a Salt minion
+    #[command(hide = true)]
+    Enrol(enrol::EnrolArguments),
     /// Say why this host cannot connect to its master
     Doctor,
     /// Print the fingerprint of this minion's key, to compare with what the master shows
@@ -45,11 +48,15 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    finish(if salt_call::is_own_name() { salt_call::execute() } else { execute(brine_console::parse_command_line()) })
+    finish(if brine_console::salt::is_called(salt_call::NAME) {
+        salt_call::execute()
+    } else {
+        execute(brine_console::parse_command_line())
+    })
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
-    if let (Command::Join(_), Some(folder)) = (&command, &common.config_dir) {
+    if let (Command::Join(_) | Command::Enrol(_), Some(folder)) = (&command, &common.config_dir) {
         // If this fails, loading the configuration reports that the folder is missing.
         let _ = std::fs::create_dir_all(folder);
     }
@@ -69,9 +76,10 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     }
     match command {
         Command::Serve => daemon::serve(config, common.log_level)?,
-        Command::Setup(command) => return command.run(&config, &Cli::command()),
+        Command::Setup(command) => return command.run(&config, &common.output, &Cli::command()),
         Command::Call(arguments) => return call::call(config, &common.output, common.timeout, arguments),
         Command::Join(arguments) => join::join(config, arguments)?,
+        Command::Enrol(arguments) => enrol::enrol(&config, arguments, &Cli::command())?,
         Command::Doctor => return doctor::doctor(&config, &common.output),
         Command::Fingerprint => {
             let credentials = daemon::credentials(&config, config.minion_id()?)?;

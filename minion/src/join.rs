@@ -30,23 +30,40 @@ Examples:
 pub(crate) struct JoinArguments {
     /// HOST or HOST:PORT, of each master that shares the store
     #[arg(required = true, value_name = "MASTER")]
-    masters: Vec<MasterAddress>,
+    pub(crate) masters: Vec<MasterAddress>,
 
     /// What `master key token` printed, or - to read it from standard input
     #[arg(long, env = "BRINE_JOIN_TOKEN", hide_env_values = true)]
-    token: String,
+    pub(crate) token: String,
 
     /// Join under this id, and keep it; without it, the configured id or the host's name
     #[arg(long)]
-    id: Option<MinionId>,
+    pub(crate) id: Option<MinionId>,
 
     /// Do not enable and start the installed systemd service
     #[arg(long)]
-    no_start: bool,
+    pub(crate) no_start: bool,
 }
 
-pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result<(), Failure> {
-    let JoinArguments { masters, token, id: chosen_id, no_start } = arguments;
+pub(crate) fn join(config: MinionConfig, arguments: JoinArguments) -> Result<(), Failure> {
+    let may_start = !arguments.no_start && config.folder == Path::new(DEFAULT_DIR);
+    enrol_and_save(config, arguments)?;
+    if !may_start || !systemctl(&["cat", UNIT]) {
+        note("Start `minion serve` now, or reload it if it runs.");
+    } else if systemctl(&["enable", UNIT]) && systemctl(&["restart", UNIT]) {
+        print(&format!("{UNIT} is enabled and running.\n"));
+    } else {
+        return Err(Failure::new(Exit::Failure, format!("{UNIT} did not start\nhint: see `journalctl -u {UNIT}`")));
+    }
+    Ok(())
+}
+
+pub(crate) fn is_service_running() -> bool {
+    systemctl(&["is-active", UNIT])
+}
+
+pub(crate) fn enrol_and_save(mut config: MinionConfig, arguments: JoinArguments) -> Result<(), Failure> {
+    let JoinArguments { masters, token, id: chosen_id, .. } = arguments;
     let token = read_token(token)?;
     let folder = &config.folder.clone();
     let path = folder.join(DROP_IN);
@@ -88,13 +105,6 @@ pub(crate) fn join(mut config: MinionConfig, arguments: JoinArguments) -> Result
         )));
     }
     print(&format!("{id} has joined {master}. The address and the master's pin are in {}.\n", path.display()));
-    if no_start || folder != Path::new(DEFAULT_DIR) || !systemctl(&["cat", UNIT]) {
-        note("Start `minion serve` now, or reload it if it runs.");
-    } else if systemctl(&["enable", UNIT]) && systemctl(&["restart", UNIT]) {
-        print(&format!("{UNIT} is enabled and running.\n"));
-    } else {
-        return Err(Failure::new(Exit::Failure, format!("{UNIT} did not start\nhint: see `journalctl -u {UNIT}`")));
-    }
     Ok(())
 }
 
@@ -110,10 +120,11 @@ fn read_token(mut text: String) -> Result<JoinToken, Failure> {
 /// Enrols with any one of the masters, and returns the grains that the token gives this host.
 fn enrol(config: &MinionConfig, masters: &[MasterAddress], id: MinionId, secret: String) -> Result<Map, Failure> {
     let credentials = crate::daemon::credentials(config, id)?;
+    let is_standby = brine_api::standby::is_on(&config.data_dir);
     let enrolled = crate::run_exchange(async {
         let ((master, _), dialed) = uplink::reach(masters, &credentials, None).await?;
         let admitted = async {
-            let mut session = Session::over(dialed, &credentials, Purpose::Join(secret)).await?;
+            let mut session = Session::over(dialed, &credentials, Purpose::Join { secret, is_standby }).await?;
             session.admission(|| Err(UplinkError::Refused("it did not take the token".to_owned()))).await?;
             Ok(session.fixed_grains.clone())
         };

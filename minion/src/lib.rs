@@ -14,6 +14,7 @@ mod control;
 mod daemon;
 mod doctor;
 mod drift;
+mod enrol;
 mod forward;
 mod inotify;
 mod job;

@@ -24,6 +24,8 @@ pub(crate) struct Settings {
     pub(crate) id: MinionId,
     pub(crate) data_dir: PathBuf,
     config_dir: PathBuf,
+    #[serde(default)]
+    pub(crate) salt_config_dir: Option<PathBuf>,
     opts: Map,
     /// The keys that the minion's own files set.
     written_keys: Vec<String>,
@@ -60,6 +62,7 @@ impl Settings {
             id,
             data_dir: config.data_dir.clone(),
             config_dir: config.folder.clone(),
+            salt_config_dir: Some(config.salt_config_dir.clone()),
             opts,
             written_keys: config.written_keys(),
             nodegroups: config.nodegroups.clone(),

@@ -89,6 +89,13 @@
 # After choosing a port below 1024, run `master install-service`.
 #http: {listen: "127.0.0.1:4508"}  # example
 
+# salt-api's routes, which are off without the first setting, who may log in to them, with which clients, and for how long.
+# After adding `pam`, run `master install-service`.
+#rest_cherrypy: {host: 127.0.0.1, port: 8000}  # example
+#external_auth: {pam: {alice: [test.*, "@jobs"]}}  # example
+#netapi_enable_clients: [local, local_async]  # example
+#token_expire: 12h
+
 # Repositories that are served like file_roots. Where several sources have a path, the first backend wins.
 #gitfs_remotes: ["git@git.example.com:ops/salt.git"]  # example
 #fileserver_backend: [roots, gitfs]  # example

@@ -63,6 +63,9 @@
 #sls_list: [base]  # example
 #startup_splay: 5m  # example
 
+# The configuration of this host's Salt minion. A state run waits for that Salt's, and `state.compare_salt` uses it.
+#salt_config_dir: /etc/salt
+
 # Past either, the oldest journals that the master has confirmed are removed.
 #keep_jobs: 7d
 #max_journal_size: 64MiB

@@ -45,6 +45,8 @@ pub const MAX_GRAINS_BYTES: usize = 1 << 20;
 /// Under this key, the grains in [`Request::Grains`] may carry the minion's `saltenv` and `pillarenv`, and as `salt`
 /// what its Salt has, so that the master has them for `master check`. It is not a grain.
 pub const SETTINGS_IN_GRAINS: &str = "__settings__";
+/// The key among those settings of a minion that is on standby.
+pub const STANDBY: &str = "standby";
 /// The limit for all the rotations of a master's key, which is enough for some thousands.
 pub const MAX_CHAIN_BYTES: usize = 1 << 20;
 /// The activity and output in one [`Request::Live`].
@@ -102,6 +104,9 @@ pub struct Hello {
     pub token: Option<String>,
     /// Present while the session's key is replacing the accepted one.
     pub succession: Option<Succession>,
+    /// The host joins on standby, since Salt still manages it. Later its grains say whether it still is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub standby: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -45,7 +45,15 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
     let (text, data) = (|| "x".to_owned(), || map! {"k" => vec![1.5], 2 => Value::Bytes(vec![255])});
     let link = Succession { old: [1; 32], new: [2; 32], signature: [3; 64] };
     let (id, succession) = ("web1".parse().unwrap(), Some(link.clone()));
-    let hello = Hello { protocol: 1..=1, id, release: text(), takes_jobs: true, token: Some(text()), succession };
+    let hello = Hello {
+        protocol: 1..=1,
+        id,
+        release: text(),
+        takes_jobs: true,
+        token: Some(text()),
+        succession,
+        standby: false,
+    };
     samples.check(&[Greeting::Hello(Box::new(hello)), Greeting::WhichKey, Greeting::IsServing]);
     samples.check(&[
         Admission::Pending,

@@ -38,15 +38,15 @@ impl Default for Http {
 }
 
 impl Http {
-    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+    pub(crate) fn validate(&self, section: &str) -> Result<(), ConfigError> {
         let address = self.listen.0;
         let fault = match (&self.ssl_crt, &self.ssl_key, self.disable_ssl.0) {
-            _ if self.client_timeout.0.is_zero() => "`http.client_timeout` must be more than zero".to_owned(),
-            (Some(_), None, _) | (None, Some(_), _) => "`http` needs both `ssl_crt` and `ssl_key`".to_owned(),
-            (Some(_), Some(_), true) => "`http` has both a certificate and `disable_ssl`; remove one".to_owned(),
+            _ if self.client_timeout.0.is_zero() => format!("`{section}.client_timeout` must be more than zero"),
+            (Some(_), None, _) | (None, Some(_), _) => format!("`{section}` needs both `ssl_crt` and `ssl_key`"),
+            (Some(_), Some(_), true) => format!("`{section}` has both a certificate and `disable_ssl`; remove one"),
             (None, None, false) if !address.ip().to_canonical().is_loopback() => format!(
                 "plain HTTP on {address} would send tokens over the network unencrypted\n\
-                 hint: set `http.ssl_crt` and `http.ssl_key`, or `http.disable_ssl: true` behind a proxy that does TLS"
+                 hint: set `{section}.ssl_crt` and `{section}.ssl_key`, or `{section}.disable_ssl: true` behind a proxy that does TLS"
             ),
             _ => return Ok(()),
         };

@@ -30,7 +30,7 @@ settings! {
         auto_accept: Flag = Flag(false),
         max_pending_keys: usize = 20_000,
         keep_pending_keys: Span = Span(Duration::from_secs(86_400)),
-        publisher_acl: BTreeMap<String, Vec<Permit>> = BTreeMap::new() => merged,
+        publisher_acl: crate::Allowances = BTreeMap::new() => merged,
         keep_audit: Span = Span(Duration::from_secs(365 * 86_400)),
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         renderer: String = "jinja|yaml".to_owned(),
@@ -60,6 +60,10 @@ settings! {
         peer_run: BTreeMap<String, Vec<String>> = BTreeMap::new() => merged,
         returners: Vec<Returner> = Vec::new(),
         http: Option<Http> = None,
+        rest_cherrypy: Option<crate::RestCherrypy> = None,
+        external_auth: crate::ExternalAuth = crate::ExternalAuth::default(),
+        netapi_enable_clients: Option<Vec<String>> = None,
+        token_expire: Span = Span(Duration::from_secs(12 * 3600)),
         log_level: Option<LogLevel> = None,
         git_timeout: Span = Span(Duration::from_secs(120)),
         git_webhook_secret: Option<Concealed> = None,
@@ -114,7 +118,15 @@ impl MasterConfig {
 
     /// Finds settings that contradict each other. Only a master that serves needs this check.
     pub fn validate(&self) -> Result<(), ConfigError> {
-        self.http.iter().try_for_each(Http::validate)?;
+        self.http.iter().try_for_each(|http| http.validate("http"))?;
+        self.rest_cherrypy.iter().try_for_each(|api| api.listener().validate("rest_cherrypy"))?;
+        if self.rest_cherrypy.as_ref().is_some_and(crate::RestCherrypy::opens_webhooks) {
+            let hint = "a webhook can prove that it has `webhook_secret` instead";
+            return Err(ConfigError(format!("`webhook_disable_auth` would let anyone send events\nhint: {hint}")));
+        }
+        if self.token_expire.0 > Duration::from_secs(3650 * 86_400) {
+            return Err(ConfigError("`token_expire` can be at most ten years".to_owned()));
+        }
         for name in self.nodegroups.keys() {
             Target::parse(TargetKind::Nodegroup, name, &self.nodegroups)
                 .map_err(|error| ConfigError(format!("the nodegroup `{name}` is invalid: {error}")))?;
@@ -129,6 +141,11 @@ impl MasterConfig {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// The settings of each TCP port that the master serves.
+    pub fn listeners(&self) -> Vec<Http> {
+        self.http.iter().cloned().chain(self.rest_cherrypy.iter().map(crate::RestCherrypy::listener)).collect()
     }
 
     /// The folders that the `file_tree` pillar reads outside the pillar roots.
@@ -169,6 +186,7 @@ impl MasterConfig {
         opts.insert("conf_file", self.folder.join("master.yaml").to_string_lossy().into_owned());
         opts.remove("ext_pillar");
         opts.remove("store");
+        opts.remove("external_auth");
         opts.remove("vault");
         opts.remove("webhook_secret");
         let is_about_git =

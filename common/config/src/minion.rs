@@ -26,6 +26,7 @@ settings! {
         ext_pillar_first: Flag = Flag(false),
         python: String = "python3".to_owned(),
         salt_python: crate::SaltPython = crate::SaltPython(Some(brine_proto::DEFAULT_SALT_PYTHON.into())),
+        salt_config_dir: PathBuf = "/etc/salt".into(),
         nodegroups: Nodegroups = Nodegroups::new() => merged,
         saltenv: Option<String> = None,
         pillarenv: Option<String> = None,
@@ -82,6 +83,9 @@ impl MinionConfig {
     pub fn load(folder: Option<&Path>) -> Result<Self, ConfigError> {
         let (mut config, folder) = load::<Self>(folder, "minion", DropIns::All)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
+        if !config.salt_config_dir.is_absolute() {
+            return Err(ConfigError("`salt_config_dir` must be an absolute path".to_owned()));
+        }
         config.folder = folder;
         config.grains = written_map(&config.written, "grains");
         config.ext_pillar = written_maps(&config.written, "ext_pillar");

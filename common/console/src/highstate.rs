@@ -8,7 +8,7 @@ use brine_proto::duration::{describe_micros, milliseconds};
 use brine_proto::job::{MinionRecord, StateResult};
 use brine_proto::text::{one_line, printable};
 
-use crate::{Color, OutputOptions, Paint, StateOutput, Table, nested};
+use crate::{Color, OutputOptions, Paint, Table, nested};
 
 const LABEL_WIDTH: usize = 12;
 const SLOWEST_SHOWN: usize = 5;
@@ -28,13 +28,9 @@ pub(crate) fn is_notable(state: &StateResult) -> bool {
 }
 
 pub(crate) fn one_state(state: &StateResult, options: &OutputOptions, paint: Paint) -> String {
-    let whole = match options.state_output {
-        StateOutput::Full => true,
-        StateOutput::Changes => is_notable(state),
-        StateOutput::Mixed => state.has_failed(),
-        StateOutput::Terse => false,
-    };
-    paint.apply(color(state), if whole { block(state) } else { line(state) })
+    let whole = options.state_output.shows_whole(is_notable(state), state.has_failed());
+    let name = if options.state_output.shows_ids() { &state.id } else { &state.name };
+    paint.apply(color(state), if whole { block(state, name) } else { line(state, name) })
 }
 
 fn color(state: &StateResult) -> Color {
@@ -51,7 +47,7 @@ fn is_timed(state: &StateResult) -> bool {
     !state.start_time.is_empty()
 }
 
-fn block(state: &StateResult) -> String {
+fn block(state: &StateResult, name: &str) -> String {
     let mut text = "----------\n".to_owned();
     let mut field = |label: &str, value: &str| {
         let value = printable(value.trim_end()).replace('\n', &format!("\n{:1$}", "", LABEL_WIDTH + 2));
@@ -62,8 +58,8 @@ fn block(state: &StateResult) -> String {
     if let Some(salt) = &state.served_by {
         field("Served by", salt);
     }
-    if state.name != state.id {
-        field("Name", &state.name);
+    if name != state.id {
+        field("Name", name);
     }
     field("Result", &Value::from(state.result).to_string());
     field("Comment", &state.comment);
@@ -84,14 +80,14 @@ fn block(state: &StateResult) -> String {
     text + &state.changes.clone().map(|changes| nested(&changes.into(), LABEL_WIDTH + 2)).unwrap_or_default()
 }
 
-fn line(state: &StateResult) -> String {
+fn line(state: &StateResult, name: &str) -> String {
     let result = match color(state) {
         Color::Red => "Failed",
         Color::Yellow => "Differs",
         Color::Cyan => "Changed",
         Color::Green => "Clean",
     };
-    let (name, function) = (one_line(&state.name, 100), one_line(&state.shown_function(), 60));
+    let (name, function) = (one_line(name, 100), one_line(&state.shown_function(), 60));
     let duration = is_timed(state).then(|| format!(" - Duration: {} ms", milliseconds(state.timing.duration_us)));
     format!("  Name: {name} - Function: {function} - Result: {result}{}\n", duration.unwrap_or_default())
 }

@@ -1,8 +1,10 @@
 //! A job as text and as data.
 
-use brine_proto::job::{JobSpec, MinionRecord, Status};
+use std::borrow::Cow;
+
+use brine_proto::job::{JobSpec, MinionRecord, Status, calls};
 use brine_proto::text::one_line;
-use brine_proto::{JobId, Map, Value, map};
+use brine_proto::{Arguments, JobId, Map, Value, map};
 
 /// A line of `--out jsonl`.
 pub fn return_data(jid: &JobId, minion: &str, record: &MinionRecord) -> Map {
@@ -13,9 +15,12 @@ pub fn return_data(jid: &JobId, minion: &str, record: &MinionRecord) -> Map {
 }
 
 pub fn describe_call(spec: &JobSpec, width: usize) -> String {
-    let positional = spec.arguments.positional.iter().map(Value::to_string);
-    let named = spec.arguments.named.iter().map(|(name, value)| format!("{name}={value}"));
-    one_line(&[spec.function.clone()].into_iter().chain(positional).chain(named).collect::<Vec<_>>().join(" "), width)
+    let one = |(function, arguments): (&str, Cow<'_, Arguments>)| {
+        let positional = arguments.positional.iter().map(Value::to_string);
+        let named = arguments.named.iter().map(|(name, value)| format!("{name}={value}"));
+        [function.to_owned()].into_iter().chain(positional).chain(named).collect::<Vec<_>>().join(" ")
+    };
+    one_line(&calls(&spec.function, &spec.arguments).into_iter().map(one).collect::<Vec<_>>().join(", "), width)
 }
 
 /// "8 succeeded, 1 failed"

@@ -4,7 +4,9 @@
 //! command could not do its work. This crate does not know where a record came from.
 
 mod activity;
+mod comparison;
 mod deadline;
+mod flat;
 mod help;
 mod highstate;
 mod job;
@@ -12,16 +14,19 @@ mod nested;
 mod options;
 mod plan;
 mod returns;
+pub mod salt;
 mod streams;
+mod summary;
 mod table;
 mod text;
 
 pub use activity::describe_activity;
 pub use deadline::exit_after;
+pub use flat::{table, txt};
 pub use help::parse_command_line;
 pub use job::{describe_call, describe_counts, return_data};
 pub use nested::nested;
-pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call};
+pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call, parse_calls};
 pub use returns::{ReturnPrinter, raw_output};
 pub use streams::{
     Failure, finish, note, print, print_aside, print_bytes, print_data, print_view, start_logging, warn,

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use brine_proto::job::{MinionRecord, StateResult, Status};
 use brine_proto::text::{count, printable};
-use brine_proto::{Digest, frame};
+use brine_proto::{Digest, Value, frame, map};
 
 use crate::highstate::{is_notable, one_state};
-use crate::{Color, OutputOptions, Paint, nested};
+use crate::{Color, OutputOptions, Paint, comparison, nested};
 
 const NAMES_SHOWN: usize = 20;
 
@@ -17,9 +17,19 @@ pub(crate) struct Plan {
     /// One record for each group, cut down to what its minions share.
     samples: HashMap<Digest, MinionRecord>,
     groups: BTreeMap<String, Digest>,
+    /// The job is `state.compare_salt`, whose minions are grouped by their differences.
+    is_comparison: bool,
 }
 
 impl Plan {
+    pub(crate) fn of_comparison() -> Self {
+        Self { is_comparison: true, ..Self::default() }
+    }
+
+    fn differences<'a>(&self, sample: &'a MinionRecord) -> Option<&'a [Value]> {
+        sample.value.as_ref().filter(|_| self.is_comparison)?.get("differences")?.as_list()
+    }
+
     /// A minion that is added again leaves its earlier group.
     pub(crate) fn add(&mut self, minion: &str, record: &MinionRecord) {
         let mut notable: Vec<&StateResult> = record.states.iter().filter(|state| is_notable(state)).collect();
@@ -33,9 +43,10 @@ impl Plan {
             .iter()
             .map(|state| (state.key(), state.result, &state.comment, &state.changes, &state.warnings))
             .collect();
-        let group = Digest::of(&frame::to_bytes(&(record.status, &error, &record.value, essence)));
+        let differences = self.differences(record).map(|found| map! {"differences" => found.to_vec()}.into());
+        let (status, value) = (record.status, differences.or_else(|| record.value.clone()));
+        let group = Digest::of(&frame::to_bytes(&(status, &error, &value, essence)));
         self.groups.insert(minion.to_owned(), group);
-        let (status, value) = (record.status, record.value.clone());
         self.samples.entry(group).or_insert(MinionRecord { status, error, value, states, ..MinionRecord::default() });
     }
 
@@ -46,15 +57,37 @@ impl Plan {
             members.entry(*group).or_default().push(minion);
         }
         let mut groups: Vec<_> = members.into_iter().map(|(group, minions)| (&self.samples[&group], minions)).collect();
-        groups.sort_by_key(|(sample, minions)| (sample.states.is_empty(), Reverse(minions.len()), minions[0]));
+        groups.sort_by_key(|(sample, minions)| {
+            (
+                sample.states.is_empty() && self.differences(sample).is_none_or(<[Value]>::is_empty),
+                Reverse(minions.len()),
+                minions[0],
+            )
+        });
         let mut text = String::new();
         for (sample, minions) in &groups {
-            let (color, verdict) = verdict(sample);
+            let differences = self.differences(sample);
+            let (color, verdict) = differences.map_or_else(|| verdict(sample), comparison::verdict);
             text += &paint.apply(color, format!("{}, {verdict}: {}\n", count(minions.len(), "minion"), names(minions)));
-            text.extend(sample.value.iter().map(|value| nested(value, 4)));
+            text.extend(differences.into_iter().flatten().map(|difference| comparison::block(difference, paint)));
+            text.extend(sample.value.iter().filter(|_| differences.is_none()).map(|value| nested(value, 4)));
             text.extend(sample.states.iter().map(|state| one_state(state, options, paint)));
             text.extend(sample.error.iter().map(|error| format!("    {}\n", printable(error).replace('\n', "\n    "))));
             text.push('\n');
+        }
+        if self.is_comparison {
+            let with = |is_meant: fn(Option<&[Value]>) -> bool| -> usize {
+                groups
+                    .iter()
+                    .filter(|(sample, _)| is_meant(self.differences(sample)))
+                    .map(|(_, minions)| minions.len())
+                    .sum()
+            };
+            let (equal, unknown) =
+                (with(|found| found.is_some_and(<[Value]>::is_empty)), with(|found| found.is_none()));
+            let unknown = if unknown > 0 { format!("; {unknown} could not be compared") } else { String::new() };
+            return text
+                + &format!("Brine and Salt agree on {equal} of {}{unknown}.\n", count(self.groups.len(), "minion"));
         }
         let changing = || groups.iter().filter(|(sample, _)| pending(sample) > 0);
         let minions: usize = changing().map(|(_, minions)| minions.len()).sum();

@@ -3,14 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use brine_config::{DEFAULT_DIR, MasterConfig, MinionConfig};
-use brine_console::{Failure, print, print_bytes};
+use brine_console::{Failure, OutputOptions, print, print_bytes};
 use brine_proto::job::Exit;
+use brine_salt::SaltConfig;
 use clap::Subcommand;
 use clap_complete::Shell;
 
 use crate::encrypt::Encrypt;
-use crate::import::ImportConfig;
+use crate::import::{Import, ImportConfig};
 use crate::install::{InstallService, link_salt_call};
+use crate::links::Link;
 use crate::program::{PACKAGE_PREFIX, Program};
 
 #[derive(Subcommand)]
@@ -19,6 +21,8 @@ pub enum MasterCommand {
     Encrypt(Encrypt),
     /// Set this program up as a systemd service, and start it
     InstallService(InstallService),
+    /// Link salt, salt-key, salt-run and salt-cp to this program, for scripts that call those
+    Link(Link),
     #[command(flatten)]
     Shared(SharedCommand),
 }
@@ -40,7 +44,7 @@ pub enum MinionCommand {
 
 #[derive(Subcommand)]
 pub enum SharedCommand {
-    /// Turn Salt's configuration into Brine's, and list what does not carry over
+    /// Turn Salt's configuration into Brine's, and say what becomes of each part
     ImportConfig(ImportConfig),
     /// Say whether the daemon would accept its configuration
     CheckConfig,
@@ -56,13 +60,18 @@ impl MasterCommand {
     pub fn run(
         self,
         config: &MasterConfig,
+        output: &OutputOptions,
         command_line: &clap::Command,
         validate: impl Fn() -> Result<(), Failure>,
+        survey: fn(&SaltConfig, &mut Import),
     ) -> Result<Exit, Failure> {
         match self {
             Self::Encrypt(encrypt) => encrypt.run(config),
             Self::InstallService(service) => service.master(config, command_line),
-            Self::Shared(command) => command.run(Program::Master, &config.folder, command_line, validate),
+            Self::Link(link) => link.run(),
+            Self::Shared(command) => {
+                command.run(Program::Master, &config.folder, output, command_line, validate, survey)
+            }
         }
         .map(|()| Exit::Success)
     }
@@ -70,7 +79,12 @@ impl MasterCommand {
 
 impl MinionCommand {
     /// `command_line` is the whole program's, for manual pages and completions.
-    pub fn run(self, config: &MinionConfig, command_line: &clap::Command) -> Result<Exit, Failure> {
+    pub fn run(
+        self,
+        config: &MinionConfig,
+        output: &OutputOptions,
+        command_line: &clap::Command,
+    ) -> Result<Exit, Failure> {
         // The unit tells a host that has not joined yet from a broken one by this exit code.
         let validate = || {
             config.minion_id()?;
@@ -80,7 +94,9 @@ impl MinionCommand {
             Self::InstallService { service, salt_call } => {
                 service.minion(config, command_line).and_then(|()| if salt_call { link_salt_call() } else { Ok(()) })
             }
-            Self::Shared(command) => command.run(Program::Minion, &config.folder, command_line, validate),
+            Self::Shared(command) => {
+                command.run(Program::Minion, &config.folder, output, command_line, validate, |_, _| {})
+            }
         }
         .map(|()| Exit::Success)
     }
@@ -91,11 +107,13 @@ impl SharedCommand {
         self,
         program: Program,
         folder: &Path,
+        output: &OutputOptions,
         command_line: &clap::Command,
         validate: impl Fn() -> Result<(), Failure>,
+        survey: fn(&SaltConfig, &mut Import),
     ) -> Result<(), Failure> {
         match self {
-            Self::ImportConfig(import) => import.run(program, folder)?,
+            Self::ImportConfig(import) => import.run(program, folder, output, survey)?,
             Self::CheckConfig => {
                 validate()?;
                 print(&format!("The configuration in {} is valid.\n", folder.display()));

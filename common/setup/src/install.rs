@@ -13,7 +13,7 @@ use clap::Args;
 
 use crate::account::MASTER_USER;
 use crate::program::{File, PACKAGE_PREFIX, Program, cannot};
-use crate::sandbox;
+use crate::{links, sandbox};
 
 const LOCAL_PREFIX: &str = "/usr/local";
 const RECEIVE_BUFFER_LIMIT: &str = "/proc/sys/net/core/rmem_max";
@@ -24,7 +24,7 @@ Unless it came in a package, the program is copied to /usr/local/bin, with its m
 existing configuration is kept. Run this again to upgrade to another binary, or after moving folders in the
 configuration.";
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[command(after_help = ABOUT)]
 #[group(skip)]
 pub struct InstallService {
@@ -65,10 +65,11 @@ impl InstallService {
             // A container may not be allowed to raise the limit. The master then warns of that itself.
             let _ = fs::write(RECEIVE_BUFFER_LIMIT, RECEIVE_BUFFER_BYTES.to_string());
         }
+        set_up_pam_helper(config.external_auth.pam.is_some())?;
         self.activate(Program::Master, None)
     }
 
-    pub(crate) fn minion(&self, config: &MinionConfig, command_line: &clap::Command) -> Result<(), Failure> {
+    pub fn minion(&self, config: &MinionConfig, command_line: &clap::Command) -> Result<(), Failure> {
         place_files(Program::Minion, &config.folder, &sandbox::for_configuration_in(&config.folder)?, command_line)?;
         let unready = config.masters().err().map(|_| "It starts when you run `minion join MASTER --token TOKEN`.");
         self.activate(Program::Minion, unready)
@@ -152,16 +153,33 @@ fn hand_to_master(folder: &Path, landmarks: &[&str]) -> Result<(), Failure> {
     run("chown", &["--recursive", "--no-dereference", "--from=root", &format!("{MASTER_USER}:"), &inside])
 }
 
+fn installed(program: Program) -> std::path::PathBuf {
+    Path::new(if has_package(program) { PACKAGE_PREFIX } else { LOCAL_PREFIX }).join("bin").join(program.name())
+}
+
 /// Makes `salt-call` a link to the installed minion, unless Salt has installed its own.
 pub(crate) fn link_salt_call() -> Result<(), Failure> {
-    let prefix = if has_package(Program::Minion) { PACKAGE_PREFIX } else { LOCAL_PREFIX };
-    let (minion, link) = (Path::new(prefix).join("bin/minion"), Path::new(LOCAL_PREFIX).join("bin/salt-call"));
-    let is_ours = fs::read_link(&link).is_ok_and(|target| target.ends_with("bin/minion"));
-    if is_ours {
-        fs::remove_file(&link).map_err(|error| cannot("replace", &link, error))?;
+    links::make(Path::new(links::USUAL_FOLDER), &["salt-call"], &installed(Program::Minion))
+}
+
+/// The units that check passwords as root exist only while the configuration needs them.
+fn set_up_pam_helper(is_needed: bool) -> Result<(), Failure> {
+    const SOCKET: &str = "brine-pam.socket";
+    let service = include_str!("../../../packaging/systemd/brine-pam@.service");
+    let service = service.replace("/usr/bin/master", &installed(Program::Master).to_string_lossy());
+    let units =
+        [(SOCKET, include_str!("../../../packaging/systemd/brine-pam.socket")), ("brine-pam@.service", &service)];
+    let files = units.map(|(name, text)| File::new(Path::new("/etc/systemd/system").join(name), text));
+    let systemctl = |verb| run("systemctl", &[verb, SOCKET, "--now"][..2 + usize::from(systemd_runs())]);
+    if is_needed {
+        files.iter().try_for_each(File::write)?;
+        return systemctl("enable");
     }
-    if Path::new("/usr/bin/salt-call").exists() {
-        warn(&format!("{} comes before Salt's own /usr/bin/salt-call in PATH", link.display()));
+    if files[0].path.exists() {
+        systemctl("disable")?;
+        files
+            .iter()
+            .try_for_each(|file| fs::remove_file(&file.path).map_err(|error| cannot("remove", &file.path, error)))?;
     }
-    std::os::unix::fs::symlink(minion, &link).map_err(|error| cannot("make the link", &link, error))
+    Ok(())
 }

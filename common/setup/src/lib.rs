@@ -10,6 +10,7 @@ mod commands;
 mod encrypt;
 mod import;
 mod install;
+mod links;
 mod logging;
 pub mod notify;
 mod panics;
@@ -19,6 +20,8 @@ mod sandbox;
 
 pub use account::{become_service_user, with_files_of_service};
 pub use commands::{MasterCommand, MinionCommand};
+pub use import::{Import, Survey, Verdict};
+pub use install::InstallService;
 pub use logging::log_at;
 pub use panics::{PanicGuard, exit_on_panic};
 pub use retention::RetentionClock;

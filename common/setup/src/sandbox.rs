@@ -41,12 +41,17 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
     let python = Some(Path::new(&config.python)).filter(|path| path.is_absolute());
     let salt_python = config.salt_python.0.as_deref();
     read.extend(python.into_iter().chain(salt_python).filter_map(|path| path.parent()?.parent()).map(Path::to_owned));
-    let certificates = config.http.iter().flat_map(|http| [&http.ssl_crt, &http.ssl_key]).flatten();
+    let listeners = config.listeners();
+    let pages = config.rest_cherrypy.iter().flat_map(|api| [&api.app, &api.r#static]).flatten();
+    read.extend(
+        pages.chain(config.external_auth.file.as_ref().map(|file| &file.path)).map(|path| config.folder.join(path)),
+    );
+    let certificates = listeners.iter().flat_map(|http| [&http.ssl_crt, &http.ssl_key]).flatten();
     read.extend(certificates.map(|path| config.folder.join(path)));
     read.retain(|path| !path.starts_with(&config.data_dir));
 
     let mut lines = for_configuration_in(&config.folder)?;
-    if config.http.iter().map(|http| http.listen.0.port()).chain([config.port]).any(|port| (1..1024).contains(&port)) {
+    if listeners.iter().map(|http| http.listen.0.port()).chain([config.port]).any(|port| (1..1024).contains(&port)) {
         lines.extend(
             ["CapabilityBoundingSet", "AmbientCapabilities"].map(|name| format!("{name}=CAP_NET_BIND_SERVICE")),
         );

@@ -2,7 +2,10 @@
 
 use std::fmt::Display;
 
+use brine_proto::glob;
+
 use crate::error::{ErrorKind, Hint, Refusal};
+use crate::runners::Runner;
 use crate::scope::{Grant, Scope};
 
 #[derive(Clone, Debug)]
@@ -21,6 +24,13 @@ impl Caller {
     /// Whether the caller is limited to some functions and minions.
     pub fn has_grants(&self) -> bool {
         self.scope.grants.is_some()
+    }
+
+    /// The caller as it calls this runner: without limits, if its scope lists the runner.
+    pub fn for_runner(&self, name: &str) -> Self {
+        let listed = format!("{}.{name}", if Runner::is_wheel(name) { "wheel" } else { "runner" });
+        let is_listed = self.scope.runners.iter().any(|pattern| glob::matches(pattern, &listed));
+        if is_listed { Self::unlimited(&self.name) } else { self.clone() }
     }
 
     pub fn forbid(&self, what: impl Display) -> Refusal {

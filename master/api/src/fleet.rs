@@ -22,6 +22,9 @@ pub struct MinionInfo {
     pub convergence: Option<Convergence>,
     #[serde(default)]
     pub drift: Drift,
+    /// Salt still manages the host.
+    #[serde(default)]
+    pub is_standby: bool,
 }
 
 /// When and from where a minion was last connected. The store keeps this type.

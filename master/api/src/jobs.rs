@@ -60,6 +60,10 @@ pub enum Start {
         options: Map,
         time_limit: Option<Duration>,
     },
+    Runner {
+        function: String,
+        arguments: Arguments,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -93,6 +97,9 @@ pub struct JobFilter {
     pub functions: Option<Vec<String>>,
     /// The jobs are searched and counted as if these were the only minions.
     pub within: Option<Vec<MinionId>>,
+    /// Leaves out the state runs in which no state changed.
+    #[serde(default)]
+    pub may_have_changed: bool,
     pub limit: u32,
 }
 
@@ -108,6 +115,17 @@ pub struct JobSummary {
     pub counts: Vec<(Status, usize)>,
     /// The time from submission to the last result so far.
     pub wall_us: Option<u64>,
+    /// How many states changed, or would in a dry run, on all minions. `None` for a job from before they were counted.
+    #[serde(default)]
+    pub changed: Option<u64>,
+}
+
+impl JobSummary {
+    /// `None` also for a job that runs no states.
+    pub fn changed_states(&self) -> Option<u64> {
+        let function = &self.spec.function;
+        self.changed.filter(|_| brine_proto::job::is_state_run(function) || function == brine_proto::job::ORCHESTRATE)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 //! The store keeps some of these types as MessagePack. Each of those says so, and its fields are never renamed.
 
 mod caller;
+mod changes;
 mod error;
 mod events;
 mod fleet;
@@ -17,6 +18,7 @@ mod trust;
 pub mod views;
 
 pub use caller::Caller;
+pub use changes::{ChangeFilter, HostChange, JobChanges};
 pub use error::{ErrorKind, Hint, Refusal, WordHint};
 pub use events::{Event, EventKind, ReactionProblem};
 pub use fleet::{

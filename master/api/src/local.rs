@@ -10,6 +10,7 @@ use brine_proto::wire::OutputLines;
 use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value};
 use serde::{Deserialize, Serialize};
 
+use crate::changes::{ChangeFilter, JobChanges};
 use crate::error::Refusal;
 use crate::events::Event;
 use crate::fleet::{GrainChanges, KeyInfo, MasterInfo, MinionInfo};
@@ -40,6 +41,8 @@ pub enum Request {
     Watch {
         job: JobRef,
         options: WatchOptions,
+        #[serde(default)]
+        minions: Option<TargetExpression>,
     },
     /// Answered by `Killed`.
     Kill {
@@ -72,6 +75,9 @@ pub enum Request {
         arguments: Arguments,
     },
     Minions,
+    /// Answered by `Minions`.
+    MatchingMinions(TargetExpression),
+    Changes(ChangeFilter),
     Masters,
     Schedules,
     /// Asks for the accepted minions that match, with their stored grains.
@@ -144,6 +150,7 @@ pub enum Response {
     History(Vec<StateRun>),
     Returned(Returned),
     Minions(Vec<MinionInfo>),
+    Changes(Vec<JobChanges>),
     Masters(Vec<MasterInfo>),
     Schedules(Vec<ScheduleInfo>),
     Grains(Vec<(MinionId, Option<Map>)>),

@@ -40,6 +40,7 @@ pub const RUNNERS: &[Runner] = &[
     runner(Reads, "cache.clear_pillar cache.clear_grains pillar.clear_pillar_cache fileserver.clear_cache fileserver.clear_file_list_cache \
                    saltutil.sync_all saltutil.sync_grains saltutil.sync_modules saltutil.sync_runners saltutil.sync_pillar saltutil.sync_states saltutil.sync_utils",
            "*args, **kwargs", "Succeeds, since Brine has nothing stale to clear or to copy."),
+    runner(Reads, "config.values", "", "The master's nodegroups, reactor rules and roots, and the keys under `options` that begin with `saltgui_`."),
     runner(Reads, "doc.runner", "", "What each of these runners does."),
     runner(Acts, "event.send", "tag, data=None", "Sends an event in the master's name."),
     runner(Reads, "fileserver.envs", "backend=None, sources=False", "The environments of the state tree."),
@@ -59,11 +60,11 @@ pub const RUNNERS: &[Runner] = &[
     runner(Reads, "key.list", "match", "The same for one state: `accepted`, `pre`, `rejected`, `denied` or `all`."),
     runner(Reads, "key.name_match", "match", "The same for the ids that match a glob."),
     runner(Reads, "key.finger", "match, hash_type=None", "Their fingerprints."),
-    runner(Acts, "key.accept", "match, include_rejected=False", "Accepts the pending keys whose ids match a glob."),
-    runner(Acts, "key.reject", "match, include_accepted=False", "Rejects them."),
+    runner(Acts, "key.accept", "match, include_rejected=False, include_denied=False", "Accepts the pending keys whose ids match a glob. A denied key can only be deleted."),
+    runner(Acts, "key.reject", "match, include_accepted=False, include_denied=False", "Rejects them."),
     runner(Acts, "key.delete", "match", "Deletes the keys whose ids match a glob."),
-    runner(Acts, "key.accept_dict", "match, include_rejected=False", "Accepts the keys that are listed as `key.list_all` lists them."),
-    runner(Acts, "key.reject_dict", "match, include_accepted=False", "Rejects them."),
+    runner(Acts, "key.accept_dict", "match, include_rejected=False, include_denied=False", "Accepts the keys that are listed as `key.list_all` lists them."),
+    runner(Acts, "key.reject_dict", "match, include_accepted=False, include_denied=False", "Rejects them."),
     runner(Acts, "key.delete_dict", "match", "Deletes them."),
     runner(Reads, "manage.up", PINGED, "The matching minions that are connected."),
     runner(Reads, "manage.down", "removekeys=False, tgt='*', tgt_type='glob', timeout=None, gather_job_timeout=None",
@@ -93,6 +94,11 @@ pub const RUNNERS: &[Runner] = &[
 impl Runner {
     pub fn named(name: &str) -> Option<&'static Self> {
         RUNNERS.iter().find(|runner| runner.names.split(' ').any(|known| known == name))
+    }
+
+    /// Whether Salt has the name as a wheel function, which its access lists keep apart from the runners.
+    pub fn is_wheel(name: &str) -> bool {
+        ["key.", "config.", "minions."].iter().any(|module| name.starts_with(module))
     }
 
     /// Its first name.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use brine_proto::glob;
+use brine_proto::job::functions;
 use brine_proto::target::{TargetKind, shown};
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +15,9 @@ pub struct Scope {
     pub read_only: bool,
     /// `None` covers every function and minion, and the master itself.
     pub grants: Option<Vec<Grant>>,
+    /// Globs on `runner.NAME` and `wheel.NAME`. The caller may call those runners as one without limits would.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runners: Vec<String>,
 }
 
 /// Some functions on some minions, written `test.*,state.apply on web* and not web1`.
@@ -26,12 +30,24 @@ pub struct Grant {
 }
 
 impl Scope {
-    pub const EVERYTHING: Self = Self { read_only: false, grants: None };
+    pub const EVERYTHING: Self = Self { read_only: false, grants: None, runners: Vec::new() };
+
+    /// Whether its lists leave out no function, minion or runner.
+    pub fn lists_everything(&self) -> bool {
+        let is_whole = |grant: &Grant| grant.target == "*" && grant.functions.iter().any(|glob| glob == "*");
+        self.grants.iter().flatten().any(is_whole)
+            && ["runner.*", "wheel.*"].iter().all(|all| self.runners.iter().any(|glob| glob == all))
+    }
+
+    pub fn of_grants(grants: Vec<Grant>) -> Self {
+        Self { grants: Some(grants), ..Self::EVERYTHING }
+    }
 }
 
 impl Grant {
+    /// Whether it allows each function of a job.
     pub fn allows(&self, function: &str) -> bool {
-        self.functions.iter().any(|pattern| glob::matches(pattern, function))
+        functions(function).all(|function| self.functions.iter().any(|pattern| glob::matches(pattern, function)))
     }
 }
 
@@ -63,7 +79,7 @@ impl fmt::Display for Scope {
         let Some(grants) = &self.grants else {
             return f.write_str(if self.read_only { "read-only" } else { "everything" });
         };
-        let grants: Vec<String> = grants.iter().map(Grant::to_string).collect();
+        let grants: Vec<String> = grants.iter().map(Grant::to_string).chain(self.runners.clone()).collect();
         write!(f, "{}{}", if self.read_only { "read-only: " } else { "" }, grants.join("; "))
     }
 }

@@ -161,11 +161,12 @@ impl Core {
         let service = Arc::new(wire!(Service {
             submitter, jobs, grains, inventory, runners;
             profiles: wire!(Profiles { jobs, trees }),
+            history: crate::jobs::History { jobs: jobs.clone(), registry },
             schedules: wire!(Schedules { config, database }),
             keys: key_admin,
             tokens: wire!(Tokens { database, access, master_keys }),
             diffs: wire!(Diffs { config, database, trees, pillar_pool, access; queue: Queue::default() }),
-            events: wire!(Events { feed, access, jobs }),
+            events: wire!(Events { feed, access, jobs, tagger }),
             health: Arc::new(wire!(Health { database, dispatch, keys, data_dir; state: tokio::sync::Mutex::default() }))
         }));
         let minions = Arc::new(wire!(MinionService {

@@ -10,7 +10,7 @@ use crate::events::Events;
 use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, MasterKeys, Tokens};
 use crate::health::Health;
 use crate::jobs::schedule::Schedules;
-use crate::jobs::{Calls, Jobs, Profiles, Reports, Submitter};
+use crate::jobs::{Calls, History, Jobs, Profiles, Reports, Submitter};
 use crate::pillar::PillarRequests;
 use crate::runners::Runners;
 use crate::sharing::Exchange;
@@ -24,6 +24,7 @@ pub struct Service {
     pub submitter: Arc<Submitter>,
     pub jobs: Arc<Jobs>,
     pub profiles: Profiles,
+    pub history: History,
     pub schedules: Schedules,
     pub inventory: Arc<Inventory>,
     pub grains: Arc<Grains>,

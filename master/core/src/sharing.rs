@@ -87,10 +87,10 @@ impl Exchange {
         let permits = permits.filter(|permit| permit.functions.iter().any(|pattern| matches(pattern, &function)));
         let grants: Vec<_> =
             permits.map(|permit| Grant { functions: vec![function.clone()], target: permit.target.clone() }).collect();
-        if grants.is_empty() || function.starts_with("publish.") {
+        if grants.is_empty() || function.starts_with("publish.") || function.contains(',') {
             return refuse("peer");
         }
-        let caller = Caller { name, scope: Scope { read_only: false, grants: Some(grants) } };
+        let caller = Caller { name, scope: Scope::of_grants(grants) };
         let start = Start::Job(Submission::plain(TargetExpression { kind, text }, &function, arguments));
         let key = origin.request.map(|request| frame::to_bytes(&request));
         let accepted = match self.submitter.start_once_with(&caller, start, key.as_deref(), options).await {

@@ -22,15 +22,27 @@ pub(crate) struct Problem {
     status: u16,
     error: String,
     hint: Option<String>,
+    /// That of the refusal which this is made from.
+    #[serde(skip)]
+    pub(crate) kind: Option<ErrorKind>,
 }
 
 impl Problem {
     pub(crate) fn new(status: StatusCode, message: impl Display) -> Self {
-        Self { status: status.as_u16(), error: message.to_string(), hint: None }
+        Self { status: status.as_u16(), error: message.to_string(), hint: None, kind: None }
     }
 
     pub(crate) fn invalid(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// Salt's clients know only 401.
+    pub(crate) fn forbidden_as_unauthorized(self) -> Self {
+        if self.kind == Some(ErrorKind::Forbidden) {
+            Self { status: StatusCode::UNAUTHORIZED.as_u16(), ..self }
+        } else {
+            self
+        }
     }
 
     pub(crate) fn hint(self, hint: &str) -> Self {
@@ -61,7 +73,7 @@ impl From<Refusal> for Problem {
             ErrorKind::Behind => StatusCode::TOO_MANY_REQUESTS,
             ErrorKind::Unable | ErrorKind::Outage => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self { status: status.as_u16(), error: message, hint: hint.as_ref().map(word) }
+        Self { status: status.as_u16(), error: message, hint: hint.as_ref().map(word), kind: Some(kind) }
     }
 }
 

@@ -76,26 +76,24 @@ pub(crate) fn expression(target: Value, kind: Option<TargetKind>) -> Answer<Targ
     }
 }
 
-impl Server {
-    pub(crate) async fn read_body(&self, body: Body) -> Answer<Bytes> {
-        let (limit, timeout) = (self.settings.max_request_body_size.0, self.settings.client_timeout.0);
-        let too_large =
-            || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit} bytes"));
-        if body.size_hint().lower() > limit {
-            return Err(too_large());
-        }
-        let late = |_| {
-            Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not come within {}", describe(timeout)))
-        };
-        tokio::time::timeout(timeout, to_bytes(body, limit as usize)).await.map_err(late)?.map_err(|error| {
-            let cause = error.into_inner();
-            if cause.is::<http_body_util::LengthLimitError>() { too_large() } else { Problem::invalid(cause) }
-        })
+pub(crate) async fn read_body(settings: &brine_config::Http, body: Body) -> Answer<Bytes> {
+    let (limit, timeout) = (settings.max_request_body_size.0, settings.client_timeout.0);
+    let too_large = || Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is larger than {limit} bytes"));
+    if body.size_hint().lower() > limit {
+        return Err(too_large());
     }
+    let late =
+        |_| Problem::new(StatusCode::REQUEST_TIMEOUT, format!("the body did not come within {}", describe(timeout)));
+    tokio::time::timeout(timeout, to_bytes(body, limit as usize)).await.map_err(late)?.map_err(|error| {
+        let cause = error.into_inner();
+        if cause.is::<http_body_util::LengthLimitError>() { too_large() } else { Problem::invalid(cause) }
+    })
+}
 
+impl Server {
     /// Reads JSON whatever the `Content-Type` says, since `curl -d` sends a wrong one. No body counts as `{}`.
     pub(crate) async fn read_json<T: DeserializeOwned>(&self, body: Body) -> Answer<T> {
-        let bytes = self.read_body(body).await?;
+        let bytes = read_body(&self.settings, body).await?;
         let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         if !text.is_empty() && !text.starts_with(b"{") {
             return Err(Problem::invalid("the body is not a JSON object"));

@@ -1,4 +1,4 @@
-//! The HTTP API and the web page.
+//! The HTTP API, the web page, and the routes of salt-api.
 //!
 //! A handler in `routes` reads a request, calls the core's [`Service`], and sends one of the API's views. The OpenAPI
 //! document is derived from those handlers and views. Scopes are checked by the core, not here.
@@ -11,6 +11,7 @@ mod input;
 mod listener;
 mod paging;
 mod routes;
+pub mod salt_api;
 mod server;
 mod tls;
 mod web;
@@ -40,7 +41,13 @@ pub async fn start(service: Arc<Service>, clock: Clock, settings: &Http, config_
     let whole_jobs = Semaphore::new(WHOLE_JOBS_IN_FLIGHT);
     let server = Server { service, clock, settings: settings.clone(), counters, openapi, whole_jobs };
     let router = router.with_state(Arc::new(server)).layer(middleware::from_fn(errors::as_json));
-    listener::start(settings, config_folder, router.layer(middleware::map_response(protect))).await
+    listener::start(
+        settings,
+        ("http.listen", "the API and the web page"),
+        config_folder,
+        router.layer(middleware::map_response(protect)),
+    )
+    .await
 }
 
 /// Minions' output must never be cached, or be taken for a page.

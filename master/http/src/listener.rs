@@ -10,6 +10,7 @@ use axum::http::header::CONNECTION;
 use brine_config::Http;
 use brine_master_api::Refusal;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -35,14 +36,25 @@ pub fn check_certificate(settings: &Http, config_folder: &Path) -> Result<(), Re
     certificate(settings, config_folder).map(drop)
 }
 
-pub(crate) async fn start(settings: &Http, config_folder: &Path, router: Router) -> Result<(), Refusal> {
+/// The address that a request came from, among its extensions.
+#[derive(Clone, Copy)]
+pub(crate) struct Peer(pub(crate) std::net::IpAddr);
+
+/// `setting` is where the port is set, and `served` is what the log calls the routes.
+pub(crate) async fn start(
+    settings: &Http,
+    (setting, served): (&str, &str),
+    config_folder: &Path,
+    router: Router,
+) -> Result<(), Refusal> {
     let certificate = certificate(settings, config_folder)?;
     let address = settings.listen.0;
     let listener = TcpListener::bind(address).await.map_err(|error| {
-        Refusal::invalid(format!("cannot listen on TCP {address}: {error}")).hint("check `http.listen` in master.yaml")
+        Refusal::invalid(format!("cannot listen on TCP {address}: {error}"))
+            .hint(format!("check `{setting}` in master.yaml").as_str())
     })?;
     let scheme = if certificate.is_some() { "https" } else { "http" };
-    tracing::info!("serving the API and the web page at {scheme}://{}/", listener.local_addr().unwrap_or(address));
+    tracing::info!("serving {served} at {scheme}://{}/", listener.local_addr().unwrap_or(address));
     tokio::spawn(accept(listener, certificate, settings.clone(), router));
     Ok(())
 }
@@ -81,18 +93,24 @@ type Ended = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 async fn serve(stream: TcpStream, tls: Option<TlsAcceptor>, router: Router, timeout: Duration) -> Ended {
     stream.set_nodelay(true)?;
+    let peer = Peer(stream.peer_addr()?.ip());
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(timeout));
     let stream = Box::pin(stream);
     match tls {
-        Some(tls) => speak(tokio::time::timeout(timeout, tls.accept(stream)).await??, router, timeout).await,
-        None => speak(stream, router, timeout).await,
+        Some(tls) => speak(tokio::time::timeout(timeout, tls.accept(stream)).await??, peer, router, timeout).await,
+        None => speak(stream, peer, router, timeout).await,
     }
 }
 
 /// The timeout for a request's headers also ends a connection that is idle.
-async fn speak(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router, timeout: Duration) -> Ended {
+async fn speak(stream: impl AsyncRead + AsyncWrite + Unpin, peer: Peer, router: Router, timeout: Duration) -> Ended {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(timeout).max_header_size(MAX_HEADER_BYTES);
-    Ok(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await?)
+    let service = TowerToHyperService::new(router);
+    let with_peer = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(peer);
+        service.call(request)
+    });
+    Ok(http.serve_connection(TokioIo::new(stream), with_peer).await?)
 }

@@ -17,6 +17,8 @@ use super::offline::{Minions, OfflineFlags, for_each_minion};
 use crate::refusals::startup_failure;
 use crate::registry::REGISTRY;
 
+type Trees = [std::sync::Arc<dyn brine_tree::Tree>; 2];
+
 const MINIONS_NAMED: usize = 5;
 
 const EXAMPLES: &str = "\
@@ -58,13 +60,7 @@ pub(super) fn run(
 ) -> Result<Exit, Failure> {
     let offline = &arguments.offline;
     offline.replace_roots(&mut config)?;
-    let fetched =
-        (!config.git.mounts.is_empty()).then(|| LocalTrees::take(&config)).transpose().map_err(startup_failure)?;
-    fetched.iter().flat_map(|trees| &trees.warnings).for_each(|warning| warn(warning));
-    let trees = match &fetched {
-        Some(trees) => trees.current(&config).map_err(startup_failure)?,
-        None => [Roots::of(&config).state_tree(), Roots::of(&config).pillar_tree()],
-    };
+    let (_fetched, trees) = open_trees(&config)?;
     for ((name, setting), tree) in
         [(&arguments.saltenv, "file_roots"), (&arguments.pillarenv, "pillar_roots")].into_iter().zip(&trees)
     {
@@ -111,8 +107,20 @@ pub(super) fn run(
     Ok(if failed { Exit::Failure } else { Exit::Success })
 }
 
+/// The state tree and the pillar tree. They can be read for as long as what was fetched is kept.
+pub(super) fn open_trees(config: &MasterConfig) -> Result<(Option<LocalTrees>, Trees), Failure> {
+    let fetched =
+        (!config.git.mounts.is_empty()).then(|| LocalTrees::take(config)).transpose().map_err(startup_failure)?;
+    fetched.iter().flat_map(|trees| &trees.warnings).for_each(|warning| warn(warning));
+    let trees = match &fetched {
+        Some(trees) => trees.current(config).map_err(startup_failure)?,
+        None => [Roots::of(config).state_tree(), Roots::of(config).pillar_tree()],
+    };
+    Ok((fetched, trees))
+}
+
 /// Each distinct finding once, with the minions that have it.
-fn check_all(minions: Minions, options: CheckOptions) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
+pub(super) fn check_all(minions: Minions, options: CheckOptions) -> Result<Vec<(Finding, Vec<MinionId>)>, Failure> {
     let mut grouped: HashMap<Finding, Vec<MinionId>> = HashMap::new();
     let no_grains = || vec![(Kind::Unknown, Diagnostic::warning("the minion has never sent its grains"))];
     for_each_minion(

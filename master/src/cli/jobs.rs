@@ -7,7 +7,7 @@ use brine_console::{
     Failure, Format, OutputOptions, ReturnPrinter, Table, describe_call, describe_counts, local_time, print, print_view,
 };
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{JobFilter, JobRef, JobSummary, WatchOptions, views};
+use brine_master_api::{JobFilter, JobRef, JobSummary, TargetExpression, WatchOptions, views};
 use brine_proto::JobId;
 use brine_proto::duration::{self, describe_micros};
 use brine_proto::job::{Exit, JobRecord, JobSpec, Status};
@@ -28,6 +28,10 @@ pub(super) enum JobsCommand {
     Show {
         /// A job's id, or `last`
         jid: JobRef,
+        /// Only the minions that this matches
+        target: Option<String>,
+        #[command(flatten)]
+        kind: TargetFlags,
     },
     /// Wait for a job, print its results and exit as `master run` would
     Wait {
@@ -84,14 +88,16 @@ pub(super) struct ListArguments {
 pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: JobsCommand) -> Result<Exit, Failure> {
     match command {
         JobsCommand::List(arguments) => list(config, output, arguments)?,
-        JobsCommand::Show { jid } => show(output, &fetch(config, jid)?),
+        JobsCommand::Show { jid, target, kind } => {
+            show(output, &fetch(config, jid, target.map(|target| kind.expression(target)))?)
+        }
         JobsCommand::Retry(arguments) => return super::run::retry(config, output, arguments),
         JobsCommand::Profile(arguments) => super::profile::profile(config, output, arguments)?,
         JobsCommand::Compare(arguments) => super::profile::compare(config, output, arguments)?,
         JobsCommand::History(arguments) => super::profile::history(config, output, arguments)?,
         JobsCommand::Wait { jid, flags } => {
             let waiter = Waiter::new(config, output, &flags, true);
-            let client = Client::send(config, &Request::Watch { job: jid, options: waiter.options() })?;
+            let client = Client::send(config, &Request::Watch { job: jid, options: waiter.options(), minions: None })?;
             return waiter.wait(client, None, &Interrupt::install("The job goes on.".to_owned()));
         }
         JobsCommand::Kill { jid, target, kind } => {
@@ -113,9 +119,9 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
 }
 
 /// A job as it stands now.
-fn fetch(config: &MasterConfig, job: JobRef) -> Result<JobRecord, Failure> {
+fn fetch(config: &MasterConfig, job: JobRef, minions: Option<TargetExpression>) -> Result<JobRecord, Failure> {
     let options = WatchOptions { timeout: Some(Duration::ZERO), ..WatchOptions::default() };
-    let mut client = Client::send(config, &Request::Watch { job, options })?;
+    let mut client = Client::send(config, &Request::Watch { job, options, minions })?;
     let Response::Job { spec, .. } = client.receive()? else { return Err(unexpected()) };
     let mut job = JobRecord { spec: *spec, minions: Vec::new() };
     while let Response::Ended(records) = client.receive()? {
@@ -175,8 +181,12 @@ fn show(output: &OutputOptions, job: &JobRecord) {
             describe_counts(&counts),
         ));
     }
-    let mut printer = ReturnPrinter::new(output, spec.jid.clone(), job.minions.len());
+    let mut printer = ReturnPrinter::new(output, spec, job.minions.len());
+    if spec.function == brine_proto::job::COMPARE_SALT {
+        printer.group_alike();
+    }
     job.minions.iter().for_each(|(minion, record)| printer.minion(minion.as_str(), record));
+    printer.finish();
 }
 
 fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments) -> Result<(), Failure> {
@@ -189,8 +199,9 @@ fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments)
         Format::Jsonl => jobs.iter().for_each(|job| print_view(Format::Jsonl, &views::JobSummary::from(job))),
         format if format.is_data() => print_view(format, &jobs.iter().map(views::JobSummary::from).collect::<Vec<_>>()),
         _ => {
-            let mut table = Table::new(&["JOB", "SUBMITTED", "USER", "TARGET", "FUNCTION", ">TOOK", "MINIONS"]);
-            for JobSummary { spec, counts, wall_us } in &jobs {
+            let mut table =
+                Table::new(&["JOB", "SUBMITTED", "USER", "TARGET", "FUNCTION", ">TOOK", ">CHANGES", "MINIONS"]);
+            for job @ JobSummary { spec, counts, wall_us, .. } in &jobs {
                 let unfinished = counts.iter().any(|(status, _)| status.is_active());
                 let took = wall_us.filter(|_| !unfinished).map_or("-".to_owned(), describe_micros);
                 let (user, target) = (one_line(&spec.user, 32), one_line(&spec.target, 24));
@@ -201,6 +212,9 @@ fn list(config: &MasterConfig, output: &OutputOptions, arguments: ListArguments)
                     target,
                     describe_call(spec, 40),
                     took,
+                    job.changed_states().map_or("-".to_owned(), |changed| {
+                        if spec.is_dry() { format!("({changed})") } else { changed.to_string() }
+                    }),
                     describe_counts(counts),
                 ]);
             }

@@ -129,7 +129,7 @@ fn rotate(config: &MasterConfig, output: &OutputOptions, glob: Option<String>) -
     Ok(())
 }
 
-fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failure> {
+pub(super) fn matching(config: &MasterConfig, pattern: &str) -> Result<Vec<KeyInfo>, Failure> {
     let Response::Keys(mut keys) = Client::ask(config, &Request::Keys)? else { return Err(unexpected()) };
     keys.retain(|key| glob::matches(pattern, key.id.as_str()));
     Ok(keys)

@@ -3,17 +3,46 @@
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, Table, local_time, print, print_view};
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{MinionInfo, views};
+use brine_master_api::{MinionInfo, TargetExpression, views};
+use brine_proto::MinionId;
 use brine_proto::job::Exit;
 use brine_proto::text::one_line;
 
 use super::client::{Client, unexpected};
+use super::target::TargetFlags;
 
 /// How many of a minion's drifted states the text names.
 const STATES_SHOWN: usize = 10;
 
-pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit, Failure> {
-    let Response::Minions(minions) = Client::ask(config, &Request::Minions)? else { return Err(unexpected()) };
+#[derive(clap::Args)]
+pub(super) struct MinionsArguments {
+    /// Only those that this matches
+    target: Option<String>,
+    #[command(flatten)]
+    kind: TargetFlags,
+}
+
+fn fetch(config: &MasterConfig, target: Option<TargetExpression>) -> Result<Vec<MinionInfo>, Failure> {
+    let request = target.map_or(Request::Minions, Request::MatchingMinions);
+    let Response::Minions(minions) = Client::ask(config, &request)? else { return Err(unexpected()) };
+    Ok(minions)
+}
+
+/// The accepted minions that the target matches.
+pub(super) fn matching(config: &MasterConfig, target: TargetExpression) -> Result<Vec<MinionId>, Failure> {
+    Ok(fetch(config, Some(target))?.into_iter().map(|minion| minion.id).collect())
+}
+
+pub(super) fn list(
+    config: &MasterConfig,
+    output: &OutputOptions,
+    arguments: MinionsArguments,
+) -> Result<Exit, Failure> {
+    let target = arguments.target.map(|target| arguments.kind.expression(target));
+    let minions = fetch(config, target.clone())?;
+    if let Some(target) = target.filter(|_| minions.is_empty()) {
+        return Err(Failure::usage(format!("no minion matches `{}`", target.shown())));
+    }
     if output.format.is_data() {
         print_view(output.format, &views::minions(minions));
         return Ok(Exit::Success);
@@ -24,7 +53,9 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
     let mut table = Table::new(&columns[..shown]);
     let mut drifted = Table::new(&["MINION", "DRIFTED STATE", "FUNCTION", "SLS", "SINCE", "REPAIR"]);
     let has_drift = minions.iter().any(|minion| minion.drift.count > 0);
-    for MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, drift, .. } in minions {
+    for MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, drift, is_standby, .. } in
+        minions
+    {
         for state in drift.states.iter().take(STATES_SHOWN) {
             let [state_id, function, sls] = [&state.id, &state.function, &state.sls].map(|text| one_line(text, 60));
             drifted.row([
@@ -53,7 +84,8 @@ pub(super) fn list(config: &MasterConfig, output: &OutputOptions) -> Result<Exit
             last_seen.address,
             last_seen.release,
             active_jobs.len().to_string(),
-            convergence.as_ref().map_or("-", |latest| latest.verdict.name()).to_owned(),
+            if is_standby { "standby" } else { convergence.as_ref().map_or("-", |latest| latest.verdict.name()) }
+                .to_owned(),
             convergence.and_then(|latest| latest.converged_us).map_or_else(|| "never".to_owned(), local_time),
             master.unwrap_or_default(),
         ];

@@ -1,10 +1,12 @@
 //! The `master` command.
 
 mod audit;
+mod changes;
 mod check;
 mod client;
 mod deadline;
 mod diff;
+mod enrol;
 mod events;
 mod grains;
 mod jobs;
@@ -17,8 +19,10 @@ mod profile;
 mod progress;
 mod run;
 mod runner;
+mod salt;
 mod schedules;
 mod store;
+mod survey;
 mod target;
 mod tokens;
 mod wait;
@@ -68,7 +72,9 @@ enum Command {
     /// Run a function on the master, such as fileserver.update
     Runner(runner::RunnerArguments),
     /// List the accepted minions, whether they are connected, and whether they have drifted
-    Minions,
+    Minions(minions::MinionsArguments),
+    /// List what changed on hosts, who did it, and from which commit
+    Changes(changes::ChangesArguments),
     /// List the masters that share the store, and whether their trees differ
     Masters,
     /// List the schedules, with when each runs next and how it last went
@@ -88,6 +94,8 @@ enum Command {
     Check(check::CheckArguments),
     /// Show what would compile differently for each minion in another version of the trees, touching no host
     Diff(diff::DiffArguments),
+    /// Write a Salt state that installs Brine, on standby, on the minions of a Salt master
+    Enrol(enrol::EnrolArguments),
     #[command(flatten)]
     Setup(brine_setup::MasterCommand),
     /// Print jobs, returns, connections and key changes as they happen
@@ -101,7 +109,7 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    finish(execute(brine_console::parse_command_line()))
+    finish(salt::execute().unwrap_or_else(|| execute(brine_console::parse_command_line())))
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
@@ -136,7 +144,8 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Schedules => schedules::list(&config, output),
         Command::Masters => masters::list(&config, output),
         Command::Store(command) => store::execute(&config, output, command),
-        Command::Minions => minions::list(&config, output),
+        Command::Minions(arguments) => minions::list(&config, output, arguments),
+        Command::Changes(arguments) => changes::list(&config, output, arguments),
         Command::Key(command) => {
             brine_setup::with_files_of_service(&config.data_dir, || keys::execute(&config, output, command))
         }
@@ -146,6 +155,9 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Token(command) => tokens::execute(&config, output, command),
         Command::Audit(arguments) => audit::list(&config, output, arguments),
         Command::Check(arguments) => check::run(config, output, arguments),
-        Command::Setup(command) => command.run(&config, &Cli::command(), || crate::serve::validate(&config)),
+        Command::Setup(command) => {
+            command.run(&config, output, &Cli::command(), || crate::serve::validate(&config), survey::survey)
+        }
+        Command::Enrol(arguments) => enrol::run(&config, arguments),
     }
 }

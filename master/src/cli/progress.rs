@@ -42,6 +42,11 @@ impl LiveView {
         Self { jid, minions, quiet_after, started, on_terminal, next_plain_report: FIRST_PLAIN_REPORT, called_out }
     }
 
+    /// Shows no progress unless it can be drawn on a terminal.
+    pub(super) fn keep_to_terminal(&mut self) {
+        (self.next_plain_report, self.quiet_after) = (Duration::MAX, Duration::MAX);
+    }
+
     pub(super) fn show(&mut self, progress: &Progress) {
         if self.on_terminal {
             return self.draw(progress);

@@ -1,14 +1,15 @@
 //! The commands that start a job: `master run`, `master orchestrate` and `master jobs retry`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::MasterConfig;
-use brine_console::{Failure, OutputOptions, parse_call, print, print_view, warn};
+use brine_console::{Failure, OutputOptions, parse_call, parse_calls, print, print_view, warn};
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{JobRef, Start, Submission, views};
+use brine_master_api::{JobRef, Start, Submission, TargetExpression, views};
 use brine_proto::job::{Exit, Rollout, Share};
 use brine_proto::text::count;
-use brine_proto::{JobId, duration};
+use brine_proto::{JobId, MinionId, duration};
 use clap::Args;
 
 use super::client::{Client, ClientError, unexpected};
@@ -22,6 +23,7 @@ Examples:
   master run -G 'os:Debian' cmd.run 'uptime'     run a command
   master run '*' state.apply --canary 1 -b 10%   one host first, then a tenth at a time
   master run '*' state.apply --async             return at once with a job id
+  master run web1 test.ping,cmd.run , uptime     two functions in one job
   master run db1 cmd.run 'cat /etc/hosts' --out raw > hosts";
 
 #[derive(Args)]
@@ -30,12 +32,21 @@ pub(super) struct RunArguments {
     /// Which minions: a glob on their ids, unless a flag says otherwise
     target: String,
 
-    /// Such as state.apply, state.sls, cmd.run or test.ping
-    function: String,
+    /// Such as state.apply, state.sls, cmd.run or test.ping, or several with commas between them
+    #[arg(required_unless_present = "preview_target")]
+    function: Option<String>,
 
     /// The function's arguments, each read as YAML
     #[arg(value_name = "ARG | KEY=VALUE", allow_negative_numbers = true)]
     arguments: Vec<String>,
+
+    /// The word between the arguments of several functions
+    #[arg(long, default_value = ",", value_name = "WORD", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    args_separator: String,
+
+    /// List the minions that the target matches, and run nothing
+    #[arg(long)]
+    preview_target: bool,
 
     /// End the job on a minion that has had it for this long
     #[arg(long, value_parser = duration::parse, value_name = "DURATION")]
@@ -129,16 +140,32 @@ pub(super) struct RetryArguments {
 }
 
 pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunArguments) -> Result<Exit, Failure> {
+    let target = arguments.kind.expression(arguments.target);
+    let Some(function) = arguments.function.filter(|_| !arguments.preview_target) else {
+        return preview(config, output, target);
+    };
     let job = Submission {
-        target: arguments.kind.expression(arguments.target),
-        function: arguments.function,
-        arguments: parse_call(&arguments.arguments),
+        target,
+        arguments: parse_calls(&function, &arguments.arguments, &arguments.args_separator)?,
+        function,
         time_limit: arguments.time_limit,
         offline_ttl: arguments.offline_ttl,
         rollout: arguments.rollout.into(),
         subset: arguments.subset,
     };
     start(config, output, Start::Job(job), &arguments.attendance)
+}
+
+fn preview(config: &MasterConfig, output: &OutputOptions, target: TargetExpression) -> Result<Exit, Failure> {
+    let (shown, minions) = (target.shown(), super::minions::matching(config, target)?);
+    if minions.is_empty() {
+        return Err(Failure::usage(format!("no minion matches `{shown}`")));
+    } else if output.format.is_data() {
+        print_view(output.format, &minions);
+    } else {
+        minions.iter().for_each(|minion| print(&format!("{minion}\n")));
+    }
+    Ok(Exit::Success)
 }
 
 pub(super) fn retry(config: &MasterConfig, output: &OutputOptions, arguments: RetryArguments) -> Result<Exit, Failure> {
@@ -168,13 +195,50 @@ fn start(
     start: Start,
     attendance: &Attendance,
 ) -> Result<Exit, Failure> {
-    let waiter = (!attendance.background).then(|| Waiter::new(config, output, &attendance.wait, false));
+    let started = submit(config, start, (!attendance.background).then_some(&attendance.wait))?;
+    if !attendance.background {
+        return started.wait(config, output, &attendance.wait);
+    }
+    let Started { jid, minions, .. } = started;
+    if output.format.is_data() {
+        print_view(output.format, &views::Targets::new(&jid, &minions));
+    } else {
+        print(&format!(
+            "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",
+            count(minions.len(), "minion")
+        ));
+    }
+    Ok(Exit::Success)
+}
+
+/// A job that the master has confirmed.
+pub(super) struct Started {
+    pub(super) jid: JobId,
+    minions: Vec<MinionId>,
+    client: Client,
+    interrupt: Arc<Interrupt>,
+}
+
+impl Started {
+    /// `flags` are those that the job was submitted with.
+    pub(super) fn wait(
+        self,
+        config: &MasterConfig,
+        output: &OutputOptions,
+        flags: &WaitFlags,
+    ) -> Result<Exit, Failure> {
+        Waiter::new(config, output, flags, false).wait(self.client, Some(self.jid), &self.interrupt)
+    }
+}
+
+/// With `wait`, the master goes on to send the job's results.
+pub(super) fn submit(config: &MasterConfig, start: Start, wait: Option<&WaitFlags>) -> Result<Started, Failure> {
     let proposed_id = JobId::after(None, jiff::Timestamp::now());
     let unconfirmed = format!(
         "Job {proposed_id} may yet run.\n  See whether:  master jobs show {proposed_id}\n  End it:       master jobs kill {proposed_id}"
     );
     let interrupt = Interrupt::install(format!("The master has not confirmed the job. {unconfirmed}"));
-    let request = Request::Start { start: Box::new(start), proposed_id, watch: waiter.as_ref().map(Waiter::options) };
+    let request = Request::Start { start: Box::new(start), proposed_id, watch: wait.map(|flags| flags.options(false)) };
     let mut client = Client::send(config, &request)?;
     let (jid, minions, warnings) = match client.receive() {
         Ok(Response::Submitted { jid, minions, warnings }) => (jid, minions, warnings),
@@ -192,16 +256,5 @@ fn start(
         }
     };
     warnings.iter().for_each(|warning| warn(warning));
-    if let Some(waiter) = waiter {
-        return waiter.wait(client, Some(jid), &interrupt);
-    }
-    if output.format.is_data() {
-        print_view(output.format, &views::Targets::new(&jid, &minions));
-    } else {
-        print(&format!(
-            "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",
-            count(minions.len(), "minion")
-        ));
-    }
-    Ok(Exit::Success)
+    Ok(Started { jid, minions, client, interrupt })
 }

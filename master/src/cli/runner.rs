@@ -33,7 +33,7 @@ pub(super) struct RunnerArguments {
     arguments: Vec<String>,
 }
 
-fn call(config: &MasterConfig, function: &str, arguments: Arguments) -> Result<Returned, Failure> {
+pub(super) fn call(config: &MasterConfig, function: &str, arguments: Arguments) -> Result<Returned, Failure> {
     let request = Request::Runner { function: function.to_owned(), arguments };
     let Response::Returned(returned) = Client::ask(config, &request)? else { return Err(unexpected()) };
     Ok(returned)
@@ -63,7 +63,7 @@ impl Keys for DaemonsRunners {
 }
 
 /// Prints each event on a line: its tag, a tab, and its data as JSON.
-fn follow_events(config: &MasterConfig, runner: &Runner, arguments: Arguments) -> Result<Exit, Failure> {
+pub(super) fn follow_events(config: &MasterConfig, runner: &Runner, arguments: Arguments) -> Result<Exit, Failure> {
     let given = brine_api::bind(runner.name(), runner.parameters, arguments).map_err(Failure::usage)?;
     let mut left = given.value("count").as_int().and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
     let is_counted = left != usize::MAX;
@@ -94,22 +94,21 @@ pub(super) fn run(config: &MasterConfig, output: &OutputOptions, written: &Runne
         Some(runner) if runner.name() == "state.event" => return follow_events(config, runner, arguments),
         // As data, it has the shape that Salt's runner gives.
         Some(runner) if runner.name() == ORCHESTRATE && !output.format.is_data() => {
-            let mut options = brine_api::bind(ORCHESTRATE, runner.parameters, arguments).map_err(Failure::usage)?.named;
-            let files: Vec<_> =
-                options.remove("mods").unwrap_or_default().one_or_many().iter().map(Value::to_string).collect();
             return super::run::start_and_wait(
                 config,
                 output,
-                Start::Orchestration { sls: files.join(","), options, time_limit: None },
+                Start::Runner { function: ORCHESTRATE.to_owned(), arguments },
             );
         }
         _ => {}
     }
     let Returned { value, succeeded } = call(config, &written.function, arguments)?;
-    if output.format.is_data() {
-        print_data(output.format, &value);
-    } else {
-        print(&nested(&value, 0));
+    match output.format {
+        format if format.is_data() => print_data(format, &value),
+        Format::Txt => print(&brine_console::txt(&value)),
+        Format::Table => print(&brine_console::table(&value)),
+        Format::Quiet => {}
+        _ => print(&nested(&value, 0)),
     }
     Ok(if succeeded { Exit::Success } else { Exit::Failure })
 }

@@ -46,7 +46,8 @@ pub(super) enum TokenCommand {
 pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: TokenCommand) -> Result<Exit, Failure> {
     match command {
         TokenCommand::Create { name, read_only, allow, expires } => {
-            let scope = Scope { read_only, grants: Some(allow).filter(|grants| !grants.is_empty()) };
+            let scope =
+                Scope { read_only, grants: Some(allow).filter(|grants| !grants.is_empty()), runners: Vec::new() };
             let scope = Some(scope).filter(|scope| *scope != Scope::EVERYTHING);
             let request = Request::CreateToken { name, scope, lifetime: expires };
             let Response::NewToken { secret, warnings } = Client::ask(config, &request)? else {

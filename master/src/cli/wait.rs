@@ -40,9 +40,27 @@ pub(super) struct WaitFlags {
     #[arg(long)]
     ungrouped: bool,
 
+    /// Print nothing until all minions have ended, and then print them in the order of their ids
+    #[arg(short = 's', long = "static")]
+    is_static: bool,
+
+    /// End with the counts of the minions that returned, did not return and failed
+    #[arg(long)]
+    summary: bool,
+
     /// Call out a state that has been silent for this long
     #[arg(long, value_parser = duration::parse, value_name = "DURATION", default_value = "10s")]
     quiet_after: Duration,
+}
+
+impl WaitFlags {
+    pub(super) fn for_salt(is_static: bool, summary: bool) -> Self {
+        Self { follow: false, profile: false, ungrouped: true, is_static, summary, quiet_after: Duration::MAX }
+    }
+
+    pub(super) fn options(&self, await_offline: bool) -> WatchOptions {
+        WatchOptions { follow: self.follow, await_offline, timeout: deadline::time_left() }
+    }
 }
 
 pub(super) struct Waiter<'a> {
@@ -72,8 +90,7 @@ impl<'a> Waiter<'a> {
     }
 
     pub(super) fn options(&self) -> WatchOptions {
-        let timeout = deadline::time_left();
-        WatchOptions { follow: self.flags.follow, await_offline: self.await_offline, timeout }
+        self.flags.options(self.await_offline)
     }
 
     /// `client` has asked to watch a job, whose id may be `known` already.
@@ -91,11 +108,21 @@ impl<'a> Waiter<'a> {
         };
         let jid = spec.jid.clone();
         *interrupt.advice.lock() = how_to_reattach(&jid);
-        let mut printer = ReturnPrinter::new(self.output, jid.clone(), minions);
+        let mut printer = ReturnPrinter::new(self.output, &spec, minions);
+        if self.flags.is_static {
+            printer.hold();
+        }
+        if self.flags.summary {
+            printer.summarize();
+        }
         if spec.is_dry() && !self.flags.ungrouped {
             printer.group_alike();
         }
         let mut view = LiveView::new(jid.clone(), minions, self.flags.quiet_after);
+        // Scripts often read both streams of Salt's commands, which say nothing while they wait.
+        if self.output.salt.is_some() || self.output.format == brine_console::Format::Quiet {
+            view.keep_to_terminal();
+        }
         let streamed = loop {
             *interrupt.connection.lock() = client.stream().try_clone().ok();
             match stream(&mut client, &mut printer, &mut view) {
@@ -133,7 +160,7 @@ impl<'a> Waiter<'a> {
         let gone_since = Instant::now();
         while gone_since.elapsed() < timeout {
             std::thread::sleep(Duration::from_millis(100));
-            let request = Request::Watch { job: JobRef::Id(jid.clone()), options: self.options() };
+            let request = Request::Watch { job: JobRef::Id(jid.clone()), options: self.options(), minions: None };
             if let Ok(client) = Client::send(self.config, &request) {
                 return Ok(client);
             }

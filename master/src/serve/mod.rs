@@ -94,6 +94,9 @@ async fn serve_until_stopped(
         let clock = core.database.clock().clone();
         brine_http::start(core.service.clone(), clock, settings, &config.folder).await.map_err(startup_failure)?;
     }
+    brine_http::salt_api::start(core.service.clone(), core.config.clone(), core.database.clock().clone())
+        .await
+        .map_err(startup_failure)?;
     gateway.serve(core.minions.clone(), core.retention.clone()).map_err(startup_failure)?;
     core.start();
     workers.start(core, refusals::word);

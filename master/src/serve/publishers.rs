@@ -3,9 +3,10 @@
 use std::ffi::CString;
 use std::time::Duration;
 
-use brine_config::{MasterConfig, Permit};
+use brine_config::{Allowance, MasterConfig};
 use brine_console::Failure;
-use brine_master_api::{Caller, ErrorKind, Grant, Refusal, Scope};
+use brine_core::fleet::scope_of;
+use brine_master_api::{Caller, ErrorKind, Refusal, Scope};
 use brine_proto::target::{Target, TargetKind};
 use brine_proto::text::one_line;
 use brine_transport::blocking;
@@ -15,28 +16,19 @@ use nix::unistd::{Group, Uid, User, getgrouplist};
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 const GROUP_SUFFIX: char = '%';
 
-/// Finds a mistake in the list before anyone depends on it.
+/// Finds a mistake in the access lists before anyone depends on it.
 pub(super) fn validate(config: &MasterConfig) -> Result<(), Failure> {
-    for (who, permits) in &config.publisher_acl {
-        let wrong = |cause: String| Failure::usage(format!("the `publisher_acl` of {who} is invalid: {cause}"));
-        for grant in grants(permits).map_err(wrong)? {
-            Target::parse(TargetKind::Compound, &grant.target, &config.nodegroups)
-                .map_err(|error| wrong(error.to_string()))?;
+    let auth = &config.external_auth;
+    let lists = auth.pam.iter().chain(auth.file.as_ref().map(|file| &file.users)).map(|list| ("external_auth", list));
+    for (setting, list) in lists.chain([("publisher_acl", &config.publisher_acl)]) {
+        for (who, allowances) in list {
+            for grant in scope_of(allowances).grants.unwrap_or_default() {
+                Target::parse(TargetKind::Compound, &grant.target, &config.nodegroups)
+                    .map_err(|error| Failure::usage(format!("the `{setting}` of {who} is invalid: {error}")))?;
+            }
         }
     }
     Ok(())
-}
-
-fn grants(permits: &[Permit]) -> Result<Vec<Grant>, String> {
-    let grant = |Permit { target, functions }: &Permit| {
-        // Salt's lists hold regular expressions, of which this is the one in common use that is no glob.
-        let globs: Vec<&str> = functions.iter().map(|name| if name == ".*" { "*" } else { name.as_str() }).collect();
-        if globs.iter().any(|name| name.contains(' ')) {
-            return Err(format!("`{}` is not a list of functions", globs.join(", ")));
-        }
-        format!("{} on {target}", globs.join(",")).parse()
-    };
-    permits.iter().map(grant).collect()
 }
 
 /// Root and the master's own user may do everything, since they could read its keys anyway.
@@ -76,7 +68,7 @@ pub(super) async fn caller(config: &MasterConfig, uid: u32) -> Result<Caller, Re
     let mut names = tokio::time::timeout(LOOKUP_TIMEOUT, blocking(move || aliases(uid)))
         .await
         .map_err(|_| Refusal::unable(format!("looking up the user {uid} took too long")))?;
-    let permits: Vec<Permit> =
+    let permits: Vec<Allowance> =
         names.iter().filter_map(|name| config.publisher_acl.get(name)).flatten().cloned().collect();
     let name = names.swap_remove(0);
     if permits.is_empty() {
@@ -84,5 +76,5 @@ pub(super) async fn caller(config: &MasterConfig, uid: u32) -> Result<Caller, Re
             "{name} may not give orders: only root and the master's own user may, and those in its `publisher_acl`"
         )));
     }
-    Ok(Caller { name, scope: Scope { read_only: false, grants: Some(grants(&permits).map_err(Refusal::unable)?) } })
+    Ok(Caller { name, scope: scope_of(&permits) })
 }

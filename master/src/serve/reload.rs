@@ -15,16 +15,18 @@ use crate::refusals::startup_failure;
 use crate::socket_path::local_socket;
 
 /// The daemon reads these settings only when it starts.
-const READ_AT_START: [&str; 7] = ["interface", "port", "data_dir", "store", "http", "returners", "log_level"];
+const READ_AT_START: [&str; 8] =
+    ["interface", "port", "data_dir", "store", "http", "rest_cherrypy", "returners", "log_level"];
 
 pub(crate) fn validate(config: &MasterConfig) -> Result<(), Failure> {
     config.validate()?;
     database::address(config).map_err(startup_failure)?;
     config
-        .http
+        .listeners()
         .iter()
         .try_for_each(|settings| brine_http::check_certificate(settings, &config.folder))
         .map_err(startup_failure)?;
+    brine_http::salt_api::validate(config).map_err(startup_failure)?;
     brine_core::sharing::validate(config).map_err(startup_failure)?;
     schedule::validate(config, &Clock::system()).map_err(startup_failure)?;
     publishers::validate(config)

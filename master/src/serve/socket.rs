@@ -117,7 +117,9 @@ impl Socket {
                 let Some(options) = watch else { return Ok(()) };
                 return jobs.watch_submitted(submitted, options).stream(client).await;
             }
-            Request::Watch { job, options } => return jobs.watch(caller, job, options).await?.stream(client).await,
+            Request::Watch { job, options, minions } => {
+                return jobs.watch(caller, job, minions, options).await?.stream(client).await;
+            }
             Request::Events { after, job } => return self.send_events(client, uid, caller, after, job).await,
             Request::Kill { job, minions } => {
                 let (jid, minions) = jobs.kill(caller, job, minions).await?;
@@ -137,6 +139,8 @@ impl Socket {
                 Response::Returned(self.service.runners.run(caller, &function, arguments).await?)
             }
             Request::Minions => Response::Minions(inventory.minions(caller, None).await?),
+            Request::MatchingMinions(target) => Response::Minions(inventory.minions(caller, Some(target)).await?),
+            Request::Changes(filter) => Response::Changes(self.service.history.changes(caller, filter).await?),
             Request::Masters => Response::Masters(inventory.masters(caller).await?),
             Request::Schedules => Response::Schedules(schedules.list(caller).await?),
             Request::Grains(target) => Response::Grains(inventory.all_grains(caller, &target).await?),

@@ -27,7 +27,6 @@ use crate::{relay, running};
 
 /// The `argv[0]` that makes the minion's binary this process.
 pub(crate) const PROCESS_NAME: &str = "brine-beacons";
-const BUILT_IN: [&str; 6] = ["inotify", "service", "load", "diskusage", "memusage", "ps"];
 /// A beacon that cannot run is tried again after this long, since a state may have installed what it needs.
 const RETRY_PAUSE: Duration = Duration::from_secs(60);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(60);
@@ -47,7 +46,7 @@ pub(crate) struct Setup {
 type Look = Box<dyn FnMut(&Context) -> Result<Vec<Map>>>;
 
 pub(crate) fn is_built_in(module: &str) -> bool {
-    BUILT_IN.contains(&module)
+    brine_builtin::schedule::BUILT_IN_BEACONS.contains(&module)
 }
 
 pub(crate) fn work() -> Result<(), frame::FrameError> {

@@ -85,10 +85,6 @@ pub(crate) struct CallArguments {
     /// The daemon's own refresh of the mine, which is no job
     #[arg(long, hide = true)]
     upkeep: bool,
-
-    /// Prints the return in place of `--out`.
-    #[arg(skip)]
-    pub(crate) printer: Option<fn(&MinionRecord)>,
 }
 
 /// `timeout` limits each wait, for the master or for another state run, and not the work itself.
@@ -158,6 +154,7 @@ pub(crate) fn call(
         parent_job: job::parent_job(),
         queue_timeout: timeout,
         drift: None,
+        is_reaction: false,
     };
 
     let record = Arc::new(Mutex::new(MinionRecord::default()));
@@ -223,12 +220,8 @@ impl CallArguments {
 
     fn show(&self, output: &OutputOptions, mut job: JobRecord) -> Result<Exit, Failure> {
         let (_, record) = &job.minions[0];
-        if let Some(print) = self.printer {
-            record.warnings.iter().for_each(|warning| brine_console::warn(warning));
-            print(record);
-            return Ok(job.exit());
-        }
-        let mut printer = ReturnPrinter::new(output, job.spec.jid.clone(), 1);
+        let mut printer = ReturnPrinter::new(output, &job.spec, 1);
+        printer.group_alike();
         printer.minion("local", record);
         let exit = printer.finish();
         if self.profile {

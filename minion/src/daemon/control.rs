@@ -59,6 +59,12 @@ async fn carry_out(daemon: &Arc<Daemon>, request: DaemonRequest) -> Result<Value
             daemon.definitions.refresh();
             daemon.definitions.beacon_code_changed.notify_one();
         }
+        DaemonRequest::FollowStandby => {
+            daemon.grains.update(false, &daemon.uplink).await;
+            daemon.definitions.read(&daemon.configured()).await;
+            daemon.definitions.refresh();
+            daemon.drift.tell(Input::Reloaded);
+        }
         DaemonRequest::RunScheduled(name) => schedule::run_now(daemon, &name)?,
         DaemonRequest::DescribeDrift => {
             return daemon.drift.ask(Input::Describe).await.ok_or_else(|| "drift is not watched".to_owned());

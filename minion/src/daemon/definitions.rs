@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_api::standby;
 use brine_builtin::schedule::{Definitions, Kind};
 use brine_proto::text::one_line;
 use brine_proto::wire::{PROTOCOL_WITH_REACTIONS, Pillar, PillarQuery, Reply, Request, SETTINGS_IN_GRAINS, Sharing};
@@ -51,7 +52,14 @@ impl Sources {
         for (kind, current) in [(Kind::Schedule, &self.schedule), (Kind::Beacons, &self.beacons)] {
             let (pillar, data_dir) = (self.pillar.lock().data.clone().into(), configured.config.data_dir.clone());
             let opts = configured.config.opts(&configured.settings.id).into();
-            match blocking(move || Definitions::read(kind, &pillar, &opts, &data_dir)).await {
+            let read = move || {
+                if standby::is_on(&data_dir) {
+                    Ok(Definitions::default())
+                } else {
+                    Definitions::read(kind, &pillar, &opts, &data_dir)
+                }
+            };
+            match blocking(read).await {
                 Ok(new) => drop(current.send_if_modified(|old| std::mem::replace(old, new) != *old)),
                 Err(error) => tracing::error!("the {} stays as it was: {error}", kind.key()),
             }

@@ -1,8 +1,9 @@
 //! The daemon's grains: detected now and then, and sent to the master when they change.
 
+use brine_api::standby;
 use brine_builtin::grains::{self, Collected};
 use brine_extensions::SaltInventory;
-use brine_proto::wire::{Reply, Request, SETTINGS_IN_GRAINS};
+use brine_proto::wire::{Reply, Request, SETTINGS_IN_GRAINS, STANDBY};
 use brine_proto::{Map, frame};
 use brine_transport::blocking;
 use parking_lot::Mutex;
@@ -59,6 +60,7 @@ impl Grains {
             let mut layered = grains::layer(found, &sources);
             let salt = if detect { settings.salt_inventory(&layered.grains) } else { salt };
             sources.reported_settings.extend(salt.clone().map(|salt| ("salt", salt.0)));
+            sources.reported_settings.extend(standby::is_on(&sources.data_dir).then_some((STANDBY, true)));
             if !sources.reported_settings.is_empty() {
                 layered.grains.insert(SETTINGS_IN_GRAINS, sources.reported_settings);
             }

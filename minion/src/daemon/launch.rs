@@ -121,6 +121,7 @@ fn try_launch(
             can_reboot: !is_unknown,
             queue_timeout: None,
             drift: drift.cloned(),
+            is_reaction: order.is_reaction,
         };
         let log_level = configured.log_level();
         socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;

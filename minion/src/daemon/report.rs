@@ -60,7 +60,7 @@ async fn forward_events(
     killed: watch::Receiver<bool>,
 ) -> std::io::Result<()> {
     let refreshes = forwarder.header().is_some_and(|header| {
-        ["saltutil.refresh_", "saltutil.sync_"].iter().any(|start| header.function.starts_with(start))
+        ["saltutil.refresh_", "saltutil.sync_"].iter().any(|start| header.function.contains(start))
     });
     let mut after_reboot: Option<Ending> = None;
     loop {

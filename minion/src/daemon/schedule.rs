@@ -25,6 +25,7 @@ pub(super) async fn start_up(daemon: Arc<Daemon>) {
     daemon.share(Sharing::Started).await;
     let config = &daemon.configured().config;
     let arguments = match config.startup_states.as_str() {
+        _ if brine_api::standby::is_on(&config.data_dir) => return,
         "highstate" => Arguments::default(),
         "sls" => Arguments::positional([config.sls_list.0.join(",")]),
         _ => return,

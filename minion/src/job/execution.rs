@@ -2,13 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use brine_api::{Context, Error, Result, fail};
+use brine_api::{Context, Error, Result, fail, standby};
 use brine_builtin::grains::{Collected, detect};
 use brine_host::process;
 use brine_proto::duration::describe;
-use brine_proto::job::{Ending, Event, Status, is_dry, is_state_run, phase};
-use brine_proto::{Arguments, Digest, Value};
+use brine_proto::job::{Ending, Event, Status, calls, functions, is_dry, is_state_run, phase};
+use brine_proto::{Arguments, Digest, Map, Value};
 use brine_run::Queueing;
+use brine_salt::{SaltConfig, SaltJob};
 
 use super::drift::AnnouncedRun;
 use super::{Assignment, Monitor, grains};
@@ -47,7 +48,7 @@ fn wait_in_queue(assignment: &Assignment, ticket: &Ticket, context: &Context, mo
     let began = Instant::now();
     loop {
         let ahead = ticket.ahead().map_err(|error| Error::cannot("follow the queue in", ticket.folder(), error))?;
-        let Some(running) = ahead.first() else { return Ok(()) };
+        let Some(running) = ahead.first() else { return wait_for_salt(assignment, refuses, began, context, monitor) };
         if refuses {
             fail!("the state run {running} is in progress on this minion, and `queue=False` was given");
         }
@@ -66,14 +67,38 @@ fn wait_in_queue(assignment: &Assignment, ticket: &Ticket, context: &Context, mo
     }
 }
 
+/// Both programs would use the package manager and the same files, so a state run of an installed Salt goes first.
+fn wait_for_salt(
+    assignment: &Assignment,
+    refuses: bool,
+    began: Instant,
+    context: &Context,
+    monitor: &Monitor,
+) -> Result<()> {
+    // A configuration that Salt cannot read either is no reason to stop.
+    let salt =
+        assignment.settings.salt_config_dir.as_ref().and_then(|folder| SaltConfig::read(&folder.join("minion")).ok());
+    while let Some(SaltJob { jid, fun, .. }) = salt.as_ref().and_then(SaltConfig::state_run) {
+        if refuses || assignment.queue_timeout.is_some_and(|timeout| began.elapsed() >= timeout) {
+            fail!("Salt's state run {jid} is in progress on this minion");
+        }
+        monitor.set_detail(Some(format!("behind Salt's job {jid} ({fun})")));
+        context.sleep(Duration::from_millis(200))?;
+    }
+    Ok(())
+}
+
 /// The job whose command started this process.
 pub(crate) fn parent_job() -> Option<String> {
     std::env::var(JOB_VARIABLE).ok()
 }
 
 fn perform(assignment: Assignment, snapshot: Option<Digest>, context: &Context, monitor: &Monitor) -> Ending {
-    let Assignment { jid, function, arguments, settings, detected, drift, .. } = assignment;
-    if let Err(error) = context.check_running() {
+    let Assignment { jid, function, arguments, settings, detected, drift, is_reaction, .. } = assignment;
+    let is_unasked = is_reaction || matches!(drift, Some(Task::Repair { .. }));
+    let may_start =
+        || if is_unasked { standby::refuse(&settings.data_dir, "runs no reaction or repair") } else { Ok(()) };
+    if let Err(error) = context.check_running().and_then(|()| may_start()) {
         return Ending::aborted(Status::Failed, error.to_string());
     }
     monitor.emit(Event::Started);
@@ -86,30 +111,50 @@ fn perform(assignment: Assignment, snapshot: Option<Digest>, context: &Context, 
     brine_extensions::use_environments(context, [context.saltenv.as_str()].into_iter().chain(own_saltenv));
     // A check or a repair has the grains of its highstate.
     if !matches!(drift, Some(Task::Check { .. } | Task::Repair { .. })) {
-        grains::assemble(context, &detected, &sources, drift.is_some() || grains::needs_fresh(&function));
+        grains::assemble(
+            context,
+            &detected,
+            &sources,
+            drift.is_some() || functions(&function).any(grains::needs_fresh),
+        );
     }
     if let Some(task) = drift {
         return super::drift::perform(task, context, &settings, monitor);
     }
 
-    if brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
+    let call = |function: &str, arguments: Arguments| {
+        if !brine_run::documented_functions().iter().any(|(name, _)| *name == function) {
+            monitor.function_started(function);
+            return call_function(context, function, arguments);
+        }
         monitor.switch_phase(phase::COMPILE);
-        let context = brine_api::dry_run::for_state_function(context, &function);
+        let context = brine_api::dry_run::for_state_function(context, function);
         let announced =
-            (is_state_run(&function) && !is_dry(&function, &arguments)).then(|| AnnouncedRun::begin(&settings));
-        let returned = brine_run::call(&context, &settings.for_runs(), monitor, &function, arguments);
+            (is_state_run(function) && !is_dry(function, &arguments)).then(|| AnnouncedRun::begin(&settings));
+        let returned = brine_run::call(&context, &settings.for_runs(), monitor, function, arguments);
         if let Some(announced) = announced {
             announced.end(&context, &jid, snapshot, returned.as_ref().and_then(|returned| returned.run.as_ref()));
         }
         let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
-        return Ending { value, ..Ending::returned(succeeded, Value::Null) };
+        Ending { value, ..Ending::returned(succeeded, Value::Null) }
+    };
+    let mut calls = calls(&function, &arguments);
+    if calls.len() == 1 {
+        return call(&function, calls.remove(0).1.into_owned());
     }
-    monitor.function_started(&function);
-    call_function(context, &function, arguments)
+    let (mut returns, mut succeeded) = (Map::new(), true);
+    for (position, (name, own)) in calls.into_iter().enumerate().take_while(|_| context.check_running().is_ok()) {
+        let ending = call(name, own.into_owned());
+        succeeded &= ending.status == Status::Succeeded;
+        // A function that is called twice has two returns.
+        let key = if returns.contains_key(name) { format!("{name} #{}", position + 1) } else { name.to_owned() };
+        returns.insert(key, ending.value);
+    }
+    Ending::returned(succeeded, returns.into())
 }
 
 fn call_function(context: &Context, function: &str, mut arguments: Arguments) -> Ending {
-    let mut context = context.clone();
+    let mut context = context.with_own_failure_mark();
     context.called_directly = true;
     let trims = TRIMMING_FUNCTIONS.contains(&function)
         && !context.job.registry.extensions.might_replace_function(&context, function)

@@ -61,6 +61,8 @@ pub(crate) struct Assignment {
     /// What the job does in place of calling its function.
     #[serde(default)]
     pub(crate) drift: Option<crate::drift::Task>,
+    #[serde(default)]
+    pub(crate) is_reaction: bool,
 }
 
 /// The last signal that asked this process to end, or 0.

@@ -21,7 +21,10 @@ pub enum Purpose {
     /// The session only makes requests, and does not replace the daemon's.
     Ask,
     /// Like `Ask`, with the secret of a join token.
-    Join(String),
+    Join {
+        secret: String,
+        is_standby: bool,
+    },
 }
 
 pub struct Session {
@@ -71,8 +74,9 @@ impl Session {
             protocol: PROTOCOL_VERSIONS,
             id,
             release: env!("CARGO_PKG_VERSION").to_owned(),
+            standby: matches!(purpose, Purpose::Join { is_standby: true, .. }),
             takes_jobs: matches!(purpose, Purpose::TakeJobs),
-            token: if let Purpose::Join(secret) = purpose { Some(secret) } else { None },
+            token: if let Purpose::Join { secret, .. } = purpose { Some(secret) } else { None },
             succession,
         };
         write_frame(&mut answers, &Greeting::Hello(Box::new(hello)), MAX_GREETING_BYTES).await?;

@@ -3,6 +3,7 @@
 //! Journals and stores keep these types, so a field is never renamed or removed, and a new one has a default.
 
 mod activity;
+mod calls;
 mod cause;
 mod event;
 mod record;
@@ -13,6 +14,7 @@ mod status;
 use serde::{Deserialize, Serialize};
 
 pub use self::activity::{Activity, Running, StateLocation};
+pub use self::calls::{calls, functions, join_arguments};
 pub use self::cause::Cause;
 pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
@@ -71,16 +73,20 @@ pub const ORCHESTRATE: &str = "state.orchestrate";
 pub const RUNNER_PREFIX: &str = "runner.";
 /// The function of a job that puts drifted states right.
 pub const REPAIR: &str = "state.repair";
+/// The function that compares a dry run with Salt's.
+pub const COMPARE_SALT: &str = "state.compare_salt";
 
-/// Whether the function runs states. Others, such as `state.show_sls`, only compile them.
+/// Whether one of a job's functions runs states. Others, such as `state.show_sls`, only compile them.
 pub fn is_state_run(function: &str) -> bool {
     let names = ["apply", "highstate", "sls", "sls_id", "single", "high", "top", "test", "repair"];
-    function.strip_prefix("state.").is_some_and(|name| names.contains(&name))
+    functions(function).any(|function| function.strip_prefix("state.").is_some_and(|name| names.contains(&name)))
 }
 
 pub fn is_dry(function: &str, arguments: &Arguments) -> bool {
+    let calls = calls(function, arguments);
+    let (function, arguments) = calls.iter().find(|(name, _)| is_state_run(name)).unwrap_or(&calls[0]);
     let asked = arguments.named.get("test").is_some_and(Value::is_truthy);
-    function == "state.test" || (asked && function.starts_with("state."))
+    ["state.test", COMPARE_SALT].contains(function) || (asked && function.starts_with("state."))
 }
 
 impl JobSpec {
@@ -112,6 +118,11 @@ impl JobSpec {
     pub fn environment(&self, is_pillar: bool) -> &str {
         let given = |name| self.arguments.named.get(name).and_then(Value::as_str);
         given("pillarenv").filter(|_| is_pillar).or(given("saltenv")).unwrap_or("base")
+    }
+
+    /// The commit that each remote gave the job's environment.
+    pub fn commits(&self) -> impl Iterator<Item = (&Remote, &Commit)> {
+        self.remotes.iter().filter_map(|remote| Some((remote, remote.commit_of(self.environment(remote.is_pillar))?)))
     }
 
     /// Whether the master itself runs the job, as it does an orchestration or a runner.

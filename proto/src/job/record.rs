@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::event::present;
 use super::{Activity, Ending, Event, Exit, JobSpec, PhaseTime, StateResult, Status};
-use crate::{Map, MinionId, Value, map};
+use crate::{JobId, Map, MinionId, Value, map};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct JobRecord {
@@ -99,7 +99,37 @@ impl MinionRecord {
 
     /// What has come back, whether or not that is all.
     pub fn returned(&self) -> Option<Value> {
-        self.value.clone().or_else(|| self.planned.map(|_| states_value(self.states_in_run_order())))
+        let states = self.planned.map(|_| states_value(self.states_in_run_order()));
+        match (self.value.clone(), states) {
+            // Among several functions, the one that ran states has left its entry empty.
+            (Some(Value::Map(mut returns)), Some(states)) => {
+                let run =
+                    returns.entries_mut().iter_mut().find(|(name, _)| name.as_str().is_some_and(super::is_state_run));
+                run.into_iter().for_each(|(_, returned)| *returned = states.clone());
+                Some(returns.into())
+            }
+            (value, states) => value.or(states),
+        }
+    }
+
+    /// The return as Salt's clients expect it, which is a text for a failure without one and for a minion that is away.
+    pub fn return_for_salt(&self, jid: &JobId) -> Value {
+        if self.status.has_returned() {
+            return if self.returned().is_some() { self.return_or_status() } else { self.explanation().into() };
+        }
+        let cause = if self.status == Status::Offline { "Not connected" } else { "No response" };
+        format!(
+            "Minion did not return. [{cause}]\n{}\nIts status is `{}`. See: master jobs show {jid}",
+            self.explanation(),
+            self.status
+        )
+        .into()
+    }
+
+    /// The code that Salt gives a return: 2 for failed states, and a command's own exit status.
+    pub fn retcode_for_salt(&self) -> i64 {
+        let failed = if self.states.is_empty() { 1 } else { 2 };
+        if self.status == Status::Succeeded { 0 } else { self.retcode.map_or(failed, i64::from) }
     }
 
     /// The return, for a view that shows no status. Results that were cut short but hold no failed state could pass for

@@ -75,6 +75,11 @@ impl Status {
         matches!(self, Self::Failed | Self::TimedOut | Self::Killed | Self::Interrupted)
     }
 
+    /// Whether the minion itself has ended the job.
+    pub fn has_returned(self) -> bool {
+        self == Self::Succeeded || self.is_failure()
+    }
+
     /// Whether the minion is at work on the job, or is yet to get its turn.
     pub fn is_active(self) -> bool {
         self == Self::Waiting || self.is_at_work()

@@ -121,6 +121,8 @@ pub enum DaemonRequest {
     RestartBeacons,
     RunScheduled(String),
     DescribeDrift,
+    /// The host has gone on standby, or has left it.
+    FollowStandby,
 }
 
 /// The grain that lists what `state.disable` has disabled.
@@ -193,7 +195,9 @@ impl Job {
 
     /// Notes the secrets among the arguments of a call, so that the job's output hides them.
     pub fn note_secret_arguments(&self, function: &str, arguments: &Arguments) {
-        self.secrets.add_from_call(function, self.registry.parameters(function), arguments);
+        for (function, own) in brine_proto::job::calls(function, arguments) {
+            self.secrets.add_from_call(function, self.registry.parameters(function), &own);
+        }
     }
 
     /// Ends the job's commands and waits. Only the first reason is kept.

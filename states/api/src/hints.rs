@@ -48,7 +48,8 @@ pub fn is_missing_from_salts_module(kind: Kind, name: &str) -> bool {
     salt_functions(kind, module).is_some() && !is_in_salt(kind, name)
 }
 
-fn was_dropped(kind: Kind, name: &str) -> bool {
+/// Whether Salt 3008 has moved the name's module to an extension.
+pub fn was_dropped(kind: Kind, name: &str) -> bool {
     let heading = if kind == Kind::State { "dropped states" } else { "dropped functions" };
     let dropped = SALT_NAMES.lines().find_map(|line| line.strip_prefix(heading)).unwrap_or_default();
     dropped.split(' ').any(|module| name.split('.').next() == Some(module))

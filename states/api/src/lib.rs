@@ -36,6 +36,7 @@ mod resolve;
 mod settings;
 mod signature;
 pub mod source;
+pub mod standby;
 pub mod state;
 pub mod templating;
 pub mod text;

@@ -12,6 +12,7 @@ mod apache;
 mod archive;
 mod cmd;
 mod cron;
+mod cutover;
 mod data;
 mod docker;
 mod file;
@@ -48,6 +49,7 @@ pub const SUBJECTS: &[Subject] = &[
     archive::SUBJECT,
     cmd::SUBJECT,
     cron::SUBJECT,
+    cutover::SUBJECT,
     data::SUBJECT,
     docker::SUBJECT,
     file::SUBJECT,

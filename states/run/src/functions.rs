@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use brine_api::{Call, Context, PillarRequest, Result, bind, fail, templating};
 use brine_compile::{Compiler, Graph, HighData, Matches};
-use brine_proto::job::{StateResult, phase, states_value};
+use brine_proto::job::{COMPARE_SALT, REPAIR, StateResult, calls, phase, states_value};
 use brine_proto::{Arguments, Diagnostic, Map, Value};
 
 use crate::drift::{Baseline, FinishedRun};
@@ -153,7 +153,7 @@ pub fn documented_functions() -> Vec<(&'static str, &'static str)> {
 }
 
 /// How a call queues with other state runs on the minion.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Queueing {
     /// The call does not join the queue.
     Bypass,
@@ -163,9 +163,14 @@ pub enum Queueing {
 }
 
 pub fn queueing(function: &str, arguments: &Arguments) -> Queueing {
+    let each = calls(function, arguments).into_iter().map(|(function, own)| queueing_of_call(function, &own));
+    each.max().unwrap_or(Queueing::Bypass)
+}
+
+fn queueing_of_call(function: &str, arguments: &Arguments) -> Queueing {
     let flag = |name| crate::lifecycle::switch(arguments.named.get(name));
     match find(function) {
-        None if function == brine_proto::job::REPAIR => Queueing::Wait,
+        None if [REPAIR, COMPARE_SALT].contains(&function) || function.starts_with("cutover.to_") => Queueing::Wait,
         Some(function) if function.applies && flag("concurrent") != Some(true) => {
             if flag("queue") == Some(false) {
                 Queueing::Refuse
@@ -302,6 +307,9 @@ fn compile(
 ) -> Compiled<(Call, RunSettings, Context, Product)> {
     let call = bind(function.name, &format!("{}, *, {COMMON}", function.parameters), arguments).map_err(one_error)?;
     let settings = run_settings(context, &call, defaults).map_err(one_error)?;
+    if function.applies && !settings.test {
+        brine_api::standby::refuse(&context.job.settings.data_dir, "applies no state").map_err(one_error)?;
+    }
     let context = run_context(context, &call, &settings).map_err(one_error)?;
     brine_extensions::use_environments(&context, [context.saltenv.as_str()]);
     in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;

@@ -79,6 +79,12 @@ impl Secrets {
         let redactor = self.redactor();
         let mut shown = arguments.clone();
         shown.named.get_mut("pillar").into_iter().for_each(|pillar| *pillar = HIDDEN.into());
+        // A copied file may be a key, and is too large for a list of jobs.
+        if function == "cp.recv"
+            && let Some(Value::Map(files)) = shown.positional.first_mut().or(shown.named.get_mut("files"))
+        {
+            files.entries_mut().values_mut().for_each(|content| *content = HIDDEN.into());
+        }
         redactor.map(&mut shown.named, Style::Prose);
         for (value, scope) in
             shown.positional.iter_mut().zip(positional_scopes(function, parameters, arguments, &redactor.keys))

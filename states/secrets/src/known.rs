@@ -25,12 +25,21 @@ pub(crate) struct Known {
     /// The secrets that `redactor` does not have yet. It gets them when it is next needed.
     recent: Vec<(Arc<[u8]>, Origin)>,
     redactor: Arc<Redactor>,
+    pub(crate) has_plain_diffs: bool,
 }
 
 impl Secrets {
     /// Takes the words of `secret_keys` in `opts` for the secret ones from now on.
     pub fn configure(&self, opts: &Value) {
         Arc::make_mut(&mut self.0.lock().redactor).keys = Arc::new(SecretKeys::configured(opts));
+    }
+
+    /// While `work` runs, diffs hide nothing, so that they can be compared. The caller must show none of them.
+    pub fn with_plain_diffs<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = std::mem::replace(&mut self.0.lock().has_plain_diffs, true);
+        let outcome = work();
+        self.0.lock().has_plain_diffs = before;
+        outcome
     }
 
     pub(crate) fn keys(&self) -> Arc<SecretKeys> {

@@ -21,7 +21,8 @@ pub fn diff_without_secrets(old: &str, new: &str, secrets: &Secrets, is_secret: 
     }
     let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
     let mut text = "--- \n+++ \n".to_owned();
-    let Some(shown) = secrets.redactor().lines_for_diff(old, new, is_secret) else {
+    let is_plain = secrets.0.lock().has_plain_diffs;
+    let Some(shown) = secrets.redactor().lines_for_diff(old, new, is_secret).filter(|_| !is_plain) else {
         return text + &diff.unified_diff().to_string();
     };
     for hunk in diff.unified_diff().iter_hunks() {

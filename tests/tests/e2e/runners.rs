@@ -75,7 +75,10 @@ fn runners_describe_minions_jobs_the_mine_and_the_trees() {
         assert_eq!(runner(&fleet, call), wanted, "{call:?}");
     }
     assert_eq!(runner(&fleet, &["cache.grains", "web1"])["web1"]["id"], "web1");
-    assert_eq!(runner(&fleet, &["jobs.list_job", &jid])["Result"]["web1"], json!({"return": "x", "success": true}));
+    assert_eq!(
+        runner(&fleet, &["jobs.list_job", &jid])["Result"]["web1"],
+        json!({"return": "x", "retcode": 0, "success": true})
+    );
     assert_eq!(
         runner(&fleet, &["jobs.list_jobs", "search_function=[mine.*, test.echo]"]).as_object().unwrap().len(),
         3

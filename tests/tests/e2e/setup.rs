@@ -89,13 +89,14 @@ fn a_salt_masters_configuration_is_imported_with_a_list_of_what_is_not() {
     let roots = json!({"base": ["/srv/a", scratch.path("tree")], "dev": ["/srv/*/dev"]});
     assert_eq!(
         settings,
-        json!({"interface": "10.0.0.1", "keep_jobs": "48h", "auto_accept": true, "file_roots": roots, "nodegroups": {"web": "web*"}, "gitfs_root": "salt", "fileserver_backend": ["roots"], "options": {"safe": {"driver": "vault"}}, "ext_pillar": [{"git": ["main a:r"]}, {"own": 1}]})
+        json!({"interface": "10.0.0.1", "keep_jobs": "48h", "auto_accept": true, "file_roots": roots, "nodegroups": {"web": "web*"}, "gitfs_root": "salt", "fileserver_backend": ["roots"], "options": {"http": "mine", "safe": {"driver": "vault"}}, "ext_pillar": [{"git": ["main a:r"]}, {"cobbler": "x"}, {"own": 1}]})
     );
-    let left_out = printed.stderr.lines().filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0));
-    assert_eq!(
-        left_out.collect::<Vec<_>>(),
-        ["publish_port", "renderer", "http", "failhard", "fileserver_backend", "ext_pillar"]
-    );
+    let lost = printed.stderr.split("\n\n").find(|section| section.trim_start().starts_with("Will not run")).unwrap();
+    let lost = lost
+        .lines()
+        .filter(|line| !line.starts_with("    "))
+        .filter_map(|line| Some(line.strip_prefix("  ")?.split_once(':')?.0));
+    assert_eq!(lost.collect::<Vec<_>>(), ["renderer", "failhard", "fileserver_backend"]);
 
     for _ in 0..2 {
         run(&scratch, "master", &["import-config", "salt/master", "--write"]).exits(0);
@@ -149,7 +150,7 @@ fn a_link_named_salt_call_takes_salts_flags() {
         ("--local test.ping -l quiet --no-colour --force-color --log-file=/dev/null -t 5", "local:\n    True\n"),
         ("--local --out=txt grains.get site:dc", "local: ams\n"),
         ("--local grains.get roles --output newline_values_only", "web\ncache\n"),
-        ("--local --out=json --out-indent=-1 test.echo a --log-level=garbage", "{\"local\":\"a\"}\n"),
+        ("--local --out=json --out-indent=-1 test.echo a --log-level=garbage", "{\"local\": \"a\"}\n"),
         ("--local --out=raw test.ping", "{'local': True}\n"),
         ("--local --out=yaml --out-file=out test.ping", ""),
     ] {

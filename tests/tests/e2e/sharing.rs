@@ -27,6 +27,7 @@ fn each_minion_fills_its_own_part_of_the_mine() {
     fleet.join("web1", "mine_functions: {who: {mine_function: test.echo, text: first}}");
     wait_until("web1 to fill the mine by itself", || mine(&fleet, &["*", "who"]) == json!({"web1": "first"}));
     fleet.run(&["web2", "mine.update"]).exits(0);
+    assert!(fleet.run(&["web2", "mine.valid"]).json()["web2"].as_object().is_some_and(|all| !all.is_empty()));
     fleet.call("web2", &["mine.send", "test.echo", "hello"]).exits(0);
 
     fleet.stop(MASTER, "TERM");

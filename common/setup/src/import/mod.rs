@@ -1,27 +1,34 @@
-//! `import-config`: turns the configuration of a Salt master or minion into Brine's.
+//! `import-config`: turns the configuration of a Salt master or minion into Brine's, and says what becomes of each part.
 
-mod salt_files;
+mod reasons;
+mod survey;
 mod translate;
 
 use std::path::{Path, PathBuf};
 
-use brine_console::{Failure, note, print};
-use brine_proto::Map;
-use brine_proto::text::count;
+use brine_console::{Failure, OutputOptions, note, print, print_data};
+use brine_proto::text::{count, one_line};
+use brine_proto::{Map, map};
 use brine_render::yaml::{self, DumpOptions};
+use brine_salt::SaltConfig;
 use clap::Args;
 
+pub use self::survey::{Survey, Verdict};
 use crate::program::{File, Program};
 
 const ABOUT: &str = "\
-The file's .d folder and its includes are read too, and so are a minion's minion_id and grains files. Each key that is
-not carried over is listed on standard error, with the reason.";
+The file's .d folder and its includes are read too, and so are a minion's minion_id and grains files. The master also
+surveys the trees, the reaction files, the minions that Salt knows, and the roster and cloud files. The survey goes to
+standard error, or with --out json to standard output.";
+
+/// The master reads no file with this ending, so salt-api keeps its port until the operator renames the file.
+const API_FILE: &str = "master.d/01-salt-api.yaml.disabled";
 
 #[derive(Args)]
 #[command(after_help = ABOUT)]
 pub struct ImportConfig {
     /// Salt's configuration file, or the folder that holds it
-    #[arg(default_value = "/etc/salt")]
+    #[arg(default_value = brine_salt::DEFAULT_DIR)]
     source: PathBuf,
 
     /// Save the settings as the drop-in 00-salt.yaml, instead of printing them
@@ -29,41 +36,99 @@ pub struct ImportConfig {
     write: bool,
 }
 
+/// One Salt daemon's settings in Brine's terms.
+pub struct Import {
+    program: Program,
+    source: PathBuf,
+    pub settings: Map,
+    /// The settings of salt-api.
+    api: Map,
+    pub survey: Survey,
+}
+
 fn to_yaml(settings: Map) -> String {
     let options = DumpOptions { sort_keys: false, allow_unicode: true, width: 1 << 20, ..DumpOptions::default() };
     yaml::dump(&settings.into(), &options)
 }
 
+impl Import {
+    /// It has the schedule and the beacons too, since standby holds them back, and it has no master.
+    pub fn of_minion_on_standby(salt: &SaltConfig) -> Self {
+        let mut import = translate::translate(Program::Minion, salt, true);
+        import.settings.remove("master");
+        import
+    }
+
+    fn text_of(&self, settings: &Map) -> String {
+        format!(
+            "# Imported from Salt's {}.\n{}",
+            one_line(&self.source.display().to_string(), 200),
+            to_yaml(settings.clone())
+        )
+    }
+
+    pub fn text(&self) -> String {
+        self.text_of(&self.settings)
+    }
+
+    fn drop_in(&self, folder: &Path) -> PathBuf {
+        folder.join(format!("{0}.d/00-salt.yaml", self.program.name()))
+    }
+
+    /// Saves the settings over those of an earlier import, and returns whether they differ from those.
+    pub fn replace(&self, folder: &Path) -> Result<bool, Failure> {
+        let (path, text) = (self.drop_in(folder), self.text());
+        let has_changed = !std::fs::read(&path).is_ok_and(|earlier| earlier == text.as_bytes());
+        // A minion's grains can be private. A master's file must stay readable by its user and its operators.
+        let has_credentials =
+            ["gitfs_", "git_pillar_", "ext_pillar", "vault", "options"].iter().any(|name| text.contains(name));
+        File::new(&path, text)
+            .with_mode(if self.program == Program::Minion || has_credentials { 0o600 } else { 0o644 })
+            .write()?;
+        Ok(has_changed)
+    }
+
+    fn save(&self, folder: &Path) -> Result<String, Failure> {
+        let (path, api_path) = (self.drop_in(folder), folder.join(API_FILE));
+        if std::fs::read(&path).is_ok_and(|earlier| earlier != self.text().as_bytes()) {
+            return Err(Failure::usage(format!(
+                "{} holds other settings\nhint: remove it to import again",
+                path.display()
+            )));
+        }
+        self.replace(folder)?;
+        if !self.api.is_empty() && !api_path.exists() && !api_path.with_extension("").exists() {
+            File::new(api_path, self.text_of(&self.api)).write()?;
+        }
+        Ok(format!("Wrote {} to {}.\n", count(self.settings.len(), "setting"), path.display()))
+    }
+}
+
 impl ImportConfig {
-    pub(crate) fn run(self, program: Program, folder: &Path) -> Result<(), Failure> {
+    /// `survey_more` adds what the program knows beyond the settings.
+    pub(crate) fn run(
+        self,
+        program: Program,
+        folder: &Path,
+        output: &OutputOptions,
+        survey_more: fn(&SaltConfig, &mut Import),
+    ) -> Result<(), Failure> {
         let source = std::path::absolute(&self.source).unwrap_or(self.source);
         let file = if source.is_dir() { source.join(program.name()) } else { source };
-        let imported = translate::translate(program, salt_files::read(program, &file)?, &file);
-        let carried = count(imported.settings.len(), "setting");
-        let origin = brine_proto::text::one_line(&file.display().to_string(), 200);
-        let text = format!("# Imported from Salt's {origin}.\n{}", to_yaml(imported.settings));
-        if self.write {
-            let path = folder.join(format!("{}.d/00-salt.yaml", program.name()));
-            if std::fs::read(&path).is_ok_and(|earlier| earlier != text.as_bytes()) {
-                let problem = format!("{} holds other settings\nhint: remove it to import again", path.display());
-                return Err(Failure::usage(problem));
-            }
-            // A minion's grains can be private. A master's file must stay readable by its user and its operators.
-            let has_credentials =
-                ["gitfs_", "git_pillar_", "ext_pillar", "vault"].iter().any(|name| text.contains(name));
-            File::new(&path, text)
-                .with_mode(if program == Program::Minion || has_credentials { 0o600 } else { 0o644 })
-                .write()?;
-            print(&format!("Wrote {carried} to {}.\n", path.display()));
+        let salt = SaltConfig::read_as(program.name(), &file).map_err(Failure::usage)?;
+        if !salt.exists() {
+            return Err(Failure::usage(format!("there is no Salt configuration in {}", file.display())));
+        }
+        let mut import = translate::translate(program, &salt, false);
+        let saved = self.write.then(|| import.save(folder)).transpose()?;
+        survey_more(&salt, &mut import);
+        if output.format == brine_console::Format::Json || output.format == brine_console::Format::Jsonl {
+            saved.inspect(|saved| note(saved.trim_end()));
+            print_data(output.format, &map! {"settings" => import.settings, "survey" => import.survey.data()}.into());
         } else {
-            print(&text);
+            print(&saved.unwrap_or_else(|| import.text()));
+            note(&format!("\n{}", import.survey.text()));
         }
-        if !imported.left_out.is_empty() {
-            note("Not carried over:");
-            imported.left_out.iter().for_each(|(key, reason)| note(&format!("  {key}: {reason}")));
-            note("Keys of your own, which templates read with `config.get`, go under `options`.");
-        }
-        imported.remarks.iter().for_each(|remark| brine_console::warn(remark));
         Ok(())
     }
 }

@@ -4,9 +4,12 @@ use std::path::Path;
 
 use brine_config::{MasterConfig, MinionConfig};
 use brine_proto::{Map, Value, glob, map};
+use brine_salt::SaltConfig;
 
-use super::to_yaml;
-use crate::account::MASTER_USER;
+use super::reasons::{is_among, is_salts, left_out};
+use super::survey::Survey;
+use super::survey::Verdict::{self, Attention, Native, NotNeeded, ThroughSalt, WillNotRun};
+use super::{API_FILE, Import, to_yaml};
 use crate::program::Program;
 
 /// The settings that mean the same in Brine as in Salt. In Salt's file, a name that only Brine knows is the operator's
@@ -15,106 +18,143 @@ const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* def
                     extension_modules fileserver_backend gitfs_* git_pillar_* vault \
                     file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups peer peer_run pillar_* \
                     pillarenv* presence_events proxy_host proxy_password proxy_port proxy_username renderer saltenv \
-                    state_top* top_file_merging_strategy";
+                    state_top* file_ignore_glob file_recv file_recv_max_size publisher_acl reactor top_file_merging_strategy";
 
-/// Why a setting is left out, by the globs that its name matches.
-const REASONS: [(&str, &str); 14] = [
-    ("master_finger master_sign* verify_master* *pki_dir keysize", "Brine has keys of its own; see `minion join`"),
-    (
-        "publish_port ret_port master_port *zmq* tcp_* transport ipv6",
-        "Brine uses one UDP port, 4507 unless `port` is set",
-    ),
-    ("cachedir sock_dir pidfile root_dir", "everything that Brine writes is in `data_dir`"),
-    ("log_* *_logfile", "Brine logs to standard error, and so to the journal"),
-    ("user", "the systemd unit chooses the user"),
-    (
-        "gitfs_* git_pillar* fileserver_backend s3.* svnfs_* hgfs_*",
-        "Brine reads folders, and its master also reads git",
-    ),
-    ("master_tops", "Brine has no external tops"),
-    ("extension_modules *_dirs", "put a tree's own code in `_modules`, `_pillar` and the like in `file_roots`"),
-    ("autosign_* autoreject_* open_mode", "admit minions with `master key token`"),
-    (
-        "publisher_acl* external_auth rest_* netapi_*",
-        "write rights anew: `publisher_acl` takes globs, and the API has tokens",
-    ),
-    ("state_output state_verbose timeout", "it is a flag of the command line"),
-    (
-        "reactor beacons startup_states sls_list",
-        "it would act as soon as Brine starts; copy it as it is when Salt no longer manages the hosts",
-    ),
-    ("schedule", "it would act as soon as Brine starts; copy a minion's as it is, and write a master's anew"),
-    ("gpg_decrypt_must_succeed", "a value that does not decrypt always stops the run"),
-];
+/// A minion acts on these by itself, so they are carried over only to one on standby.
+const ACTING: &str = "schedule beacons startup_states sls_list";
+const OF_THE_API: &str = "rest_cherrypy external_auth netapi_enable_clients token_expire";
 
-#[derive(Default)]
-pub(super) struct Imported {
-    pub(super) settings: Map,
-    pub(super) left_out: Vec<(String, String)>,
-    pub(super) remarks: Vec<String>,
+/// An import in the making, which knows where each setting was written.
+struct Imported<'a> {
+    salt: &'a SaltConfig,
+    settings: Map,
+    survey: Survey,
 }
 
-fn is_among(globs: &str, key: &str) -> bool {
-    globs.split_whitespace().any(|pattern| glob::matches(pattern, key))
-}
-
-pub(super) fn translate(program: Program, mut salt: Map, file: &Path) -> Imported {
-    let mut imported = Imported::default();
-    salt.entries_mut().retain(|_, value| !value.is_null());
-    let is_masterless = salt.get("file_client").is_some_and(|client| client.as_str() == Some("local"));
-    if program == Program::Minion && !salt.contains_key("master") && !is_masterless {
-        salt.insert("master", "salt");
+impl Imported<'_> {
+    fn note(&mut self, verdict: Verdict, key: &str, remedy: impl Into<String>) {
+        self.survey.add(verdict, key, remedy, self.salt.place_of(key));
     }
-    for (key, value) in &salt {
-        let key = key.to_string();
-        match carried(program, &key, value) {
+
+    fn carry(&mut self, program: Program, key: &str, value: &Value, is_on_standby: bool) {
+        let is_set = |name| self.salt.settings.get(name).is_some_and(Value::is_truthy);
+        match carried(program, key, value) {
             // The newer name wins, as it does in Salt.
-            Ok((name, _)) if key == "environment" && salt.contains_key(name) => {}
-            Ok(_) if key == "keep_jobs" && salt.contains_key("keep_jobs_seconds") => {}
-            Err(_)
-                if program == Program::Master && value.get("driver").is_some_and(|it| it.as_str() == Some("vault")) =>
-            {
-                imported.settings.merge(map! {"options" => map! {key => value.clone()}});
+            _ if (key == "environment" && is_set("saltenv")) || (key == "keep_jobs" && is_set("keep_jobs_seconds")) => {
             }
-            Ok((name, value)) => drop(imported.settings.insert(name, value)),
-            Err(reason) => imported.left_out.push((key, reason)),
+            _ if key == "publisher_acl" && is_set("publisher_acl_blacklist") => {}
+            _ if key == "user" && self.salt.restrictions().contains(&key) && program == Program::Minion => {
+                self.note(
+                    WillNotRun,
+                    key,
+                    "Brine's minion runs as root, so `cutover.to_brine` refuses this host without `force=True`",
+                );
+            }
+            Some(Ok(_)) if is_among(ACTING, key) && !is_on_standby => {
+                self.note(
+                    Attention,
+                    key,
+                    "it would act as soon as Brine starts; `master enrol` carries it over on standby",
+                );
+            }
+            Some(Ok((name, value))) => drop(self.settings.insert(name, value)),
+            Some(Err(reason)) => self.note(WillNotRun, key, reason),
+            None if is_salts(key) => {
+                let (verdict, reason) = left_out(key, value);
+                self.note(verdict, key, reason);
+            }
+            None => self.settings.merge(map! {"options" => map! {key => value.clone()}}),
         }
+    }
+
+    fn without_open_webhooks(&mut self, mut api: Value) -> Value {
+        if let Value::Map(options) = &mut api
+            && options.remove("webhook_disable_auth").is_some_and(|open| open.is_truthy())
+        {
+            self.note(WillNotRun, "rest_cherrypy", "a webhook needs a token, or must prove that it has `webhook_secret`; `webhook_disable_auth` is left out");
+        }
+        api
+    }
+}
+
+pub(super) fn translate(program: Program, salt: &SaltConfig, is_on_standby: bool) -> Import {
+    let mut imported = Imported { salt, settings: Map::new(), survey: Survey::default() };
+    let mut written = salt.settings.clone();
+    written.entries_mut().retain(|_, value| !value.is_null());
+    let is_masterless = written.get("file_client").is_some_and(|client| client.as_str() == Some("local"));
+    if program == Program::Minion && !written.contains_key("master") && !is_masterless {
+        written.insert("master", "salt");
+    }
+    for (key, value) in written {
+        let value = if key.as_str() == Some("rest_cherrypy") { imported.without_open_webhooks(value) } else { value };
+        imported.carry(program, &key.to_string(), &value, is_on_standby);
     }
     keep_known_backends(&mut imported);
-    keep_known_pillar_sources(program, &mut imported);
+    note_salts_pillar_sources(program, &mut imported);
     keep_whole_proxy_settings(&mut imported);
+    if imported.settings.get("startup_states").and_then(Value::as_str) == Some("top") {
+        imported.settings.remove("startup_states");
+        imported.note(WillNotRun, "startup_states", "Brine has `highstate` and `sls`, but not `top`");
+    }
     for key in ["file_roots", "pillar_roots"] {
         let environments = imported.settings.get(key).and_then(Value::as_map).into_iter().flatten();
-        let words = environments.flat_map(|(name, roots)| roots.one_or_many().iter().chain([name]));
-        for word in words.map(Value::to_string).filter(|word| word.contains("/__env__") || glob::is_pattern(word)) {
-            imported.remarks.push(format!("`{word}` in `{key}` is taken literally; list what it stands for"));
+        let words: Vec<_> = environments
+            .flat_map(|(name, roots)| roots.one_or_many().iter().chain([name]))
+            .map(Value::to_string)
+            .collect();
+        for word in words.iter().filter(|word| word.contains("/__env__") || glob::is_pattern(word)) {
+            imported.note(Attention, key, format!("`{word}` in `{key}` is taken literally; list what it stands for"));
         }
     }
-    let default_keys = file.with_file_name("gpgkeys");
+    let default_keys = salt.file.with_file_name("gpgkeys");
     if default_keys.is_dir() && !imported.settings.contains_key("gpg_keydir") {
         imported.settings.insert("gpg_keydir", default_keys.to_string_lossy().into_owned());
     }
     if let Some(keys) = imported.settings.get("gpg_keydir").filter(|_| program == Program::Master) {
-        imported.remarks.push(format!(
-            "the service needs {keys} to belong to the user {MASTER_USER}; then run `master install-service`"
-        ));
+        let remedy = format!(
+            "the service needs its own copy: `cp -a {keys} /etc/brine/gpgkeys`, remove this setting, and run `master install-service`"
+        );
+        imported.note(Attention, "gpg_keydir", remedy);
     }
-    imported
+    let api: Map = OF_THE_API.split(' ').filter_map(|key| Some((key, imported.settings.remove(key)?))).collect();
+    if api.contains_key("rest_cherrypy") {
+        let remedy = format!(
+            "salt-api has the port, so --write saves these settings as {API_FILE}; stop salt-api, take `.disabled` off the name, and run `master install-service`"
+        );
+        imported.note(Attention, "rest_cherrypy", remedy);
+    }
+    let own = imported
+        .settings
+        .get("options")
+        .and_then(Value::as_map)
+        .into_iter()
+        .flat_map(Map::keys)
+        .map(|key| (key.to_string(), "under `options`, for `config.get`"));
+    let carried: Vec<_> = imported
+        .settings
+        .keys()
+        .chain(api.keys())
+        .map(|key| (key.to_string(), ""))
+        .filter(|(key, _)| key != "options")
+        .chain(own)
+        .collect();
+    carried.into_iter().for_each(|(key, remark)| imported.note(Native, &key, remark));
+    Import { program, source: salt.file.clone(), settings: imported.settings, api, survey: imported.survey }
 }
 
 /// Drops a proxy setting whose partner is missing. Salt ignores it, but Brine would refuse it.
-fn keep_whole_proxy_settings(imported: &mut Imported) {
+fn keep_whole_proxy_settings(imported: &mut Imported<'_>) {
     for (key, needed) in
         [("proxy_host", "proxy_port"), ("proxy_port", "proxy_host"), ("proxy_password", "proxy_username")]
     {
         if !imported.settings.get(needed).is_some_and(Value::is_truthy) && imported.settings.remove(key).is_some() {
-            imported.left_out.push((key.to_owned(), format!("it has no effect without `{needed}`")));
+            imported.note(NotNeeded, key, format!("it has no effect without `{needed}`"));
         }
     }
 }
 
 /// Salt uses its remotes only if the backend is listed, whereas Brine's default has both.
-fn keep_known_backends(imported: &mut Imported) {
+fn keep_known_backends(imported: &mut Imported<'_>) {
     let written = imported.settings.remove("fileserver_backend");
     if written.is_none() && !imported.settings.contains_key("gitfs_remotes") {
         return;
@@ -122,16 +162,20 @@ fn keep_known_backends(imported: &mut Imported) {
     let written = written.unwrap_or_else(|| "roots".into());
     let (known, others): (Vec<_>, Vec<_>) =
         written.one_or_many().iter().cloned().partition(|name| is_among("roots git gitfs", &name.to_string()));
-    imported
-        .left_out
-        .extend(others.iter().map(|name| ("fileserver_backend".to_owned(), format!("Brine has no backend `{name}`"))));
+    for name in others {
+        imported.note(
+            WillNotRun,
+            "fileserver_backend",
+            format!("Brine has no backend `{name}`; copy its files into a folder or into git"),
+        );
+    }
     imported.settings.insert("fileserver_backend", known);
 }
 
-/// Drops the sources that Brine does not have, which would make every pillar fail.
-fn keep_known_pillar_sources(program: Program, imported: &mut Imported) {
+/// A source that Brine lacks is kept, since a pillar without it would silently lack values.
+fn note_salts_pillar_sources(program: Program, imported: &mut Imported<'_>) {
     let built_in = if program == Program::Master { "file_tree nodegroups git vault" } else { "file_tree nodegroups" };
-    let Some(entries) = imported.settings.remove("ext_pillar") else { return };
+    let Some(entries) = imported.settings.get("ext_pillar").cloned() else { return };
     let default = "/srv/salt".into();
     let roots = imported.settings.get("file_roots").and_then(|roots| roots.get("base")).unwrap_or(&default);
     let is_in_the_tree = |name: &Value| {
@@ -146,20 +190,19 @@ fn keep_known_pillar_sources(program: Program, imported: &mut Imported) {
     // What a remote holds is not known before it is fetched.
     let may_be_in_git = imported.settings.contains_key("gitfs_remotes");
     let sources = entries.one_or_many().iter().filter_map(Value::as_map).flatten();
-    let (own, others): (Vec<_>, Vec<_>) =
-        sources.partition(|(name, _)| is_among(built_in, &name.to_string()) || is_in_the_tree(name) || may_be_in_git);
+    let others: Vec<_> = sources
+        .filter(|(name, _)| !(is_among(built_in, &name.to_string()) || is_in_the_tree(name) || may_be_in_git))
+        .collect();
     for (name, _) in others {
-        let reason = format!("`{name}` is not in the file roots' `_pillar`, and is not built in");
-        imported.left_out.push(("ext_pillar".to_owned(), reason));
-    }
-    if !own.is_empty() {
-        let own: Value = own.into_iter().map(|(name, settings)| map! {name.clone() => settings.clone()}).collect();
-        imported.settings.insert("ext_pillar", own);
+        let remedy = format!(
+            "`{name}` is neither built in nor in `_pillar`; without the Salt that `salt_python` names, every pillar fails"
+        );
+        imported.note(ThroughSalt, "ext_pillar", remedy);
     }
 }
 
-/// The setting's name and value in Brine, or why it has none.
-fn carried<'a>(program: Program, key: &'a str, value: &Value) -> Result<(&'a str, Value), String> {
+/// The setting's name and value in Brine, or why that value will not do. `None` if Brine has no such setting.
+fn carried<'a>(program: Program, key: &'a str, value: &Value) -> Option<Result<(&'a str, Value), String>> {
     let (names, objection_to): (_, fn(&str) -> Option<String>) = match program {
         Program::Master => (MasterConfig::NAMES, MasterConfig::objection_to),
         Program::Minion => (MinionConfig::NAMES, MinionConfig::objection_to),
@@ -168,25 +211,30 @@ fn carried<'a>(program: Program, key: &'a str, value: &Value) -> Result<(&'a str
         "master" => (key, hosts(value)),
         "environment" => ("saltenv", value.clone()),
         "id" => (key, value.to_string().into()),
-        "keep_jobs" | "keep_jobs_seconds" if !value.is_truthy() => return Err("Brine needs a limit".to_owned()),
+        "keep_jobs" | "keep_jobs_seconds" if !value.is_truthy() => {
+            return Some(Err("Brine needs a limit; set `keep_jobs`".to_owned()));
+        }
         "keep_jobs" => (key, format!("{value}h").into()),
         "keep_jobs_seconds" => ("keep_jobs", format!("{value}s").into()),
         "mine_interval" => (key, format!("{value}m").into()),
         "log_level" if matches!(value.as_str(), Some("all" | "garbage")) => (key, "trace".into()),
         "log_level" if value.as_str() == Some("profile") => (key, "info".into()),
         "log_level" => (key, value.clone()),
-        "renderer" if !is_supported_pipeline(&value.to_string()) => return Err(format!("Brine cannot run `{value}`")),
-        _ if is_among(SAME, key) => (key, value.clone()),
+        "renderer" if !is_supported_pipeline(&value.to_string()) => {
+            return Some(Err(format!("Brine cannot take `{value}` as the default; name it in each file's first line")));
+        }
+        "schedule" if program == Program::Master => return None,
+        "token_expire" => (key, format!("{value}s").into()),
+        _ if [SAME, ACTING, OF_THE_API].iter().any(|globs| is_among(globs, key)) => (key, value.clone()),
         _ => ("", Value::Null),
     };
     if !names.contains(&name) {
-        let reason = REASONS.iter().find(|(globs, _)| is_among(globs, key)).map(|(_, reason)| *reason);
-        return Err(reason.map_or_else(|| format!("Brine's {} has no such setting", program.name()), str::to_owned));
+        return None;
     }
-    match objection_to(&to_yaml(map! {name => value.clone()})) {
+    Some(match objection_to(&to_yaml(map! {name => value.clone()})) {
         Some(objection) => Err(objection.trim_start_matches(&format!("{name}: ")).to_owned()),
         None => Ok((name, value)),
-    }
+    })
 }
 
 /// The masters' names without their ports, since those are Salt's.

@@ -14,6 +14,8 @@ use crate::trust;
 #[derive(Serialize, ToSchema)]
 pub struct Minion {
     connected: bool,
+    /// Salt still manages the host, and Brine applies nothing there.
+    standby: bool,
     /// The master that the minion is connected to, where several share a store.
     master: Option<String>,
     #[schema(format = DateTime)]
@@ -78,6 +80,7 @@ impl From<MinionInfo> for Minion {
         let seen = minion.last_seen.as_ref();
         Self {
             connected: minion.connected,
+            standby: minion.is_standby,
             master: minion.master,
             last_seen: seen.map(|seen| utc_time(seen.at_us)),
             address: seen.map(|seen| seen.address.clone()),

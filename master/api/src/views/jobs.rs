@@ -97,12 +97,20 @@ pub struct JobSummary {
     /// How many minions have each status.
     statuses: IndexMap<String, usize>,
     wall_ms: Option<f64>,
+    /// How many states changed, or would in a dry run, on all minions. Null for a job that runs no states, or that was
+    /// stored before changes were counted.
+    changed: Option<u64>,
 }
 
 impl From<&jobs::JobSummary> for JobSummary {
     fn from(job: &jobs::JobSummary) -> Self {
         let statuses = job.counts.iter().map(|(status, count)| (status.name().to_owned(), *count)).collect();
-        Self { call: (&job.spec).into(), statuses, wall_ms: job.wall_us.map(milliseconds) }
+        Self {
+            call: (&job.spec).into(),
+            statuses,
+            wall_ms: job.wall_us.map(milliseconds),
+            changed: job.changed_states(),
+        }
     }
 }
 

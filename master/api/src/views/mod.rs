@@ -2,11 +2,13 @@
 //!
 //! The doc comments here become that document's descriptions.
 
+mod changes;
 mod diff;
 mod diff_text;
 mod fleet;
 mod jobs;
 
+pub use changes::{Change, changes};
 pub use diff::{
     ArgumentDiff, CompileError, Diff, DiffGroup, FileDiff, ServiceAction, ServiceDiff, StateChange, StateDiff, Unknown,
 };

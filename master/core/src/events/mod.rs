@@ -9,4 +9,4 @@ pub use self::counts::{Ended, EndedWork, StateOutcome};
 pub use self::feed::{Batch, DurableReader, Feed, FeedReader};
 pub use self::subscription::{Events, Subscription};
 pub use self::tagged::{TaggedEvent, Tagger};
-pub(crate) use self::tagged::{has_returned, listed_arguments, orchestration_return, return_of};
+pub(crate) use self::tagged::{function_of, listed_arguments, orchestration_return, return_of};

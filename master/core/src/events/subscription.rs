@@ -12,10 +12,13 @@ use brine_store::tables::feed::{FeedEntry, FeedEvent};
 
 use super::counts::EndedWork;
 use super::feed::{Batch, Feed, FeedReader};
+use super::tagged::{TaggedEvent, Tagger};
 use crate::fleet::{Access, Reach};
 use crate::jobs::Jobs;
 
 const ENTRIES_PER_READ: usize = 512;
+/// An event with Salt's data holds a whole return.
+const RETURNS_PER_READ: usize = 32;
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
 /// A busy store commits far more often than a subscriber needs to look, so commits are gathered for this long.
 const GATHERING_TIME: Duration = Duration::from_millis(20);
@@ -24,11 +27,13 @@ pub struct Events {
     pub(crate) feed: Arc<Feed>,
     pub(crate) access: Arc<Access>,
     pub(crate) jobs: Arc<Jobs>,
+    pub(crate) tagger: Arc<Tagger>,
 }
 
 pub struct Subscription {
     reader: FeedReader,
     access: Arc<Access>,
+    tagger: Arc<Tagger>,
     caller: Caller,
     only_job: Option<JobId>,
     /// The closest that the subscriber has been to the end. One that resumes starts far behind, and may catch up.
@@ -67,7 +72,7 @@ impl Events {
                 .hint("start without an id")
         })?;
         let (reader, access, caller) = (self.feed.reader_after(position), self.access.clone(), caller.clone());
-        Ok(Subscription { reader, access, caller, only_job, least_backlog, max_backlog })
+        Ok(Subscription { reader, access, tagger: self.tagger.clone(), caller, only_job, least_backlog, max_backlog })
     }
 
     /// Follows the work that ends from now on.
@@ -85,10 +90,30 @@ impl Subscription {
     /// Returns the next events in order. It returns none rather than wait long, so that its caller can check whether
     /// the subscriber is still there and still allowed.
     pub async fn next(&mut self) -> Result<Vec<Event>, Refusal> {
+        Ok(self.next_entries(ENTRIES_PER_READ).await?.into_iter().map(|(event, _)| event).collect())
+    }
+
+    /// Does the same as [`Self::next`], with Salt's tags and data.
+    pub async fn next_tagged(&mut self) -> Result<Vec<TaggedEvent>, Refusal> {
+        let mut all = Vec::new();
+        for (Event { kind, .. }, entry) in self.next_entries(RETURNS_PER_READ).await? {
+            let Some(entry) = entry else { continue };
+            let mut tagged = self.tagger.events_of(entry, &|_| true).await?;
+            if let (EventKind::JobSubmitted { target, minions, .. }, [event]) = (kind, tagged.as_mut_slice()) {
+                event.data.insert("tgt", target);
+                event.data.insert("minions", minions.iter().map(MinionId::as_str).collect::<brine_proto::Value>());
+            }
+            all.extend(tagged);
+        }
+        Ok(all)
+    }
+
+    /// Each event that the caller may see, with the entry that it is made of.
+    async fn next_entries(&mut self, limit: usize) -> Result<Vec<(Event, Option<FeedEntry>)>, Refusal> {
         let has_grants = self.caller.has_grants();
-        let read = self.reader.read_with(ENTRIES_PER_READ, move |store, batch| {
-            Ok((JobFacts::read(store, &batch.entries, has_grants)?, batch))
-        });
+        let read = self
+            .reader
+            .read_with(limit, move |store, batch| Ok((JobFacts::read(store, &batch.entries, has_grants)?, batch)));
         let (mut facts, Batch { entries, end }) = match read.await {
             Err(error) if error.is_outage() => {
                 tokio::time::sleep(LONGEST_SILENCE).await;
@@ -114,13 +139,13 @@ impl Subscription {
         let named: BTreeSet<_> = named.chain(facts.targets.values().flatten()).cloned().collect();
         let reach = self.access.reach(&self.caller, &Vec::from_iter(named)).await?;
         // Entries may have been pruned, and a subscriber that relies on getting them all must hear of that.
-        let mut events = Vec::from_iter(Event::missed(position, end).filter(|_| entries.is_empty()));
+        let mut events = Vec::from_iter(Event::missed(position, end).filter(|_| entries.is_empty()).zip(Some(None)));
         let last = entries.last().map_or(end, |entry| entry.position);
         for entry in entries {
-            events.extend(Event::missed(position, entry.position - 1));
+            events.extend(Event::missed(position, entry.position - 1).zip(Some(None)));
             position = entry.position;
             if self.only_job.is_none() || self.only_job == entry.jid {
-                events.extend(facts.event(entry, &reach));
+                events.extend(facts.event(entry.clone(), &reach).zip(Some(Some(entry))));
             }
         }
         self.reader.advance_to(last);

@@ -88,10 +88,6 @@ pub(crate) fn listed_arguments(spec: &JobSpec) -> Value {
     spec.arguments.positional.iter().cloned().chain(named.map(Value::Map)).collect()
 }
 
-pub(crate) fn has_returned(status: Status) -> bool {
-    status == Status::Succeeded || status.is_failure()
-}
-
 /// What a minion gave, or else why it gave nothing.
 pub(crate) fn return_of(record: &MinionRecord) -> Value {
     record.returned().unwrap_or_else(|| record.explanation().into())
@@ -103,7 +99,7 @@ pub(crate) fn orchestration_return(states: Value, succeeded: bool) -> Value {
         .into()
 }
 
-fn function_of(spec: &JobSpec) -> String {
+pub(crate) fn function_of(spec: &JobSpec) -> String {
     let lacks_prefix = spec.is_orchestration() && !spec.function.starts_with(RUNNER_PREFIX);
     format!("{}{}", if lacks_prefix { RUNNER_PREFIX } else { "" }, spec.function)
 }
@@ -148,7 +144,7 @@ impl Tagger {
         let FeedEntry { position, at_us, jid, minion, event } = entry;
         let mut events = match (event, &jid, &minion) {
             (FeedEvent::JobSubmitted, Some(jid), _) => Vec::from_iter(self.of_submission(jid, is_wanted).await?),
-            (FeedEvent::MinionEnded { status }, Some(jid), Some(minion)) if has_returned(status) => {
+            (FeedEvent::MinionEnded { status }, Some(jid), Some(minion)) if status.has_returned() => {
                 Vec::from_iter(self.of_return(jid, minion, is_wanted).await?)
             }
             (FeedEvent::MinionStarted, _, Some(minion)) => vec![TaggedEvent::start(minion)],
@@ -186,6 +182,12 @@ impl Tagger {
             event.data.insert("_stamp", utc_time(at_us));
         }
         Ok(events)
+    }
+
+    /// Whether the event is about a minion that Salt still manages, whose events Salt's reactor handles.
+    pub async fn is_of_standby(&self, event: &TaggedEvent) -> Result<bool, Refusal> {
+        let Some(minion) = event.minion.clone() else { return Ok(false) };
+        Ok(self.database.read(move |store| store.is_standby(&minion)).await?)
     }
 
     async fn spec(&self, jid: &JobId) -> Result<Option<JobSpec>, Refusal> {
@@ -227,9 +229,7 @@ impl Tagger {
         let Some(spec) = (if is_wanted(&tag) { self.spec(jid).await? } else { None }) else { return Ok(None) };
         let Some((_, record)) = self.records.read(jid, vec![minion.clone()]).await?.pop() else { return Ok(None) };
         let succeeded = record.status == Status::Succeeded;
-        let failed_code = if record.states.is_empty() { 1 } else { 2 };
-        let retcode = if succeeded { 0 } else { record.retcode.map_or(failed_code, i64::from) };
-        let data = map! {"id" => minion.as_str(), "cmd" => "_return", "success" => succeeded, "retcode" => retcode};
+        let data = map! {"id" => minion.as_str(), "cmd" => "_return", "success" => succeeded, "retcode" => record.retcode_for_salt()};
         let mut returned = return_of(&record);
         if function_of(&spec) == format!("{RUNNER_PREFIX}{ORCHESTRATE}") {
             returned = orchestration_return(returned, succeeded);

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use brine_master_api::{Caller, Grant, Refusal, TargetExpression};
-use brine_proto::job::{HIDDEN, JobSpec};
+use brine_config::Allowance;
+use brine_master_api::{Caller, Grant, Refusal, Scope, TargetExpression};
+use brine_proto::job::{HIDDEN, JobSpec, functions};
 use brine_proto::target::{Candidate, Target, TargetKind};
 use brine_proto::text::{count, one_line};
 use brine_proto::{MinionId, Value};
@@ -28,9 +29,24 @@ impl Reach<'_> {
     }
 
     pub(crate) fn covers(&self, function: &str, minion: &MinionId) -> bool {
-        let covers = |(grant, minions): &(&Grant, BTreeSet<_>)| minions.contains(minion) && grant.allows(function);
-        self.0.as_ref().is_none_or(|grants| grants.iter().any(covers))
+        let covers =
+            |(grant, minions): &(&Grant, BTreeSet<_>), function| minions.contains(minion) && grant.allows(function);
+        self.0
+            .as_ref()
+            .is_none_or(|grants| functions(function).all(|one| grants.iter().any(|grant| covers(grant, one))))
     }
+}
+
+/// The scope that entries of `publisher_acl` or `external_auth` add up to.
+pub fn scope_of(allowances: &[Allowance]) -> Scope {
+    let (mut grants, mut runners) = (Vec::new(), Vec::new());
+    for allowance in allowances.iter().cloned() {
+        match allowance {
+            Allowance::Jobs(permit) => grants.push(Grant { functions: permit.functions, target: permit.target }),
+            Allowance::Runners(globs) => runners.extend(globs),
+        }
+    }
+    Scope { runners, ..Scope::of_grants(grants) }
 }
 
 pub(crate) struct Access {
@@ -94,8 +110,10 @@ impl Access {
         target: &TargetExpression,
     ) -> Result<bool, Refusal> {
         caller.must_write("run jobs")?;
-        if caller.scope.grants.as_ref().is_some_and(|grants| !grants.iter().any(|grant| grant.allows(function))) {
-            return Err(caller.forbid(format!("run {function}")));
+        let is_granted =
+            |one| caller.scope.grants.as_ref().is_none_or(|grants| grants.iter().any(|grant| grant.allows(one)));
+        if let Some(refused) = functions(function).find(|one| !is_granted(one)) {
+            return Err(caller.forbid(format!("run {refused}")));
         }
         self.guard_pillar(caller, target)
     }
@@ -125,7 +143,9 @@ impl Access {
         let Matches { minions, mut warnings } = self.targeting.filter(target, seen.clone(), Basis::default()).await?;
 
         let (text, shown) = (target.text.trim(), one_line(&target.shown(), 200));
-        let admits = |id: &str| grants.iter().any(|grant| grant.allows(function) && self.admits_id(grant, id));
+        let admits = |id: &str| {
+            functions(function).all(|one| grants.iter().any(|grant| grant.allows(one) && self.admits_id(grant, id)))
+        };
         let is_outside = |id: &&str| seen.binary_search_by(|known| known.as_str().cmp(id)).is_err() && !admits(id);
         let parsed = Target::parse(target.kind, text, &self.config.get().nodegroups).map_err(Refusal::invalid)?;
         let named = parsed.named_ids();

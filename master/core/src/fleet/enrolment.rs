@@ -29,14 +29,14 @@ pub struct Enrolment {
 impl Enrolment {
     /// Records the key that a greeting was made with. A rotation, a join token or `auto_accept` may accept it at once.
     pub async fn enrol(self: &Arc<Self>, hello: &Hello, key: PublicKey) -> Result<KeyWatch, String> {
-        let (this, Hello { id, token, succession, .. }) = (self.clone(), hello.clone());
+        let (this, Hello { id, token, succession, standby, .. }) = (self.clone(), hello.clone());
         // This runs in a task of its own, so that a peer that hangs up cannot cut a change short.
         let enrolled = tokio::spawn(async move {
             if let Some(old) = succession.and_then(|link| Holder::Minion(&id).predecessor(&link, key)) {
                 this.replace_key(&id, old, key).await?;
             }
             if let Some(secret) = token {
-                this.redeem(&id, key, &secret).await?;
+                this.redeem(&id, key, &secret, standby).await?;
             }
             let config = this.config.get();
             this.keys.offer(&id, key, config.auto_accept.0, config.max_pending_keys).await
@@ -90,7 +90,7 @@ impl Enrolment {
     }
 
     /// A join token outranks a key that is merely pending, but never an operator's decision.
-    async fn redeem(&self, id: &MinionId, key: PublicKey, secret: &str) -> Result<(), String> {
+    async fn redeem(&self, id: &MinionId, key: PublicKey, secret: &str, is_standby: bool) -> Result<(), String> {
         for _ in 0..TRIES {
             let keys = self.keys.keys_of(id);
             if keys.contains(&(key, KeyState::Accepted)) {
@@ -121,11 +121,12 @@ impl Enrolment {
                 path: vec![name.to_string()],
                 action: GrainAction::Set(value.clone()),
             };
-            let writes = vec![
+            let mut writes = vec![
                 GrainsWrite::approval(id, ApprovalChange::Edit(token.grains.iter().map(set).collect())).into(),
                 expect_keys(id, keys),
                 TrustWrite::SpendJoinToken { digest: token.digest }.into(),
             ];
+            writes.extend(is_standby.then(|| GrainsWrite::Standby { minion: id.clone() }.into()));
             match self.keys.change(changes, Some(&user), writes).await {
                 Err(error) if error.fault == Fault::Conflict => {}
                 stored => return stored.map_err(|error| error.to_string()),

@@ -49,6 +49,7 @@ impl Inventory {
         {
             latest.verdict = Verdict::Drifted;
         }
+        let standby = self.database.read(Store::all_standby).await?;
         let (mut active_jobs, names) = (self.active_jobs(&reach), self.cluster.names());
         let presence = self.dispatch.presence();
         let describe = |id: MinionId| MinionInfo {
@@ -60,6 +61,7 @@ impl Inventory {
             last_run: last_runs.remove(&id).filter(|run| reach.covers(&run.function, &id)),
             convergence: convergence.remove(&id).filter(|_| reach.covers("state.apply", &id)),
             drift: drift.remove(&id).filter(|_| reach.covers("state.apply", &id)).unwrap_or_default(),
+            is_standby: standby.binary_search(&id).is_ok(),
             id,
         };
         Ok(ids.into_iter().map(describe).collect())

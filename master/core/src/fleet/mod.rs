@@ -14,6 +14,7 @@ mod revocations;
 mod targeting;
 mod tokens;
 
+pub use self::access::scope_of;
 pub(crate) use self::access::{Access, Reach};
 pub use self::announcements::{Announcements, Origin};
 pub(crate) use self::clones::Clones;

@@ -54,7 +54,7 @@ impl Tokens {
                 warnings.push(format!("a minion controls its grains, so any minion can join `{}`", grant.target));
             }
         }
-        if self.access.config.get().http.is_none() {
+        if self.access.config.get().listeners().is_empty() {
             warnings.push("the master serves no HTTP; set `http` in master.yaml to use the token".to_owned());
         }
         let mut random = [0; 32];

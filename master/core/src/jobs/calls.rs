@@ -72,7 +72,7 @@ impl Calls {
         Ok(Reply::Called { recording, snapshot: snapshot.map(|snapshot| snapshot.states), tree, warnings })
     }
 
-    async fn record(&self, minion: &MinionId, call: Call, options: SubmitOptions) -> Result<JobId, Refusal> {
+    async fn record(&self, minion: &MinionId, call: Call, mut options: SubmitOptions) -> Result<JobId, Refusal> {
         let (database, key) = (&self.creator.database, Digest::of(&frame::to_bytes(&("call", minion, call.id))));
         if let Some((jid, _)) = database.read(move |store| store.job_with_key(key)).await? {
             return Ok(jid);
@@ -81,7 +81,8 @@ impl Calls {
         let cause = self.cause_of(minion, &call);
         let mut state_snapshot = None;
         if let Some(Cause::Drift { highstate }) = cause.clone() {
-            state_snapshot = database.read(move |store| store.job(&highstate)).await?.and_then(|spec| spec.snapshot);
+            let spec = database.read(move |store| store.job(&highstate)).await?;
+            (state_snapshot, options.remotes) = spec.map(|spec| (spec.snapshot, spec.remotes)).unwrap_or_default();
         }
         let caller = Caller::unlimited(&claimed_user(minion, &call.user));
         let plain =

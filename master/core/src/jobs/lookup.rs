@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brine_master_api::{Caller, ErrorKind, Grant, Hint, JobFilter, JobRef, JobSummary, Refusal, TargetExpression};
 use brine_proto::job::{JobRecord, JobSpec};
-use brine_proto::{JobId, MinionId};
+use brine_proto::{JobId, MinionId, glob};
 use brine_store::Store;
 use brine_store::tables::audit::AuditWrite;
 
@@ -58,6 +58,22 @@ impl Jobs {
         Ok((spec, minions))
     }
 
+    /// Does what [`Self::find`] does, for only the minions that match.
+    pub(super) async fn find_matching(
+        &self,
+        caller: &Caller,
+        job: JobRef,
+        only: Option<TargetExpression>,
+    ) -> Result<(JobSpec, Vec<MinionId>), Refusal> {
+        let (spec, minions) = self.find(caller, job).await?;
+        let Some(target) = only else { return Ok((spec, minions)) };
+        let minions = self.access.search(caller, &target, minions).await?;
+        if minions.is_empty() {
+            return Err(Refusal::invalid(format!("no minion of job {} matches `{}`", spec.jid, target.shown())));
+        }
+        Ok((spec, minions))
+    }
+
     async fn newest(&self, caller: &Caller) -> Result<Option<JobSpec>, Refusal> {
         Ok(self.list(caller, JobFilter { limit: 1, ..JobFilter::default() }).await?.pop().map(|job| job.spec))
     }
@@ -105,13 +121,7 @@ impl Jobs {
                 .await?;
             return Ok((jid.clone(), Vec::new()));
         }
-        let (JobSpec { jid, .. }, mut chosen) = self.find(caller, job).await?;
-        if let Some(target) = only {
-            chosen = self.access.search(caller, &target, chosen).await?;
-            if chosen.is_empty() {
-                return Err(Refusal::invalid(format!("no minion of job {jid} matches `{}`", target.shown())));
-            }
-        }
+        let (JobSpec { jid, .. }, mut chosen) = self.find_matching(caller, job, only).await?;
         let Some(job) = self.dispatch.job(&jid) else { return Ok((jid, Vec::new())) };
         chosen.retain(|minion| job.status_of(minion).is_some());
         tracing::info!("{} killed job {jid} on {} minions", caller.name, chosen.len());
@@ -130,21 +140,31 @@ fn list_within(
 ) -> brine_store::Result<Vec<JobSummary>> {
     let mut found = BTreeMap::new();
     for (grant, minions) in grants {
-        let (functions, within) = (Some(grant.functions.clone()), Some(minions.iter().cloned().collect()));
+        let functions = grant.functions.iter().flat_map(|glob| [glob.clone(), format!("{glob},*")]).collect();
+        let is_wanted =
+            |minion: &&MinionId| filter.within.as_ref().is_none_or(|wanted| wanted.binary_search(minion).is_ok());
+        let (functions, within) = (Some(functions), Some(minions.iter().filter(is_wanted).cloned().collect()));
         let jobs = store.jobs(&JobFilter { functions, within, ..filter.clone() })?;
-        found.extend(jobs.into_iter().map(|job| (job.spec.jid.clone(), job)));
+        let is_asked_for = |job: &JobSummary| {
+            filter.functions.as_ref().is_none_or(|globs| globs.iter().any(|it| glob::matches(it, &job.spec.function)))
+        };
+        found.extend(jobs.into_iter().filter(is_asked_for).map(|job| (job.spec.jid.clone(), job)));
     }
-    let mut jobs: Vec<_> = found.into_values().rev().take(filter.limit as usize).collect();
-    // A job that several grants cover is counted again, over the minions of them all.
-    for job in &mut jobs {
-        let covering: Vec<_> = grants.iter().filter(|(grant, _)| grant.allows(&job.spec.function)).collect();
-        if covering.len() > 1 {
-            let minions: BTreeSet<_> = covering.iter().flat_map(|(_, minions)| minions).cloned().collect();
-            let within = Some(minions.into_iter().collect());
-            if let Some(whole) = store.jobs(&JobFilter { within, ..JobFilter::only(job.spec.jid.clone()) })?.pop() {
-                *job = whole;
-            }
+    let mut jobs = Vec::new();
+    for job in found.into_values().rev() {
+        let covering = |function: &str| grants.iter().filter(|(grant, _)| grant.allows(function)).collect::<Vec<_>>();
+        if jobs.len() == filter.limit as usize {
+            break;
+        } else if !job.spec.function.contains(',') && covering(&job.spec.function).len() == 1 {
+            jobs.push(job);
+            continue;
         }
+        // It is counted again, over the minions on which some grant covers each of its functions.
+        let reached =
+            |function| covering(function).into_iter().flat_map(|(_, minions)| minions).collect::<BTreeSet<_>>();
+        let within = brine_proto::job::functions(&job.spec.function).map(reached).reduce(|one, other| &one & &other);
+        let within = within.map(|minions| minions.into_iter().cloned().collect());
+        jobs.extend(store.jobs(&JobFilter { within, ..JobFilter::only(job.spec.jid) })?);
     }
     Ok(jobs)
 }

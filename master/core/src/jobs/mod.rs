@@ -3,6 +3,7 @@
 mod calls;
 mod create;
 mod grain_edits;
+mod history;
 pub(crate) mod ids;
 mod lookup;
 mod pending;
@@ -23,6 +24,7 @@ mod window;
 pub use self::calls::Calls;
 pub(crate) use self::create::Creator;
 pub use self::create::{Idempotency, JobGroup, SubmitOptions, Submitted, WriteWithJob};
+pub use self::history::History;
 pub use self::lookup::Jobs;
 pub use self::policy::Policy;
 pub use self::profiles::{ComparedJobs, Profiles, with_profile};

@@ -1,7 +1,7 @@
 //! What a job's function and arguments mean to the master: what the job needs, and what its result shows.
 
 use brine_master_api::{Hint, Refusal, Verdict};
-use brine_proto::job::{Exit, JobSpec, Share, Status};
+use brine_proto::job::{Exit, JobSpec, Share, Status, calls, functions, is_dry, is_state_run};
 use brine_proto::text::one_line;
 use brine_proto::wire::{MAX_ARGUMENT_BYTES, SETTINGS_IN_GRAINS};
 use brine_proto::{Arguments, Value, frame};
@@ -14,15 +14,17 @@ const TREE_READERS: [&str; 8] = ["state", "pillar", "config", "cp", "defaults", 
 
 const POWER_FUNCTIONS: [&str; 4] = ["system.reboot", "system.poweroff", "system.halt", "system.shutdown"];
 
+const MAX_FUNCTIONS: usize = 32;
+
 pub struct Policy;
 
 impl JobPolicy for Policy {
     fn is_state_run(&self, function: &str) -> bool {
-        brine_proto::job::is_state_run(function)
+        is_state_run(function)
     }
 
     fn may_set_grains(&self, function: &str) -> bool {
-        function.starts_with("grains.") || function == "state.single"
+        functions(function).any(|function| function.starts_with("grains.") || function == "state.single")
     }
 
     fn verdict(&self, highstate: &JobSpec, run: &mut dyn EndedRun) -> brine_store::Result<Option<Verdict>> {
@@ -49,6 +51,20 @@ impl JobPolicy for Policy {
     }
 }
 
+/// Refuses a job, of one function or of several, that no minion could run.
+pub(crate) fn check_job(function: &str, arguments: &Arguments) -> Result<(), Refusal> {
+    if functions(function).count() > MAX_FUNCTIONS {
+        return Err(Refusal::invalid(format!("a job can have at most {MAX_FUNCTIONS} functions")));
+    }
+    if functions(function).filter(|function| is_state_run(function)).count() > 1 {
+        return Err(
+            Refusal::invalid("only one function of a job can run states").hint("give it several SLS files: a,b")
+        );
+    }
+    calls(function, arguments).iter().try_for_each(|(function, own)| check_call(function, own))?;
+    check_size(arguments)
+}
+
 /// Refuses a call that no minion could run.
 pub(crate) fn check_call(function: &str, arguments: &Arguments) -> Result<(), Refusal> {
     let is_name =
@@ -57,6 +73,10 @@ pub(crate) fn check_call(function: &str, arguments: &Arguments) -> Result<(), Re
         let message = format!("`{}` is not a function such as state.apply", one_line(function, 60));
         return Err(Refusal::invalid(message).hint(Hint::QuoteTarget));
     }
+    check_size(arguments)
+}
+
+fn check_size(arguments: &Arguments) -> Result<(), Refusal> {
     if frame::to_bytes(arguments).len() > MAX_ARGUMENT_BYTES {
         return Err(Refusal::invalid(format!("the arguments are larger than {} MiB", MAX_ARGUMENT_BYTES >> 20)));
     }
@@ -78,14 +98,18 @@ pub(super) async fn needs_snapshot(trees: &Trees, function: &str, arguments: &Ar
     }
     let names_tree =
         |value: &Value| value.one_or_many().iter().filter_map(Value::as_str).any(|text| text.contains("salt://"));
-    function.split('.').next().is_some_and(|module| TREE_READERS.contains(&module))
-        || arguments.named.get("template").is_some_and(Value::is_truthy)
-        || arguments.positional.iter().chain(arguments.named.values()).any(names_tree)
-        || trees.has_extensions().await
+    calls(function, arguments).iter().any(|(function, arguments)| {
+        function.split('.').next().is_some_and(|module| TREE_READERS.contains(&module))
+            || arguments.named.get("template").is_some_and(Value::is_truthy)
+            || arguments.positional.iter().chain(arguments.named.values()).any(names_tree)
+    }) || trees.has_extensions().await
 }
 
 /// Whether a rollout that sets no `max_failures` stops at its first failure.
 pub(super) fn stops_at_first_failure(function: &str, arguments: &Arguments) -> bool {
-    POWER_FUNCTIONS.contains(&function)
-        || (function.starts_with("state.") && !brine_proto::job::is_dry(function, arguments))
+    calls(function, arguments).iter().any(|(function, arguments)| {
+        POWER_FUNCTIONS.contains(function)
+            || function.starts_with("cutover.")
+            || (function.starts_with("state.") && !is_dry(function, arguments))
+    })
 }

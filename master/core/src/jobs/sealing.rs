@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brine_api::Registry;
 use brine_master_api::TargetExpression;
 use brine_pki::MasterSecret;
-use brine_proto::job::{HIDDEN, JobSpec};
+use brine_proto::job::{HIDDEN, JobSpec, calls, join_arguments};
 use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, Digest, JobId, Value, frame};
 use brine_secrets::Secrets;
@@ -49,7 +49,9 @@ impl Sealer {
         let secrets = Secrets::default();
         secrets.configure(&self.config.get().tree_settings().options.into());
         known.iter().for_each(|secret| secrets.add(secret));
-        secrets.add_from_call(function, self.registry.parameters(function), arguments);
+        for (function, own) in calls(function, arguments) {
+            secrets.add_from_call(function, self.registry.parameters(function), &own);
+        }
         secrets
     }
 
@@ -65,14 +67,21 @@ impl Sealer {
         known: &[ByteBuf],
     ) -> Split {
         // Each minion finds the secrets of `pillar=` by itself, with its own `secret_keys`.
-        let mut others = arguments.clone();
-        others.named.remove("pillar");
+        let each = |change: &dyn Fn(&str, Arguments) -> Arguments| {
+            join_arguments(
+                calls(function, &arguments).into_iter().map(|(name, own)| change(name, own.into_owned())).collect(),
+            )
+        };
+        let others = each(&|_, mut own| {
+            own.named.remove("pillar");
+            own
+        });
         let secrets = self.secrets_in(function, &others, known);
         let within = secrets.within_call(&arguments).into_iter().map(Into::into).collect();
         Split {
             // A list holds only ids, which are no secrets, and an orchestration is recognised by its list.
             target: if target.kind == TargetKind::List { target.shown() } else { secrets.redact(&target.shown()) },
-            arguments: secrets.shown_call(function, self.registry.parameters(function), &arguments),
+            arguments: each(&|name, own| secrets.shown_call(name, self.registry.parameters(name), &own)),
             real: RealArguments { arguments, secrets: within },
         }
     }

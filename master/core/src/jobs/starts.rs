@@ -24,6 +24,7 @@ impl Submitter {
             Start::Orchestration { sls, options: named, time_limit } => {
                 Box::pin(self.orchestrate(caller, sls, named, time_limit, options)).await
             }
+            Start::Runner { function, arguments } => Box::pin(self.runner(caller, &function, arguments, options)).await,
         }
     }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_master_api::runners::Runner;
 use brine_master_api::{Caller, Hint, Refusal, Submission, TargetExpression};
-use brine_proto::job::{ORCHESTRATE, RUNNER_PREFIX, Share, Status};
+use brine_proto::job::{ORCHESTRATE, RUNNER_PREFIX, Share, Status, calls};
 use brine_proto::text::one_line;
 use brine_proto::{Arguments, JobId, Map, MinionId};
 use brine_store::Write;
@@ -46,7 +46,7 @@ impl Submitter {
         let Creator { config, database, dispatch, .. } = &*self.creator;
         let created_us = database.clock().now_us();
         self.ensure_store().await?;
-        policy::check_call(&request.function, &request.arguments)?;
+        policy::check_job(&request.function, &request.arguments)?;
         request.rollout.validate().map_err(Refusal::invalid)?;
         let reads_pillar = self.access.check_start(caller, &request.function, &request.target)?;
         if options.snapshot.is_none() && reads_pillar {
@@ -107,6 +107,7 @@ impl Submitter {
         arguments: Arguments,
         options: SubmitOptions,
     ) -> Result<Submitted, Refusal> {
+        let caller = &caller.for_runner(name);
         if let Some(runner) = Runner::named(name).filter(|runner| runner.name() == ORCHESTRATE) {
             let mut named = brine_api::bind(ORCHESTRATE, runner.parameters, arguments).map_err(Refusal::invalid)?.named;
             let files: Vec<_> =
@@ -161,6 +162,16 @@ impl Submitter {
         if !self.creator.config.get().highstate_on_join.0 || has_one() {
             return Ok(());
         }
+        let minion = id.clone();
+        if self
+            .creator
+            .database
+            .read(move |store| store.is_standby(&minion))
+            .await
+            .map_err(|error| error.to_string())?
+        {
+            return Ok(());
+        }
         let plain =
             Submission::plain(TargetExpression::list(std::slice::from_ref(id)), "state.apply", Arguments::default());
         let (this, request) = (self.clone(), Submission { offline_ttl: Some(FIRST_HIGHSTATE_TTL), ..plain });
@@ -205,7 +216,8 @@ impl Submitter {
     ) -> Result<ApprovedEdits, Refusal> {
         let (Submission { target, function, arguments, .. }, sealer) = (request, &self.creator.sealer);
         // A caller that may not approve grains directly cannot approve any through a job either.
-        let edits = if caller.has_grants() { Vec::new() } else { grain_edits(sealer.registry, function, arguments) };
+        let calls = calls(function, arguments).into_iter().filter(|_| !caller.has_grants());
+        let edits: Vec<_> = calls.flat_map(|(function, own)| grain_edits(sealer.registry, function, &own)).collect();
         let has_secrets = sealer.has_secrets(function, arguments, &options.secrets);
         if edits.is_empty() && !has_secrets {
             return Ok(ApprovedEdits::default());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_master_api::local::Response;
-use brine_master_api::{Caller, JobFilter, JobRef, Refusal, WatchOptions};
+use brine_master_api::{Caller, JobFilter, JobRef, Refusal, TargetExpression, WatchOptions};
 use brine_profile::Pace;
 use brine_proto::MinionId;
 use brine_proto::job::{JobSpec, MinionRecord, Status};
@@ -46,8 +46,14 @@ pub struct Watch<'a> {
 }
 
 impl Jobs {
-    pub async fn watch(&self, caller: &Caller, job: JobRef, options: WatchOptions) -> Result<Watch<'_>, Refusal> {
-        let (spec, minions) = self.find(caller, job).await?;
+    pub async fn watch(
+        &self,
+        caller: &Caller,
+        job: JobRef,
+        only: Option<TargetExpression>,
+        options: WatchOptions,
+    ) -> Result<Watch<'_>, Refusal> {
+        let (spec, minions) = self.find_matching(caller, job, only).await?;
         let live = self.dispatch.job(&spec.jid);
         let output = live.as_ref().filter(|_| options.follow).map(|job| job.subscribe_to_output());
         Ok(Watch { jobs: self, spec, minions, live, output, options })

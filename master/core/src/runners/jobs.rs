@@ -5,19 +5,28 @@ use std::time::Duration;
 use brine_api::Call;
 use brine_master_api::{Caller, ErrorKind, JobFilter, JobRef, Refusal, Returned, Submission};
 use brine_proto::job::{Exit, JobRecord, JobSpec, MinionRecord, ORCHESTRATE, Status};
-use brine_proto::text::utc_time;
-use brine_proto::{Arguments, Map, MinionId, Value, glob, map};
+use brine_proto::{Arguments, Map, Value, glob, map};
 
 use super::{Runners, listed, mapping, number, target_of, text};
-use crate::events::{has_returned, listed_arguments, orchestration_return, return_of};
+use crate::events::{listed_arguments, orchestration_return, return_of};
 use crate::jobs::{SubmitOptions, Submitted};
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(3600);
 
+/// `2026, Jan 31 14:05:09.123456` in UTC, as Salt's clients parse it.
+fn start_time(spec: &JobSpec) -> String {
+    jiff::Timestamp::from_microsecond(spec.created_us)
+        .unwrap_or_default()
+        .strftime("%Y, %b %d %H:%M:%S.%6f")
+        .to_string()
+}
+
 fn describe(spec: &JobSpec) -> Map {
     let arguments = listed_arguments(spec);
-    let mut described = map! {"Function" => &spec.function, "Arguments" => arguments, "Target" => &spec.target};
-    described.extend(map! {"Target-type" => spec.target_kind.to_string(), "User" => &spec.user, "StartTime" => utc_time(spec.created_us)});
+    let mut described = map! {"Function" => if spec.is_orchestration() { crate::events::function_of(spec) } else { spec.function.clone() }, "Arguments" => arguments, "Target" => &spec.target};
+    described.extend(
+        map! {"Target-type" => spec.target_kind.to_string(), "User" => &spec.user, "StartTime" => start_time(spec)},
+    );
     described.extend(spec.cause.as_ref().map(|cause| ("Cause", cause.to_string())));
     described
 }
@@ -27,11 +36,12 @@ fn each(job: &JobRecord, value_of: impl Fn(&MinionRecord) -> Option<Value>) -> M
 }
 
 fn with_results(job: &JobRecord) -> Map {
-    let result =
-        |record: &MinionRecord| map! {"return" => return_of(record), "success" => record.status == Status::Succeeded};
+    let result = |record: &MinionRecord| map! {"return" => return_of(record), "retcode" => record.retcode_for_salt(), "success" => record.status == Status::Succeeded};
     let mut described = describe(&job.spec);
+    let started = described.remove("StartTime");
     described.insert("Minions", job.minions.iter().map(|(minion, _)| minion.as_str()).collect::<Value>());
-    described.insert("Result", each(job, |record| has_returned(record.status).then(|| result(record).into())));
+    described.insert("StartTime", started);
+    described.insert("Result", each(job, |record| record.status.has_returned().then(|| result(record).into())));
     described
 }
 
@@ -59,7 +69,9 @@ impl Runners {
         let jid = match call.function {
             "jobs.active" => {
                 let open = jobs.dispatch.open_jobs().into_iter().filter(|job| job.is_under_way()).map(|job| {
-                    let running: Value = job.active_minions().iter().map(MinionId::as_str).collect();
+                    // Salt has a process id here.
+                    let running: Value =
+                        job.active_minions().iter().map(|minion| map! {minion.as_str() => Value::Null}).collect();
                     (
                         job.spec.jid.to_string(),
                         describe(&job.spec).into_iter().chain(map! {"Running" => running}).collect::<Map>(),
@@ -80,10 +92,10 @@ impl Runners {
         let (spec, minions) = jobs.find(caller, jid).await?;
         let job = jobs.records.whole(spec, &minions).await?;
         Ok(Value::Map(match call.function {
-            "jobs.list_job" => with_results(&job).into_iter().chain(map! {"jid" => job.spec.jid.as_str()}).collect(),
+            "jobs.list_job" => map! {"jid" => job.spec.jid.as_str()}.into_iter().chain(with_results(&job)).collect(),
             "jobs.exit_success" => each(&job, |record| Some((record.status == Status::Succeeded).into())),
             "jobs.lookup_jid" => each(&job, |record| {
-                if has_returned(record.status) {
+                if record.status.has_returned() {
                     call.flag("returned", true).then(|| return_of(record))
                 } else {
                     call.flag("missing", false).then(|| "Minion did not return".into())
@@ -141,7 +153,7 @@ impl Runners {
             return Ok(Returned { value: submitted.job.spec.jid.as_str().into(), succeeded: true });
         }
         let job = self.await_job(&submitted).await?;
-        let returns = each(&job, |record| has_returned(record.status).then(|| return_of(record)));
+        let returns = each(&job, |record| record.status.has_returned().then(|| return_of(record)));
         Ok(Returned { value: returns.into(), succeeded: job.exit() != Exit::Failure })
     }
 }

@@ -112,6 +112,7 @@ impl Runners {
         arguments: Arguments,
         options: SubmitOptions,
     ) -> Result<Returned, Refusal> {
+        let caller = &caller.for_runner(name);
         let Some(runner) = Runner::named(name) else {
             let submitted = self.submitter.runner(caller, name, arguments, options).await?;
             return self.await_master(&submitted).await;
@@ -133,10 +134,19 @@ impl Runners {
             let found = runners.upgrade().zip(Runner::named(&name));
             Box::pin(async move {
                 let Some((runners, runner)) = found else { return Ok(None) };
-                let caller = Caller { name: "a template".to_owned(), scope: Scope { read_only: true, grants: None } };
+                let caller =
+                    Caller { name: "a template".to_owned(), scope: Scope { read_only: true, ..Scope::EVERYTHING } };
                 Ok(Some(runners.run_own(&caller, runner, arguments, SubmitOptions::default()).await?.returned))
             })
         }));
+    }
+
+    /// Only settings that hold no credentials are named here.
+    fn config_values(&self) -> Value {
+        let is_shown = |key: &str| {
+            key.starts_with("saltgui_") || ["nodegroups", "reactor", "file_roots", "pillar_roots"].contains(&key)
+        };
+        Value::Map(self.config.get().opts().into_iter().filter(|(key, _)| key.as_str().is_some_and(is_shown)).collect())
     }
 
     pub async fn run_own(
@@ -149,6 +159,8 @@ impl Runners {
         let (name, what) = (runner.name(), format!("run {}", runner.name()));
         let call = &bind(name, runner.parameters, arguments).map_err(Refusal::invalid)?;
         match runner.effect {
+            // These show a caller with grants only its own share of each job.
+            Effect::Reads if name.starts_with("jobs.") && name != "jobs.active" => Ok(()),
             Effect::Reads => caller.must_see_all(&what),
             Effect::Acts if ["fileserver.update", "git_pillar.update"].contains(&name) => caller.must_be_granted(name),
             Effect::Renders | Effect::Acts => caller.must_be_unlimited(&what),
@@ -160,6 +172,7 @@ impl Runners {
             ("cache", "clear_pillar") => Value::from(true).into(),
             ("cache", "pillar") | ("pillar", _) => self.pillars(caller, call).await?,
             ("cache", _) | ("mine", "get") => self.cache(caller, call).await?.into(),
+            ("config", _) => self.config_values().into(),
             ("manage", _) => self.manage(caller, call).await?.into(),
             ("fileserver" | "git_pillar", _) => self.file_server(call).await?.into(),
             ("jobs", _) => self.describe_jobs(caller, call).await?.into(),

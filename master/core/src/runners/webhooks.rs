@@ -86,7 +86,7 @@ impl Runners {
         let secrets = Secrets::default();
         secrets.configure(&self.config.get().opts().into());
         data.entries_mut().values_mut().for_each(|value| leave_out_secrets(&secrets, value));
-        let tag = format!("{}/{name}", tags::WEBHOOK);
+        let tag = if name.is_empty() { tags::WEBHOOK.to_owned() } else { format!("{}/{name}", tags::WEBHOOK) };
         let request = delivery.map(|delivery| Digest::of(&frame::to_bytes(&(&tag, delivery))));
         self.announcements
             .event(&Origin { request, ..Origin::master(None) }, tag.clone(), data, false)

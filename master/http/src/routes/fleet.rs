@@ -7,7 +7,7 @@ use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::http::{StatusCode, Uri};
 use axum::response::IntoResponse;
-use brine_master_api::{KeyInfo, TargetExpression, views};
+use brine_master_api::{ChangeFilter, KeyInfo, TargetExpression, views};
 use brine_pki::KeyState;
 use brine_proto::target::TargetKind;
 use brine_proto::{Map, MinionId};
@@ -17,7 +17,7 @@ use utoipa::{IntoParams, ToSchema};
 use crate::auth::Authorized;
 use crate::errors::{Answer, Problem};
 use crate::paging::Page;
-use crate::server::{Api, Server, run_to_completion};
+use crate::server::{Api, Server, large_json, run_to_completion};
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Path)]
@@ -50,6 +50,45 @@ pub(crate) async fn minions(State(api): Api, who: Authorized, uri: Uri, Query(se
     let mut minions = api.service.inventory.minions(&who.caller, matching).await?;
     let next = Page { limit, after }.cut(&uri, &mut minions, |minion| &minion.id);
     Ok((next, Json(views::minions(minions))).into_response())
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(crate) struct ChangeSearch {
+    /// Only on the minions that this matches.
+    target: Option<String>,
+    /// As for a new job.
+    #[param(value_type = Option<String>)]
+    target_type: Option<TargetKind>,
+    /// Only those of jobs at most this old, such as `7d`.
+    #[param(value_type = Option<String>)]
+    since: Option<brine_config::Span>,
+    /// A glob on paths. A folder stands for all that is in it.
+    path: Option<String>,
+    /// A glob on a state's ID, SLS or function.
+    state: Option<String>,
+    user: Option<String>,
+    /// Only those of jobs older than this one.
+    #[param(value_type = Option<String>)]
+    before: Option<brine_proto::JobId>,
+    /// No further job is searched once this many are found.
+    #[param(value_type = Option<u16>, default = 1000)]
+    limit: Option<u16>,
+}
+
+/// List what jobs have changed on hosts, newest first.
+#[utoipa::path(get, path = "/api/v1/changes", tag = "minions", params(ChangeSearch), responses((status = OK, description = "As `master changes --out json`", body = Vec<views::Change>)))]
+pub(crate) async fn changes(State(api): Api, who: Authorized, Query(search): Query<ChangeSearch>) -> Answer {
+    let ChangeSearch { target, target_type, since, path, state, user, before, limit } = search;
+    let target = target.map(|text| TargetExpression { kind: target_type.unwrap_or_default(), text });
+    let (since_us, limit) = (since.map(|since| api.clock.ago_us(since.0)), limit.unwrap_or(1000).into());
+    let jobs = api
+        .service
+        .history
+        .changes(&who.caller, ChangeFilter { target, since_us, path, state, user, before, limit })
+        .await?;
+    Ok(large_json(move || views::changes(&jobs)).await)
 }
 
 #[derive(Serialize, ToSchema)]

@@ -7,13 +7,15 @@ use axum::body::Body;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, StatusCode};
-use brine_core::{WebhookProof, WebhookSender};
+use brine_core::{Service, WebhookProof, WebhookSender};
+use brine_master_api::Caller;
 use brine_proto::{Map, Value, map};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::auth::Authorized;
 use crate::errors::{Answer, Problem};
+use crate::input::read_body;
 use crate::server::Api;
 
 /// A header whose name has one of these in it is left out of the event, as are those that `secret_keys` names.
@@ -39,7 +41,7 @@ pub(crate) async fn git(State(api): Api, headers: HeaderMap, body: Body) -> Answ
     let runners = &api.service.runners;
     match signature(&headers) {
         Some(signature) => {
-            runners.git_webhook(&WebhookProof::Signature { body: &api.read_body(body).await?, signature })
+            runners.git_webhook(&WebhookProof::Signature { body: &read_body(&api.settings, body).await?, signature })
         }
         None => runners.git_webhook(&plain_secret(&headers)),
     }?;
@@ -51,7 +53,7 @@ pub(crate) struct Sent {
     tag: String,
 }
 
-fn form(encoded: &[u8]) -> Map {
+pub(crate) fn form(encoded: &[u8]) -> Map {
     let mut fields = BTreeMap::<String, Vec<Value>>::new();
     form_urlencoded::parse(encoded)
         .for_each(|(name, value)| fields.entry(name.into()).or_default().push((*value).into()));
@@ -97,18 +99,33 @@ pub(crate) async fn event(
     headers: HeaderMap,
     body: Body,
 ) -> Answer<(StatusCode, Json<Sent>)> {
-    let has_secret = signature(&headers).is_some() || headers.contains_key("x-gitlab-token");
-    let who = if has_secret && !headers.contains_key(AUTHORIZATION) { None } else { Some(who?) };
-    let (runners, body) = (&api.service.runners, api.read_body(body).await?);
-    let sender = match (&who, signature(&headers)) {
-        (Some(who), _) => WebhookSender::Token(&who.caller),
-        (None, Some(signature)) => WebhookSender::Proven(WebhookProof::Signature { body: &body, signature }),
-        (None, None) => WebhookSender::Proven(plain_secret(&headers)),
+    let who = if has_secret(&headers) && !headers.contains_key(AUTHORIZATION) { None } else { Some(who?) };
+    let body = read_body(&api.settings, body).await?;
+    let tag = send(&api.service, who.as_ref().map(|who| &who.caller), &name, query, &headers, &body).await?;
+    Ok((StatusCode::ACCEPTED, Json(Sent { tag })))
+}
+
+pub(crate) fn has_secret(headers: &HeaderMap) -> bool {
+    signature(headers).is_some() || headers.contains_key("x-gitlab-token")
+}
+
+/// Returns the event's tag. Without a caller, the request must prove that it has the secret.
+pub(crate) async fn send(
+    service: &Service,
+    caller: Option<&Caller>,
+    name: &str,
+    query: Option<String>,
+    headers: &HeaderMap,
+    body: &[u8],
+) -> Answer<String> {
+    let sender = match (caller, signature(headers)) {
+        (Some(caller), _) => WebhookSender::Token(caller),
+        (None, Some(signature)) => WebhookSender::Proven(WebhookProof::Signature { body, signature }),
+        (None, None) => WebhookSender::Proven(plain_secret(headers)),
     };
-    runners.admit_webhook(&sender)?;
-    let data = event_data(&headers, &query.unwrap_or_default(), &body)?;
+    service.runners.admit_webhook(&sender)?;
+    let data = event_data(headers, &query.unwrap_or_default(), body)?;
     let delivery =
         ["idempotency-key", "x-github-delivery", "x-gitlab-event-uuid"].iter().find_map(|name| headers.get(*name));
-    let tag = runners.webhook(&sender, &name, data, delivery.map(axum::http::HeaderValue::as_bytes)).await?;
-    Ok((StatusCode::ACCEPTED, Json(Sent { tag })))
+    Ok(service.runners.webhook(&sender, name, data, delivery.map(axum::http::HeaderValue::as_bytes)).await?)
 }

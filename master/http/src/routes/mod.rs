@@ -2,7 +2,7 @@
 
 mod events;
 mod fleet;
-mod hooks;
+pub(crate) mod hooks;
 mod jobs;
 mod master;
 mod metrics;
@@ -49,6 +49,7 @@ pub(crate) fn all() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(fleet::minions))
         .routes(routes!(fleet::minion))
         .routes(routes!(fleet::grains))
+        .routes(routes!(fleet::changes))
         .routes(routes!(fleet::keys))
         .routes(routes!(fleet::key, fleet::delete_key))
         .routes(routes!(fleet::accept_key))

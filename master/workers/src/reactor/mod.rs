@@ -177,7 +177,9 @@ impl Reactor {
             place.reader.advance_to(entry.position);
             let events = self.tagger.events_of(entry, &|tag| has_rule(config, tag)).await?;
             for event in events.iter().filter(|event| !event.is_of_reactors_runner()) {
-                self.react(config, event, &mut commit).await?;
+                if !self.tagger.is_of_standby(event).await? {
+                    self.react(config, event, &mut commit).await?;
+                }
             }
             // The next event's steps must see the keys as this one leaves them.
             if !commit.keys.is_empty() || commit.minions >= LARGEST_COMMIT || began.elapsed() >= LONGEST_COMMIT {

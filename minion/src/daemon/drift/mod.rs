@@ -137,7 +137,8 @@ async fn keep_reporting(daemon: Arc<Daemon>, mut reports: watch::Receiver<Option
 
 impl Watcher {
     fn mode(&self) -> DriftMode {
-        self.daemon.configured().config.drift
+        let config = &self.daemon.configured().config;
+        if brine_api::standby::is_on(&config.data_dir) { DriftMode::Off } else { config.drift }
     }
 
     fn data_dir(&self) -> std::path::PathBuf {

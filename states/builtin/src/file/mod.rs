@@ -36,6 +36,8 @@ pub(crate) use presence::Touch;
 pub(crate) use replace::Replace;
 pub(crate) use selection::refuse_foreign_hard_link;
 
+pub(crate) use self::transfer::write_with_folders;
+
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, ini::STATES],
     functions: &[functions::FUNCTIONS, transfer::FUNCTIONS],

@@ -1,14 +1,23 @@
-//! `cp.push` and `cp.push_dir`: sending files to the master.
+//! Sending files to the master, and taking files that come with a job.
 
-use std::path::Path;
+use std::path::{Component, Path};
 
 use brine_api::arguments::AbsolutePath;
 use brine_api::function::{Function, acts};
-use brine_api::{Call, Context, Error, Result, WriteHandle, fail};
+use brine_api::{Call, Context, Error, Plan, Result, WriteHandle, fail};
 use brine_host::content::{Content, scratch_copy};
-use brine_proto::{Value, glob};
+use brine_host::files::{Action, Attributes};
+use brine_host::system;
+use brine_proto::{Map, Value, glob};
 
 pub(super) const FUNCTIONS: &[Function] = &[
+    acts(
+        "cp.recv",
+        "files, dest",
+        "What `salt-cp` calls. `files` has the contents by their relative paths, which lie below `dest` if that is a \
+         folder or ends in `/`. Otherwise `dest` is the path of the one file. A file that exists keeps its owner and mode.",
+        receive,
+    ),
     acts(
         "cp.push",
         "path, keep_symlinks=False, upload_path=None, remove_source=False",
@@ -81,4 +90,37 @@ fn push(context: &Context, call: &Call, file: &Path, upload_path: Option<String>
         host.writer().remove(&if keeps_links { host.inspect_link(file)?.path } else { found.path })?;
     }
     Ok(true.into())
+}
+
+/// Makes the folders above the file that are missing.
+pub(crate) fn write_with_folders(host: &WriteHandle, path: &Path, content: Vec<u8>) -> Result<()> {
+    let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !system::exists(folder)).collect();
+    for folder in missing.into_iter().rev() {
+        host.writer().make_folder(&host.inspect(folder)?.path, Attributes::default())?;
+    }
+    let change = host.inspect(path)?.path.change(Action::Write(content.into(), Attributes::default()));
+    Plan::new("", "").with(change, Map::new()).carry_out(host).map(drop)
+}
+
+fn receive(context: &Context, call: &Call) -> Result<Value> {
+    let (files, destination) = (call.parsed::<Map>("files")?, call.parsed::<AbsolutePath>("dest")?);
+    let is_folder = system::is_dir(&*destination) || call.text("dest")?.ends_with('/');
+    if !is_folder && (files.len() != 1 || files.keys().any(|name| name.to_string().contains('/'))) {
+        fail!(
+            "{} is no folder, so it can take only one file\nhint: end it with `/` to make the folder",
+            destination.display()
+        );
+    }
+    let mut written = Map::new();
+    for (name, content) in &files {
+        let name = name.to_string();
+        let is_below = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+        let Some(content) = content.as_bytes().filter(|_| is_below) else {
+            fail!("`{name}` must be a relative path with a file's content")
+        };
+        let path = if is_folder { destination.join(&name) } else { destination.to_path_buf() };
+        write_with_folders(&WriteHandle::new(context), &path, content.to_vec())?;
+        written.insert(path.display().to_string(), true);
+    }
+    Ok(written.into())
 }

@@ -35,7 +35,7 @@ impl Kind {
     }
 
     pub(super) fn validate(self, name: &str, definition: &Value) -> Result<()> {
-        if name == ENABLED || (self == Self::Schedule && SHARED_OPTIONS.contains(&name)) {
+        if !is_definition(self, name) {
             fail!("`{name}` is an option of `{}`, and cannot name a {}", self.key(), self.noun());
         }
         match self {
@@ -69,19 +69,45 @@ impl Stored {
         }
     }
 
+    fn save(self, kind: Kind, data_dir: &Path) -> Result<()> {
+        let content = map! {"version" => VERSION, "entries" => self.entries, "switches" => self.switches};
+        let (text, path) = (yaml::dump(&content.into(), &yaml::DumpOptions::default()), kind.path(data_dir));
+        own_files::replace_durably(&path, text.as_bytes()).map_err(|error| Error::cannot("write", &path, error))
+    }
+
     /// Changes what is stored, and has the daemon read it.
     pub(super) fn edit(context: &Context, kind: Kind, edit: impl FnOnce(&mut Self)) -> Result<()> {
         let (data_dir, lock) = (&context.job.settings.data_dir, format!("the minion's {}", kind.key()));
         let _held = locks::acquire(&context.host, vec![lock])?;
-        let (mut stored, path) = (Self::load(kind, data_dir)?, kind.path(data_dir));
+        let mut stored = Self::load(kind, data_dir)?;
         edit(&mut stored);
-        let content = map! {"version" => VERSION, "entries" => stored.entries, "switches" => stored.switches};
-        let text = yaml::dump(&content.into(), &yaml::DumpOptions::default());
-        own_files::replace_durably(&path, text.as_bytes()).map_err(|error| Error::cannot("write", &path, error))?;
+        stored.save(kind, data_dir)?;
         // A daemon that is not running reads the file when it starts.
         let _ = context.job.services.ask_daemon(DaemonRequest::ReadDefinitions);
         Ok(())
     }
+}
+
+/// Whether the key names a scheduled job or a beacon, and not an option of them all.
+pub fn is_definition(kind: Kind, name: &str) -> bool {
+    name != ENABLED && !(kind == Kind::Schedule && SHARED_OPTIONS.contains(&name))
+}
+
+/// Replaces what is stored by what Salt has stored, and returns whether that was a change.
+pub fn store_salts(kind: Kind, data_dir: &Path, entries: Map) -> Result<bool> {
+    let mut stored = Stored::default();
+    for (name, written) in entries {
+        let mut options: Map = written.one_or_many().iter().filter_map(Value::as_map).flat_map(Map::clone).collect();
+        stored
+            .switches
+            .extend(options.remove(ENABLED).filter(|enabled| !enabled.is_truthy()).map(|off| (name.clone(), off)));
+        options
+            .entries_mut()
+            .retain(|option, _| !option.to_string().starts_with('_') && option.as_str() != Some("saved"));
+        stored.entries.insert(name, super::states::definition(kind, options));
+    }
+    let has_changed = stored != Stored::load(kind, data_dir)?;
+    if has_changed { stored.save(kind, data_dir).map(|()| true) } else { Ok(false) }
 }
 
 /// All the definitions of one kind. Stored ones replace those of the configuration, and those the pillar's.
@@ -107,11 +133,11 @@ impl Definitions {
             // A pillar may use the key for something else, such as a formula's list.
             for (name, definition) in written.and_then(Value::as_map).into_iter().flat_map(Map::iter) {
                 let name = name.to_string();
-                if name == ENABLED || (kind == Kind::Schedule && SHARED_OPTIONS.contains(&name.as_str())) {
-                    all.options.insert(name, definition.clone());
-                } else {
+                if is_definition(kind, &name) {
                     all.entries.retain(|(other, ..)| *other != name);
                     all.entries.push((name, definition.clone(), source));
+                } else {
+                    all.options.insert(name, definition.clone());
                 }
             }
         }

@@ -64,6 +64,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
         "The minion's beacons.",
         |context, call| list(context, call, Beacons),
     ),
+    reads("beacons.list_available", "return_yaml=True, **kwargs", "The built-in beacons.", |_, call| {
+        Ok(as_asked(call, Beacons, super::BUILT_IN_BEACONS.into_iter().collect()))
+    }),
     acts("beacons.add", WITH_DATA, "Adds a beacon.", |context, call| put(context, call, Beacons, true)),
     acts("beacons.modify", WITH_DATA, "Replaces a beacon.", |context, call| put(context, call, Beacons, false)),
     acts("beacons.delete", NAMED, "Removes a beacon that was added.", |context, call| {
@@ -118,10 +121,14 @@ fn list(context: &Context, call: &Call, kind: Kind) -> Result<Value> {
         listed.extend(is_wanted.then_some((name, shown)));
     }
     listed.extend((!all.are_enabled()).then_some(("enabled", false)));
+    Ok(as_asked(call, kind, listed.into()))
+}
+
+fn as_asked(call: &Call, kind: Kind, listed: Value) -> Value {
     if !call.flag("return_yaml", true) {
-        return Ok(listed.into());
+        return listed;
     }
-    Ok(yaml::dump(&map! {kind.key() => listed}.into(), &yaml::DumpOptions::default()).into())
+    yaml::dump(&map! {kind.key() => listed}.into(), &yaml::DumpOptions::default()).into()
 }
 
 fn is_enabled(context: &Context, call: &Call) -> Result<Value> {

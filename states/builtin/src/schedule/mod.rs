@@ -10,8 +10,11 @@ mod times;
 
 use brine_api::Subject;
 
-pub use self::definitions::{Beacon, Definitions, Kind};
+pub use self::definitions::{Beacon, Definitions, Kind, is_definition, store_salts};
 pub use self::entry::Entry;
+
+/// The minion's program has these.
+pub const BUILT_IN_BEACONS: [&str; 6] = ["diskusage", "inotify", "load", "memusage", "ps", "service"];
 
 pub(crate) const SUBJECT: Subject =
     Subject { states: &[states::STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };

@@ -39,6 +39,12 @@ pub(super) struct Edit {
 pub(super) fn definition(kind: Kind, mut options: Map) -> Value {
     let is_kept = |name: &str| !name.starts_with("__") && !INERT.contains(&name) && !["name", "test"].contains(&name);
     options.entries_mut().retain(|name, value| !value.is_null() && is_kept(&name.to_string()));
+    // Salt writes these out, and they mean the same as none.
+    let defaults = [("maxrunning", Value::Int(1)), ("jid_include", true.into()), ("enabled", true.into())];
+    options.entries_mut().retain(|name, value| {
+        kind != Kind::Schedule
+            || !defaults.iter().any(|(known, default)| name.as_str() == Some(known) && value == default)
+    });
     let renamed = |(name, value): (Value, Value)| (name.to_string().trim_start_matches("job_").to_owned(), value);
     match kind {
         Kind::Schedule => Value::Map(options.into_iter().map(renamed).collect()),

@@ -99,6 +99,9 @@ arguments! {
 impl Running {
     fn plan_with(&self, facts: Facts, verb: Option<(&'static str, &str)>) -> Result<Plan> {
         let (name, verb) = (&*self.name, verb.filter(|_| facts.unit.is_some()));
+        if crate::cutover::is_held(&facts.name) {
+            return Ok(Plan::nothing(format!("Service {name} stays stopped, since this host was switched to Brine")));
+        }
         if !facts.exists() {
             return Err(accounts::no_such("service", name));
         }

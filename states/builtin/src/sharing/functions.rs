@@ -31,6 +31,9 @@ pub(super) const FUNCTIONS: &[Function] = &[
             publish(context, vec![entry], false)
         },
     ),
+    computes("mine.valid", "", "The `mine_functions` of the configuration and the pillar.", |context, _| {
+        configured(context).map(Value::from)
+    }),
     acts("mine.delete", "fun", "Takes one of this minion's names out of the mine.", |context, call| {
         context.job.services.share(Sharing::Withdraw { name: call.text("fun")? }).map(|_| true.into())
     }),

@@ -64,7 +64,7 @@ fn every_route_refuses_a_missing_expired_or_out_of_scope_token() {
         route.ask(&revoked, &jid).refused(401, "revoked");
         let outside = route.ask(&narrow, &jid);
         match (route.method.as_str(), route.path.trim_start_matches("/api/v1/")) {
-            ("GET", "jobs") => assert_eq!(outside.json(), json!([])),
+            ("GET", "jobs" | "changes") => assert_eq!(outside.json(), json!([])),
             ("GET", "minions") => assert_eq!(keys(&outside.json()), ["web1"]),
             ("GET", "token") => assert_eq!(outside.json()["allow"], json!(["* on web*"])),
             ("GET", "openapi.json") => assert_eq!(outside.status, 200),

@@ -50,7 +50,7 @@ impl Api {
     }
 
     /// A path without a leading slash is under `/api/v1`.
-    fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Response<ureq::Body> {
+    pub(super) fn open(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &str) -> Response<ureq::Body> {
         let prefix = if path.starts_with('/') { "" } else { "/api/v1/" };
         let mut request = Request::builder().method(method).uri(format!("{}{prefix}{path}", self.url));
         let bearer = self.token.as_ref().map(|token| format!("Bearer {token}"));

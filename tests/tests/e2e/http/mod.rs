@@ -8,6 +8,7 @@ mod hooks;
 mod jobs;
 mod planted_secrets;
 mod rollouts;
+mod salt_api;
 mod scopes;
 mod server;
 mod trees;

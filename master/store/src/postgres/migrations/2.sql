@@ -55,3 +55,9 @@ CREATE TABLE drift (
     minion TEXT COLLATE "C" PRIMARY KEY,
     report BYTEA NOT NULL
 );
+
+ALTER TABLE targets ADD COLUMN changed BIGINT NOT NULL DEFAULT -1;
+
+CREATE TABLE standby (
+    minion TEXT COLLATE "C" PRIMARY KEY
+);

@@ -65,3 +65,11 @@ CREATE TABLE drift (
     minion TEXT PRIMARY KEY,
     report BLOB NOT NULL
 );
+
+-- How many states changed, or would in a dry run. It is -1 for the jobs of format 1, which were not counted.
+ALTER TABLE targets ADD COLUMN changed INTEGER NOT NULL DEFAULT -1;
+
+-- The minions that Salt still manages.
+CREATE TABLE standby (
+    minion TEXT PRIMARY KEY
+) WITHOUT ROWID;

@@ -1,8 +1,9 @@
 //! The grains that each minion has reported, in `grains`, and those that its pillar is approved under, in `approvals`.
+//! `standby` has the minions that say that Salt still manages them.
 
 mod approval;
 
-use brine_proto::wire::SETTINGS_IN_GRAINS;
+use brine_proto::wire::{SETTINGS_IN_GRAINS, STANDBY};
 use brine_proto::{Digest, Map, MinionId, frame};
 
 pub use self::approval::{Approval, ApprovalChange, GrainAction, GrainEdit, PillarClaim, pillarenv_of};
@@ -23,6 +24,11 @@ pub enum GrainsWrite {
         minion: MinionId,
         encoded: Vec<u8>,
         pillarenv: Option<String>,
+        is_standby: bool,
+    },
+    /// For a minion that joins, and has reported no grains yet.
+    Standby {
+        minion: MinionId,
     },
     Approval {
         minion: MinionId,
@@ -33,8 +39,13 @@ pub enum GrainsWrite {
 impl GrainsWrite {
     /// Decodes the grains here, so that the commit does not have to.
     pub fn report(minion: MinionId, encoded: Vec<u8>) -> std::result::Result<Self, frame::FrameError> {
-        let pillarenv = frame::from_bytes::<Map>(&encoded)?.get(SETTINGS_IN_GRAINS).and_then(pillarenv_of);
-        Ok(Self::Report { minion, encoded, pillarenv })
+        let settings = frame::from_bytes::<Map>(&encoded)?.remove(SETTINGS_IN_GRAINS).unwrap_or_default();
+        Ok(Self::Report {
+            minion,
+            encoded,
+            pillarenv: pillarenv_of(&settings),
+            is_standby: settings.get(STANDBY).is_some(),
+        })
     }
 
     pub fn approval(minion: &MinionId, change: ApprovalChange) -> Self {
@@ -43,28 +54,39 @@ impl GrainsWrite {
 }
 
 impl Subject for GrainsWrite {
-    const TABLES_OF_MINION: &[&str] = &["grains", "approvals"];
+    const TABLES_OF_MINION: &[&str] = &["grains", "approvals", "standby"];
     const TABLES_OF_JOB: &[&str] = &[];
     type Cache = ();
 
     fn check(&self, _: &mut Commit<'_>, (): &()) -> Result<Condition> {
         match self {
-            Self::Report { .. } | Self::Approval { .. } => Ok(Condition::Holds),
+            Self::Report { .. } | Self::Standby { .. } | Self::Approval { .. } => Ok(Condition::Holds),
         }
     }
 
     fn apply(&self, commit: &mut Commit<'_>, (): &mut ()) -> Result<()> {
         match self {
-            Self::Report { minion, encoded, pillarenv } => {
+            Self::Report { minion, encoded, pillarenv, is_standby } => {
+                set_standby(commit, minion, *is_standby)?;
                 // The first render may have come before this report, or from a release that reports no settings.
                 if let Some(name) = pillarenv {
                     change_approval(commit.db, minion, &ApprovalChange::Pillarenv(name.clone()))?;
                 }
                 commit.put(&GRAINS, cells![minion, Digest::of(encoded), encoded])
             }
+            Self::Standby { minion } => set_standby(commit, minion, true),
             Self::Approval { minion, change } => change_approval(commit.db, minion, change),
         }
     }
+}
+
+fn set_standby(commit: &mut Commit<'_>, minion: &MinionId, is_standby: bool) -> Result<()> {
+    let sql = if is_standby {
+        "INSERT INTO standby (minion) VALUES ($1) ON CONFLICT DO NOTHING"
+    } else {
+        "DELETE FROM standby WHERE minion = $1"
+    };
+    commit.execute(sql, &cells![minion])
 }
 
 fn approval(db: &mut dyn Sql, minion: &MinionId) -> Result<Approval> {
@@ -95,6 +117,15 @@ impl Store {
     /// The hash of a minion's encoded grains.
     pub fn grains_digest(&self, minion: &MinionId) -> Result<Option<Digest>> {
         self.value("SELECT digest FROM grains WHERE minion = $1", &cells![minion])
+    }
+
+    pub fn is_standby(&self, minion: &MinionId) -> Result<bool> {
+        Ok(self.value::<MinionId>("SELECT minion FROM standby WHERE minion = $1", &cells![minion])?.is_some())
+    }
+
+    /// The minions on standby, sorted by id.
+    pub fn all_standby(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM standby ORDER BY minion", &[])
     }
 
     pub fn approval(&self, minion: &MinionId) -> Result<Approval> {

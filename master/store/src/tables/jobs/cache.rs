@@ -18,7 +18,7 @@ const COUNTERS: Put = Put::new("tallies", &["jid"], "open, awaited, bytes");
 const TARGETS: Put = Put::new(
     "targets",
     &["jid", "minion"],
-    "status, open, reason, kill_requested, event_count, event_bytes, would_change, released_us, wall_us, ending",
+    "status, open, reason, kill_requested, event_count, event_bytes, would_change, changed, released_us, wall_us, ending",
 );
 
 #[derive(Default)]
@@ -50,6 +50,8 @@ pub(super) struct TargetRow {
     pub(super) event_count: u64,
     pub(super) event_bytes: u64,
     pub(super) would_change: bool,
+    /// How many states changed or would change. It is negative for a job that was never counted.
+    pub(super) changed: i64,
     pub(super) released_us: Option<u64>,
     /// This is set once the minion's own ending is stored. After that the row never changes.
     pub(super) wall_us: Option<u64>,
@@ -69,6 +71,7 @@ impl TargetRow {
             event_count: row.get("event_count")?,
             event_bytes: row.get("event_bytes")?,
             would_change: row.get("would_change")?,
+            changed: row.get("changed")?,
             released_us: row.get("released_us")?,
             wall_us: row.get("wall_us")?,
         })
@@ -101,7 +104,7 @@ impl JobCache {
         let sql = |minion: &str| {
             format!(
                 "SELECT minion, status, open, reason, kill_requested, event_count, event_bytes, would_change,
-                        released_us, wall_us
+                        changed, released_us, wall_us
                  FROM targets WHERE jid = $1 AND minion = {minion}"
             )
         };
@@ -157,6 +160,7 @@ impl JobRow {
             target.event_count,
             target.event_bytes,
             target.would_change,
+            target.changed,
             target.released_us,
             target.wall_us,
             ending

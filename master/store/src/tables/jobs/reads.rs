@@ -79,6 +79,15 @@ impl Store {
         self.values("SELECT minion FROM targets WHERE jid = $1 ORDER BY minion", &cells![jid])
     }
 
+    /// The minions that have reported on the job, sorted by id. `only_changed` leaves out those where no state changed.
+    pub fn started_on(&self, jid: &JobId, only_changed: bool) -> Result<Vec<MinionId>> {
+        let changed = if only_changed { "AND changed <> 0" } else { "" };
+        self.values(
+            &format!("SELECT minion FROM targets WHERE jid = $1 AND event_count > 0 {changed} ORDER BY minion"),
+            &cells![jid],
+        )
+    }
+
     /// The records come in the order of `minions`.
     pub fn records(&self, jid: &JobId, minions: &[MinionId]) -> Result<Vec<(MinionId, StoredRecord)>> {
         let mut found = HashMap::with_capacity(minions.len());

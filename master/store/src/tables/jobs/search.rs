@@ -56,6 +56,11 @@ fn matching_specs(db: &mut dyn Sql, filter: &JobFilter) -> Result<Vec<JobSpec>> 
     of_target.extend(filter.within.as_ref().map(|minions| parameters.minion_is_among(db, minions)));
     of_target.extend(filter.minion.as_ref().map(|glob| parameters.matches_glob(db, "minion", glob)));
     of_target.extend(filter.status.map(|status| format!("status = {}", parameters.add(status.name().into_cell()))));
+    of_target.extend(
+        filter
+            .may_have_changed
+            .then(|| "(changed <> 0 OR function NOT LIKE 'state.%' OR function LIKE '%,%')".to_owned()),
+    );
     if !of_target.is_empty() {
         let conditions = of_target.join(" AND ");
         of_job.push(format!("(SELECT 1 FROM targets WHERE targets.jid = jobs.jid AND {conditions} LIMIT 1) = 1"));
@@ -75,22 +80,24 @@ impl Store {
             let among = among.unwrap_or_default();
             let sql = |jid: &str| {
                 format!(
-                    "SELECT jid, status, count(*) AS minions, max(wall_us) AS wall_us
+                    "SELECT jid, status, count(*) AS minions, max(wall_us) AS wall_us,
+                            CAST(sum(changed) AS BIGINT) AS changed
                      FROM targets WHERE jid = {jid} {among} GROUP BY jid, status"
                 )
             };
-            let mut totals: HashMap<JobId, (Vec<_>, Option<u64>)> = HashMap::new();
+            let mut totals: HashMap<JobId, (Vec<_>, Option<u64>, i64)> = HashMap::new();
             let jids: Vec<&str> = specs.iter().map(|spec| spec.jid.as_str()).collect();
             db.each_of(&sql, &parameters.0, &jids, &mut |row| {
-                let (counts, wall_us) = totals.entry(row.get("jid")?).or_default();
+                let (counts, wall_us, changed) = totals.entry(row.get("jid")?).or_default();
                 counts.push((row.get::<Status>("status")?, row.get::<u64>("minions")? as usize));
                 *wall_us = (*wall_us).max(row.get("wall_us")?);
+                *changed += row.get::<i64>("changed")?;
                 Ok(())
             })?;
             let summary = |spec: JobSpec| {
-                let (mut counts, wall_us) = totals.remove(&spec.jid).unwrap_or_default();
+                let (mut counts, wall_us, changed) = totals.remove(&spec.jid).unwrap_or_default();
                 counts.sort_by_key(|(status, _)| status.name());
-                JobSummary { spec, counts, wall_us }
+                JobSummary { spec, counts, wall_us, changed: changed.try_into().ok() }
             };
             Ok(specs.into_iter().map(summary).collect())
         })

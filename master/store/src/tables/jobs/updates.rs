@@ -117,6 +117,11 @@ pub(super) fn report(
         commit.put(&EVENTS, cells![&job.jid, minion, stored.events, body])?;
         target.event_count += fresh.len() as u64;
         target.would_change |= fresh.iter().any(|event| matches!(event, Event::State(state) if state.result.is_none()));
+        if target.changed >= 0 {
+            let is_change =
+                |event: &&Event| matches!(event, Event::State(state) if state.has_changes() || state.result.is_none());
+            target.changed += fresh.iter().filter(is_change).count() as i64;
+        }
         if target.open && fresh.contains(&Event::Started) {
             (target.status, target.reason) = (Status::Running, None);
         }

@@ -1,0 +1,92 @@
+//! The hosts of a Salt installation: its minions, its rosters and its cloud files.
+
+use std::path::{Path, PathBuf};
+
+use brine_proto::text::count;
+use brine_proto::{MinionId, Value};
+use brine_salt::{SaltConfig, cached_grains};
+use brine_setup::Survey;
+use brine_setup::Verdict::{Attention, Native, WillNotRun};
+
+use crate::cli::offline::Minions;
+
+const NO_SSH: &str = "Brine has no salt-ssh; keep that for these hosts, or install minions on them";
+const NO_CLOUD: &str = "Brine has no salt-cloud; create machines by other means, and join them with `master key token`";
+
+/// Returns the minions that Brine can run on, with the grains that Salt has cached.
+pub(super) fn minions(salt: &SaltConfig, survey: &mut Survey) -> Minions {
+    let keys = salt.accepted_keys().unwrap_or_else(|cause| {
+        survey.add(Attention, "no highstate was compiled, since Salt's minions are not known", cause, "");
+        Vec::new()
+    });
+    let mut minions = Minions::new();
+    for (name, _) in keys {
+        let grains = cached_grains(salt, &name);
+        let grain = |key| grains.as_ref().and_then(|grains| grains.get(key)).map(Value::to_string);
+        match (name.parse::<MinionId>(), grain("kernel"), grain("init")) {
+            (Err(error), ..) => {
+                survey.add(WillNotRun, "a minion's id", format!("{error}; rename it under Salt first"), name)
+            }
+            (_, Some(kernel), _) if kernel != "Linux" => survey.add(
+                WillNotRun,
+                format!("minions of the kind `{kernel}`"),
+                "Brine runs on Linux; keep Salt for them",
+                name,
+            ),
+            (Ok(_), None, _) => survey.add(
+                Attention,
+                "minions whose grains Salt has not cached",
+                "their highstates were not compiled; run `salt '*' saltutil.refresh_pillar`",
+                name,
+            ),
+            (Ok(id), _, init) => {
+                match init.filter(|init| init != "systemd") {
+                    Some(_) => survey.add(
+                        Attention,
+                        "minions without systemd",
+                        "`master enrol` cannot install them; use `minion import-config` and `minion join`",
+                        name,
+                    ),
+                    None => survey.add(Native, "minions on Linux with systemd", "", name),
+                }
+                minions.push((id, grains));
+            }
+        }
+    }
+    minions
+}
+
+/// The file of that name, and those in its `.d` folder.
+fn files(path: &Path) -> Vec<PathBuf> {
+    let entries = std::fs::read_dir(format!("{}.d", path.display())).into_iter().flatten().flatten();
+    let mut files: Vec<_> =
+        entries.map(|entry| entry.path()).chain([path.to_owned()]).filter(|path| path.is_file()).collect();
+    files.sort();
+    files
+}
+
+pub(super) fn rosters_and_clouds(salt: &SaltConfig, survey: &mut Survey) {
+    let roster = salt
+        .settings
+        .get("roster_file")
+        .map_or_else(|| salt.file.with_file_name("roster"), |file| file.to_string().into());
+    let kinds = [
+        (roster, "a roster", "host", NO_SSH),
+        (salt.file.with_file_name("cloud.providers"), "a cloud file", "provider", NO_CLOUD),
+        (salt.file.with_file_name("cloud.profiles"), "a cloud file", "profile", NO_CLOUD),
+        (salt.file.with_file_name("cloud.maps"), "a cloud map", "profile", NO_CLOUD),
+        (salt.file.with_file_name("cloud.map"), "a cloud map", "profile", NO_CLOUD),
+    ];
+    for (path, kind, noun, remedy) in kinds {
+        for file in files(&path) {
+            // Only the names are shown, since these files hold credentials. One with Jinja in it is not counted.
+            let written = std::fs::read_to_string(&file).ok().and_then(|text| brine_render::yaml::load(&text).ok());
+            let subject = match written {
+                Some(Value::Null) => continue,
+                Some(Value::Map(entries)) => format!("{kind} with {}", count(entries.len(), noun)),
+                _ => kind.to_owned(),
+            };
+            survey.add(WillNotRun, subject, remedy, file.display().to_string());
+        }
+    }
+}

@@ -1,0 +1,4 @@
+base-checked:
+  test.configurable_test_state:
+    - changes: False
+    - comment: The base is in order

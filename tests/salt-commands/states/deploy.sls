@@ -1,0 +1,3 @@
+deploy:
+  cmd.run:
+    - name: echo deployed
