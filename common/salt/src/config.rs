@@ -64,7 +64,9 @@ impl SaltConfig {
             |line: &str| line.split_once(':').is_some_and(|(name, _)| name.trim_end().trim_matches(['"', '\'']) == key);
         let place =
             |file: &PathBuf| Some(format!("{}:{}", file.display(), text(file).ok()??.lines().position(names_it)? + 1));
-        self.files.iter().rev().find_map(place).unwrap_or_else(|| self.file.display().to_string())
+        let own_file = [("id", "minion_id"), ("grains", "grains")].into_iter().find(|(name, _)| *name == key);
+        let otherwise = own_file.map_or(self.file.clone(), |(_, name)| self.file.with_file_name(name));
+        self.files.iter().rev().find_map(place).unwrap_or_else(|| otherwise.display().to_string())
     }
 
     /// A setting that names a path, below `root_dir`.

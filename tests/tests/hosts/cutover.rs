@@ -67,6 +67,7 @@ impl Host {
 
     fn with_salt_minion(id: &str) -> Self {
         let (host, python) = (Self::bare(), std::env::var("BRINE_TEST_SALT_PYTHON").unwrap());
+        host.bash("mkdir -p $H").exits(0);
         host.receive(
             Command::new("tar").arg("-cC").arg(Path::new(&python).parent().unwrap().parent().unwrap()).arg("."),
             "/opt/salt",

@@ -13,7 +13,8 @@ static IN_TEMPLATE: LazyLock<Regex> =
     LazyLock::new(|| pattern(r#"\b(?:__salt__|salt)\[\s*['"](\w+\.\w+)['"]\s*\]|(?:^|[^\w.])salt\.(\w+\.\w+)\("#));
 static DECLARATION: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"^([a-z]\w*(?:\.\w+){0,2})\s*(?::\s*(?:\[.*)?)?(?:#.*)?$"));
-static AFTER_ID: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[^\s#].*:\s+([a-z]\w*\.\w+)\s*$"));
+static AFTER_ID: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^[^\s#].*?:\s+(?:\{\s*(?=[\w.]+:))?([a-z]\w*\.\w+)(?:\s*$|: \[)"));
 static LISTED: LazyLock<Regex> = LazyLock::new(|| pattern(r"^- ([a-z_]\w*)\s*$"));
 
 #[derive(Debug, PartialEq, Eq)]

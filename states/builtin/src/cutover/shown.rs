@@ -68,7 +68,8 @@ fn data(context: &Context, state: &State, mut entries: Map) -> String {
 fn shortened<'a>(lines: impl Iterator<Item = &'a str>) -> String {
     let lines: Vec<_> = lines.collect();
     let more = (lines.len() > MOST_LINES).then(|| format!("and {} more lines", lines.len() - MOST_LINES));
-    lines.into_iter().take(MOST_LINES).map(|line| one_line(line, 500)).chain(more).collect::<Vec<_>>().join("\n")
+    let cut = |line: &str| line[..line.floor_char_boundary(500)].to_owned();
+    lines.into_iter().take(MOST_LINES).map(cut).chain(more).collect::<Vec<_>>().join("\n")
 }
 
 /// The outcome, the comment and the changes.

@@ -29,6 +29,25 @@ fn key_of(low: &Value) -> String {
     ["state", "__id__", "name", "fun"].map(|part| low.get(part).map(Value::to_string).unwrap_or_default()).join("_|-")
 }
 
+/// Brine's return has no name for a state with `no_log`. So on both sides, such states of one ID are told apart by number.
+fn hide_names(states: &mut [State], compiled: &Value) {
+    let (mut hidden, mut seen) = (HashMap::<_, Vec<&Map>>::new(), HashMap::<_, usize>::new());
+    for low in compiled.one_or_many().iter().filter(|low| low.get("no_log").is_some_and(Value::is_truthy)) {
+        let owner = ["state", "__id__"].map(|part| low.get(part).map(Value::to_string).unwrap_or_default());
+        hidden.entry(owner).or_default().extend(low.as_map());
+    }
+    for state in states {
+        let (id, function) = (state.id().to_owned(), state.function.clone());
+        let (module, short) = function.split_once('.').unwrap_or_default();
+        let Some(lows) = hidden.get(&[module, id.trim_start_matches("listener_")].map(str::to_owned)) else { continue };
+        let number = seen.entry((id.clone(), function.clone())).or_default();
+        state.low = lows[*number % lows.len()].clone();
+        *number += 1;
+        state.key = format!("{module}_|-{id}_|-(hidden {number})_|-{short}");
+        state.changes = Map::new();
+    }
+}
+
 impl State {
     /// The states in run order, or else the errors that kept the tree from compiling.
     pub(super) fn all(returned: &Value, compiled: &Value) -> Result<Vec<Self>, String> {
@@ -41,6 +60,7 @@ impl State {
         };
         let mut states: Vec<_> = returned.as_map().ok_or_else(errors)?.iter().map(read).collect();
         states.sort_by_key(|state| state.run_number);
+        hide_names(&mut states, compiled);
         Ok(states)
     }
 

@@ -230,8 +230,8 @@ fn with_salt_pepper_works_unmodified() {
         .write("states/bad.sls", "a: test.fail_without_changes");
     pepper(&["web*", "test.ping"]).exits(0).says("\"web2\": true").never_says("db1");
     pepper(&["-G", "id:db1", "cmd.run", "echo $A", "env={A: word}"]).exits(0).says("\"db1\": \"word\"");
-    pepper(&["-b", "1", "*", "state.apply", "test=True"]).exits(0).says("\"result\": null");
-    pepper(&["--fail-any", "db1", "state.apply", "bad"]).exits(1).says("\"result\": false");
+    pepper(&["--batch", "1", "*", "state.apply", "test=True"]).exits(0).says("\"result\": null");
+    pepper(&["--fail-any", "db1", "state.apply", "bad"]).exits(2).says("\"result\": false");
     pepper(&["--fail-if-incomplete", "web1", "test.echo", "polled"]).exits(0).says("polled");
     pepper(&["--client", "runner", "manage.up"]).exits(0).says("db1");
     pepper(&["--client", "wheel", "key.finger", "match=web1"]).exits(0).says("web1");
