@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use brine_api::standby;
-use brine_builtin::schedule::{self, Kind};
+use brine_builtin::schedule::{self, Definitions, Kind};
 use brine_config::{MasterAddress, MinionConfig};
 use brine_console::{Failure, print};
 use brine_proto::{Map, MinionId, Value, map};
@@ -68,7 +68,7 @@ pub(crate) fn enrol(
         (None, true) => None,
         (None, false) => {
             return Err(Failure::usage(format!(
-                "there is no token for {id}\nhint: run `master enrol` again, and read its warnings"
+                "there is no token for {id}\nhint: if {id} has joined before, run `master key delete {id}`; then run `master enrol` again"
             )));
         }
     };
@@ -90,6 +90,13 @@ pub(crate) fn enrol(
     print(&import.survey.problems());
 
     let load = || MinionConfig::load(Some(&config.folder));
+    let (opts, no_pillar) = (load()?.opts(&id).into(), Value::Null);
+    let scheduled = Definitions::read(Kind::Schedule, &no_pillar, &opts, &config.data_dir).map_err(Failure::usage)?;
+    for (name, _) in scheduled.enabled() {
+        if let Err(error) = scheduled.entry(name) {
+            print(&format!("The scheduled job `{name}` will not run: {error}\n"));
+        }
+    }
     if let Some(token) = token {
         let before = load()?;
         has_changed |= before.master.0 != masters;

@@ -37,7 +37,7 @@ impl TryFrom<Written> for Permit {
 
 /// An entry of `publisher_acl` or of `external_auth`.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "Permit")]
+#[serde(try_from = "Written")]
 pub enum Allowance {
     /// Its functions are globs.
     Jobs(Permit),
@@ -60,13 +60,15 @@ fn as_glob(written: &str) -> Result<String, String> {
     }
 }
 
-impl TryFrom<Permit> for Allowance {
+impl TryFrom<Written> for Allowance {
     type Error = String;
 
-    fn try_from(Permit { target, functions }: Permit) -> Result<Self, String> {
+    fn try_from(written: Written) -> Result<Self, String> {
+        let is_bare = matches!(written, Written::Everywhere(_));
+        let Permit { target, functions } = written.try_into()?;
         let (group, functions) = match (target.strip_prefix('@'), functions.as_slice()) {
             (Some(group), _) => (group, functions.as_slice()),
-            (None, [only]) if target == "*" && only.starts_with('@') => (&only[1..], &[".*".to_owned()][..]),
+            (None, [only]) if is_bare && only.starts_with('@') => (&only[1..], &[".*".to_owned()][..]),
             _ => {
                 let functions = functions.iter().map(|function| as_glob(function)).collect::<Result<_, _>>()?;
                 return Ok(Self::Jobs(Permit { target, functions }));

@@ -32,6 +32,7 @@ pub struct JobChanges {
 pub struct HostChange {
     pub minion: MinionId,
     pub at_us: i64,
+    pub has_failed: bool,
     /// `None` stands for a function such as `cmd.run`, which may have changed anything and does not say what.
     pub state: Option<StateResult>,
 }

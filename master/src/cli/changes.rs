@@ -59,6 +59,11 @@ pub(super) fn list(
     arguments: ChangesArguments,
 ) -> Result<Exit, Failure> {
     let ChangesArguments { target, since, path, state, user, before, limit, diff, kind } = arguments;
+    if let Some(path) = path.as_ref().filter(|path| !path.starts_with(['/', '*'])) {
+        return Err(Failure::usage(format!(
+            "`{path}` is not an absolute path\nhint: to find it in any folder, use '*/{path}'"
+        )));
+    }
     let (target, since_us) =
         (target.map(|target| kind.expression(target)), since.map(|since| Clock::system().ago_us(since)));
     let request = Request::Changes(ChangeFilter { target, since_us, path, state, user, before, limit });
@@ -80,32 +85,27 @@ pub(super) fn list(
     Ok(Exit::Success)
 }
 
-/// The commit of each remote, or else the hash of the folders' snapshot.
+/// The commit of each remote, and the hash of the snapshot if the master's folders were part of it.
 fn source(spec: &JobSpec) -> String {
     let commits = spec
         .commits()
         .map(|(remote, commit)| format!("{}{}", if remote.is_pillar { "pillar " } else { "" }, commit.short_id()));
-    let commits = commits.collect::<Vec<_>>().join(", ");
-    match spec.snapshot {
-        Some(snapshot) if commits.is_empty() => format!("snapshot {:.8}", snapshot.to_string()),
-        _ => one_line(&commits, 60),
-    }
+    let snapshot = spec.snapshot.filter(|_| spec.has_folders()).map(|it| format!("snapshot {:.8}", it.to_string()));
+    one_line(&snapshot.into_iter().chain(commits).collect::<Vec<_>>().join(", "), 80)
 }
 
 fn text(jobs: &[JobChanges], with_diffs: bool) -> String {
     let mut table = Table::new(&["TIME", "MINION", "USER", "JOB", "FROM", "STATE", "CHANGE"]);
     let all = || jobs.iter().flat_map(|job| job.changes.iter().map(move |change| (&job.spec, change)));
-    for (spec, HostChange { minion, at_us, state }) in all() {
+    for (spec, HostChange { minion, at_us, state, has_failed }) in all() {
+        let failure = if *has_failed { " (failed)" } else { "" };
         let (from, id, change) = match state {
-            Some(state) => {
-                let failure = if state.has_failed() { " (failed)" } else { "" };
-                (
-                    source(spec),
-                    one_line(&state.id, 40),
-                    one_line(&format!("{} {}", state.full_function(), state.name), 100) + failure,
-                )
-            }
-            None => ("-".to_owned(), "-".to_owned(), describe_call(spec, 100)),
+            Some(state) => (
+                if state.sls.is_empty() { "-".to_owned() } else { source(spec) },
+                one_line(&state.id, 40),
+                one_line(&format!("{} {}", state.full_function(), state.name), 100) + failure,
+            ),
+            None => ("-".to_owned(), "-".to_owned(), describe_call(spec, 100) + failure),
         };
         table.row([
             local_time(*at_us),

@@ -125,6 +125,11 @@ impl JobSpec {
         self.remotes.iter().filter_map(|remote| Some((remote, remote.commit_of(self.environment(remote.is_pillar))?)))
     }
 
+    /// Whether any of the job's states may have come from the master's folders, rather than from git.
+    pub fn has_folders(&self) -> bool {
+        self.commits().filter(|(remote, _)| !remote.is_pillar).all(|(remote, _)| remote.is_beside_folders)
+    }
+
     /// Whether the master itself runs the job, as it does an orchestration or a runner.
     pub fn is_orchestration(&self) -> bool {
         (self.function == ORCHESTRATE || self.function.starts_with(RUNNER_PREFIX))

@@ -15,6 +15,9 @@ pub struct Remote {
     /// Why the commits may not be the repository's latest.
     pub problem: Option<String>,
     pub commits: Vec<Commit>,
+    /// The master's folders had files for the same tree, so a state need not have come from the commits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_beside_folders: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

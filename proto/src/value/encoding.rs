@@ -101,6 +101,12 @@ impl<'de> Visitor<'de> for AnyValue {
         Ok(Value::Bytes(value.to_vec()))
     }
 
+    /// MessagePack's extension types come as a number and bytes. Salt's caches hold dates that way, as text.
+    fn visit_newtype_struct<D: Deserializer<'de>>(self, inner: D) -> Result<Value, D::Error> {
+        let (_, bytes) = <(i8, serde_bytes::ByteBuf)>::deserialize(inner)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned().into())
+    }
+
     fn visit_unit<E>(self) -> Result<Value, E> {
         Ok(Value::Null)
     }

@@ -12,6 +12,7 @@
 #![deny(clippy::disallowed_methods, clippy::disallowed_types)]
 
 pub mod arguments;
+pub mod blackout;
 mod call;
 mod context;
 mod declared;

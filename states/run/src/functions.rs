@@ -312,7 +312,16 @@ fn compile(
     }
     let context = run_context(context, &call, &settings).map_err(one_error)?;
     brine_extensions::use_environments(&context, [context.saltenv.as_str()]);
-    in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
+    let pillar = in_phase(reporter, phase::PILLAR, || context.pillar()).map_err(one_error)?;
+    // A call on the host itself is how a frozen host is repaired.
+    let is_job = context.opts.get("__cli").and_then(Value::as_str) == Some("salt-minion");
+    let is_frozen =
+        || [&*pillar, &*context.grains()].iter().any(|data| brine_api::blackout::forbids(data, function.name));
+    if function.applies && !settings.test && is_job && is_frozen() {
+        return Err(one_error(brine_api::Error::new(
+            "this minion is in blackout mode\nhint: set `minion_blackout` to False in its pillar or grains",
+        )));
+    }
     let product = in_phase(reporter, phase::COMPILE, || {
         let render = templating::render_context(&context).map_err(one_error)?;
         let progress = Reported { context: &context, reporter };

@@ -1,6 +1,7 @@
 //! The secrets among the arguments of a call.
 
-use brine_proto::job::HIDDEN;
+use brine_proto::job::{HIDDEN, RUNNER_PREFIX};
+use brine_proto::target::{self, TargetKind};
 use brine_proto::{Arguments, Map, Value};
 
 use crate::Secrets;
@@ -51,6 +52,21 @@ fn positional_scopes(function: &str, own: Option<&str>, arguments: &Arguments, k
     (0..given.len()).map(|position| if is_secret(position) { Scope::Secret } else { Scope::Open }).collect()
 }
 
+/// A runner may be given a target, and the arguments of a job. That job shows them, without their secrets.
+fn hide_passed_on(runner: &str, Arguments { positional, named }: &mut Arguments) {
+    let by_pillar = |kind: &Value| kind.as_str().is_some_and(|kind| kind.starts_with("pillar"));
+    let is_by_pillar = named.get("tgt_type").into_iter().chain(positional.iter().skip(1)).any(by_pillar);
+    let kind = if is_by_pillar { TargetKind::Pillar } else { TargetKind::Compound };
+    if let Some(Value::Str(text)) = named.get_mut("tgt").or(positional.first_mut()) {
+        *text = target::shown(kind, text);
+    }
+    if runner.starts_with("salt.") {
+        let passed_on =
+            named.entries_mut().iter_mut().filter(|(name, _)| matches!(name.as_str(), Some("arg" | "kwarg")));
+        passed_on.map(|(_, value)| value).chain(positional.iter_mut().skip(2)).for_each(|value| *value = HIDDEN.into());
+    }
+}
+
 impl Secrets {
     /// Adds the secret-looking arguments of a call, and the secret-looking values in its `pillar=`.
     /// `parameters` are those of the built-in function of that name, if there is one.
@@ -79,6 +95,9 @@ impl Secrets {
         let redactor = self.redactor();
         let mut shown = arguments.clone();
         shown.named.get_mut("pillar").into_iter().for_each(|pillar| *pillar = HIDDEN.into());
+        if let Some(runner) = function.strip_prefix(RUNNER_PREFIX) {
+            hide_passed_on(runner, &mut shown);
+        }
         // A copied file may be a key, and is too large for a list of jobs.
         if function == "cp.recv"
             && let Some(Value::Map(files)) = shown.positional.first_mut().or(shown.named.get_mut("files"))

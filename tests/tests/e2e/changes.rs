@@ -67,4 +67,12 @@ fn each_change_is_found_by_host_path_or_state_with_its_user_and_commit() {
     assert_eq!(names(&fleet.master(&["jobs", "show", "last", "web*", "--out", "json"]).json()["minions"]), ["web1"]);
     assert_eq!(names(&fleet.master(&["minions", "-E", "d.1", "--out", "json"]).json()), ["db1"]);
     fleet.master(&["jobs", "show", "last", "mail*"]).exits(2).says("no minion of job");
+
+    fleet.write("states/local.sls", "'touch @ROOT@/touched': cmd.run");
+    fleet.run(&["db1", "state.apply", "local"]).exits(0);
+    fleet.run(&["db1", "file.write", "/proc/no/such", "x"]).exits(1);
+    fleet.master(&["key", "delete", "db1", "-y"]).exits(0);
+    assert_eq!(changes(&["db1", "--path", "@ROOT@/touched"], &["sls", "folders"]), json!([["local", true]]));
+    assert_eq!(changes(&["db1", "--path", "/proc"], &["result"]), json!([[false]]));
+    fleet.master(&["changes", "--path", "touched"]).exits(2).says("not an absolute path");
 }

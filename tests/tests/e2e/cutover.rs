@@ -134,6 +134,18 @@ fn on_standby_nothing_starts_by_itself_and_no_state_is_applied() {
     assert_eq!(fleet.run(&["a", "cutover.status"]).json()["a"], "salt");
 }
 
+#[test]
+fn a_blackout_refuses_state_runs_and_the_switch() {
+    let fleet = Fleet::configured("", &["a"]);
+    fleet.write("pillar/top.sls", "base: {'*': [p]}");
+    fleet.write("pillar/p.sls", "{minion_blackout: True, minion_blackout_whitelist: [state.sls]}");
+    fleet.write("states/s.sls", "a: test.nop");
+    fleet.run(&["a", "state.apply", "s"]).exits(1).says("blackout mode");
+    fleet.run(&["a", "cutover.to_brine"]).exits(1).says("blackout mode");
+    fleet.run(&["a", "state.sls", "s"]).exits(0);
+    fleet.call("a", &["state.apply", "s"]).exits(0);
+}
+
 fn beside_salt() -> Local {
     let local = Local::new();
     local.configure(&format!(
@@ -227,6 +239,35 @@ fn with_salt_what_a_dry_run_does_not_show_is_compared_too_and_no_secret_is_shown
     assert_eq!(found[0], ["new", "changes", "+theirs", "+ours"]);
     assert_eq!(found[2], ["dormant", "arguments", "env:\n  WHO: theirs", "env:\n  WHO: ours"]);
     assert_eq!(found[4], ["rotated", "changes", "+by theirs", "+by ours"]);
+}
+
+#[test]
+#[ignore = "needs Salt"]
+fn with_salt_differences_that_lie_dormant_are_found_and_the_time_is_none() {
+    let local = beside_salt();
+    let states = "{% set theirs = pillar.who == 'theirs' %}
+calm: test.nop
+script: {cmd.script: [source: 'salt://who.j2', template: jinja]}
+guarded: {file.managed: [name: @ROOT@/g, source: 'salt://who.j2', template: jinja, unless: 'true']}
+named: {file.managed: [name: @ROOT@/n, source: 'salt://name.j2', template: jinja]}
+unlogged: {file.managed: [name: @ROOT@/u, source: 'salt://who.j2', template: jinja, no_log: true]}
+typed: {file.serialize: [name: @ROOT@/t, serializer: json, unless: 'true', dataset: {port: {{ 80 if theirs else \"'80'\" }}}]}
+reacts: {test.nop: [watch: [{{ 'calm' if theirs else 'other' }}]]}
+other: {test.nop: [order: 1, watch_in: [test: alike]]}
+alike: {test.nop: [stamp: '{{ None | strftime(\"%s%f\") }}']}
+first: {test.configurable_test_state: [result: {{ not theirs }}, changes: false]}
+follows: {test.nop: [require: [first]]}";
+    local.write("states/s.sls", states);
+    local.write("states/who.j2", "{{ pillar.who }}\n");
+    local.write("states/name.j2", "{{ pillar.who if name.endswith('/n') else '' }}\n");
+    for (folder, who) in [("salts-pillar", "theirs"), ("pillar", "ours")] {
+        local
+            .write(&format!("{folder}/top.sls"), "base: {'*': [p]}")
+            .write(&format!("{folder}/p.sls"), &format!("who: {who}"));
+    }
+    let found = local.call(&["state.compare_salt", "s"]).exits(1).json()["local"]["differences"].take();
+    let ids: Vec<_> = found.as_array().unwrap().iter().map(|it| it["id"].as_str().unwrap()).collect();
+    assert_eq!(ids, ["script", "guarded", "named", "unlogged", "typed", "reacts", "first"], "{found:#}");
 }
 
 #[test]

@@ -90,7 +90,11 @@ fn a_link_fails_where_master_run_would_and_never_replaces_salts_files() {
     assert_eq!(run("salt web1 test.arg '[a, b]' --out=newline_values_only -s | wc -l").text(), "1\n");
 
     fleet.write_bytes("site/sub/key.bin", b"\xff\x00tiger-42").write("site/a", "a");
-    run("salt-cp -C web1 site \"$PWD/copy/\"").exits(0);
+    run("chmod 700 site/a; salt-cp -C web1 site \"$PWD/copy\"").exits(0);
+    assert_eq!(run("stat -c %a copy/site/a").text(), "700\n");
+    run("salt web1 test.ping -s --show-jid --summary --out=json").exits(0).json();
+    run("salt-run --async salt.execute web1 test.arg 'arg=[\"pillar={k: tiger-42}\"]'").exits(0);
+    run("salt-run --async cache.grains k:tiger-42 pillar").exits(0);
     assert_eq!(std::fs::read(fleet.path("copy/site/sub/key.bin")).unwrap(), b"\xff\x00tiger-42");
     assert!(!fleet.stored().contains("tiger-42"));
     run("salt-cp web1 site/a site/sub/key.bin \"$PWD/one-file\"").exits(1).says("only one file");

@@ -10,6 +10,19 @@ const SALT_SETTINGS: &str = include_str!("salt_settings.txt");
 /// These ask for something unusual when they are off, and the others when they are on.
 const ON_BY_DEFAULT: &str = "autoload_dynamic_modules fileserver_followsymlinks state_auto_order";
 
+/// These only tune Salt's own daemons, their caches and their output.
+const TUNING: &str = "acceptance_wait_time* api_* archive_jobs auth_* *_before_connect bootstrap_delay cache_jobs cache_sreqs \
+    clean_dynamic_modules cluster_* color con_cache conf_file cython_enable disable_aes_with_tls enable_*_grains enable_lspci \
+    enable_legacy_startup_events *encryption_algorithm event_match_type file_buffer_size fileserver_interval fileserver_verify_config \
+    gather_job_timeout gpg_cache* grains_cache* grains_refresh_* http_* ipc_* job_cache_store_endtime key_cache *_interval \
+    *_niceness *_hwm master_async_mworker master_failback master_mworker_* master_shuffle master_stats* master_tries \
+    master_uri_format max_event_size max_open_files memcache_* mine_return_job minion_data_cache* minion_id_caching \
+    minion_memory_* minion_restart_command *sign*_messages *signing_* modules_max_memory multiprocessing optimization_order \
+    permissive_pki_access pillar_cache* pillar_safe_render_error ping_on_rotate preserve_minion_cache process_count_max pub_* \
+    publish_* random_* reactor_worker_threads recon_* rejected_retry request_* resolve_dns_fallback restart_on_error retry_dns* \
+    return_retry_* rotate_aes_key salt_cp_chunk_size saltpip_* serial show_timeout sock_pool_size state_compress_ids \
+    strip_colors unique_jid verify_env winrepo_* worker_* hash_type";
+
 /// By the globs that a name matches. The first row that fits counts.
 const REASONS: &[(&str, Verdict, &str)] = &[
     (
@@ -71,6 +84,8 @@ const REASONS: &[(&str, Verdict, &str)] = &[
     ("reactor", WillNotRun, "a minion has no reactor; move the rules to the master"),
     ("ssh_* roster* enable_ssh_minions", WillNotRun, "keep salt-ssh for those hosts, or install minions on them"),
     ("master_type", Attention, "a minion tries all the masters in its list, which must share a store"),
+    ("client_acl", WillNotRun, "write it as `publisher_acl`"),
+    ("mine_get", WillNotRun, "every minion can read the mine; limit each entry with `allow_tgt`"),
     ("backup_mode", WillNotRun, "give the states `backup: minion`"),
     ("providers", WillNotRun, "give the states that need it `provider`, or a module of the tree"),
     ("grains_deep_merge", WillNotRun, "a custom grain replaces a whole grain; merge it in the `_grains` module"),
@@ -116,6 +131,7 @@ pub(super) fn left_out(key: &str, value: &Value) -> (Verdict, &'static str) {
     match REASONS.iter().find(|(globs, ..)| is_among(globs, key)) {
         Some((_, verdict, reason)) if *verdict == NotNeeded || !asks_for_nothing => (*verdict, reason),
         Some(_) => (NotNeeded, "it asks for nothing that Brine would not do"),
-        None => (NotNeeded, "it tunes Salt's own daemons"),
+        None if is_among(TUNING, key) => (NotNeeded, "it tunes Salt's own daemons"),
+        None => (Attention, "Brine has no such setting; check whether you rely on it"),
     }
 }

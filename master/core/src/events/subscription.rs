@@ -145,7 +145,7 @@ impl Subscription {
             events.extend(Event::missed(position, entry.position - 1).zip(Some(None)));
             position = entry.position;
             if self.only_job.is_none() || self.only_job == entry.jid {
-                events.extend(facts.event(entry.clone(), &reach).zip(Some(Some(entry))));
+                events.extend(facts.event(entry.clone(), &self.caller, &reach).zip(Some(Some(entry))));
             }
         }
         self.reader.advance_to(last);
@@ -174,9 +174,11 @@ impl JobFacts {
     }
 
     /// This is `None` if the entry is outside the caller's reach.
-    fn event(&self, FeedEntry { position, at_us, jid, minion, event }: FeedEntry, reach: &Reach<'_>) -> Option<Event> {
+    fn event(&self, entry: FeedEntry, caller: &Caller, reach: &Reach<'_>) -> Option<Event> {
+        let FeedEntry { position, at_us, jid, minion, event } = entry;
         let spec = jid.as_ref().and_then(|jid| self.specs.get(jid));
         let is_covered = |minion: &MinionId| match (&jid, spec) {
+            (_, Some(spec)) if spec.is_orchestration() && spec.user == caller.name => true,
             (_, Some(spec)) => reach.covers(&spec.function, minion),
             (Some(_), None) => !reach.is_limited(),
             (None, None) => reach.sees(minion),

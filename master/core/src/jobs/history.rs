@@ -6,7 +6,8 @@ use std::sync::Arc;
 use brine_api::{Reach, Registry};
 use brine_master_api::{Caller, ChangeFilter, HostChange, JobChanges, JobFilter, Refusal};
 use brine_proto::job::{JobSpec, MinionRecord, StateResult, calls, is_dry, is_state_run};
-use brine_proto::{MinionId, Value, glob};
+use brine_proto::{Map, MinionId, Value, glob};
+use brine_store::Store;
 
 use super::lookup::Jobs;
 use super::records::MINIONS_PER_READ;
@@ -26,6 +27,18 @@ fn is_within(pattern: &str, path: &str) -> bool {
         && Path::new(path).ancestors().filter_map(Path::to_str).any(|path| glob::matches(pattern, path))
 }
 
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "'\"<>;=".contains(c))
+}
+
+/// Whether a function that was given `text` may have changed the path. Removing a folder changes each path in it.
+fn concerns(pattern: &str, function: &str, text: &str) -> bool {
+    let removes = ["file.absent", "file.remove", "file.rmdir"].contains(&function);
+    is_within(pattern, text)
+        || words(text).any(|word| is_within(pattern, word))
+        || (removes && text.starts_with('/') && Path::new(pattern).starts_with(text))
+}
+
 /// A state of a folder lists its files among its changes, as keys or as values.
 fn names_path(pattern: &str, value: &Value) -> bool {
     match value {
@@ -37,9 +50,7 @@ fn names_path(pattern: &str, value: &Value) -> bool {
 
 fn is_wanted(filter: &ChangeFilter, state: &StateResult) -> bool {
     let has_path = |path: &String| {
-        // Removing a folder changes each path in it.
-        is_within(path, &state.name)
-            || (state.full_function() == "file.absent" && Path::new(path).starts_with(&state.name))
+        concerns(path, &state.full_function(), &state.name)
             || names_path(path, &state.changes.clone().unwrap_or_default().into())
     };
     let is_named = |pattern: &String| {
@@ -57,7 +68,11 @@ impl History {
         let access = &self.jobs.access;
         let mut within = None;
         if let Some(target) = &filter.target {
-            let mut seen = access.keys.accepted();
+            // A host whose key has been deleted still has a history.
+            let mut seen = self.jobs.database.read(Store::all_targets).await?;
+            seen.extend(access.keys.accepted());
+            seen.sort();
+            seen.dedup();
             let reach = access.reach(caller, &seen).await?;
             seen.retain(|minion| reach.sees(minion));
             let matched = access.search(caller, target, seen).await?;
@@ -98,11 +113,19 @@ impl History {
             let module = name.split('.').next().unwrap_or_default();
             let acts = self.registry.function(name).map_or(module != "state", |function| function.reach == Reach::Acts);
             let texts = || arguments.positional.iter().chain(arguments.named.values()).filter_map(Value::as_str);
-            let words = || texts().flat_map(|text| text.split(|c: char| c.is_whitespace() || "'\"<>;=".contains(c)));
+            // The files of `salt-cp` are named relative to its destination.
+            let files = arguments.positional.first().and_then(Value::as_map).filter(|_| *name == "cp.recv");
+            let copied =
+                || files.into_iter().flat_map(Map::keys).zip(std::iter::repeat(texts().next().unwrap_or_default()));
+            let has_path = |path: &String| {
+                texts().any(|text| concerns(path, name, text))
+                    || copied()
+                        .any(|(file, folder)| is_within(path, &format!("{}/{file}", folder.trim_end_matches('/'))))
+            };
             acts && !NOT_ON_THE_HOST.contains(&module)
                 && !is_dry(name, arguments)
                 && filter.state.iter().all(|pattern| glob::matches(pattern, name))
-                && filter.path.iter().all(|path| words().any(|word| is_within(path, word)))
+                && filter.path.iter().all(has_path)
         })
     }
 
@@ -124,7 +147,7 @@ impl History {
         minions.retain(|minion| reach.covers(&spec.function, minion));
         let mut changes = Vec::new();
         for batch in minions.chunks(MINIONS_PER_READ) {
-            for (minion, MinionRecord { mut states, transit, .. }) in
+            for (minion, MinionRecord { mut states, transit, status, .. }) in
                 self.jobs.records.read(&spec.jid, batch.to_vec()).await?
             {
                 let received_us = spec.created_us.saturating_add_unsigned(transit.delivery_us);
@@ -132,7 +155,8 @@ impl History {
                 for state in states.into_iter().map(Some).chain(acts.then_some(None)) {
                     let at_us =
                         received_us.saturating_add_unsigned(state.as_ref().map_or(0, |state| state.timing.ended_us()));
-                    changes.push(HostChange { minion: minion.clone(), at_us, state });
+                    let has_failed = state.as_ref().map_or(status.is_failure(), StateResult::has_failed);
+                    changes.push(HostChange { minion: minion.clone(), at_us, has_failed, state });
                 }
             }
         }

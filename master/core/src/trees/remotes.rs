@@ -128,6 +128,7 @@ impl Remotes {
             let due_us = self.database.clock().ago_us(2 * settings.update_interval + RETRY_INTERVAL);
             let overdue = fetched_us.is_none_or(|at_us| at_us < due_us).then(|| "a fetch has not ended yet".to_owned());
             fetched.records.push(Remote {
+                is_beside_folders: false,
                 url: settings.url.clone(),
                 is_pillar: mount.pillar.is_some(),
                 fetched_us,

@@ -110,13 +110,17 @@ impl Trees {
 
     async fn take(self: &Arc<Self>, is_shared: bool) -> Result<Taken, Refusal> {
         let config = self.config.get();
-        let Fetched { mounts, records } = self.fetched(&config).await?;
-        let snapshot = self.off_runtime(move |trees| {
-            trees
-                .scan(&config, &mounts)
-                .and_then(|snapshot| if is_shared { trees.share(snapshot) } else { Ok(snapshot) })
-        });
-        Ok(Taken { snapshot: snapshot.await?, remotes: records })
+        let Fetched { mounts, records: mut remotes } = self.fetched(&config).await?;
+        self.off_runtime(move |trees| {
+            let snapshot = trees.scan(&config, &mounts)?;
+            for remote in &mut remotes {
+                let roots = if remote.is_pillar { &config.pillar_roots } else { &config.file_roots };
+                remote.is_beside_folders =
+                    roots.values().flatten().any(|root| root.read_dir().is_ok_and(|mut files| files.next().is_some()));
+            }
+            Ok(Taken { snapshot: if is_shared { trees.share(snapshot)? } else { snapshot }, remotes })
+        })
+        .await
     }
 
     /// A snapshot with every edit made before this call, which only this master can serve.

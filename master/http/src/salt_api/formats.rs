@@ -58,6 +58,22 @@ pub(super) async fn as_accepted(request: Request, next: Next) -> Response {
     (head.status, head.headers, blocking(encode).await).into_response()
 }
 
+/// The fields of a form that are text, whatever they look like.
+const TEXT_FIELDS: &str = "username password eauth token tgt fun jid match minion tag mods saltenv pillarenv";
+
+/// A form's other values are read like the words of a command line.
+fn typed(mut form: Map) -> Map {
+    for (name, value) in form.entries_mut() {
+        if !TEXT_FIELDS.split(' ').any(|known| name.as_str() == Some(known)) {
+            let parse = |word: &Value| brine_render::parse_argument(&word.to_string());
+            // Each `arg` is one argument, also if there is only one and it is a list.
+            let is_list = value.as_list().is_some() || name.as_str() == Some("arg");
+            *value = if is_list { value.one_or_many().iter().map(parse).collect() } else { parse(value) };
+        }
+    }
+    form
+}
+
 impl SaltApi {
     /// Reads one mapping, or a list of them.
     pub(super) async fn read_entries(&self, headers: &HeaderMap, body: Body) -> Answer<Vec<Map>> {
@@ -74,7 +90,7 @@ impl SaltApi {
         } else if text.trim_start().starts_with(['{', '[']) {
             brine_render::json::load(text).map_err(|error| unreadable("JSON", error))?
         } else {
-            crate::routes::hooks::form(text.as_bytes()).into()
+            typed(crate::routes::hooks::form(text.as_bytes())).into()
         };
         let entries: Option<Vec<Map>> = value.one_or_many().iter().map(|entry| entry.as_map().cloned()).collect();
         entries.ok_or_else(|| Problem::invalid("the body must be a mapping, or a list of mappings"))

@@ -96,26 +96,24 @@ pub async fn start(service: Arc<Service>, config: LiveConfig, clock: Clock) -> R
     if let Some(folder) = &written.r#static {
         pages = pages.nest_service(files, ServeDir::new(first.folder.join(folder)));
     }
-    let mut router = Router::new()
-        .route("/", get(routes::index).post(routes::execute))
-        .route("/login", get(routes::login_hint).post(routes::login))
-        .route("/logout", post(routes::logout))
-        .route("/token", post(routes::token))
-        .route("/run", post(routes::run))
-        .route("/minions", get(routes::minions).post(routes::start))
-        .route("/minions/{id}", get(routes::minions))
-        .route("/jobs", get(routes::jobs))
-        .route("/jobs/{jid}", get(routes::jobs))
-        .route("/keys", get(routes::keys))
-        .route("/keys/{id}", get(routes::keys))
-        .route("/events", get(routes::events))
-        .route(hook, post(routes::hook))
-        .route(&format!("{hook}/"), post(routes::hook))
-        .route(&format!("{hook}/{{*name}}"), post(routes::hook))
-        .route("/minions/", get(routes::minions).post(routes::start))
-        .route("/jobs/", get(routes::jobs))
-        .route("/keys/", get(routes::keys))
-        .merge(pages.layer(map_response(as_page)));
+    let mut router = Router::new().route("/", get(routes::index).post(routes::execute));
+    for (path, handlers) in [
+        ("/login", get(routes::login_hint).post(routes::login)),
+        ("/logout", post(routes::logout)),
+        ("/token", post(routes::token)),
+        ("/run", post(routes::run)),
+        ("/minions", get(routes::minions).post(routes::start)),
+        ("/minions/{id}", get(routes::minions)),
+        ("/jobs", get(routes::jobs)),
+        ("/jobs/{jid}", get(routes::jobs)),
+        ("/keys", get(routes::keys)),
+        ("/keys/{id}", get(routes::keys)),
+        ("/events", get(routes::events)),
+        (hook, post(routes::hook)),
+    ] {
+        router = router.route(path, handlers.clone()).route(&format!("{path}/"), handlers);
+    }
+    router = router.route(&format!("{hook}/{{*name}}"), post(routes::hook)).merge(pages.layer(map_response(as_page)));
     if let Some(page) = &written.app {
         let state = (ServeFile::new(first.folder.join(page)), format!("{files}/"));
         router = router.layer(from_fn_with_state(state, page_for_browsers));

@@ -170,7 +170,7 @@ pub(super) async fn hook(
         if hooks::has_secret(&headers) && presented_token(&headers).is_none() { None } else { Some(who?.caller) };
     let (name, body) =
         (name.map(|Path(name)| name).unwrap_or_default(), crate::input::read_body(&api.settings, body).await?);
-    hooks::send(&api.service, caller.as_ref(), &name, query, &headers, &body)
+    hooks::send(&api.service, caller.as_ref(), name.trim_end_matches('/'), query, &headers, &body)
         .await
         .map_err(Problem::forbidden_as_unauthorized)?;
     Ok(map! {"success" => true}.into())

@@ -1,6 +1,7 @@
 //! `salt-cp`.
 
 use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use brine_console::Failure;
@@ -25,9 +26,13 @@ pub(super) struct SaltCp {
     #[arg(num_args = 2.., required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
-    /// Accepted, and without effect: binary files and folders are always copied
-    #[arg(short = 'C', long = "chunked", visible_short_alias = 'n', visible_alias = "no-compression")]
-    _switches: bool,
+    /// Copy each file's mode too
+    #[arg(short = 'C', long)]
+    chunked: bool,
+
+    /// Accepted, and without effect
+    #[arg(short = 'n', long = "no-compression")]
+    _no_compression: bool,
 
     /// Accepted, and without effect
     #[arg(short = 't', long = "timeout", value_name = "SECONDS")]
@@ -40,8 +45,15 @@ pub(super) struct SaltCp {
     kind: TargetFlags,
 }
 
+/// The contents and the modes of files, by their relative paths.
+#[derive(Default)]
+struct Files {
+    contents: Map,
+    modes: Map,
+}
+
 /// Adds the file, or all files in the folder, under `name`. `room` is how many bytes the job can still take.
-fn read(path: &Path, name: &Path, files: &mut Map, room: &mut u64) -> Result<(), Failure> {
+fn read(path: &Path, name: &Path, files: &mut Files, room: &mut u64) -> Result<(), Failure> {
     let unreadable = |error: std::io::Error| Failure::usage(format!("cannot read {}: {error}", path.display()));
     if path.is_dir() {
         for entry in std::fs::read_dir(path).map_err(unreadable)? {
@@ -59,7 +71,8 @@ fn read(path: &Path, name: &Path, files: &mut Map, room: &mut u64) -> Result<(),
         ))
     })?;
     let name = name.to_str().ok_or_else(|| Failure::usage(format!("the name of {} is not UTF-8", path.display())))?;
-    match files.insert(name, Value::Bytes(content)) {
+    files.modes.insert(name, path.metadata().map_err(unreadable)?.permissions().mode() & 0o777);
+    match files.contents.insert(name, Value::Bytes(content)) {
         Some(_) => Err(Failure::usage(format!("two of the files are called {name}"))),
         None => Ok(()),
     }
@@ -69,11 +82,15 @@ impl SaltCp {
     pub(super) fn execute(mut self) -> Result<Exit, Failure> {
         let (config, output) = super::begin(&self.options)?;
         let (destination, mut files, mut room) =
-            (self.paths.pop().unwrap_or_default(), Map::new(), MAX_ARGUMENT_BYTES as u64);
+            (self.paths.pop().unwrap_or_default(), Files::default(), MAX_ARGUMENT_BYTES as u64);
         for path in &self.paths {
             read(path, Path::new(path.file_name().unwrap_or_default()), &mut files, &mut room)?;
         }
-        let arguments = Arguments::positional([Value::from(files), destination.to_string_lossy().into_owned().into()]);
+        // Joining nothing adds the slash that says that it is a folder.
+        let destination = if self.paths.iter().any(|path| path.is_dir()) { destination.join("") } else { destination };
+        let mut arguments =
+            Arguments::positional([Value::from(files.contents), destination.to_string_lossy().into_owned().into()]);
+        arguments.named.extend(self.chunked.then_some(("modes", files.modes)));
         let (job, wait) = (
             Submission::plain(self.kind.expression(self.target), "cp.recv", arguments),
             WaitFlags::for_salt(true, false),

@@ -121,15 +121,15 @@ impl Salt {
         };
         let arguments = parse_calls(&function, &self.arguments, &self.args_separator)?;
         let job = Submission { rollout, subset: self.subset, ..Submission::plain(target, &function, arguments) };
-        let wait = WaitFlags::for_salt(self.is_static, self.summary);
+        let wait = WaitFlags::for_salt(self.is_static, self.summary && !self.is_static);
         let started = submit_job(&config, job, (!self.background).then_some(&wait))?;
         if self.background {
             print(&format!("Executed command with job ID: {}\n", started.jid));
             return Ok(Exit::Success);
-        } else if self.verbose {
+        } else if self.verbose && !self.is_static {
             let heading = format!("Executing job with jid {}", started.jid);
             print(&format!("{heading}\n{}\n\n", "-".repeat(heading.len())));
-        } else if self.show_jid {
+        } else if self.show_jid && !self.is_static {
             print(&format!("jid: {}\n", started.jid));
         }
         started.wait(&config, &output, &wait)

@@ -46,7 +46,7 @@ impl SaltRun {
         let (function, arguments) = if self.doc {
             ("doc.runner".to_owned(), parse_call(&[]))
         } else {
-            (self.function, parse_call(&self.arguments))
+            (self.function.clone(), parse_call(&self.arguments))
         };
         if let Some(events) = Runner::named(&function).filter(|runner| runner.name() == "state.event") {
             return runner::follow_events(&config, events, arguments);
@@ -56,7 +56,10 @@ impl SaltRun {
             note(&format!("The runner is job {0}, and its events have the tag salt/run/{0}.", started.jid));
             return Ok(Exit::Success);
         }
-        let Returned { value, succeeded } = runner::call(&config, &function, arguments)?;
+        let Returned { mut value, succeeded } = runner::call(&config, &function, arguments)?;
+        if let (Value::Map(documented), true) = (&mut value, self.doc && self.function != function) {
+            documented.entries_mut().retain(|name, _| name.to_string().starts_with(&self.function));
+        }
         let output = &self.options.output;
         let in_wrapping =
             value.get("data").filter(|_| value.get("outputter").and_then(Value::as_str) == Some("highstate"));

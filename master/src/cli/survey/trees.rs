@@ -160,6 +160,16 @@ pub(super) fn survey(settings: &str, minions: Minions, survey: &mut Survey) -> R
     std::fs::write(folder.path().join("master.yaml"), settings).map_err(Failure::usage)?;
     let mut config = MasterConfig::load(Some(folder.path()))?;
     config.data_dir = folder.path().join("data");
+    for root in config.file_roots.values().chain(config.pillar_roots.values()).flatten() {
+        if !root.exists() && !["/srv/salt", "/srv/pillar"].iter().any(|usual| root == Path::new(usual)) {
+            survey.add(
+                Attention,
+                "a root that does not exist",
+                "nothing in it was surveyed",
+                root.display().to_string(),
+            );
+        }
+    }
     let (_fetched, [states, pillar]) = open_trees(&config)?;
     let mut with_states = sources(&*states, "").map_err(Failure::usage)?;
     let own = own_modules(&with_states, survey);
@@ -169,6 +179,12 @@ pub(super) fn survey(settings: &str, minions: Minions, survey: &mut Survey) -> R
     for (Source { place, path, text }, is_pillar) in
         with_states.iter().map(|it| (it, false)).chain(with_data.iter().map(|it| (it, true)))
     {
+        if let Some(line) = text.lines().position(|line| line.trim_start().starts_with("minion_blackout:")) {
+            let remedy = "Brine refuses state runs on those hosts, but runs other functions";
+            names.survey.add(Attention, "`minion_blackout`", remedy, format!("{place}:{}", line + 1));
+        }
+        // A formula keeps the pillar of its tests among its states.
+        let is_pillar = is_pillar || path.split('/').any(|folder| folder == "pillar");
         let has_states = !is_pillar && has_extension(path, "sls") && !path.ends_with("top.sls");
         if has_extension(path, "sls") || path.starts_with('_') || text.contains("{{") || text.contains("{%") {
             uses(path, text, has_states)

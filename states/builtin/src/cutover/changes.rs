@@ -10,8 +10,6 @@ use super::state::{Outcome, State};
 
 /// The states whose changes say, for each path, whether it would be made, removed or altered.
 const OF_PATHS: [&str; 4] = ["file.managed", "file.directory", "file.recurse", "file.absent"];
-/// Their effect shows in the order and in the results, and each program compiles them to a form of its own.
-const REQUISITES: [&str; 8] = ["require", "watch", "prereq", "prerequired", "onfail", "onchanges", "listen", "use"];
 
 /// By the path, and then by `new`, `removed`, `diff`, `mode`, `user` or `group`.
 type Facts = BTreeMap<(String, String), Value>;
@@ -112,31 +110,39 @@ pub(super) fn differing([salt, brine]: &[State; 2]) -> Option<[Map; 2]> {
     }))
 }
 
-fn is_equal(one: &Value, other: &Value) -> bool {
+/// The content that each would write or run, if it was worked out and differs.
+pub(super) fn differing_content(pair: &[State; 2]) -> Option<[Map; 2]> {
+    let [theirs, ours] = [pair[0].content.as_ref()?, pair[1].content.as_ref()?];
+    let is_same = diffs::have_same_result(theirs, ours).unwrap_or(theirs == ours);
+    (!is_same).then(|| [theirs, ours].map(|diff| Map::from_iter([("diff", diff.as_str())])))
+}
+
+/// Unless `by_type`, the number 644 equals the text "644".
+fn is_equal(one: &Value, other: &Value, by_type: bool) -> bool {
     match (one, other) {
         (Value::Map(one), Value::Map(other)) => {
             let has_partner = |(key, value): (&Value, &Value)| {
-                other.get_spelled(&key.to_string()).is_some_and(|other| is_equal(value, other))
+                other.get_spelled(&key.to_string()).is_some_and(|other| is_equal(value, other, by_type))
             };
             one.len() == other.len() && one.iter().all(has_partner)
         }
         (Value::List(one), Value::List(other)) => {
-            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_equal(one, other))
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_equal(one, other, by_type))
         }
-        _ => one.to_string() == other.to_string(),
+        _ => one.to_string() == other.to_string() && (!by_type || one.as_str().is_some() == other.as_str().is_some()),
     }
 }
 
 /// The arguments that differ. They tell what a dry run cannot, such as how a command would be run.
 pub(super) fn differing_arguments([salt, brine]: &[State; 2]) -> Option<[Map; 2]> {
     let is_compared = |name: &str| {
-        let stem = name.trim_end_matches("_in").trim_end_matches("_any").trim_end_matches("_all");
         // The content that a managed file's template makes of these is compared instead.
         let is_for_template = salt.function == "file.managed" && ["context", "defaults"].contains(&name);
-        !(name.starts_with("__") || ["order", "names"].contains(&name) || REQUISITES.contains(&stem) || is_for_template)
+        !(name.starts_with("__") || ["order", "names"].contains(&name) || is_for_template)
     };
     unless_empty(differing_entries([&salt.low, &brine.low], |key, own, other| {
-        is_compared(&key.to_string()) && !other.is_some_and(|other| is_equal(own, other))
+        let by_type = key.as_str() == Some("dataset");
+        is_compared(&key.to_string()) && !other.is_some_and(|other| is_equal(own, other, by_type))
     }))
     .filter(|_| !salt.low.is_empty() && !brine.low.is_empty())
 }

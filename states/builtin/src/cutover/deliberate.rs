@@ -23,6 +23,12 @@ const RULES: &[Rule] = &[
     ("*", (WouldChange, "*"), (Fails, "the user * does not exist"), FORESEEN),
     ("*", (WouldChange, "*"), (Fails, "the group * does not exist"), FORESEEN),
     ("file.*", (WouldChange, "*"), (Fails, "the folder * does not exist*"), FORESEEN),
+    (
+        "service.dead",
+        (WouldChange, "Service * not present*"),
+        (Unchanged, "*"),
+        "A service that does not exist is not running, so Brine's dry run has nothing to change",
+    ),
     ("saltutil.sync_*", (WouldChange, "*"), (Unchanged, "*"), "Brine has nothing to sync"),
     (
         "file.copy",
@@ -33,6 +39,12 @@ const RULES: &[Rule] = &[
 ];
 
 pub(super) fn in_result(salt: &State, brine: &State) -> Option<&'static str> {
+    if salt.was_held_back() || salt.comment.starts_with("Recursive requisite") {
+        return None;
+    }
+    if brine.function == "service.running" && super::is_held(brine.name()) {
+        return Some("Salt's minion stays stopped on a host that has been switched to Brine");
+    }
     let fits = |state: &State, (outcome, comment): (Outcome, &str)| {
         state.outcome == outcome && glob::matches(comment, &state.comment)
     };
@@ -40,6 +52,11 @@ pub(super) fn in_result(salt: &State, brine: &State) -> Option<&'static str> {
         glob::matches(function, &brine.function) && fits(salt, *theirs) && fits(brine, *ours)
     });
     rule.map(|(.., reason)| *reason)
+}
+
+pub(super) fn in_changes(brine: &State) -> Option<&'static str> {
+    let is_at_end = brine.low.get("location").is_some_and(|location| location.as_str() == Some("end"));
+    (brine.function == "file.line" && is_at_end).then_some("Salt may leave a blank line before the new one")
 }
 
 pub(super) fn in_order(release: &str) -> Option<&'static str> {

@@ -2,10 +2,12 @@
 
 mod changes;
 mod compare;
+mod contents;
 mod deliberate;
 mod diffs;
+mod dry_runs;
 mod order;
-mod salt_run;
+mod requisites;
 mod shown;
 mod state;
 mod switch;

@@ -1,6 +1,6 @@
 //! Finds the states that the two programs run in another order.
 
-use brine_proto::Map;
+use brine_proto::{Map, Value};
 
 use super::deliberate;
 use super::state::State;
@@ -8,14 +8,22 @@ use super::state::State;
 /// One difference stands for all the states that have moved, and names this many.
 const MOVES_SHOWN: usize = 10;
 
-/// A state that its requisites held back did nothing, so its place cannot matter.
-fn was_held_back(state: &State) -> bool {
-    ["One or more requisite failed", "State was not run because"].iter().any(|start| state.comment.starts_with(start))
+/// Whether the states are in one order before requisites move any.
+fn are_numbered_alike(pairs: &[[State; 2]]) -> bool {
+    let [theirs, ours] = [0, 1].map(|side| {
+        let number = |pair: &[State; 2]| pair[side].low.get("order").and_then(Value::as_number).unwrap_or_default();
+        let mut sorted: Vec<_> = pairs.iter().collect();
+        sorted.sort_by(|one, other| number(one).total_cmp(&number(other)));
+        sorted.into_iter().map(|[salt, _]| &salt.key).collect::<Vec<_>>()
+    });
+    theirs == ours
 }
 
 /// Each pair is one state under Salt and under Brine, in Salt's order.
 pub(super) fn difference(pairs: &[[State; 2]], release: &str) -> Option<Map> {
-    let theirs: Vec<_> = pairs.iter().filter(|pair| !pair.iter().any(was_held_back)).map(|[_, brine]| brine).collect();
+    // A state that was held back did nothing, so its place cannot matter.
+    let theirs: Vec<_> =
+        pairs.iter().filter(|pair| !pair.iter().any(State::was_held_back)).map(|[_, brine]| brine).collect();
     let mut ours = theirs.clone();
     ours.sort_by_key(|state| state.run_number);
     let [their_keys, our_keys] =
@@ -34,5 +42,6 @@ pub(super) fn difference(pairs: &[[State; 2]], release: &str) -> Option<Map> {
         let more = (moved.len() > MOVES_SHOWN).then(|| format!("and {} more have moved", moved.len() - MOVES_SHOWN));
         moved.iter().take(MOVES_SHOWN).map(place).chain(more).collect::<Vec<_>>().join("\n")
     };
-    Some(moved.first()?.difference("order", [places(&theirs), places(&ours)], deliberate::in_order(release)))
+    let reason = deliberate::in_order(release).filter(|_| are_numbered_alike(pairs));
+    Some(moved.first()?.difference("order", [places(&theirs), places(&ours)], reason))
 }

@@ -23,6 +23,8 @@ pub(super) struct State {
     pub(super) changes: Map,
     /// The state as it was compiled. A listener has nothing here.
     pub(super) low: Map,
+    /// What it would write or run, as a diff from an empty file, if its changes do not show that.
+    pub(super) content: Option<String>,
 }
 
 fn key_of(low: &Value) -> String {
@@ -49,11 +51,14 @@ fn hide_names(states: &mut [State], compiled: &Value) {
 }
 
 impl State {
+    pub(super) fn lows_by_key(compiled: &Value) -> HashMap<String, &Map> {
+        compiled.one_or_many().iter().filter_map(|low| Some((key_of(low), low.as_map()?))).collect()
+    }
+
     /// The states in run order, or else the errors that kept the tree from compiling.
     pub(super) fn all(returned: &Value, compiled: &Value) -> Result<Vec<Self>, String> {
         let errors = || returned.one_or_many().iter().map(Value::to_string).collect::<Vec<_>>().join("\n");
-        let lows: HashMap<_, _> =
-            compiled.one_or_many().iter().filter_map(|low| Some((key_of(low), low.as_map()?))).collect();
+        let lows = Self::lows_by_key(compiled);
         let read = |(key, entry): (&Value, &Value)| {
             let key = key.to_string();
             Self { low: lows.get(&key).copied().cloned().unwrap_or_default(), ..Self::read(key, entry) }
@@ -82,6 +87,7 @@ impl State {
             comment: entry.get("comment").map(Value::to_string).unwrap_or_default(),
             changes,
             low: Map::new(),
+            content: None,
         }
     }
 
@@ -95,6 +101,13 @@ impl State {
 
     pub(super) fn has(&self, argument: &str) -> bool {
         self.low.get(argument).is_some_and(Value::is_truthy)
+    }
+
+    /// Whether its requisites kept it from running.
+    pub(super) fn was_held_back(&self) -> bool {
+        ["One or more requisite failed", "State was not run because"]
+            .iter()
+            .any(|start| self.comment.starts_with(start))
     }
 
     /// Whether its author wants its content and its changes kept out of the output.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use brine_api::function::{Function, acts, reads};
-use brine_api::{Call, Context, DaemonRequest, Error, Result, WriteHandle, fail, standby};
+use brine_api::{Call, Context, DaemonRequest, Error, Result, WriteHandle, blackout, fail, standby};
 use brine_host::systemd::{Control, DaemonReload};
 use brine_host::{HostChange, own_files, system};
 use brine_proto::{Map, Value, map};
@@ -87,7 +87,7 @@ fn hold(host: &WriteHandle) -> Result<bool> {
         let text = format!(
             "# Brine manages this host. `minion call --local cutover.to_salt` removes this file.\n{ran}[Unit]\nConditionPathExists=!{HOLD}\n"
         );
-        crate::file::write_with_folders(host, Path::new(HOLD), text.into_bytes())?;
+        crate::file::write_with_folders(host, Path::new(HOLD), text.into_bytes(), None)?;
     }
     perform(host, &DaemonReload)?;
     perform(host, &Control::new("stop", UNIT))?;
@@ -116,6 +116,11 @@ fn to_brine(context: &Context, call: &Call) -> Result<Value> {
         fail!(
             "Salt's minion is restricted by `{name}` ({}), and Brine would not be\nhint: `force=True` switches all the same",
             salt.place_of(name)
+        );
+    }
+    if !call.flag("force", false) && [&*context.pillar()?, &*context.grains()].into_iter().any(blackout::is_on) {
+        fail!(
+            "this minion is in blackout mode, in which Brine refuses only state runs\nhint: `force=True` switches all the same"
         );
     }
     let has_stopped = hold(&host).and_then(|has_stopped| match salt.running_minion() {

@@ -13,9 +13,10 @@ use brine_proto::{Map, Value, glob};
 pub(super) const FUNCTIONS: &[Function] = &[
     acts(
         "cp.recv",
-        "files, dest",
+        "files, dest, modes=None",
         "What `salt-cp` calls. `files` has the contents by their relative paths, which lie below `dest` if that is a \
-         folder or ends in `/`. Otherwise `dest` is the path of the one file. A file that exists keeps its owner and mode.",
+         folder or ends in `/`. Otherwise `dest` is the path of the one file. A file that exists keeps its owner, \
+         and also its mode unless `modes` has a number for its path.",
         receive,
     ),
     acts(
@@ -93,12 +94,13 @@ fn push(context: &Context, call: &Call, file: &Path, upload_path: Option<String>
 }
 
 /// Makes the folders above the file that are missing.
-pub(crate) fn write_with_folders(host: &WriteHandle, path: &Path, content: Vec<u8>) -> Result<()> {
+pub(crate) fn write_with_folders(host: &WriteHandle, path: &Path, content: Vec<u8>, mode: Option<u32>) -> Result<()> {
     let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !system::exists(folder)).collect();
     for folder in missing.into_iter().rev() {
         host.writer().make_folder(&host.inspect(folder)?.path, Attributes::default())?;
     }
-    let change = host.inspect(path)?.path.change(Action::Write(content.into(), Attributes::default()));
+    let change =
+        host.inspect(path)?.path.change(Action::Write(content.into(), Attributes { mode, ..Attributes::default() }));
     Plan::new("", "").with(change, Map::new()).carry_out(host).map(drop)
 }
 
@@ -119,7 +121,8 @@ fn receive(context: &Context, call: &Call) -> Result<Value> {
             fail!("`{name}` must be a relative path with a file's content")
         };
         let path = if is_folder { destination.join(&name) } else { destination.to_path_buf() };
-        write_with_folders(&WriteHandle::new(context), &path, content.to_vec())?;
+        let mode = call.get("modes").and_then(|modes| modes.get(&name)?.as_int()).map(|mode| mode as u32 & 0o777);
+        write_with_folders(&WriteHandle::new(context), &path, content.to_vec(), mode)?;
         written.insert(path.display().to_string(), true);
     }
     Ok(written.into())

@@ -117,6 +117,8 @@ fn every_client_and_route_answers_in_salts_shape() {
     assert_eq!(events.find(|event| event["tag"] == "salt/netapi/hook/ci/done").unwrap()["data"]["post"]["build"], 7);
 
     let form = "client=local&tgt=db1&fun=test.arg&arg=a&arg=b&eauth=file&username=ann&password=p%C3%A4ss";
+    let typed = "eauth=file&username=ann&password=päss&client=local&tgt=db1&fun=test.arg&arg=[1,2]";
+    assert_eq!(api.send("POST", "/run/", &[], typed).json()["return"][0]["db1"]["args"], json!([[1, 2]]));
     let yaml = api.send("POST", "/run", &[("accept", "application/x-yaml")], form).text();
     assert_eq!(yaml, "return:\n- db1:\n    args:\n    - a\n    - b\n    kwargs: {}\n");
     let misplaced =

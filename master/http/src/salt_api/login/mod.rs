@@ -17,7 +17,7 @@ use axum::http::{HeaderMap, Method, StatusCode};
 use brine_config::{Allowance, MasterConfig};
 use brine_master_api::{Caller, Scope};
 use brine_proto::text::one_line;
-use brine_proto::{Digest, Map, Value, glob, map};
+use brine_proto::{Digest, Map, Value, map};
 use brine_transport::blocking;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -96,7 +96,7 @@ fn allowances(config: &MasterConfig, eauth: &str, user: &str, groups: &[String])
     let auth = &config.external_auth;
     let listed = if eauth == "pam" { auth.pam.as_ref() } else { auth.file.as_ref().map(|file| &file.users) };
     let is_meant = |who: &str| {
-        who.strip_suffix('%').map_or_else(|| glob::matches(who, user), |group| groups.iter().any(|own| own == group))
+        who.strip_suffix('%').map_or(who == user || who == "*", |group| groups.iter().any(|own| own == group))
     };
     let mut own: Vec<_> = listed.into_iter().flatten().filter(|(who, _)| is_meant(who)).collect();
     // `*` is for those who have no entry of their own, so that a user's entry can allow less.

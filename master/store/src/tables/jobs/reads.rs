@@ -79,6 +79,11 @@ impl Store {
         self.values("SELECT minion FROM targets WHERE jid = $1 ORDER BY minion", &cells![jid])
     }
 
+    /// Every minion that is part of a job that is kept.
+    pub fn all_targets(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT DISTINCT minion FROM targets", &[])
+    }
+
     /// The minions that have reported on the job, sorted by id. `only_changed` leaves out those where no state changed.
     pub fn started_on(&self, jid: &JobId, only_changed: bool) -> Result<Vec<MinionId>> {
         let changed = if only_changed { "AND changed <> 0" } else { "" };

@@ -1,4 +1,4 @@
-//! The dry run of the host's own Salt.
+//! The dry runs of the host's own Salt, and of Brine.
 
 use std::path::Path;
 
@@ -34,7 +34,13 @@ fn local_options(context: &Context, salt: &SaltConfig) -> Map {
     options
 }
 
-pub(super) fn dry_run(context: &Context, function: &str, arguments: &Arguments) -> Result<SaltRun> {
+/// The return of Brine's dry run. It runs one state at a time, so that the order is the same each time.
+pub(super) fn own_dry_run(context: &Context, function: &str, arguments: Arguments) -> Result<Value> {
+    let arguments = arguments.with("test", true).with("max_parallel", 1);
+    context.job.secrets.with_plain_diffs(|| context.with_own_failure_mark().call(function, arguments))
+}
+
+pub(super) fn salts_dry_run(context: &Context, function: &str, arguments: &Arguments) -> Result<SaltRun> {
     let opts = &context.job.settings.opts;
     let python = opts.get("salt_python").map_or(DEFAULT_SALT_PYTHON.to_owned(), Value::to_string);
     if !system::is_executable(Path::new(&python)) {
@@ -47,6 +53,8 @@ pub(super) fn dry_run(context: &Context, function: &str, arguments: &Arguments) 
     if !is_local && !salt.exists() {
         fail!("there is no Salt configuration in {}\nhint: set `salt_config_dir`", salt.file.display());
     }
+    // A template can read a password from the settings too.
+    context.job.secrets.add_from_pillar(&salt.settings, &context.opts);
     let mut request = map! {"file" => salt.file.to_string_lossy().into_owned(), "args" => arguments.positional.clone(), "kwargs" => arguments.named.clone()};
     request.insert("function", function);
     request.insert("options", if is_local { local_options(context, &salt) } else { Map::new() });
