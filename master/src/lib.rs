@@ -21,6 +21,7 @@ use self::registry::REGISTRY;
 
 /// Call this early in `main`. It does not return in a process that the daemon started as a worker.
 pub fn work_if_worker() {
+    brine_ssh::work_if_helper();
     brine_http::salt_api::serve_if_pam_helper();
     work_if(|| PillarWorker { registry: &REGISTRY });
     work_if(|| ReactionWorker { registry: &REGISTRY });

@@ -4,5 +4,5 @@ use brine_config::MasterConfig;
 use brine_transport::LocalSocket;
 
 pub(crate) fn local_socket(config: &MasterConfig) -> LocalSocket {
-    LocalSocket { folder: config.data_dir.clone(), name: "master.sock" }
+    LocalSocket { folder: config.data_dir.clone(), name: brine_master_api::local::SOCKET_NAME }
 }

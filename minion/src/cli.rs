@@ -39,6 +39,12 @@ enum Command {
     /// What the state of `master enrol` runs on a Salt minion
     #[command(hide = true)]
     Enrol(enrol::EnrolArguments),
+    /// What `master ssh` runs on a host
+    #[command(hide = true)]
+    SshSession { folder: std::path::PathBuf },
+    /// What `master ssh --install` runs there: it joins, and installs the service
+    #[command(hide = true)]
+    Adopt(join::JoinArguments),
     /// Say why this host cannot connect to its master
     Doctor,
     /// Print the fingerprint of this minion's key, to compare with what the master shows
@@ -56,6 +62,9 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
+    if let Command::SshSession { folder } = &command {
+        return daemon::over_ssh::serve(folder).map(|()| Exit::Success);
+    }
     if let (Command::Join(_) | Command::Enrol(_), Some(folder)) = (&command, &common.config_dir) {
         // If this fails, loading the configuration reports that the folder is missing.
         let _ = std::fs::create_dir_all(folder);
@@ -80,6 +89,8 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Call(arguments) => return call::call(config, &common.output, common.timeout, arguments),
         Command::Join(arguments) => join::join(config, arguments)?,
         Command::Enrol(arguments) => enrol::enrol(&config, arguments, &Cli::command())?,
+        Command::Adopt(arguments) => join::adopt(config, arguments, &Cli::command())?,
+        Command::SshSession { .. } => unreachable!("it needs no configuration"),
         Command::Doctor => return doctor::doctor(&config, &common.output),
         Command::Fingerprint => {
             let credentials = daemon::credentials(&config, config.minion_id()?)?;

@@ -9,10 +9,10 @@ use brine_pki::{MasterPin, MinionKey};
 use brine_proto::job::Exit;
 use brine_proto::map;
 use brine_proto::text::printable;
-use brine_proto::wire::{Reply, Request};
+use brine_proto::wire::{Reply, Request, Transport};
 
 use crate::relay;
-use crate::uplink::{Credentials, Purpose, Session, UplinkError, ask, handshake, reach};
+use crate::uplink::{Credentials, Purpose, Route, Session, UplinkError, ask, handshake, reach};
 
 struct Findings<'a> {
     output: &'a OutputOptions,
@@ -45,10 +45,10 @@ pub(crate) fn doctor(config: &MinionConfig, output: &OutputOptions) -> Result<Ex
     // This creates no key for a host that has none. It tests the network with a throwaway key, which no master stores.
     let scratch = (!has_key).then(tempfile::tempdir).transpose().map_err(Failure::usage)?;
     let credentials = Arc::new(match &scratch {
-        None => Credentials { id, key, pin: config.master_pin() },
+        None => Credentials { id, key, pin: config.master_pin(), route: Route::of(config) },
         Some(scratch) => {
             let pin = MasterPin { path: scratch.path().join("pin"), ..config.master_pin() };
-            Credentials { id, key: MinionKey { folder: scratch.path().to_owned() }, pin }
+            Credentials { id, key: MinionKey { folder: scratch.path().to_owned() }, pin, route: Route::of(config) }
         }
     });
     let serving = relay::socket(&config.data_dir).connect().is_ok();
@@ -81,19 +81,29 @@ async fn examine(
     serving: bool,
 ) -> Option<()> {
     let id = &credentials.id;
-    let addresses = match handshake::resolve(master).await {
-        Ok(addresses) => addresses,
-        Err(error) => return findings.add("name", Err(format!("{error}; check `master` and this host's DNS"))),
+    let name = match handshake::resolve(master).await {
+        Ok(found) => {
+            Ok(format!("{master} is at {}", found.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ")))
+        }
+        Err(_) if credentials.route.may_use_proxy() => {
+            Ok(format!("this host cannot resolve {master}, so the proxy must"))
+        }
+        Err(error) => Err(format!("{error}; check `master` and this host's DNS")),
     };
-    let listed = addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ");
-    findings.add("name", Ok(format!("{master} is at {listed}")));
+    findings.add("name", name)?;
 
     let reached = reach(std::slice::from_ref(master), credentials, None).await;
     let reached = reached.map_err(|mut failures| failures.swap_remove(0).1);
     if let Err(UplinkError::Unreachable(cause)) = reached {
         return findings.add("network", Err(cause));
     }
-    findings.add("network", Ok("the master answers over UDP".to_owned()));
+    let way = match &reached {
+        Ok((_, dialed)) if dialed.transport == Transport::Udp => " over UDP",
+        Ok(_) if credentials.route.only.is_some() => " over TCP",
+        Ok(_) => " over TCP, since UDP does not get through",
+        Err(_) => "",
+    };
+    findings.add("network", Ok(format!("the master answers{way}")));
     let opened = match reached {
         Ok(_) if !has_key => return None,
         Ok((_, dialed)) => Session::over(dialed, credentials, Purpose::Ask).await,

@@ -58,6 +58,22 @@ pub(crate) fn join(config: MinionConfig, arguments: JoinArguments) -> Result<(),
     Ok(())
 }
 
+/// Nothing is installed on a host that cannot join.
+pub(crate) fn adopt(
+    config: MinionConfig,
+    arguments: JoinArguments,
+    command_line: &clap::Command,
+) -> Result<(), Failure> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(Failure::usage("only root can install the minion\nhint: pass --sudo"));
+    } else if systemctl(&["cat", UNIT]) {
+        return join(config, arguments);
+    }
+    let folder = config.folder.clone();
+    enrol_and_save(config, arguments)?;
+    brine_setup::InstallService::default().minion(&MinionConfig::load(Some(&folder))?, command_line)
+}
+
 pub(crate) fn is_service_running() -> bool {
     systemctl(&["is-active", UNIT])
 }

@@ -52,6 +52,15 @@ pub(crate) struct Settings {
     pub(crate) tree: TreeSettings,
 }
 
+pub(crate) fn proxy_of(config: &MinionConfig) -> Proxy {
+    Proxy {
+        address: config.proxy_host.clone().zip(config.proxy_port),
+        username: config.proxy_username.clone(),
+        password: config.proxy_password.clone(),
+        bypass: config.no_proxy.0.clone(),
+    }
+}
+
 impl Settings {
     /// `program` is Salt's name for the caller, which formulas read as `opts.__cli`.
     pub(crate) fn new(config: &MinionConfig, program: &str) -> Result<Self, ConfigError> {
@@ -73,12 +82,7 @@ impl Settings {
             failhard: config.failhard.0,
             max_parallel: config.max_parallel.get(),
             max_output_bytes: config.max_output_size.0 as usize,
-            proxy: Proxy {
-                address: config.proxy_host.clone().zip(config.proxy_port),
-                username: config.proxy_username.clone(),
-                password: config.proxy_password.clone(),
-                bypass: config.no_proxy.0.clone(),
-            },
+            proxy: proxy_of(config),
             salt_python: config.salt_python.0.clone(),
             state_timeout: config.state_timeout.map(|timeout| timeout.0).filter(|timeout| !timeout.is_zero()),
             time_limit: config.time_limit.map(|limit| limit.0),

@@ -41,6 +41,9 @@ pub(crate) struct Work {
     #[serde(default)]
     pub(crate) is_unknown: bool,
     pub(crate) log_level: String,
+    /// Where the daemon's socket is, unless that is in the data folder.
+    #[serde(default)]
+    pub(crate) relay_folder: Option<std::path::PathBuf>,
 }
 
 /// Call this early in `main`. It does not return in a process that was started as a worker.
@@ -60,12 +63,12 @@ fn work() -> Result<(), FrameError> {
     let _ = rustix::thread::set_name(c"brine-worker");
     let mut daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let journal = Arc::new(Mutex::new(JournalWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?))));
-    let Work { assignment, snapshot, received, follow, is_unknown, log_level } =
+    let Work { assignment, snapshot, received, follow, is_unknown, log_level, relay_folder } =
         frame::read(&mut daemon, MAX_LOCAL_FRAME_BYTES)?;
     brine_setup::log_at(log_level.parse::<LogLevel>().ok());
 
     let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
-    let dial = dial_daemon(&data_dir);
+    let dial = dial_daemon(relay_folder.as_ref().unwrap_or(&data_dir));
     let monitor = Arc::new(Monitor::new(move || received.elapsed(), follow, {
         let journal = journal.clone();
         move |event| journal.lock().event(event)

@@ -156,3 +156,11 @@
 
 # A folder of extensions, such as modules/ and pillar/, that only the master runs.
 #extension_modules: /srv/modules  # example
+
+# The hosts of `master ssh`: a flat roster or an Ansible inventory, and what an entry says unless it says otherwise.
+#roster_file: roster
+#roster_defaults: {user: deploy, sudo: true}  # example
+# What minion.yaml would say on those hosts.
+#ssh_minion_opts: {failhard: true}  # example
+# The minion's program for other architectures, for `master ssh`, `master upgrade` and `master enrol`.
+#minion_binaries: [/usr/local/lib/brine/minion-aarch64]  # example

@@ -37,7 +37,11 @@
 # What is kept of each of a command's two streams.
 #max_output_size: 4MiB
 
-# The proxy for downloads and http.query. Without it, http_proxy, https_proxy and no_proxy in the environment apply.
+# auto uses UDP, and TCP on the same port while UDP does not get through. The others are udp and tcp.
+#transport: auto
+
+# The proxy for downloads, http.query and TCP to the master.
+# Without it, http_proxy, https_proxy and no_proxy in the environment apply.
 #proxy_host: proxy.example.com  # example
 #proxy_port: 3128  # example
 # Keep a password in a file in minion.d/ that only root can read.

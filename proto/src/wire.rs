@@ -18,6 +18,42 @@ use crate::{Arguments, Digest, JobId, Map, MinionId};
 
 pub const ALPN: &[u8] = b"brine";
 pub const DEFAULT_PORT: u16 = 4507;
+
+/// What carries a session's QUIC packets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Transport {
+    #[default]
+    Udp,
+    Tcp,
+    Ssh,
+}
+
+impl Transport {
+    pub const ALL: [Self; 3] = [Self::Udp, Self::Tcp, Self::Ssh];
+
+    /// The store keeps these names.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Udp => "udp",
+            Self::Tcp => "tcp",
+            Self::Ssh => "ssh",
+        }
+    }
+}
+
+/// Begins each line that a host sends while its session over SSH is being set up. Any other is its login's chatter.
+pub const SSH_MARK: &str = "brine-ssh: ";
+
+/// What `minion ssh-session` is told before its session begins.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SshSetup {
+    pub jid: JobId,
+    pub id: MinionId,
+    /// What minion.yaml would say.
+    pub settings: Map,
+    pub join_token: Option<String>,
+}
+
 pub const PROTOCOL_VERSIONS: RangeInclusive<u32> = 1..=2;
 /// The first version that has [`Request::Upload`], [`Request::Call`] and [`Request::Push`].
 pub const PROTOCOL_WITH_UPLOADS: u32 = 2;

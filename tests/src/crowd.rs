@@ -29,7 +29,12 @@ impl Crowd {
     /// Trusts any server.
     pub async fn connect(&self, server: SocketAddr, client: usize, identity: &Identity) -> Result<Connection, String> {
         let _turn = self.handshakes.acquire().await;
-        let connecting = quic::connect(&self.endpoints[client % self.endpoints.len()], server, identity, None);
+        let connecting = quic::connect(
+            &self.endpoints[client % self.endpoints.len()],
+            (server, brine_proto::wire::Transport::Udp),
+            identity,
+            None,
+        );
         tokio::time::timeout(HANDSHAKE_PATIENCE, connecting)
             .await
             .map_err(|late| late.to_string())?

@@ -1,7 +1,8 @@
-//! A UDP relay on loopback that loses packets, delays them, and can be cut, slowed or narrowed.
+//! A UDP relay on loopback that loses packets, delays them, and can be cut, slowed or narrowed. It can relay TCP too.
 
 use std::collections::{HashMap, VecDeque};
-use std::net::{SocketAddr, UdpSocket};
+use std::io::{Read, Write};
+use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -16,6 +17,7 @@ const LONGEST_QUEUE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 struct Shared {
     ended: AtomicBool,
+    is_tcp_cut: AtomicBool,
     to_server: Way,
     to_clients: Way,
 }
@@ -55,7 +57,29 @@ pub struct LossyLink {
 impl LossyLink {
     /// Loses each packet, in either direction, with the probability `loss`, and holds the others for `delay`.
     pub fn to(server: SocketAddr, loss: f64, delay: Duration, seed: u64) -> Self {
-        let front = bind();
+        Self::on(bind(), server, loss, delay, seed)
+    }
+
+    /// A link that also relays TCP on its port. It breaks a connection at each piece with the probability `breakage`.
+    pub fn with_tcp(server: SocketAddr, breakage: f64, seed: u64) -> Self {
+        let both = || Some(bind()).and_then(|front| Some((TcpListener::bind(front.local_addr().ok()?).ok()?, front)));
+        let (listener, front) = crate::wait_for("a port that is free for UDP and TCP", both);
+        let link = Self::on(front, server, 0.0, Duration::ZERO, seed);
+        let (shared, mut random) = (link.shared.clone(), fastrand::Rng::with_seed(seed));
+        std::thread::spawn(move || {
+            for client in listener.incoming().flatten().take_while(|_| !shared.ended.load(Relaxed)) {
+                let Ok(server) = TcpStream::connect(server) else { continue };
+                let (client, server) = (Arc::new(client), Arc::new(server));
+                for ends in [[client.clone(), server.clone()], [server, client]] {
+                    let (shared, random) = (shared.clone(), random.fork());
+                    std::thread::spawn(move || relay_stream(&ends, breakage, random, &shared));
+                }
+            }
+        });
+        link
+    }
+
+    fn on(front: UdpSocket, server: SocketAddr, loss: f64, delay: Duration, seed: u64) -> Self {
         let link = Self { address: front.local_addr().unwrap(), shared: Arc::default() };
         let shared = link.shared.clone();
         std::thread::spawn(move || {
@@ -65,6 +89,11 @@ impl LossyLink {
     }
 
     pub fn set_cut(&self, cut: bool) {
+        self.shared.is_tcp_cut.store(cut, Relaxed);
+        self.set_udp_cut(cut);
+    }
+
+    pub fn set_udp_cut(&self, cut: bool) {
         self.shared.to_server.cut.store(cut, Relaxed);
         self.set_replies_cut(cut);
     }
@@ -107,6 +136,20 @@ fn bind() -> UdpSocket {
     socket.set_nonblocking(true).unwrap();
     let _ = rustix::net::sockopt::set_socket_recv_buffer_size(&socket, 4 << 20);
     socket
+}
+
+/// A cut holds the bytes back, as TCP does when its packets are lost.
+fn relay_stream([from, to]: &[Arc<TcpStream>; 2], breakage: f64, mut random: fastrand::Rng, shared: &Shared) {
+    let (mut buffer, _) = (vec![0; 1 << 16], to.set_nodelay(true));
+    while let Ok(length @ 1..) = (&**from).read(&mut buffer) {
+        while shared.is_tcp_cut.load(Relaxed) && !shared.ended.load(Relaxed) {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        if random.f64() < breakage || (&**to).write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
 }
 
 fn relay(

@@ -38,6 +38,17 @@ fn base_root(path: &str) -> Roots {
     Roots::from([("base".to_owned(), vec![path.into()])])
 }
 
+/// Where this user's programs keep what they store.
+pub fn state_home() -> Option<std::path::PathBuf> {
+    let chosen = std::env::var_os("XDG_STATE_HOME").map(std::path::PathBuf::from).filter(|path| path.is_absolute());
+    chosen.or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+}
+
+fn own_data_dir(written: &brine_proto::Map, program: &str) -> Option<std::path::PathBuf> {
+    let is_free = !written.contains_key("data_dir") && !rustix::process::geteuid().is_root();
+    Some(state_home().filter(|_| is_free)?.join("brine").join(program))
+}
+
 /// Relative paths are taken from the configuration's folder, so that they mean the same to a daemon and a command.
 fn anchor_paths(folder: &std::path::Path, data_dir: &mut std::path::PathBuf, roots: [&mut Roots; 2]) {
     for path in roots.into_iter().flat_map(Roots::values_mut).flatten().chain([data_dir]) {

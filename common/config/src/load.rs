@@ -137,6 +137,14 @@ pub(crate) fn load<S: Settings>(
     Ok((settings, folder))
 }
 
+pub(crate) fn from_map<S: Settings>(mut written: Map) -> Result<S, String> {
+    written.entries_mut().retain(|_, value| !value.is_null());
+    let text = serde_yaml::to_string(&written).map_err(|error| error.to_string())?;
+    let mut settings: S = serde_yaml::from_str(&text).map_err(|error| without_place(&error))?;
+    *settings.written() = written;
+    Ok(settings)
+}
+
 fn drop_ins(folder: &Path) -> Result<Vec<PathBuf>, ConfigError> {
     let entries = match fs::read_dir(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),

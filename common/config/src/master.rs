@@ -9,7 +9,7 @@ use brine_proto::{Map, Value};
 use brine_tree::Roots;
 
 use crate::git::is_git;
-use crate::load::{DropIns, load, settings, template_opts, written_maps};
+use crate::load::{DropIns, load, settings, template_opts, written_map, written_maps};
 use crate::{
     Concealed, ConfigError, Flag, Git, Http, LogLevel, Parsed, Permit, ReactorRule, Returner, Schedule, Size, Span,
     Vault, anchor_paths, base_root,
@@ -68,6 +68,10 @@ settings! {
         git_timeout: Span = Span(Duration::from_secs(120)),
         git_webhook_secret: Option<Concealed> = None,
         extension_modules: Option<PathBuf> = None,
+        roster_file: PathBuf = "roster".into(),
+        roster_defaults: Map = Map::new(),
+        ssh_minion_opts: Map = Map::new(),
+        minion_binaries: Vec<PathBuf> = Vec::new(),
         options: Map = Map::new(),
     }
     accepts [
@@ -101,6 +105,11 @@ impl MasterConfig {
         let (mut config, folder) = load::<Self>(folder, "master", wanted)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.extension_modules = config.extension_modules.map(|path| folder.join(path));
+        for path in config.minion_binaries.iter_mut().chain([&mut config.roster_file]) {
+            *path = folder.join(&*path);
+        }
+        [config.roster_defaults, config.ssh_minion_opts] =
+            ["roster_defaults", "ssh_minion_opts"].map(|key| written_map(&config.written, key));
         config.git = Git::read(&config.written, &folder).map_err(ConfigError)?;
         if config.git.replaces_folders {
             config.file_roots.clear();
@@ -141,6 +150,11 @@ impl MasterConfig {
             ))),
             None => Ok(()),
         }
+    }
+
+    /// Where an ordinary user could keep a store, unless the configuration names its place. The default one is root's.
+    pub fn own_data_dir(&self) -> Option<PathBuf> {
+        crate::own_data_dir(&self.written, "master")
     }
 
     /// The settings of each TCP port that the master serves.
@@ -186,6 +200,8 @@ impl MasterConfig {
         opts.insert("conf_file", self.folder.join("master.yaml").to_string_lossy().into_owned());
         opts.remove("ext_pillar");
         opts.remove("store");
+        opts.remove("roster_defaults");
+        opts.remove("ssh_minion_opts");
         opts.remove("external_auth");
         opts.remove("vault");
         opts.remove("webhook_secret");

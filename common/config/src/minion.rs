@@ -3,11 +3,11 @@ use std::time::Duration;
 
 use brine_pki::{Fingerprint, MasterPin};
 use brine_proto::target::Nodegroups;
-use brine_proto::wire::MAX_EVENT_BYTES;
+use brine_proto::wire::{MAX_EVENT_BYTES, Transport};
 use brine_proto::{Map, MinionId};
 use brine_tree::Roots;
 
-use crate::load::{DropIns, load, settings, template_opts, written_map, written_maps};
+use crate::load::{DropIns, from_map, load, settings, template_opts, written_map, written_maps};
 use crate::{ConfigError, Flag, LogLevel, MasterAddress, OneOrMany, Parsed, Size, Span, anchor_paths, base_root};
 
 settings! {
@@ -16,6 +16,7 @@ settings! {
         id: Option<Parsed<MinionId>> = None,
         master: OneOrMany<MasterAddress> = OneOrMany(Vec::new()),
         master_finger: Option<Parsed<Fingerprint>> = None,
+        transport: TransportChoice = TransportChoice::Auto,
         data_dir: PathBuf = "/var/lib/brine/minion".into(),
         grains: Map = Map::new(),
         renderer: String = "jinja|yaml".to_owned(),
@@ -56,6 +57,25 @@ settings! {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TransportChoice {
+    Auto,
+    Udp,
+    Tcp,
+}
+
+impl TransportChoice {
+    /// The one transport that may be used, unless the minion chooses.
+    pub fn only(self) -> Option<Transport> {
+        match self {
+            Self::Auto => None,
+            Self::Udp => Some(Transport::Udp),
+            Self::Tcp => Some(Transport::Tcp),
+        }
+    }
+}
+
 /// Where `minion call` gets its files and pillar without `--local`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -81,7 +101,21 @@ const LARGEST_OUTPUT: u64 = (MAX_EVENT_BYTES as u64 - (4 << 20)) / 2;
 
 impl MinionConfig {
     pub fn load(folder: Option<&Path>) -> Result<Self, ConfigError> {
-        let (mut config, folder) = load::<Self>(folder, "minion", DropIns::All)?;
+        let (config, folder) = load::<Self>(folder, "minion", DropIns::All)?;
+        Self::complete(config, folder)
+    }
+
+    /// The settings that a roster gives a host. A key that is no setting is the operator's own.
+    pub fn over_ssh(written: Map, id: &MinionId, data_dir: &Path) -> Result<Self, ConfigError> {
+        let (mut written, own): (Map, Map) =
+            written.into_iter().partition(|(key, _)| key.as_str().is_some_and(|key| Self::NAMES.contains(&key)));
+        written.merge(brine_proto::map! {"options" => own, "id" => id.as_str(), "data_dir" => data_dir.to_string_lossy().into_owned()});
+        let config =
+            from_map(written).map_err(|cause| ConfigError(format!("its `minion_opts` are invalid: {cause}")))?;
+        Self::complete(config, crate::DEFAULT_DIR.into())
+    }
+
+    fn complete(mut config: Self, folder: PathBuf) -> Result<Self, ConfigError> {
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         if !config.salt_config_dir.is_absolute() {
             return Err(ConfigError("`salt_config_dir` must be an absolute path".to_owned()));
@@ -123,12 +157,8 @@ impl MinionConfig {
 
     /// Lets an ordinary user make local calls without any configuration, since the default folder is root's.
     pub fn use_own_data_dir_unless_root(&mut self) {
-        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-        let state_home = variable("XDG_STATE_HOME").or_else(|| Some(variable("HOME")?.join(".local/state")));
-        if let Some(home) =
-            state_home.filter(|_| !self.written.contains_key("data_dir") && !rustix::process::geteuid().is_root())
-        {
-            self.data_dir = home.join("brine/minion");
+        if let Some(own) = crate::own_data_dir(&self.written, "minion") {
+            self.data_dir = own;
         }
     }
 

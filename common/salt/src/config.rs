@@ -76,6 +76,11 @@ impl SaltConfig {
         if Path::new(path).starts_with(root) { path.into() } else { root.join(path.trim_start_matches('/')) }
     }
 
+    pub fn roster_file(&self) -> PathBuf {
+        let written = self.settings.get("roster_file").and_then(Value::as_str);
+        written.map_or_else(|| self.file.with_file_name("roster"), PathBuf::from)
+    }
+
     /// The id and the key file of each minion that this master has accepted, sorted by id.
     pub fn accepted_keys(&self) -> Result<Vec<(String, PathBuf)>, String> {
         let folder = self.path("pki_dir", "/etc/salt/pki/master").join("minions");

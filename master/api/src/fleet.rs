@@ -33,6 +33,8 @@ pub struct LastSeen {
     pub at_us: i64,
     pub address: String,
     pub release: String,
+    #[serde(default)]
+    pub transport: brine_proto::wire::Transport,
 }
 
 /// The latest state run that a minion has ended.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_proto::job::{Activity, JobSpec, Rollout, Share, Status};
 use brine_proto::target::{self, TargetKind};
-use brine_proto::{Arguments, InvalidId, JobId, Map, MinionId};
+use brine_proto::{Arguments, Digest, InvalidId, JobId, Map, MinionId};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -63,6 +63,16 @@ pub enum Start {
     Runner {
         function: String,
         arguments: Arguments,
+    },
+    /// The job's target has chosen these hosts of a roster, each of which comes with the grains that it has there.
+    OverSsh {
+        job: Submission,
+        hosts: Vec<(MinionId, Map)>,
+    },
+    /// The job sees these two trees, of states and of pillar, in place of the master's.
+    WithTrees {
+        job: Submission,
+        trees: [Digest; 2],
     },
 }
 

@@ -14,6 +14,7 @@ mod jobs;
 pub mod local;
 pub mod runners;
 mod scope;
+mod ssh;
 mod trust;
 pub mod views;
 
@@ -29,4 +30,5 @@ pub use jobs::{
     WatchOptions,
 };
 pub use scope::{Grant, Scope};
+pub use ssh::{SshFailure, SshTarget};
 pub use trust::{AuditEntry, AuditFilter, JoinTokenInfo, Token};

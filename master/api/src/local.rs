@@ -18,7 +18,11 @@ use crate::jobs::{
     JobFilter, JobRef, JobSummary, Progress, Returned, ScheduleInfo, Start, StateRun, TargetExpression, WatchOptions,
 };
 use crate::scope::Scope;
+use crate::ssh::{SshFailure, SshTarget};
 use crate::trust::{AuditEntry, AuditFilter, JoinTokenInfo, Token};
+
+/// The socket's name in the master's `data_dir`.
+pub const SOCKET_NAME: &str = "master.sock";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Envelope<R> {
@@ -118,6 +122,21 @@ pub enum Request {
     Tokens,
     RevokeToken(String),
     Audit(AuditFilter),
+    /// Answered by `Held`. A master that runs on demand goes on for as long as the connection is open.
+    Hold,
+    /// Asks a master that runs on demand to end.
+    Yield,
+    /// Answered by `SshTurns` until `Done`. While nobody attends a job over SSH, its hosts count as away.
+    AttendSsh(JobId),
+    /// Answered once somebody attends the job.
+    AwaitAttendance(JobId),
+    /// After `Done`, the connection carries the host's session.
+    SshSession(SshTarget),
+    SshFailed(SshTarget, SshFailure),
+    /// Takes a glob. Answered by `Forgotten`.
+    ForgetSshHosts(String),
+    /// Each file has a name and a length, and their contents follow. Answered by `Stored`.
+    StoreFiles(Vec<(String, u64)>),
     /// Answered again and again. The events start now, or after the event with the id `after`.
     Events {
         after: Option<u64>,
@@ -171,6 +190,16 @@ pub enum Response {
         events: Vec<Event>,
         position: u64,
     },
+    Held {
+        is_on_demand: bool,
+    },
+    SshTurns {
+        begun: Vec<MinionId>,
+        ended: Vec<MinionId>,
+    },
+    Forgotten(Vec<MinionId>),
+    /// A state tree that has the files, and an empty pillar.
+    Stored([Digest; 2]),
     Done,
     Refused(Refusal),
 }

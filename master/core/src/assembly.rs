@@ -211,8 +211,16 @@ impl Core {
 
     /// Starts watching for absent minions, and fetching the remotes. Call this only once nothing else can keep the master from starting.
     pub fn start(&self) {
-        tokio::spawn(absences::watch(self.dispatch.clone()));
+        tokio::spawn(absences::watch(self.dispatch.clone(), false));
         tokio::spawn(self.trees.remotes.clone().follow());
+    }
+
+    /// Does the same for a master that lives only as long as its jobs over SSH. It fetches each remote once, now.
+    pub async fn start_on_demand(&self) {
+        tokio::spawn(absences::watch(self.dispatch.clone(), true));
+        let config = self.config.get();
+        // A failure is stored, and each job warns of it.
+        self.trees.remotes.update_all(&config, (0..config.git.remotes.len()).collect(), None).await;
     }
 
     /// This blocks.

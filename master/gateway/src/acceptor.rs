@@ -7,12 +7,13 @@ use std::sync::{Arc, Weak};
 use brine_proto::frame::MAX_GREETING_BYTES;
 use brine_proto::wire::{Greeting, MAX_CHAIN_BYTES};
 use brine_transport::{read_frame, write_frame};
+use parking_lot::Mutex;
 use quinn::{Endpoint, Incoming};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
 use crate::session::{self, GREETING_TIMEOUT};
-use crate::shared::{Peer, Shared};
+use crate::shared::{Peer, Shared, Via};
 
 /// Further handshakes wait, so that a fleet that reconnects at once cannot starve those under way.
 const HANDSHAKES: usize = 512;
@@ -20,32 +21,61 @@ const HANDSHAKES: usize = 512;
 const HANDSHAKES_PER_SOURCE: usize = HANDSHAKES / 2;
 const WAITING_PER_SOURCE: usize = 4096;
 
-pub(crate) async fn accept(shared: Arc<Shared>, endpoint: Endpoint) {
-    let slots = Arc::new(Semaphore::new(HANDSHAKES));
-    let mut sources: HashMap<IpAddr, Weak<Semaphore>> = HashMap::new();
+/// A semaphore for each source address, which exists while someone holds it.
+pub(crate) struct SlotsBySource {
+    slots: usize,
+    sources: HashMap<IpAddr, Weak<Semaphore>>,
+}
+
+impl SlotsBySource {
+    pub(crate) fn new(slots: usize) -> Self {
+        Self { slots, sources: HashMap::new() }
+    }
+
+    pub(crate) fn of(&mut self, address: IpAddr) -> Arc<Semaphore> {
+        if self.sources.len() == self.sources.capacity() {
+            self.sources.retain(|_, slots| slots.strong_count() > 0);
+            self.sources.reserve(self.sources.len());
+        }
+        let known = self.sources.entry(source(address)).or_default();
+        let slots = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(self.slots)));
+        *known = Arc::downgrade(&slots);
+        slots
+    }
+}
+
+/// The handshakes that are under way, by whichever transport.
+pub(crate) struct Handshakes {
+    slots: Semaphore,
+    sources: Mutex<SlotsBySource>,
+}
+
+impl Default for Handshakes {
+    fn default() -> Self {
+        Self { slots: Semaphore::new(HANDSHAKES), sources: Mutex::new(SlotsBySource::new(HANDSHAKES_PER_SOURCE)) }
+    }
+}
+
+/// Returns when the endpoint is closed.
+pub(crate) async fn accept(shared: Arc<Shared>, endpoint: Endpoint, via: Via) {
     while let Some(incoming) = endpoint.accept().await {
         // Under load, a forged source address must not be able to take a slot.
-        if slots.available_permits() <= HANDSHAKES / 4 && !incoming.remote_address_validated() {
+        let may_be_forged = matches!(via, Via::Udp) && !incoming.remote_address_validated();
+        if shared.handshakes.slots.available_permits() <= HANDSHAKES / 4 && may_be_forged {
             let _ = incoming.retry();
             continue;
         }
-        if sources.len() == sources.capacity() {
-            sources.retain(|_, source_slots| source_slots.strong_count() > 0);
-            sources.reserve(sources.len());
-        }
-        let known = sources.entry(source(incoming.remote_address().ip())).or_default();
-        if known.strong_count() >= WAITING_PER_SOURCE {
+        let source_slots = shared.handshakes.sources.lock().of(incoming.remote_address().ip());
+        if Arc::strong_count(&source_slots) > WAITING_PER_SOURCE {
             incoming.ignore();
             continue;
         }
-        let source_slots = known.upgrade().unwrap_or_else(|| Arc::new(Semaphore::new(HANDSHAKES_PER_SOURCE)));
-        *known = Arc::downgrade(&source_slots);
-        let (shared, slots) = (shared.clone(), slots.clone());
+        let (shared, via) = (shared.clone(), via.clone());
         tokio::spawn(async move {
             let address = incoming.remote_address();
             let greeted = Box::pin(timeout(GREETING_TIMEOUT, async {
-                let _slots = (source_slots.acquire().await?, slots.acquire().await?);
-                greet(&shared, incoming).await
+                let _slots = (source_slots.acquire().await?, shared.handshakes.slots.acquire().await?);
+                greet(&shared, incoming, via).await
             }));
             let greeted = greeted.await;
             drop(source_slots);
@@ -67,11 +97,15 @@ fn source(address: IpAddr) -> IpAddr {
     }
 }
 
-async fn greet(shared: &Shared, incoming: Incoming) -> Result<Option<Peer>, Box<dyn std::error::Error + Send + Sync>> {
+async fn greet(
+    shared: &Shared,
+    incoming: Incoming,
+    via: Via,
+) -> Result<Option<Peer>, Box<dyn std::error::Error + Send + Sync>> {
     let connection = incoming.await?;
     let (mut orders, mut answers) = connection.accept_bi().await?;
     match read_frame(&mut answers, MAX_GREETING_BYTES).await? {
-        Greeting::Hello(hello) => return Ok(Some(Peer { connection, orders, answers, hello })),
+        Greeting::Hello(hello) => return Ok(Some(Peer { connection, orders, answers, hello, via })),
         Greeting::WhichKey => write_frame(&mut orders, &shared.core.master_keys.chain(), MAX_CHAIN_BYTES).await?,
         Greeting::IsServing => {
             write_frame(&mut orders, &shared.core.database.is_reachable(), MAX_GREETING_BYTES).await?

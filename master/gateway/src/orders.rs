@@ -9,14 +9,14 @@ use brine_core::dispatch::Session;
 use brine_proto::frame::{self, MAX_GREETING_BYTES};
 use brine_proto::job::Ending;
 use brine_proto::text::one_line;
-use brine_proto::wire::{Answer, Order, Report, Upkeep};
+use brine_proto::wire::{Answer, Order, Report, Transport, Upkeep};
 use brine_proto::{JobId, MinionId};
 use brine_transport::{Direction, read_frame, unless_stalled};
 use quinn::{Connection, RecvStream, SendStream};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{sleep, timeout};
 
-use crate::shared::{DELIVERIES, Peer, Shared};
+use crate::shared::{DELIVERIES, Peer, Shared, Via};
 
 /// A delivery holds its slot for at most this long, so distant or dead minions slow a broadcast to no less than ten
 /// thousand a second.
@@ -30,6 +30,7 @@ type Queued = (Arc<[u8]>, bool);
 
 struct QuicSession {
     connection: Connection,
+    via: Via,
     release: String,
     /// This holds only shared handles to the orders of open jobs, so it needs no limit of its own.
     outbox: mpsc::UnboundedSender<Queued>,
@@ -48,7 +49,14 @@ impl Session for QuicSession {
     }
 
     fn address(&self) -> String {
-        self.connection.remote_address().to_string()
+        match &self.via {
+            Via::Ssh(target) => target.address.clone(),
+            _ => self.connection.remote_address().to_string(),
+        }
+    }
+
+    fn transport(&self) -> Transport {
+        self.via.transport()
     }
 
     fn release(&self) -> String {
@@ -77,7 +85,7 @@ impl Session for QuicSession {
 
 /// Returns why the connection should close.
 pub(crate) async fn give(shared: &Shared, peer: &mut Peer) -> &'static str {
-    let Peer { connection, orders, answers, hello } = peer;
+    let Peer { connection, orders, answers, hello, via } = peer;
     if !hello.takes_jobs {
         return std::future::pending().await;
     }
@@ -89,11 +97,15 @@ pub(crate) async fn give(shared: &Shared, peer: &mut Peer) -> &'static str {
     let ((outbox, queue), heard) = (mpsc::unbounded_channel(), Arc::new(Heard::default()));
     let session = QuicSession {
         connection: connection.clone(),
+        via: via.clone(),
         release: one_line(&hello.release, 40),
         outbox,
         heard: heard.clone(),
     };
-    shared.core.enrolment.begin_session(&hello.id, Arc::new(session));
+    match via {
+        Via::Ssh(target) => shared.core.enrolment.begin_ssh_session(target, &(Arc::new(session) as Arc<dyn Session>)),
+        _ => shared.core.enrolment.begin_session(&hello.id, Arc::new(session)),
+    }
     // Such a minion does not say when it has started, so each of its sessions counts as a start.
     if *hello.protocol.end() < brine_proto::wire::PROTOCOL_WITH_REACTIONS {
         let (exchange, origin) = (
@@ -129,7 +141,7 @@ async fn write_orders(
             return "the minion takes no orders";
         }
     }
-    // The core has dropped this session for a newer one.
+    // The core has dropped this session: for a newer one, or over SSH because its job has ended.
     "another connection has the same id and key"
 }
 

@@ -31,6 +31,8 @@ pub(crate) struct Requester {
     pub(crate) minion: MinionId,
     pub(crate) limits: Arc<MinionLimits>,
     pub(crate) connection: Connection,
+    /// Whether the grains that it reports are stored.
+    pub(crate) owns_grains: bool,
 }
 
 impl Requester {
@@ -210,6 +212,7 @@ async fn carry_out(shared: &Shared, requester: &Requester, request: Request) -> 
                 .await
                 .map_err(|refusal| refusal.to_string())
         }
+        Request::Grains(_) if !requester.owns_grains => Ok(Reply::Done),
         Request::Grains(encoded) => core
             .grains
             .store(minion, encoded.into_vec())

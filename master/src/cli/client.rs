@@ -114,6 +114,9 @@ pub(super) fn unexpected() -> Failure {
 
 impl Client {
     pub(super) fn send(config: &MasterConfig, request: &Request) -> Result<Self, Failure> {
+        if !matches!(request, Request::Hold) && crate::serve::marker(config).exists() {
+            super::on_demand::ensure_master(config)?;
+        }
         let socket = local_socket(config);
         let limit = deadline::time_left().map_or(LONGEST_SILENCE, |left| left.max(SHORTEST_SILENCE));
         let stream = socket.connect_within(limit).and_then(|stream| stream.set_nonblocking(true).map(|()| stream));
@@ -146,6 +149,11 @@ impl Client {
 
     pub(super) fn ask(config: &MasterConfig, request: &Request) -> Result<Response, Failure> {
         Ok(Self::send(config, request)?.receive()?)
+    }
+
+    /// For bytes that follow a request.
+    pub(super) fn connection(&mut self) -> &mut impl Write {
+        self.0.get_mut()
     }
 
     pub(super) fn stream(&self) -> &UnixStream {

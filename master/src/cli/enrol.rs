@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -15,14 +14,13 @@ use brine_proto::job::Exit;
 use brine_proto::text::count;
 use brine_proto::{Map, MinionId, Value, duration, glob};
 use brine_salt::SaltConfig;
+use brine_ssh::Binaries;
 use clap::Args;
 
 use super::client::{Client, unexpected};
 
 const NAME: &str = "brine-enrol";
 const STATE: &str = include_str!("../../../packaging/salt/enrol.sls");
-/// The machine in an ELF header, and the grain `cpuarch` of a host that runs it.
-const ARCHITECTURES: [([u8; 2], &str); 2] = [([0x3e, 0], "x86_64"), ([0xb7, 0], "aarch64")];
 
 const EXAMPLES: &str = "\
 Run this on the Salt master. Example:
@@ -52,7 +50,7 @@ pub(super) struct EnrolArguments {
     #[arg(long, value_name = "DIR")]
     into: Option<PathBuf>,
 
-    /// The program to install; repeat it for each architecture [default: `minion` beside this program]
+    /// The program to install; repeat it for each architecture [default: `minion` beside this program, and `minion_binaries`]
     #[arg(long, value_name = "FILE")]
     minion_binary: Vec<PathBuf>,
 }
@@ -71,16 +69,6 @@ fn served_folder(salt: &SaltConfig) -> Result<PathBuf, Failure> {
     let roots =
         salt.settings.get("file_roots").and_then(|roots| roots.get("base")).map(Value::one_or_many).unwrap_or_default();
     Ok(roots.first().map_or("/srv/salt".to_owned(), Value::to_string).into())
-}
-
-fn architecture(binary: &Path) -> Result<&'static str, Failure> {
-    let mut header = [0; 20];
-    let read = fs::File::open(binary).and_then(|mut file| file.read_exact(&mut header));
-    read.map_err(|error| {
-        cannot("read", binary, format!("{error}\nhint: name the minion's program with --minion-binary"))
-    })?;
-    let known = ARCHITECTURES.iter().find(|(machine, _)| header.starts_with(b"\x7fELF") && header.ends_with(machine));
-    known.map(|(_, name)| *name).ok_or_else(|| cannot("use", binary, "it is no program for x86_64 or aarch64"))
 }
 
 /// Salt's own user must be able to read what root writes, whatever root's umask is.
@@ -105,16 +93,15 @@ fn sealed_token(
 }
 
 pub(super) fn run(config: &MasterConfig, arguments: EnrolArguments) -> Result<Exit, Failure> {
-    let EnrolArguments { masters, id: pattern, ttl, salt_config_dir, into, mut minion_binary } = arguments;
+    let EnrolArguments { masters, id: pattern, ttl, salt_config_dir, into, minion_binary } = arguments;
     let salt = SaltConfig::read(&salt_config_dir.join("master")).map_err(Failure::usage)?;
     let mut keys = salt.accepted_keys().map_err(Failure::usage)?;
     keys.retain(|(id, _)| glob::matches(&pattern, id));
     if keys.is_empty() {
         return Err(Failure::usage(format!("Salt has accepted no minion that matches `{pattern}`")));
     }
-    if minion_binary.is_empty() {
-        minion_binary.push(std::env::current_exe().unwrap_or_default().with_file_name("minion"));
-    }
+    let Binaries(binaries) =
+        Binaries::find(config.minion_binaries.iter().chain(&minion_binary)).map_err(Failure::usage)?;
     let known = super::keys::matching(config, "*")?.into_iter().filter(|key| key.state == KeyState::Accepted);
     let joined: BTreeSet<MinionId> = known.map(|key| key.id).collect();
 
@@ -124,15 +111,13 @@ pub(super) fn run(config: &MasterConfig, arguments: EnrolArguments) -> Result<Ex
     if folder.exists() && !fs::read_to_string(folder.join("init.sls")).is_ok_and(|text| text.starts_with(heading)) {
         return Err(cannot("replace", &folder, "`master enrol` did not write it"));
     }
-    let binaries =
-        minion_binary.iter().map(|binary| Ok((binary, architecture(binary)?))).collect::<Result<Vec<_>, Failure>>()?;
     place(&folder, |path| if path.is_dir() { Ok(()) } else { fs::create_dir(path) })?;
     let addresses =
         masters.iter().map(|master| brine_host::program::quote(&master.to_string())).collect::<Vec<_>>().join(" ");
     let addresses = brine_render::json::dump(&addresses.into(), &brine_render::json::DumpOptions::default());
     place(&folder.join("init.sls"), |path| fs::write(path, STATE.replace("@MASTERS@", &addresses)))?;
     place(&folder.join("tokens"), |path| fs::create_dir_all(path))?;
-    for (binary, architecture) in binaries {
+    for (architecture, binary) in binaries {
         place(&folder.join(format!("minion-{architecture}")), |path| fs::copy(binary, path).map(drop))?;
     }
 

@@ -47,8 +47,18 @@ pub(super) fn list(
         print_view(output.format, &views::minions(minions));
         return Ok(Exit::Success);
     }
-    let columns =
-        ["MINION", "STATUS", "LAST SEEN", "ADDRESS", "RELEASE", ">JOBS", "HIGHSTATE", "LAST CONVERGED", "MASTER"];
+    let columns = [
+        "MINION",
+        "STATUS",
+        "LAST SEEN",
+        "ADDRESS",
+        "VIA",
+        "RELEASE",
+        ">JOBS",
+        "HIGHSTATE",
+        "LAST CONVERGED",
+        "MASTER",
+    ];
     let shown = columns.len() - usize::from(minions.iter().all(|minion| minion.master.is_none()));
     let mut table = Table::new(&columns[..shown]);
     let mut drifted = Table::new(&["MINION", "DRIFTED STATE", "FUNCTION", "SLS", "SINCE", "REPAIR"]);
@@ -76,12 +86,14 @@ pub(super) fn list(
             Some(last_seen) => ("offline", local_time(last_seen.at_us)),
             None => ("offline", "never".to_owned()),
         };
+        let via = last_seen.as_ref().map_or("", |seen| seen.transport.name());
         let last_seen = last_seen.unwrap_or_default();
         let row = [
             id.to_string(),
             status.to_owned(),
             seen,
             last_seen.address,
+            via.to_owned(),
             last_seen.release,
             active_jobs.len().to_string(),
             if is_standby { "standby" } else { convergence.as_ref().map_or("-", |latest| latest.verdict.name()) }

@@ -15,16 +15,19 @@ mod keys;
 mod masters;
 mod minions;
 mod offline;
+mod on_demand;
 mod profile;
 mod progress;
 mod run;
 mod runner;
 mod salt;
 mod schedules;
+mod ssh;
 mod store;
 mod survey;
 mod target;
 mod tokens;
+mod upgrade;
 mod wait;
 
 use std::process::ExitCode;
@@ -63,9 +66,17 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the daemon in the foreground
-    Serve,
+    Serve {
+        /// Serve this data_dir for as long as a command needs it, and open no port
+        #[arg(long, hide = true, value_name = "DIR")]
+        on_demand: Option<std::path::PathBuf>,
+    },
     /// Run a function on the minions that a target matches
     Run(run::RunArguments),
+    /// Run a function on hosts that have no minion, over SSH
+    Ssh(ssh::SshArguments),
+    /// Take minions to this release, a few at a time; one that does not come back returns to its old release
+    Upgrade(upgrade::UpgradeArguments),
     /// Run an SLS file of steps on the master, to order jobs across minions
     #[command(alias = "orch")]
     Orchestrate(run::OrchestrateArguments),
@@ -113,13 +124,18 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
-    let config = match command {
-        Command::Serve | Command::Check(_) | Command::Diff(_) | Command::Setup(_) | Command::Store(_) => {
+    let mut config = match command {
+        Command::Serve { .. } | Command::Check(_) | Command::Diff(_) | Command::Setup(_) | Command::Store(_) => {
             MasterConfig::load(common.config_dir.as_deref())?
         }
         _ => MasterConfig::load_readable(common.config_dir.as_deref())?,
     };
-    let serving = matches!(command, Command::Serve);
+    let serving = matches!(command, Command::Serve { .. });
+    match &command {
+        Command::Serve { on_demand } => config.data_dir = on_demand.clone().unwrap_or(config.data_dir),
+        Command::Setup(_) => {}
+        _ => on_demand::choose_data_dir(&mut config, matches!(command, Command::Ssh(_))),
+    }
     if serving {
         brine_setup::log_at(common.log_level.or(config.log_level));
         brine_setup::become_service_user(&config.data_dir)?;
@@ -127,7 +143,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         start_logging(common.log_level);
     }
     match command {
-        Command::Serve => {}
+        Command::Serve { .. } => {}
         // These work in this process, where anything may block.
         Command::Check(_) | Command::Diff(_) | Command::Setup(_) | Command::Store(_) => {
             exit_after(common.timeout, Exit::Incomplete)
@@ -136,7 +152,9 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
     }
     let output = &common.output;
     match command {
-        Command::Serve => crate::serve::serve(config).map(|()| Exit::Success),
+        Command::Serve { on_demand } => crate::serve::serve(config, on_demand.is_some()).map(|()| Exit::Success),
+        Command::Ssh(arguments) => ssh::run(&config, output, &arguments),
+        Command::Upgrade(arguments) => upgrade::run(&config, output, arguments),
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
         Command::Runner(arguments) => runner::run(&config, output, &arguments),

@@ -71,7 +71,7 @@ pub(super) struct RunArguments {
 }
 
 #[derive(clap::Parser)]
-struct Attendance {
+pub(super) struct Attendance {
     /// Print the job's id and return at once
     #[arg(long = "async")]
     background: bool,
@@ -80,9 +80,16 @@ struct Attendance {
     wait: WaitFlags,
 }
 
-#[derive(Args)]
+impl Attendance {
+    /// `None` if the command returns at once.
+    pub(super) fn waiting(&self) -> Option<&WaitFlags> {
+        (!self.background).then_some(&self.wait)
+    }
+}
+
+#[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Rollout")]
-struct RolloutFlags {
+pub(super) struct RolloutFlags {
     /// Have at most this many minions at work at a time
     #[arg(short, long, alias = "batch-size", value_name = "N|N%")]
     batch: Option<Share>,
@@ -160,12 +167,17 @@ fn preview(config: &MasterConfig, output: &OutputOptions, target: TargetExpressi
     let (shown, minions) = (target.shown(), super::minions::matching(config, target)?);
     if minions.is_empty() {
         return Err(Failure::usage(format!("no minion matches `{shown}`")));
-    } else if output.format.is_data() {
+    }
+    Ok(print_ids(output, &minions))
+}
+
+pub(super) fn print_ids(output: &OutputOptions, minions: &[MinionId]) -> Exit {
+    if output.format.is_data() {
         print_view(output.format, &minions);
     } else {
         minions.iter().for_each(|minion| print(&format!("{minion}\n")));
     }
-    Ok(Exit::Success)
+    Exit::Success
 }
 
 pub(super) fn retry(config: &MasterConfig, output: &OutputOptions, arguments: RetryArguments) -> Result<Exit, Failure> {
@@ -195,31 +207,41 @@ fn start(
     start: Start,
     attendance: &Attendance,
 ) -> Result<Exit, Failure> {
-    let started = submit(config, start, (!attendance.background).then_some(&attendance.wait))?;
-    if !attendance.background {
-        return started.wait(config, output, &attendance.wait);
-    }
-    let Started { jid, minions, .. } = started;
-    if output.format.is_data() {
-        print_view(output.format, &views::Targets::new(&jid, &minions));
-    } else {
-        print(&format!(
-            "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",
-            count(minions.len(), "minion")
-        ));
-    }
-    Ok(Exit::Success)
+    submit(config, start, attendance.waiting())?.attend(config, output, attendance)
 }
 
 /// A job that the master has confirmed.
 pub(super) struct Started {
     pub(super) jid: JobId,
-    minions: Vec<MinionId>,
+    /// Sorted by id.
+    pub(super) minions: Vec<MinionId>,
     client: Client,
     interrupt: Arc<Interrupt>,
 }
 
 impl Started {
+    /// Waits for the job, or says how to.
+    pub(super) fn attend(
+        self,
+        config: &MasterConfig,
+        output: &OutputOptions,
+        attendance: &Attendance,
+    ) -> Result<Exit, Failure> {
+        if !attendance.background {
+            return self.wait(config, output, &attendance.wait);
+        }
+        let Started { jid, minions, .. } = self;
+        if output.format.is_data() {
+            print_view(output.format, &views::Targets::new(&jid, &minions));
+        } else {
+            print(&format!(
+                "Job {jid} was submitted for {}. Follow it with: master jobs wait {jid}\n",
+                count(minions.len(), "minion")
+            ));
+        }
+        Ok(Exit::Success)
+    }
+
     /// `flags` are those that the job was submitted with.
     pub(super) fn wait(
         self,

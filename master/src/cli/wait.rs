@@ -144,7 +144,7 @@ impl<'a> Waiter<'a> {
         } else if minions > 1 && self.output.format == brine_console::Format::Highstate {
             note(&format!("Job {jid}: {}", brine_console::describe_counts(&Status::tally(statuses))));
         }
-        if was_cut_short {
+        if was_cut_short && !spec.over_ssh {
             note(&format!("The rollout stopped early. To run it on the rest: master jobs retry {jid}"));
         }
         if self.flags.profile {

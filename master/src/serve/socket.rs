@@ -7,15 +7,18 @@ use brine_core::config::LiveConfig;
 use brine_core::database::Database;
 use brine_core::jobs::{SubmitOptions, Watcher};
 use brine_core::{Core, Service};
+use brine_gateway::SshGateway;
 use brine_master_api::local::{Envelope, Request, Response};
-use brine_master_api::{Caller, JobRef, Refusal, Scope};
+use brine_master_api::{Caller, JobRef, Refusal, Scope, SshTarget};
 use brine_proto::frame::{FrameError, MAX_FRAME_BYTES, MAX_LOCAL_FRAME_BYTES};
 use brine_transport::{read_frame, write_frame};
 use tokio::io::AsyncReadExt;
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinHandle;
 
-use super::{profiles, publishers};
+use super::on_demand::Clients;
+use super::{files, profiles, publishers};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The users in the access list may have this many commands open, so that they cannot use up the master's files.
@@ -26,6 +29,9 @@ struct Socket {
     config: LiveConfig,
     database: Database,
     guest_slots: Semaphore,
+    over_ssh: SshGateway,
+    /// `Some` in a master that runs on demand.
+    clients: Option<Clients>,
 }
 
 enum Failed {
@@ -57,12 +63,15 @@ impl Watcher for Client {
     }
 }
 
-pub(super) fn start(core: &Core, listener: UnixListener) {
+pub(super) fn start(
+    core: &Core,
+    listener: UnixListener,
+    over_ssh: SshGateway,
+    clients: Option<Clients>,
+) -> JoinHandle<()> {
     let (service, config, database) = (core.service.clone(), core.config.clone(), core.database.clone());
-    tokio::spawn(accept(
-        Arc::new(Socket { service, config, database, guest_slots: Semaphore::new(GUEST_COMMANDS) }),
-        listener,
-    ));
+    let guest_slots = Semaphore::new(GUEST_COMMANDS);
+    tokio::spawn(accept(Arc::new(Socket { service, config, database, guest_slots, over_ssh, clients }), listener))
 }
 
 async fn accept(socket: Arc<Socket>, listener: UnixListener) {
@@ -70,10 +79,14 @@ async fn accept(socket: Arc<Socket>, listener: UnixListener) {
         match listener.accept().await {
             Ok((stream, _)) => {
                 let (socket, mut client) = (socket.clone(), Client(stream));
+                let counted = socket.clients.as_ref().map(Clients::add);
                 tokio::spawn(async move {
-                    if let Err(Failed::Refused(refusal)) = socket.serve(&mut client).await {
-                        let _ = client.send(&Response::Refused(refusal)).await;
+                    match socket.serve(&mut client).await {
+                        Ok(Some(target)) => socket.over_ssh.serve(client.0, target).await,
+                        Err(Failed::Refused(refusal)) => drop(client.send(&Response::Refused(refusal)).await),
+                        Ok(None) | Err(Failed::Gone) => {}
                     }
+                    drop(counted);
                 });
             }
             Err(error) => {
@@ -85,7 +98,8 @@ async fn accept(socket: Arc<Socket>, listener: UnixListener) {
 }
 
 impl Socket {
-    async fn serve(&self, client: &mut Client) -> Result<(), Failed> {
+    /// Returns a host, if the connection is to carry its session from now on.
+    async fn serve(&self, client: &mut Client) -> Result<Option<SshTarget>, Failed> {
         let uid = client.0.peer_cred().map_err(|_| Failed::Gone)?.uid();
         let mut _guest = None;
         if !publishers::is_owner(uid) {
@@ -98,10 +112,12 @@ impl Socket {
             Refusal::unable(format!("the master cannot read the request: {error}"))
                 .hint("restart it if it was upgraded")
         })?;
+        self.clients.iter().for_each(Clients::note_request);
         publishers::acting_for(&mut caller, sudo_user);
         // A request that needs the database reports an outage by itself.
         let _ = self.database.catch_up().await;
-        self.answer(client, uid, &caller, request).await
+        let session = if let Request::SshSession(target) = &request { Some(target.clone()) } else { None };
+        self.answer(client, uid, &caller, request).await.map(|()| session)
     }
 
     async fn answer(&self, client: &mut Client, uid: u32, caller: &Caller, request: Request) -> Result<(), Failed> {
@@ -162,6 +178,26 @@ impl Socket {
             }
             Request::Tokens => Response::Tokens(tokens.list(caller).await?),
             Request::RevokeToken(name) => tokens.revoke(caller, name).await.map(done)?,
+            Request::Hold => {
+                client.send(&Response::Held { is_on_demand: self.clients.is_some() }).await?;
+                client.stopped_waiting().await;
+                return Ok(());
+            }
+            Request::Yield => {
+                let clients = self.clients.as_ref().ok_or_else(|| Refusal::unable("this master stays"))?;
+                return client.send(&Response::Done).await.map(|()| clients.make_yield());
+            }
+            Request::AttendSsh(jid) => return jobs.attend(caller, &jid, client).await,
+            Request::AwaitAttendance(jid) => {
+                jobs.await_attendance(&jid).await;
+                Response::Done
+            }
+            Request::SshSession(target) => jobs.admit_over_ssh(caller, &target).map(done)?,
+            Request::SshFailed(target, failure) => jobs.fail_over_ssh(caller, target, failure).await.map(done)?,
+            Request::ForgetSshHosts(glob) => Response::Forgotten(jobs.forget_ssh_hosts(caller, &glob).await?),
+            Request::StoreFiles(listed) => {
+                files::receive(&self.service, caller, &self.config.get().data_dir, listed, &mut client.0).await?
+            }
             Request::Audit(filter) => Response::Audit(tokens.audit(caller, filter).await?),
         };
         client.send(&response).await

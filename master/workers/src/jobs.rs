@@ -10,11 +10,15 @@ use brine_master_api::WordHint;
 
 use crate::orchestration::{Orchestration, Parts};
 
-pub(crate) fn start(core: &Core, word_hint: WordHint) {
+/// A master that takes no connections of minions runs the rollouts `only_over_ssh`.
+pub fn start(core: &Core, word_hint: WordHint, only_over_ssh: bool) {
     let (mut opened, cluster, parts) =
         (core.dispatch.opened_jobs(), core.cluster.clone(), Arc::new(Parts::of(core, word_hint)));
     tokio::spawn(async move {
         while let Some(job) = opened.recv().await {
+            if only_over_ssh && !job.spec.over_ssh {
+                continue;
+            }
             if job.spec.is_orchestration() {
                 tokio::spawn(run_worker(cluster.clone(), Orchestration::new(parts.clone(), job)));
             } else if job.needs_lease() {

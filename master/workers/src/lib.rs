@@ -17,6 +17,8 @@ use brine_master_api::{Refusal, WordHint};
 
 pub use crate::reactor::prepare as prepare_reactor;
 
+pub use self::housekeeping::tidy_once;
+pub use self::jobs::start as start_jobs;
 pub use self::orchestration::OrchestrationProcess;
 
 pub struct Workers {
@@ -35,7 +37,7 @@ impl Workers {
         for returner in self.returners {
             tokio::spawn(run_worker(core.cluster.clone(), returner));
         }
-        jobs::start(core, word_hint);
+        jobs::start(core, word_hint, false);
         schedules::start(core, word_hint);
         reactor::start(core);
         housekeeping::start(core);

@@ -250,6 +250,7 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         snapshot: None,
         pillar_snapshot: None,
         remotes: Vec::new(),
+        over_ssh: false,
         by_minion: false,
         is_excerpt: false,
         rollout: Rollout::default(),

@@ -3,7 +3,7 @@
 use brine_config::{LogLevel, MinionConfig};
 use brine_console::Failure;
 
-use crate::settings::Settings;
+use crate::settings::{Settings, proxy_of};
 
 pub(super) struct Configured {
     pub(super) config: MinionConfig,
@@ -35,5 +35,7 @@ impl Configured {
         self.settings.id == other.settings.id
             && self.config.master == other.config.master
             && self.config.master_finger == other.config.master_finger
+            && self.config.transport == other.config.transport
+            && proxy_of(&self.config) == proxy_of(&other.config)
     }
 }

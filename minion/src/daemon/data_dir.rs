@@ -102,7 +102,7 @@ fn listen(path: &std::path::Path, folder: &DataDir, sockets: &Sockets) -> Result
     }))
 }
 
-async fn accept(listener: UnixListener, take: impl Fn(UnixStream)) {
+pub(super) async fn accept(listener: UnixListener, take: impl Fn(UnixStream)) {
     loop {
         match listener.accept().await {
             Ok((stream, _)) if LocalSocket::trusted_peer(&stream).is_some() => take(stream),

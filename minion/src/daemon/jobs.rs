@@ -98,7 +98,7 @@ async fn run_and_report(
     }
     let is_killed = *killed.borrow();
     let (started, own, own_jid) = (daemon.clone(), start.filter(|_| !is_killed), jid.clone());
-    let found = blocking(move || match (started.claim.check().map(|()| started.journals.find(&own_jid)), own) {
+    let found = blocking(move || match (started.check_data_dir().map(|()| started.journals.find(&own_jid)), own) {
         (Err(cause), Some(_)) => Err(not_started(&cause)),
         (Err(cause), None) => Err((Status::Interrupted, cause)),
         (Ok(Some(journal)), _) => Ok((journal, None)),

@@ -13,7 +13,7 @@ use brine_proto::wire::{Call, JobOrder};
 use brine_run::Queueing;
 use tokio::io::AsyncReadExt;
 
-use super::state::Daemon;
+use super::state::{Daemon, Home};
 use crate::clock::Moment;
 use crate::drift::Task;
 use crate::job::Assignment;
@@ -89,10 +89,15 @@ fn try_launch(
         Journal::Call(_) => (Journals::create_at(&journals.call_path(&jid))?, journals.call_path(&jid)),
         Journal::None => (File::options().write(true).open("/dev/null")?, "/dev/null".into()),
     };
+    let (relay_folder, environment) = match &daemon.home {
+        Home::DataDir(_) => (None, &[][..]),
+        Home::SshSession { folder, environment } => (Some(folder.clone()), &environment[..]),
+    };
     let (mut socket, workers_end) = UnixStream::pair()?;
     // The worker starts up while the journal is synced, and does nothing until it is handed its work.
     let mut process = own_program(WORKER_NAME)
         .args([jid.as_str(), &function])
+        .envs(environment.iter().map(|(name, value)| (name, value)))
         .current_dir("/")
         .stdin(OwnedFd::from(workers_end))
         .stdout(journal.try_clone()?)
@@ -125,7 +130,7 @@ fn try_launch(
         };
         let log_level = configured.log_level();
         socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
-        frame::write(&mut socket, &Work { assignment, snapshot, received, follow, is_unknown, log_level })
+        frame::write(&mut socket, &Work { assignment, snapshot, received, follow, is_unknown, log_level, relay_folder })
             .map_err(io::Error::other)
     };
     match hand_over() {

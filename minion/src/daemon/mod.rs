@@ -14,6 +14,7 @@ mod grains;
 mod jobs;
 mod launch;
 mod mine;
+pub(crate) mod over_ssh;
 mod own_jobs;
 mod reactions;
 mod reboot;
@@ -30,24 +31,22 @@ use brine_config::{LogLevel, MinionConfig};
 use brine_console::Failure;
 use brine_pki::{Fingerprint, MinionKey};
 use brine_proto::MinionId;
-use brine_setup::{RetentionClock, notify};
+use brine_setup::notify;
 use brine_transport::DataDir;
-use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::addresses::AddressChanges;
 use self::configured::Configured;
 use self::data_dir::{Claim, Sockets};
 use self::grains::Grains;
-use self::state::{Daemon, Jobs};
-use crate::journal::Journals;
+use self::state::{Daemon, Home};
 use crate::relay::Relay;
-use crate::uplink::{Credentials, Uplink};
+use crate::uplink::{Credentials, Route, Uplink};
 
 pub(crate) fn credentials(config: &MinionConfig, id: MinionId) -> Result<Arc<Credentials>, Failure> {
     DataDir::create(&config.data_dir).map_err(Failure::usage)?;
     let key = MinionKey { folder: config.data_dir.join("pki") };
-    let credentials = Arc::new(Credentials { id, key, pin: config.master_pin() });
+    let credentials = Arc::new(Credentials { id, key, pin: config.master_pin(), route: Route::of(config) });
     // A key that cannot be made or read is a fault of this host, not of the connection.
     fingerprint(&credentials).map(|_| credentials)
 }
@@ -80,19 +79,8 @@ async fn run(config: MinionConfig, level: Option<LogLevel>) -> Result<(), Failur
     let address_changes = AddressChanges::subscribe();
     tracing::info!("{} has the key {}", settings.id, fingerprint(&credentials)?);
 
-    let daemon = Arc::new(Daemon {
-        journals: Journals::new(&config.data_dir),
-        grains: Grains::detect(settings.clone()).await,
-        claim,
-        retention: RetentionClock::open(&config.data_dir),
-        uplink,
-        jobs: Jobs::default(),
-        definitions: definitions::Sources::default(),
-        drift,
-        needs_tidying: tokio::sync::Notify::new(),
-        worked: tokio::sync::Notify::new(),
-        configured: Mutex::new(configured.clone()),
-    });
+    let grains = Grains::detect(settings.clone()).await;
+    let daemon = Arc::new(Daemon::new(configured.clone(), Home::DataDir(claim), grains, drift, uplink));
     jobs::resume(&daemon);
     match address_changes {
         Ok(changes) => drop(tokio::spawn(changes.follow(daemon.clone()))),

@@ -150,7 +150,7 @@ impl OwnJob {
         let (name, own) = (order.jid.clone(), daemon.clone());
         daemon.jobs.not_to_report.lock().extend((!is_kept).then(|| name.clone()));
         let launched = blocking(move || {
-            own.claim.check()?;
+            own.check_data_dir()?;
             if let Some(oldest) = Some(own.journals.calls()).filter(|calls| is_kept && calls.len() >= MAX_WAITING) {
                 tracing::warn!("the master will not hear of the oldest of {MAX_WAITING} jobs that wait for it");
                 oldest.iter().min().inspect(|oldest| drop(std::fs::remove_file(own.journals.call_path(oldest))));

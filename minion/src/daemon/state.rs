@@ -1,6 +1,7 @@
 //! What the daemon's tasks share.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,8 +22,19 @@ use crate::uplink::Uplink;
 /// How often the data folder is looked at.
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_secs(3);
 
+/// Where the daemon's workers find it.
+pub(super) enum Home {
+    DataDir(Claim),
+    /// The process serves one job, and others may serve other jobs from the same data folder.
+    SshSession {
+        folder: PathBuf,
+        /// What the job's commands get besides.
+        environment: Vec<(&'static str, String)>,
+    },
+}
+
 pub(super) struct Daemon {
-    pub(super) claim: Claim,
+    pub(super) home: Home,
     pub(super) retention: RetentionClock,
     pub(super) configured: Mutex<Arc<Configured>>,
     pub(super) journals: Journals,
@@ -38,6 +50,38 @@ pub(super) struct Daemon {
 }
 
 impl Daemon {
+    pub(super) fn new(
+        configured: Arc<Configured>,
+        home: Home,
+        grains: Grains,
+        drift: super::drift::Inbox,
+        uplink: Uplink,
+    ) -> Self {
+        let data_dir = &configured.config.data_dir;
+        Self {
+            journals: Journals::new(data_dir),
+            retention: RetentionClock::open(data_dir),
+            grains,
+            home,
+            uplink,
+            jobs: Jobs::default(),
+            definitions: super::definitions::Sources::default(),
+            drift,
+            needs_tidying: tokio::sync::Notify::new(),
+            worked: tokio::sync::Notify::new(),
+            configured: Mutex::new(configured),
+        }
+    }
+
+    pub(super) fn claim(&self) -> Option<&Claim> {
+        if let Home::DataDir(claim) = &self.home { Some(claim) } else { None }
+    }
+
+    /// Blocks on the disk.
+    pub(super) fn check_data_dir(&self) -> Result<(), String> {
+        self.claim().map_or(Ok(()), Claim::check)
+    }
+
     pub(super) fn configured(&self) -> Arc<Configured> {
         self.configured.lock().clone()
     }
@@ -57,7 +101,7 @@ impl Daemon {
 
     pub(super) async fn has_data_dir(self: &Arc<Self>) -> bool {
         let daemon = self.clone();
-        blocking(move || daemon.claim.check()).await.is_ok()
+        blocking(move || daemon.check_data_dir()).await.is_ok()
     }
 
     /// Waits for the data folder. Connecting without it would make a new key and pin whichever master answers.

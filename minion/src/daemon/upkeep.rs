@@ -26,29 +26,29 @@ pub(super) async fn keep_checking(daemon: Arc<Daemon>) {
     }
 }
 
+/// Removes old journals, and with `sweep` also what is no longer used of the cache. This blocks.
+pub(super) fn tidy(daemon: &Daemon, sweep: bool) {
+    let (Daemon { journals, retention, .. }, config) = (daemon, &daemon.configured().config);
+    journals.tidy(retention.safe_age(config.keep_jobs.0), config.max_journal_size.0);
+    if sweep {
+        crate::job::cache(&config.data_dir)
+            .sweep(&std::collections::HashSet::new(), retention.safe_age(UNUSED_CACHE_LIFE));
+        brine_run::forget_pending_reactions(&config.data_dir, retention.safe_age(PENDING_REACTION_LIFE));
+    }
+    retention.save_if_due();
+}
+
 pub(super) async fn keep_tidy(daemon: Arc<Daemon>) {
     let mut last_sweep = Instant::now();
     loop {
         daemon.await_data_dir().await;
-        let config = &daemon.configured().config;
-        let (keep, max_bytes) = (config.keep_jobs.0, config.max_journal_size.0);
-        let (tidied, data_dir) = (daemon.clone(), config.data_dir.clone());
+        let (keep, tidied) = (daemon.configured().config.keep_jobs.0, daemon.clone());
         let sweep = last_sweep.elapsed() >= Duration::from_secs(3600);
         if sweep {
             last_sweep = Instant::now();
         }
         let started = Instant::now();
-        blocking(move || {
-            let Daemon { journals, retention, .. } = &*tidied;
-            journals.tidy(retention.safe_age(keep), max_bytes);
-            if sweep {
-                crate::job::cache(&data_dir)
-                    .sweep(&std::collections::HashSet::new(), retention.safe_age(UNUSED_CACHE_LIFE));
-                brine_run::forget_pending_reactions(&data_dir, retention.safe_age(PENDING_REACTION_LIFE));
-            }
-            retention.save_if_due();
-        })
-        .await;
+        blocking(move || tidy(&tidied, sweep)).await;
         daemon.worked.notify_one();
         // However many journals there are, tidying takes at most a hundredth of the time.
         tokio::time::sleep((started.elapsed() * 100).clamp(Duration::from_secs(1), LONGEST_TIDY_INTERVAL)).await;

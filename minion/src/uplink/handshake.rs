@@ -1,26 +1,25 @@
 //! From a master's name to a connection on which it has proved the pinned key.
 
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use brine_config::MasterAddress;
 use brine_pki::{Fingerprint, Identity, MasterPin};
 use brine_proto::frame::{FrameError, MAX_GREETING_BYTES};
-use brine_proto::wire::{Greeting, MAX_CHAIN_BYTES, Succession};
+use brine_proto::wire::{Greeting, MAX_CHAIN_BYTES, Succession, Transport};
 use brine_transport::quic::{self, ConnectError};
 use brine_transport::{read_frame, write_frame};
-use quinn::{Connection, Endpoint};
+use quinn::{Connection, ConnectionError, Endpoint};
 use tokio::time::{sleep, timeout};
 
-use super::{Credentials, Dial, Dialed, UplinkError};
+use super::{Credentials, Dialed, UplinkError};
 
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(10);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const PROBE_TIME: Duration = Duration::from_millis(1200);
 const ADDRESSES_TRIED: usize = 32;
 
-fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
+pub(super) fn unreachable(cause: impl std::fmt::Display) -> UplinkError {
     UplinkError::Unreachable(cause.to_string())
 }
 
@@ -33,15 +32,15 @@ pub(crate) async fn resolve(master: &MasterAddress) -> Result<Vec<SocketAddr>, U
     if addresses.is_empty() { Err(unresolved(&"it has no address")) } else { Ok(addresses) }
 }
 
-impl Dial for Arc<Credentials> {
-    async fn dial(&self, address: SocketAddr) -> Result<Dialed, UplinkError> {
-        let (identity, succession) = self.key.load_or_create(&self.id)?;
-        Ok(Dialed { connection: handshake(address, &identity, &self.pin).await?, succession })
-    }
-}
-
 /// Waits for a handshake. Shortly before the timeout, it probes the path to explain why there is no answer.
-async fn or_explain<T>(address: SocketAddr, handshake: impl Future<Output = T>) -> Result<T, UplinkError> {
+async fn or_explain<T>(
+    (address, transport): (SocketAddr, Transport),
+    handshake: impl Future<Output = T>,
+) -> Result<T, UplinkError> {
+    if transport != Transport::Udp {
+        let silent = |_| unreachable(format!("something takes connections on TCP {address}, but does not answer"));
+        return timeout(HANDSHAKE_TIMEOUT, handshake).await.map_err(silent);
+    }
     let explanation = async {
         sleep(HANDSHAKE_TIMEOUT.saturating_sub(PROBE_TIME)).await;
         tokio::join!(Box::pin(brine_transport::explain_silence(address)), sleep(PROBE_TIME)).0
@@ -52,11 +51,16 @@ async fn or_explain<T>(address: SocketAddr, handshake: impl Future<Output = T>) 
     }
 }
 
-async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) -> Result<Connection, UplinkError> {
-    let endpoint = quic::client_endpoint(address).map_err(unreachable)?;
+pub(super) async fn handshake(
+    Credentials { id, key, pin, .. }: &Credentials,
+    endpoint: &Endpoint,
+    address: SocketAddr,
+    transport: Transport,
+) -> Result<Dialed, UplinkError> {
+    let ((identity, succession), path) = (key.load_or_create(id)?, (address, transport));
     loop {
         let expected = pin.expected()?;
-        match or_explain(address, quic::connect(&endpoint, address, identity, expected)).await? {
+        match or_explain(path, quic::connect(endpoint, path, &identity, expected)).await? {
             Ok(connection) => {
                 let key = quic::peer_key(&connection).ok_or_else(|| unreachable("the master showed no key"))?;
                 let seen = key.fingerprint();
@@ -66,14 +70,17 @@ async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) ->
                 if expected.is_none() {
                     tracing::info!("pinned the master's key {seen}");
                 }
-                return Ok(connection);
+                return Ok(Dialed { connection, transport, succession });
             }
             Err(ConnectError::WrongKey(seen)) => {
-                let chain = or_explain(address, ask_for_chain(&endpoint, address, seen)).await?;
+                let chain = or_explain(path, ask_for_chain(endpoint, path, seen)).await?;
                 follow_rotations(pin, &chain?)?;
                 if pin.expected()? != Some(seen) {
                     return Err(wrong_key(pin, seen));
                 }
+            }
+            Err(ConnectError::Connection(ConnectionError::LocallyClosed)) => {
+                return Err(unreachable(format!("the connection to TCP {address} was closed during the handshake")));
             }
             Err(error) => return Err(unreachable(error)),
         }
@@ -83,10 +90,10 @@ async fn handshake(address: SocketAddr, identity: &Identity, pin: &MasterPin) ->
 /// Asks for the master's key rotations. It uses a throwaway key, since this peer is not trusted yet.
 async fn ask_for_chain(
     endpoint: &Endpoint,
-    address: SocketAddr,
+    path: (SocketAddr, Transport),
     seen: Fingerprint,
 ) -> Result<Vec<Succession>, UplinkError> {
-    let connection = quic::connect(endpoint, address, &Identity::generate(), Some(seen)).await.map_err(unreachable)?;
+    let connection = quic::connect(endpoint, path, &Identity::generate(), Some(seen)).await.map_err(unreachable)?;
     question(&connection, &Greeting::WhichKey, MAX_CHAIN_BYTES).await
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod handshake;
 mod roaming;
+mod route;
 mod session;
 mod upload;
 
@@ -18,6 +19,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 
 pub use self::roaming::{Dial, Dialed, Failures, ResolvedMaster, await_better, reach};
+pub(crate) use self::route::FIRST_UDP_PAUSE;
+pub use self::route::Route;
 pub use self::session::{Purpose, Session};
 pub(crate) use self::upload::{Abortable, Outgoing};
 
@@ -25,6 +28,7 @@ pub struct Credentials {
     pub id: MinionId,
     pub key: MinionKey,
     pub pin: MasterPin,
+    pub route: Route,
 }
 
 #[derive(Debug, thiserror::Error)]

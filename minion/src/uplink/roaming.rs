@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use brine_config::MasterAddress;
 use brine_proto::frame::MAX_GREETING_BYTES;
-use brine_proto::wire::{Greeting, Succession};
+use brine_proto::wire::{Greeting, Succession, Transport};
 use quinn::Connection;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -22,11 +22,25 @@ const SILENT_CHECKS: u32 = 5;
 const LONGEST_CUT_OFF_PAUSE: Duration = Duration::from_secs(30);
 
 pub trait Dial: Clone + Send + Sync + 'static {
-    fn dial(&self, address: SocketAddr) -> impl Future<Output = Result<Dialed, UplinkError>> + Send;
+    fn dial(
+        &self,
+        master: &MasterAddress,
+        address: SocketAddr,
+    ) -> impl Future<Output = Result<Dialed, UplinkError>> + Send;
+
+    /// Dials a master whose name this host cannot resolve, if there is a way.
+    fn dial_by_name(
+        &self,
+        _: &MasterAddress,
+        unresolved: UplinkError,
+    ) -> impl Future<Output = Result<Dialed, UplinkError>> + Send {
+        async { Err(unresolved) }
+    }
 }
 
 pub struct Dialed {
     pub connection: Connection,
+    pub transport: Transport,
     /// Present while the connection's key is replacing the accepted one.
     pub succession: Option<Succession>,
 }
@@ -66,13 +80,16 @@ pub(super) async fn reach_one(
     dial: &impl Dial,
     last: Option<SocketAddr>,
 ) -> Result<Dialed, UplinkError> {
-    let mut addresses = handshake::resolve(master).await?;
+    let mut addresses = match handshake::resolve(master).await {
+        Ok(addresses) => addresses,
+        Err(unresolved) => return dial.dial_by_name(master, unresolved).await,
+    };
     fastrand::shuffle(&mut addresses);
     addresses.sort_by_key(|address| Some(*address) == last);
     let family = |addresses: Vec<SocketAddr>| {
         let attempt = |address| {
-            let dial = dial.clone();
-            async move { dial.dial(address).await }
+            let (dial, master) = (dial.clone(), master.clone());
+            async move { dial.dial(&master, address).await }
         };
         race(addresses.into_iter().map(attempt).collect::<Vec<_>>(), HEAD_START)
     };
@@ -102,6 +119,35 @@ pub async fn reach(
     race(masters.into_iter().map(attempt).collect::<Vec<_>>(), HEAD_START).await
 }
 
+/// Notices that nothing comes on a connection, well before it times out.
+pub(super) struct Silence<'a> {
+    connection: &'a Connection,
+    last_heard: u64,
+    checks: u32,
+}
+
+impl<'a> Silence<'a> {
+    pub(super) fn of(connection: &'a Connection) -> Self {
+        Self { connection, last_heard: connection.stats().udp_rx.datagrams, checks: 0 }
+    }
+
+    /// Whether nothing has come since the last check.
+    pub(super) fn goes_on(&self) -> bool {
+        self.connection.stats().udp_rx.datagrams == self.last_heard
+    }
+
+    /// Returns after a check that finds the connection silent.
+    pub(super) async fn wait(&mut self) {
+        loop {
+            sleep(SILENCE_CHECK).await;
+            *self = if self.goes_on() { Self { checks: self.checks + 1, ..*self } } else { Self::of(self.connection) };
+            if self.checks >= SILENT_CHECKS {
+                return;
+            }
+        }
+    }
+}
+
 /// Dials any master but the present one.
 #[derive(Clone)]
 struct Elsewhere<D> {
@@ -111,20 +157,20 @@ struct Elsewhere<D> {
 }
 
 impl<D: Dial> Dial for Elsewhere<D> {
-    async fn dial(&self, address: SocketAddr) -> Result<Dialed, UplinkError> {
+    async fn dial(&self, master: &MasterAddress, address: SocketAddr) -> Result<Dialed, UplinkError> {
         let unfit = || UplinkError::Unreachable("it is no better".to_owned());
         if address == self.present {
             return Err(unfit());
         }
         if self.must_serve {
-            let asked = self.dial.dial(address).await?.connection;
+            let asked = self.dial.dial(master, address).await?.connection;
             let answer =
                 timeout(5 * HEAD_START, handshake::question(&asked, &Greeting::IsServing, MAX_GREETING_BYTES)).await;
             if !matches!(answer, Ok(Ok(true))) {
                 return Err(unfit());
             }
         }
-        self.dial.dial(address).await
+        self.dial.dial(master, address).await
     }
 }
 
@@ -137,15 +183,12 @@ pub async fn await_better(
     mut cut_off: watch::Receiver<bool>,
 ) -> (ResolvedMaster, Dialed) {
     let elsewhere = |must_serve| Elsewhere { dial: dial.clone(), present: present.remote_address(), must_serve };
-    let heard = || present.stats().udp_rx.datagrams;
     let after_silence = async {
-        let (mut last_heard, mut checks) = (heard(), 0);
+        let mut silence = Silence::of(present);
         loop {
-            sleep(SILENCE_CHECK).await;
-            checks = if std::mem::replace(&mut last_heard, heard()) == last_heard { checks + 1 } else { 0 };
-            if checks >= SILENT_CHECKS
-                && let Ok(found) = Box::pin(reach(masters, &elsewhere(false), None)).await
-                && heard() == last_heard
+            silence.wait().await;
+            if let Ok(found) = Box::pin(reach(masters, &elsewhere(false), None)).await
+                && silence.goes_on()
             {
                 return found;
             }

@@ -11,7 +11,7 @@ use brine_proto::wire::{
 };
 use brine_proto::{Digest, Map, MinionId};
 use brine_transport::{read_frame, write_frame};
-use quinn::{Connection, RecvStream, SendStream};
+use quinn::{Connection, ConnectionError, RecvStream, SendStream};
 use tokio::sync::watch;
 
 use super::{Credentials, Dialed, Link, Outgoing, UplinkError, handshake, roaming};
@@ -55,7 +55,7 @@ impl Session {
     }
 
     pub async fn over(dialed: Dialed, credentials: &Arc<Credentials>, purpose: Purpose) -> Result<Self, UplinkError> {
-        let Dialed { connection, succession } = dialed;
+        let Dialed { connection, succession, .. } = dialed;
         let mut session = Self::greet(connection, credentials.id.clone(), purpose, succession).await?;
         session.credentials = Some(credentials.clone());
         Ok(session)
@@ -138,8 +138,12 @@ impl Session {
     pub async fn next_order(&mut self) -> Result<Order, UplinkError> {
         loop {
             let order = read_frame(&mut self.orders, MAX_FRAME_BYTES).await.map_err(|error| {
-                let closed = self.connection.close_reason();
-                closed.map_or(error.into(), |reason| UplinkError::Unreachable(reason.to_string()))
+                match self.connection.close_reason() {
+                    Some(ConnectionError::LocallyClosed) => {
+                        UplinkError::Unreachable("the connection was cut".to_owned())
+                    }
+                    closed => closed.map_or(error.into(), |reason| UplinkError::Unreachable(reason.to_string())),
+                }
             });
             match order? {
                 Order::Upkeep(upkeep) => self.handle_upkeep(upkeep).await?,

@@ -50,6 +50,9 @@ pub struct JobSpec {
     /// `minion call` started the job, so its function, arguments and user are only that minion's claim.
     #[serde(default, skip_serializing_if = "is_default")]
     pub by_minion: bool,
+    /// Its hosts are reached by the operator's `ssh`, and not by the connections of installed minions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub over_ssh: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub rollout: Rollout,
     /// The orchestration that it is a step of.

@@ -23,7 +23,7 @@ const HANDSHAKE_BYTES: u32 = 1200;
 
 /// Says what keeps a handshake with `master` from being answered. It takes about a second at most.
 pub async fn explain_silence(master: SocketAddr) -> String {
-    let needed = HANDSHAKE_BYTES + if master.is_ipv4() { 28 } else { 48 };
+    let needed = needed_mtu(master);
     match probe(master, needed).await {
         Ok(Finding::SmallMtu(mtu)) => {
             format!("the MTU of the path to UDP {master} is {mtu}, and QUIC needs at least {needed}; raise it")
@@ -41,6 +41,15 @@ pub async fn explain_silence(master: SocketAddr) -> String {
         }
         Err(error) => format!("cannot send to UDP {master}: {error}"),
     }
+}
+
+/// Whether a master answers small datagrams, on a path that could carry a handshake.
+pub async fn is_answering(master: SocketAddr) -> bool {
+    matches!(probe(master, needed_mtu(master)).await, Ok(Finding::Answered))
+}
+
+fn needed_mtu(master: SocketAddr) -> u32 {
+    HANDSHAKE_BYTES + if master.is_ipv4() { 28 } else { 48 }
 }
 
 enum Finding {

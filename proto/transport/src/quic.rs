@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use brine_pki::{Fingerprint, Identity, MasterSecret, PublicKey, tls};
+use brine_proto::wire::Transport;
+use quinn::congestion::CubicConfig;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::rustls::pki_types::CertificateDer;
 use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, Runtime, TokioRuntime, TransportConfig};
@@ -14,6 +16,7 @@ use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
 
 use crate::probe::AnsweringSocket;
+use crate::tunnel::DATAGRAM_BYTES;
 
 /// A peer that has been silent for this long is gone.
 pub const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -48,13 +51,18 @@ pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
     config.min_reset_interval(Duration::ZERO);
     let socket = Arc::new(AnsweringSocket(TokioRuntime.wrap_udp_socket(socket.into())?));
-    Endpoint::new_with_abstract_socket(config, Some(server_config(identity)?), socket, Arc::new(TokioRuntime))
+    Endpoint::new_with_abstract_socket(
+        config,
+        Some(server_config(identity, Transport::Udp)?),
+        socket,
+        Arc::new(TokioRuntime),
+    )
 }
 
-pub fn server_config(identity: &Identity) -> io::Result<quinn::ServerConfig> {
+pub fn server_config(identity: &Identity, carrier: Transport) -> io::Result<quinn::ServerConfig> {
     let crypto = QuicServerConfig::try_from(tls::server_config(identity).map_err(io::Error::other)?);
     let mut server = quinn::ServerConfig::with_crypto(Arc::new(crypto.map_err(io::Error::other)?));
-    let mut transport = common_transport();
+    let mut transport = common_transport(carrier);
     transport
         .max_concurrent_bidi_streams(1_u8.into())
         .receive_window(GREETING_WINDOW_BYTES.into())
@@ -83,13 +91,20 @@ pub fn open_up(connection: &Connection) {
     connection.set_receive_window(WINDOW_BYTES.into());
 }
 
-fn common_transport() -> TransportConfig {
+fn common_transport(carrier: Transport) -> TransportConfig {
     let mut transport = TransportConfig::default();
     transport
         .max_idle_timeout(IDLE_TIMEOUT.try_into().ok())
         .initial_rtt(INITIAL_RTT)
         .max_concurrent_uni_streams(0_u8.into())
         .datagram_receive_buffer_size(None);
+    if carrier != Transport::Udp {
+        // A stream loses nothing, has no MTU to find, and controls congestion by itself.
+        let mut congestion = CubicConfig::default();
+        congestion.initial_window(SEND_WINDOW_BYTES);
+        transport.initial_mtu(DATAGRAM_BYTES).min_mtu(DATAGRAM_BYTES).mtu_discovery_config(None);
+        transport.congestion_controller_factory(Arc::new(congestion));
+    }
     transport
 }
 
@@ -119,7 +134,7 @@ pub enum ConnectError {
 
 pub async fn connect(
     endpoint: &Endpoint,
-    master: SocketAddr,
+    (master, carrier): (SocketAddr, Transport),
     identity: &Identity,
     expected: Option<Fingerprint>,
 ) -> Result<Connection, ConnectError> {
@@ -127,7 +142,7 @@ pub async fn connect(
     let (tls, check) = tls::client_config(identity, expected).map_err(|error| setup(&error))?;
     let mut config =
         quinn::ClientConfig::new(Arc::new(QuicClientConfig::try_from(tls).map_err(|error| setup(&error))?));
-    let mut transport = common_transport();
+    let mut transport = common_transport(carrier);
     transport.keep_alive_interval(Some(KEEP_ALIVE)).max_concurrent_bidi_streams(0_u8.into());
     config.transport_config(Arc::new(transport));
     let connecting = endpoint.connect_with(config, master, "master").map_err(|error| setup(&error))?;

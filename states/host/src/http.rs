@@ -16,7 +16,7 @@ const SILENCE_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_REDIRECTS: u32 = 10;
 
 /// The minion's proxy settings. For each that is absent, libcurl reads the environment.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Proxy {
     pub address: Option<(String, u16)>,
     pub username: Option<String>,

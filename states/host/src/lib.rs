@@ -26,6 +26,7 @@ pub mod packages;
 pub mod path;
 pub mod process;
 pub mod program;
+mod proxy_tunnel;
 pub mod script;
 pub mod shutdown;
 pub mod socket;

@@ -26,6 +26,9 @@ struct Plan {
     /// The share of packets lost, each way
     #[arg(long, default_value_t = 0.2)]
     loss: f64,
+    /// Connect over TCP. Instead of losing packets, a link then breaks a connection a twentieth as often
+    #[arg(long)]
+    tcp: bool,
     /// Fixes the faults and the job after which each strikes; the timing within the fleet is still its own
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -138,10 +141,10 @@ fn run_jobs(plan: &Plan, mut random: fastrand::Rng) -> bool {
     let mixed = run.mixed_runs();
     let orphans = run.orphans();
     println!(
-        "{} jobs on {} minions, {}% packet loss, seed {}, {:.0?}",
+        "{} jobs on {} minions, {}, seed {}, {:.0?}",
         plan.jobs,
         plan.minions,
-        plan.loss * 100.0,
+        if plan.tcp { "over TCP".to_owned() } else { format!("{}% packet loss", plan.loss * 100.0) },
         plan.seed,
         started.elapsed()
     );
@@ -158,10 +161,16 @@ impl Run {
         edit_trees(&fleet, 0);
         let minions: Vec<String> = (0..plan.minions).map(|number| format!("m{number}")).collect();
         let links: Vec<_> = (0..plan.minions as u64)
-            .map(|number| LossyLink::to(fleet.address, plan.loss, Duration::ZERO, plan.seed + number))
+            .map(|number| match plan.seed + number {
+                seed if plan.tcp => LossyLink::with_tcp(fleet.address, plan.loss / 20.0, seed),
+                seed => LossyLink::to(fleet.address, plan.loss, Duration::ZERO, seed),
+            })
             .collect();
         for (minion, link) in minions.iter().zip(&links) {
-            fleet.add_minion(minion, &format!("master: {}", link.address));
+            fleet.add_minion(
+                minion,
+                &format!("master: {}\ntransport: {}", link.address, if plan.tcp { "tcp" } else { "auto" }),
+            );
         }
         minions.iter().for_each(|minion| fleet.await_connected(minion, true));
         let (cuts, faults, struck, failing, retries) = Default::default();

@@ -116,9 +116,13 @@ struct Dialer {
 }
 
 impl Dial for Dialer {
-    async fn dial(&self, address: SocketAddr) -> Result<Dialed, UplinkError> {
+    async fn dial(&self, _: &MasterAddress, address: SocketAddr) -> Result<Dialed, UplinkError> {
         let connection = self.swarm.crowd.connect(address, self.number, &self.identity).await;
-        Ok(Dialed { connection: connection.map_err(UplinkError::Unreachable)?, succession: None })
+        Ok(Dialed {
+            connection: connection.map_err(UplinkError::Unreachable)?,
+            transport: brine_proto::wire::Transport::Udp,
+            succession: None,
+        })
     }
 }
 

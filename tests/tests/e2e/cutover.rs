@@ -57,7 +57,7 @@ fn the_survey_says_what_becomes_of_each_part_and_where_it_is() {
         ("will_not_run", "the function `saltutil.regen_keys`", "unused.sls:2"),
         ("will_not_run", "salt://Debian.conf", "for web1"),
         ("will_not_run", "`Windows`", "win1"),
-        ("will_not_run", "a roster with 1 host", "salt/roster"),
+        ("native", "a roster with 1 host", "salt/roster"),
         ("will_not_run", "a cloud file with 2 profiles", "ec2.conf"),
         ("through_salt", "the state `acl.present`", "web.sls:5"),
         ("not_needed", "state_aggregate", "salt/master:5"),
@@ -80,7 +80,7 @@ fn the_survey_says_what_becomes_of_each_part_and_where_it_is() {
     assert_eq!(found["survey"]["through_salt"].as_array().unwrap().len(), 1, "{found:#}");
     assert_eq!(found["settings"]["options"], json!({"my_key": 5}));
 
-    import(&["--write"]).says("Will not run (13):");
+    import(&["--write"]).says("Will not run (12):").never_says("tiger-42");
     assert!(!scratch.read("master.d/00-salt.yaml").contains("rest_cherrypy"), "salt-api still has the port");
     std::fs::rename(scratch.path("master.d/01-salt-api.yaml.disabled"), scratch.path("master.d/01-salt-api.yaml"))
         .unwrap();

@@ -57,6 +57,7 @@ mod supervision;
 mod support;
 mod targeting;
 mod timeouts;
+mod transports;
 mod trust;
 mod with_salt;
 mod workers;

@@ -49,6 +49,7 @@ impl Peer {
             id: "rogue".parse().unwrap(),
             key: MinionKey { folder: fleet.path("rogue") },
             pin: MasterPin { configured: None, path: fleet.path("rogue/pin") },
+            route: brine_minion::uplink::Route::default(),
         });
         let (runtime, address) = (runtime(), fleet.address.to_string().parse().unwrap());
         Self { session: runtime.block_on(Session::open(&address, &credentials, Purpose::TakeJobs)).unwrap(), runtime }
@@ -286,7 +287,9 @@ fn it_cannot_stall_other_minions() {
     for _ in 0..600 {
         let (endpoint, address) = (endpoint.clone(), fleet.address);
         peer.runtime.spawn(async move {
-            let _silent = quic::connect(&endpoint, address, &Identity::generate(), None).await;
+            let _silent =
+                quic::connect(&endpoint, (address, brine_proto::wire::Transport::Udp), &Identity::generate(), None)
+                    .await;
             std::future::pending::<()>().await;
         });
     }

@@ -85,6 +85,7 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         snapshot: None,
         pillar_snapshot: None,
         remotes: Vec::new(),
+        over_ssh: false,
         by_minion: false,
         is_excerpt: false,
         rollout: Rollout::default(),

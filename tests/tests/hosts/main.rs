@@ -3,8 +3,11 @@
 mod cutover;
 mod drift;
 mod git_remotes;
+mod over_ssh;
 mod packages;
 mod reboots;
+mod transports;
+mod upgrades;
 
 use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -59,6 +62,40 @@ impl Host {
         let mut fetch = self.command("fetch");
         fetch.arg("--no-install-recommends").args(packages);
         Background::start(fetch).finish().exits(0);
+    }
+}
+
+impl Host {
+    fn put(&self, from: impl AsRef<std::path::Path>, to: &str) {
+        let mut copy = self.command("exec");
+        copy.args(["install", "-D", "/dev/stdin", to]).stdin(std::fs::File::open(from).unwrap());
+        Background::start(copy).finish().exits(0);
+    }
+
+    /// What a script prints, which must succeed.
+    #[track_caller]
+    fn output(&self, script: &str) -> String {
+        self.bash(&format!("set -euo pipefail\n{script}")).exits(0).text().trim().to_owned()
+    }
+
+    fn init_pid(&self) -> String {
+        let hosts = std::env::var("TESTHOST_DIR").unwrap_or_else(|_| "/var/tmp/testhosts".to_owned());
+        std::fs::read_to_string(format!("{hosts}/{}/pid", self.name)).unwrap().split(' ').next().unwrap().to_owned()
+    }
+
+    /// Makes this host 192.0.2.1 and the other 192.0.2.2. Neither end of the wire is ever on the machine.
+    fn wire_to(&self, other: &Self) {
+        let (one, two) = (self.init_pid(), other.init_pid());
+        let mut link = Command::new("ip");
+        link.args(format!("link add wire netns {one} type veth peer name wire netns {two}").split(' '));
+        Background::start(link).finish().exits(0);
+        for (host, number) in [(self, 1), (other, 2)] {
+            host.output(&format!("ip address add 192.0.2.{number}/24 dev wire; ip link set wire up"));
+        }
+    }
+
+    fn main_pid(&self, program: &str) -> String {
+        self.output(&format!("systemctl show --value --property MainPID brine-{program}"))
     }
 }
 
@@ -146,19 +183,22 @@ END
 echo 'server { listen 80; return 200 "{{ pillar.greeting }}"; }' >/srv/salt/nginx/site.conf
 echo "base: {'*': [site]}" >/srv/pillar/top.sls
 echo 'greeting: hello' >/srv/pillar/site.sls
+"#;
+
+const FLEET_OF_ONE: &str = "
 echo '{interface: 127.0.0.1, auto_accept: true}' >/etc/brine/master.yaml
 echo '{id: web1, master: 127.0.0.1}' >/etc/brine/minion.yaml
 systemd-run --quiet master serve
 systemd-run --quiet minion serve
 until master run web1 test.ping; do sleep 0.2; done
-"#;
+";
 
 #[test]
 #[ignore = "needs root"]
 fn nginx_is_served_through_a_master_and_reloaded_once_for_a_pillar_change() {
     let host = Host::boot();
     host.fetch(&["nginx"]);
-    host.script(NGINX).exits(0);
+    host.script(&[NGINX, FLEET_OF_ONE].concat()).exits(0);
     let apply = |more: &str| {
         host.script(&format!("master run 'web*' state.sls nginx --out json {more}")).exits(0).states("web1")
     };

@@ -1,7 +1,5 @@
 //! Brine as an operator installs it: from the packages, and from a lone binary.
 
-use std::fs::File;
-use std::path::Path;
 use std::process::Command;
 
 use brine_tests::contract::Target;
@@ -10,45 +8,11 @@ use brine_tests::{Background, Scratch, binary, wait_until};
 use crate::Host;
 
 /// Runs `packaging/build` on the binaries under test, and returns the paths that it prints.
-fn build(scratch: &Scratch, format: &str, revision: &str) -> Vec<String> {
+pub(crate) fn build(scratch: &Scratch, format: &str, revision: &str) -> Vec<String> {
     let mut build = scratch.own(Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../packaging/build")));
     build.arg(format).env("BRINE_BIN_DIR", binary("master").with_file_name(""));
     build.env("BRINE_OUT_DIR", scratch.root()).env("BRINE_REVISION", revision);
     Background::start(build).finish().exits(0).text().lines().map(str::to_owned).collect()
-}
-
-impl Host {
-    fn put(&self, from: impl AsRef<Path>, to: &str) {
-        let mut copy = self.command("exec");
-        copy.args(["install", "-D", "/dev/stdin", to]).stdin(File::open(from).unwrap());
-        Background::start(copy).finish().exits(0);
-    }
-
-    /// What a script prints, which must succeed.
-    #[track_caller]
-    fn output(&self, script: &str) -> String {
-        self.bash(&format!("set -euo pipefail\n{script}")).exits(0).text().trim().to_owned()
-    }
-
-    fn init_pid(&self) -> String {
-        let hosts = std::env::var("TESTHOST_DIR").unwrap_or_else(|_| "/var/tmp/testhosts".to_owned());
-        std::fs::read_to_string(format!("{hosts}/{}/pid", self.name)).unwrap().split(' ').next().unwrap().to_owned()
-    }
-
-    /// Makes this host 192.0.2.1 and the other 192.0.2.2. Neither end of the wire is ever on the machine.
-    fn wire_to(&self, other: &Self) {
-        let (one, two) = (self.init_pid(), other.init_pid());
-        let mut link = Command::new("ip");
-        link.args(format!("link add wire netns {one} type veth peer name wire netns {two}").split(' '));
-        Background::start(link).finish().exits(0);
-        for (host, number) in [(self, 1), (other, 2)] {
-            host.output(&format!("ip address add 192.0.2.{number}/24 dev wire; ip link set wire up"));
-        }
-    }
-
-    fn main_pid(&self, program: &str) -> String {
-        self.output(&format!("systemctl show --value --property MainPID brine-{program}"))
-    }
 }
 
 /// Readable by root alone, as such trees often are.

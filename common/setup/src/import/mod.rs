@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use brine_console::{Failure, OutputOptions, note, print, print_data};
 use brine_proto::text::{count, one_line};
-use brine_proto::{Map, map};
+use brine_proto::{Map, Value, map};
 use brine_render::yaml::{self, DumpOptions};
 use brine_salt::SaltConfig;
 use clap::Args;
@@ -59,6 +59,30 @@ impl Import {
         import
     }
 
+    /// Salt takes relative paths from the working folder, and decrypts a host's pillar under that host's settings.
+    pub fn for_salt_ssh(salt: &SaltConfig) -> Self {
+        let mut import = translate::translate(Program::Master, salt, false);
+        let anchored = |path: &Value| {
+            let path = PathBuf::from(path.to_string());
+            let in_home = path.strip_prefix("~").ok().zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+            Value::from(in_home.or(std::path::absolute(&path).ok()).unwrap_or(path).to_string_lossy().into_owned())
+        };
+        for key in ["file_roots", "pillar_roots"] {
+            if let Some(Value::Map(environments)) = import.settings.get_mut(key) {
+                environments
+                    .entries_mut()
+                    .values_mut()
+                    .for_each(|roots| *roots = roots.one_or_many().iter().map(anchored).collect());
+            }
+        }
+        for key in ["gpg_keydir", "extension_modules"] {
+            let written =
+                import.settings.get("ssh_minion_opts").and_then(|own| own.get(key)).or(import.settings.get(key));
+            import.settings.extend(written.map(anchored).map(|path| (key, path)));
+        }
+        import
+    }
+
     fn text_of(&self, settings: &Map) -> String {
         format!(
             "# Imported from Salt's {}.\n{}",
@@ -80,8 +104,9 @@ impl Import {
         let (path, text) = (self.drop_in(folder), self.text());
         let has_changed = !std::fs::read(&path).is_ok_and(|earlier| earlier == text.as_bytes());
         // A minion's grains can be private. A master's file must stay readable by its user and its operators.
-        let has_credentials =
-            ["gitfs_", "git_pillar_", "ext_pillar", "vault", "options"].iter().any(|name| text.contains(name));
+        let has_credentials = ["gitfs_", "git_pillar_", "ext_pillar", "vault", "options", "passwd", "ssh_minion_opts"]
+            .iter()
+            .any(|name| text.contains(name));
         File::new(&path, text)
             .with_mode(if self.program == Program::Minion || has_credentials { 0o600 } else { 0o644 })
             .write()?;

@@ -18,10 +18,12 @@ const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* def
                     extension_modules fileserver_backend gitfs_* git_pillar_* vault \
                     file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups peer peer_run pillar_* \
                     pillarenv* presence_events proxy_host proxy_password proxy_port proxy_username renderer saltenv \
-                    state_top* file_ignore_glob file_recv file_recv_max_size publisher_acl reactor top_file_merging_strategy";
+                    state_top* file_ignore_glob file_recv file_recv_max_size publisher_acl reactor roster_defaults ssh_minion_opts top_file_merging_strategy";
 
 /// A minion acts on these by itself, so they are carried over only to one on standby.
 const ACTING: &str = "schedule beacons startup_states sls_list";
+const OF_LOGINS: &str =
+    "ssh_user ssh_port ssh_passwd ssh_priv ssh_priv_passwd ssh_sudo ssh_sudo_user ssh_timeout ssh_identities_only";
 const OF_THE_API: &str = "rest_cherrypy external_auth netapi_enable_clients token_expire";
 
 /// An import in the making, which knows where each setting was written.
@@ -42,6 +44,7 @@ impl Imported<'_> {
             // The newer name wins, as it does in Salt.
             _ if (key == "environment" && is_set("saltenv")) || (key == "keep_jobs" && is_set("keep_jobs_seconds")) => {
             }
+            _ if is_among(OF_LOGINS, key) || key == "roster_file" => {}
             _ if key == "publisher_acl" && is_set("publisher_acl_blacklist") => {}
             _ if key == "user" && self.salt.restrictions().contains(&key) && program == Program::Minion => {
                 self.note(
@@ -88,6 +91,9 @@ pub(super) fn translate(program: Program, salt: &SaltConfig, is_on_standby: bool
     for (key, value) in written {
         let value = if key.as_str() == Some("rest_cherrypy") { imported.without_open_webhooks(value) } else { value };
         imported.carry(program, &key.to_string(), &value, is_on_standby);
+    }
+    if program == Program::Master {
+        carry_roster(&mut imported);
     }
     keep_known_backends(&mut imported);
     note_salts_pillar_sources(program, &mut imported);
@@ -140,6 +146,23 @@ pub(super) fn translate(program: Program, salt: &SaltConfig, is_on_standby: bool
         .collect();
     carried.into_iter().for_each(|(key, remark)| imported.note(Native, &key, remark));
     Import { program, source: salt.file.clone(), settings: imported.settings, api, survey: imported.survey }
+}
+
+/// Salt's settings for logins become defaults of the roster, which stays where it is.
+fn carry_roster(Imported { salt, settings, .. }: &mut Imported<'_>) {
+    let roster = salt.roster_file();
+    if !roster.exists() && !roster.with_added_extension("d").exists() {
+        return;
+    }
+    settings.insert("roster_file", std::path::absolute(&roster).unwrap_or(roster).to_string_lossy().into_owned());
+    let mut defaults = map! {"user" => "root"};
+    let key = salt.path("pki_dir", "/etc/salt/pki/master").join("ssh/salt-ssh.rsa");
+    defaults.extend(key.exists().then(|| ("priv", key.to_string_lossy().into_owned())));
+    let written =
+        OF_LOGINS.split(' ').filter_map(|name| Some((name.strip_prefix("ssh_")?, salt.settings.get(name)?.clone())));
+    defaults.extend(written);
+    defaults.extend(settings.get("roster_defaults").and_then(Value::as_map).cloned().unwrap_or_default());
+    settings.insert("roster_defaults", defaults);
 }
 
 /// Drops a proxy setting whose partner is missing. Salt ignores it, but Brine would refuse it.

@@ -21,6 +21,8 @@ pub struct Minion {
     #[schema(format = DateTime)]
     last_seen: Option<String>,
     address: Option<String>,
+    /// `udp` or `tcp`.
+    transport: Option<&'static str>,
     release: Option<String>,
     /// The address of a second host that has the minion's key, and is refused.
     clone: Option<String>,
@@ -84,6 +86,7 @@ impl From<MinionInfo> for Minion {
             master: minion.master,
             last_seen: seen.map(|seen| utc_time(seen.at_us)),
             address: seen.map(|seen| seen.address.clone()),
+            transport: seen.map(|seen| seen.transport.name()),
             release: seen.map(|seen| seen.release.clone()),
             clone: minion.clone,
             drift_count: minion.drift.count,

@@ -56,7 +56,7 @@ impl Diffs {
         names: [SideName; 2],
     ) -> Result<Diff, Refusal> {
         caller.must_see_all("compare versions of the trees")?;
-        let minions = self.access.search(caller, target, self.access.keys.accepted()).await?;
+        let minions = self.access.search(caller, target, self.access.keys.with_ssh_hosts().await?).await?;
         if minions.is_empty() {
             return Err(Refusal::invalid(format!("no minion matches `{}`", one_line(&target.shown(), 200))));
         }

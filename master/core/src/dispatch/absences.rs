@@ -18,7 +18,8 @@ const RECOVERY_TIME: Duration = Duration::from_secs(5);
 /// A running call reports its progress more often than this.
 const CALL_SILENCE: Duration = Duration::from_secs(5);
 
-pub(crate) async fn watch(dispatch: Arc<Dispatch>) {
+/// A master that takes no connections of minions can judge `only_over_ssh`.
+pub(crate) async fn watch(dispatch: Arc<Dispatch>, only_over_ssh: bool) {
     let (database, mut recovered_at) = (&dispatch.database, Instant::now());
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
@@ -27,7 +28,7 @@ pub(crate) async fn watch(dispatch: Arc<Dispatch>) {
         }
         // Without the database, a minion may be at another master and this one would not know.
         let can_judge = Instant::now() >= recovered_at && !database.store().was_interrupted_within(RECOVERY_TIME);
-        for job in dispatch.open_jobs() {
+        for job in dispatch.open_jobs().into_iter().filter(|job| job.spec.over_ssh || !only_over_ssh) {
             if can_judge { dispatch.give_up_on_absent(&job).await } else { restart_absences(&job) }
         }
     }
@@ -59,7 +60,11 @@ impl Dispatch {
                 expired.push(minion.clone());
             } else if target.status.is_at_work() && since.elapsed() >= target.announced_absence().unwrap_or(lost_after)
             {
-                let seen = presence.describe_absence(minion).unwrap_or_default();
+                let seen = if job.spec.over_ssh {
+                    "the next job over SSH also asks for this one".to_owned()
+                } else {
+                    presence.describe_absence(minion).unwrap_or_default()
+                };
                 let what = if target.announced_absence().is_some() {
                     "has not come back from its reboot"
                 } else {

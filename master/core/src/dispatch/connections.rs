@@ -20,7 +20,7 @@ impl Table {
     fn update_absence(&self, minion: &MinionId) {
         let is_connected = self.presence.is_connected(minion);
         // A call does not depend on the daemon's connection.
-        for job in self.jobs.values().filter(|job| !job.spec.by_minion) {
+        for job in self.jobs.values().filter(|job| job.follows_presence()) {
             if let Some(target) = job.state.lock().targets.get_mut(minion) {
                 target.away_since = (!is_connected).then(|| target.away_since.unwrap_or_else(Instant::now));
             }
@@ -34,7 +34,7 @@ impl Dispatch {
         tracing::info!("{minion} connected from {}", session.address());
         let mut table = self.table.lock();
         table.presence.store_connection(minion, session.seen_at(self.database.clock().now_us()), true);
-        for job in table.jobs.values() {
+        for job in table.jobs.values().filter(|job| !job.spec.over_ssh) {
             if let Some(target) = job.state.lock().targets.get_mut(minion) {
                 target.away_since.get_or_insert_with(Instant::now);
                 self.deliver(job, minion, target, &*session);

@@ -67,7 +67,7 @@ impl Dispatch {
 
     /// Closes every job for minions that have lost their keys, so that a later host with the same id gets none of them.
     pub(crate) async fn close_all_for(&self, minions: &[MinionId]) -> Result<()> {
-        for job in self.open_jobs() {
+        for job in self.open_jobs().into_iter().filter(|job| !job.spec.over_ssh) {
             let (mut sent, mut unsent) = (Vec::new(), Vec::new());
             self.visit(&job.spec.jid, minions, |_, minion, target, _| match target.status {
                 Status::Offline | Status::Waiting => unsent.push(minion.clone()),

@@ -44,6 +44,8 @@ pub(crate) struct LiveState {
     /// This is made for the first watcher that follows output.
     output: Option<broadcast::Sender<(MinionId, OutputLines)>>,
     followed_elsewhere: Option<Instant>,
+    /// How many processes are reaching the hosts of a job over SSH.
+    pub(crate) attendants: usize,
 }
 
 pub(crate) struct LiveTarget {
@@ -56,6 +58,8 @@ pub(crate) struct LiveTarget {
     /// When the minion last reported progress, or else when this master loaded the job.
     pub(super) heard_at: Instant,
     activity: Option<Box<(Activity, Instant)>>,
+    /// The host's session, in a job over SSH.
+    pub(super) ssh: Option<Arc<dyn super::Session>>,
 }
 
 impl LiveTarget {
@@ -87,7 +91,10 @@ impl LiveJob {
         let (size, now) = (targets.len(), Instant::now());
         let targets = targets.into_iter().map(|OpenTarget { minion, status, reason, has_events, kill_requested }| {
             let (received, away_since, activity) = (has_events, None, None);
-            (minion, LiveTarget { status, reason, received, kill_requested, away_since, heard_at: now, activity })
+            (
+                minion,
+                LiveTarget { status, reason, received, kill_requested, away_since, heard_at: now, activity, ssh: None },
+            )
         });
         let state = Mutex::new(LiveState { targets: targets.collect(), ..LiveState::default() });
         Arc::new(Self { spec, order, size, age_at: (age, now), state, changed: watch::Sender::default() })
@@ -96,6 +103,11 @@ impl LiveJob {
     /// Whether one master must run the job under its lease, as a rollout or as an orchestration.
     pub fn needs_lease(&self) -> bool {
         self.spec.rollout.is_gradual() || self.spec.is_orchestration()
+    }
+
+    /// Whether the job goes over the connections of installed minions.
+    pub(crate) fn follows_presence(&self) -> bool {
+        !self.spec.by_minion && !self.spec.over_ssh
     }
 
     pub fn age(&self) -> Duration {
@@ -195,6 +207,13 @@ impl LiveJob {
                 let phase_ms = since.elapsed().as_millis() as u64;
                 let phase = if target.announced_absence().is_some() { "rebooting" } else { "not connected" };
                 activity = Some(Activity { phase: phase.to_owned(), phase_ms, ..Activity::default() });
+            }
+            if self.spec.over_ssh && activity.is_none() && target.ssh.is_none() {
+                activity = Some(Activity {
+                    phase: "logging in".to_owned(),
+                    phase_ms: target.heard_at.elapsed().as_millis() as u64,
+                    ..Activity::default()
+                });
             }
             progress.stragglers.push((minion.clone(), target.status, activity));
         }

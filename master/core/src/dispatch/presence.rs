@@ -8,7 +8,7 @@ use brine_master_api::LastSeen;
 use brine_proto::MinionId;
 use brine_proto::duration::describe;
 use brine_proto::text::utc_time;
-use brine_proto::wire::{Order, Upkeep};
+use brine_proto::wire::{Order, Transport, Upkeep};
 use brine_store::tables::cluster::ClusterWrite;
 use brine_store::tables::minions::MinionWrite;
 use brine_store::{InitialState, MemberId, Write};
@@ -48,7 +48,7 @@ impl Presence {
         for (member, minion) in &initial.connections {
             presence.elsewhere.entry(*member).or_default().insert(minion.clone());
         }
-        for (minion, seen) in &initial.last_seen {
+        for (minion, seen) in initial.last_seen.iter().filter(|(_, seen)| seen.transport != Transport::Ssh) {
             if presence.database.clock().since(seen.at_us) < RECENTLY_SEEN && !presence.is_connected(minion) {
                 presence.expect(minion, RECONNECT_TIME);
             }

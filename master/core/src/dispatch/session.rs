@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brine_master_api::LastSeen;
 use brine_proto::frame::{self, MAX_FRAME_BYTES};
-use brine_proto::wire::Order;
+use brine_proto::wire::{Order, Transport};
 
 /// The connection of a minion that takes jobs. Dropping the last handle ends it. No method may block.
 pub trait Session: Send + Sync {
@@ -13,6 +13,8 @@ pub trait Session: Send + Sync {
     fn id(&self) -> usize;
 
     fn address(&self) -> String;
+
+    fn transport(&self) -> Transport;
 
     /// The release of Brine that the minion runs.
     fn release(&self) -> String;
@@ -33,7 +35,7 @@ impl dyn Session + '_ {
         }
     }
 
-    pub(super) fn seen_at(&self, at_us: i64) -> LastSeen {
-        LastSeen { at_us, address: self.address(), release: self.release() }
+    pub(crate) fn seen_at(&self, at_us: i64) -> LastSeen {
+        LastSeen { at_us, address: self.address(), release: self.release(), transport: self.transport() }
     }
 }

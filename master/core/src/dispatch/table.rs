@@ -76,6 +76,8 @@ impl Dispatch {
         let is_sent_to_minions = !job.spec.is_orchestration() && !job.spec.by_minion;
         for (minion, target) in &mut state.targets {
             match table.presence.session(minion) {
+                // Whoever attends it may be at another master.
+                _ if job.spec.over_ssh => target.away_since = (!self.database.is_shared()).then(Instant::now),
                 Some(session) => self.deliver(job, minion, target, &**session),
                 None if is_sent_to_minions && !table.presence.is_connected(minion) => {
                     target.away_since = Some(Instant::now())
@@ -113,7 +115,7 @@ impl Dispatch {
             // A minion that was lost has given up its place in the batch.
             target.status == Status::Queued
         } else {
-            was_connected_at_submission || job.age() < self.delivery_window(job)
+            was_connected_at_submission || job.spec.over_ssh || job.age() < self.delivery_window(job)
         };
         match &job.order {
             _ if target.status == Status::Waiting => {}
@@ -140,7 +142,9 @@ impl Dispatch {
         let mut state = job.state.lock();
         for minion in minions {
             if let Some(target) = state.targets.get_mut(minion) {
-                visit(job, minion, target, table.presence.session(minion).map(|session| &**session));
+                let session =
+                    if job.spec.over_ssh { target.ssh.clone() } else { table.presence.session(minion).cloned() };
+                visit(job, minion, target, session.as_deref());
             }
         }
     }
@@ -149,6 +153,10 @@ impl Dispatch {
     pub(crate) fn released(&self, jid: &JobId, minions: &[MinionId]) {
         self.visit(jid, minions, |job, minion, target, session| {
             (target.status, target.reason) = (Status::Queued, None);
+            if job.spec.over_ssh {
+                target.heard_at = Instant::now();
+                job.changed.send_replace(());
+            }
             if let Some(session) = session {
                 self.deliver(job, minion, target, session);
             }

@@ -136,7 +136,9 @@ impl Access {
         target: &TargetExpression,
         snapshot: Option<Snapshot>,
     ) -> Result<Matches, Refusal> {
-        let Some(grants) = &caller.scope.grants else { return self.targeting.resolve(target, snapshot).await };
+        let Some(grants) = &caller.scope.grants else {
+            return self.targeting.resolve(target, self.keys.accepted(), snapshot).await;
+        };
         let mut seen = self.keys.accepted();
         let reach = self.reach(caller, &seen).await?;
         seen.retain(|minion| reach.sees(minion));

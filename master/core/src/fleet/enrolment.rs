@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use brine_master_api::JoinTokenInfo;
+use brine_master_api::{JoinTokenInfo, SshTarget};
 use brine_pki::{Holder, JoinToken, KeyState, PublicKey};
 use brine_proto::text::utc_time;
 use brine_proto::wire::{Hello, Reply};
-use brine_proto::{Map, MinionId, Value, glob};
+use brine_proto::{Map, MinionId, glob};
 use brine_store::Fault;
-use brine_store::tables::grains::{ApprovalChange, GrainAction, GrainEdit, GrainsWrite};
+use brine_store::tables::grains::GrainsWrite;
+use brine_store::tables::minions::MinionWrite;
 use brine_store::tables::trust::TrustWrite;
 
 use super::clones::Clones;
@@ -61,6 +62,21 @@ impl Enrolment {
         if self.keys.due_for_rotation(id).is_some() {
             self.dispatch.presence().order_key_rotation(id);
         }
+    }
+
+    /// Whether the id is that of a minion with an accepted key.
+    pub fn is_installed(&self, id: &MinionId) -> bool {
+        self.keys.has_accepted_key(id)
+    }
+
+    /// Gives a host that SSH has reached its job.
+    pub fn begin_ssh_session(&self, target: &SshTarget, session: &Arc<dyn Session>) {
+        if !self.is_installed(&target.minion) {
+            let (minion, last_seen) = (target.minion.clone(), session.seen_at(self.database.clock().now_us()));
+            let seen = MinionWrite::Seen { minion, last_seen };
+            self.database.writer().write_in_background("that a host was reached", vec![seen.into()]);
+        }
+        self.dispatch.attach(target, session);
     }
 
     /// Tells `minion doctor` where the minion's daemon, and any clone of it, connects from.
@@ -117,12 +133,8 @@ impl Enrolment {
             }
             changes.push((id.clone(), key, Some(KeyState::Accepted)));
             let user = format!("join token {} of {}", token.id(), token.creator);
-            let set = |(name, value): (&Value, &Value)| GrainEdit {
-                path: vec![name.to_string()],
-                action: GrainAction::Set(value.clone()),
-            };
             let mut writes = vec![
-                GrainsWrite::approval(id, ApprovalChange::Edit(token.grains.iter().map(set).collect())).into(),
+                GrainsWrite::fix(id, &token.grains).into(),
                 expect_keys(id, keys),
                 TrustWrite::SpendJoinToken { digest: token.digest }.into(),
             ];

@@ -78,7 +78,11 @@ impl Grains {
     /// The changes are sorted by id. Minions without any are left out.
     pub async fn changes(&self, caller: &Caller, pattern: &str) -> Result<Vec<GrainChanges>, Refusal> {
         caller.must_see_all("list changed grains")?;
-        let minions = if pattern == "*" { self.keys.accepted() } else { self.keys.accepted_matching(pattern)? };
+        let mut minions = self.keys.with_ssh_hosts().await?;
+        minions.retain(|minion| brine_proto::glob::matches(pattern, minion.as_str()));
+        if minions.is_empty() && pattern != "*" {
+            return Err(Refusal::invalid(format!("no accepted key matches `{}`", one_line(pattern, 200))));
+        }
         let changes = self.database.read(move |store| {
             let pending = minions.iter().filter_map(|minion| pending(store, minion).transpose());
             pending.map(|pending| pending.map(|(changes, _)| changes)).collect()

@@ -125,7 +125,9 @@ impl Inventory {
     ) -> Result<Vec<(MinionId, Option<Map>)>, Refusal> {
         caller.must_be_unlimited("check the tree")?;
         let mut all = Vec::new();
-        for minion in self.access.targeting.resolve(target, None).await?.minions {
+        for minion in
+            self.access.targeting.resolve(target, self.access.keys.with_ssh_hosts().await?, None).await?.minions
+        {
             let id = minion.clone();
             all.push((minion, self.database.read(move |store| store.grains(&id)).await?));
         }

@@ -193,7 +193,7 @@ impl Keys {
         self.table.lock().entries().map(describe).collect()
     }
 
-    pub(super) fn has_accepted_key(&self, id: &MinionId) -> bool {
+    pub(crate) fn has_accepted_key(&self, id: &MinionId) -> bool {
         self.table.lock().of(id).iter().any(|entry| entry.state() == KeyState::Accepted)
     }
 
@@ -201,6 +201,15 @@ impl Keys {
     pub fn accepted(&self) -> Vec<MinionId> {
         let table = self.table.lock();
         table.entries().filter(|(_, entry)| entry.state() == KeyState::Accepted).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// The accepted ids, and those of the hosts that SSH has reached, sorted.
+    pub(crate) async fn with_ssh_hosts(&self) -> brine_store::Result<Vec<MinionId>> {
+        let mut known = self.database.read(brine_store::Store::ssh_hosts).await?;
+        known.extend(self.accepted());
+        known.sort();
+        known.dedup();
+        Ok(known)
     }
 
     /// The accepted ids that match a glob, of which there is at least one.

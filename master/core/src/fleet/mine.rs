@@ -135,13 +135,16 @@ impl Mine {
             return Err(Refusal::invalid(format!("the mine can be asked for {MAX_MINE_NAMES} names at once")));
         }
         let (store, started, mut bytes, mut found) = (self.database.store(), Instant::now(), 0, Map::new());
+        let ssh_hosts = store.ssh_hosts()?;
+        let is_known =
+            |holder: &MinionId| self.keys.has_accepted_key(holder) || ssh_hosts.binary_search(holder).is_ok();
         for name in names {
             let mut values = Map::new();
             for holder in store.mine_holders(name)? {
                 if started.elapsed() > LOOKUP_TIMEOUT {
                     return Err(Refusal::invalid("searching the mine took too long; use a simpler target"));
                 }
-                if !self.keys.has_accepted_key(&holder) || !self.is_matched_by(target, &holder, false)? {
+                if !is_known(&holder) || !self.is_matched_by(target, &holder, false)? {
                     continue;
                 }
                 let entry =

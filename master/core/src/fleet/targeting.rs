@@ -49,13 +49,14 @@ impl Targeting {
         self.filter(expression, self.keys.accepted(), basis).await
     }
 
-    /// Does the same as [`Self::matching`], but fails if no minion matches.
+    /// Matches these minions, and fails if none matches.
     pub(super) async fn resolve(
         self: &Arc<Self>,
         expression: &TargetExpression,
+        among: Vec<MinionId>,
         snapshot: Option<Snapshot>,
     ) -> Result<Matches, Refusal> {
-        let matches = self.matching(expression, Basis { snapshot, approved_grains: false }).await?;
+        let matches = self.filter(expression, among, Basis { snapshot, approved_grains: false }).await?;
         if matches.minions.is_empty() {
             let mut lines = vec![format!("no minion matches `{}`", one_line(&expression.shown(), 200))];
             lines.extend(matches.warnings);

@@ -47,6 +47,8 @@ pub struct SubmitOptions {
     pub retry_of: Option<JobId>,
     pub cause: Option<Cause>,
     pub by_minion: bool,
+    /// The hosts of a job over SSH, sorted by id.
+    pub ssh_hosts: Option<Vec<MinionId>>,
     /// The state tree of a job that is not pinned to any pillar.
     pub state_snapshot: Option<Digest>,
     /// With this, the job is only added to the group, and does not exist until that is stored.
@@ -151,6 +153,7 @@ impl Creator {
             pillar_snapshot: options.snapshot.map(|snapshot| snapshot.pillar),
             remotes: options.remotes.clone(),
             by_minion: options.by_minion,
+            over_ssh: options.ssh_hosts.is_some(),
             rollout,
             parent: options.parent.clone(),
             retry_of: options.retry_of.clone(),
@@ -287,6 +290,9 @@ fn audit_entry(spec: &JobSpec) -> AuditWrite {
         }
         (.., Some(sls)) if function == brine_proto::job::ORCHESTRATE && spec.is_orchestration() => {
             AuditWrite::record(user, "orchestration started", format!("{jid} {sls}"))
+        }
+        _ if spec.over_ssh => {
+            AuditWrite::record(user, "job submitted", format!("{jid} {function} over SSH on {target}"))
         }
         _ => AuditWrite::record(user, "job submitted", format!("{jid} {function} on {target}")),
     }

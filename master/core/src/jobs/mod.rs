@@ -6,6 +6,7 @@ mod grain_edits;
 mod history;
 pub(crate) mod ids;
 mod lookup;
+mod over_ssh;
 mod pending;
 pub(crate) mod policy;
 mod profiles;

@@ -25,6 +25,11 @@ impl Submitter {
         if spec.is_orchestration() {
             return Err(Refusal::invalid(format!("job {jid} is an orchestration")).hint(Hint::OrchestrateAgain));
         }
+        if spec.over_ssh {
+            return Err(
+                Refusal::invalid(format!("job {jid} went over SSH")).hint("run it again, on the hosts that need it")
+            );
+        }
         // A retry would give an operator's authority to a function and arguments that a minion chose.
         if spec.by_minion {
             return Err(Refusal::invalid(format!("job {jid} is a call that its minion made")).hint(Hint::StartAsJob));

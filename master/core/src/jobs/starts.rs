@@ -25,6 +25,12 @@ impl Submitter {
                 Box::pin(self.orchestrate(caller, sls, named, time_limit, options)).await
             }
             Start::Runner { function, arguments } => Box::pin(self.runner(caller, &function, arguments, options)).await,
+            Start::OverSsh { job, hosts } => Box::pin(self.submit_over_ssh(caller, job, hosts, options)).await,
+            Start::WithTrees { job, trees: [states, pillar] } => {
+                caller.must_be_unlimited("hand files to a job")?;
+                let snapshot = Some(brine_tree::Snapshot { states, pillar });
+                Box::pin(self.submit(caller, job, SubmitOptions { snapshot, ..options })).await
+            }
         }
     }
 

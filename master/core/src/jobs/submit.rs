@@ -7,8 +7,9 @@ use brine_master_api::runners::Runner;
 use brine_master_api::{Caller, Hint, Refusal, Submission, TargetExpression};
 use brine_proto::job::{ORCHESTRATE, RUNNER_PREFIX, Share, Status, calls};
 use brine_proto::text::one_line;
-use brine_proto::{Arguments, JobId, Map, MinionId};
+use brine_proto::{Arguments, Digest, JobId, Map, MinionId};
 use brine_store::Write;
+use brine_store::tables::grains::GrainsWrite;
 use brine_store::tables::jobs::TargetStatus;
 
 use super::create::{ApprovedEdits, Checked, Creator, JobGroup, SubmitOptions, Submitted, not_started};
@@ -16,7 +17,7 @@ use super::grain_edits::grain_edits;
 use super::lookup::Jobs;
 use super::policy;
 use crate::cluster::Cluster;
-use crate::fleet::{Access, Clones};
+use crate::fleet::{Access, Clones, Matches};
 use crate::trees::{Taken, Trees};
 
 /// Each level is a process on the master.
@@ -48,13 +49,10 @@ impl Submitter {
         self.ensure_store().await?;
         policy::check_job(&request.function, &request.arguments)?;
         request.rollout.validate().map_err(Refusal::invalid)?;
-        let reads_pillar = self.access.check_start(caller, &request.function, &request.target)?;
-        if options.snapshot.is_none() && reads_pillar {
-            self.pin(&mut options).await?;
-        }
-        let matches = self.access.targets_for(caller, &request.function, &request.target, options.snapshot).await?;
-        let (mut minions, mut warnings) = (matches.minions, matches.warnings);
-        dispatch.await_expected(&minions).await;
+        let Matches { mut minions, mut warnings } = match options.ssh_hosts.clone() {
+            Some(minions) => Matches { minions, warnings: Vec::new() },
+            None => self.find_minions(caller, &request, &mut options).await?,
+        };
         if let Some(subset) = request.subset {
             minions = self.pick(minions, subset)?;
         }
@@ -75,12 +73,54 @@ impl Submitter {
         }
         request.time_limit = request.time_limit.or(config.get().time_limit.map(|limit| limit.0));
 
-        let mut targets = dispatch.first_statuses(&minions, request.offline_ttl.is_some());
+        let mut targets = match options.ssh_hosts {
+            Some(_) => minions.into_iter().map(|minion| (minion, TargetStatus::open(Status::Queued))).collect(),
+            None => dispatch.first_statuses(&minions, request.offline_ttl.is_some()),
+        };
         for (_, target) in targets.iter_mut().filter(|(_, target)| is_gradual && target.open) {
             *target = TargetStatus::open(Status::Waiting);
         }
         let checked = Checked { request, created_us, targets, approved_edits };
         Ok(self.creator.create(caller, checked, options).await?.with_warnings(warnings))
+    }
+
+    async fn find_minions(
+        &self,
+        caller: &Caller,
+        request: &Submission,
+        options: &mut SubmitOptions,
+    ) -> Result<Matches, Refusal> {
+        let reads_pillar = self.access.check_start(caller, &request.function, &request.target)?;
+        if options.snapshot.is_none() && reads_pillar {
+            self.pin(options).await?;
+        }
+        let matches = self.access.targets_for(caller, &request.function, &request.target, options.snapshot).await?;
+        self.creator.dispatch.await_expected(&matches.minions).await;
+        Ok(matches)
+    }
+
+    /// The grains that a roster gives a host are the operator's word, and so are approved.
+    pub(super) async fn submit_over_ssh(
+        &self,
+        caller: &Caller,
+        request: Submission,
+        mut hosts: Vec<(MinionId, Map)>,
+        options: SubmitOptions,
+    ) -> Result<Submitted, Refusal> {
+        caller.must_be_unlimited("reach hosts over SSH")?;
+        hosts.sort_by(|(one, _), (other, _)| one.cmp(other));
+        let given = hosts.iter().filter(|(id, grains)| !grains.is_empty() && !self.access.keys.has_accepted_key(id));
+        let approvals: Vec<Write> = given.map(|(id, grains)| GrainsWrite::fix(id, grains).into()).collect();
+        if !approvals.is_empty() {
+            self.creator.database.write_all(approvals).await.map_err(not_started)?;
+        }
+        let ssh_hosts = Some(hosts.into_iter().map(|(id, _)| id).collect());
+        self.submit(caller, request, SubmitOptions { ssh_hosts, ..options }).await
+    }
+
+    /// Stores a folder as a state tree, together with an empty pillar, for a job that is to see nothing else.
+    pub async fn store_folder(&self, folder: std::path::PathBuf) -> Result<[Digest; 2], Refusal> {
+        self.trees.store_folder(folder).await.map(|snapshot| [snapshot.states, snapshot.pillar])
     }
 
     /// An orchestration is stored as a job whose one minion is the master itself.
@@ -222,7 +262,10 @@ impl Submitter {
         if edits.is_empty() && !has_secrets {
             return Ok(ApprovedEdits::default());
         }
-        let unapproved = self.access.targeting.matched_by_unapproved_grains(target, minions, options.snapshot).await?;
+        let unapproved = match options.ssh_hosts {
+            Some(_) => Vec::new(),
+            None => self.access.targeting.matched_by_unapproved_grains(target, minions, options.snapshot).await?,
+        };
         if let Some(first) = unapproved.first().filter(|_| has_secrets) {
             let ids = one_line(&unapproved.iter().map(MinionId::as_str).collect::<Vec<_>>().join(", "), 200);
             let message = format!(

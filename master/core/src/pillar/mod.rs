@@ -7,6 +7,7 @@ mod confine;
 mod functions;
 mod gains;
 mod keys;
+mod operators_file;
 mod pool;
 pub(crate) mod render;
 mod requests;
@@ -15,6 +16,7 @@ mod worker;
 
 pub(crate) use self::approval::{ApprovedPillar, changed_grains};
 pub use self::keys::{Keys, NoKeys, OwnKeys, RenderRequest, WithRunners};
+pub use self::operators_file::render_operators_file;
 pub use self::pool::PillarPool;
 pub use self::render::PillarErrors;
 pub use self::requests::PillarRequests;

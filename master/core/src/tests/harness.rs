@@ -86,7 +86,7 @@ impl TestMaster {
         .unwrap();
         let (mut tasks, changes) = (tokio::task::JoinSet::new(), core.changes.clone());
         tasks.spawn(committer.run_in_task(move |entry| changes.apply(entry)));
-        tasks.spawn(crate::dispatch::absences::watch(core.dispatch.clone()));
+        tasks.spawn(crate::dispatch::absences::watch(core.dispatch.clone(), false));
         let mut master = Self { core, folder, clock, tasks };
         master.core.dispatch.open_jobs().iter().for_each(|job| master.run_rollout(&job.spec.jid));
         master
@@ -189,6 +189,10 @@ impl Session for TestMinion {
 
     fn address(&self) -> String {
         format!("192.0.2.1:{}", self.session)
+    }
+
+    fn transport(&self) -> brine_proto::wire::Transport {
+        brine_proto::wire::Transport::Udp
     }
 
     fn release(&self) -> String {

@@ -20,6 +20,7 @@ pub(crate) fn private_paths(config: &MasterConfig) -> Vec<PathBuf> {
     paths.extend(config.http.iter().filter_map(|http| Some(folder.join(http.ssl_key.as_ref()?))));
     paths.extend(database::address(config).into_iter().flatten().flat_map(|address| address.private_paths()));
     paths.extend(config.git.private_paths());
+    paths.extend([config.roster_file.clone(), config.roster_file.with_added_extension("d")]);
     // Each of the following may be a link to somewhere else.
     paths.push(data.join(SQLITE_FILE));
     for parent in [data.join("pki"), folder.join("master.d")] {

@@ -123,6 +123,23 @@ impl Trees {
         .await
     }
 
+    /// A snapshot whose states are the files of this folder, and whose pillar is empty.
+    pub(crate) async fn store_folder(self: &Arc<Self>, folder: std::path::PathBuf) -> Result<Snapshot, Refusal> {
+        self.off_runtime(move |trees| {
+            let scan = |folders, content| {
+                let roots = brine_tree::Roots::from([("base".to_owned(), folders)]);
+                brine_tree::scan_once(&brine_tree::Source { roots, hidden: Vec::new(), ignored: Vec::new() }, content)
+                    .map_err(Refusal::unable)
+            };
+            let stores = &trees.content.stores;
+            trees.share(Snapshot {
+                states: scan(vec![folder], &stores.states)?,
+                pillar: scan(Vec::new(), &stores.pillar)?,
+            })
+        })
+        .await
+    }
+
     /// A snapshot with every edit made before this call, which only this master can serve.
     pub(crate) async fn local_snapshot(self: &Arc<Self>) -> Result<Snapshot, Refusal> {
         Ok(self.take(false).await?.snapshot)

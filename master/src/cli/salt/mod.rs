@@ -1,9 +1,10 @@
-//! The master under the names `salt`, `salt-key`, `salt-run` and `salt-cp`, for scripts that were written for Salt.
+//! The master under the names `salt`, `salt-key`, `salt-run`, `salt-ssh` and `salt-cp`, for scripts that were written for Salt.
 
 mod copy;
 mod keys;
 mod publish;
 mod runners;
+mod ssh;
 
 use brine_config::MasterConfig;
 use brine_console::salt::{SaltOptions, is_called};
@@ -13,10 +14,11 @@ use clap::Parser;
 
 /// `None` unless the program was started under one of those names.
 pub(super) fn execute() -> Option<Result<Exit, Failure>> {
-    let commands: [(&str, fn() -> _); 4] = [
+    let commands: [(&str, fn() -> _); 5] = [
         ("salt", || publish::Salt::parse().execute()),
         ("salt-key", || keys::SaltKey::parse().execute()),
         ("salt-run", || runners::SaltRun::parse().execute()),
+        ("salt-ssh", ssh::SaltSsh::execute),
         ("salt-cp", || copy::SaltCp::parse().execute()),
     ];
     commands.into_iter().find(|(name, _)| is_called(name)).map(|(_, execute)| execute())

@@ -10,7 +10,6 @@ use brine_setup::Verdict::{Attention, Native, WillNotRun};
 
 use crate::cli::offline::Minions;
 
-const NO_SSH: &str = "Brine has no salt-ssh; keep that for these hosts, or install minions on them";
 const NO_CLOUD: &str = "Brine has no salt-cloud; create machines by other means, and join them with `master key token`";
 
 /// Returns the minions that Brine can run on, with the grains that Salt has cached.
@@ -65,13 +64,28 @@ fn files(path: &Path) -> Vec<PathBuf> {
     files
 }
 
-pub(super) fn rosters_and_clouds(salt: &SaltConfig, survey: &mut Survey) {
-    let roster = salt
-        .settings
-        .get("roster_file")
-        .map_or_else(|| salt.file.with_file_name("roster"), |file| file.to_string().into());
+pub(super) fn roster(salt: &SaltConfig, survey: &mut Survey) {
+    let path = salt.roster_file();
+    let place = path.display().to_string();
+    if files(&path).is_empty() {
+        return;
+    }
+    // A template may run commands, which a survey must not.
+    let is_template = std::cell::Cell::new(false);
+    match brine_ssh::Roster::read(&path, &|_, _| Ok(is_template.replace(true)).map(|_| Value::Null)) {
+        Ok(_) if is_template.get() => survey.add(
+            Attention,
+            "a roster that is a template",
+            "check it with `master ssh '*' --preview-target`",
+            place,
+        ),
+        Ok(roster) => survey.add(Native, format!("a roster with {}", count(roster.size(), "host")), "", place),
+        Err(cause) => survey.add(WillNotRun, "a roster", cause, place),
+    }
+}
+
+pub(super) fn clouds(salt: &SaltConfig, survey: &mut Survey) {
     let kinds = [
-        (roster, "a roster", "host", NO_SSH),
         (salt.file.with_file_name("cloud.providers"), "a cloud file", "provider", NO_CLOUD),
         (salt.file.with_file_name("cloud.profiles"), "a cloud file", "profile", NO_CLOUD),
         (salt.file.with_file_name("cloud.maps"), "a cloud map", "profile", NO_CLOUD),

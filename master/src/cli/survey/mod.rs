@@ -21,5 +21,6 @@ pub(super) fn survey(salt: &SaltConfig, import: &mut Import) {
     if let Err(failure) = trees::survey(&settings, minions, &mut import.survey) {
         import.survey.add(Verdict::Attention, "the trees were not surveyed", failure.message, "");
     }
-    inventories::rosters_and_clouds(salt, &mut import.survey);
+    inventories::roster(salt, &mut import.survey);
+    inventories::clouds(salt, &mut import.survey);
 }

@@ -53,7 +53,7 @@ fn snapshots_in_use(dispatch: &Dispatch) -> Vec<Digest> {
     dispatch.open_jobs().iter().flat_map(|job| [job.spec.snapshot, job.spec.pillar_snapshot]).flatten().collect()
 }
 
-pub(crate) fn start(core: &Core) {
+fn housekeeper(core: &Core, first_sweep_after: Duration) -> Housekeeper {
     let pruner = Pruner {
         config: core.config.clone(),
         database: core.database.clone(),
@@ -64,8 +64,18 @@ pub(crate) fn start(core: &Core) {
         delivered: 0,
     };
     let (keys, trees, now) = (core.keys.clone(), core.trees.clone(), Instant::now());
-    let worker = Housekeeper { pruner, keys, trees, next_log_pruning: now, next_sweep: now + SWEEP_INTERVAL };
-    let work = run_worker(core.cluster.clone(), worker);
+    Housekeeper { pruner, keys, trees, next_log_pruning: now, next_sweep: now + first_sweep_after }
+}
+
+/// Does it all once, for a master that does not stay. What fails is tried again the next time.
+pub async fn tidy_once(core: &Core) {
+    let _ = housekeeper(core, Duration::ZERO).step().await;
+    let _ =
+        core.trees.sweep_folder(snapshots_in_use(&core.dispatch), core.retention.safe_age(UNUSED_CONTENT_LIFE)).await;
+}
+
+pub(crate) fn start(core: &Core) {
+    let work = run_worker(core.cluster.clone(), housekeeper(core, SWEEP_INTERVAL));
     tokio::spawn(async move {
         // The minions and watchers of an earlier daemon get a moment to return.
         sleep(PRUNE_INTERVAL).await;

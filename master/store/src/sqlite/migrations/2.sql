@@ -73,3 +73,6 @@ ALTER TABLE targets ADD COLUMN changed INTEGER NOT NULL DEFAULT -1;
 CREATE TABLE standby (
     minion TEXT PRIMARY KEY
 ) WITHOUT ROWID;
+
+-- What carried the minion's latest session. A host that has no key is known by `ssh` here.
+ALTER TABLE sightings ADD COLUMN transport TEXT NOT NULL DEFAULT 'udp';

@@ -48,6 +48,15 @@ impl GrainsWrite {
         })
     }
 
+    /// Approves grains that an operator has given the minion.
+    pub fn fix(minion: &MinionId, grains: &Map) -> Self {
+        let set = |(name, value): (&brine_proto::Value, &brine_proto::Value)| GrainEdit {
+            path: vec![name.to_string()],
+            action: GrainAction::Set(value.clone()),
+        };
+        Self::approval(minion, ApprovalChange::Edit(grains.iter().map(set).collect()))
+    }
+
     pub fn approval(minion: &MinionId, change: ApprovalChange) -> Self {
         Self::Approval { minion: minion.clone(), change: Box::new(change) }
     }

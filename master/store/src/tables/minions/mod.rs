@@ -1,6 +1,8 @@
 //! When each minion was last seen, in `sightings`, and the ids of its latest requests, in `requests`.
 
+use crate::store::Store;
 use brine_master_api::LastSeen;
+use brine_proto::wire::Transport;
 use brine_proto::{Digest, MinionId};
 
 use crate::commit::{Commit, Condition, Subject};
@@ -9,7 +11,7 @@ use crate::sql::Sql;
 use crate::sql::cell::cells;
 use crate::sql::put::Put;
 
-const LAST_SEEN: Put = Put::new("sightings", &["minion"], "at_us, address, release");
+const LAST_SEEN: Put = Put::new("sightings", &["minion"], "at_us, address, release, transport");
 const REQUESTS: Put = Put::new("requests", &[], "minion, id, serial");
 /// A minion repeats a request as soon as its connection is back, so only its latest requests matter.
 const REQUESTS_KEPT_PER_MINION: u32 = 1000;
@@ -66,12 +68,26 @@ impl Subject for MinionWrite {
 }
 
 pub(super) fn set_last_seen(commit: &mut Commit<'_>, minion: &MinionId, seen: &LastSeen) -> Result<()> {
-    commit.put(&LAST_SEEN, cells![minion, seen.at_us, &seen.address, &seen.release])
+    commit.put(&LAST_SEEN, cells![minion, seen.at_us, &seen.address, &seen.release, seen.transport.name()])
 }
 
 pub(crate) fn all_last_seen(db: &mut dyn Sql) -> Result<Vec<(MinionId, LastSeen)>> {
-    db.rows("SELECT minion, at_us, address, release FROM sightings", &[], |row| {
-        let seen = LastSeen { at_us: row.get("at_us")?, address: row.get("address")?, release: row.get("release")? };
+    db.rows("SELECT minion, at_us, address, release, transport FROM sightings", &[], |row| {
+        let name: String = row.get("transport")?;
+        let transport = Transport::ALL.into_iter().find(|known| known.name() == name).unwrap_or_default();
+        let seen = LastSeen {
+            at_us: row.get("at_us")?,
+            address: row.get("address")?,
+            release: row.get("release")?,
+            transport,
+        };
         Ok((row.get("minion")?, seen))
     })
+}
+
+impl Store {
+    /// The hosts that were last reached over SSH, sorted by id.
+    pub fn ssh_hosts(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM sightings WHERE transport = 'ssh' ORDER BY minion", &[])
+    }
 }
