@@ -15,7 +15,7 @@ unit=brine-minion.service
 guard=brine-upgrade-guard
 drop_in=/run/systemd/system/$unit.d/zz-upgrade.conf
 folder=/usr/local/lib/brine-upgrade
-# Two tries must fit into the 30 seconds after which a master takes a minion for lost.
+# The trial and the way back must fit into the 30 seconds after which a master takes a minion for lost.
 connect_tenths=200
 steady_tenths=30
 
@@ -69,13 +69,13 @@ install_package() {
 
 grep -q "/$unit" /proc/self/cgroup || fail "this minion is not run by systemd as $unit; upgrade it as it was installed"
 [ -n "$new" ] || fail "the master has no minion for $(uname -m); add one to minion_binaries"
-[ "$(sha256sum <"$new")" != "$(sha256sum <"$(running)")" ] || {
+old=$(release_of "$(running)")
+if [ "$old" = "$release" ] && [ "$(sha256sum <"$new")" = "$(sha256sum <"$(running)")" ]; then
     echo "it runs $release already"
     exit 0
-}
+fi
 exec 9>/run/brine-upgrade.lock
 flock -n 9 || fail "another upgrade is under way on this host"
-old=$(release_of "$(running)")
 [ "$(printf '%s\n' "$old" "$release" | sort -V | tail -n 1)" = "$release" ] || fail "it runs $old, which is later than $release"
 
 wanted=

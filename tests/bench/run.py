@@ -9,6 +9,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import over_ssh
 import reactions
 import several_masters
 from setting import HERE, Setting
@@ -18,6 +19,7 @@ BENCHMARKS = {
     "local": against_peers.masterless,
     "formula": against_peers.formula,
     "host": against_peers.packages_and_services,
+    "ssh": over_ssh.unchanged_run,
     "diff": against_peers.diff_of_a_fleet,
     "reactions": reactions.reactions,
     "watching": reactions.watching,

@@ -52,7 +52,7 @@ fn over_tcp_keys_are_checked_and_rotated_as_over_udp() {
     fleet.master(&["key", "accept", "a", "-y"]).exits(0);
     fleet.await_connected("a", true);
     fleet.stop("a", "TERM");
-    fleet.master(&["key", "rotate", "--master"]).exits(0);
+    fleet.master(&["key", "rotate"]).exits(0);
     fleet.start("a");
     fleet.await_log("a", "has rotated its key");
     fleet.await_connected("a", true);

@@ -96,7 +96,7 @@ fn states_are_applied_without_python_or_a_master_to_many_hosts_at_once() {
     pair.ann("master ssh n1 cmd.run 'echo early; sleep 99' --follow --time-limit 2s")
         .exits(1)
         .says("] early")
-        .says("timed out");
+        .says("time limit");
 
     wait_until("cron", || pair.ann("test -e by-cron").code == Some(0));
     assert_side_by_side(&pair.ann("cat by-cron").json());
@@ -151,11 +151,11 @@ hung: {host: 192.0.2.2, port: 2222, timeout: 2}\nclosed: {host: 192.0.2.2, port:
     pair.ann("master ssh good test.ping --askpass").exits(2).says("needs a terminal");
 
     pair.operator.output(
-        "echo \"'touch /run/begun; until test -e /run/go; do sleep 0.1; done; echo once >>/run/log': cmd.run\" >/srv/salt/held.sls
+        "echo \"'touch /run/begun; until test -e /run/go; do sleep 0.1; done; echo once >>/run/count': cmd.run\" >/srv/salt/held.sls
         echo \"/run/after: {file.managed: [source: 'salt://held.sls']}\" >>/srv/salt/held.sls",
     );
     let begin = || {
-        pair.target.output("rm -f /run/{begun,go,log,after}");
+        pair.target.output("rm -f /run/{begun,go,count,after}");
         let jid =
             pair.ann("master ssh good state.sls held --async --out json").json()["jid"].as_str().unwrap().to_owned();
         wait_until("the run", || pair.target.bash("test -e /run/begun").code == Some(0));
@@ -169,7 +169,7 @@ hung: {host: 192.0.2.2, port: 2222, timeout: 2}\nclosed: {host: 192.0.2.2, port:
     wait_until("the host to be lost", || status(&jid) == "lost");
     pair.target.output("touch /run/go; systemctl start ssh");
     wait_until("the result", || status(&jid) == "succeeded");
-    assert_eq!(pair.target.output("test -s /run/after; cat /run/log"), "once");
+    assert_eq!(pair.target.output("test -s /run/after; cat /run/count"), "once");
 
     // With every process of the operator's gone, the next job fetches the result.
     let jid = begin();

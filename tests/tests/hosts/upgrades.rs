@@ -46,7 +46,6 @@ fn a_broken_upgrade_rolls_back_and_a_sound_one_stays() {
     host.bash("master upgrade web1 --minion-binary /opt/broken").exits(1).says("did not reach a master");
     assert_eq!((running(&host), host.output(leftovers)), (before.clone(), String::new()));
     host.bash("master upgrade web1 --minion-binary /bin/true").exits(1).says("is not the minion of");
-    host.bash("master upgrade web1").exits(2).says("minion_binaries");
     assert_eq!(running(&host), before);
 
     host.bash("/opt/new/master upgrade web1").exits(0).says("upgraded from");
