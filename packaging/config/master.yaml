@@ -1,7 +1,7 @@
 # Brine's master. Files in master.d/ are read after this one, in name order. Relative paths count from this folder.
 # Each setting is shown with its default, or with an example. After a change, run `master check-config`.
 
-# The UDP address for minions. :: takes IPv6 and IPv4.
+# The address for minions, by UDP and by TCP. :: takes IPv6 and IPv4.
 #interface: 0.0.0.0
 #port: 4507
 

@@ -56,7 +56,7 @@ impl Pair {
 #[track_caller]
 fn assert_side_by_side(returns: &Value) {
     let times =
-        |returned: &Value| returned.as_str().unwrap().lines().map(|line| line.parse().unwrap()).collect::<Vec<f64>>();
+        |returned: &Value| returned.as_str().unwrap().lines().map(|line| line.parse().expect(line)).collect::<Vec<f64>>();
     let all: Vec<_> = returns.as_object().unwrap().values().map(times).collect();
     assert!(all.len() == 9 && all.iter().all(|one| all.iter().all(|other| one[0] < other[1])), "{returns}");
 }
