@@ -14,7 +14,7 @@ from systems import Command, run, timed, write_json
 SSHD = """apt-get -qq install --no-install-recommends openssh-server openssh-client
     mkdir -p /root/.ssh; ssh-keygen -q -t ed25519 -N '' -f /root/.ssh/bench
     cp /root/.ssh/bench.pub /root/.ssh/authorized_keys
-    systemctl restart ssh; ssh-keyscan 127.0.0.1 >/root/.ssh/known_hosts"""
+    true >/root/.bashrc; systemctl restart ssh; ssh-keyscan 127.0.0.1 >/root/.ssh/known_hosts"""
 KEY = "/root/.ssh/bench"
 LISTING = "cd $0/* && find . -printf '%p %m\\n' | sort && cat */c*.conf | wc -l && cd / && rm -r $0"
 

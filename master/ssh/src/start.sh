@@ -38,4 +38,6 @@ if [ ! -x "$program" ] || [ "$(($(wc -c <"$program")))" != "$size" ]; then
     find "$folder" -maxdepth 1 -type f \( -name 'minion-*' -o -name 'part-*' \) -mtime +7 -exec rm -f {} +
     mv -f "$part" "$program" || fail "cannot write $program"
 fi
+# With these set, every bash that a job starts would read the user's .bashrc.
+unset SSH_CLIENT SSH2_CLIENT
 exec "$program" ssh-session "$folder"

@@ -28,7 +28,7 @@ impl Pair {
             useradd -m deploy; useradd -m guest; echo 'guest:tiger 42' | chpasswd
             printf 'deploy ALL=(ALL) NOPASSWD: ALL\nguest ALL=(ALL) ALL\n' >/etc/sudoers.d/test
             for home in /root /home/deploy; do mkdir -p $home/.ssh; echo '{key}' >$home/.ssh/authorized_keys; done
-            echo "127.0.1.1 $(hostname)" >>/etc/hosts; systemctl restart ssh; rm -f /usr/bin/python* /usr/local/bin/python*"#
+            true >/root/.bashrc; echo "127.0.1.1 $(hostname)" >>/etc/hosts; systemctl restart ssh; rm -f /usr/bin/python* /usr/local/bin/python*"#
         ));
         let pair = Self { operator, target };
         pair.operator.output("mkdir -p /etc/brine /srv/salt; echo 'lost_after: 2s' >/etc/brine/master.yaml");
@@ -111,7 +111,7 @@ fn each_host_has_its_own_error_and_a_dropped_connection_loses_nothing() {
     pair.target.output(
         r#"mkdir /mnt/x /opt/arm; mount -t tmpfs -o noexec none /mnt/x
         printf '#!/bin/sh\necho Linux armv7l\n' >/opt/arm/uname; chmod +x /opt/arm/uname
-        echo 'echo Welcome; echo "brine" >&2' >>/root/.bashrc
+        echo 'echo Welcome; echo "brine" >&2' >/root/.bashrc
         systemd-run --quiet systemd-socket-activate --listen 2222 sleep 999"#,
     );
     pair.ann(
@@ -146,6 +146,7 @@ hung: {host: 192.0.2.2, port: 2222, timeout: 2}\nclosed: {host: 192.0.2.2, port:
         let entry = &job["minions"][id];
         assert!(entry["status"] == status && entry.to_string().contains(words), "{id}: {entry}");
     }
+    pair.ann("master ssh good cmd.run true").exits(0).never_says("Welcome");
     pair.ann("master ssh root@192.0.2.11 test.ping --accept-new").exits(0);
     pair.ann("master ssh changed test.ping --accept-new").exits(1);
     pair.ann("master ssh good test.ping --askpass").exits(2).says("needs a terminal");
