@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use brine_config::{MasterAddress, MinionConfig};
 use brine_console::{Failure, OutputOptions, print, print_data};
@@ -10,9 +11,13 @@ use brine_proto::job::Exit;
 use brine_proto::map;
 use brine_proto::text::printable;
 use brine_proto::wire::{Reply, Request, Transport};
+use brine_transport::LocalSocket;
 
+use crate::job::{Dial, ask_once};
 use crate::relay;
 use crate::uplink::{Credentials, Purpose, Route, Session, UplinkError, ask, handshake, reach};
+
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 
 struct Findings<'a> {
     output: &'a OutputOptions,
@@ -51,9 +56,10 @@ pub(crate) fn doctor(config: &MinionConfig, output: &OutputOptions) -> Result<Ex
             Credentials { id, key: MinionKey { folder: scratch.path().to_owned() }, pin, route: Route::of(config) }
         }
     });
-    let serving = relay::socket(&config.data_dir).connect().is_ok();
+    let daemon = relay::socket(&config.data_dir);
+    let serving = daemon.connect().is_ok();
     for master in masters {
-        crate::run_exchange(examine(&mut findings, master, &credentials, has_key, serving))?;
+        crate::run_exchange(examine(&mut findings, master, &credentials, has_key, &daemon))?;
     }
     let idle = "it is not running; start `minion serve`, or `systemctl start brine-minion`";
     if has_key {
@@ -73,14 +79,22 @@ fn no_key(config: &MinionConfig) -> String {
     )
 }
 
+/// Asks the master over the daemon's own connection.
+fn daemons_address(daemon: &LocalSocket) -> Option<String> {
+    let daemon = daemon.clone();
+    let dial: Dial = Arc::new(move || daemon.connect());
+    let Ok(Reply::Presence { daemon, .. }) = ask_once(&dial, &Request::Presence, ANSWER_TIMEOUT) else { return None };
+    daemon
+}
+
 async fn examine(
     findings: &mut Findings<'_>,
     master: &MasterAddress,
     credentials: &Arc<Credentials>,
     has_key: bool,
-    serving: bool,
+    daemon: &LocalSocket,
 ) -> Option<()> {
-    let id = &credentials.id;
+    let (id, serving) = (&credentials.id, daemon.connect().is_ok());
     let name = match handshake::resolve(master).await {
         Ok(found) => {
             Ok(format!("{master} is at {}", found.iter().map(SocketAddr::to_string).collect::<Vec<_>>().join(", ")))
@@ -95,7 +109,9 @@ async fn examine(
     let reached = reach(std::slice::from_ref(master), credentials, None).await;
     let reached = reached.map_err(|mut failures| failures.swap_remove(0).1);
     if let Err(UplinkError::Unreachable(cause)) = reached {
-        return findings.add("network", Err(cause));
+        let remark = "which this command cannot do; its service may have a proxy in its environment";
+        let by_daemon = daemons_address(daemon).map(|own| format!("the daemon is connected from {own}, {remark}"));
+        return findings.add("network", by_daemon.ok_or(cause));
     }
     let way = match &reached {
         Ok((_, dialed)) if dialed.transport == Transport::Udp => " over UDP",

@@ -18,13 +18,14 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::clock::Moment;
-use crate::job::{self, Assignment, DataDirGone, Dial, Monitor, Signals, Source, ask_once};
+use crate::job::{self, Assignment, DaemonGone, Dial, Monitor, Signals, Source, ask_once};
 use crate::journal::{JournalWriter, Journals};
 use crate::relay;
 
 /// The `argv[0]` that makes the minion's binary a worker.
 pub(crate) const WORKER_NAME: &str = "brine-worker";
 
+const SSH_RETURN_TIMEOUT: Duration = Duration::from_secs(2 * 3600);
 const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// Progress is repeated this often, for a master that has restarted or an operator who has begun to follow.
@@ -68,7 +69,7 @@ fn work() -> Result<(), FrameError> {
     brine_setup::log_at(log_level.parse::<LogLevel>().ok());
 
     let (jid, data_dir) = (assignment.jid.clone(), assignment.settings.data_dir.clone());
-    let dial = dial_daemon(relay_folder.as_ref().unwrap_or(&data_dir));
+    let dial = dial_daemon(relay_folder.as_ref().unwrap_or(&data_dir), relay_folder.is_some());
     let monitor = Arc::new(Monitor::new(move || received.elapsed(), follow, {
         let journal = journal.clone();
         move |event| journal.lock().event(event)
@@ -107,12 +108,18 @@ fn work() -> Result<(), FrameError> {
 
 /// A restarting daemon comes back to the same folder, so dialling is retried. If the journal has been deleted, it is
 /// not.
-fn dial_daemon(data_dir: &Path) -> Dial {
-    let socket = relay::socket(data_dir);
+/// Nothing restarts the daemon of a job over SSH, so there the wait has an end.
+fn dial_daemon(folder: &Path, is_over_ssh: bool) -> Dial {
+    let (socket, away_since) = (relay::socket(folder), Mutex::new(None));
     Arc::new(move || {
-        socket.connect().map_err(|error| {
-            let is_gone = rustix::fs::fstat(io::stdout()).is_ok_and(|journal| journal.st_nlink == 0);
-            if is_gone { io::Error::other(DataDirGone(socket.folder.clone())) } else { error }
+        socket.connect().inspect(|_| *away_since.lock() = None).map_err(|error| {
+            if rustix::fs::fstat(io::stdout()).is_ok_and(|journal| journal.st_nlink == 0) {
+                io::Error::other(DaemonGone::WithDataDir(socket.folder.clone()))
+            } else if is_over_ssh && away_since.lock().get_or_insert_with(Instant::now).elapsed() > SSH_RETURN_TIMEOUT {
+                io::Error::other(DaemonGone::WithSsh)
+            } else {
+                error
+            }
         })
     })
 }

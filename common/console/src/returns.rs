@@ -26,6 +26,7 @@ pub struct ReturnPrinter {
     held: Option<BTreeMap<String, String>>,
     is_state_run: bool,
     is_comparison: bool,
+    is_over_ssh: bool,
     has_summary: bool,
 }
 
@@ -43,6 +44,7 @@ impl ReturnPrinter {
             held: None,
             is_state_run: is_state_run(&spec.function) && !spec.function.contains(','),
             is_comparison: spec.function == COMPARE_SALT,
+            is_over_ssh: spec.over_ssh,
             has_summary: false,
         }
     }
@@ -102,11 +104,17 @@ impl ReturnPrinter {
 
     /// Salt names the minions that did not return last, and leaves them out of a single document.
     fn for_salt(&mut self, minion: &str, record: &MinionRecord) {
-        let returned = record.return_for_salt(&self.jid);
+        // salt-ssh gives the reason as the host's return.
+        let has_return = record.status.has_returned() || self.is_over_ssh;
+        let returned = if has_return && !record.status.has_returned() {
+            record.explanation().into()
+        } else {
+            record.return_for_salt(&self.jid)
+        };
         match self.held {
-            None if record.status.has_returned() => self.print_for_salt(map! {minion => returned}),
+            None if has_return => self.print_for_salt(map! {minion => returned}),
             None => drop(self.returns.insert(minion.to_owned(), returned)),
-            Some(_) if record.status.has_returned() => drop(self.returns.insert(minion.to_owned(), returned)),
+            Some(_) if has_return => drop(self.returns.insert(minion.to_owned(), returned)),
             Some(_) => warn(&format!("{minion} did not return: {}", record.explanation())),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! After an upgrade, the new command line talks to the old daemon until that restarts. So serialized names are kept.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use brine_pki::KeyState;
@@ -122,8 +123,9 @@ pub enum Request {
     Tokens,
     RevokeToken(String),
     Audit(AuditFilter),
-    /// Answered by `Held`. A master that runs on demand goes on for as long as the connection is open.
-    Hold,
+    /// Answered by `Held`. A master that runs on demand goes on for as long as the connection is open. It
+    /// reads its settings afresh, and refuses a command that has another configuration folder.
+    Hold(PathBuf),
     /// Asks a master that runs on demand to end.
     Yield,
     /// Answered by `SshTurns` until `Done`. While nobody attends a job over SSH, its hosts count as away.

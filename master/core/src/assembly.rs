@@ -218,6 +218,10 @@ impl Core {
     /// Does the same for a master that lives only as long as its jobs over SSH. It fetches each remote once, now.
     pub async fn start_on_demand(&self) {
         tokio::spawn(absences::watch(self.dispatch.clone(), true));
+        self.fetch_remotes().await;
+    }
+
+    pub async fn fetch_remotes(&self) {
         let config = self.config.get();
         // A failure is stored, and each job warns of it.
         self.trees.remotes.update_all(&config, (0..config.git.remotes.len()).collect(), None).await;

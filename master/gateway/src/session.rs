@@ -71,7 +71,7 @@ async fn serve_over_ssh(shared: &Arc<Shared>, mut peer: Peer, target: &SshTarget
         () = until_done => {}
     }
     connection.close(0_u8.into(), b"");
-    core.dispatch.detach(target, connection.stable_id());
+    core.dispatch.detach(id, connection.stable_id());
 }
 
 /// Waits until the key is accepted. Until then the peer has no stream on which to ask for anything.

@@ -114,7 +114,7 @@ pub(super) fn unexpected() -> Failure {
 
 impl Client {
     pub(super) fn send(config: &MasterConfig, request: &Request) -> Result<Self, Failure> {
-        if !matches!(request, Request::Hold) && crate::serve::marker(config).exists() {
+        if !matches!(request, Request::Hold(_)) && crate::serve::marker(config).exists() {
             super::on_demand::ensure_master(config)?;
         }
         let socket = local_socket(config);

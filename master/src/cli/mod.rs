@@ -174,6 +174,9 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Audit(arguments) => audit::list(&config, output, arguments),
         Command::Check(arguments) => check::run(config, output, arguments),
         Command::Setup(command) => {
+            if matches!(command, brine_setup::MasterCommand::InstallService(_)) {
+                crate::serve::end_if_running(&config);
+            }
             command.run(&config, output, &Cli::command(), || crate::serve::validate(&config), survey::survey)
         }
         Command::Enrol(arguments) => enrol::run(&config, arguments),

@@ -50,7 +50,9 @@ pub(super) fn ensure_master(config: &MasterConfig) -> Result<bool, Failure> {
         let error = local_socket(config).connect().err().map(|error| error.kind());
         if !matches!(error, Some(ErrorKind::NotFound | ErrorKind::ConnectionRefused)) {
             // A master that is just ending gives no answer.
-            match Client::send(config, &Request::Hold).map(|mut client| (client.receive(), client)) {
+            match Client::send(config, &Request::Hold(std::path::absolute(&config.folder).unwrap_or_default()))
+                .map(|mut client| (client.receive(), client))
+            {
                 Ok((Ok(Response::Held { is_on_demand }), client)) => {
                     *HOLD.lock() = Some(client);
                     return Ok(is_on_demand);

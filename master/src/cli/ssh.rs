@@ -3,16 +3,16 @@
 use std::io::{BufRead, IsTerminal};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use brine_config::{MasterAddress, MasterConfig};
 use brine_console::{Failure, OutputOptions, note, parse_calls, print};
 use brine_host::program::quote;
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{Start, Submission, TargetExpression};
+use brine_master_api::{MinionInfo, Start, Submission, TargetExpression};
 use brine_proto::job::{Exit, Share};
 use brine_proto::target::TargetKind;
-use brine_proto::{Arguments, Map, Value, duration, map};
+use brine_proto::{Arguments, Map, MinionId, Value, duration, map};
 use brine_ssh::{Binaries, Host, Plan, Roster};
 use clap::Args;
 use rustix::termios::{self, LocalModes, OptionalActions};
@@ -26,6 +26,8 @@ use crate::registry::REGISTRY;
 
 /// A rollout may take long to come to a host.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(6 * 3600);
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -225,6 +227,24 @@ fn installation(config: &MasterConfig, masters: &[MasterAddress], hosts: &mut [H
         .with("shell", "/bin/sh"))
 }
 
+/// The next command may be a job for the new minions.
+fn await_minions(config: &MasterConfig, ids: &[MinionId]) -> Result<(), Failure> {
+    let began = Instant::now();
+    loop {
+        let Response::Minions(minions) = Client::ask(config, &Request::Minions)? else { return Err(unexpected()) };
+        match minions.iter().find(|minion| !minion.connected && ids.binary_search(&minion.id).is_ok()) {
+            None => return Ok(()),
+            Some(_) if began.elapsed() < CONNECT_TIMEOUT => std::thread::sleep(Duration::from_millis(200)),
+            Some(MinionInfo { id, .. }) => {
+                return Err(Failure::new(
+                    Exit::Incomplete,
+                    format!("{id} is installed, but has not connected\nhint: run `minion doctor` there"),
+                ));
+            }
+        }
+    }
+}
+
 fn forget(config: &MasterConfig, pattern: &str) -> Result<Exit, Failure> {
     on_demand::ensure_master(config)?;
     let Response::Forgotten(hosts) = Client::ask(config, &Request::ForgetSshHosts(pattern.to_owned()))? else {
@@ -258,5 +278,10 @@ pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: &Ssh
         rollout: arguments.rollout.into(),
         ..plain
     };
-    login.start(config, job, hosts, attendance.waiting())?.attend(config, output, attendance)
+    let ids: Vec<_> = hosts.iter().map(|host| host.id.clone()).collect();
+    let exit = login.start(config, job, hosts, attendance.waiting())?.attend(config, output, attendance)?;
+    if function.is_none() && exit == Exit::Success && attendance.waiting().is_some() {
+        await_minions(config, &ids)?;
+    }
+    Ok(exit)
 }

@@ -21,7 +21,7 @@ use brine_transport::{DataDir, blocking};
 use brine_workers::Workers;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub(crate) use self::on_demand::marker;
+pub(crate) use self::on_demand::{end_if_running, marker};
 pub(crate) use self::reload::validate;
 use crate::refusals::{self, startup_failure};
 use crate::registry::REGISTRY;
@@ -104,7 +104,7 @@ async fn serve_on_demand(core: &Arc<Core>, gateway: &Gateway, claim: &DataDir) -
         std::fs::write(marker, b"").map_err(Failure::usage)?;
     }
     let over_ssh = gateway.serve(core.minions.clone(), core.retention.clone()).map_err(startup_failure)?;
-    let clients = on_demand::Clients::default();
+    let clients = on_demand::Clients::new(core.clone());
     brine_workers::start_jobs(core, refusals::word, true);
     let accepting = socket::start(core, operators, over_ssh, Some(clients.clone()));
     tokio::select! {

@@ -1,14 +1,17 @@
 //! The master that `master ssh` starts when none is running. It opens no port, starts no job by itself, and ends with
 //! its last client.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_config::MasterConfig;
+use brine_console::Failure;
 use brine_core::Core;
+use brine_master_api::Refusal;
 use brine_master_api::local::{Envelope, Request};
 use brine_proto::frame;
-use brine_transport::DataDir;
+use brine_transport::{DataDir, blocking};
 use tokio::sync::watch;
 
 use crate::socket_path::local_socket;
@@ -24,8 +27,11 @@ pub(crate) fn marker(config: &MasterConfig) -> PathBuf {
 }
 
 /// Counts the connections to the local socket.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(super) struct Clients {
+    core: Arc<Core>,
+    /// Whether a command has used the settings and the git commits that this master began with.
+    is_stale: Arc<tokio::sync::Mutex<bool>>,
     count: watch::Sender<usize>,
     /// A command looks for the socket before it asks anything, and that must not count as its visit.
     has_served: watch::Sender<bool>,
@@ -41,6 +47,34 @@ impl Drop for Counted {
 }
 
 impl Clients {
+    pub(super) fn new(core: Arc<Core>) -> Self {
+        let (is_stale, count, has_served, must_yield) = Default::default();
+        Self { core, is_stale, count, has_served, must_yield }
+    }
+
+    /// A command must get what a master of its own would have read, even while another's job keeps this one running.
+    pub(super) async fn refresh_for(&self, folder: &Path) -> Result<(), Refusal> {
+        let (first, core) = (self.core.config.get(), self.core.clone());
+        if folder.canonicalize().ok() != first.folder.canonicalize().ok() {
+            let (store, own) = (first.data_dir.display(), first.folder.display());
+            return Err(Refusal::unable(format!(
+                "a command with the configuration in {own} is using the store in {store}"
+            ))
+            .hint("wait for its job to end, or give each configuration a `data_dir` of its own"));
+        }
+        let mut is_stale = self.is_stale.lock().await;
+        if std::mem::replace(&mut *is_stale, true) {
+            let reload = move || -> Result<(), Failure> {
+                let mut config = MasterConfig::load(Some(&*first.folder).filter(|folder| folder.is_dir()))?;
+                config.data_dir = first.data_dir.clone();
+                super::validate(&config).map(|()| core.reload(config))
+            };
+            blocking(reload).await.map_err(|failure| Refusal::invalid(failure.message))?;
+            self.core.fetch_remotes().await;
+        }
+        Ok(())
+    }
+
     pub(super) fn add(&self) -> Counted {
         self.count.send_modify(|count| *count += 1);
         Counted(self.count.clone())
@@ -87,6 +121,13 @@ pub(super) fn take_over(config: &MasterConfig) -> std::io::Result<DataDir> {
     })?;
     let _ = std::fs::remove_file(marker(config));
     Ok(claimed)
+}
+
+/// The service's user could not reach the socket of one that root has started.
+pub(crate) fn end_if_running(config: &MasterConfig) {
+    if local_socket(config).connect().is_ok() {
+        drop(take_over(config));
+    }
 }
 
 /// No daemon keeps this store within its limits, so that is done here once a day. A fleet's store is left to its daemon.

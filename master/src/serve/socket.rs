@@ -178,7 +178,10 @@ impl Socket {
             }
             Request::Tokens => Response::Tokens(tokens.list(caller).await?),
             Request::RevokeToken(name) => tokens.revoke(caller, name).await.map(done)?,
-            Request::Hold => {
+            Request::Hold(folder) => {
+                if let Some(clients) = &self.clients {
+                    clients.refresh_for(&folder).await?;
+                }
                 client.send(&Response::Held { is_on_demand: self.clients.is_some() }).await?;
                 client.stopped_waiting().await;
                 return Ok(());

@@ -1,16 +1,18 @@
 //! Ansible's inventory: hosts in groups, each with variables. Only the variables that say how to connect are used.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
 
 use brine_proto::target::Nodegroups;
 use brine_proto::{Map, Value, map};
 use brine_render::yaml;
 
-use crate::roster::{files_in, read_text};
+use crate::roster::{entries_in, read_text};
 
 const MAX_HOSTS: usize = 100_000;
 const MAX_DEPTH: usize = 64;
+const MAX_FOLDER_DEPTH: usize = 8;
 
 /// Each key of a roster's entry, with the variables that set it. The last one that is there counts.
 const KEYS: [(&str, &str); 9] = [
@@ -24,6 +26,7 @@ const KEYS: [(&str, &str); 9] = [
     ("sudo_user", "ansible_become_user ansible_sudo_user"),
     ("sudo_password", "ansible_become_password ansible_become_pass ansible_sudo_pass"),
 ];
+const ENDINGS: [&str; 3] = ["yml", "yaml", "json"];
 const ARGUMENTS: [&str; 3] = ["ansible_ssh_args", "ansible_ssh_common_args", "ansible_ssh_extra_args"];
 
 #[derive(Default)]
@@ -31,6 +34,13 @@ pub(crate) struct Group {
     hosts: BTreeSet<String>,
     parents: BTreeSet<String>,
     pub(crate) variables: Map,
+}
+
+impl Group {
+    /// Of two groups at one depth, the variables of the one with the higher priority count.
+    fn priority(&self) -> i64 {
+        self.variables.get("ansible_group_priority").and_then(|number| number.to_string().parse().ok()).unwrap_or(1)
+    }
 }
 
 #[derive(Default)]
@@ -70,11 +80,18 @@ fn expand(pattern: &str) -> Result<Vec<String>, String> {
     Ok(items.iter().flat_map(|item| tails.iter().map(move |tail| format!("{head}{item}{tail}"))).collect())
 }
 
+/// Files and folders are taken together, in the order of their names.
+fn files_below(folder: &Path, depth: usize) -> Vec<PathBuf> {
+    let expand = |path: PathBuf| if path.is_dir() && depth > 0 { files_below(&path, depth - 1) } else { vec![path] };
+    let is_read = |path: &PathBuf| path.extension().is_none_or(|it| ENDINGS.iter().any(|ending| it == *ending));
+    entries_in(folder).into_iter().filter(is_read).flat_map(expand).collect()
+}
+
 /// What `group_vars/NAME` or `host_vars/NAME` says. A file that only Ansible can read, such as a vault, says nothing.
 fn variables_on_disk(folder: &Path, name: &str) -> Result<Map, String> {
     let path = folder.join(name);
-    let mut files = files_in(&path);
-    files.extend(["yml", "yaml", "json"].map(|ending| path.with_added_extension(ending)).into_iter().chain([path]));
+    let mut files = files_below(&path, MAX_FOLDER_DEPTH);
+    files.extend(ENDINGS.map(|ending| path.with_added_extension(ending)).into_iter().chain([path]));
     let mut variables = Map::new();
     for file in files.iter().filter(|file| file.is_file()) {
         let text = read_text(file)?;
@@ -84,14 +101,9 @@ fn variables_on_disk(folder: &Path, name: &str) -> Result<Map, String> {
         let unreadable = |error: brine_proto::Diagnostic| {
             format!("{} is not YAML, from line {}", file.display(), error.location.unwrap_or_default().line)
         };
-        variables.extend(load_without_tags(&text).map_err(unreadable)?.as_map().cloned().unwrap_or_default());
+        variables.extend(yaml::load_ansibles(&text).map_err(unreadable)?.as_map().cloned().unwrap_or_default());
     }
     Ok(variables)
-}
-
-/// Ansible's two tags mark text.
-pub(crate) fn load_without_tags(text: &str) -> Result<Value, brine_proto::Diagnostic> {
-    yaml::load(&text.replace(": !vault ", ": ").replace(": !unsafe ", ": "))
 }
 
 /// The entry of the flat roster that means the same as these variables.
@@ -127,7 +139,10 @@ impl Inventory {
         let has_only =
             |group: &Map| group.keys().all(|key| matches!(key.as_str(), Some("hosts" | "children" | "vars")));
         let groups = || written.as_map().into_iter().flat_map(Map::values).filter(|group| !group.is_null());
-        groups().any(Value::is_truthy) && groups().all(|group| group.as_map().is_some_and(has_only))
+        let has_members = |group: &Value| ["hosts", "children"].iter().any(|key| group.get(key).is_some());
+        let is_host = |entry: &Value| entry.as_str().is_some() || entry.get("host").is_some();
+        (groups().any(has_members) && !groups().any(is_host))
+            || (groups().any(Value::is_truthy) && groups().all(|group| group.as_map().is_some_and(has_only)))
     }
 
     pub(crate) fn group(&mut self, name: &str) -> &mut Group {
@@ -141,8 +156,10 @@ impl Inventory {
 
     /// `pattern` may hold ranges, and end with a port.
     pub(crate) fn add_hosts(&mut self, group: &str, pattern: &str, variables: &Map) -> Result<(), String> {
-        let with_port = pattern.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
-        for name in expand(with_port.map_or(pattern, |(names, _)| names))? {
+        let is_ipv6 = |text: &&str| text.parse::<Ipv6Addr>().is_ok();
+        let with_port = pattern.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok() && !is_ipv6(&pattern));
+        let names = with_port.map_or(pattern, |(names, _)| names);
+        for name in expand(Some(names.trim_matches(['[', ']'])).filter(is_ipv6).unwrap_or(names))? {
             let own = self.hosts.entry(name.clone()).or_default();
             own.extend(with_port.map(|(_, port)| ("ansible_port", port)));
             own.extend(variables.clone());
@@ -152,7 +169,7 @@ impl Inventory {
     }
 
     /// Takes groups as YAML nests them, or as a script lists them.
-    pub(crate) fn add_groups(&mut self, groups: &Value) -> Result<(), String> {
+    fn add_groups(&mut self, groups: &Value) -> Result<(), String> {
         let entries = |part: Option<&Value>| -> Vec<(String, Value)> {
             match part {
                 Some(Value::Map(entries)) => entries.iter().map(|(name, it)| (name.to_string(), it.clone())).collect(),
@@ -171,7 +188,7 @@ impl Inventory {
         Ok(())
     }
 
-    /// Takes what an inventory script prints for `--list`.
+    /// Takes the groups of a file, or what an inventory script prints for `--list`.
     pub(crate) fn add_listing(&mut self, listing: &Value) -> Result<(), String> {
         let mut groups = listing.as_map().cloned().ok_or("it prints no JSON object")?;
         let about = groups.remove("_meta").unwrap_or_default();
@@ -205,6 +222,10 @@ impl Inventory {
         if self.hosts.is_empty() {
             return Ok(Default::default());
         }
+        let named = self.groups.iter().filter(|(name, _)| !["all", "ungrouped"].contains(&name.as_str()));
+        let grouped: BTreeSet<_> = named.flat_map(|(_, group)| &group.hosts).collect();
+        let ungrouped = self.hosts.keys().filter(|host| !grouped.contains(host)).cloned().collect();
+        self.group("ungrouped").hosts = ungrouped;
         self.group("all").hosts = self.hosts.keys().cloned().collect();
         let (mut on_disk, mut direct) = (BTreeMap::new(), BTreeMap::<&str, Vec<&str>>::new());
         for (name, group) in &self.groups {
@@ -218,7 +239,7 @@ impl Inventory {
             let mut groups: Vec<&str> = depths.keys().copied().collect();
             groups.iter().for_each(|group| members.entry(group).or_default().push(name));
             let names: Value = groups.iter().copied().filter(|group| *group != "all").collect();
-            groups.sort_by_key(|group| depths[group]);
+            groups.sort_by_key(|group| (depths[group], self.groups[*group].priority()));
             let layers =
                 groups.iter().map(|group| &self.groups[*group].variables).chain(groups.iter().map(|it| &on_disk[it]));
             let mut variables: Map = layers.chain([own]).flat_map(Map::clone).collect();
@@ -227,8 +248,7 @@ impl Inventory {
             entry.insert("grains", map! {"group_names" => names});
             entries.push((name.clone(), entry));
         }
-        let listed =
-            members.into_iter().map(|(group, hosts)| (group.to_owned(), format!("L@{}", hosts.join(",")).into()));
-        Ok((entries, listed.collect()))
+        let target = |group: &str| members.get(group).map_or("not *".to_owned(), |it| format!("L@{}", it.join(",")));
+        Ok((entries, self.groups.keys().map(|group| (group.clone(), target(group).into())).collect()))
     }
 }

@@ -74,6 +74,14 @@ impl Entry<'_> {
     }
 }
 
+/// Salt hands the text to Python, so 63 and 0o77 are the same. A quoted 077 is read as people mean it.
+fn umask_of(text: &str) -> Result<String, String> {
+    let octal = text.strip_prefix("0o").or_else(|| text.starts_with('0').then_some(text));
+    let mask = octal.map_or_else(|| text.parse(), |digits| u32::from_str_radix(digits, 8));
+    let mask = mask.ok().filter(|mask| *mask <= 0o77).ok_or("its `cmd_umask` is invalid; write it like 0o027")?;
+    Ok(format!("{mask:03o}"))
+}
+
 impl Host {
     /// Keys that mean nothing here are passed over, since trees keep data of their own in rosters.
     pub(crate) fn read(id: MinionId, written: &Map) -> Self {
@@ -82,6 +90,8 @@ impl Host {
         let timeout = entry.text("timeout").map(|text| duration::parse(&text)).transpose();
         let timeout =
             timeout.unwrap_or_else(|cause| problem.replace(format!("its `timeout` is invalid: {cause}")).and(None));
+        let umask = entry.text("cmd_umask").map(|text| umask_of(&text)).transpose();
+        let umask = umask.unwrap_or_else(|cause| problem.replace(cause).and(None));
         if entry.is_on("winrm") {
             problem = Some("it is a Windows host, and Brine runs on Linux".to_owned());
         }
@@ -100,7 +110,7 @@ impl Host {
             sudo_password: entry.text("sudo_password").or_else(|| entry.text("passwd")),
             timeout: timeout.filter(|timeout| !timeout.is_zero()).unwrap_or(USUAL_TIMEOUT),
             folder: entry.text("thin_dir"),
-            umask: entry.text("cmd_umask"),
+            umask,
             path: entry.text("set_path"),
             settings,
             join_token: None,
@@ -113,7 +123,25 @@ impl Host {
         Entry(&self.settings).mapping("grains")
     }
 
+    /// Keeps to the user who logs in. A folder that the roster names is the other user's.
+    pub fn leave_out_sudo(&mut self) {
+        if self.sudo_user.take().is_some() {
+            self.folder = None;
+        }
+    }
+
     pub fn address(&self) -> &str {
         &self.address
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_umask_is_decimal_unless_it_is_marked_as_octal() {
+        let read = ["63", "0o77", "0027", "0", "77", "u=rwx"].map(|text| umask_of(text).unwrap_or_default());
+        assert_eq!(read, ["077", "077", "027", "000", "", ""]);
     }
 }

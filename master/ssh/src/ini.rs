@@ -8,16 +8,23 @@ fn variable(word: &str) -> Option<(&str, &str)> {
     word.split_once('=').map(|(name, value)| (name.trim(), value.trim()))
 }
 
-fn unquoted(value: &str) -> &str {
-    ['"', '\''].iter().find_map(|&quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value)
+/// Ansible reads a value as Python where it can, so only a number, a truth value or quoted text can have a comment.
+fn literal(value: &str) -> &str {
+    fn read(code: &str) -> Option<&str> {
+        let quoted = ['"', '\''].iter().find_map(|&quote| code.strip_prefix(quote)?.strip_suffix(quote));
+        quoted.or((code.parse::<i64>().is_ok() || ["True", "False"].contains(&code)).then_some(code))
+    }
+    let before_comments = value.match_indices('#').map(|(at, _)| value[..at].trim_end());
+    before_comments.chain([value]).find_map(read).unwrap_or(value)
 }
 
 fn add_line(inventory: &mut Inventory, section: &str, line: &str) -> Result<(), String> {
     let words = || shlex::split(line).ok_or("a quote is not closed");
+    let section = section.strip_suffix(":hosts").unwrap_or(section);
     match section.split_once(':') {
         Some((group, "vars")) => {
             let (name, value) = variable(line).ok_or("it is not NAME=VALUE")?;
-            inventory.group(group).variables.insert(name, unquoted(value));
+            inventory.group(group).variables.insert(name, literal(value));
         }
         Some((group, "children")) => words()?.iter().take(1).for_each(|child| inventory.add_child(group, child)),
         Some((_, kind)) => return Err(format!("a section of the kind `{kind}` is not known")),
@@ -42,7 +49,10 @@ pub(crate) fn read(text: &str, inventory: &mut Inventory) -> Result<(), String> 
         let heading = line.strip_prefix('[').and_then(|rest| rest.split_once(']'));
         match heading.filter(|(_, rest)| rest.trim().is_empty() || rest.trim().starts_with('#')) {
             _ if line.is_empty() || line.starts_with(['#', ';']) => {}
-            Some((name, _)) => section = name,
+            Some((name, _)) => {
+                section = name;
+                inventory.group(name.split(':').next().unwrap_or(name));
+            }
             None => add_line(inventory, section, line).map_err(|cause| format!("line {}: {cause}", number + 1))?,
         }
     }

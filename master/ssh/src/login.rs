@@ -96,6 +96,7 @@ pub(crate) struct Login {
     /// The last lines from the host that were not meant for this process.
     chatter: Vec<String>,
     silence_limit: Duration,
+    uses_kept_program: bool,
 }
 
 enum Stop {
@@ -141,10 +142,15 @@ impl Login {
         if let Some(problem) = &host.problem {
             return Err(refused(problem.clone()));
         }
-        let mut login = Self::spawn(host).map_err(|error| refused(format!("cannot run ssh: {error}")))?;
-        match login.start_minion(host, jid, programs).await {
-            Ok(()) => Ok(login),
-            Err(stop) => Err(login.explain(stop).await),
+        // Hashing the kept program would take longer than most jobs, so that is done once it has failed to start.
+        let mut check = "size";
+        loop {
+            let mut login = Self::spawn(host).map_err(|error| refused(format!("cannot run ssh: {error}")))?;
+            match login.start_minion(host, jid, programs, check).await {
+                Ok(()) => return Ok(login),
+                Err(Stop::Ended) if login.uses_kept_program && check == "size" => check = "hash",
+                Err(stop) => return Err(login.explain(stop).await),
+            }
         }
     }
 
@@ -152,7 +158,9 @@ impl Login {
         let mut ssh = std::process::Command::new("ssh");
         // Of two options the first counts.
         crate::askpass::set_up(&mut ssh, host);
-        ssh.args(["-T", "-o", "RemoteCommand=none"]).args(&host.options).args(["--", &host.address, "/bin/sh"]);
+        ssh.args(["-T", "-o", "RemoteCommand=none"]).args(&host.options);
+        // This process ends with its job, so no other may depend on it, and all hosts would want the same local port.
+        ssh.args(["-o", "ControlMaster=no", "-o", "ExitOnForwardFailure=no", "--", &host.address, "/bin/sh"]);
         let mut ssh = Command::from(ssh);
         let mut process =
             ssh.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn()?;
@@ -162,7 +170,15 @@ impl Login {
             unreachable!("all three are piped")
         };
         let (output, complaints) = (BufReader::with_capacity(PIECE_BYTES, output), tokio::spawn(last_words(errors)));
-        Ok(Self { process, input, output, complaints, chatter: Vec::new(), silence_limit: host.timeout })
+        Ok(Self {
+            process,
+            input,
+            output,
+            complaints,
+            chatter: Vec::new(),
+            silence_limit: host.timeout,
+            uses_kept_program: false,
+        })
     }
 
     async fn send(&mut self, bytes: &[u8]) -> Result<(), Stop> {
@@ -195,7 +211,7 @@ impl Login {
         }
     }
 
-    async fn start_minion(&mut self, host: &Host, jid: &JobId, programs: &Programs) -> Result<(), Stop> {
+    async fn start_minion(&mut self, host: &Host, jid: &JobId, programs: &Programs, check: &str) -> Result<(), Stop> {
         self.send(script(host).as_bytes()).await?;
         let (mut password, mut program, mut limit) = (host.sudo_password.as_ref(), None, self.silence_limit);
         loop {
@@ -209,9 +225,11 @@ impl Login {
                 (("host", system), None) => {
                     let fitting = program.insert(programs.fitting(system).await.map_err(Stop::Unfit)?);
                     self.chatter.clear();
-                    self.send(format!("{} {}\n", fitting.hash, fitting.content.len()).as_bytes()).await?;
+                    self.send(format!("{} {} {check}\n", fitting.hash, fitting.content.len()).as_bytes()).await?;
+                    self.uses_kept_program = true;
                 }
                 (("send", _), Some(program)) => {
+                    self.uses_kept_program = false;
                     self.send(&program.content).await?;
                     // Megabytes may still be on their way.
                     limit = 10 * self.silence_limit;

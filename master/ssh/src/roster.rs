@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use brine_proto::target::{Candidate, Nodegroups, Target, TargetKind};
 use brine_proto::{Map, MinionId, Value, map};
-use brine_render::json;
+use brine_render::{json, yaml};
 
 use crate::ansible::Inventory;
 use crate::host::Host;
@@ -39,15 +39,19 @@ pub(crate) fn read_text(path: &Path) -> Result<String, String> {
     }
 }
 
-/// The files in a folder, sorted, without hidden ones and those that editors and packages leave behind.
-pub(crate) fn files_in(folder: &Path) -> Vec<PathBuf> {
+fn files_in(folder: &Path) -> Vec<PathBuf> {
+    entries_in(folder).into_iter().filter(|path| path.is_file()).collect()
+}
+
+/// What is in a folder, sorted, without hidden files and those that editors and packages leave behind.
+pub(crate) fn entries_in(folder: &Path) -> Vec<PathBuf> {
     let is_wanted = |name: &str| {
         let endings = ["~", ".bak", ".orig", ".swp", ".retry", ".md", ".txt", ".cfg", ".dpkg-old", ".rpmsave"];
         !name.starts_with('.') && !endings.iter().any(|ending| name.ends_with(ending))
     };
     let entries = folder.read_dir().into_iter().flatten().flatten();
     let wanted = entries.filter(|entry| is_wanted(&entry.file_name().to_string_lossy()));
-    let mut files: Vec<_> = wanted.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    let mut files: Vec<_> = wanted.map(|entry| entry.path()).collect();
     files.sort();
     files
 }
@@ -71,9 +75,11 @@ fn run_script(path: &Path) -> Result<Value, String> {
 /// Whether the first line with content is a section's heading or a host, rather than `key: value` or a template's.
 fn is_ini(text: &str) -> bool {
     let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
-    let word = first.and_then(|line| line.split_whitespace().next());
-    !text.starts_with("#!")
-        && word.is_some_and(|word| !word.ends_with(':') && !word.starts_with(['{', '-', '%', '"', '\'']))
+    let has_key = |line: &str| {
+        let words = line.split_whitespace().take_while(|word| !word.contains('=') && !word.starts_with(['#', ';']));
+        words.into_iter().any(|word| word.ends_with(':'))
+    };
+    !text.starts_with("#!") && first.is_some_and(|line| !has_key(line) && !line.starts_with(['{', '-', '%', '"', '\'']))
 }
 
 impl Roster {
@@ -109,12 +115,15 @@ impl Roster {
             return crate::ini::read(&text, inventory);
         }
         let is_template = text.starts_with("#!") || ["{{", "{%", "{#"].iter().any(|mark| text.contains(mark));
-        let written = match crate::ansible::load_without_tags(&text) {
-            Ok(written) if Inventory::is_one(&written) => return inventory.add_groups(&written),
+        let written = match yaml::load_ansibles(&text) {
+            Ok(written) if Inventory::is_one(&written) => return inventory.add_listing(&written),
             _ if is_template => render(path, text.as_bytes())?,
             // The parser's message could quote a password.
-            loaded => loaded
-                .map_err(|error| format!("it is not YAML, from line {}", error.location.unwrap_or_default().line))?,
+            loaded => yaml::load(&text).map_err(|error| {
+                let fault =
+                    if loaded.is_ok() { "has a repeated key or an unknown tag in" } else { "is not YAML, from" };
+                format!("it {fault} line {}", error.location.unwrap_or_default().line)
+            })?,
         };
         match written {
             Value::Null => Ok(()),
@@ -173,7 +182,15 @@ impl Roster {
             entry.insert("ssh_options", options);
             Host::read(id.clone(), &entry)
         };
-        Ok(self.entries.iter().filter(|(id, _)| is_matched(id)).map(host).collect())
+        let mut chosen: Vec<_> = self.entries.iter().filter(|(id, _)| is_matched(id)).collect();
+        if chosen.is_empty() && kind == TargetKind::Glob {
+            let has_address = |entry: &Map| entry.get("host").and_then(Value::as_str) == Some(text);
+            chosen.extend(self.entries.iter().filter(|(_, entry)| has_address(entry)));
+            if chosen.len() > 1 {
+                return Err(format!("several hosts in the roster have the address {text}; name one by its id"));
+            }
+        }
+        Ok(chosen.into_iter().map(host).collect())
     }
 }
 
@@ -236,6 +253,32 @@ echo '{"web": {"hosts": ["w08", "w09", "x"], "vars": {"ansible_user": "web"}}, "
             );
         }
         assert_eq!(hosts(&[("roster", ini)], TargetKind::Glob, "s*").unwrap(), ["solo.example solo.example -p 2200"]);
+    }
+
+    #[test]
+    fn chooses_the_hosts_and_the_user_that_ansible_does() {
+        let group = |files: &[(&str, &str)], name| hosts(files, TargetKind::Nodegroup, name).unwrap();
+        let ini = "a\nb\n[2001:db8::11]:2222\n[web:hosts]\na\n[web:vars]\nansible_port=22  # usual\nansible_user=web\n[db]\n\
+                   [app]\na\n[app:vars]\nansible_user='app' # first\nansible_group_priority=5\n";
+        assert_eq!(group(&[("roster", ini)], "web"), ["a a -l app -p 22"]);
+        assert_eq!(group(&[("roster", ini)], "ungrouped"), ["2001:db8::11 2001:db8::11 -p 2222", "b b"]);
+        assert_eq!(group(&[("roster", ini)], "db"), [""; 0]);
+        let yaml = "web:\n  hosts: {a: }\n  var: {x: 1}\nall:\n  hosts: {b: }\n";
+        let variables =
+            "list:\n- !unsafe '{{ x }}'\nkey:  !vault |\n  $ANSIBLE_VAULT\nansible_user: one\nansible_user: two\n";
+        let files = [("roster", yaml), ("group_vars/web/conn/ssh.yml", variables), ("group_vars/web/x.j2", "{")];
+        assert_eq!(group(&files, "web"), ["a a -l two"]);
+        assert_eq!(group(&files, "ungrouped"), ["b b"]);
+        let listing = r#"{"_meta": {"hostvars": {"a": {"ansible_port": 9}}}, "web": {"hosts": ["a"]}}"#;
+        assert_eq!(group(&[("roster", listing)], "all"), ["a a -p 9"]);
+    }
+
+    #[test]
+    fn a_host_can_be_named_by_its_address() {
+        let roster = [("roster", "a : 192.0.2.1\nb: 192.0.2.2\nc: {host: 192.0.2.2, port: 9}\n")];
+        assert_eq!(hosts(&roster, TargetKind::Glob, "192.0.2.1").unwrap(), ["a 192.0.2.1"]);
+        assert!(hosts(&roster, TargetKind::Glob, "192.0.2.2").unwrap_err().contains("several hosts"));
+        assert!(hosts(&[("roster", "a: x\na: y\n")], TargetKind::Glob, "a").unwrap_err().contains("repeated key"));
     }
 
     #[test]

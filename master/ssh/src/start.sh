@@ -10,6 +10,9 @@ if [ -z "$folder" ]; then
     folder=${XDG_STATE_HOME:-$HOME/.local/state}/brine/ssh
     [ "$(id -u)" != 0 ] || folder=/var/lib/brine/ssh
 fi
+case $folder in
+\~/*) folder=$HOME/${folder#??} ;;
+esac
 if [ ! -d "$folder" ]; then
     (umask 022 && mkdir -p "$(dirname "$folder")" && umask 077 && mkdir -p "$folder") || fail "cannot make the folder $folder"
 fi
@@ -23,8 +26,9 @@ d???------*) ;;
 *) fail "other users can enter the folder $folder; make it private, or choose another with thin_dir" ;;
 esac
 say host "$(uname -sm)"
-read -r hash size || exit 1
+read -r hash size check || exit 1
 program=$folder/minion-$hash
+[ "$check" != hash ] || [ "$(sha256sum <"$program")" = "$hash  -" ] || rm -f "$program"
 if [ ! -x "$program" ] || [ "$(($(wc -c <"$program")))" != "$size" ]; then
     part=$folder/part-$$
     trap 'rm -f "$part"' EXIT HUP PIPE TERM

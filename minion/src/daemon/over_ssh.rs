@@ -2,9 +2,10 @@
 //!
 //! The job's worker and its journal outlive it. So after a dropped connection, the next such process goes on from there.
 
+use std::cell::{Cell, RefCell};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -17,6 +18,7 @@ use brine_proto::frame::{self, MAX_FRAME_BYTES};
 use brine_proto::text::one_line;
 use brine_proto::wire::{Order, SSH_MARK, SshSetup, Transport};
 use brine_transport::{DataDir, quic, tunnel};
+use tokio::net::UnixListener;
 use tokio::net::unix::pipe;
 
 use super::configured::Configured;
@@ -64,6 +66,22 @@ async fn claim(folder: &Path) -> io::Result<DataDir> {
     }
 }
 
+/// It holds the socket at which the job's worker looks for its daemon.
+fn session_folder(data_dir: &Path, jid: &JobId) -> PathBuf {
+    data_dir.join("sessions").join(jid.as_str())
+}
+
+async fn relay_for(workers: UnixListener, relay: Relay) {
+    accept(workers, move |stream| drop(tokio::spawn(relay.clone().carry(stream)))).await;
+}
+
+/// Serves the worker of a job whose own session has gone. It may hold up this session's job.
+async fn take_over(folder: PathBuf, relay: Relay) -> io::Result<()> {
+    let claimed = claim(&folder).await?;
+    relay_for(relay::socket(&folder).listen(&claimed)?, relay).await;
+    Ok(())
+}
+
 /// `folder` is private, and holds this program and a data folder for each id.
 pub(crate) fn serve(folder: &Path) -> Result<(), Failure> {
     // Unbuffered, since the session's bytes follow.
@@ -79,7 +97,7 @@ pub(crate) fn serve(folder: &Path) -> Result<(), Failure> {
 async fn run(folder: &Path, SshSetup { jid, id, settings, join_token }: SshSetup) -> Result<(), Failure> {
     let data_dir = std::path::absolute(folder.join("data").join(id.as_str())).map_err(Failure::usage)?;
     let config = MinionConfig::over_ssh(settings, &id, &data_dir)?;
-    let own_folder = data_dir.join("sessions").join(jid.as_str());
+    let own_folder = session_folder(&data_dir, &jid);
     DataDir::create(&data_dir).map_err(Failure::usage)?;
     let claimed = claim(&own_folder).await.map_err(Failure::usage)?;
     let workers = relay::socket(&own_folder).listen(&claimed).map_err(Failure::usage)?;
@@ -108,10 +126,10 @@ async fn run(folder: &Path, SshSetup { jid, id, settings, join_token }: SshSetup
     let (drift, _) = drift::Inbox::new().map_err(Failure::usage)?;
     let daemon = Arc::new(Daemon::new(Arc::new(configured), home, grains, drift, crate::uplink::Uplink::default()));
     let relay = Relay::new(daemon.uplink.clone());
-    tokio::spawn(accept(workers, move |stream| drop(tokio::spawn(relay.clone().carry(stream)))));
+    tokio::spawn(relay_for(workers, relay.clone()));
 
     if let Ok(mut session) = session
-        && obey(&daemon, &mut session, &jid).await.is_ok()
+        && obey(&daemon, &mut session, &jid, &relay).await.is_ok()
     {
         drop(session);
         let _ = std::fs::remove_dir_all(own_folder);
@@ -122,24 +140,26 @@ async fn run(folder: &Path, SshSetup { jid, id, settings, join_token }: SshSetup
     Ok(())
 }
 
-/// Returns once the master has the ending of the job `own`, and of any other that it has asked for.
-async fn obey(daemon: &Arc<Daemon>, session: &mut Session, own: &JobId) -> Result<(), UplinkError> {
+/// Returns once the master has the ending of the job `own`, and of any other that has ended or is being killed.
+async fn obey(daemon: &Arc<Daemon>, session: &mut Session, own: &JobId, relay: &Relay) -> Result<(), UplinkError> {
     let stored = session.admission(|| Ok(())).await?;
     // A ping has no journal, so nothing would show that its answer has been stored.
     session.is_unfit.store(true, Ordering::Relaxed);
     session.get_ready(stored, daemon.grains.encoded()).await?;
     daemon.uplink.set(Some(session.link()));
-    let has_own = std::cell::Cell::new(false);
+    let (has_own, not_awaited) = (Cell::new(false), RefCell::new(Vec::new()));
     let orders = async {
         loop {
             let order = session.next_order().await?;
             match &order {
-                // Its worker would look for the socket of its own session.
-                Order::Collect { jid } if jid != own && is_running(daemon, jid) => continue,
-                Order::Collect { jid } if jid != own => {
-                    let _ = std::fs::remove_dir_all(
-                        daemon.configured().config.data_dir.join("sessions").join(jid.as_str()),
-                    );
+                Order::Collect { jid } | Order::Kill { jid } if jid != own => {
+                    let folder = session_folder(&daemon.configured().config.data_dir, jid);
+                    if matches!(order, Order::Collect { .. }) && is_running(daemon, jid) {
+                        not_awaited.borrow_mut().push(jid.clone());
+                        tokio::spawn(take_over(folder, relay.clone()));
+                    } else {
+                        let _ = std::fs::remove_dir_all(folder);
+                    }
                 }
                 _ => has_own.set(true),
             }
@@ -147,8 +167,12 @@ async fn obey(daemon: &Arc<Daemon>, session: &mut Session, own: &JobId) -> Resul
         }
     };
     let all_reported = async {
-        while !has_own.get() || !daemon.jobs.tracked.lock().is_empty() {
+        let is_awaited = |jid: &JobId| !not_awaited.borrow().contains(jid) || !is_running(daemon, jid);
+        while !has_own.get() || daemon.jobs.tracked.lock().keys().any(is_awaited) {
             daemon.worked.notified().await;
+        }
+        for jid in not_awaited.borrow().iter().filter(|jid| !is_running(daemon, jid)) {
+            let _ = std::fs::remove_dir_all(session_folder(&daemon.configured().config.data_dir, jid));
         }
     };
     tokio::select! {

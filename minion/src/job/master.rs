@@ -28,8 +28,12 @@ pub(crate) type Dial = Arc<dyn Fn() -> io::Result<UnixStream> + Send + Sync>;
 
 /// The error of a [`Dial`] that can never succeed again.
 #[derive(Debug, thiserror::Error)]
-#[error("the minion's data_dir {} has been deleted or replaced during the job", .0.display())]
-pub(crate) struct DataDirGone(pub(crate) std::path::PathBuf);
+pub(crate) enum DaemonGone {
+    #[error("the minion's data_dir {} has been deleted or replaced during the job", .0.display())]
+    WithDataDir(std::path::PathBuf),
+    #[error("the SSH connection has ended, and nobody has come back for the job")]
+    WithSsh,
+}
 
 /// How long `minion call -t` waits for a master that is silent or away.
 pub(crate) struct WaitLimit {
@@ -104,7 +108,7 @@ impl From<FrameError> for ExchangeError {
     fn from(error: FrameError) -> Self {
         match error {
             FrameError::Io(error)
-                if error.get_ref().is_some_and(<dyn std::error::Error + Send + Sync>::is::<DataDirGone>) =>
+                if error.get_ref().is_some_and(<dyn std::error::Error + Send + Sync>::is::<DaemonGone>) =>
             {
                 Self::Final(Error::new(error.to_string()))
             }

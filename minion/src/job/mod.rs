@@ -25,7 +25,7 @@ use crate::settings::Settings;
 pub(crate) use brine_run::Monitor;
 
 pub(crate) use self::execution::parent_job;
-pub(crate) use self::master::{DataDirGone, Dial, WaitLimit, ask_once};
+pub(crate) use self::master::{DaemonGone, Dial, WaitLimit, ask_once};
 pub(crate) use self::services::{Source, cache};
 
 /// How the daemon tells a worker that an operator has killed its job.

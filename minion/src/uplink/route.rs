@@ -42,29 +42,13 @@ impl Route {
     pub(crate) fn may_use_proxy(&self) -> bool {
         self.only != Some(Transport::Udp) && self.proxy.url().is_some()
     }
+}
 
-    async fn through_proxy(&self, master: &MasterAddress) -> Result<TcpStream, String> {
-        let (proxy, destination) = (self.proxy.clone(), master.to_string());
-        let stream = blocking(move || proxy.tunnel(&destination, CONNECT_TIMEOUT)).await;
-        let stream = stream.map_err(|error| format!("TCP through the proxy failed: {error}"))?;
-        stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream)).map_err(|error| error.to_string())
-    }
-
-    /// A proxy that is meant for downloads may refuse the master's port, so the direct way is tried too.
-    async fn connect(&self, master: &MasterAddress, address: SocketAddr) -> Result<TcpStream, String> {
-        let mut failures = Vec::new();
-        if self.may_use_proxy() {
-            match self.through_proxy(master).await {
-                Ok(stream) => return Ok(stream),
-                Err(cause) => failures.push(cause),
-            }
-        }
-        match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
-            Ok(Ok(stream)) => return Ok(stream),
-            Ok(Err(error)) => failures.push(format!("cannot connect to TCP {address}: {error}")),
-            Err(_) => failures.push(format!("no answer from TCP {address}")),
-        }
-        Err(failures.join("; "))
+/// Puts `words` before the reason why a master cannot be reached.
+fn after(words: &str, error: UplinkError) -> UplinkError {
+    match error {
+        UplinkError::Unreachable(cause) => unreachable(format!("{words} {cause}")),
+        other => other,
     }
 }
 
@@ -77,8 +61,32 @@ impl Credentials {
         handshake(self, &tunnel::over_tcp(stream, address, None).map_err(unreachable)?, address, Transport::Tcp).await
     }
 
+    async fn over_proxy(&self, master: &MasterAddress, address: SocketAddr) -> Result<Dialed, UplinkError> {
+        let (proxy, destination) = (self.route.proxy.clone(), master.to_string());
+        let dialed = async {
+            let stream = blocking(move || proxy.tunnel(&destination, CONNECT_TIMEOUT)).await.map_err(unreachable)?;
+            let stream = stream.set_nonblocking(true).and_then(|()| TcpStream::from_std(stream));
+            self.over_stream(stream.map_err(unreachable)?, address).await
+        };
+        dialed.await.map_err(|error| after("TCP through the proxy failed:", error))
+    }
+
+    /// A proxy that is meant for downloads may refuse the master's port, so the direct way is tried too.
     async fn over_tcp(&self, master: &MasterAddress, address: SocketAddr) -> Result<Dialed, UplinkError> {
-        self.over_stream(self.route.connect(master, address).await.map_err(unreachable)?, address).await
+        let direct = async {
+            match timeout(CONNECT_TIMEOUT, TcpStream::connect(address)).await {
+                Ok(Ok(stream)) => self.over_stream(stream, address).await,
+                Ok(Err(error)) => Err(unreachable(format!("cannot connect to TCP {address}: {error}"))),
+                Err(_) => Err(unreachable(format!("no answer from TCP {address}"))),
+            }
+        };
+        if !self.route.may_use_proxy() {
+            return direct.await;
+        }
+        match self.over_proxy(master, address).await {
+            Err(UplinkError::Unreachable(cause)) => direct.await.map_err(|error| after(&format!("{cause};"), error)),
+            settled => settled,
+        }
     }
 
     async fn over_either(&self, master: &MasterAddress, address: SocketAddr) -> Result<Dialed, UplinkError> {
@@ -154,8 +162,7 @@ impl Dial for Arc<Credentials> {
         if !self.route.may_use_proxy() {
             return Err(unresolved);
         }
-        let stream = self.route.through_proxy(master).await;
-        let stream = stream.map_err(|cause| unreachable(format!("{unresolved}; {cause}")))?;
-        Box::pin(self.over_stream(stream, tunnel::NO_ADDRESS)).await
+        let dialed = Box::pin(self.over_proxy(master, tunnel::NO_ADDRESS)).await;
+        dialed.map_err(|error| after(&format!("{unresolved};"), error))
     }
 }

@@ -6,6 +6,7 @@
 mod data_dir;
 mod frames;
 mod probe;
+mod queue_limit;
 pub mod quic;
 mod transfer;
 pub mod tunnel;

@@ -8,7 +8,6 @@ use std::time::Duration;
 use aws_lc_rs::hmac;
 use brine_pki::{Fingerprint, Identity, MasterSecret, PublicKey, tls};
 use brine_proto::wire::Transport;
-use quinn::congestion::CubicConfig;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::rustls::pki_types::CertificateDer;
 use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, Runtime, TokioRuntime, TransportConfig};
@@ -16,6 +15,7 @@ use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
 
 use crate::probe::AnsweringSocket;
+use crate::queue_limit::QueueLimit;
 use crate::tunnel::DATAGRAM_BYTES;
 
 /// A peer that has been silent for this long is gone.
@@ -99,11 +99,9 @@ fn common_transport(carrier: Transport) -> TransportConfig {
         .max_concurrent_uni_streams(0_u8.into())
         .datagram_receive_buffer_size(None);
     if carrier != Transport::Udp {
-        // A stream loses nothing, has no MTU to find, and controls congestion by itself.
-        let mut congestion = CubicConfig::default();
-        congestion.initial_window(SEND_WINDOW_BYTES);
+        // A stream has no MTU to find.
         transport.initial_mtu(DATAGRAM_BYTES).min_mtu(DATAGRAM_BYTES).mtu_discovery_config(None);
-        transport.congestion_controller_factory(Arc::new(congestion));
+        transport.congestion_controller_factory(Arc::new(QueueLimit::up_to(SEND_WINDOW_BYTES)));
     }
     transport
 }

@@ -55,8 +55,9 @@ impl Pair {
 /// Each host prints when it began and ended. They ran side by side if all began before any ended.
 #[track_caller]
 fn assert_side_by_side(returns: &Value) {
-    let times =
-        |returned: &Value| returned.as_str().unwrap().lines().map(|line| line.parse().expect(line)).collect::<Vec<f64>>();
+    let times = |returned: &Value| {
+        returned.as_str().unwrap().lines().map(|line| line.parse().expect(line)).collect::<Vec<f64>>()
+    };
     let all: Vec<_> = returns.as_object().unwrap().values().map(times).collect();
     assert!(all.len() == 9 && all.iter().all(|one| all.iter().all(|other| one[0] < other[1])), "{returns}");
 }
@@ -180,8 +181,31 @@ hung: {host: 192.0.2.2, port: 2222, timeout: 2}\nclosed: {host: 192.0.2.2, port:
     pair.ann("master ssh good test.ping").exits(0);
     assert_eq!(status(&jid), "succeeded");
 
+    // One that still needs a file would hold up the next run, so that takes it over.
+    pair.operator.output("echo 'echo next: cmd.run' >/srv/salt/next.sls; sed -i 's|//held.sls|//new|' /srv/salt/held.sls; head -c 9000000 /dev/urandom >/srv/salt/new");
     let jid = begin();
+    pair.operator.output("pkill -KILL -u ann");
+    pair.ann("timeout 20 master ssh good test.ping").exits(0);
+    pair.target.output("touch /run/go");
+    pair.ann("timeout 60 master ssh good state.sls next").exits(0);
+    assert_eq!(status(&jid), "succeeded");
+    let jid = begin();
+    pair.operator.output("pkill -KILL -u ann");
+    pair.ann(&format!("master jobs kill {jid}; timeout 60 master ssh good state.sls next")).exits(0);
+    assert_eq!(status(&jid), "killed");
+
+    // The master that a held job keeps running gives the next command today's settings.
+    let jid = begin();
+    pair.operator.output(
+        "mkdir /srv/other; echo other >/srv/other/f; echo 'file_roots: {base: [/srv/other]}' >>/etc/brine/master.yaml",
+    );
+    assert_eq!(pair.ann("master ssh good cp.list_master --out json").json(), json!({"good": ["f"]}));
+    pair.ann("mkdir second; cp /etc/brine/roster second/; master -c second ssh good test.ping")
+        .says("is using the store");
     pair.ann(&format!("master jobs kill {jid}; master jobs wait {jid}")).exits(1).says("killed");
+
+    pair.target.output("until dd if=/dev/zero of=$(ls /var/lib/brine/ssh/minion-*) bs=4k count=1 seek=1 conv=notrunc; do sleep 0.2; done");
+    pair.ann("master ssh good test.ping").exits(0);
     pair.await_nothing_left();
 }
 
@@ -196,7 +220,11 @@ fn salt_ssh_reads_its_saltfile_and_one_flag_installs_the_minion() {
         echo "base: {'*': [s]}" | tee states/top.sls >pillar/top.sls; echo 'word: hello' >pillar/s.sls
         echo "/etc/motd: {file.managed: [contents: '{{ pillar.word }} {{ salt['config.get']('own_key') }}']}" >states/s.sls
         ~/bin/salt-ssh '*' state.apply; ~/bin/salt-ssh web1 -r 'cat /etc/motd' --out json"#;
-    pair.ann(project).exits(0).says("Succeeded: 1 (changed=1)").says(r#""stdout": "hello 5""#);
+    pair.ann(project).exits(0).says("Succeeded: 1 (changed=1)").says(r#""stdout": "hello 5\n""#);
+    let raw = "cd site; echo 'd: {host: 192.0.2.2, user: deploy, sudo: True}\ndown: {host: 192.0.2.2, port: 9}' >config/roster
+        ~/bin/salt-ssh '*' -r 'id -un' --out json --static";
+    let returns = pair.ann(raw).json();
+    assert!(returns["d"]["stdout"] == "deploy\n" && returns["down"].to_string().contains("refused"), "{returns}");
 
     pair.operator.output(
         "cp -a ~ann/.ssh /root/; chown -R root: /root/.ssh
@@ -204,9 +232,12 @@ fn salt_ssh_reads_its_saltfile_and_one_flag_installs_the_minion() {
     );
     let install = || pair.operator.bash("HOME=/root master ssh -N web --roster-file /root/hosts --install 192.0.2.1");
     install().exits(4).says("no master is running");
-    pair.operator.output("master install-service");
+    pair.operator.output(
+        "HOME=/root master ssh web1 cmd.run 'sleep 8' --roster-file /root/hosts --async; master install-service",
+    );
+    pair.operator.output("master jobs wait last");
     install().exits(0).never_says("brine-join");
-    wait_until("the minion", || pair.operator.bash("master run -G group_names:web test.ping").code == Some(0));
+    pair.operator.output("master run -G group_names:web test.ping");
     pair.target.output("systemctl is-enabled brine-minion");
     install().exits(0);
     // A job over SSH leaves the installed minion's session alone.

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use brine_master_api::SshTarget;
+use brine_proto::MinionId;
 use brine_proto::wire::Order;
 use tokio::time::Instant;
 
-use super::live::LiveJob;
+use super::live::{LiveJob, LiveTarget};
 use super::session::Session;
 use super::table::Dispatch;
 
@@ -34,15 +35,17 @@ impl Drop for Attendance {
 }
 
 impl Dispatch {
-    /// Sends the host its job, and asks it for the results of earlier jobs that nobody waits for any more.
+    /// Sends the host its job. The session also takes over the earlier jobs there that nobody attends any more.
     pub(crate) fn attach(&self, SshTarget { jid, minion, .. }: &SshTarget, session: &Arc<dyn Session>) {
         let table = self.table.lock();
         // The host stays until its own job has ended, so that order comes last.
         for job in table.jobs.values().filter(|job| job.spec.over_ssh && job.spec.jid != *jid) {
-            let state = job.state.lock();
-            let is_left = |target: &super::live::LiveTarget| target.ssh.is_none() && target.away_since.is_some();
-            if state.attendants == 0 && state.targets.get(minion).is_some_and(is_left) {
-                session.send(&Order::Collect { jid: job.spec.jid.clone() });
+            let state = &mut *job.state.lock();
+            let is_left = |target: &&mut LiveTarget| target.ssh.is_none() && target.away_since.is_some();
+            if let Some(target) = state.targets.get_mut(minion).filter(is_left).filter(|_| state.attendants == 0) {
+                let jid = job.spec.jid.clone();
+                session.send(&if target.kill_requested { Order::Kill { jid } } else { Order::Collect { jid } });
+                (target.ssh, target.away_since) = (Some(session.clone()), None);
             }
         }
         let Some(job) = table.jobs.get(jid) else { return };
@@ -53,11 +56,13 @@ impl Dispatch {
     }
 
     /// Removes the session with this [id](Session::id), unless a newer one has replaced it.
-    pub fn detach(&self, SshTarget { jid, minion, .. }: &SshTarget, session_id: usize) {
-        self.visit(jid, std::slice::from_ref(minion), |_, _, target, _| {
-            if target.ssh.take_if(|session| session.id() == session_id).is_some() {
+    pub fn detach(&self, minion: &MinionId, session_id: usize) {
+        for job in self.table.lock().jobs.values().filter(|job| job.spec.over_ssh) {
+            if let Some(target) = job.state.lock().targets.get_mut(minion)
+                && target.ssh.take_if(|session| session.id() == session_id).is_some()
+            {
                 target.away_since = Some(Instant::now());
             }
-        });
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use brine_master_api::{JoinTokenInfo, SshTarget};
 use brine_pki::{Holder, JoinToken, KeyState, PublicKey};
 use brine_proto::text::utc_time;
-use brine_proto::wire::{Hello, Reply};
+use brine_proto::wire::{Hello, Reply, Transport};
 use brine_proto::{Map, MinionId, glob};
 use brine_store::Fault;
 use brine_store::tables::grains::GrainsWrite;
@@ -83,7 +83,10 @@ impl Enrolment {
     pub fn presence(&self, id: &MinionId) -> Reply {
         let clone = self.clones.clone_of(id);
         let presence = self.dispatch.presence();
-        let daemon = presence.last_seen(id).filter(|_| presence.is_connected(id)).map(|seen| seen.address);
+        let daemon = presence.last_seen(id).filter(|_| presence.is_connected(id)).map(|seen| match seen.transport {
+            Transport::Tcp => format!("{} over TCP", seen.address),
+            _ => seen.address,
+        });
         Reply::Presence { daemon, clone }
     }
 

@@ -12,6 +12,7 @@ use brine_proto::target::TargetKind;
 use brine_proto::{Arguments, Digest, Map, Value, map};
 use brine_salt::SaltConfig;
 use brine_setup::Import;
+use brine_ssh::Host;
 use clap::{CommandFactory, Parser};
 
 use crate::cli::on_demand;
@@ -76,8 +77,8 @@ pub(super) struct SaltSsh {
     _switches: bool,
 
     /// Accepted, and without effect
-    #[arg(long = "thin-extra-modules", visible_aliases = ["min-extra-modules", "python3-bin"], value_name = "VALUE")]
-    _for_python: Option<String>,
+    #[arg(long = "thin-extra-modules", visible_aliases = ["min-extra-modules", "python3-bin", "extra-filerefs"], value_name = "VALUE")]
+    _for_the_archive: Option<String>,
 
     #[command(flatten)]
     options: SaltOptions,
@@ -170,7 +171,7 @@ impl SaltSsh {
         flags.entries_mut().retain(|_, value| value.is_truthy());
         let everyone = || TargetExpression { kind: TargetKind::Glob, text: "*".to_owned() };
         let target = this.target.filter(|_| !this.hosts).map_or_else(everyone, |text| this.kind.expression(text));
-        let hosts = this.login.hosts(&config, &target, [map! {"user" => "root"}, flags])?;
+        let mut hosts = this.login.hosts(&config, &target, [map! {"user" => "root"}, flags])?;
         let Some((function, rest)) = this.call.split_first().filter(|_| !this.hosts) else {
             let listed: Map = hosts.iter().map(|host| (host.id.as_str(), host.address())).collect();
             let file = this.login.roster_file.unwrap_or(config.roster_file).display().to_string();
@@ -178,7 +179,8 @@ impl SaltSsh {
             return Ok(Exit::Success);
         };
         let job = if this.raw {
-            Submission::plain(target, "cmd.run_all", Arguments::positional([this.call.join(" ")]))
+            hosts.iter_mut().for_each(Host::leave_out_sudo);
+            Submission::plain(target, "cmd.run_all", Arguments::positional([this.call.join(" ")]).with("rstrip", false))
         } else {
             Submission::plain(target, function, parse_call(rest))
         };

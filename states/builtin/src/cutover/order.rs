@@ -10,9 +10,11 @@ const MOVES_SHOWN: usize = 10;
 
 /// Whether the states are in one order before requisites move any.
 fn are_numbered_alike(pairs: &[[State; 2]]) -> bool {
+    // A state that another one has added during the run has no number.
+    let number_of = |state: &State| state.low.get("order").and_then(Value::as_number);
     let [theirs, ours] = [0, 1].map(|side| {
-        let number = |pair: &[State; 2]| pair[side].low.get("order").and_then(Value::as_number).unwrap_or_default();
-        let mut sorted: Vec<_> = pairs.iter().collect();
+        let number = |pair: &[State; 2]| number_of(&pair[side]).unwrap_or_default();
+        let mut sorted: Vec<_> = pairs.iter().filter(|pair| pair.iter().all(|it| number_of(it).is_some())).collect();
         sorted.sort_by(|one, other| number(one).total_cmp(&number(other)));
         sorted.into_iter().map(|[salt, _]| &salt.key).collect::<Vec<_>>()
     });

@@ -17,14 +17,20 @@ type Loaded = Result<(Value, Mark), Vec<Diagnostic>>;
 
 /// Like [`super::load`], but also returns the locations of the outer nodes and every independent error.
 pub(crate) fn load_marked(text: &str) -> Loaded {
-    compose(text, MARKED_DEPTH)
+    compose(text, MARKED_DEPTH, Dialect::Salt)
 }
 
-pub(super) fn compose(text: &str, marked_depth: usize) -> Loaded {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    Salt,
+    Ansible,
+}
+
+pub(super) fn compose(text: &str, marked_depth: usize, dialect: Dialect) -> Loaded {
     let mut text = lenient::end_names_at_colons(text);
     let mut repairs = 0;
     loop {
-        match attempt(&text, marked_depth) {
+        match attempt(&text, marked_depth, dialect) {
             (_, Some(repaired)) if repairs < lenient::MAX_PASSES => {
                 (text, repairs) = (lenient::end_names_at_colons(&repaired).into_owned().into(), repairs + 1);
             }
@@ -34,7 +40,7 @@ pub(super) fn compose(text: &str, marked_depth: usize) -> Loaded {
 }
 
 /// Also returns the text with its syntax error put right, if that is one that Salt overlooks.
-fn attempt(text: &str, marked_depth: usize) -> (Loaded, Option<String>) {
+fn attempt(text: &str, marked_depth: usize, dialect: Dialect) -> (Loaded, Option<String>) {
     let mut options = granit_parser::options! {
         block_scalar_eof_without_line_feed: true,
         block_scalar_indent_at_least_one: true,
@@ -45,6 +51,7 @@ fn attempt(text: &str, marked_depth: usize) -> (Loaded, Option<String>) {
         text,
         parser: Parser::new_from_str_with_options(text, options),
         marked_depth,
+        dialect,
         anchors: HashMap::new(),
         total: Size::default(),
         copied: Size::default(),
@@ -83,6 +90,7 @@ struct Composer<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     marked_depth: usize,
+    dialect: Dialect,
     anchors: HashMap<usize, Anchored>,
     total: Size,
     /// What anchors and aliases have copied.
@@ -124,7 +132,10 @@ impl<'a> Composer<'a> {
         let anchor = event.anchor_id();
         let (size_before, deepest_before) = (self.total, std::mem::replace(&mut self.deepest, depth));
         self.grow(Size { nodes: 1, bytes: event.scalar().map_or(0, |(text, _)| text.len()) }, depth, start)?;
-        let tag = event.tag().map(tag_name).transpose().map_err(|message| error_at(message, start))?.flatten();
+        let is_ansibles =
+            |tag: &&Tag| self.dialect == Dialect::Ansible && ["!vault", "!unsafe"].contains(&&*tag.original());
+        let tag = event.tag().filter(|tag| !is_ansibles(tag));
+        let tag = tag.map(tag_name).transpose().map_err(|message| error_at(message, start))?.flatten();
         let value = match (event, tag.as_deref()) {
             (Event::Scalar { value, .. }, Some(tag)) => {
                 scalar::tagged(tag, &value).map_err(|message| error_at(message, start))?
@@ -221,7 +232,7 @@ impl<'a> Composer<'a> {
             } else if matches!(key, Value::Map(_) | Value::List(_)) {
                 return Err(error_at(format!("a YAML key cannot be {}", key.kind()), start)
                     .with_hint("`{{ ... }}` that no template engine has replaced reads this way; quote it"));
-            } else if own.entries().contains_key(&key) {
+            } else if self.dialect == Dialect::Salt && own.entries().contains_key(&key) {
                 self.errors.push(error_at(format!("the key `{key}` is written twice in one mapping"), start));
                 if self.errors.len() == MAX_ERRORS {
                     return Err(error_at("there are too many repeated keys to go on", start));
