@@ -17,6 +17,10 @@ unit=brine-minion.service
 trial=/run/systemd/system/$unit.d/zz-upgrade-trial.conf
 way_back=/etc/systemd/system/$unit.d/zz-upgrade-failed.conf
 folder=/usr/local/lib/brine-upgrade
+# SELinux lets a service run what is in a folder named bin.
+new_program=$folder/new/bin/minion old_program=$folder/old/bin/minion
+# This file exists from the start of the installation until the installed program has connected.
+unproven=$folder/unproven
 outcome=/run/brine-upgrade.outcome
 # The trial and the way back must fit into the 30 seconds after which a master takes a minion for lost.
 connect_seconds=20
@@ -35,7 +39,8 @@ release_of() { "$1" --version | cut -d' ' -f2; }
 # Writes the drop-in $1, which makes the service run the program $2 with its usual arguments.
 use() {
     mkdir -p "${1%/*}"
-    printf '[Service]\nExecStart=\nExecStart=%s %s\n' "$2" "$(cut -d' ' -f2- "$folder/command")" >"$1"
+    printf '[Service]\nExecCondition=\nExecStart=\nExecStart=%s %s\n' "$2" "$(cut -d' ' -f2- "$folder/command")" >"$1"
+    sync "$1" "$2"
     systemctl daemon-reload
 }
 
@@ -70,16 +75,19 @@ comes_back() {
     return 1
 }
 
-# Starts what the service is now set to run, and ends the upgrade with the reason $1.
+# Starts the earlier program, and ends the upgrade with the reason $1.
 go_back() {
+    [ ! -e "$unproven" ] || restore
+    drop "$trial"
     kill_daemon
     comes_back 0 || fail "$1. The earlier minion has not connected either: $said"
-    fail "$1. $(release_of "$(running)") runs again${2:-}"
+    [ -e "$way_back" ] || fail "$1. $old runs again"
+    fail "$1. $old runs again, until you delete $way_back, reload systemd and restart the service"
 }
 
 install_package() {
     if has apt-get; then
-        DEBIAN_FRONTEND=noninteractive apt-get install -q -y -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold "$@"
+        DEBIAN_FRONTEND=noninteractive apt-get install -q -y --reinstall -o DPkg::Lock::Timeout=300 -o Dpkg::Options::=--force-confold "$@"
     elif has dnf; then
         dnf install -y "$@"
     elif has zypper; then
@@ -90,14 +98,22 @@ install_package() {
 }
 
 # Puts the program $1 where the service expects it.
-place() { install -m 755 "$1" "$path.part" && mv -f "$path.part" "$path"; }
+place() { install -m 755 "$1" "$path.part" && sync "$path.part" && mv -f "$path.part" "$path"; }
+
+# Makes the service run the earlier program, if that has been replaced.
+restore() {
+    if [ "$(sha256sum <"$path")" != "$(sha256sum <"$old_program")" ]; then
+        if is_packaged; then use "$way_back" "$old_program"; else place "$old_program"; fi
+    fi
+    rm -f "$unproven"
+}
 
 install_new() {
     if is_packaged; then
         for wanted in "$folder"/brine-minion.*; do [ -e "$wanted" ] || wanted=brine-minion-$release; done
         install_package "$wanted"
     else
-        place "$folder/new/minion"
+        place "$new_program"
     fi && [ "$(release_of "$path")" = "$release" ]
 }
 
@@ -105,30 +121,24 @@ install_new() {
 switch() {
     # shellcheck source=/dev/null
     . "$folder/proxies"
-    old=$(release_of "$folder/old/minion") path=$(realpath "$(cut -d' ' -f1 "$folder/command")")
-    use "$trial" "$folder/new/minion"
-    if ! comes_back "$steady_tenths"; then
-        drop "$trial"
-        go_back "the new minion did not reach a master: $said"
-    fi
-    if ! log=$(install_new 2>&1); then
-        drop "$trial"
-        go_back "$release was not installed: $(echo "$log" | tail -n 5)"
-    fi
+    old=$(release_of "$old_program")
+    use "$trial" "$new_program"
+    comes_back "$steady_tenths" || go_back "the new minion did not reach a master: $said"
+    touch "$unproven"
+    log=$(install_new 2>&1) || go_back "$release was not installed: $(echo "$log" | tail -n 5)"
     drop "$trial" "$way_back"
-    if ! comes_back 0; then
-        if is_packaged; then use "$way_back" "$folder/old/minion"; else place "$folder/old/minion"; fi
-        go_back "the installed minion did not reach a master: $said" "$([ ! -e "$way_back" ] || echo ", until you delete $way_back")"
-    fi
+    comes_back 0 || go_back "the installed minion did not reach a master: $said"
+    rm "$unproven"
     echo "upgraded from $old to $release"
 }
 
 # systemd runs this however that unit has ended.
 tidy() {
-    if [ -e "$trial" ]; then
+    if [ -e "$trial" ] || [ -e "$unproven" ]; then
+        [ ! -e "$unproven" ] || restore
         drop "$trial"
         kill_daemon
-        systemctl restart --no-block "$unit"
+        systemctl restart --no-block "$unit" || true
     fi
     if [ -e "$way_back" ]; then rm -rf "$folder/new" "$folder"/brine-minion.* "$folder/proxies"; else rm -rf "$folder"; fi
 }
@@ -140,21 +150,24 @@ prepare_deb() {
     pinned="apt's preferences keep brine-minion from $release; see apt-cache policy brine-minion"
     [ -z "$(policy | awk '$1 == "***" && $3 >= 1000')" ] || fail "$pinned"
     if [ -z "$package" ]; then
-        offered() { policy | awk -v release="$release-" 'index($1, release) == 1 { print $1, $2; exit }'; }
+        offered() { apt-cache madison brine-minion | awk -v release="$release-" 'index($3, release) == 1 { print $3; exit }'; }
         [ -n "$(offered)" ] || apt-get update -q >/dev/null || true
         offer=$(offered)
         [ -n "$offer" ] || fail "no repository of this host has brine-minion $release; add it to one, or pass --package"
         candidate=$(policy | awk '$1 == "Candidate:" { print $2 }')
-        if [ "${offer#* }" -lt 0 ] || dpkg --compare-versions "$candidate" lt "$release"; then fail "$pinned"; fi
-        log=$(cd "$folder/new" && apt-get download -q "brine-minion=${offer% *}" 2>&1) || fail "$log"
+        priority=$(policy | awk -v offer="$offer" '$1 == offer { print $2 }')
+        if [ "${priority:-0}" -lt 0 ] || dpkg --compare-versions "$candidate" lt "$release"; then fail "$pinned"; fi
+        log=$(cd "$folder/new" && apt-get download -q "brine-minion=$offer" 2>&1) || fail "$log"
         mv "$folder"/new/*.deb "$folder/brine-minion.deb"
     fi
-    dpkg-deb --fsys-tarfile "$folder/brine-minion.deb" | tar -xO ./usr/bin/minion >"$folder/new/minion" ||
+    dpkg-deb --fsys-tarfile "$folder/brine-minion.deb" | tar -xO ./usr/bin/minion >"$new_program" ||
         fail "the package has no /usr/bin/minion"
 }
 
 prepare() {
-    install -d -m 755 "$folder" "$folder/new" "$folder/old"
+    systemctl daemon-reload
+    rm -rf "$folder/new" "$folder"/brine-minion.* "$unproven"
+    install -d -m 755 "$folder" "$folder/new" "$folder/old" "$folder/new/bin" "$folder/old/bin"
     if [ ! -e "$way_back" ]; then
         property ExecStart | sed 's/.* argv\[\]=\([^;]*\) ;.*/\1/' >"$folder/command"
         path=$(cut -d' ' -f1 "$folder/command")
@@ -162,17 +175,18 @@ prepare() {
         if [ "$(realpath "$path")" != "$program" ] || { is_packaged && [ "$program" != /usr/bin/minion ]; }; then
             fail "the service starts the minion by way of $path; upgrade it as it was installed"
         fi
-        install -m 755 "$(running)" "$folder/old/minion"
+        install -m 755 "$(running)" "$old_program"
     fi
-    install -m 755 "$new" "$folder/new/minion"
+    install -m 755 "$new" "$new_program"
     [ -z "$package" ] || install -m 644 "$package" "$folder/brine-minion.$(has apt-get && echo deb || echo rpm)"
     if is_packaged && has apt-get; then prepare_deb; fi
-    found=$("$folder/new/minion" --version 2>&1) || fail "the new minion does not run here: $found"
+    found=$("$new_program" --version 2>&1) || fail "the new minion does not run here: $found"
     [ "$found" = "minion $release" ] || fail "the new program is not the minion of $release, but: $found"
     (umask 077 && export -p | grep -i '^[a-z -]* [a-z]*_proxy=' >"$folder/proxies") || true
     install -m 644 "$0" "$folder/script"
 }
 
+[ $# = 0 ] || path=$(realpath "$(cut -d' ' -f1 "$folder/command")")
 case ${1:-} in
 switch) switch >"$outcome" 2>&1 ;;
 tidy) tidy ;;

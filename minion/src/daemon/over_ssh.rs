@@ -153,6 +153,10 @@ async fn obey(daemon: &Arc<Daemon>, session: &mut Session, own: &JobId, relay: &
             let order = session.next_order().await?;
             match &order {
                 Order::Collect { jid } | Order::Kill { jid } if jid != own => {
+                    // It may be running from another folder, such as another user's.
+                    if daemon.journals.find(jid).is_none() {
+                        continue;
+                    }
                     let folder = session_folder(&daemon.configured().config.data_dir, jid);
                     if matches!(order, Order::Collect { .. }) && is_running(daemon, jid) {
                         not_awaited.borrow_mut().push(jid.clone());

@@ -53,7 +53,7 @@ fn a_broken_upgrade_rolls_back_and_a_sound_one_stays() {
     // The trial ends even if what runs it is killed.
     host.output("master upgrade web1 --minion-binary /opt/broken --async");
     wait_until("the trial", || {
-        host.bash("pgrep -f '^/usr/local/lib/brine-upgrade/new/minion serve --log-level'").code == Some(0)
+        host.bash("pgrep -f '^/usr/local/lib/brine-upgrade/new/bin/minion serve --log-level'").code == Some(0)
     });
     host.output("systemctl kill --signal KILL brine-upgrade");
     host.bash("master jobs wait last").exits(1).says("cut short");
@@ -95,16 +95,18 @@ fn a_packaged_minion_is_upgraded_by_its_package_manager_unless_it_is_held_or_pin
         sed -i 's/^\(Version:.*\)-1$/\1-1.1/' DEBIAN/control; printf '#!/bin/sh\ninstall /opt/broken /usr/bin/minion\n' >DEBIAN/postinst
         dpkg-deb -Znone --build . /opt/bad_amd64.deb"#,
     );
-    host.bash("master upgrade web1 --package /opt/other_amd64.deb").exits(1).says("is not the minion of");
-    host.bash("master upgrade web1 --package /opt/bad_amd64.deb").exits(1).says("until you delete /etc/systemd");
-    assert!(running(&host).starts_with("/usr/local/lib/brine-upgrade/old/minion\n"));
+    host.bash("/opt/new/master upgrade web1 --package /opt/other_amd64.deb").exits(1).says("is not the minion of");
+    host.bash("/opt/new/master upgrade web1 --package /opt/bad_amd64.deb")
+        .exits(1)
+        .says("until you delete /etc/systemd");
+    assert!(running(&host).starts_with("/usr/local/lib/brine-upgrade/old/bin/minion\n"));
 
     host.output(
         r#"mkdir /opt/repository; cd /opt/repository; mv ../brine-minion_2_amd64.deb p.deb; rm /opt/*.deb
         { dpkg-deb --field p.deb; echo "Filename: ./p.deb"; echo "Size: $(wc -c <p.deb)"; echo "SHA256: $(sha256sum <p.deb | cut -c-64)"; } >Packages
         rm -f /etc/apt/sources.list.d/*; echo 'deb [trusted=yes] file:/opt/repository ./' >/etc/apt/sources.list"#,
     );
-    host.bash("master upgrade web1").exits(0).says("upgraded from");
+    host.bash("/opt/new/master upgrade web1").exits(0).says("upgraded from");
     assert!(host.output("dpkg-query --show brine-minion").ends_with("-2"));
     assert_eq!(
         host.output(

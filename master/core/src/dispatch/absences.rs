@@ -23,6 +23,7 @@ pub(crate) async fn watch(dispatch: Arc<Dispatch>, only_over_ssh: bool) {
     let (database, mut recovered_at) = (&dispatch.database, Instant::now());
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
+        dispatch.hand_over_left_jobs();
         if !database.is_reachable() {
             recovered_at = Instant::now() + RECOVERY_TIME;
         }

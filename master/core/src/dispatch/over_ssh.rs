@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use brine_master_api::SshTarget;
-use brine_proto::MinionId;
 use brine_proto::wire::Order;
+use brine_proto::{JobId, MinionId};
 use tokio::time::Instant;
 
 use super::live::{LiveJob, LiveTarget};
 use super::session::Session;
-use super::table::Dispatch;
+use super::table::{Dispatch, Table};
 
 /// While this exists, a process of the operator's is connecting to the job's hosts.
 pub(crate) struct Attendance(Arc<LiveJob>);
@@ -34,20 +34,43 @@ impl Drop for Attendance {
     }
 }
 
-impl Dispatch {
-    /// Sends the host its job. The session also takes over the earlier jobs there that nobody attends any more.
-    pub(crate) fn attach(&self, SshTarget { jid, minion, .. }: &SshTarget, session: &Arc<dyn Session>) {
-        let table = self.table.lock();
-        // The host stays until its own job has ended, so that order comes last.
-        for job in table.jobs.values().filter(|job| job.spec.over_ssh && job.spec.jid != *jid) {
+impl Table {
+    /// Gives the session of the job `own` the other jobs on its host that nobody attends any more.
+    fn hand_over_left_jobs(&self, own: &JobId, minion: &MinionId, session: &Arc<dyn Session>) {
+        for job in self.jobs.values().filter(|job| job.spec.over_ssh && job.spec.jid != *own) {
             let state = &mut *job.state.lock();
-            let is_left = |target: &&mut LiveTarget| target.ssh.is_none() && target.away_since.is_some();
-            if let Some(target) = state.targets.get_mut(minion).filter(is_left).filter(|_| state.attendants == 0) {
+            if let Some(target) = state.targets.get_mut(minion).filter(|it| state.attendants == 0 && is_left(it)) {
                 let jid = job.spec.jid.clone();
                 session.send(&if target.kill_requested { Order::Kill { jid } } else { Order::Collect { jid } });
                 (target.ssh, target.away_since) = (Some(session.clone()), None);
             }
         }
+    }
+}
+
+fn is_left(target: &LiveTarget) -> bool {
+    target.ssh.is_none() && target.away_since.is_some()
+}
+
+impl Dispatch {
+    /// A job can also be left while a later one is already waiting behind it.
+    pub(super) fn hand_over_left_jobs(&self) {
+        let (table, mut sessions) = (self.table.lock(), Vec::new());
+        for job in table.jobs.values().filter(|job| job.spec.over_ssh) {
+            let state = job.state.lock();
+            let attended = state.targets.iter().filter(|_| state.attendants > 0);
+            sessions.extend(
+                attended.filter_map(|(minion, target)| Some((&job.spec.jid, minion.clone(), target.ssh.clone()?))),
+            );
+        }
+        sessions.iter().for_each(|(own, minion, session)| table.hand_over_left_jobs(own, minion, session));
+    }
+
+    /// Sends the host its job.
+    pub(crate) fn attach(&self, SshTarget { jid, minion, .. }: &SshTarget, session: &Arc<dyn Session>) {
+        let table = self.table.lock();
+        // The host stays until its own job has ended, so that order comes last.
+        table.hand_over_left_jobs(jid, minion, session);
         let Some(job) = table.jobs.get(jid) else { return };
         if let Some(target) = job.state.lock().targets.get_mut(minion) {
             self.deliver(job, minion, target, &**session);
