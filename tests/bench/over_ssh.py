@@ -66,4 +66,9 @@ def unchanged_run(setting: Setting) -> Iterator[Row]:
     ours = times.pop("Brine")
     for tool, theirs in times.items():
         yield ratio_row(f"Unchanged 200 states over SSH, against {tool}", [theirs, ours], 20)
-    yield Row("The same, against `ssh HOST true`", f"{ours * 1000:.0f} ms", f"{login * 1000:.0f} ms", f"{ours / login:.1f} times")
+    yield Row(
+        "The same, against `ssh HOST true`",
+        f"{ours * 1000:.0f} ms",
+        f"{login * 1000:.0f} ms",
+        f"{ours / login:.1f} times",
+    )
