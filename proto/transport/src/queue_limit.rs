@@ -13,6 +13,7 @@ use quinn_proto::RttEstimator;
 use crate::tunnel::DATAGRAM_BYTES;
 
 const LONGEST_WAIT: Duration = Duration::from_millis(250);
+const PAUSE: Duration = Duration::from_secs(1);
 const SMALLEST_WINDOW: u64 = 3 * DATAGRAM_BYTES as u64;
 const FIRST_WINDOW: u64 = 2 * SMALLEST_WINDOW;
 
@@ -20,11 +21,19 @@ const FIRST_WINDOW: u64 = 2 * SMALLEST_WINDOW;
 pub(crate) struct QueueLimit {
     window: u64,
     largest: u64,
+    last_ack: Option<Instant>,
 }
 
 impl QueueLimit {
     pub(crate) fn up_to(largest: u64) -> Self {
-        Self { window: FIRST_WINDOW, largest }
+        Self { window: FIRST_WINDOW, largest, last_ack: None }
+    }
+
+    /// The link may have become slower or busier since the last download.
+    fn forget_after_pause(&mut self, now: Instant) {
+        if self.last_ack.replace(now).is_some_and(|last| now.saturating_duration_since(last) > PAUSE) {
+            self.window = self.window.min(FIRST_WINDOW);
+        }
     }
 
     fn adjust(&mut self, waited: Duration, bytes: u64, is_window_unused: bool) {
@@ -38,6 +47,7 @@ impl QueueLimit {
 
 impl Controller for QueueLimit {
     fn on_ack(&mut self, now: Instant, sent: Instant, bytes: u64, app_limited: bool, rtt: &RttEstimator) {
+        self.forget_after_pause(now);
         self.adjust(now.saturating_duration_since(sent).saturating_sub(rtt.min()), bytes, app_limited);
     }
 
@@ -87,5 +97,15 @@ mod tests {
         assert_eq!(largest_window(32e3), SMALLEST_WINDOW);
         assert!((240_000..270_000).contains(&largest_window(1e6)));
         assert_eq!(largest_window(1e8), 2 << 20);
+    }
+
+    #[test]
+    fn a_window_that_has_grown_does_not_outlast_a_pause() {
+        let (mut limit, now) = (QueueLimit { window: 1 << 20, ..QueueLimit::up_to(2 << 20) }, Instant::now());
+        let windows = [now, now + PAUSE / 2, now + 2 * PAUSE].map(|at| {
+            limit.forget_after_pause(at);
+            limit.window
+        });
+        assert_eq!(windows, [1 << 20, 1 << 20, FIRST_WINDOW]);
     }
 }
