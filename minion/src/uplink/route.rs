@@ -48,7 +48,7 @@ impl Route {
 fn after(words: &str, error: UplinkError) -> UplinkError {
     match error {
         UplinkError::Unreachable(cause) => unreachable(format!("{words} {cause}")),
-        other => other,
+        refused @ UplinkError::Refused(_) => refused,
     }
 }
 
