@@ -50,8 +50,11 @@ fn a_subnet_target_follows_a_changed_address() {
 fn an_interface_with_a_small_mtu_is_named() {
     let fleet = isolated();
     ip(&fleet, "link set lo mtu 1200");
-    let doctor = Background::start(beside_master(&fleet, binary("minion"), &["-c", "m", "doctor"])).finish();
-    doctor.exits(1).says("is 1200, and QUIC needs at least 1228").never_says("firewall");
+    let doctor = || Background::start(beside_master(&fleet, binary("minion"), &["-c", "m", "doctor"])).finish();
+    doctor().exits(0).says("over TCP");
+    fleet.stop("m", "TERM");
+    fleet.write("m/minion.d/udp.yaml", "transport: udp");
+    doctor().exits(1).says("is 1200, and QUIC needs at least 1228").never_says("firewall");
 }
 
 #[test]

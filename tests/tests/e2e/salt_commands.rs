@@ -93,8 +93,9 @@ fn a_link_fails_where_master_run_would_and_never_replaces_salts_files() {
     run("chmod 700 site/a; salt-cp -C web1 site \"$PWD/copy\"").exits(0);
     assert_eq!(run("stat -c %a copy/site/a").text(), "700\n");
     run("salt web1 test.ping -s --show-jid --summary --out=json").exits(0).json();
-    run("salt-run --async salt.execute web1 test.arg 'arg=[\"pillar={k: tiger-42}\"]'").exits(0);
+    run("salt-run --async salt.execute web1 state.sls 'arg=[bad, \"pillar={k: tiger-42}\"]'").exits(0);
     run("salt-run --async cache.grains k:tiger-42 pillar").exits(0);
+    wait_until("the runners", || run("salt-run jobs.active --out=json").json() == json!({}));
     assert_eq!(std::fs::read(fleet.path("copy/site/sub/key.bin")).unwrap(), b"\xff\x00tiger-42");
     assert!(!fleet.stored().contains("tiger-42"));
     run("salt-cp web1 site/a site/sub/key.bin \"$PWD/one-file\"").exits(1).says("only one file");

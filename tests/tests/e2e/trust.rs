@@ -271,8 +271,8 @@ fn a_reload_takes_new_settings_and_keeps_the_old_ones_if_they_are_bad() {
     fleet.write("moved/a.sls", "a: test.nop");
     reload(&fleet, "file_roots: {base: [../moved]}\nnodegroups: {all: '*'}\nport: 1", "reloaded");
     fleet.await_log(MASTER, "`port` has changed");
-    reload(&fleet, "publisher_acl: {bob: ['cmd.run web*']}", "kept the old configuration");
-    fleet.master(&["check-config"]).exits(2).says("publisher_acl.bob: `cmd.run web*` names no function");
+    reload(&fleet, "publisher_acl: {bob: [{'web* and': [cmd.run]}]}", "kept the old configuration");
+    fleet.master(&["check-config"]).exits(2).says("`publisher_acl` of bob");
     fleet.run(&["-N", "all", "state.apply", "a"]).exits(0);
     assert!(!fleet.log("m").contains("no session"));
 }

@@ -62,4 +62,4 @@ CREATE TABLE standby (
     minion TEXT COLLATE "C" PRIMARY KEY
 );
 
-ALTER TABLE sightings ADD COLUMN transport TEXT NOT NULL DEFAULT 'udp';
+ALTER TABLE sightings ADD COLUMN transport TEXT COLLATE "C" NOT NULL DEFAULT 'udp';
