@@ -90,10 +90,10 @@ fn a_packaged_minion_is_upgraded_by_its_package_manager_unless_it_is_held_or_pin
 
     // The package's own program is what is tried, and the way back from one that fails only once installed is lasting.
     host.output(
-        r#"rm /etc/apt/preferences.d/own; cd /opt/first; cp usr/bin/minion /opt/sound; cp /bin/true usr/bin/minion
+        r"rm /etc/apt/preferences.d/own; cd /opt/first; cp usr/bin/minion /opt/sound; cp /bin/true usr/bin/minion
         dpkg-deb -Znone --build . /opt/other_amd64.deb; mv /opt/sound usr/bin/minion; echo >>usr/bin/minion
         sed -i 's/^\(Version:.*\)-1$/\1-1.1/' DEBIAN/control; printf '#!/bin/sh\ninstall /opt/broken /usr/bin/minion\n' >DEBIAN/postinst
-        dpkg-deb -Znone --build . /opt/bad_amd64.deb"#,
+        dpkg-deb -Znone --build . /opt/bad_amd64.deb",
     );
     host.bash("/opt/new/master upgrade web1 --package /opt/other_amd64.deb").exits(1).says("is not the minion of");
     host.bash("/opt/new/master upgrade web1 --package /opt/bad_amd64.deb")
