@@ -13,7 +13,7 @@ command -v initdb >/dev/null || { echo "PostgreSQL's server is not installed; on
 folder=$(mktemp -d)
 server() { (cd "$folder" && "${as_user[@]}" "$@"); }
 as_user=()
-skipped=(--skip full_disk --skip dead_mount --skip conformance --skip with_salt --skip with_vault)
+skipped=(--skip full_disk --skip dead_mount --skip conformance --skip with_salt --skip with_vault --skip with_moto)
 if [ "$(id -u)" = 0 ]; then
     as_user=(setpriv --reuid=nobody --regid=nogroup --clear-groups)
     chown nobody "$folder"

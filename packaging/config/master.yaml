@@ -157,6 +157,9 @@
 # A folder of extensions, such as modules/ and pillar/, that only the master runs.
 #extension_modules: /srv/modules  # example
 
+# The folder of the files `cloud`, `cloud.providers` and `cloud.profiles`, and of their .d folders.
+#cloud_dir: .
+
 # The hosts of `master ssh`: a flat roster or an Ansible inventory, and what an entry says unless it says otherwise.
 #roster_file: roster
 #roster_defaults: {user: deploy, sudo: true}  # example

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import machines
 import over_ssh
 import reactions
 import several_masters
@@ -21,6 +22,7 @@ BENCHMARKS = {
     "host": against_peers.packages_and_services,
     "ssh": over_ssh.unchanged_run,
     "diff": against_peers.diff_of_a_fleet,
+    "cloud": machines.ten_beside_one,
     "reactions": reactions.reactions,
     "watching": reactions.watching,
     "fleet": at_scale.large_fleet,

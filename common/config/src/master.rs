@@ -72,6 +72,7 @@ settings! {
         roster_defaults: Map = Map::new(),
         ssh_minion_opts: Map = Map::new(),
         minion_binaries: Vec<PathBuf> = Vec::new(),
+        cloud_dir: PathBuf = PathBuf::new(),
         options: Map = Map::new(),
     }
     accepts [
@@ -105,7 +106,7 @@ impl MasterConfig {
         let (mut config, folder) = load::<Self>(folder, "master", wanted)?;
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.extension_modules = config.extension_modules.map(|path| folder.join(path));
-        for path in config.minion_binaries.iter_mut().chain([&mut config.roster_file]) {
+        for path in config.minion_binaries.iter_mut().chain([&mut config.roster_file, &mut config.cloud_dir]) {
             *path = folder.join(&*path);
         }
         [config.roster_defaults, config.ssh_minion_opts] =
@@ -155,6 +156,12 @@ impl MasterConfig {
     /// Where an ordinary user could keep a store, unless the configuration names its place. The default one is root's.
     pub fn own_data_dir(&self) -> Option<PathBuf> {
         crate::own_data_dir(&self.written, "master")
+    }
+
+    /// The files and folders that may hold a cloud's credentials.
+    pub fn cloud_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let names = "cloud cloud.conf.d cloud.providers cloud.providers.d cloud.profiles cloud.profiles.d cloud.maps.d";
+        names.split(' ').map(|name| self.cloud_dir.join(name))
     }
 
     /// The settings of each TCP port that the master serves.

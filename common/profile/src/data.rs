@@ -78,6 +78,9 @@ pub(crate) struct StateTimes {
     served_by: Option<String>,
     name: String,
     minions: usize,
+    /// The named parts of its work on the slowest minion, such as `download` or `boot`.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    parts: IndexMap<String, f64>,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -89,6 +92,9 @@ struct MinionTimes {
     /// How long each file took to render.
     render: IndexMap<String, f64>,
     template_calls: Vec<TemplateCall>,
+    /// The named parts of its states' work, summed up.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    parts: IndexMap<String, f64>,
     /// What an installed Salt served, if anything.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     served_by_salt: Vec<String>,
@@ -130,6 +136,9 @@ pub(crate) struct StateTiming {
     waited_ms: f64,
     waited_for: Option<String>,
     slowest_guard: Option<String>,
+    /// The named parts of its work.
+    #[serde(skip_serializing_if = "IndexMap::is_empty")]
+    parts: IndexMap<String, f64>,
 }
 
 impl ProfileData {
@@ -188,12 +197,17 @@ impl StateTimes {
             served_by: slowest.served_by.clone(),
             name: slowest.name.clone(),
             minions: state.runs.len(),
+            parts: parts_of(slowest),
         }
     }
 }
 
 pub(crate) fn in_milliseconds<'a>(times: impl IntoIterator<Item = (&'a str, u64)>) -> IndexMap<String, f64> {
     times.into_iter().map(|(name, us)| (name.to_owned(), ms(us))).collect()
+}
+
+fn parts_of(state: &StateResult) -> IndexMap<String, f64> {
+    in_milliseconds(state.timing.parts_us.iter().map(|(name, us)| (name.as_str(), *us)))
 }
 
 impl MinionTimes {
@@ -206,6 +220,7 @@ impl MinionTimes {
             critical_path: host.critical_path().iter().map(|state| state.id.clone()).collect(),
             status: host.record.status.name(),
             render: in_milliseconds(host.renders()),
+            parts: in_milliseconds(host.parts()),
             served_by_salt: host.record.served_by_salt.clone(),
             template_calls: host.template_calls().map(call).collect(),
             states: detailed.then(|| host.record.states.iter().map(|state| StateTiming::new(host, state)).collect()),
@@ -237,6 +252,7 @@ impl StateTiming {
             waited_ms: ms(timing.waited_us),
             waited_for: waited_for(host, state),
             slowest_guard: timing.slowest_guard.clone(),
+            parts: parts_of(state),
         }
     }
 }

@@ -11,6 +11,7 @@ mod estimate;
 pub mod export;
 mod fleet;
 mod host;
+mod parts;
 mod steps;
 pub mod text;
 mod timeline;

@@ -60,6 +60,7 @@ pub fn render(profile: &Profile<'_>, options: &Options) -> Result<String, String
     let sections = [
         verdict(profile, slowest, options),
         crate::steps::text(&profile.steps, options.top),
+        crate::parts::text(slowest, 2 * options.top),
         causes(profile, options),
         what_would_help(profile, options),
         slowest_states(profile, options),
@@ -307,7 +308,7 @@ fn one_host(host: &Host<'_>, options: &Options) -> String {
         states.len(),
         count(host.record.states.len(), "state")
     );
-    text
+    text + &crate::parts::text(host, limit)
 }
 
 fn matching_states(profile: &Profile<'_>, pattern: &str, options: &Options) -> String {

@@ -48,6 +48,11 @@ impl SaltConfig {
         Ok(Self { file: file.to_owned(), settings, files })
     }
 
+    /// A minion's settings that come from no file.
+    pub fn of_settings(settings: Map) -> Self {
+        Self { file: "minion".into(), settings, files: Vec::new() }
+    }
+
     pub fn exists(&self) -> bool {
         !self.files.is_empty()
     }

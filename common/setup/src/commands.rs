@@ -21,7 +21,7 @@ pub enum MasterCommand {
     Encrypt(Encrypt),
     /// Set this program up as a systemd service, and start it
     InstallService(InstallService),
-    /// Link salt, salt-key, salt-run, salt-ssh and salt-cp to this program, for scripts that call those
+    /// Link salt, salt-key, salt-run, salt-ssh, salt-cp and salt-cloud to this program, for scripts that call those
     Link(Link),
     #[command(flatten)]
     Shared(SharedCommand),

@@ -9,7 +9,7 @@ use clap::Args;
 
 use crate::program::cannot;
 
-const COMMANDS: [&str; 5] = ["salt", "salt-key", "salt-run", "salt-ssh", "salt-cp"];
+const COMMANDS: [&str; 6] = ["salt", "salt-key", "salt-run", "salt-ssh", "salt-cp", "salt-cloud"];
 pub(crate) const USUAL_FOLDER: &str = "/usr/local/bin";
 
 #[derive(Args)]

@@ -1,2 +1,3 @@
-# What stands in for a machine's boot.
-boot: sleep 5
+# What the orchestration makes, unless its `pillar=` says otherwise.
+prefix: web
+count: 10

@@ -12,6 +12,7 @@ mod events;
 mod fleet;
 mod jobs;
 pub mod local;
+pub mod machines;
 pub mod runners;
 mod scope;
 mod ssh;

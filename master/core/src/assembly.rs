@@ -22,8 +22,8 @@ use crate::dispatch::{Dispatch, absences};
 use crate::events::{Events, Feed, Tagger};
 use crate::fleet::master_key::PresentKey;
 use crate::fleet::{
-    Access, Announcements, Clones, Enrolment, Grains, Inventory, KeyAdmin, Keys, MasterKeys, Mine, RevocationLog,
-    Targeting, Tokens,
+    Access, Announcements, Clones, Enrolment, Grains, Inventory, KeyAdmin, Keys, Machines, MasterKeys, Mine,
+    RevocationLog, Targeting, Tokens,
 };
 use crate::health::Health;
 use crate::jobs::ids::JobIds;
@@ -138,8 +138,10 @@ impl Core {
         let (records, watchers) =
             (Arc::new(wire!(Records { database, dispatch })), Arc::new(Watchers::new(database.clone())));
         let jobs = Arc::new(wire!(Jobs { database, cluster, dispatch, access, pending, records, watchers }));
+        let key_admin = Arc::new(wire!(KeyAdmin { database, dispatch, keys, master_keys }));
+        let machines = Arc::new(wire!(Machines { config, database, dispatch, key_admin, secret }));
         let submitter = Arc::new(
-            wire!(Submitter { creator, cluster, trees, access, clones, jobs; idempotency_locks: Default::default() }),
+            wire!(Submitter { creator, cluster, trees, access, clones, jobs, machines; idempotency_locks: Default::default() }),
         );
         let feed = Feed::new(database.clone());
         let (tagger, announcements) = (
@@ -151,7 +153,6 @@ impl Core {
         let inventory = Arc::new(
             wire!(Inventory { database, cluster, dispatch, trees, pillar_pool, clones, access; started_us: clock.now_us() }),
         );
-        let key_admin = Arc::new(wire!(KeyAdmin { database, dispatch, keys, master_keys }));
         let runners = Arc::new(wire!(Runners {
             config, database, trees, inventory, key_admin, mine, announcements, submitter, feed, planner;
             tagger: tagger.clone()
@@ -170,7 +171,7 @@ impl Core {
             health: Arc::new(wire!(Health { database, dispatch, keys, data_dir; state: tokio::sync::Mutex::default() }))
         }));
         let minions = Arc::new(wire!(MinionService {
-            config, database, master_keys, submitter, dispatch, grains, trees;
+            config, database, master_keys, submitter, dispatch, grains, trees, machines;
             enrolment: Arc::new(wire!(Enrolment { config, database, dispatch, keys, clones })),
             reports: Arc::new(wire!(Reports { database, cluster, dispatch })),
             calls: wire!(Calls { creator, trees }),

@@ -7,7 +7,7 @@ use crate::database::Database;
 use crate::diff::Diffs;
 use crate::dispatch::Dispatch;
 use crate::events::Events;
-use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, MasterKeys, Tokens};
+use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, Machines, MasterKeys, Tokens};
 use crate::health::Health;
 use crate::jobs::schedule::Schedules;
 use crate::jobs::{Calls, History, Jobs, Profiles, Reports, Submitter};
@@ -50,4 +50,5 @@ pub struct MinionService {
     pub pillar: PillarRequests,
     pub trees: Arc<Trees>,
     pub exchange: Arc<Exchange>,
+    pub machines: Arc<Machines>,
 }

@@ -12,7 +12,7 @@ use brine_render::python_regex::{Flags, Regex};
 
 use crate::config::LiveConfig;
 use crate::fleet::{Announcements, Mine, Origin};
-use crate::jobs::{SubmitOptions, Submitter};
+use crate::jobs::{SubmitOptions, Submitter, delegation};
 use crate::runners::Runners;
 
 const LONGEST_PEER_WAIT: Duration = Duration::from_secs(3600);
@@ -80,6 +80,7 @@ impl Exchange {
             if function == "event.send" || !allowed.any(|pattern| matches(pattern, &function)) {
                 return refuse("peer_run");
             }
+            delegation::check_delegated(&function, &arguments)?;
             let returned = self.runners.run_with(&Caller::unlimited(&name), &function, arguments, options).await?;
             return Ok(map! {"return" => returned.value});
         };

@@ -4,6 +4,7 @@
 //! stranger may cost. What a request means is left to the core's [`MinionService`].
 
 mod acceptor;
+mod bootstrap;
 mod limits;
 mod orders;
 mod pushes;

@@ -105,7 +105,7 @@ async fn admit(shared: &Shared, peer: &mut Peer) -> Result<KeyWatch, String> {
     }
     let grains = core.grains.digest(&id).await;
     if peer.hello.takes_jobs && matches!(grains, Ok(None)) {
-        core.submitter.first_highstate(&id).await?;
+        core.submitter.first_job(&id).await?;
     }
     let fixed_grains = core.enrolment.fixed_grains(&peer.hello).await?;
     tell(peer, &Admission::Accepted { protocol, grains: grains.unwrap_or_default(), fixed_grains }).await?;

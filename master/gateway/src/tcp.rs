@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, Semaphore};
 
 use crate::acceptor::{self, SlotsBySource};
+use crate::bootstrap;
 use crate::shared::{Shared, Via};
 
 const BACKLOG: i32 = 4096;
@@ -50,9 +51,15 @@ pub(crate) async fn accept(shared: Arc<Shared>, listener: TcpListener) {
             tracing::debug!("refused {peer}: there are too many TCP connections");
             continue;
         };
-        let Ok(endpoint) = tunnel::over_tcp(stream, peer, Some(shared.tunnel_config.lock().clone())) else { continue };
         let (shared, admitted) = (shared.clone(), Arc::new(Notify::new()));
         tokio::spawn(async move {
+            match bootstrap::is_http(&stream).await {
+                Some(false) => {}
+                Some(true) => return drop(bootstrap::serve(&shared.core, stream).await),
+                None => return,
+            }
+            let config = shared.tunnel_config.lock().clone();
+            let Ok(endpoint) = tunnel::over_tcp(stream, peer, Some(config)) else { return };
             let (_slot, via) = (slot, Via::Tcp { admitted: admitted.clone() });
             let stop_counting = async move {
                 admitted.notified().await;

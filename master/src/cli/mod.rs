@@ -4,6 +4,7 @@ mod audit;
 mod changes;
 mod check;
 mod client;
+mod cloud;
 mod deadline;
 mod diff;
 mod enrol;
@@ -80,6 +81,9 @@ enum Command {
     /// Run an SLS file of steps on the master, to order jobs across minions
     #[command(alias = "orch")]
     Orchestrate(run::OrchestrateArguments),
+    /// Create, list and destroy cloud machines
+    #[command(subcommand)]
+    Cloud(cloud::CloudCommand),
     /// Run a function on the master, such as fileserver.update
     Runner(runner::RunnerArguments),
     /// List the accepted minions, whether they are connected, and whether they have drifted
@@ -158,6 +162,7 @@ fn execute(Cli { command, common }: Cli) -> Result<Exit, Failure> {
         Command::Run(arguments) => run::run(&config, output, arguments),
         Command::Orchestrate(arguments) => run::orchestrate(&config, output, arguments),
         Command::Runner(arguments) => runner::run(&config, output, &arguments),
+        Command::Cloud(command) => cloud::execute(&config, output, command),
         Command::Diff(arguments) => diff::run(config, output, arguments),
         Command::Schedules => schedules::list(&config, output),
         Command::Masters => masters::list(&config, output),

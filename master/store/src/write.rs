@@ -71,6 +71,7 @@ subjects! {
     Grains: grains::GrainsWrite,
     Health: health::HealthWrite,
     Job: jobs::JobWrite,
+    Machine: machines::MachineWrite,
     Mine: mine::MineWrite,
     Minion: minions::MinionWrite,
     Orchestration: orchestrations::OrchestrationWrite,

@@ -150,6 +150,9 @@ pub struct Timing {
     /// Such as "unless: test -e /srv/ready".
     #[serde(skip_serializing_if = "is_default")]
     pub slowest_guard: Option<String>,
+    /// The parts of its work that have names, such as `download` or `boot`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub parts_us: Vec<(String, u64)>,
 }
 
 impl Timing {

@@ -13,6 +13,7 @@ use brine_secrets::Secrets;
 use brine_tree::Tree;
 use parking_lot::Mutex;
 
+use crate::cloud::Cloud;
 use crate::decrypt;
 use crate::observer::JobObserver;
 use crate::orchestration::Orchestrator;
@@ -107,6 +108,11 @@ pub trait Services: Send + Sync {
 
     /// Only an orchestration has one.
     fn orchestrator(&self) -> Option<&dyn Orchestrator> {
+        None
+    }
+
+    /// Only a job on the master has one.
+    fn cloud(&self) -> Option<&dyn Cloud> {
         None
     }
 }
@@ -241,7 +247,7 @@ impl Context {
         Self {
             saltenv: "base".to_owned(),
             opts: Arc::new(job.settings.opts.clone().into()),
-            host: job.host.with_own_cpu_count(),
+            host: job.host.with_own_tally(),
             job,
             called_directly: false,
             nesting: 0,
@@ -264,7 +270,7 @@ impl Context {
 
     /// The same context with a failure mark and a CPU count of its own.
     pub fn with_fresh_tally(&self) -> Self {
-        Self { host: self.host.with_own_cpu_count(), ..self.with_own_failure_mark() }
+        Self { host: self.host.with_own_tally(), ..self.with_own_failure_mark() }
     }
 
     /// The same context for a call that must not mark this one as failed.

@@ -14,7 +14,7 @@ const SALT_NAMES: &str = include_str!("salt_names.txt");
 
 /// Salt's versions of these modules and functions would act on a Salt minion or master, on Salt's own process, or on
 /// data that is Brine's.
-const ALWAYS_BRINES: &str = "beacon beacons environ.setenv environ.setval event grains key mine minion pillar publish \
+const ALWAYS_BRINES: &str = "beacon beacons cloud environ.setenv environ.setval event grains key mine minion pillar publish \
                              salt saltutil schedule state sys";
 
 /// Whether an installed Salt may be asked for the name.

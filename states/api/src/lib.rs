@@ -14,6 +14,7 @@
 pub mod arguments;
 pub mod blackout;
 mod call;
+pub mod cloud;
 mod context;
 mod declared;
 pub mod decrypt;

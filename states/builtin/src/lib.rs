@@ -10,6 +10,7 @@ mod accounts;
 mod alternatives;
 mod apache;
 mod archive;
+mod cloud;
 mod cmd;
 mod cron;
 mod cutover;
@@ -47,6 +48,7 @@ pub const SUBJECTS: &[Subject] = &[
     alternatives::SUBJECT,
     apache::SUBJECT,
     archive::SUBJECT,
+    cloud::SUBJECT,
     cmd::SUBJECT,
     cron::SUBJECT,
     cutover::SUBJECT,

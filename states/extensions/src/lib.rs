@@ -12,6 +12,7 @@
 
 mod callbacks;
 mod catalog;
+mod clouds;
 mod data;
 mod history;
 mod interpreter;
@@ -31,6 +32,7 @@ mod unpack;
 mod values;
 
 pub use catalog::{has_extensions, is_for_minions};
+pub use clouds::{call_cloud_driver, call_libcloud};
 pub use data::{external_pillar, grains, has_own_pillar_source};
 pub use history::{add_to_history, begin_history};
 pub use job::{finish, reload, retry_unavailable, use_environments};

@@ -18,7 +18,7 @@ use crate::session::{Pool, Session, ask, ask_salt};
 /// The name that an error uses when the request is about no particular file.
 const INSPECTION: &str = "the tree's Python";
 
-fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result<Value, Diagnostic> {
+pub(crate) fn ask_host(context: &Context, file: &str, task: &str, arguments: Map) -> Result<Value, Diagnostic> {
     let mut request = function_request(task, Arguments { positional: Vec::new(), named: arguments });
     request.insert("request", "host");
     ask(context, file, file, request).map_err(|error| Diagnostic::error(error.to_string()))?.result

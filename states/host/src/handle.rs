@@ -37,6 +37,13 @@ struct Shared {
     caches: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
 }
 
+/// Where one state's time has gone.
+#[derive(Default)]
+struct Tally {
+    cpu_micros: AtomicU64,
+    parts: Mutex<Vec<(&'static str, Duration)>>,
+}
+
 /// The read-only handle: it looks at the host, and writes only to Brine's own `data_dir`.
 ///
 /// Each state of a job has a clone, which carries that state's limits. Cloning is cheap.
@@ -54,7 +61,7 @@ pub struct Host {
     pub variables: Option<Arc<[Variable]>>,
     /// The resources that a caller has locked. A state that it runs through a callback must not wait for them.
     pub held_locks: Vec<String>,
-    cpu_micros: Arc<AtomicU64>,
+    tally: Arc<Tally>,
     job: Arc<Shared>,
 }
 
@@ -75,14 +82,14 @@ impl Host {
             task: None,
             variables: None,
             held_locks: Vec::new(),
-            cpu_micros: Arc::default(),
+            tally: Arc::default(),
             job: Arc::new(job),
         }
     }
 
-    /// The same handle with a CPU count of its own.
-    pub fn with_own_cpu_count(&self) -> Self {
-        Self { cpu_micros: Arc::default(), ..self.clone() }
+    /// The same handle with its own count of CPU time and of the parts of its work.
+    pub fn with_own_tally(&self) -> Self {
+        Self { tally: Arc::default(), ..self.clone() }
     }
 
     pub fn settings(&self) -> &HostSettings {
@@ -119,11 +126,32 @@ impl Host {
 
     /// The CPU time of the commands that ran through this handle.
     pub fn cpu_time(&self) -> Duration {
-        Duration::from_micros(self.cpu_micros.load(Ordering::Relaxed))
+        Duration::from_micros(self.tally.cpu_micros.load(Ordering::Relaxed))
     }
 
     pub fn add_cpu_time(&self, time: Duration) {
-        self.cpu_micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
+        self.tally.cpu_micros.fetch_add(time.as_micros() as u64, Ordering::Relaxed);
+    }
+
+    /// Counts time towards a named part of the state's work, which the profile shows.
+    pub fn add_part(&self, name: &'static str, time: Duration) {
+        let mut parts = self.tally.parts.lock();
+        match parts.iter_mut().find(|(known, _)| *known == name) {
+            Some((_, total)) => *total += time,
+            None => parts.push((name, time)),
+        }
+    }
+
+    /// Runs `work` as such a part.
+    pub fn timed<T>(&self, name: &'static str, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let result = work();
+        self.add_part(name, began.elapsed());
+        result
+    }
+
+    pub fn parts(&self) -> Vec<(&'static str, Duration)> {
+        self.tally.parts.lock().clone()
     }
 
     pub fn warn(&self, message: &str) {

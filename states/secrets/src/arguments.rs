@@ -7,7 +7,7 @@ use brine_proto::{Arguments, Map, Value};
 use crate::Secrets;
 use crate::data::{Scope, Search, is_key, scalar_bytes};
 use crate::index::Origin;
-use crate::keys::{SecretKeys, words};
+use crate::keys::{SecretKeys, is_among, words};
 use crate::redactor::merged;
 use crate::text::Style;
 
@@ -67,6 +67,19 @@ fn hide_passed_on(runner: &str, Arguments { positional, named }: &mut Arguments)
     }
 }
 
+/// A cloud's credentials have names such as `id` and `key`, and a driver of the tree may choose any others.
+fn hide_cloud_settings(Arguments { positional, named }: &mut Arguments) {
+    const SHOWN: &str = "fun func image instance instances location map_pillar max_parallel name names path prof profile \
+                         provider query_type size test";
+    let others = named.entries_mut().iter_mut().filter(|(name, _)| !is_among(&name.to_string(), SHOWN));
+    let mappings = positional.iter_mut().filter(|value| value.as_map().is_some());
+    others
+        .map(|(_, value)| value)
+        .chain(mappings)
+        .filter(|value| value.is_truthy())
+        .for_each(|value| *value = HIDDEN.into());
+}
+
 impl Secrets {
     /// Adds the secret-looking arguments of a call, and the secret-looking values in its `pillar=`.
     /// `parameters` are those of the built-in function of that name, if there is one.
@@ -97,6 +110,9 @@ impl Secrets {
         shown.named.get_mut("pillar").into_iter().for_each(|pillar| *pillar = HIDDEN.into());
         if let Some(runner) = function.strip_prefix(RUNNER_PREFIX) {
             hide_passed_on(runner, &mut shown);
+        }
+        if function.trim_start_matches(RUNNER_PREFIX).starts_with("cloud.") {
+            hide_cloud_settings(&mut shown);
         }
         // A copied file may be a key, and is too large for a list of jobs.
         if function == "cp.recv"

@@ -69,6 +69,8 @@ pub(crate) struct Entries<'a> {
     names_a_secret: bool,
     /// It is like `{database: app, user: app, password: x}`.
     is_record: bool,
+    /// It has the settings of a cloud provider, whose secret is called `key`.
+    is_cloud: bool,
 }
 
 impl<'a> Entries<'a> {
@@ -80,6 +82,13 @@ impl<'a> Entries<'a> {
             scope,
             names_a_secret: names.any(|name| is_key(name) && keys.is_secret(name)),
             is_record: scope == Scope::Secret && map.keys().filter_map(Value::as_str).any(is_field),
+            is_cloud: map.contains_key("cloud_provider")
+                || (map.contains_key("id")
+                    && ["driver", "profile", "provider"].iter().any(|key| map.contains_key(key)))
+                || map
+                    .get("id")
+                    .and_then(Value::as_str)
+                    .is_some_and(|id| id.starts_with("AKIA") || id.starts_with("ASIA")),
         }
     }
 
@@ -117,7 +126,7 @@ impl<'a> Entries<'a> {
                 }
             }
             KeyKind::Plain if self.names_a_secret && matches!(key, "value" | "val") => Scope::Secret,
-            KeyKind::Plain if self.scope == Scope::KindOfKey && key == "key" => Scope::Secret,
+            KeyKind::Plain if (self.scope == Scope::KindOfKey || self.is_cloud) && key == "key" => Scope::Secret,
             KeyKind::Plain if value.get("key").is_some() && keys::is_kind_of_key(key) => Scope::KindOfKey,
             KeyKind::Plain => Scope::Open,
         }

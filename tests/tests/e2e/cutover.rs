@@ -16,6 +16,7 @@ fn the_survey_says_what_becomes_of_each_part_and_where_it_is() {
         .write("salt/minion.d/a.conf", "\ntest: True")
         .write("salt/roster", "h: {passwd: tiger-42}");
     scratch.write("salt/cloud.profiles.d/ec2.conf", "a: {}\nb: {}").write("master.yaml", "data_dir: data");
+    scratch.write("salt/cloud.providers", "aws: {driver: ec2, key: tiger-42}\nlab: [{driver: vmware}]");
     scratch.write("react.sls", "a:\n  caller.cmd.run: []\nb:\n  runner.queue.insert: []\nc:\n  local.state.apply: []");
     scratch
         .write("states/top.sls", "base: {'os:Debian': [{match: grain}, web]}")
@@ -58,7 +59,9 @@ fn the_survey_says_what_becomes_of_each_part_and_where_it_is() {
         ("will_not_run", "salt://Debian.conf", "for web1"),
         ("will_not_run", "`Windows`", "win1"),
         ("native", "a roster with 1 host", "salt/roster"),
-        ("will_not_run", "a cloud file with 2 profiles", "ec2.conf"),
+        ("native", "a cloud file with 2 profiles", "ec2.conf"),
+        ("native", "the driver `ec2`", "cloud.providers"),
+        ("will_not_run", "the driver `vmware`", "cloud.providers"),
         ("through_salt", "the state `acl.present`", "web.sls:5"),
         ("not_needed", "state_aggregate", "salt/master:5"),
         ("native", "the state `own.thing`", "web.sls:6"),

@@ -8,6 +8,7 @@ mod calls;
 mod changes;
 mod check;
 mod clock;
+mod cloud;
 mod confirmation;
 mod conformance;
 mod control;

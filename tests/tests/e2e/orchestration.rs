@@ -1,9 +1,7 @@
 //! `master orchestrate`.
 
-use std::process::Command;
-
-use brine_tests::{Fleet, MASTER, Reply, binary, signal, wait_until};
-use serde_json::{Value, json};
+use brine_tests::{Fleet, MASTER, Reply, signal, wait_until};
+use serde_json::json;
 
 use crate::support::{command, gate, summary};
 
@@ -232,27 +230,6 @@ fn it_outlives_the_command_line_and_a_kill_ends_its_jobs() {
     orchestrate(&fleet, &["wait", "--time-limit", "1s"]).exits(1).says("time limit");
     fleet.add_minion(OWN, "");
     fleet.await_log(OWN, "is the master's own");
-}
-
-#[test]
-fn the_example_makes_ten_machines_at_once() {
-    let fleet = Fleet::configured("auto_accept: no", &[]);
-    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/provision");
-    let trees = [format!("{example}/states"), format!("{example}/pillar")];
-    assert!(Command::new("cp").arg("-R").args(trees).arg(fleet.root()).status().unwrap().success());
-    // No machine boots until all ten have begun to.
-    let boot = "mktemp @ROOT@/booting.XXXXXX; for i in $(seq 1000); do \
-                test $(ls @ROOT@ | grep -c booting) = 10 && exit; sleep 0.1; done; exit 1";
-    let (bin, master) = (binary("master").parent().unwrap().to_owned(), fleet.address.to_string());
-    let pillar = json!({"prefix": "web", "count": 10, "fleet": "@ROOT@", "bin": bin, "master": master, "boot": boot});
-    let pillar = format!("pillar={pillar}");
-    orchestrate(&fleet, &["orch.provision", &pillar, "test=True"]).exits(0).says("no minion matches");
-    orchestrate(&fleet, &["orch.provision", &pillar]).exits(0);
-    for number in 1..=10 {
-        assert_eq!(fleet.read(&format!("web{number}/root/index.html")), format!("Served by web{number}\n"));
-    }
-    let again = orchestrate(&fleet, &["orch.provision", &pillar]).exits(0).states(OWN);
-    assert_eq!(again.iter().filter(|step: &&Value| step["changes"] == json!({})).count(), 12);
 }
 
 #[test]

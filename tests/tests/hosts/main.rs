@@ -1,5 +1,6 @@
 //! Tests on throwaway Debian hosts with real systemd. They need root, so `tests/hosts.sh` runs them.
 
+mod cloud;
 mod cutover;
 mod drift;
 mod git_remotes;

@@ -6,6 +6,7 @@ mod translate;
 
 use std::path::{Path, PathBuf};
 
+use brine_config::MinionConfig;
 use brine_console::{Failure, OutputOptions, note, print, print_data};
 use brine_proto::text::{count, one_line};
 use brine_proto::{Map, Value, map};
@@ -57,6 +58,32 @@ impl Import {
         let mut import = translate::translate(Program::Minion, salt, true);
         import.settings.remove("master");
         import
+    }
+
+    /// The settings of a cloud machine's minion, which may be written in Salt's terms or in Brine's. It also returns a
+    /// remark on each that needs attention.
+    pub fn of_new_minion(written: Map) -> Result<(Map, Vec<String>), String> {
+        let Self { mut settings, survey, .. } = Self::of_minion_on_standby(&SaltConfig::of_settings(written.clone()));
+        let mut options = settings.remove("options").and_then(|options| options.as_map().cloned()).unwrap_or_default();
+        for (key, value) in written {
+            let (name, alone) = (key.to_string(), to_yaml(map! {key => value.clone()}));
+            if MinionConfig::NAMES.contains(&name.as_str())
+                && !settings.contains_key(&name)
+                && MinionConfig::objection_to(&alone).is_none()
+            {
+                options.remove(&name);
+                settings.insert(name, value);
+            }
+        }
+        if !options.is_empty() {
+            settings.merge(map! {"options" => options});
+        }
+        let remarks = survey
+            .remarks()
+            .filter(|(key, _)| !settings.contains_key(key))
+            .map(|(key, remedy)| format!("`{key}` is left out: {remedy}"));
+        let remarks = remarks.collect();
+        MinionConfig::objection_to(&to_yaml(settings.clone())).map_or(Ok((settings, remarks)), Err)
     }
 
     /// Salt takes relative paths from the working folder, and decrypts a host's pillar under that host's settings.

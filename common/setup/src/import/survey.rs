@@ -71,6 +71,12 @@ impl Survey {
         self.0.values().filter(move |finding| finding.verdict == verdict)
     }
 
+    /// The subject and the remedy of each finding that the operator must act on.
+    pub(super) fn remarks(&self) -> impl Iterator<Item = (&str, &str)> {
+        let urgent = self.0.values().filter(|finding| finding.verdict <= Verdict::Attention);
+        urgent.map(|finding| (finding.subject.as_str(), finding.remedy.as_str()))
+    }
+
     fn sections(&self, up_to: Verdict) -> String {
         let mut text = String::new();
         for (verdict, _, heading) in

@@ -94,6 +94,7 @@ pub(super) fn translate(program: Program, salt: &SaltConfig, is_on_standby: bool
     }
     if program == Program::Master {
         carry_roster(&mut imported);
+        carry_cloud_files(&mut imported);
     }
     keep_known_backends(&mut imported);
     note_salts_pillar_sources(program, &mut imported);
@@ -113,7 +114,7 @@ pub(super) fn translate(program: Program, salt: &SaltConfig, is_on_standby: bool
         }
     }
     let default_keys = salt.file.with_file_name("gpgkeys");
-    if default_keys.is_dir() && !imported.settings.contains_key("gpg_keydir") {
+    if salt.exists() && default_keys.is_dir() && !imported.settings.contains_key("gpg_keydir") {
         imported.settings.insert("gpg_keydir", default_keys.to_string_lossy().into_owned());
     }
     if let Some(keys) = imported.settings.get("gpg_keydir").filter(|_| program == Program::Master) {
@@ -163,6 +164,17 @@ fn carry_roster(Imported { salt, settings, .. }: &mut Imported<'_>) {
     defaults.extend(written);
     defaults.extend(settings.get("roster_defaults").and_then(Value::as_map).cloned().unwrap_or_default());
     settings.insert("roster_defaults", defaults);
+}
+
+/// The cloud files stay where they are.
+fn carry_cloud_files(Imported { salt, settings, .. }: &mut Imported<'_>) {
+    let has_files = |name| salt.file.with_file_name(name).read_dir().is_ok_and(|mut files| files.next().is_some());
+    let main = salt.file.with_file_name("cloud.providers");
+    if let Some(folder) = std::path::absolute(&main).ok().as_deref().and_then(Path::parent)
+        && (main.is_file() || has_files("cloud.providers.d") || has_files("cloud.profiles.d"))
+    {
+        settings.insert("cloud_dir", folder.to_string_lossy().into_owned());
+    }
 }
 
 /// Drops a proxy setting whose partner is missing. Salt ignores it, but Brine would refuse it.

@@ -9,6 +9,7 @@ use brine_proto::wire::{Hello, Reply, Transport};
 use brine_proto::{Map, MinionId, glob};
 use brine_store::Fault;
 use brine_store::tables::grains::GrainsWrite;
+use brine_store::tables::machines::MachineWrite;
 use brine_store::tables::minions::MinionWrite;
 use brine_store::tables::trust::TrustWrite;
 
@@ -140,6 +141,7 @@ impl Enrolment {
                 GrainsWrite::fix(id, &token.grains).into(),
                 expect_keys(id, keys),
                 TrustWrite::SpendJoinToken { digest: token.digest }.into(),
+                MachineWrite::Enrolled { minion: id.clone(), token: token.digest }.into(),
             ];
             writes.extend(is_standby.then(|| GrainsWrite::Standby { minion: id.clone() }.into()));
             match self.keys.change(changes, Some(&user), writes).await {

@@ -23,6 +23,13 @@ const LONGEST_GLOB: usize = 1024;
 /// A join token's grains must fit into the answer to a greeting.
 const MAX_FIXED_GRAINS_BYTES: usize = 2 << 10;
 
+pub(super) fn check_fixed_grains(grains: &Map) -> Result<(), Refusal> {
+    if frame::to_bytes(grains).len() > MAX_FIXED_GRAINS_BYTES {
+        return Err(Refusal::invalid(format!("a token's grains are limited to {MAX_FIXED_GRAINS_BYTES} bytes")));
+    }
+    Ok(())
+}
+
 pub struct Tokens {
     pub(crate) database: Database,
     pub(crate) access: Arc<Access>,
@@ -121,9 +128,7 @@ impl Tokens {
                 "a token needs a time to live, and a glob of 1 to {LONGEST_GLOB} bytes"
             )));
         }
-        if frame::to_bytes(&grains).len() > MAX_FIXED_GRAINS_BYTES {
-            return Err(Refusal::invalid(format!("a token's grains are limited to {MAX_FIXED_GRAINS_BYTES} bytes")));
-        }
+        check_fixed_grains(&grains)?;
         let token = JoinToken::generate(self.master_keys.fingerprint());
         let (digest, expires_us) = (JoinToken::digest(&token.secret), self.database.clock().after_us(lifetime));
         let info = JoinTokenInfo { digest, ids, uses_left: uses, expires_us, creator: caller.name.clone(), grains };

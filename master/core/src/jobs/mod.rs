@@ -2,6 +2,8 @@
 
 mod calls;
 mod create;
+pub(crate) mod delegation;
+mod first;
 mod grain_edits;
 mod history;
 pub(crate) mod ids;

@@ -17,14 +17,11 @@ use super::grain_edits::grain_edits;
 use super::lookup::Jobs;
 use super::policy;
 use crate::cluster::Cluster;
-use crate::fleet::{Access, Clones, Matches};
+use crate::fleet::{Access, Clones, Machines, Matches};
 use crate::trees::{Taken, Trees};
 
 /// Each level is a process on the master.
 const MAX_NESTING: usize = 8;
-const FIRST_HIGHSTATE_USER: &str = "highstate_on_join";
-/// A new minion is about to get ready, but it or the master may restart first.
-const FIRST_HIGHSTATE_TTL: Duration = Duration::from_secs(3600);
 
 pub struct Submitter {
     pub(crate) creator: Arc<Creator>,
@@ -33,6 +30,7 @@ pub struct Submitter {
     pub(crate) access: Arc<Access>,
     pub(crate) clones: Arc<Clones>,
     pub(crate) jobs: Arc<Jobs>,
+    pub(crate) machines: Arc<Machines>,
     /// A submission holds the lock that its idempotency key picks, so that a repeat of it cannot overtake it.
     pub(crate) idempotency_locks: [tokio::sync::Mutex<()>; 16],
 }
@@ -147,7 +145,7 @@ impl Submitter {
         arguments: Arguments,
         options: SubmitOptions,
     ) -> Result<Submitted, Refusal> {
-        let caller = &caller.for_runner(name);
+        let caller = &super::delegation::runner_caller(caller, name, &arguments)?;
         if let Some(runner) = Runner::named(name).filter(|runner| runner.name() == ORCHESTRATE) {
             let mut named = brine_api::bind(ORCHESTRATE, runner.parameters, arguments).map_err(Refusal::invalid)?.named;
             let files: Vec<_> =
@@ -190,37 +188,6 @@ impl Submitter {
             (Submission { time_limit, ..plain }, vec![(MinionId::master(), TargetStatus::open(Status::Running))]);
         let checked = Checked { request, created_us, targets, approved_edits: ApprovedEdits::default() };
         Ok(self.creator.create(caller, checked, options).await?.with_warnings(self.cluster.differences()))
-    }
-
-    /// Starts the highstate that `highstate_on_join` gives a minion whose grains are not stored yet. The job is stored
-    /// before the grains are, so a crash cannot lose it.
-    pub async fn first_highstate(self: &Arc<Self>, id: &MinionId) -> Result<(), String> {
-        let has_one = || {
-            let jobs = self.creator.dispatch.open_jobs();
-            jobs.iter().any(|job| job.spec.user == FIRST_HIGHSTATE_USER && job.status_of(id).is_some())
-        };
-        if !self.creator.config.get().highstate_on_join.0 || has_one() {
-            return Ok(());
-        }
-        let minion = id.clone();
-        if self
-            .creator
-            .database
-            .read(move |store| store.is_standby(&minion))
-            .await
-            .map_err(|error| error.to_string())?
-        {
-            return Ok(());
-        }
-        let plain =
-            Submission::plain(TargetExpression::list(std::slice::from_ref(id)), "state.apply", Arguments::default());
-        let (this, request) = (self.clone(), Submission { offline_ttl: Some(FIRST_HIGHSTATE_TTL), ..plain });
-        // This runs in a task of its own, so that a minion that hangs up cannot cut the submission short.
-        let submitted = tokio::spawn(async move {
-            this.submit(&Caller::unlimited(FIRST_HIGHSTATE_USER), request, SubmitOptions::default()).await.map(drop)
-        });
-        let submitted = submitted.await.map_err(|error| error.to_string())?;
-        submitted.map_err(|refusal| format!("the master cannot start the first highstate: {refusal}"))
     }
 
     /// Says at once that no job can start, before a later step fails with a less helpful message.

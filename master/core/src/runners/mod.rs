@@ -26,7 +26,7 @@ use crate::config::LiveConfig;
 use crate::database::Database;
 use crate::events::{Feed, Tagger};
 use crate::fleet::{Announcements, Inventory, KeyAdmin, Mine, Origin};
-use crate::jobs::{SubmitOptions, Submitter};
+use crate::jobs::{SubmitOptions, Submitter, delegation};
 use crate::pillar::PillarPool;
 use crate::reactions::Planner;
 use crate::trees::Trees;
@@ -112,7 +112,7 @@ impl Runners {
         arguments: Arguments,
         options: SubmitOptions,
     ) -> Result<Returned, Refusal> {
-        let caller = &caller.for_runner(name);
+        let caller = &delegation::runner_caller(caller, name, &arguments)?;
         let Some(runner) = Runner::named(name) else {
             let submitted = self.submitter.runner(caller, name, arguments, options).await?;
             return self.await_master(&submitted).await;
@@ -172,6 +172,13 @@ impl Runners {
             ("cache", "clear_pillar") => Value::from(true).into(),
             ("cache", "pillar") | ("pillar", _) => self.pillars(caller, call).await?,
             ("cache", _) | ("mine", "get") => self.cache(caller, call).await?.into(),
+            // These render the cloud's files and may run a driver, so they need a process of their own.
+            ("cloud", _) => {
+                let arguments = Arguments { positional: Vec::new(), named: call.named.clone() };
+                let submitted = self.submitter.runner(caller, name, arguments, options).await?;
+                let Returned { value, succeeded } = self.await_master(&submitted).await?;
+                Returned { value: brine_master_api::machines::by_machine(value), succeeded }.into()
+            }
             ("config", _) => self.config_values().into(),
             ("manage", _) => self.manage(caller, call).await?.into(),
             ("fileserver" | "git_pillar", _) => self.file_server(call).await?.into(),

@@ -21,9 +21,10 @@ pub(crate) fn private_paths(config: &MasterConfig) -> Vec<PathBuf> {
     paths.extend(database::address(config).into_iter().flatten().flat_map(|address| address.private_paths()));
     paths.extend(config.git.private_paths());
     paths.extend([config.roster_file.clone(), config.roster_file.with_added_extension("d")]);
+    paths.extend(config.cloud_paths());
     // Each of the following may be a link to somewhere else.
     paths.push(data.join(SQLITE_FILE));
-    for parent in [data.join("pki"), folder.join("master.d")] {
+    for parent in [data.join("pki"), folder.join("master.d"), config.cloud_dir.join("cloud.providers.d")] {
         paths.extend(parent.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()));
         paths.push(parent);
     }

@@ -1,5 +1,7 @@
-//! The master under the names `salt`, `salt-key`, `salt-run`, `salt-ssh` and `salt-cp`, for scripts that were written for Salt.
+//! The master under the names `salt`, `salt-key`, `salt-run`, `salt-ssh`, `salt-cp` and `salt-cloud`, for scripts that
+//! were written for Salt.
 
+mod cloud;
 mod copy;
 mod keys;
 mod publish;
@@ -14,12 +16,13 @@ use clap::Parser;
 
 /// `None` unless the program was started under one of those names.
 pub(super) fn execute() -> Option<Result<Exit, Failure>> {
-    let commands: [(&str, fn() -> _); 5] = [
+    let commands: [(&str, fn() -> _); 6] = [
         ("salt", || publish::Salt::parse().execute()),
         ("salt-key", || keys::SaltKey::parse().execute()),
         ("salt-run", || runners::SaltRun::parse().execute()),
         ("salt-ssh", ssh::SaltSsh::execute),
         ("salt-cp", || copy::SaltCp::parse().execute()),
+        ("salt-cloud", || cloud::SaltCloud::parse().execute()),
     ];
     commands.into_iter().find(|(name, _)| is_called(name)).map(|(_, execute)| execute())
 }

@@ -1,16 +1,15 @@
 //! The hosts of a Salt installation: its minions, its rosters and its cloud files.
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use brine_proto::text::count;
 use brine_proto::{MinionId, Value};
 use brine_salt::{SaltConfig, cached_grains};
 use brine_setup::Survey;
-use brine_setup::Verdict::{Attention, Native, WillNotRun};
+use brine_setup::Verdict::{self, Attention, Native, WillNotRun};
 
 use crate::cli::offline::Minions;
-
-const NO_CLOUD: &str = "Brine has no salt-cloud; create machines by other means, and join them with `master key token`";
 
 /// Returns the minions that Brine can run on, with the grains that Salt has cached.
 pub(super) fn minions(salt: &SaltConfig, survey: &mut Survey) -> Minions {
@@ -84,23 +83,52 @@ pub(super) fn roster(salt: &SaltConfig, survey: &mut Survey) {
     }
 }
 
+/// What becomes of a provider with this driver.
+fn driver_verdict(driver: &str) -> (Verdict, &'static str) {
+    match driver {
+        "ec2" => (Native, ""),
+        "openstack" => (Attention, "it needs Apache Libcloud on the master, and its credentials under `auth`"),
+        _ => (WillNotRun, "rewrite it with `driver: libcloud`, or give the tree a driver of that name"),
+    }
+}
+
 pub(super) fn clouds(salt: &SaltConfig, survey: &mut Survey) {
     let kinds = [
-        (salt.file.with_file_name("cloud.providers"), "a cloud file", "provider", NO_CLOUD),
-        (salt.file.with_file_name("cloud.profiles"), "a cloud file", "profile", NO_CLOUD),
-        (salt.file.with_file_name("cloud.maps"), "a cloud map", "profile", NO_CLOUD),
-        (salt.file.with_file_name("cloud.map"), "a cloud map", "profile", NO_CLOUD),
+        ("cloud.providers", "provider"),
+        ("cloud.profiles", "profile"),
+        ("cloud.maps", "profile"),
+        ("cloud.map", "profile"),
     ];
-    for (path, kind, noun, remedy) in kinds {
-        for file in files(&path) {
-            // Only the names are shown, since these files hold credentials. One with Jinja in it is not counted.
-            let written = std::fs::read_to_string(&file).ok().and_then(|text| brine_render::yaml::load(&text).ok());
-            let subject = match written {
-                Some(Value::Null) => continue,
-                Some(Value::Map(entries)) => format!("{kind} with {}", count(entries.len(), noun)),
-                _ => kind.to_owned(),
-            };
-            survey.add(WillNotRun, subject, remedy, file.display().to_string());
+    for (name, noun) in kinds {
+        let is_map = name.starts_with("cloud.map");
+        for file in files(&salt.file.with_file_name(name)) {
+            let (kind, place) = (if is_map { "a cloud map" } else { "a cloud file" }, file.display().to_string());
+            if !is_map && file.metadata().is_ok_and(|it| it.permissions().mode() & 0o004 == 0) {
+                let remedy = "the service needs its own copy: move the cloud files to /etc/brine, give them to the user `brine`, and remove `cloud_dir`";
+                survey.add(Attention, "a private cloud file", remedy, &place);
+            }
+            // Only names are shown, since these files hold credentials. A template may run commands, which a survey must not.
+            let text = std::fs::read_to_string(&file).ok().filter(|text| !text.contains("{%") && !text.contains("{{"));
+            match text.and_then(|text| brine_render::yaml::load(&text).ok()) {
+                Some(Value::Null) => {}
+                Some(Value::Map(providers)) if noun == "provider" => {
+                    for driver in
+                        providers.values().flat_map(Value::one_or_many).filter_map(|it| it.get("driver")?.as_str())
+                    {
+                        let (verdict, remedy) = driver_verdict(driver);
+                        survey.add(verdict, format!("a cloud provider with the driver `{driver}`"), remedy, &place);
+                    }
+                }
+                Some(Value::Map(entries)) => {
+                    survey.add(Native, format!("{kind} with {}", count(entries.len(), noun)), "", place)
+                }
+                _ => survey.add(
+                    Attention,
+                    format!("{kind} that is a template"),
+                    "check it with `master cloud list` or `master cloud map --test`",
+                    place,
+                ),
+            }
         }
     }
 }

@@ -10,6 +10,7 @@ pub mod feed;
 pub mod grains;
 pub mod health;
 pub mod jobs;
+pub mod machines;
 pub mod mine;
 pub mod minions;
 pub mod orchestrations;

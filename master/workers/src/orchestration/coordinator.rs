@@ -10,6 +10,7 @@ use brine_core::jobs::SubmitOptions;
 use brine_core::pillar::Render;
 use brine_core::process::encoded;
 use brine_core::runners::Unredacted;
+use brine_master_api::machines::Machine;
 use brine_master_api::runners::Runner;
 use brine_master_api::{Caller, ErrorKind, JobRef, Refusal, Submission, TargetExpression};
 use brine_proto::job::StateResult;
@@ -102,6 +103,15 @@ impl Coordinator {
             Question::Confirm(plan) => encoded(record.confirm(plan).await),
             Question::HadBegun(step) => encoded(record.had_begun(step)),
             Question::Before(step, is_resumable) => encoded(record.before(step, is_resumable).await),
+            Question::CloudSetup => encoded(parts.machines.setup()),
+            Question::Machines => encoded(self.through_outages(|| parts.machines.all()).await?),
+            Question::MachineStatus(name) => {
+                encoded(self.through_outages(|| parts.machines.status(name.clone())).await?)
+            }
+            Question::IsIdTaken(minion) => encoded(self.through_outages(|| parts.machines.is_id_taken(&minion)).await?),
+            Question::SaveMachine(machine) => {
+                encoded(self.through_outages(|| parts.machines.save(&self.caller, Machine::clone(&machine))).await?)
+            }
         })
     }
 

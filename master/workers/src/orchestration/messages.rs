@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use brine_api::orchestration::ChildJob;
 use brine_core::process::RenderSettings;
+use brine_master_api::machines::Machine;
 use brine_proto::job::{Activity, Ending, Event};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::{OutputLines, Sharing};
@@ -47,7 +48,7 @@ pub enum Report {
     Ended(Ending),
 }
 
-/// Most questions stand for a method of `Orchestrator`, `ReactionStore` or `Checkpoints`, and are answered by what that returns.
+/// Most questions stand for a method of `Orchestrator`, `ReactionStore`, `Checkpoints` or `Records`, and are answered by what that returns.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     Pillar(brine_proto::wire::PillarQuery),
@@ -86,4 +87,9 @@ pub enum Question {
     Confirm(Digest),
     HadBegun(u32),
     Before(u32, bool),
+    CloudSetup,
+    Machines,
+    MachineStatus(MinionId),
+    IsIdTaken(MinionId),
+    SaveMachine(Box<Machine>),
 }

@@ -7,7 +7,7 @@ use brine_core::config::LiveConfig;
 use brine_core::database::Database;
 use brine_core::dispatch::Dispatch;
 use brine_core::events::Feed;
-use brine_core::fleet::Targeting;
+use brine_core::fleet::{Machines, Targeting};
 use brine_core::jobs::{Jobs, Reports, Sealer, Submitter};
 use brine_core::pillar::PillarPool;
 use brine_core::runners::Runners;
@@ -35,6 +35,7 @@ pub(crate) struct Parts {
     pub(super) jobs: Arc<Jobs>,
     pub(super) reports: Arc<Reports>,
     pub(super) feed: Arc<Feed>,
+    pub(super) machines: Arc<Machines>,
     pub(super) word_hint: WordHint,
 }
 
@@ -56,6 +57,7 @@ impl Parts {
             jobs: core.service.jobs.clone(),
             reports: core.minions.reports.clone(),
             feed: core.feed.clone(),
+            machines: core.minions.machines.clone(),
             word_hint,
         }
     }

@@ -7,15 +7,17 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use brine_api::{Context, Reach, Registry};
+use brine_cloud::{Clouds, Task};
 use brine_core::process::{Daemon, Role, SimulatedMinion, StoredSnapshot};
 use brine_host::process::{self, KILL_GRACE};
+use brine_master_api::runners::Runner;
 use brine_proto::job::{Ending, Event, ORCHESTRATE, Status, phase};
 use brine_proto::{Arguments, Map, MinionId, Value};
 use brine_run::{Monitor, RunSettings};
 use brine_tree::{BlobStore, SnapshotTree};
 
 use super::messages::{Assignment, Order, Question, Report};
-use super::services::{CollectGrains, StepServices};
+use super::services::{CollectGrains, DaemonsRecords, StepServices};
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long the steps of a stopped orchestration may take to end their commands and their jobs.
@@ -39,11 +41,13 @@ impl Role for OrchestrationProcess {
         let Assignment { jid, runner, arguments, settings, failhard, config_dir, content, snapshot, age, .. } =
             assignment;
         let (began, runs) = (Instant::now(), RunSettings { failhard, ..RunSettings::default() });
+        let clouds = Arc::new(Clouds::new(jid.clone(), DaemonsRecords(daemon.clone())));
         let services = Arc::new(StepServices {
             daemon: daemon.clone(),
             runs: runs.clone(),
             roots: settings.roots.clone(),
             config_dir,
+            clouds: clouds.clone(),
             collect_grains: self.collect_grains,
         });
         let monitor = Monitor::new(move || age + began.elapsed(), assignment.is_followed, {
@@ -68,7 +72,8 @@ impl Role for OrchestrationProcess {
         let failed = |error: brine_api::Error| Ending::aborted(Status::Failed, error.to_string());
         let on_failure = sender.clone();
         let spawned = brine_run::spawn_with_stack(move || {
-            let ending = catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, runner, arguments)));
+            let ending =
+                catch_unwind(AssertUnwindSafe(|| perform(&work, &runs, &observed, &clouds, runner, arguments)));
             let _ = sender.send(ending.unwrap_or_else(|panic| failed(brine_run::panic_error(&*panic))));
         });
         if let Err(error) = spawned {
@@ -109,20 +114,31 @@ fn perform(
     context: &Context,
     settings: &RunSettings,
     monitor: &Monitor,
+    clouds: &Clouds,
     runner: Option<String>,
     arguments: Arguments,
 ) -> Ending {
     monitor.emit(Event::Started);
     monitor.switch_phase(phase::GRAINS);
     context.set_grains(context.job.services.grains(context).unwrap_or_default());
-    if let Some(name) = runner {
-        let ending = super::runner::perform(context, monitor, &name, arguments);
-        brine_extensions::finish(context);
-        return ending;
-    }
-    monitor.switch_phase(phase::COMPILE);
-    let returned = brine_run::call(context, settings, monitor, "state.sls", arguments);
+    let run_states = |function, arguments| {
+        monitor.switch_phase(phase::COMPILE);
+        let returned = brine_run::call(context, settings, monitor, function, arguments);
+        let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
+        Ending { value, ..Ending::returned(succeeded, Value::Null) }
+    };
+    let ending = match runner {
+        None => run_states("state.sls", arguments),
+        Some(name) if name.starts_with("cloud.") && Runner::named(&name).is_some() => {
+            monitor.switch_phase(phase::FUNCTION);
+            match clouds.run(context, &name, arguments) {
+                Ok(Task::States(arguments)) => run_states("state.high", arguments),
+                Ok(Task::Done(value)) => Ending::returned(!context.has_failed(), value),
+                Err(error) => Ending::returned(false, error.to_string().into()),
+            }
+        }
+        Some(name) => super::runner::perform(context, monitor, &name, arguments),
+    };
     brine_extensions::finish(context);
-    let (succeeded, value) = returned.map_or((false, None), |returned| (returned.succeeded, returned.value));
-    Ending { value, ..Ending::returned(succeeded, Value::Null) }
+    ending
 }

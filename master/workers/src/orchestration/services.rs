@@ -5,12 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_api::cloud::Cloud;
 use brine_api::orchestration::{ChildJob, FleetEvent, Orchestrator, Part};
 use brine_api::reactions::{PendingReaction, ReactionStore};
 use brine_api::{Context, Job, PillarRequest, Result, Services};
+use brine_cloud::{Clouds, Records};
 use brine_core::process::{Daemon, Role};
 use brine_core::runners::Unredacted;
 use brine_core::trees::Roots;
+use brine_master_api::machines::{CloudSetup, Machine, MachineStatus};
 use brine_master_api::runners::{Effect, Runner};
 use brine_proto::target::TargetKind;
 use brine_proto::text::count;
@@ -35,6 +38,32 @@ pub(super) struct StepServices<R> {
     pub(super) roots: Roots,
     pub(super) config_dir: PathBuf,
     pub(super) collect_grains: CollectGrains,
+    pub(super) clouds: Arc<Clouds>,
+}
+
+/// The records of cloud machines, which the daemon keeps.
+pub(super) struct DaemonsRecords<R>(pub(super) Arc<Daemon<R>>);
+
+impl<R: Role<Question = Question>> Records for DaemonsRecords<R> {
+    fn setup(&self) -> Result<CloudSetup> {
+        self.0.ask(Question::CloudSetup)
+    }
+
+    fn all(&self) -> Result<Vec<Machine>> {
+        self.0.ask(Question::Machines)
+    }
+
+    fn status(&self, name: &MinionId) -> Result<MachineStatus> {
+        self.0.ask(Question::MachineStatus(name.clone()))
+    }
+
+    fn is_id_taken(&self, minion: &MinionId) -> Result<bool> {
+        self.0.ask(Question::IsIdTaken(minion.clone()))
+    }
+
+    fn save(&self, machine: Machine) -> Result<bool> {
+        self.0.ask(Question::SaveMachine(Box::new(machine)))
+    }
 }
 
 fn step_of(context: &Context) -> Option<u32> {
@@ -71,7 +100,8 @@ impl<R: Role<Question = Question>> Services for StepServices<R> {
 
     fn runner(&self, context: &Context, name: &str, arguments: &Arguments) -> Result<Option<(Value, bool)>> {
         let Some(runner) = Runner::named(name) else { return Ok(None) };
-        if runner.effect == Effect::Acts && brine_api::dry_run::is_preview(context) {
+        let only_plans = name.starts_with("cloud.") && arguments.named.get("test") == Some(&true.into());
+        if runner.effect == Effect::Acts && brine_api::dry_run::is_preview(context) && !only_plans {
             brine_api::fail!("the runner `{name}` would act, and this is a dry run");
         }
         if name == "event.send"
@@ -103,6 +133,10 @@ impl<R: Role<Question = Question>> Services for StepServices<R> {
 
     fn orchestrator(&self) -> Option<&dyn Orchestrator> {
         Some(self)
+    }
+
+    fn cloud(&self) -> Option<&dyn Cloud> {
+        Some(&*self.clouds)
     }
 }
 

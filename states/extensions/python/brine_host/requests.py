@@ -150,6 +150,10 @@ def _render(request: Message) -> Any:
 def _host(request: Message) -> Any:
     if request["function"] == "render":
         return _render(request)
+    if request["function"] == "cloud":
+        from brine_host import clouds
+
+        return clouds.call(**request["kwargs"])
     from brine_host import inspection
 
     return inspection.findings(**request["kwargs"])

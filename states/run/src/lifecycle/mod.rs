@@ -120,6 +120,7 @@ fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
     let attempt = Arc::new(Attempt { run: run.clone(), index, pass, function, options, arguments, triggers });
     let mut report = with_retries(&attempt, &context);
     report.timing.cpu_us = micros(context.host.cpu_time());
+    report.timing.parts_us = context.host.parts().into_iter().map(|(name, time)| (name.into(), micros(time))).collect();
     if !attempt.is_dry() {
         refresh_extensions(&attempt, &context, &report.outcome);
     }

@@ -63,3 +63,17 @@ CREATE TABLE standby (
 );
 
 ALTER TABLE sightings ADD COLUMN transport TEXT COLLATE "C" NOT NULL DEFAULT 'udp';
+
+CREATE TABLE machines (
+    name TEXT COLLATE "C" PRIMARY KEY,
+    serial BIGINT NOT NULL,
+    token TEXT COLLATE "C" NOT NULL,
+    booted_us BIGINT NOT NULL,
+    sealed BYTEA NOT NULL
+);
+CREATE INDEX machines_by_token ON machines (token);
+
+CREATE TABLE enrolments (
+    minion TEXT COLLATE "C" PRIMARY KEY,
+    token TEXT COLLATE "C" NOT NULL
+);

@@ -76,3 +76,19 @@ CREATE TABLE standby (
 
 -- What carried the minion's latest session. A host that has no key is known by `ssh` here.
 ALTER TABLE sightings ADD COLUMN transport TEXT NOT NULL DEFAULT 'udp';
+
+-- The cloud machines that the master has asked for. `token` is the hash of a machine's join token.
+CREATE TABLE machines (
+    name TEXT PRIMARY KEY,
+    serial INTEGER NOT NULL,
+    token TEXT NOT NULL,
+    booted_us INTEGER NOT NULL,
+    sealed BLOB NOT NULL
+);
+CREATE INDEX machines_by_token ON machines (token);
+
+-- The hash of the join token that each minion's key was accepted for.
+CREATE TABLE enrolments (
+    minion TEXT PRIMARY KEY,
+    token TEXT NOT NULL
+) WITHOUT ROWID;
