@@ -69,6 +69,7 @@ class Handler(BaseHTTPRequestHandler):
         request = AWSRequest(self.command, f"http://{self.headers['Host']}{self.path}", headers, body)
         request.context["timestamp"] = self.headers["X-Amz-Date"]
         auth = SigV4Auth(Credentials(key, SECRET), service, region)
+        auth.headers_to_sign = lambda request: request.headers
         if "x-amz-content-sha256" in names:
             request.headers["x-amz-content-sha256"] = auth.payload(request)
         return (
@@ -81,7 +82,8 @@ class Handler(BaseHTTPRequestHandler):
         headers = {name: self.headers[name] for name in ("Authorization", "Host")}
         headers["x-moto-account-id"] = ACCOUNTS.get(key, DEFAULT_ACCOUNT)
         answer = moto.post("/", data=urlencode(form), headers=headers, content_type="application/x-www-form-urlencoded")
-        return answer.status_code, answer.data
+        # Amazon's namespace ends in a slash, and Libcloud finds nothing without it.
+        return answer.status_code, answer.data.replace(b'/doc/2016-11-15"', b'/doc/2016-11-15/"')
 
     def launch(self, form, key, now):
         token = form.get("ClientToken")
@@ -106,7 +108,7 @@ class Handler(BaseHTTPRequestHandler):
         counts["signer"] = key
         if action == "AssumeRole":
             status, answer = self.forward(form, key)
-            answer = re.sub(b"(?<=<AccessKeyId>)[^<]*", b"ASIAROLE", answer)
+            answer = re.sub(b"(?<=<AccessKeyId>)[^<]*", b"ASIAROLE0123456789AB", answer)
             return status, re.sub(b"(?<=<SecretAccessKey>)[^<]*", SECRET.encode(), answer)
         if action == "RunInstances":
             return self.launch(form, key, now)
@@ -115,7 +117,7 @@ class Handler(BaseHTTPRequestHandler):
             if "MaxResults" in form:
                 form["MaxResults"] = "5"
             if now.get("hide"):
-                form.update({"Filter.9.Name": "tag:Name", "Filter.9.Value.1": "nothing"})
+                form.update({"Filter.1.Name": "tag:Name", "Filter.1.Value.1": "nothing"})
         return self.forward(form, key)
 
     def do_POST(self):

@@ -52,7 +52,11 @@ def answer(method, path, query, body):
     if path == "/v3/auth/tokens":
         return (201, token()) if PASSWORD in json.dumps(body) else (401, {"error": {"message": "wrong password"}})
     if path == "/image/v2/images":
-        return 200, {"images": [{"id": "image-1", "name": "debian-12", "status": "active"}]}
+        return 200, {
+            "images": [
+                {"id": "image-1", "name": "debian-12", "status": "active", "updated_at": "2026", "created_at": "2026"}
+            ]
+        }
     if path == "/network/v2.0/networks":
         return 200, {"networks": [{"id": "net-1", "name": "private"}]}
     if path == "/compute/flavors/detail":

@@ -25,6 +25,7 @@ pub(super) enum CloudCommand {
     },
     /// Create machines from a profile
     Create {
+        #[arg(id = "from", value_name = "PROFILE")]
         profile: String,
 
         /// The machines' names, and any settings to lay over the profile's

@@ -163,7 +163,7 @@ impl SaltCloud {
         let flags = WaitFlags::for_salt(true, false);
         let started = run::submit(config, Start::Runner { function: runner.to_owned(), arguments }, Some(&flags))?;
         let jid = started.jid.clone();
-        started.wait(config, &OutputOptions { format: Format::Quiet, ..output }, &flags)?;
+        started.wait(config, &OutputOptions { format: Format::Quiet, salt: None, ..output }, &flags)?;
         Ok(plan.0.into_iter().chain(cloud::outcome(config, &jid)?).collect())
     }
 

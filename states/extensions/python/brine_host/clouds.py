@@ -3,6 +3,8 @@
 import hashlib
 import inspect
 import json
+import random
+import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 from urllib.parse import urlsplit
 
@@ -10,6 +12,7 @@ Data = Dict[str, Any]
 
 TAG = "brine"
 TIMEOUT_SECONDS = 120
+PAUSES_SECONDS = (0.2, 0.4, 0.8, 1.6)
 # Where each driver takes a machine's tags, and where it gives them back.
 TAG_ARGUMENTS = ("ex_metadata", "ex_labels", "ex_tags")
 TAG_FIELDS = ("tags", "metadata", "labels")
@@ -88,6 +91,7 @@ class Cloud:
         choosers = ("ex_force_auth_url", "ex_tenant_name", "ex_force_service_region", "host", "project", "region")
         chosen = [arguments.get(name) for name in choosers] + [arguments.get("ex_tenant_name") or arguments.get("key")]
         self.account_id = hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:12]
+        self.has_asked_for_change = False
         self.has_changed_something = False
         self._watch_requests()
 
@@ -96,9 +100,20 @@ class Cloud:
         send = connection.request
         connection.timeout = TIMEOUT_SECONDS
 
+        def send_patiently(*args: Any, **kwargs: Any) -> Any:
+            # One call makes several requests. If it began again after each throttled one, it might never end.
+            for pause in PAUSES_SECONDS:
+                try:
+                    return send(*args, **kwargs)
+                except Exception as error:
+                    if not _is_throttled(error):
+                        raise
+                time.sleep(random.uniform(pause / 2, pause))
+            return send(*args, **kwargs)
+
         def request(*args: Any, **kwargs: Any) -> Any:
-            response = send(*args, **kwargs)
-            self.has_changed_something |= kwargs.get("method", "GET") != "GET"
+            response = send_patiently(*args, **kwargs)
+            self.has_changed_something |= self.has_asked_for_change and kwargs.get("method", "GET") != "GET"
             return response
 
         connection.request = request
@@ -183,12 +198,14 @@ class Cloud:
             inspect.signature(self.driver.create_node).bind(name=name, **arguments)
         except TypeError as error:
             raise Refused(f"Libcloud's `create_node` for `{self.provider}` cannot be called: {error}") from None
+        self.has_asked_for_change = True
         return self._described(self.driver.create_node(name=name, **arguments))
 
     def act(self, action: str, id: str) -> None:
         node = next((node for node in self.driver.list_nodes() if str(node.id) == id), None)
         if node is None:
             raise Refused(f"the provider does not list {id}")
+        self.has_asked_for_change = True
         if getattr(self.driver, f"{action}_node")(node) is False:
             raise Refused(f"the provider did not {action} {id}")
 
@@ -200,16 +217,26 @@ def _listed(value: Any) -> List[Any]:
     return [] if value is None else value if isinstance(value, list) else [value]
 
 
-def _fault(error: Exception, has_changed_something: bool) -> str:
+def _status(error: Exception) -> int:
     code = getattr(error, "code", None) or getattr(error, "http_code", None)
-    if has_changed_something:
+    return code if isinstance(code, int) else 0
+
+
+def _is_throttled(error: Exception) -> bool:
+    return _status(error) == 429 or any(word in str(error) for word in THROTTLED)
+
+
+def _fault(error: Exception, function: str, cloud: Optional[Cloud]) -> str:
+    if cloud and cloud.has_changed_something:
         return "unknown"
-    if code == 429 or any(word in str(error) for word in THROTTLED):
+    if _is_throttled(error):
         return "throttled"
+    if function in ("act", "create") and not (cloud and cloud.has_asked_for_change):
+        return "refused"
     if "IdempotentParameterMismatch" in str(error):
         return "unknown"
     is_final = isinstance(error, (Refused, NotImplementedError)) or type(error).__name__ == "InvalidCredsError"
-    return "refused" if is_final or (isinstance(code, int) and 400 <= code < 500 and code != 408) else "unknown"
+    return "refused" if is_final or (400 <= _status(error) < 500 and _status(error) != 408) else "unknown"
 
 
 def call(function: str, arguments: Data) -> Any:
@@ -219,4 +246,5 @@ def call(function: str, arguments: Data) -> Any:
         method: Callable[..., Any] = getattr(cloud, function)
         return method(**arguments)
     except Exception as error:
-        return {_fault(error, cloud is not None and cloud.has_changed_something): str(error) or type(error).__name__}
+        message = str(error) if isinstance(error, Refused) else f"{error} ({type(error).__name__})"
+        return {_fault(error, function, cloud): message}

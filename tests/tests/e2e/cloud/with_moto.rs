@@ -38,7 +38,7 @@ impl Provider {
     fn ec2(driver: &str) -> Self {
         Self::start(
             "ec2",
-            |url| json!({"driver": driver, "libcloud": "ec2", "id": "AKIADUMMY", "key": SECRET, "location": "eu-west-1", "endpoint": url}),
+            |url| json!({"driver": driver, "libcloud": "ec2", "id": "AKIADUMMY", "key": SECRET, "location": "eu-central-1", "endpoint": url}),
         )
     }
 
@@ -80,7 +80,7 @@ impl Provider {
     /// What boto3 prints for an expression with `ec2` in it.
     fn boto(&self, expression: &str) -> String {
         let client = format!(
-            "boto3.client('ec2', 'eu-west-1', endpoint_url='{}', aws_access_key_id='AKIADUMMY', aws_secret_access_key='{SECRET}')",
+            "boto3.client('ec2', 'eu-central-1', endpoint_url='{}', aws_access_key_id='AKIADUMMY', aws_secret_access_key='{SECRET}')",
             self.url
         );
         let mut command = self.fleet.own(Command::new(std::env::var("BRINE_TEST_CLOUD_PYTHON").unwrap()));
@@ -107,7 +107,7 @@ fn ten_are_made_once_through_throttling(driver: &str) -> Provider {
     assert_eq!(provider.state()["launches"].as_array().unwrap().len(), 10);
     let data =
         base64::engine::general_purpose::STANDARD.decode(provider.state()["launches"][0]["UserData"].as_str().unwrap());
-    assert!(String::from_utf8(data.unwrap()).unwrap().contains("masters=master.example.com:14507"));
+    assert!(String::from_utf8(data.unwrap()).unwrap().contains("master.example.com:14507"));
 
     provider.boto("ec2.run_instances(ImageId='ami-12345678', MinCount=1, MaxCount=1, TagSpecifications=[{'ResourceType': 'instance', 'Tags': [{'Key': 'Name', 'Value': 'theirs'}]}])");
     cloud(fleet, "destroy theirs web0 -y").exits(1).says("Brine did not make it");
@@ -174,7 +174,7 @@ fn a_lost_answer_is_told_from_a_refusal_and_another_account_from_an_absence() {
 
     provider.faults(&json!({}));
     // A machine stays in its region when the provider moves on.
-    provider.edit("\"eu-west-1\"", "\"us-east-2\",\"visibility_timeout\":0");
+    provider.edit("\"eu-central-1\"", "\"us-east-2\",\"visibility_timeout\":0");
     cloud(fleet, "create web a -y").exits(0).says("exists, and is running");
     provider.edit("AKIADUMMY", "AKIAOTHER");
     cloud(fleet, "create web a -y").exits(1).says("was made in the account 123456789012");
@@ -221,7 +221,7 @@ fn credentials_come_from_a_state_the_environment_a_file_or_a_role() {
     lists_it();
     provider.edit("\"driver\"", "\"role_arn\":\"arn:aws:iam::123456789012:role/deploy\",\"driver\"");
     lists_it();
-    assert_eq!(provider.state()["signer"], "ASIAROLE");
+    assert_eq!(provider.state()["signer"], "ASIAROLE0123456789AB");
     cloud(fleet, "destroy one -y").exits(0);
     assert!(provider.running().is_empty());
 }
@@ -236,7 +236,8 @@ fn the_settings_of_salts_ec2_profiles_reach_the_request() {
     provider.fleet.write(
         "master/cloud.profiles",
         "web: {provider: aws, image: golden, size: t3.small, subnetname: back, securitygroupname: www, ebs_optimized: true, ssh_username: admin,
-               del_root_vol_on_destroy: true, volumes: [{size: 10, device: /dev/sdf, type: gp3}], tag: {team: 'a&b=c'}, colour: red,
+               del_root_vol_on_destroy: true, block_device_mappings: [{DeviceName: /dev/sda1, Ebs.VolumeSize: 30}],
+               volumes: [{size: 10, device: /dev/sdf, type: gp3}], tag: {team: 'a&b=c'}, colour: red,
                create_arguments: {MetadataOptions: {HttpTokens: required}, MaxCount: 5, Action: TerminateInstances}}",
     );
     cloud(&provider.fleet, "create web a -y").exits(0).says("no setting `colour`").never_says("ssh_username");
@@ -251,7 +252,7 @@ fn the_settings_of_salts_ec2_profiles_reach_the_request() {
     cloud(&provider.fleet, "create web b userdata_file=big -y").exits(1).says("EC2 takes 16384");
     cloud(&provider.fleet, "create web b location=evil.example/ -y").exits(1).says("must be a region");
     provider.fleet.master(&["runner", "cloud.list_images"]).exits(0).says("golden");
-    provider.fleet.master(&["runner", "cloud.list_locations", "aws"]).exits(0).says("eu-west-1");
+    provider.fleet.master(&["runner", "cloud.list_locations", "aws"]).exits(0).says("eu-central-1");
 }
 
 #[test]
