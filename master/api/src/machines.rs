@@ -5,6 +5,9 @@ use std::time::Duration;
 use brine_proto::{Arguments, Digest, JobId, Map, MinionId, Value, map};
 use serde::{Deserialize, Serialize};
 
+/// A join token's grains must fit into the answer to a greeting.
+pub const MAX_FIXED_GRAINS_BYTES: usize = 2 << 10;
+
 /// The store keeps this type, encrypted. It is written before the provider is asked, and stays after the machine has gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Machine {
@@ -60,6 +63,10 @@ pub struct Origin {
     pub region: Map,
     /// The settings for the connection that a state or a map gave.
     pub inline: Map,
+    /// Those that its profile had, which count once that profile is gone.
+    pub of_profile: Map,
+    /// A keyed hash of all settings for the connection. It stands in for the account, if the driver names none.
+    pub connection: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

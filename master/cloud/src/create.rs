@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use brine_api::cloud::{Blueprint, Verdict};
 use brine_api::{Context, Error, Report, Result, fail};
-use brine_master_api::machines::{Machine, MachineStatus, Stage};
+use brine_master_api::machines::{Machine, MachineStatus, Origin, Stage};
 use brine_proto::{Map, MinionId, map};
 
-use crate::drivers::{Backoff, Fault, Instance, Request};
+use crate::drivers::{Backoff, Fault, Instance, Request, TIMEOUTS};
 use crate::places::Place;
 use crate::search::{Namesake, Sighting};
-use crate::settings::Settings;
+use crate::settings::{Settings, is_among};
 use crate::{Clouds, announce};
 
 /// How often a lost answer is looked for, with a repeat of the request where that is safe.
@@ -58,6 +58,10 @@ fn existing_namesake(Namesake { place, instance, request }: &Namesake) -> String
     format!("{} ({} at {}) exists, and is {}{whose}", instance.name, instance.id, place.provider, instance.state)
 }
 
+fn is_renewed(machine: &Machine, status: &MachineStatus) -> bool {
+    status.record.as_ref().is_some_and(|stored| stored.origin.inline != machine.origin.inline)
+}
+
 fn unknown(machine: &Machine, cause: &str, left: Duration) -> Error {
     Error::new(format!(
         "it is not known whether {} exists: {cause}\nhint: run this again; if the provider has not listed it in {} seconds, it counts as absent",
@@ -74,14 +78,39 @@ impl Clouds {
         Ok(Wanted { name, blueprint, place, waits: settings.get("wait")?.unwrap_or(true), settings })
     }
 
+    /// The record with the settings for the connection that a state gives today, if those differ and show the machine.
+    /// `cloud.absent` is given none, so it depends on the record's.
+    fn renewed(&self, context: &Context, today: &Origin, machine: &Machine) -> Option<Found> {
+        let stored = &machine.origin;
+        if (&today.provider, &today.driver) != (&stored.provider, &stored.driver) || today.inline == stored.inline {
+            return None;
+        }
+        let mut machine =
+            Machine { origin: Origin { inline: today.inline.clone(), ..stored.clone() }, ..machine.clone() };
+        let place = self.place_of(context, &machine).ok()?;
+        let instance = self.find_in(&place.recent_list(context).ok()?, &machine).ok()?.filter(Instance::is_alive)?;
+        machine.origin.connection = place.connection.clone();
+        Some(Found::Own(place, machine, Some(instance)))
+    }
+
+    /// An instance of this name at any provider, since a name is also a minion's id.
+    fn namesake(&self, context: &Context, wanted: &Wanted, record: Option<&Machine>) -> Result<Option<Namesake>> {
+        match self.namesakes_at(context, &wanted.place, wanted.name, record)?.pop() {
+            None => Ok(self.namesakes(context, wanted.name, record)?.pop()),
+            found => Ok(found),
+        }
+    }
+
     fn look(&self, context: &Context, wanted: &Wanted, status: &MachineStatus) -> Result<Found> {
         if let Some(mut machine) = status.record.clone().filter(|record| record.stage.is_live()) {
-            // The credentials in a state may have been replaced since.
-            let today = wanted.place.origin(wanted.blueprint);
-            if (&today.provider, &today.driver) == (&machine.origin.provider, &machine.origin.driver) {
-                machine.origin.inline.extend(today.inline);
+            let today = wanted.place.origin(self.config(context)?, wanted.blueprint);
+            if let Some(found) = self.renewed(context, &today, &machine) {
+                return Ok(found);
             }
+            let stored = machine.origin.inline.clone();
+            machine.origin.inline.extend(today.inline.into_iter().filter(|(key, _)| is_among(key, TIMEOUTS)));
             let place = self.place_of(context, &machine)?;
+            machine.origin.inline = stored;
             return Ok(match self.sight(context, &place, &machine, status)? {
                 Sighting::Listed(instance) => Found::Own(place, machine, Some(instance)),
                 Sighting::NotYetListed => Found::Own(place, machine, None),
@@ -89,8 +118,7 @@ impl Clouds {
                 Sighting::Gone => Found::Gone(machine),
             });
         }
-        let namesakes = self.namesakes_at(context, &wanted.place, wanted.name, status.record.as_ref())?;
-        Ok(namesakes.into_iter().next().map_or(Found::Nothing, Found::Namesake))
+        Ok(self.namesake(context, wanted, status.record.as_ref())?.map_or(Found::Nothing, Found::Namesake))
     }
 
     pub(crate) fn check_present(&self, context: &Context, name: &MinionId, blueprint: &Blueprint) -> Result<Verdict> {
@@ -99,13 +127,13 @@ impl Clouds {
         let to_create = format!("{name} would be created at {}{}", wanted.place.provider, wanted.summary());
         match self.look(context, &wanted, &status)? {
             Found::Own(_, machine, instance) => {
-                if status.record.as_ref().is_some_and(|stored| stored.origin.inline != machine.origin.inline) {
-                    self.update(&machine, |record, _| record.origin.inline = machine.origin.inline.clone())?;
-                }
                 let exists = existing(&machine, instance.as_ref());
                 match self.unfinished(context, &machine, &status)?.filter(|_| wanted.waits) {
                     Some(rest) => pending(format!("{exists}; {rest}")),
                     None if machine.id.is_none() => pending(format!("{exists}; its id would be recorded")),
+                    None if is_renewed(&machine, &status) => {
+                        pending(format!("{exists}; its new settings for the connection would be recorded"))
+                    }
                     None => Ok(Verdict { is_pending: false, comment: exists }),
                 }
             }
@@ -113,7 +141,7 @@ impl Clouds {
                 "{} was requested and is not listed yet; that request would be followed up",
                 label(&machine)
             )),
-            Found::Gone(machine) => match self.namesakes_at(context, &wanted.place, name, Some(&machine))?.first() {
+            Found::Gone(machine) => match &self.namesake(context, &wanted, Some(&machine))? {
                 Some(other) => pending(format!(
                     "{} has gone, and its key would be deleted; {}",
                     label(&machine),
@@ -151,6 +179,10 @@ impl Clouds {
                 Found::Own(place, machine, Some(instance)) if machine.id.is_none() => break (place, machine, instance),
                 Found::Own(place, machine, instance) => {
                     report.comment = Some(existing(&machine, instance.as_ref()));
+                    if is_renewed(&machine, &status) {
+                        self.update(&machine, |record, _| record.origin = machine.origin.clone())?;
+                        report.changes.insert(name.as_str(), map! {"connection" => "recorded"});
+                    }
                     return Ok(Some((place, machine)));
                 }
                 Found::Unanswered(_, machine, _) if self.is_being_requested(&machine, &status) => {

@@ -9,6 +9,7 @@ use brine_master_api::machines::{Machine, MachineStatus, Stage};
 use brine_proto::text::some_of;
 use brine_proto::{MinionId, map};
 
+use crate::config::Config;
 use crate::create::label;
 use crate::drivers::{Backoff, Fault, Instance};
 use crate::places::Place;
@@ -27,7 +28,12 @@ enum Found {
 }
 
 /// The record of an instance that has this master's signature, although the store does not have it.
-fn rebuilt(name: &MinionId, Namesake { place, instance, request }: &Namesake, status: &MachineStatus) -> Machine {
+fn rebuilt(
+    config: &Config,
+    name: &MinionId,
+    Namesake { place, instance, request }: &Namesake,
+    status: &MachineStatus,
+) -> Machine {
     let last = status.record.as_ref();
     Machine {
         name: name.clone(),
@@ -37,7 +43,7 @@ fn rebuilt(name: &MinionId, Namesake { place, instance, request }: &Namesake, st
         requested_us: 0,
         requester: None,
         waiter: None,
-        origin: place.origin(&Blueprint::default()),
+        origin: place.origin(config, &Blueprint::default()),
         order: None,
         id: Some(instance.id.clone()),
         account: instance.account.clone(),
@@ -70,7 +76,7 @@ impl Clouds {
         };
         match (&signed[..], &foreign[..]) {
             ([], []) => Ok(Found::Nothing),
-            ([own], _) => Ok(Found::Own(own.place.clone(), rebuilt(name, own, status))),
+            ([own], _) => Ok(Found::Own(own.place.clone(), rebuilt(self.config(context)?, name, own, status))),
             ([], _) => fail!(
                 "{name} ({}) exists, and was not destroyed, since Brine did not make it\nhint: destroy it at the provider",
                 ids(&foreign)

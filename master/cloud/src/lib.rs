@@ -57,6 +57,8 @@ pub struct Clouds {
     places: Mutex<Vec<Arc<Place>>>,
     /// The goals of a runner's states. They stay out of the high data, where a setting such as `unless` would be obeyed.
     planned: Mutex<HashMap<MinionId, Goal>>,
+    /// The machine that has each minion id, and whether this job is to make it.
+    ids: Mutex<Option<HashMap<MinionId, (MinionId, bool)>>>,
     /// Two states of one job take turns with a machine.
     locks: Mutex<HashMap<MinionId, Arc<Mutex<()>>>>,
 }
@@ -71,6 +73,7 @@ impl Clouds {
             hashes: OnceLock::new(),
             places: Mutex::default(),
             planned: Mutex::default(),
+            ids: Mutex::default(),
             locks: Mutex::default(),
         }
     }
@@ -116,7 +119,8 @@ impl Clouds {
                 record.retired.push(record.request.clone());
             }
             record.destroyed = record.id.clone().filter(|_| stage == Stage::Gone);
-            (record.stage, record.order, record.origin.inline) = (stage, None, map! {});
+            (record.stage, record.order) = (stage, None);
+            (record.origin.inline, record.origin.of_profile) = (map! {}, map! {});
         });
         let is_open = |record: Machine| record.request == machine.request && record.stage.is_live();
         match closed {

@@ -6,9 +6,10 @@ use brine_api::arguments::Argument;
 use brine_api::cloud::Blueprint;
 use brine_api::source::Source;
 use brine_api::{Call, Context, Error, ReadHandle, Result, fail};
-use brine_proto::{Map, MinionId, Value};
+use brine_proto::{Map, MinionId, Value, glob};
 
-use crate::config::{render, unreadable};
+use crate::config::{Config, render, unreadable};
+use crate::settings::Settings;
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 
@@ -34,8 +35,9 @@ fn beside(folder: &Path, path: &str) -> String {
     if path.starts_with("salt://") { path.to_owned() } else { folder.join(path).to_string_lossy().into_owned() }
 }
 
-/// The map that a runner's arguments give, if any. A relative path starts at `folder`.
-pub(crate) fn of_call(context: &Context, call: &Call, folder: &Path) -> Result<Option<Vec<Entry>>> {
+/// The map that a runner's arguments give, if any. A relative path starts at `cloud_dir`.
+pub(crate) fn of_call(context: &Context, call: &Call, config: &Config) -> Result<Option<Vec<Entry>>> {
+    let folder = config.folder.as_path();
     let path = call.optional_text("path")?.or(call.optional_text("cloudmap")?).map(|path| beside(folder, &path));
     let written = match (call.get("map_data"), &path, call.optional_text("map_pillar")?) {
         // The command line sends the text, since the master's user may be unable to read the operator's files.
@@ -57,6 +59,13 @@ pub(crate) fn of_call(context: &Context, call: &Call, folder: &Path) -> Result<O
         0,
         &mut entries,
     )?;
+    for Entry { name, blueprint, requires } in &mut entries {
+        // A profile may have `requires` too. One that does not resolve is no obstacle to destroying its machines.
+        let settings =
+            config.resolve(blueprint).map_or_else(|_| blueprint.settings.clone(), |resolved| resolved.settings);
+        let others = Settings(settings).list::<String>("requires")?.into_iter().filter(|other| other != name.as_str());
+        *requires = others.map(|other| machine_name(&other)).collect::<Result<_>>()?;
+    }
     let mut names = std::collections::HashSet::new();
     if let Some(again) = entries.iter().find(|entry| !names.insert(&entry.name)) {
         fail!("the map has {} more than once", again.name);
@@ -70,8 +79,14 @@ pub(crate) fn of_call(context: &Context, call: &Call, folder: &Path) -> Result<O
 }
 
 fn collect(context: &Context, mut written: Map, folder: &Path, depth: usize, entries: &mut Vec<Entry>) -> Result<()> {
-    for included in written.remove("include").unwrap_or_default().one_or_many() {
-        let path = beside(folder, &included.to_string());
+    let expand = |included: &Value| match beside(folder, &included.to_string()) {
+        path if path.starts_with("salt://") || !glob::is_pattern(&included.to_string()) => vec![path],
+        _ => brine_salt::matching_files(folder, &included.to_string())
+            .iter()
+            .map(|it| it.to_string_lossy().into_owned())
+            .collect(),
+    };
+    for path in written.remove("include").unwrap_or_default().one_or_many().iter().flat_map(expand) {
         if depth == MAX_INCLUDE_DEPTH {
             fail!("the map's includes nest more than {MAX_INCLUDE_DEPTH} deep, at {path}");
         }
@@ -102,12 +117,10 @@ fn collect(context: &Context, mut written: Map, folder: &Path, depth: usize, ent
 fn entry(profile: &Value, name: &Value, settings: &Value) -> Result<Entry> {
     let wrong = |what: String| move |reason: String| Error::new(format!("{what} {reason}"));
     let name = machine_name(&String::parse(name).map_err(wrong(format!("a machine's name under `{profile}`")))?)?;
-    let mut settings = Map::parse(settings).map_err(wrong(format!("the settings of {name}")))?;
-    let requires = Vec::<String>::parse(&settings.remove("requires").unwrap_or_default());
-    let requires = requires.map_err(wrong(format!("`requires` of {name}")))?;
+    let settings = Map::parse(settings).map_err(wrong(format!("the settings of {name}")))?;
     Ok(Entry {
-        requires: requires.iter().map(|required| machine_name(required)).collect::<Result<_>>()?,
-        blueprint: Blueprint { provider: None, profile: Some(profile.to_string()), settings },
         name,
+        blueprint: Blueprint { provider: None, profile: Some(profile.to_string()), settings },
+        requires: Vec::new(),
     })
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use brine_api::{Context, Error, Result, fail};
 use brine_config::MasterAddress;
-use brine_master_api::machines::{CloudSetup, Join, Machine, MachineStatus, Order, Stage};
+use brine_master_api::machines::{CloudSetup, Join, MAX_FIXED_GRAINS_BYTES, Machine, MachineStatus, Order, Stage};
 use brine_pki::JoinToken;
-use brine_proto::{Arguments, Map, MinionId, Value, map};
+use brine_proto::{Arguments, Map, MinionId, Value, frame, map};
 
 use crate::create::Wanted;
 use crate::map::machine_name;
@@ -129,7 +129,7 @@ impl Clouds {
             requested_us: status.now_us,
             requester: Some(self.jid.clone()),
             waiter: wanted.waits.then(|| self.jid.clone()),
-            origin: place.origin(wanted.blueprint),
+            origin: place.origin(self.config(context)?, wanted.blueprint),
             order: Some(order),
             id: None,
             account: None,
@@ -137,6 +137,23 @@ impl Clouds {
             retired: last.map(|record| record.retired.clone()).unwrap_or_default(),
             destroyed: last.and_then(|record| record.destroyed.clone()),
         })
+    }
+
+    /// Of two machines with one id, only one could ever join.
+    fn claim_id(&self, id: &MinionId, name: &MinionId) -> Result<()> {
+        let mut ids = self.ids.lock();
+        if ids.is_none() {
+            let live = self.records.all()?.into_iter().filter(|record| record.stage.is_live());
+            *ids = Some(live.filter_map(|record| Some((record.join?.minion, (record.name, false)))).collect());
+        }
+        let ids = ids.get_or_insert_default();
+        if let Some((owner, is_planned)) = ids.get(id).filter(|(owner, _)| owner != name)
+            && (*is_planned || self.records.status(owner)?.record.is_some_and(|record| record.stage.is_live()))
+        {
+            fail!("{name} was not created, since its minion would have the id {id}, as that of {owner} has");
+        }
+        ids.insert(id.clone(), (name.clone(), true));
+        Ok(())
     }
 
     fn prepare_join(
@@ -157,13 +174,18 @@ impl Clouds {
                 wanted.name
             );
         }
+        self.claim_id(&id, wanted.name)?;
+        let grains = wanted.grains(&minion)?;
+        if frame::to_bytes(&grains).len() > MAX_FIXED_GRAINS_BYTES {
+            fail!("`grains` are limited to {MAX_FIXED_GRAINS_BYTES} bytes\nhint: put larger data into pillar");
+        }
         let secret = hex::encode(&self.derive("join token", wanted.name, request)?.as_ref()[..16]);
         context.job.secrets.add(secret.as_bytes());
         let join = Join {
             minion: id.clone(),
             token: JoinToken::digest(&secret),
             lifetime: wanted.join_timeout()? + TOKEN_GRACE,
-            grains: wanted.grains(&minion)?,
+            grains,
             start_action: wanted.start_action()?,
         };
         let master =

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use brine_api::cloud::Blueprint;
 use brine_api::{Context, Error, Result, fail};
 use brine_master_api::machines::{Machine, Origin};
-use brine_proto::{Map, Value};
+use brine_proto::{Map, MinionId, Value};
 use parking_lot::Mutex;
 
 use crate::Clouds;
-use crate::config::Resolved;
+use crate::config::{Config, Resolved};
 use crate::drivers::{self, Driver, Features, Instance};
-use crate::settings::Settings;
+use crate::settings::{Settings, is_among};
 
 /// How old a list may be for a first look.
 const RECENT: Duration = Duration::from_secs(5);
@@ -34,6 +34,8 @@ pub(crate) struct Place {
     pub(crate) destroy_timeout: Duration,
     /// The settings for the connection, as they were written.
     written: Map,
+    /// See [`Origin::connection`].
+    pub(crate) connection: String,
     /// The last list, and when it was asked for.
     listing: Mutex<Option<(Instant, Result<Listing>)>>,
     features: OnceLock<Result<Features>>,
@@ -85,25 +87,31 @@ impl Place {
 
     /// Other credentials show another account's list, from which the machine is missing although it exists.
     pub(crate) fn check_account(&self, context: &Context, machine: &Machine) -> Result<()> {
-        let Some(recorded) = &machine.account else { return Ok(()) };
-        match self.account(context)? {
-            Some(present) if present != *recorded => fail!(
-                "{name} was made in the account {recorded}, but the credentials of `{}` are now those of {present}\n\
-                 hint: restore the credentials, or run `master cloud forget {name}`",
-                self.provider,
-                name = machine.name
+        let (name, provider) = (&machine.name, &self.provider);
+        let present = if machine.account.is_some() { self.account(context)? } else { None };
+        match machine.account.as_ref().zip(present) {
+            Some((recorded, present)) if present != *recorded => fail!(
+                "{name} was made in the account {recorded}, but the credentials of `{provider}` are now those of {present}\n\
+                 hint: restore the credentials, or run `master cloud forget {name}`"
+            ),
+            None if machine.origin.connection != self.connection => fail!(
+                "{name} is not listed, but the settings of `{provider}` have changed since it was made, so it may still exist\n\
+                 hint: restore them, or run `master cloud forget {name}`"
             ),
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn origin(&self, blueprint: &Blueprint) -> Origin {
+    pub(crate) fn origin(&self, config: &Config, blueprint: &Blueprint) -> Origin {
+        let profile = blueprint.profile.as_ref().and_then(|name| config.profiles.get(name)?.as_map());
         Origin {
             provider: self.provider.clone(),
             profile: blueprint.profile.clone(),
             driver: self.driver_name.clone(),
             region: REGION.into_iter().map(|key| (key, self.written.get(key).cloned().unwrap_or_default())).collect(),
             inline: drivers::connection_settings(&self.driver_name, &blueprint.settings),
+            of_profile: profile.map(|it| drivers::connection_settings(&self.driver_name, it)).unwrap_or_default(),
+            connection: self.connection.clone(),
         }
     }
 }
@@ -118,7 +126,11 @@ impl Clouds {
             return Ok(known.clone());
         }
         let settings = Settings::revealed(context, written.clone())?;
+        let telling = written.iter().filter(|(key, _)| !is_among(key, drivers::TIMEOUTS));
+        let mut lines: Vec<_> = telling.map(|(key, value)| format!("{key}={value}")).collect();
+        lines.sort();
         let place = Arc::new(Place {
+            connection: hex::encode(self.derive("connection", &MinionId::master(), &lines.join("\n"))?),
             provider: provider.clone(),
             visibility_timeout: settings.get("visibility_timeout")?.unwrap_or(VISIBILITY_TIMEOUT),
             destroy_timeout: settings.get("destroy_timeout")?.unwrap_or(DESTROY_TIMEOUT),
@@ -144,7 +156,9 @@ impl Clouds {
                 .is_some_and(|named| named == origin.provider || named == full_name)
         };
         let profile = origin.profile.clone().filter(|profile| config.profiles.get(profile).is_some_and(names_it));
-        let blueprint = Blueprint { provider: Some(full_name.clone()), profile, settings: origin.inline.clone() };
+        let mut settings = if profile.is_some() { Map::new() } else { origin.of_profile.clone() };
+        settings.merge(origin.inline.clone());
+        let blueprint = Blueprint { provider: Some(full_name.clone()), profile, settings };
         let Ok(mut resolved) = config.resolve(&blueprint) else {
             fail!(
                 "{name} was made at the provider `{full_name}`, which no longer exists\nhint: restore it, or run `master cloud forget {name}`"

@@ -124,6 +124,7 @@ impl Clouds {
                     entries.insert(machine.name.as_str(), fields.of(&awaited, true));
                 }
             }
+            entries.entries_mut().sort_by_cached_key(|name, _| name.to_string());
             Ok(entries)
         });
         // What a provider that has failed would list is not known.

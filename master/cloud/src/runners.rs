@@ -119,7 +119,7 @@ impl Clouds {
 
     /// The call's map, cut down to the machines that it names, if it names any.
     fn map_of(&self, context: &Context, call: &Call) -> Result<Option<Vec<Entry>>> {
-        let Some(mut entries) = map::of_call(context, call, &self.setup()?.folder)? else { return Ok(None) };
+        let Some(mut entries) = map::of_call(context, call, self.config(context)?)? else { return Ok(None) };
         let names = names(call)?;
         if let Some(stray) = names.iter().find(|name| entries.iter().all(|entry| entry.name != **name)) {
             fail!("{stray} is not in the map");

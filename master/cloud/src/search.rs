@@ -78,10 +78,10 @@ impl Clouds {
         }
         let age = Duration::from_micros((status.now_us - machine.requested_us).max(0) as u64);
         let left = place.visibility_timeout.saturating_sub(age);
+        place.check_account(context, machine)?;
         if machine.id.is_some() && !left.is_zero() {
             return Ok(Sighting::NotYetListed);
         }
-        place.check_account(context, machine)?;
         let is_in_flight = machine.id.is_none() && self.is_being_requested(machine, status);
         Ok(if left.is_zero() && !is_in_flight { Sighting::Gone } else { Sighting::Unanswered(left) })
     }

@@ -55,11 +55,14 @@ impl Settings {
 pub(crate) fn note_secrets(context: &Context, settings: &Map) {
     let secrets = &context.job.secrets;
     secrets.add_from_pillar(settings, &context.opts);
-    // Nothing in its name says that `key` is a secret.
-    let key = settings.get("key").and_then(Value::as_str);
-    if let Some(key) = key.filter(|key| *key != crate::drivers::INSTANCE_ROLE && !key.starts_with("sdb://")) {
-        secrets.add(key.as_bytes());
-    }
+    // Nothing in these names says that they are secrets. Libcloud's `id` is often the whole credential.
+    let is_libcloud = settings.get("driver").and_then(Value::as_str) == Some("libcloud");
+    let of_connection = settings.get("connection").and_then(|connection| connection.get("key"));
+    let keys = [settings.get("key"), settings.get("id").filter(|_| is_libcloud), of_connection].into_iter().flatten();
+    let keys = keys
+        .filter_map(Value::as_str)
+        .filter(|key| *key != crate::drivers::INSTANCE_ROLE && !key.starts_with("sdb://"));
+    keys.for_each(|key| secrets.add(key.as_bytes()));
 }
 
 fn look_up(context: &Context, value: &mut Value) -> Result<()> {

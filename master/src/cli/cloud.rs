@@ -257,6 +257,9 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Cl
             // A name stays as it was typed, even if YAML would read it as a number.
             let (settings, names): (Vec<_>, Vec<_>) = machines.into_iter().partition(|word| word.contains('='));
             let Arguments { positional, named } = parse_call(&settings);
+            if named.contains_key("test") {
+                return Err(Failure::usage("`test` is not a machine's setting\nhint: --test shows the plan"));
+            }
             if let Some(stray) = positional.first() {
                 return Err(Failure::usage(format!("`{stray}` is neither a name nor KEY=VALUE")));
             }

@@ -17,7 +17,7 @@ const MAX_TRIES: u32 = 12;
 const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// What Brine itself reads among a place's settings.
-const OF_EVERY_PLACE: &str = "destroy_timeout driver visibility_timeout";
+pub(crate) const TIMEOUTS: &str = "destroy_timeout visibility_timeout";
 
 #[derive(Clone, Default)]
 pub(crate) struct Instance {
@@ -122,7 +122,8 @@ pub(crate) fn named(context: &Context, name: &str, settings: Settings) -> Result
 
 /// Whether a setting says where and as whom to ask, rather than what to make.
 fn is_for_connection(driver: &str, key: &Value) -> bool {
-    is_among(key, OF_EVERY_PLACE)
+    is_among(key, TIMEOUTS)
+        || is_among(key, "driver")
         || match driver {
             "ec2" => is_among(key, ec2::CONNECTION),
             "libcloud" => is_among(key, "connection endpoint id key libcloud location"),

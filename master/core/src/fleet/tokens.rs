@@ -5,6 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_master_api::machines::MAX_FIXED_GRAINS_BYTES;
 use brine_master_api::{AuditEntry, AuditFilter, Caller, ErrorKind, Hint, JoinTokenInfo, Refusal, Scope, Token};
 use brine_pki::JoinToken;
 use brine_proto::text::{one_line, utc_time};
@@ -20,8 +21,6 @@ use crate::database::Database;
 /// This lets secret scanners, and people, tell what they have found.
 const PREFIX: &str = "brine_";
 const LONGEST_GLOB: usize = 1024;
-/// A join token's grains must fit into the answer to a greeting.
-const MAX_FIXED_GRAINS_BYTES: usize = 2 << 10;
 
 pub(super) fn check_fixed_grains(grains: &Map) -> Result<(), Refusal> {
     if frame::to_bytes(grains).len() > MAX_FIXED_GRAINS_BYTES {

@@ -150,7 +150,7 @@ impl SaltCloud {
     fn carry_out(
         &self,
         config: &MasterConfig,
-        output: OutputOptions,
+        output: &OutputOptions,
         runner: &str,
         arguments: Arguments,
     ) -> Result<Map, Failure> {
@@ -163,7 +163,7 @@ impl SaltCloud {
         let flags = WaitFlags::for_salt(true, false);
         let started = run::submit(config, Start::Runner { function: runner.to_owned(), arguments }, Some(&flags))?;
         let jid = started.jid.clone();
-        started.wait(config, &OutputOptions { format: Format::Quiet, salt: None, ..output }, &flags)?;
+        started.wait(config, &OutputOptions { format: Format::Quiet, salt: None, ..output.clone() }, &flags)?;
         Ok(plan.0.into_iter().chain(cloud::outcome(config, &jid)?).collect())
     }
 
@@ -184,7 +184,7 @@ impl SaltCloud {
             cloud::entries(runner::call(&config, runner, arguments)?)?
         } else {
             let (runner, arguments) = self.change(map)?;
-            self.carry_out(&config, output, runner, arguments)?
+            self.carry_out(&config, &output, runner, arguments)?
         });
         let exit = returned.exit();
         self.options.output.print(&returned.0.into(), Outputter::Nested);

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import json
 import random
+import re
 import time
 from typing import Any, Callable, Dict, List, Optional, Tuple
 from urllib.parse import urlsplit
@@ -14,9 +15,11 @@ TAG = "brine"
 TIMEOUT_SECONDS = 120
 PAUSES_SECONDS = (0.2, 0.4, 0.8, 1.6)
 # Where each driver takes a machine's tags, and where it gives them back.
-TAG_ARGUMENTS = ("ex_metadata", "ex_labels", "ex_tags")
+TAG_ARGUMENTS = ("ex_metadata", "ex_labels")
 TAG_FIELDS = ("tags", "metadata", "labels")
 USER_DATA_ARGUMENTS = ("ex_userdata", "ex_user_data", "ex_customdata")
+# Libcloud calls a stopped or a broken machine of some other providers `terminated`.
+TRUE_TO_TERMINATED = ("ec2", "openstack", "rackspace")
 THROTTLED = ("RequestLimitExceeded", "Throttling", "rateLimitExceeded")
 OPENSTACK_AUTH = {
     "auth_url",
@@ -113,7 +116,8 @@ class Cloud:
 
         def request(*args: Any, **kwargs: Any) -> Any:
             response = send_patiently(*args, **kwargs)
-            self.has_changed_something |= self.has_asked_for_change and kwargs.get("method", "GET") != "GET"
+            # Some providers make a machine by a GET, so any request may have been the one.
+            self.has_changed_something |= self.has_asked_for_change
             return response
 
         connection.request = request
@@ -122,10 +126,12 @@ class Cloud:
         return next((name for name in names if name in self.parameters), None)
 
     def _described(self, node: Any) -> Data:
-        tags = next((node.extra[field] for field in TAG_FIELDS if isinstance(node.extra.get(field), dict)), {})
+        tags: Data = next((node.extra[field] for field in TAG_FIELDS if isinstance(node.extra.get(field), dict)), {})
         state = getattr(node.state, "value", node.state)
         if node.extra.get("status") == "shutting-down":
             state = "terminated"
+        elif state == "terminated" and self.provider not in TRUE_TO_TERMINATED:
+            state = "stopped"
         return {
             "id": str(node.id),
             "name": node.name,
@@ -192,6 +198,8 @@ class Cloud:
             arguments[data] = user_data or None
         elif user_data:
             raise Refused(f"Libcloud gives no user data to the machines of `{self.provider}`, so none could join")
+        if "ex_start_vm" in self.parameters:
+            arguments.setdefault("ex_start_vm", True)
         if "ex_clienttoken" in self.parameters:
             arguments["ex_clienttoken"] = request
         try:
@@ -246,5 +254,7 @@ def call(function: str, arguments: Data) -> Any:
         method: Callable[..., Any] = getattr(cloud, function)
         return method(**arguments)
     except Exception as error:
-        message = str(error) if isinstance(error, Refused) else f"{error} ({type(error).__name__})"
+        # An address's query can hold the credentials and the user data.
+        without_query = re.sub(r"\?\S+=\S*", "", str(error))
+        message = str(error) if isinstance(error, Refused) else f"{without_query} ({type(error).__name__})"
         return {_fault(error, function, cloud): message}

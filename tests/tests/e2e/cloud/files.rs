@@ -14,7 +14,7 @@ fn files_are_rendered_merged_and_extended_as_people_write_them() {
         .write("master/cloud.providers.d/more.conf.bak", "{{{")
         .write("master/cloud.profiles.d/a.conf", "base: {size: unused}\nlarge: {extends: medium, size: {{ pillar.big }}}\nmedium: {extends: web, image: own}")
         .write("maps/db.map", "nested: db1")
-        .write("maps/site.map", "include: [db.map]\nlarge:\n{% for n in [1, 2] %}\n  - web{{ n }}\n{% endfor %}\n  - 007:\n      size: odd\npiled: {p1: }\nweb:\n");
+        .write("maps/site.map", "include: ['d*.map']\nlarge:\n{% for n in [1, 2] %}\n  - web{{ n }}\n{% endfor %}\n  - 007:\n      size: odd\npiled: {p1: }\nweb:\n");
     let plan = cloud(&fleet, "map maps/site.map --test").exits(0);
     plan.says("db1 would be created at there (profile nested, size tiny, image global, location north)")
         .says("web2 would be created at here (profile large, size huge, image own)")
@@ -25,6 +25,8 @@ fn files_are_rendered_merged_and_extended_as_people_write_them() {
 #[test]
 fn a_mistake_stops_everything_before_any_machine_is_made() {
     let fleet = fleet("", &json!({}));
+    fleet.write("master/cloud.profiles.d/a.conf", "later: {extends: web, requires: [db1]}");
+    cloud(&fleet, "create web ok test=True -y").exits(2).says("--test");
     for (map, code, cause) in [
         ("web: [ok]\nwbe: [a]", 2, "there is no profile `wbe`"),
         ("web: [ok, ok]", 2, "ok more than once"),
@@ -35,6 +37,9 @@ fn a_mistake_stops_everything_before_any_machine_is_made() {
         ("include: [site.map]", 2, "nest"),
         ("- web", 2, "must hold a mapping"),
         ("web: [ok, a: {driver: nimbus}]", 1, "there is no driver `nimbus`"),
+        ("web: [a: {minion: {id: same}}, b: {minion: {id: same}}]", 1, "would have the id same"),
+        ("web: [ok, a: {grains: {big: {{ 'x' * 3000 }} }}]", 1, "limited to 2048 bytes"),
+        ("later: [ok]", 2, "db1, which is not in the map"),
         ("web: [ok, a: {file_map: {a: b}}]", 1, "`file_map` needs SSH"),
         ("web: [ok, a: {userdata_file: gone.sh}]", 1, "gone.sh"),
         ("web: [ok, a: {join_timeout: soon}]", 1, "`join_timeout` must be a number"),

@@ -267,3 +267,20 @@ fn salt_cloud_takes_salts_flags() {
     run("-d p1 p2 -y").exits(0);
     assert_eq!(machines(&fleet), ["m1"]);
 }
+
+#[test]
+fn a_machine_is_looked_for_where_it_was_made_and_its_name_everywhere() {
+    let fleet = fleet("", &json!({"deploy": false}));
+    let profiles = |text: &str| _ = fleet.write("master/cloud.profiles.d/far.conf", text);
+    profiles("far: {extends: web, folder: '@ROOT@/far'}");
+    cloud(&fleet, "create far a b -y").exits(0);
+    cloud(&fleet, "forget b -y").exits(0);
+    cloud(&fleet, "create web b -y").exits(0).says("leaves it alone");
+    assert!(machines(&fleet).is_empty());
+
+    profiles("far: {extends: web, folder: '@ROOT@/farther'}");
+    cloud(&fleet, "destroy a -y").exits(1).says("have changed since it was made");
+    profiles("");
+    cloud(&fleet, "destroy a -y").exits(0);
+    assert!(!fleet.exists("far/a"));
+}

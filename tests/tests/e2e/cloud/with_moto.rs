@@ -208,6 +208,17 @@ fn credentials_come_from_a_state_the_environment_a_file_or_a_role() {
     fleet.master(&["orchestrate", "one"]).exits(0).never_says(SECRET);
     assert!(provider.running() == ["one"] && !fleet.stored().contains(SECRET));
 
+    // Neither a dry run nor credentials that do not show the machine replace those of its record.
+    let with_id = |id: &str, test: &str| {
+        fleet.master(&["orchestrate", "one", &format!("pillar={{aws: {{id: {id}}}}}"), test]).exits(0)
+    };
+    with_id("AKIAOTHER", "test=False");
+    with_id("AKIANEWER", "test=True").says("would be recorded");
+    with_id("AKIADUMMY", "test=True").never_says("would be recorded");
+    with_id("AKIANEWER", "test=False");
+    fleet.master(&["runner", "cloud.action", "reboot", "one"]).exits(0);
+    assert_eq!(provider.state()["signer"], "AKIANEWER");
+
     let lists_it =
         || assert_eq!(cloud(fleet, "list aws --out json").exits(0).json()["aws"]["ec2"]["one"]["size"], "t3.nano");
     fleet.write(
@@ -238,16 +249,18 @@ fn the_settings_of_salts_ec2_profiles_reach_the_request() {
         "web: {provider: aws, image: golden, size: t3.small, subnetname: back, securitygroupname: www, ebs_optimized: true, ssh_username: admin,
                del_root_vol_on_destroy: true, block_device_mappings: [{DeviceName: /dev/sda1, Ebs.VolumeSize: 30}],
                volumes: [{size: 10, device: /dev/sdf, type: gp3}], tag: {team: 'a&b=c'}, colour: red,
-               create_arguments: {MetadataOptions: {HttpTokens: required}, MaxCount: 5, Action: TerminateInstances}}",
+               create_arguments: {MetadataOptions: {HttpTokens: required}, MaxCount: 5,
+                                  TagSpecification: [{ResourceType: volume, Tag: [{Key: a, Value: b}]}], Action: TerminateInstances}}",
     );
     cloud(&provider.fleet, "create web a -y").exits(0).says("no setting `colour`").never_says("ssh_username");
     let expected = json!({
         "ImageId": image, "SubnetId": subnet, "SecurityGroupId.1": group, "EbsOptimized": "true", "MaxCount": "1",
         "BlockDeviceMapping.1.Ebs.DeleteOnTermination": "true", "BlockDeviceMapping.2.Ebs.VolumeSize": "10",
-        "BlockDeviceMapping.2.Ebs.DeleteOnTermination": "false", "TagSpecification.1.Tag.1.Value": "a&b=c", "MetadataOptions.HttpTokens": "required",
+        "BlockDeviceMapping.2.Ebs.DeleteOnTermination": "false", "TagSpecification.1.ResourceType": "volume", "TagSpecification.2.Tag.1.Value": "a&b=c", "MetadataOptions.HttpTokens": "required",
     });
     let sent = &provider.state()["launches"][0];
     expected.as_object().unwrap().iter().for_each(|(name, value)| assert_eq!(&sent[name], value, "{name} in {sent}"));
+    cloud(&provider.fleet, "create web b tag=[a] --test").exits(1).says("`tag` must be a mapping");
     provider.fleet.write("master/big", &"#".repeat(16 << 10));
     cloud(&provider.fleet, "create web b userdata_file=big -y").exits(1).says("EC2 takes 16384");
     cloud(&provider.fleet, "create web b location=evil.example/ -y").exits(1).says("must be a region");
@@ -281,4 +294,24 @@ fn openstack_machines_are_made_once_and_destroyed() {
     cloud(fleet, "create web f size=m1.huge -y").exits(1).says("f was not created: the provider has no size `m1.huge`");
     cloud(fleet, "destroy a b c d e -y").exits(0);
     assert!(provider.running().is_empty());
+}
+
+#[test]
+#[ignore = "needs moto"]
+fn a_provider_that_creates_by_get_is_asked_once_and_its_errors_show_no_query() {
+    let settings = |url: &str| json!({"driver": "libcloud", "libcloud": "cloudstack", "id": "tiger-id", "key": SECRET, "endpoint": url, "connection": {"path": "/api"}});
+    let provider = Provider::start("cloudstack", settings);
+    let fleet = &provider.fleet;
+    fleet.write("master/cloud.profiles", "web: {provider: aws, image: debian, size: small}");
+    provider.faults(&json!({"throttle_polls": true}));
+    cloud(fleet, "create web a -y").exits(1).says("it is not known whether a");
+    provider.faults(&json!({"echo_address": true}));
+    cloud(fleet, "create web b -y").exits(1).never_says("tiger-").never_says("userdata");
+    provider.faults(&json!({}));
+    cloud(fleet, "create web c -y").exits(0);
+    assert_eq!(provider.running(), ["a", "c"]);
+    // Libcloud calls this state `terminated`.
+    provider.faults(&json!({"state": "Error"}));
+    cloud(fleet, "destroy c -y").exits(0).says("was destroyed");
+    assert_eq!(provider.running(), ["a"]);
 }

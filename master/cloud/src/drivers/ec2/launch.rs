@@ -58,6 +58,10 @@ pub(super) fn check(context: &Context, order: &Order) -> Result<()> {
         }
     }
     volumes(&settings)?;
+    plain_parameters(&settings).and(settings.mapping("tag")).and(settings.list::<Map>("block_device_mappings"))?;
+    for name in ["owner", "securitygroup", "securitygroupid", "securitygroupname", "subnetid", "subnetname"] {
+        settings.list::<String>(name)?;
+    }
     let is_known = |key: &Value| {
         let name = key.to_string();
         PLAIN.iter().chain(&FLAGS).any(|(setting, _)| *setting == name)
@@ -178,10 +182,11 @@ impl Lookup<'_> {
         let settings = Settings(written);
         let subnet = self.subnet_id(settings.text("SubnetId")?, settings.text("SubnetName")?)?;
         let mut groups = settings.list::<String>("SecurityGroupId")?;
+        groups.extend(settings.list("Groups")?);
         groups.extend(self.group_ids(&settings.list("securitygroupname")?, subnet.as_deref())?);
         let mut interface = settings.0;
         interface.entries_mut().retain(|key, _| {
-            !is_among(key, "SubnetName allocate_new_eip allocate_new_eips associate_eip securitygroupname")
+            !is_among(key, "Groups SubnetName allocate_new_eip allocate_new_eips associate_eip securitygroupname")
         });
         interface.extend(map! {"SubnetId" => subnet, "SecurityGroupId" => groups});
         Ok(interface)
@@ -230,15 +235,9 @@ impl Lookup<'_> {
     }
 }
 
-pub(super) fn parameters(
-    context: &Context,
-    client: &Client,
-    Request { name, token, tag, order }: &Request,
-) -> Result<Map> {
-    let (settings, lookup) = (Settings(order.settings.clone()), Lookup { context, client });
-    let image = lookup.image_id(&settings)?;
-    let mut nested = map! {"BlockDeviceMapping" => lookup.devices(&settings, &image)?, "ImageId" => image};
-    nested.extend(lookup.network(&settings)?);
+/// The parameters for which nothing has to be looked up.
+fn plain_parameters(settings: &Settings) -> Result<Map> {
+    let mut nested = Map::new();
     for (setting, parameter) in PLAIN {
         nested.insert(parameter, settings.text(setting)?);
     }
@@ -257,21 +256,47 @@ pub(super) fn parameters(
             map! {"MarketType" => "spot", "SpotOptions.MaxPrice" => spot.get("spot_price").cloned()},
         );
     }
+    nested.extend(settings.mapping("create_arguments")?);
+    Ok(nested)
+}
+
+/// Adds the instance's tags to whatever specifications `create_arguments` has given.
+fn add_tags(parameters: &mut Map, tags: Map) {
+    let mut specification = 1;
+    let kind = |number| format!("TagSpecification.{number}.ResourceType");
+    while parameters.get(&kind(specification)).is_some_and(|kind| kind.as_str() != Some("instance")) {
+        specification += 1;
+    }
+    parameters.insert(kind(specification), "instance");
+    for (key, value) in tags {
+        let (key, mut number) = (key.to_string(), 1);
+        let field = |number, name| format!("TagSpecification.{specification}.Tag.{number}.{name}");
+        while parameters.get(&field(number, "Key")).is_some_and(|other| other.to_string() != key) {
+            number += 1;
+        }
+        parameters.extend([(field(number, "Key"), key), (field(number, "Value"), value.to_string())]);
+    }
+}
+
+pub(super) fn parameters(
+    context: &Context,
+    client: &Client,
+    Request { name, token, tag, order }: &Request,
+) -> Result<Map> {
+    let (settings, lookup) = (Settings(order.settings.clone()), Lookup { context, client });
+    let image = lookup.image_id(&settings)?;
+    let mut nested = map! {"BlockDeviceMapping" => lookup.devices(&settings, &image)?, "ImageId" => image};
+    nested.extend(lookup.network(&settings)?);
     let mut parameters = Map::new();
     flatten(&mut parameters, "", &nested.into());
-    flatten(&mut parameters, "", &settings.mapping("create_arguments")?.into());
+    flatten(&mut parameters, "", &plain_parameters(&settings)?.into());
 
     // These come last, since no setting may change them. The tags are set in the same step as the launch.
     let mut tags = settings.mapping("tag")?;
     tags.extend(map! {"Name" => name.as_str(), TAG => *tag});
-    let tags: Vec<_> =
-        tags.into_iter().map(|(key, value)| map! {"Key" => key.to_string(), "Value" => value.to_string()}).collect();
-    let fixed = map! {
-        "ClientToken" => *token, "MinCount" => 1, "MaxCount" => 1,
-        "TagSpecification" => vec![map! {"ResourceType" => "instance", "Tag" => tags}],
-        "UserData" => (!order.user_data.is_empty()).then(|| STANDARD.encode(&order.user_data)),
-    };
-    flatten(&mut parameters, "", &fixed.into());
+    add_tags(&mut parameters, tags);
+    parameters.extend(map! {"ClientToken" => *token, "MinCount" => 1, "MaxCount" => 1});
+    parameters.extend((!order.user_data.is_empty()).then(|| ("UserData", STANDARD.encode(&order.user_data))));
     parameters.entries_mut().retain(|name, _| !is_among(name, "Action Version"));
     Ok(parameters)
 }
