@@ -1,4 +1,4 @@
-"""As much of CloudStack as Libcloud needs, on loopback. It takes every command by GET, and creates in a job to be polled.
+"""As much of CloudStack as Libcloud needs, on loopback. It takes commands by GET, and creates in a job to be polled.
 
 It prints its address, reads faults.json in the folder that it is given, and keeps the machines in cloud.json there.
 """
