@@ -72,7 +72,7 @@ settings! {
         roster_defaults: Map = Map::new(),
         ssh_minion_opts: Map = Map::new(),
         minion_binaries: Vec<PathBuf> = Vec::new(),
-        cloud_dir: PathBuf = PathBuf::new(),
+        cloud_dir: PathBuf = ".".into(),
         options: Map = Map::new(),
     }
     accepts [
@@ -107,7 +107,7 @@ impl MasterConfig {
         anchor_paths(&folder, &mut config.data_dir, [&mut config.file_roots, &mut config.pillar_roots]);
         config.extension_modules = config.extension_modules.map(|path| folder.join(path));
         for path in config.minion_binaries.iter_mut().chain([&mut config.roster_file, &mut config.cloud_dir]) {
-            *path = folder.join(&*path);
+            *path = folder.join(&*path).components().collect();
         }
         [config.roster_defaults, config.ssh_minion_opts] =
             ["roster_defaults", "ssh_minion_opts"].map(|key| written_map(&config.written, key));
