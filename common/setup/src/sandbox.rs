@@ -31,7 +31,7 @@ pub(crate) fn for_master(config: &MasterConfig) -> Result<Vec<String>, Failure> 
     written.retain(|path| *path != defaults.data_dir && *path != Path::new(DEFAULT_DIR).join("gpgkeys"));
     let roots = config.file_roots.values().chain(config.pillar_roots.values()).flatten().cloned();
     let mut read: Vec<PathBuf> =
-        roots.chain([config.folder.clone(), config.cloud_dir.clone(), age_key_file(&opts)]).collect();
+        roots.chain([config.folder.clone(), config.folder.join(&config.cloud_dir), age_key_file(&opts)]).collect();
     let of_git = config.git.remotes.iter().flat_map(|remote| {
         [remote.local_path(), remote.access.privkey.as_deref(), remote.access.known_hosts.as_deref()]
     });

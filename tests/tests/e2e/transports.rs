@@ -69,11 +69,18 @@ fn over_tcp_keys_are_checked_and_rotated_as_over_udp() {
 #[test]
 fn a_stranger_on_tcp_is_dropped_and_a_minion_on_udp_alone_says_why_it_waits() {
     let fleet = Fleet::of(&["a"]);
-    for bytes in [&b"GET / HTTP/1.1\r\n\r\n"[..], b"\0\0", b""] {
+    for bytes in [&b"PUT / HTTP/1.1\r\n\r\n"[..], b"G\0\0", b"\0\0", b""] {
         let mut stream = TcpStream::connect(fleet.address).unwrap();
         stream.set_read_timeout(Some(brine_tests::PATIENCE)).unwrap();
         stream.write_all(bytes).unwrap();
         assert_eq!(stream.read(&mut [0]).unwrap(), 0);
+    }
+    // Only a cloud machine with an unused token is given the minion's program.
+    for (path, status) in [("/".to_owned(), "404"), (format!("/minion/{}/x86_64", "0".repeat(64)), "403")] {
+        let (mut stream, mut answer) = (TcpStream::connect(fleet.address).unwrap(), String::new());
+        stream.write_all(format!("GET {path} HTTP/1.1\r\n\r\n").as_bytes()).unwrap();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.starts_with(&format!("HTTP/1.1 {status}")) && answer.ends_with("\r\n\r\n"), "{answer}");
     }
     assert_eq!(transport(&fleet, "a"), "udp");
     let link = LossyLink::with_tcp(fleet.address, 0.0, 1);
