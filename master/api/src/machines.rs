@@ -110,6 +110,18 @@ pub struct MachineStatus {
     pub now_us: i64,
 }
 
+impl MachineStatus {
+    /// The record, if its machine may exist and be Brine's.
+    pub fn live(&self) -> Option<&Machine> {
+        self.record.as_ref().filter(|record| record.stage.is_live())
+    }
+
+    /// How long ago the machine's request was last sent, by the master's clock.
+    pub fn age_of(&self, machine: &Machine) -> Duration {
+        Duration::from_micros((self.now_us - machine.requested_us).max(0) as u64)
+    }
+}
+
 /// What a job needs of the daemon in order to make machines.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CloudSetup {

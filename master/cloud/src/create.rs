@@ -102,7 +102,7 @@ impl Clouds {
     }
 
     fn look(&self, context: &Context, wanted: &Wanted, status: &MachineStatus) -> Result<Found> {
-        if let Some(mut machine) = status.record.clone().filter(|record| record.stage.is_live()) {
+        if let Some(mut machine) = status.live().cloned() {
             let today = wanted.place.origin(self.config(context)?, wanted.blueprint);
             if let Some(found) = self.renewed(context, &today, &machine) {
                 return Ok(found);

@@ -55,7 +55,7 @@ fn rebuilt(
 
 impl Clouds {
     fn look_for_own(&self, context: &Context, name: &MinionId, status: &MachineStatus) -> Result<Found> {
-        if let Some(machine) = status.record.clone().filter(|record| record.stage.is_live()) {
+        if let Some(machine) = status.live().cloned() {
             let place = self.place_of(context, &machine)?;
             return Ok(match self.sight(context, &place, &machine, status)? {
                 Sighting::Listed(instance) => Found::Own(place, Machine { id: Some(instance.id), ..machine }),
@@ -107,7 +107,7 @@ impl Clouds {
                 Found::BeingRequested(_) => context.sleep(Duration::from_secs(1))?,
                 Found::Gone(machine) => break (machine, "had gone already"),
                 Found::Own(place, machine) => {
-                    let is_stored = status.record.is_some_and(|it| it.stage.is_live() && it.id == machine.id);
+                    let is_stored = status.live().is_some_and(|it| it.id == machine.id);
                     if is_stored || self.records.save(Machine { serial: machine.serial + 1, ..machine.clone() })? {
                         announce(context, &machine, "destroying");
                         context.host.timed("destroy", || self.destroy(context, &place, &machine))?;

@@ -98,14 +98,13 @@ impl Clouds {
     ) -> Result<()> {
         let (began, began_us) = (Instant::now(), self.reread(machine)?.1.now_us);
         let (mut listed, mut booted_us) = (began, None);
-        let mut poll = || -> Result<bool> {
+        let mut wait = || loop {
             let (record, status) = self.reread(machine)?;
             booted_us = status.booted_us;
-            let age = Duration::from_micros((status.now_us - record.requested_us).max(0) as u64);
             let name = &machine.name;
             if status.is_connected {
-                return Ok(true);
-            } else if !status.has_joined && age > join.lifetime {
+                return Ok(());
+            } else if !status.has_joined && status.age_of(&record) > join.lifetime {
                 fail!(
                     "{} exists, but has not joined, and its token has expired\nhint: run `master cloud destroy {name}`, and create it again",
                     label(machine)
@@ -144,14 +143,13 @@ impl Clouds {
             context
                 .sleep(POLL)
                 .map_err(|cause| Error::new(format!("{} exists, but has not joined: {cause}", label(machine))))?;
-            Ok(false)
         };
-        let joined = std::iter::repeat_with(&mut poll).find(|polled| *polled != Ok(false)).unwrap_or(Ok(true));
+        let joined = wait();
         let whole = began.elapsed();
         let boot = booted_us.map(|booted| Duration::from_micros((booted - began_us).max(0) as u64).min(whole));
         boot.inspect(|boot| context.host.add_part("boot", *boot));
         context.host.add_part("join", whole.saturating_sub(boot.unwrap_or_default()));
-        joined.map(drop)
+        joined
     }
 }
 

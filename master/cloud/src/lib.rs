@@ -18,7 +18,7 @@ mod search;
 mod settings;
 mod user_data;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use brine_api::cloud::{Cloud, Goal, Verdict};
@@ -122,9 +122,9 @@ impl Clouds {
             (record.stage, record.order) = (stage, None);
             (record.origin.inline, record.origin.of_profile) = (map! {}, map! {});
         });
-        let is_open = |record: Machine| record.request == machine.request && record.stage.is_live();
+        let is_open = |record: &Machine| record.request == machine.request;
         match closed {
-            Err(error) if self.records.status(&machine.name)?.record.is_some_and(is_open) => Err(error),
+            Err(error) if self.records.status(&machine.name)?.live().is_some_and(is_open) => Err(error),
             _ => Ok(()),
         }
     }
@@ -156,16 +156,6 @@ fn announce(context: &Context, machine: &Machine, step: &str) {
         "profile" => origin.profile.clone(), "instance_id" => machine.id.clone(),
     };
     if let Err(error) = brine_api::events::send_event(context, &format!("salt/cloud/{name}/{step}"), data, false) {
-        warn_once(context, &error.to_string());
-    }
-}
-
-/// A warning about a provider or a profile would otherwise come once for each machine.
-fn warn_once(context: &Context, message: &str) {
-    #[derive(Default)]
-    struct Warned(Mutex<HashSet<String>>);
-
-    if context.shared::<Warned>().0.lock().insert(message.to_owned()) {
-        context.warn(message);
+        context.warn(&error.to_string());
     }
 }

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use brine_api::arguments::Argument;
-use brine_api::cloud::Blueprint;
+use brine_api::cloud::{Blueprint, machine_name};
 use brine_api::source::Source;
 use brine_api::{Call, Context, Error, ReadHandle, Result, fail};
 use brine_proto::{Map, MinionId, Value, glob};
@@ -17,10 +17,6 @@ pub(crate) struct Entry {
     pub(crate) name: MinionId,
     pub(crate) blueprint: Blueprint,
     pub(crate) requires: Vec<MinionId>,
-}
-
-pub(crate) fn machine_name(name: &str) -> Result<MinionId> {
-    name.parse().map_err(|error| Error::new(format!("a machine's name must be fit for its minion, and {error}")))
 }
 
 /// A file of the state tree, or one on the master.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use brine_api::cloud::machine_name;
 use brine_api::{Context, Error, Result, fail};
 use brine_config::MasterAddress;
 use brine_master_api::machines::{CloudSetup, Join, MAX_FIXED_GRAINS_BYTES, Machine, MachineStatus, Order, Stage};
@@ -9,10 +10,9 @@ use brine_pki::JoinToken;
 use brine_proto::{Arguments, Map, MinionId, Value, frame, map};
 
 use crate::create::Wanted;
-use crate::map::machine_name;
 use crate::settings::Settings;
 use crate::user_data::{self, Enrolment};
-use crate::{Clouds, drivers, warn_once};
+use crate::{Clouds, drivers};
 
 const JOIN_TIMEOUT: Duration = Duration::from_secs(900);
 /// A machine that boots slowly may still join after the state has given up.
@@ -107,9 +107,7 @@ impl Clouds {
     /// Checks all that can be checked without the provider. Nothing is stored.
     pub(crate) fn new_record(&self, context: &Context, wanted: &Wanted, status: &MachineStatus) -> Result<Machine> {
         let Wanted { name, place, settings, .. } = wanted;
-        let mut random = [0; 16];
-        aws_lc_rs::rand::fill(&mut random).map_err(|_| Error::new("the system has no random numbers"))?;
-        let request = hex::encode(random);
+        let request = hex::encode(brine_render::digest::random_bytes(16).map_err(Error::new)?);
         let (join, enrolment) = match settings.get("deploy")? {
             Some(false) => (None, None),
             _ => self.prepare_join(context, wanted, &request, status).map(Some)?.unzip(),
@@ -148,7 +146,7 @@ impl Clouds {
         }
         let ids = ids.get_or_insert_default();
         if let Some((owner, is_planned)) = ids.get(id).filter(|(owner, _)| owner != name)
-            && (*is_planned || self.records.status(owner)?.record.is_some_and(|record| record.stage.is_live()))
+            && (*is_planned || self.records.status(owner)?.live().is_some())
         {
             fail!("{name} was not created, since its minion would have the id {id}, as that of {owner} has");
         }
@@ -167,7 +165,7 @@ impl Clouds {
         let (setup, minion) = (self.setup()?, Settings(wanted.settings.mapping("minion")?));
         let id = wanted.minion_id(&minion)?;
         // The key of a machine that has gone is deleted before its successor is requested.
-        let is_own_key = status.has_joined && status.record.as_ref().is_some_and(|record| record.stage.is_live());
+        let is_own_key = status.has_joined && status.live().is_some();
         if !is_own_key && self.records.is_id_taken(&id)? {
             fail!(
                 "{} was not created, since the minion {id} has a key already\nhint: if that host has gone, run `master key delete {id}`",
@@ -197,7 +195,7 @@ impl Clouds {
         });
         let (settings, remarks) = brine_setup::Import::of_new_minion(others)
             .map_err(|reason| Error::new(format!("in `minion`, {reason}")))?;
-        remarks.into_iter().for_each(|remark| warn_once(context, &format!("in `minion`, {remark}")));
+        remarks.into_iter().for_each(|remark| context.warn(&format!("in `minion`, {remark}")));
         Ok((join, Enrolment { id, token: JoinToken { master, secret }, masters, settings: Value::Map(settings) }))
     }
 }

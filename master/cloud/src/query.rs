@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use brine_api::{Context, Error, Result, fail};
 use brine_master_api::machines::{Machine, Stage};
@@ -90,7 +89,7 @@ impl Clouds {
         let live = || records.iter().filter(|record| record.stage.is_live());
         let by_id: HashMap<&str, &Machine> =
             live().filter_map(|record| Some((record.id.as_deref()?, record))).collect();
-        let mut found = by_provider(context, self.only_of(context, places, provider)?, |place| {
+        let found = by_provider(context, self.only_of(context, places, provider)?, |place| {
             let (list, mut entries) = (place.recent_list(context)?, Map::new());
             for instance in list.iter().filter(|instance| instance.is_alive()) {
                 let (own, namesake) = (by_id.get(instance.id.as_str()), by_name.get(instance.name.as_str()).copied());
@@ -113,11 +112,7 @@ impl Clouds {
             for (_, machine) in
                 homes.iter().filter(|(home, it)| std::ptr::eq(Arc::as_ptr(home), place) && is_wanted(it.name.as_str()))
             {
-                let age = || {
-                    self.records
-                        .status(&machine.name)
-                        .map(|it| Duration::from_micros((it.now_us - machine.requested_us).max(0) as u64))
-                };
+                let age = || self.records.status(&machine.name).map(|status| status.age_of(machine));
                 if self.find_in(&list, machine)?.is_none() && age()? < place.visibility_timeout {
                     let (id, name) = (machine.id.clone().unwrap_or_default(), machine.name.to_string());
                     let awaited = Instance { id, name, state: "not listed yet".to_owned(), ..Instance::default() };
@@ -131,7 +126,7 @@ impl Clouds {
         absent
             .entries_mut()
             .retain(|provider, _| found.entries().get(provider).is_some_and(|it| it.get("Error").is_none()));
-        absent.merge(std::mem::take(&mut found));
+        absent.merge(found);
         Ok(absent)
     }
 
@@ -149,7 +144,7 @@ impl Clouds {
     ) -> Result<(Arc<Place>, Instance, bool)> {
         let is_there = |place: &Place| provider.is_none_or(|name| name.split(':').next() == Some(&place.provider));
         let status = self.records.status(name)?;
-        if let Some(machine) = status.record.as_ref().filter(|record| record.stage.is_live()) {
+        if let Some(machine) = status.live() {
             let place = self.place_of(context, machine)?;
             match self.sight(context, &place, machine, &status)? {
                 Sighting::Listed(instance) if is_there(&place) => return Ok((place, instance, true)),
@@ -192,7 +187,7 @@ impl Clouds {
 
     /// Asks no provider, so that it also works for one that has gone.
     pub(crate) fn forget(&self, name: &MinionId, is_dry: bool) -> Result<Map> {
-        let Some(machine) = self.records.status(name)?.record.filter(|record| record.stage.is_live()) else {
+        let Some(machine) = self.records.status(name)?.live().cloned() else {
             fail!("Brine has no record of a machine {name}")
         };
         if !is_dry {

@@ -1,12 +1,12 @@
 //! The `cloud.*` runners. Those that create or destroy machines become a run of states, one for each machine.
 
-use brine_api::cloud::{Blueprint, Goal};
+use brine_api::cloud::{Blueprint, Goal, machine_name};
 use brine_api::{Call, Context, Result, bind, fail};
 use brine_master_api::runners::Runner;
 use brine_proto::{Arguments, Map, MinionId, Value, map};
 
 use crate::Clouds;
-use crate::map::{self, Entry, machine_name};
+use crate::map::{self, Entry};
 use crate::query::Fields;
 use crate::settings::{Settings, is_among};
 

@@ -9,9 +9,9 @@ use brine_master_api::machines::{Machine, MachineStatus};
 use brine_proto::MinionId;
 use brine_proto::text::some_of;
 
+use crate::Clouds;
 use crate::drivers::Instance;
 use crate::places::Place;
-use crate::{Clouds, warn_once};
 
 /// What the provider's list says of a machine that has a live record.
 pub(crate) enum Sighting {
@@ -76,8 +76,7 @@ impl Clouds {
         if let Some(instance) = found {
             return Ok(if instance.is_alive() { Sighting::Listed(instance) } else { Sighting::Gone });
         }
-        let age = Duration::from_micros((status.now_us - machine.requested_us).max(0) as u64);
-        let left = place.visibility_timeout.saturating_sub(age);
+        let left = place.visibility_timeout.saturating_sub(status.age_of(machine));
         place.check_account(context, machine)?;
         if machine.id.is_some() && !left.is_zero() {
             return Ok(Sighting::NotYetListed);
@@ -141,7 +140,7 @@ impl Clouds {
                     found.retain(|new| all.iter().all(|known| known.instance.id != new.instance.id));
                     all.extend(found);
                 }
-                Err(error) => warn_once(context, &error.to_string()),
+                Err(error) => context.warn(&error.to_string()),
             }
         }
         context.check_running().map(|()| all)

@@ -1,10 +1,14 @@
 //! What the `cloud.*` states need of the master that runs them.
 
-use brine_host::Result;
+use brine_host::{Error, Result};
 use brine_proto::{Map, MinionId};
 
 use crate::context::Context;
 use crate::plan::Report;
+
+pub fn machine_name(name: &str) -> Result<MinionId> {
+    name.parse().map_err(|error| Error::new(format!("a machine's name must be fit for its minion, and {error}")))
+}
 
 #[derive(Clone)]
 pub enum Goal {

@@ -1,7 +1,7 @@
 //! `cloud.present`, `cloud.profile` and `cloud.absent`.
 
 use brine_api::arguments::Others;
-use brine_api::cloud::{Blueprint, Cloud, Goal, Verdict};
+use brine_api::cloud::{Blueprint, Cloud, Goal, Verdict, machine_name};
 use brine_api::state::Documented;
 use brine_api::{
     Change, Context, Declared, Error, Outcome, Plan, ReadHandle, Report, Result, State, WriteHandle, arguments, fail,
@@ -68,10 +68,6 @@ struct Checked {
     name: MinionId,
     goal: Goal,
     verdict: Verdict,
-}
-
-fn machine_name(name: &str) -> Result<MinionId> {
-    name.parse().map_err(|error| Error::new(format!("a machine's name must be fit for its minion, and {error}")))
 }
 
 impl Checked {

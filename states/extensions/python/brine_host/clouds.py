@@ -180,7 +180,7 @@ class Cloud:
         return dict(arguments, **settings.get("create_arguments", {}))
 
     def features(self) -> Data:
-        return {"idempotent": "ex_clienttoken" in self.parameters, "tags": self._taken(TAG_ARGUMENTS) is not None}
+        return {"idempotent": "ex_clienttoken" in self.parameters}
 
     def account(self) -> str:
         return self.account_id

@@ -10,7 +10,6 @@ use super::TAG;
 use super::client::{Client, text};
 use crate::drivers::Request;
 use crate::settings::{Settings, is_among};
-use crate::warn_once;
 
 const MAX_USER_DATA_BYTES: usize = 16 << 10;
 /// The settings that become one parameter each.
@@ -70,7 +69,7 @@ pub(super) fn check(context: &Context, order: &Order) -> Result<()> {
             || ["ssh_", "wait_for_"].iter().any(|start| name.starts_with(start))
     };
     for key in settings.0.keys().filter(|key| !is_known(key)) {
-        warn_once(context, &format!("the driver `ec2` has no setting `{key}`, and ignores it"));
+        context.warn(&format!("the driver `ec2` has no setting `{key}`, and ignores it"));
     }
     Ok(())
 }
