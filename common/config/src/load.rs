@@ -32,7 +32,7 @@ macro_rules! settings {
         // names.
         $crate::load::settings! {
             [allow_undefined default_top env_order jinja_env jinja_lstrip_blocks jinja_sls_env jinja_trim_blocks pillar_includes_override_sls
-             pillar_mask_output pillar_merge_lists pillar_source_merging_strategy state_top state_top_saltenv
+             pillar_mask_output pillar_merge_lists pillar_source_merging_strategy state_aggregate state_top state_top_saltenv
              top_file_merging_strategy pillar_raise_on_missing pillarenv_from_saltenv
              age_key_file decrypt_pillar decrypt_pillar_default decrypt_pillar_delimiter gpg_cache gpg_cache_ttl gpg_keydir
              secret_keys $($($own)*)?]

@@ -189,7 +189,7 @@ impl MasterConfig {
         let is_about_the_tree = |key: &str| {
             ["renderer", "failhard", "allow_undefined", "default_top", "env_order", "top_file_merging_strategy"]
                 .contains(&key)
-                || key == "secret_keys"
+                || ["secret_keys", "state_aggregate"].contains(&key)
                 || key.starts_with("jinja_")
                 || key.starts_with("state_top")
         };

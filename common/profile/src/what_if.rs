@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use brine_proto::job::StateResult;
+use brine_proto::job::{StateResult, part};
 use brine_run::RunSettings;
 use brine_run::scheduler::{Scheduler, Task};
 
@@ -21,7 +21,7 @@ pub struct Prediction<'p, 'a> {
 }
 
 impl<'a> Profile<'a> {
-    /// The job's wall time under `parallel=auto`.
+    /// The job's wall time under `parallel=auto`, with the joint transactions that it allows.
     pub fn predict_auto(&self) -> u64 {
         slowest(&self.hosts, &|_| true, true)
     }
@@ -66,6 +66,32 @@ fn slowest(hosts: &[Host<'_>], parallel: &dyn Fn(&StateResult) -> bool, auto: bo
     )
 }
 
+/// Follows which states of a replay would share a transaction.
+struct Joint<'a> {
+    ended_us: Vec<u64>,
+    /// The state that leads the latest transaction, and when it chooses the other members.
+    leader: Option<(&'a StateResult, u64)>,
+}
+
+impl<'a> Joint<'a> {
+    /// What a state that starts `now` saves. A member does not pay again for the package manager to read its lists.
+    fn saving_us(&mut self, state: &'a StateResult, now: u64, position: &dyn Fn(&u32) -> Option<usize>) -> u64 {
+        let schedule = &state.schedule;
+        let uses_lock_of = |leader: &StateResult| schedule.locks.iter().any(|it| leader.schedule.locks.contains(it));
+        self.leader.take_if(|(leader, _)| schedule.begins_order || (!schedule.may_join && uses_lock_of(leader)));
+        let resolve_us = state.timing.part_us(part::RESOLVE);
+        if !schedule.may_join || resolve_us == 0 {
+            return 0;
+        }
+        let ready_us = schedule.after.iter().filter_map(position).map(|earlier| self.ended_us[earlier]).max();
+        if self.leader.is_some_and(|(_, chosen_us)| ready_us.unwrap_or(0) <= chosen_us) {
+            return resolve_us;
+        }
+        self.leader = Some((state, now.saturating_add(state.timing.part_us(part::REFRESH))));
+        0
+    }
+}
+
 fn replay(host: &Host<'_>, parallel: &dyn Fn(&StateResult) -> bool, auto: bool) -> u64 {
     let states = &host.record.states;
     let position = |index: &u32| states.binary_search_by_key(index, |state| state.schedule.index).ok();
@@ -85,10 +111,14 @@ fn replay(host: &Host<'_>, parallel: &dyn Fn(&StateResult) -> bool, auto: bool) 
     };
     let mut scheduler = Scheduler::new(states.iter().map(task).collect(), RunSettings::default().max_parallel);
     let (mut now, mut running) = (0, BinaryHeap::new());
+    let mut joint = Joint { ended_us: vec![u64::MAX; states.len()], leader: None };
     loop {
-        running.extend(
-            scheduler.start().iter().map(|start| Reverse((now + states[start.task].timing.duration_us, start.task))),
-        );
+        for start in scheduler.start() {
+            let state = &states[start.task];
+            let saved_us = if auto { joint.saving_us(state, now, &position) } else { 0 };
+            joint.ended_us[start.task] = now + state.timing.duration_us.saturating_sub(saved_us);
+            running.push(Reverse((joint.ended_us[start.task], start.task)));
+        }
         let Some(Reverse((ended, task))) = running.pop() else { break };
         now = ended;
         scheduler.finish(task);

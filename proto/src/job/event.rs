@@ -24,6 +24,16 @@ pub mod phase {
     pub const RETURN: &str = "return";
 }
 
+/// The names of the parts that a package manager's time is split into.
+pub mod part {
+    pub const REFRESH: &str = "refresh";
+    /// Reading the lists and deciding what to do, which every transaction costs.
+    pub const RESOLVE: &str = "resolve";
+    pub const DOWNLOAD: &str = "download";
+    pub const INSTALL: &str = "install";
+    pub const REMOVE: &str = "remove";
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
@@ -160,6 +170,10 @@ impl Timing {
         self.started_us.saturating_add(self.duration_us)
     }
 
+    pub fn part_us(&self, name: &str) -> u64 {
+        self.parts_us.iter().find(|(known, _)| known == name).map_or(0, |(_, us)| *us)
+    }
+
     pub fn work_us(&self) -> u64 {
         [self.lock_us, self.guards_us, self.retries_us].into_iter().fold(self.duration_us, u64::saturating_sub)
     }
@@ -182,6 +196,9 @@ pub struct Schedule {
     /// Its written `order` differs from that of the state before it.
     #[serde(skip_serializing_if = "is_default")]
     pub begins_order: bool,
+    /// It is written so that it could share a package transaction, but it did not.
+    #[serde(skip_serializing_if = "is_default")]
+    pub may_join: bool,
     /// The state whose end let this one start, and why it had to wait for that.
     #[serde(skip_serializing_if = "is_default")]
     pub released_by: Option<(u32, Blocker)>,

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::activity::{Activity, Running, StateLocation};
 pub use self::calls::{calls, functions, join_arguments};
 pub use self::cause::Cause;
-pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, phase};
+pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, part, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
 pub use self::remote::{Commit, Remote};
 pub use self::rollout::{Rollout, Share};

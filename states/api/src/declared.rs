@@ -14,7 +14,7 @@ use crate::inputs::{CheckedInputs, Inputs};
 use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
 use crate::plan::Plan;
-use crate::state::{self, Documented, Prepared, PreparedState, StateFunction};
+use crate::state::{self, Documented, Installs, Prepared, PreparedState, StateFunction};
 use crate::typed::State;
 
 /// The [`State`] `S` under a name, with an example for the reference.
@@ -190,6 +190,20 @@ struct Planned<'a, S> {
 }
 
 impl<S: State> state::Plan for Planned<'_, S> {
+    fn prepare(&mut self, context: &Context) {
+        let plan = std::mem::replace(&mut self.plan, Ok(Plan::nothing("")));
+        let replan = || self.bound.check_and_plan(context, self.triggers.as_deref());
+        // A preparation is made only once, even if the new plan asks for it again.
+        self.plan = plan.and_then(|plan| plan.prepared(&WriteHandle::new(context), replan)).map(|mut plan| {
+            plan.take_preparation();
+            plan
+        });
+    }
+
+    fn installs(&self) -> Installs {
+        self.plan.as_ref().map_or(Installs::Other, Plan::installs)
+    }
+
     fn is_empty(&self) -> bool {
         self.plan.as_ref().map_or(true, Plan::is_empty)
     }
@@ -202,12 +216,11 @@ impl<S: State> state::Plan for Planned<'_, S> {
         dry_run::predict(context, &self.bound.call, &self.bound.state.resources(), self.plan)
     }
 
-    fn apply(self: Box<Self>, context: &Context) -> Outcome {
-        let host = WriteHandle::new(context);
-        let replan = || self.bound.check_and_plan(context, self.triggers.as_deref());
-        match self.plan.and_then(|plan| plan.prepared(&host, replan)) {
+    fn apply(mut self: Box<Self>, context: &Context) -> Outcome {
+        self.prepare(context);
+        match self.plan {
             // A reaction is confirmed by the ordinary check: a service that was restarted must be running.
-            Ok(plan) => plan.apply_and_confirm(&host, || self.bound.check_and_plan(context, None)),
+            Ok(plan) => plan.apply_and_confirm(&WriteHandle::new(context), || self.bound.check_and_plan(context, None)),
             Err(error) => Outcome::failed(error.to_string()),
         }
     }

@@ -2,11 +2,13 @@
 
 use std::fmt::Display;
 
+use brine_host::packages::Installation;
 use brine_host::{Effect, HostChange, Result};
 use brine_proto::{Map, Value};
 
 use crate::handle::WriteHandle;
 use crate::outcome::Outcome;
+use crate::state::Installs;
 
 /// How often a plan that may uncover more work is made and applied.
 const MAX_PASSES: usize = 3;
@@ -23,6 +25,11 @@ pub trait Change {
 
     fn effect(&self) -> Effect<'_> {
         Effect::Unknown
+    }
+
+    /// See [`HostChange::installation`].
+    fn installation(&self) -> Option<Installation> {
+        None
     }
 
     /// For an opaque change, whose dry run is not simply "would change".
@@ -42,6 +49,10 @@ impl<T: HostChange> Change for T {
 
     fn effect(&self) -> Effect<'_> {
         HostChange::effect(self)
+    }
+
+    fn installation(&self) -> Option<Installation> {
+        HostChange::installation(self)
     }
 }
 
@@ -179,6 +190,15 @@ impl Plan {
 
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
+    }
+
+    pub(crate) fn installs(&self) -> Installs {
+        match &self.steps[..] {
+            _ if self.preparation.is_some() => Installs::Other,
+            [] => Installs::Nothing,
+            [only] => only.change.installation().map_or(Installs::Other, |it| Installs::Only(Box::new(it))),
+            _ => Installs::Other,
+        }
     }
 
     /// See [`Outcome::still_reacts`].

@@ -1,6 +1,7 @@
 //! A state function as the lifecycle sees it: prepare, plan, then predict or apply.
 
 use brine_host::Result;
+use brine_host::packages::Installation;
 
 use crate::arguments::Parameter;
 use crate::context::Context;
@@ -54,7 +55,23 @@ pub trait PreparedState: Send + Sync {
     fn plan_reaction(&self, context: &Context, triggers: &[Neighbour]) -> Result<Box<dyn Plan + '_>>;
 }
 
+/// A plan, as a joint transaction sees it.
+pub enum Installs {
+    Nothing,
+    Only(Box<Installation>),
+    /// It does something else, or its check cannot tell yet.
+    Other,
+}
+
 pub trait Plan {
+    /// Does the work after which the check sees more, such as refreshing package lists, and plans again. Otherwise
+    /// [`Plan::apply`] does that. A failure is kept for it to report.
+    fn prepare(&mut self, _context: &Context) {}
+
+    fn installs(&self) -> Installs {
+        Installs::Other
+    }
+
     /// Whether it is certain that applying the plan would change nothing.
     fn is_empty(&self) -> bool {
         false

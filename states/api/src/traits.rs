@@ -29,6 +29,10 @@ pub struct Traits {
     pub supplies_text: fn(&str) -> bool,
     /// Whether a state of this function acts in every run unless it has a guard.
     pub acts_every_time: fn(&str) -> bool,
+    /// Whether a state with this function and these arguments installs packages from the repositories.
+    pub installs_by_name: fn(&str, &Map) -> bool,
+    /// Is told of each state before the run begins, so that the host can be asked about several at once.
+    pub expect: fn(&Host, &str, &Map),
 }
 
 impl Traits {
@@ -43,6 +47,8 @@ impl Traits {
         adapt_to_drift: |_, _| {},
         supplies_text: |_| false,
         acts_every_time: |_| false,
+        installs_by_name: |_, _| false,
+        expect: |_, _, _| {},
     };
     pub const ACTS_EVERY_TIME: Self = Self { acts_every_time: |_| true, ..Self::NONE };
 }

@@ -2,6 +2,7 @@
 
 use crate::error::Result;
 use crate::handle::Writer;
+use crate::packages::Installation;
 use brine_proto::Map;
 use std::path::Path;
 
@@ -15,6 +16,11 @@ pub trait HostChange {
 
     fn effect(&self) -> Effect<'_> {
         Effect::Unknown
+    }
+
+    /// What it installs, if that is all that it does and another state's packages could be added to it.
+    fn installation(&self) -> Option<Installation> {
+        None
     }
 }
 

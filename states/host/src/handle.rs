@@ -34,6 +34,7 @@ struct Shared {
     observer: Arc<dyn Observer>,
     stop_reason: Mutex<Option<String>>,
     os_family: Mutex<Option<String>>,
+    change_count: AtomicU64,
     caches: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
 }
 
@@ -73,6 +74,7 @@ impl Host {
             observer,
             stop_reason: Mutex::default(),
             os_family: Mutex::default(),
+            change_count: AtomicU64::default(),
             caches: Mutex::default(),
         };
         Self {
@@ -122,6 +124,15 @@ impl Host {
     pub fn shared<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
         let entry = self.job.caches.lock().entry(TypeId::of::<T>()).or_insert_with(|| Arc::new(T::default())).clone();
         entry.downcast().expect("entries are keyed by their type")
+    }
+
+    /// Notes that the host may have changed, so that systemd is asked again.
+    pub fn note_change(&self) {
+        self.job.change_count.fetch_add(1, Ordering::SeqCst);
+    }
+
+    pub(crate) fn change_count(&self) -> u64 {
+        self.job.change_count.load(Ordering::SeqCst)
     }
 
     /// The CPU time of the commands that ran through this handle.

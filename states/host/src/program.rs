@@ -72,7 +72,7 @@ impl Command {
     }
 
     fn for_parsing(self) -> Self {
-        Self { max_output_bytes: Some(MAX_PARSED_BYTES), hide_output: true, ..self }
+        Self { max_output_bytes: Some(MAX_PARSED_BYTES), hide_output: true, is_query: true, ..self }
     }
 }
 

@@ -10,6 +10,7 @@ use brine_proto::job::{Blocker, HIDDEN, Schedule, StateResult, Timing};
 use brine_proto::wire::{MAX_SENT_EVENT_BYTES, MAX_TAG_BYTES};
 use brine_proto::{Value, frame, map};
 
+use crate::joint::{self, Timeline};
 use crate::lifecycle::{self, Pass, Report, Settled, switch};
 use crate::pending::PendingReactions;
 use crate::reporter::Reporter;
@@ -32,8 +33,13 @@ pub(crate) fn run_graph(
     reporter.planned(graph.states.len());
     let run = Run::new(graph, context, settings, pending);
     let (tasks, lock_names) = plan_tasks(&run);
-    let mut driver = Driver { run, reporter, tasks, lock_names, started: 0, failed: false, halted: false };
+    for (index, state) in run.graph.states.iter().enumerate() {
+        (run.traits(index).expect)(&run.context.host, &state.function, &state.arguments);
+    }
+    let timeline = Timeline::default();
+    let mut driver = Driver { run, reporter, tasks, lock_names, timeline, started: 0, failed: false, halted: false };
     let last = driver.run_in_order();
+    driver.run.joints.warn_of_unreported(&driver.run);
     driver.run_listeners(last);
     Some((!driver.failed, driver.run))
 }
@@ -58,7 +64,7 @@ fn plan_tasks(run: &Run) -> (Vec<Task>, Vec<String>) {
         }
         tasks.push(Task {
             after: state.after.clone(),
-            serial: !switch(state.arguments.get("parallel")).unwrap_or(run.settings.auto_parallel),
+            serial: !run.is_parallel(index),
             fence: run.settings.auto_parallel && begins_order(&run.graph, index),
             locks: Vec::new(),
         });
@@ -90,6 +96,7 @@ struct Driver<'a> {
     reporter: &'a dyn Reporter,
     tasks: Vec<Task>,
     lock_names: Vec<String>,
+    timeline: Timeline,
     started: u32,
     failed: bool,
     halted: bool,
@@ -192,10 +199,8 @@ impl Driver<'_> {
     }
 
     fn note_failure(&mut self, index: usize) {
-        let settings = &self.run.settings;
-        let failhard = switch(self.run.graph.states[index].arguments.get("failhard")).unwrap_or(settings.failhard);
         self.failed = true;
-        self.halted |= failhard && !settings.test;
+        self.halted |= self.run.fails_hard(index) && !self.run.settings.test;
     }
 
     fn must_halt(&self) -> bool {
@@ -242,6 +247,7 @@ impl Driver<'_> {
                 after: numbers(&task.after),
                 locks: numbers(&task.locks),
                 begins_order: begins_order(&self.run.graph, index),
+                may_join: joint::may_join(&self.run, index),
                 released_by: start.released_by.map(|(other, wait)| (other as u32, blocker(wait))),
             },
             ..StateResult::default()
@@ -257,6 +263,7 @@ impl Driver<'_> {
         let Timing { started_us, waited_us, .. } = result.timing;
         let duration_us = micros(self.reporter.now()) - started_us;
         result.timing = Timing { started_us, duration_us, waited_us, ..report.timing };
+        self.timeline.place(&self.run.joints, index, &mut result);
         (result.result, result.served_by) = (report.outcome.result, report.outcome.served_by);
         result.changes = Some(report.outcome.changes).filter(|changes| !changes.is_empty());
         if self.is_secret(index) {

@@ -14,6 +14,7 @@ mod checkpoints;
 pub mod drift;
 mod driver;
 mod functions;
+mod joint;
 mod lifecycle;
 mod monitor;
 pub mod outline;

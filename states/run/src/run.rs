@@ -4,11 +4,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use brine_api::{Context, Neighbour, Traits};
+use brine_api::{Context, Neighbour, Outcome, Result, Traits};
 use brine_compile::{Graph, Requisite, RequisiteKind};
 use brine_proto::{Map, Value, map};
 
-use crate::lifecycle::{self, Pass, Settled};
+use crate::joint::Joints;
+use crate::lifecycle::{self, Pass, Settled, switch};
 use crate::pending::PendingReactions;
 
 #[derive(Clone, Debug)]
@@ -45,6 +46,7 @@ pub(crate) struct Run {
     pub(crate) context: Context,
     pub(crate) settings: RunSettings,
     pub(crate) pending: PendingReactions,
+    pub(crate) joints: Joints,
     /// Each state's requisites turned round: `target` is the state that has it as a requisite.
     pub(crate) dependants: Vec<Vec<Requisite>>,
     settled: Vec<OnceLock<Settled>>,
@@ -77,6 +79,7 @@ impl Run {
         }
         Arc::new(Self {
             pending,
+            joints: Joints::default(),
             graph,
             context,
             settings,
@@ -104,6 +107,14 @@ impl Run {
     /// What the state would do now. It is tried only once, so that all the states with it as a `prereq` agree.
     pub(crate) fn probe(self: &Arc<Self>, index: usize) -> Settled {
         *self.probed[index].get_or_init(|| lifecycle::run_state(self, index, Pass::Probe).settled())
+    }
+
+    pub(crate) fn is_parallel(&self, index: usize) -> bool {
+        switch(self.graph.states[index].arguments.get("parallel")).unwrap_or(self.settings.auto_parallel)
+    }
+
+    pub(crate) fn fails_hard(&self, index: usize) -> bool {
+        switch(self.graph.states[index].arguments.get("failhard")).unwrap_or(self.settings.failhard)
     }
 
     pub(crate) fn listens(&self, index: usize) -> bool {
@@ -167,6 +178,20 @@ impl Run {
         };
         let watchers = self.dependants[index].iter().filter(|edge| matches!(edge.kind, Watch | WatchAny | Listen));
         watchers.map(|edge| edge.target).filter(|&watcher| reacts(watcher)).collect()
+    }
+
+    /// Records the reactions that a change by this state will call for, and returns the names of the new records.
+    pub(crate) fn record_reactions(&self, index: usize) -> Result<Vec<String>> {
+        let states = &self.graph.states;
+        let watchers: Vec<_> = self.reacting_watchers(index).into_iter().map(|watcher| &states[watcher]).collect();
+        self.pending.record(&watchers, &states[index])
+    }
+
+    /// Cancels those records if the state changed nothing, or failed by itself.
+    pub(crate) fn cancel_needless_reactions(&self, recorded: Vec<String>, outcome: &Outcome) {
+        if !outcome.has_changes() || (outcome.result == Some(false) && self.context.job.stop_reason().is_none()) {
+            self.pending.cancel(recorded);
+        }
     }
 
     pub(crate) fn neighbour(&self, index: usize) -> Neighbour {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 fn the_survey_says_what_becomes_of_each_part_and_where_it_is() {
     let scratch = Scratch::new();
     let master = "root_dir: @ROOT@\nfile_roots: {base: [@ROOT@/states]}\npillar_roots: {base: [@ROOT@/pillar]}\nengines: [slack]\n\
-                  state_aggregate: False\nmy_key: 5\nreactor: ['a/*': [@ROOT@/react.sls, 'salt://gone.sls']]\n\
+                  state_queue: False\nmy_key: 5\nreactor: ['a/*': [@ROOT@/react.sls, 'salt://gone.sls']]\n\
                   rest_cherrypy: {port: 8000, disable_ssl: true, webhook_disable_auth: true}\nexternal_auth: {pam: {ann: ['.*']}}";
     scratch
         .write("salt/master", master)
@@ -63,7 +63,7 @@ fn the_survey_says_what_becomes_of_each_part_and_where_it_is() {
         ("native", "the driver `ec2`", "cloud.providers"),
         ("will_not_run", "the driver `vmware`", "cloud.providers"),
         ("through_salt", "the state `acl.present`", "web.sls:5"),
-        ("not_needed", "state_aggregate", "salt/master:5"),
+        ("not_needed", "state_queue", "salt/master:5"),
         ("native", "the state `own.thing`", "web.sls:6"),
         ("native", "the function `state.apply`", "react.sls:6"),
         ("native", "my_key", "salt/master:6"),

@@ -142,6 +142,7 @@ contracts!(
     accounts,
     apache,
     apt,
+    apt_joint,
     apt_sources,
     dnf,
     dnf_choices,

@@ -44,7 +44,6 @@ const REASONS: &[(&str, Verdict, &str)] = &[
         "it is a flag of the command line",
     ),
     ("gpg_decrypt_must_succeed", NotNeeded, "a value that does not decrypt always stops the run"),
-    ("state_aggregate", NotNeeded, "each package state does its own work, with the same outcome"),
     ("state_queue", NotNeeded, "a state run always waits for the one in progress"),
     (
         "gitfs_* git_pillar* fileserver_backend svnfs_* hgfs_* minionfs_*",

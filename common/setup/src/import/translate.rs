@@ -18,7 +18,8 @@ const SAME: &str = "age_key_file allow_undefined auto_accept decrypt_pillar* def
                     extension_modules fileserver_backend gitfs_* git_pillar_* vault \
                     file_roots gpg_* grains id interface jinja_* mine_functions no_proxy nodegroups peer peer_run pillar_* \
                     pillarenv* presence_events proxy_host proxy_password proxy_port proxy_username renderer saltenv \
-                    state_top* file_ignore_glob file_recv file_recv_max_size publisher_acl reactor roster_defaults ssh_minion_opts top_file_merging_strategy";
+                    state_aggregate state_top* file_ignore_glob file_recv file_recv_max_size \
+                    publisher_acl reactor roster_defaults ssh_minion_opts top_file_merging_strategy";
 
 /// A minion acts on these by itself, so they are carried over only to one on standby.
 const ACTING: &str = "schedule beacons startup_states sls_list";

@@ -23,6 +23,9 @@ pub(crate) const SUBJECT: Subject = Subject {
         "pkg",
         Traits {
             installs_software: true,
+            installs_by_name: |function, arguments| {
+                matches!(function, "installed" | "latest") && !arguments.contains_key("sources")
+            },
             changes_are_keyed_by_name: true,
             watched: watched::watched,
             adapt_to_drift: watched::adapt_to_drift,

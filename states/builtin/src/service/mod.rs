@@ -17,6 +17,7 @@ pub(crate) const SUBJECT: Subject = Subject {
             works_on: |host| host.tool("systemctl").is_ok(),
             resources: states::resources,
             watched: watched::watched,
+            expect: states::expect,
             ..Traits::NONE
         },
     )],

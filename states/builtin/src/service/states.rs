@@ -5,9 +5,9 @@ use std::time::Duration;
 use brine_api::arguments::Word;
 use brine_api::state::Documented;
 use brine_api::{Declared, Neighbour, Plan, ReadHandle, Resource, Result, State, arguments, fail};
-use brine_host::accounts;
 use brine_host::systemd::{Control, DaemonReload, Enablement, Unit};
-use brine_proto::map;
+use brine_host::{Host, accounts};
+use brine_proto::{Map, Value, map};
 
 pub(super) const STATES: &[&dyn Documented] = &[
     &Declared::<Running>::new("service.running", "name: nginx, enable: True, reload: True")
@@ -23,6 +23,14 @@ const INERT: &[&str] = &["sig", "full_restart", "skip_verify"];
 
 pub(super) fn resources(name: &str) -> Vec<Resource> {
     vec![Resource::Named(format!("the service {}", name.trim_end_matches(".service")))]
+}
+
+pub(super) fn expect(host: &Host, function: &str, arguments: &Map) {
+    let is_switch = matches!(function, "enabled" | "disabled");
+    let name = arguments.get("name").and_then(Value::as_str);
+    if let Some(name) = name.filter(|_| is_switch || matches!(function, "running" | "dead")) {
+        host.expect_unit(name, is_switch || arguments.get("enable").is_some_and(|enable| !enable.is_null()));
+    }
 }
 
 fn plan_for(name: &str, participle: &str) -> Plan {

@@ -265,6 +265,13 @@ impl System for FakeHost {
             }
         };
         let (stdout, stderr) = (stdout.into(), stderr.into());
-        Some(Ok(Output { pid: 0, ending: Ending::Exited(status), stdout, stderr, truncated: false }))
+        Some(Ok(Output {
+            pid: 0,
+            ending: Ending::Exited(status),
+            stdout,
+            stderr,
+            truncated: false,
+            milestones: Vec::new(),
+        }))
     }
 }

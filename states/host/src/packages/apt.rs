@@ -3,7 +3,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::lock::Lock;
-use super::manager::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings};
+use super::manager::{Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings};
 use super::version;
 use crate::error::{Error, Lack, Result};
 use crate::handle::Host;
@@ -86,6 +86,26 @@ fn policies(host: &Host, names: &[&str], settings: &Settings) -> Result<Vec<(Str
         }
     }
     Ok(policies)
+}
+
+/// In what `apt-cache depends` prints, a `|` says that the next dependency is an alternative to this one. The packages
+/// that provide a name follow it, and a name that no package has is in angle brackets.
+fn parse_dependencies(text: &str) -> Dependencies {
+    let (mut packages, mut is_alternative) = (Vec::<(String, Vec<Vec<String>>)>::new(), false);
+    for line in text.lines() {
+        let Some((_, groups)) = packages.last_mut().filter(|_| line.starts_with(' ')) else {
+            packages.push((line.to_owned(), Vec::new()));
+            continue;
+        };
+        if !line.starts_with("   ") {
+            groups.extend((!is_alternative).then(Vec::new));
+            is_alternative = line.starts_with(" |");
+        }
+        if let Some((group, name)) = groups.last_mut().zip(line.rsplit(' ').next()) {
+            group.extend((!name.starts_with('<')).then(|| name.to_owned()));
+        }
+    }
+    packages.into_iter().collect()
 }
 
 impl Host {
@@ -176,6 +196,17 @@ impl Manager for Apt {
         Ok(policies(host, names, settings)?.into_iter().map(|(name, policy)| (name, policy.versions)).collect())
     }
 
+    fn dependencies(&self, host: &Host, names: &BTreeSet<String>, settings: &Settings) -> Result<Dependencies> {
+        if names.is_empty() {
+            return Ok(Dependencies::new());
+        }
+        let command = host.tool("apt-cache")?.with(["-q", "-o", "APT::Cmd::Pattern-Only=true"]);
+        let mut question = vec!["depends", "--no-suggests", "--no-enhances", "--no-conflicts", "--no-breaks"];
+        question.extend((!settings.install_recommends).then_some("--no-recommends"));
+        question.extend(["--no-replaces", "--"].into_iter().chain(names.iter().map(String::as_str)));
+        Ok(parse_dependencies(&ask(host, settings, command, &question)?))
+    }
+
     fn upgrades(&self, host: &Host, settings: &Settings, may_remove: bool) -> Result<BTreeMap<String, String>> {
         let command = host.tool("apt-get")?.with(["--simulate", "-o", "Dir::Log::Planner="]);
         let simulation = ask(host, settings, command, &[if may_remove { "dist-upgrade" } else { "upgrade" }])?;
@@ -231,6 +262,7 @@ impl Manager for Apt {
             .option("-t", settings.fromrepo.as_ref())
             .arg_if(settings.skip_verify, "--allow-unauthenticated")
             .arg_if(!settings.install_recommends, "--no-install-recommends")
+            .arg_if(settings.refuses_removals, "--no-remove")
             .args(["-o", "APT::Cmd::Pattern-Only=true"]);
         Ok(match operation {
             Operation::Install { packages, reinstall, .. } => {
@@ -255,6 +287,10 @@ impl Manager for Apt {
         })
     }
 
+    fn milestones(&self) -> &'static [&'static str; 2] {
+        &[" newly installed, ", "\nFetched "]
+    }
+
     fn locks(&self) -> &'static [Lock] {
         &[
             Lock::Record("/var/lib/dpkg/lock-frontend"),
@@ -271,5 +307,16 @@ impl Manager for Apt {
         !output.succeeded()
             && errors.all(|line| line.starts_with("E: Could not get lock") || line.starts_with("E: Unable to lock"))
             && text.contains("E: Could not get lock")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn alternatives_and_providers_are_one_dependency() {
+        let text = "a\n |Depends: <mta>\n    exim\n  Depends: relay\n    postfix\n  PreDepends: libc\nb\n";
+        let dependencies = super::parse_dependencies(text);
+        assert_eq!(dependencies["a"], [vec!["exim", "relay", "postfix"], vec!["libc"]]);
+        assert!(dependencies["b"].is_empty());
     }
 }

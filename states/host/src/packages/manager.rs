@@ -81,8 +81,8 @@ pub enum Candidate {
     Satisfied,
 }
 
-/// How the package manager is run. The `pkg` states document each of these as an argument.
-#[derive(Clone, Default)]
+/// How the package manager is run. The `pkg` states document all but the last of these as an argument.
+#[derive(Clone, Default, PartialEq)]
 pub struct Settings {
     pub fromrepo: Option<String>,
     pub enablerepo: Vec<String>,
@@ -95,7 +95,12 @@ pub struct Settings {
     pub cache_valid_time: Option<Duration>,
     pub env: Map,
     pub lock_timeout: Duration,
+    /// apt: change nothing if a package would have to be removed.
+    pub refuses_removals: bool,
 }
+
+/// For each package, the dependencies that an installation follows, each as the packages that would meet it.
+pub type Dependencies = BTreeMap<String, Vec<Vec<String>>>;
 
 #[derive(Clone)]
 pub enum Operation {
@@ -155,6 +160,11 @@ pub trait Manager: Sync {
     /// Every version that the repositories have of each package.
     fn versions(&self, host: &Host, names: &[&str], settings: &Settings) -> Result<BTreeMap<String, Vec<String>>>;
 
+    /// The direct dependencies of these packages. Only apt is asked.
+    fn dependencies(&self, _: &Host, _names: &BTreeSet<String>, _: &Settings) -> Result<Dependencies> {
+        Ok(Dependencies::new())
+    }
+
     /// Each package that an upgrade would change, with its new version, which is empty if another replaces it.
     fn upgrades(&self, host: &Host, settings: &Settings, may_remove: bool) -> Result<BTreeMap<String, String>>;
 
@@ -180,6 +190,9 @@ pub trait Manager: Sync {
 
     /// `files` are those of an install.
     fn command(&self, host: &Host, settings: &Settings, operation: &Operation, files: &[&Path]) -> Result<Command>;
+
+    /// What a transaction prints once it has decided what to do, and once it has downloaded that.
+    fn milestones(&self) -> &'static [&'static str; 2];
 
     fn locks(&self) -> &'static [Lock];
 

@@ -3,6 +3,7 @@
 mod apt;
 mod dnf;
 mod inventory;
+mod joint;
 mod lock;
 mod manager;
 mod refresh;
@@ -11,6 +12,7 @@ mod transaction;
 pub mod version;
 
 pub use apt::stanzas;
-pub use manager::{Candidate, Family, Freshness, Inventory, Manager, Operation, Settings};
+pub use joint::{Installation, Joint, Portion};
+pub use manager::{Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings};
 pub use refresh::{Outdate, Refresh};
 pub use transaction::{DespiteHolds, Transaction};

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use brine_proto::Map;
+use brine_proto::job::part;
 use parking_lot::Mutex;
 
 use super::manager::{Family, Freshness, Settings};
@@ -73,7 +74,7 @@ impl Writer<'_> {
     pub fn refresh_lists(&self, settings: &Settings, forced: bool) -> Result<Result<(), FailedRefresh>> {
         let manager = self.package_manager()?;
         let command = manager.refresh_command(self, settings, forced)?;
-        let (label, ended) = self.run_package_manager(settings, command)?;
+        let (label, ended) = self.timed(part::REFRESH, || self.run_package_manager(settings, command))?;
         let output = ended.stdout_text();
         let succeeded = ended.succeeded() && !output.lines().any(|line| manager.reports_failed_refresh(line));
         let made = Refreshed { forced: forced || manager.family() == Family::Debian, succeeded };

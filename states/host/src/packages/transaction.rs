@@ -2,9 +2,12 @@
 
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
+use brine_proto::job::part;
 use brine_proto::{Map, map};
 
+use super::joint::Installation;
 use super::lock;
 use super::manager::{Family, Operation, Settings};
 use crate::change::{Effect, HostChange};
@@ -64,6 +67,15 @@ impl HostChange for DespiteHolds {
         self.0.describe()
     }
 
+    fn installation(&self) -> Option<Installation> {
+        match &self.0.operation {
+            Operation::Install { packages, files, reinstall: false } if files.is_empty() && self.1.is_empty() => {
+                Some(Installation { settings: self.0.settings.clone(), packages: packages.clone() })
+            }
+            _ => None,
+        }
+    }
+
     fn apply(&self, host: &Writer, changes: &mut Map) -> Result<()> {
         self.0.apply(host, changes).inspect_err(|_| {
             let hold = Transaction { settings: self.0.settings.clone(), operation: Operation::Hold(self.1.clone()) };
@@ -78,6 +90,20 @@ impl HostChange for DespiteHolds {
 pub struct Transaction {
     pub settings: Settings,
     pub operation: Operation,
+}
+
+impl Transaction {
+    /// Splits the package manager's time by what it printed.
+    fn count_time(&self, host: &Writer, took: Duration, output: &Output) {
+        let [Some(resolved), downloaded] = output.milestones[..] else { return };
+        let downloaded = downloaded.unwrap_or(resolved);
+        let removes = matches!(self.operation, Operation::Remove { .. });
+        host.add_part(part::RESOLVE, resolved);
+        if !removes {
+            host.add_part(part::DOWNLOAD, downloaded.saturating_sub(resolved));
+        }
+        host.add_part(if removes { part::REMOVE } else { part::INSTALL }, took.saturating_sub(downloaded));
+    }
 }
 
 impl HostChange for Transaction {
@@ -107,9 +133,12 @@ impl HostChange for Transaction {
         let files = if let Operation::Install { files, .. } = &self.operation { &files[..] } else { &[] };
         let copies = files.iter().map(|file| scratch_copy(host, file, None, extension)).collect::<Result<Vec<_>>>()?;
         let paths: Vec<&Path> = copies.iter().map(AsRef::as_ref).collect();
-        let ran = host
-            .run_package_manager(&self.settings, manager.command(host, &self.settings, &self.operation, &paths)?)
-            .and_then(|(label, output)| if output.succeeded() { Ok(()) } else { Err(failure(&label, &output)) });
+        let command = manager.command(host, &self.settings, &self.operation, &paths)?;
+        let (command, started) = (Command { milestones: manager.milestones(), ..command }, Instant::now());
+        let ran = host.run_package_manager(&self.settings, command).and_then(|(label, output)| {
+            self.count_time(host, started.elapsed(), &output);
+            if output.succeeded() { Ok(()) } else { Err(failure(&label, &output)) }
+        });
         host.forget_packages();
         let after = match host.packages() {
             Ok(after) => after,

@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use super::capture::Capture;
 use super::command::{Command, Ending, Output};
 use super::messages::{FromLauncher, LAUNCHER_NAME, ToLauncher};
+use super::milestones::Milestones;
 use crate::error::{Error, Result};
 use crate::handle::{Host, STOP_POLL, Variable};
 use crate::observer::Stream;
@@ -74,6 +75,9 @@ pub(super) fn run(command: &Command, host: &Host) -> Result<Output> {
     host.observer().command_started(host.task, &command.shown(), pid);
     let watched = watch(&mut launcher, command, host, pid);
     host.observer().command_ended(host.task);
+    if !command.is_query {
+        host.note_change();
+    }
     let Ok((output, reusable)) = watched else {
         drop(launcher);
         kill_abandoned(pid);
@@ -99,7 +103,7 @@ fn watch(launcher: &mut Launcher, command: &Command, host: &Host, pid: u32) -> R
     let (mut stdout, mut stderr) = (Capture::new(limit), Capture::new(limit));
     let own_deadline = command.timeout.and_then(|timeout| Instant::now().checked_add(timeout));
     let deadline = own_deadline.into_iter().chain(host.deadline).min();
-    let mut cut_short = None;
+    let (mut cut_short, mut milestones) = (None, Milestones::new(command.milestones));
     loop {
         if cut_short.is_none() {
             let timed_out = deadline.is_some_and(|deadline| Instant::now() >= deadline).then_some(Ending::TimedOut);
@@ -117,15 +121,19 @@ fn watch(launcher: &mut Launcher, command: &Command, host: &Host, pid: u32) -> R
                 if !command.hide_output {
                     host.observer().command_output(host.task, stream, &bytes);
                 }
-                if stream == Stream::Stdout { &mut stdout } else { &mut stderr }.push(&bytes);
+                if stream == Stream::Stdout {
+                    milestones.push(&bytes);
+                    stdout.push(&bytes);
+                } else {
+                    stderr.push(&bytes);
+                }
             }
             FromLauncher::Ended { ending, cpu, reusable } => {
                 host.add_cpu_time(cpu);
                 let ending = if ending == Ending::Stopped { cut_short.unwrap_or(ending) } else { ending };
                 let truncated = stdout.is_truncated() || stderr.is_truncated();
-                let output =
-                    Output { pid, ending, stdout: stdout.into_bytes(), stderr: stderr.into_bytes(), truncated };
-                return Ok((output, reusable));
+                let (stdout, stderr, milestones) = (stdout.into_bytes(), stderr.into_bytes(), milestones.times);
+                return Ok((Output { pid, ending, stdout, stderr, truncated, milestones }, reusable));
             }
             FromLauncher::Started { .. } | FromLauncher::CannotStart(_) => return Err(FrameError::Closed),
         }

@@ -46,6 +46,12 @@ pub struct Command {
     pub hide_output: bool,
     /// `None` means the job's limit. Raise it for output that is parsed, and so must be whole.
     pub max_output_bytes: Option<usize>,
+    /// It changes nothing, so what the job has learnt of the host still holds afterwards.
+    #[serde(skip)]
+    pub is_query: bool,
+    /// Texts whose first appearance on standard output is timed.
+    #[serde(skip)]
+    pub milestones: &'static [&'static str],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,6 +74,8 @@ pub struct Output {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub truncated: bool,
+    /// How long after its start it printed each of [`Command::milestones`].
+    pub milestones: Vec<Option<Duration>>,
 }
 
 impl Output {

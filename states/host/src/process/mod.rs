@@ -11,6 +11,7 @@ mod command;
 mod conversation;
 mod launcher;
 mod messages;
+mod milestones;
 mod spawn;
 mod tree;
 

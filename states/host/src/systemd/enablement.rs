@@ -3,9 +3,12 @@
 //! The output of `systemctl is-enabled` does not settle that: it says `indirect` of units that `enable` and `disable`
 //! do act on, and `enabled` of one that has its alias and nothing else.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
+use super::batch::Batch;
 use super::{Control, full_name, refuse_pattern};
 use crate::error::Result;
 use crate::handle::Host;
@@ -74,6 +77,7 @@ pub(super) fn file_name(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
+#[derive(Clone)]
 pub struct Enablement {
     /// The unit's own name, where it was asked for by an alias.
     pub unit: String,
@@ -160,8 +164,30 @@ impl Host {
         if unit != full_name(name) {
             self.remember_alias(&full_name(name), &unit);
         }
-        let answer = self.probe(self.tool("systemctl")?.with(["is-enabled", "--", &unit]))?;
-        Ok(Enablement { state: answer.stdout_text().trim().to_owned(), unit })
+        let known = self.shared::<Mutex<Batch<Enablement>>>().lock().answer(self, &unit, |all| self.enablements(all));
+        known.map_or_else(|| Ok(Enablement { state: self.is_enabled(&[&unit])?.trim().to_owned(), unit }), Ok)
+    }
+
+    pub(super) fn expect_enablement(&self, unit: &str) {
+        self.shared::<Mutex<Batch<Enablement>>>().lock().expect(unit);
+    }
+
+    fn is_enabled(&self, units: &[&String]) -> Result<String> {
+        Ok(self.probe(self.tool("systemctl")?.with(["is-enabled", "--"]).args(units))?.stdout_text())
+    }
+
+    /// `systemctl` answers for init scripts out of turn, and stops at a missing unit. So only those with a file are
+    /// asked about together, and only if the first is among them.
+    fn enablements(&self, units: &[String]) -> HashMap<String, Enablement> {
+        let with_file: Vec<_> = units.iter().filter(|unit| self.unit_file(unit).is_some()).collect();
+        let answer = (with_file.first().copied() == units.first()).then(|| self.is_enabled(&with_file));
+        let answer = answer.and_then(Result::ok).filter(|answer| answer.lines().count() == with_file.len());
+        let states = answer.iter().flat_map(|answer| answer.lines().map(str::to_owned));
+        with_file
+            .into_iter()
+            .zip(states)
+            .map(|(unit, state)| (unit.clone(), Enablement { unit: unit.clone(), state }))
+            .collect()
     }
 
     pub(super) fn real_name(&self, name: &str) -> Result<String> {

@@ -1,5 +1,6 @@
 //! Units, through `systemctl`.
 
+mod batch;
 mod enablement;
 mod names;
 
@@ -8,7 +9,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use brine_proto::Map;
+use parking_lot::Mutex;
 
+use self::batch::Batch;
 use crate::change::{Effect, HostChange};
 use crate::error::{Error, Result};
 use crate::fail;
@@ -24,6 +27,7 @@ const SETTLING: Duration = Duration::from_millis(150);
 /// A file for each one-shot service that Brine has run since the boot. systemd forgets one that no other unit refers to.
 const RUN_ONE_SHOTS: &str = "/run/brine-one-shots";
 
+#[derive(Clone)]
 pub struct Unit {
     properties: HashMap<String, String>,
 }
@@ -88,27 +92,53 @@ fn full_name(name: &str) -> String {
 }
 
 impl Host {
+    /// Says that a state of the run will look at this unit, and perhaps at whether it starts at boot.
+    pub fn expect_unit(&self, name: &str, with_enablement: bool) {
+        // `systemctl` gives up on a whole batch at a name that it does not like.
+        let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@:".contains(c));
+        let unit = full_name(name);
+        if is_plain && !unit.contains("@.") {
+            self.shared::<Mutex<Batch<Unit>>>().lock().expect(&unit);
+            if with_enablement {
+                self.expect_enablement(&unit);
+            }
+        }
+    }
+
     /// `None` where systemd is installed but not running, as in an image that is being built.
     pub fn live_unit(&self, name: &str) -> Result<Option<Unit>> {
-        refuse_pattern(name)?;
+        let ask = |names: &[String]| {
+            let units = self.show_units(names).ok().filter(|units| units.len() == names.len());
+            names.iter().cloned().zip(units.unwrap_or_default()).collect()
+        };
+        let known = self.shared::<Mutex<Batch<Unit>>>().lock().answer(self, &full_name(name), ask);
+        known.map_or_else(|| Ok(self.show_units(&[name.to_owned()])?.pop()), |unit| Ok(Some(unit)))
+    }
+
+    /// The unit as it is at this moment.
+    pub fn unit(&self, name: &str) -> Result<Unit> {
+        let offline = || Error::new(format!("cannot manage the service {name}: this host is not running systemd"));
+        self.show_units(&[name.to_owned()])?.pop().ok_or_else(offline)
+    }
+
+    /// Empty where systemd is not running.
+    fn show_units(&self, names: &[String]) -> Result<Vec<Unit>> {
+        names.iter().try_for_each(|name| refuse_pattern(name))?;
         let Ok(systemctl) = self.tool("systemctl") else {
-            fail!("cannot manage the service {name}: this host does not have systemd");
+            fail!("cannot manage the service {}: this host does not have systemd", names.join(", "));
         };
         if !self.exists("/run/systemd/system") {
-            return Ok(None);
+            return Ok(Vec::new());
         }
         let properties = "--property=Id,LoadState,ActiveState,SubState,NeedDaemonReload,Type,Result,RemainAfterExit,\
                           ExecMainExitTimestampMonotonic";
-        let shown = self.query(systemctl.with(["show", properties, "--", name]))?;
-        let properties = shown.lines().filter_map(|line| line.split_once('='));
-        let unit = Unit { properties: properties.map(|(key, value)| (key.into(), value.into())).collect() };
+        let shown = self.query(systemctl.with(["show", properties, "--"]).args(names))?;
+        let unit = |paragraph: &str| {
+            let properties = paragraph.lines().filter_map(|line| line.split_once('='));
+            Unit { properties: properties.map(|(key, value)| (key.into(), value.into())).collect() }
+        };
         // In a chroot, `systemctl` succeeds without an answer.
-        Ok(Some(unit).filter(|unit| !unit.id().is_empty()))
-    }
-
-    pub fn unit(&self, name: &str) -> Result<Unit> {
-        let offline = || Error::new(format!("cannot manage the service {name}: this host is not running systemd"));
-        self.live_unit(name)?.ok_or_else(offline)
+        Ok(shown.split("\n\n").map(unit).filter(|unit| !unit.id().is_empty()).collect())
     }
 
     pub fn is_masked(&self, name: &str, runtime: bool) -> Result<bool> {

@@ -64,6 +64,9 @@ impl Attempt {
         } else {
             self.converge(context, &mut attempted.report).unwrap_or_else(|error| Outcome::failed(error.to_string()))
         };
+        if !self.is_dry() {
+            self.run.joints.settle(&self.run, self.index, context, &mut outcome);
+        }
         // `check_cmd` cannot judge a change that has not been made, nor rescue a state that was cut short.
         if !self.options.check_cmd.is_empty() && outcome.result.is_some() && context.check_running().is_ok() {
             let (passed, verdict) = match guards.failing_check(context, &self.options) {
@@ -94,7 +97,11 @@ impl Attempt {
         let inherited = self.inherited_triggers();
         let mut outcome = Outcome::unchanged("");
         if self.pass != Pass::Listener {
-            outcome = self.carry_out(context, state.plan(context)?, report);
+            let mut plan = state.plan(context)?;
+            if !self.is_dry() && self.run.joints.lead(&self.run, self.index, context, &mut *plan)? {
+                plan = state.plan(context)?;
+            }
+            outcome = self.carry_out(context, plan, report);
         } else if !state.reacts() {
             fail!("`{}` has no reaction for `listen` to trigger", self.function.name());
         }
@@ -145,19 +152,19 @@ impl Attempt {
         }
         // No state reacts to what a listener does at the end of the run.
         let is_unwatched = plan.is_empty() || self.pass == Pass::Listener;
-        let watchers = if is_unwatched { Vec::new() } else { self.run.reacting_watchers(self.index) };
-        let states = &self.run.graph.states;
-        let reacting: Vec<_> = watchers.iter().map(|&watcher| &states[watcher]).collect();
-        let recorded = self.run.pending.record(&reacting, &states[self.index]).unwrap_or_else(|error| {
+        let recorded = if is_unwatched { Ok(Vec::new()) } else { self.run.record_reactions(self.index) };
+        let recorded = recorded.unwrap_or_else(|error| {
+            let watchers = self.run.reacting_watchers(self.index);
             let ids = list_ids(&watchers.iter().map(|&watcher| self.run.neighbour(watcher)).collect::<Vec<_>>());
             report.warnings.push(format!("cannot note the reaction that {ids} will owe: {error}"));
             Vec::new()
         });
-        let allowed = context.job.services.before_change(context);
+        let (allowed, may_change) = (context.job.services.before_change(context), !plan.is_empty());
         let outcome = allowed.map_or_else(|error| Outcome::failed(error.to_string()), |()| plan.apply(context));
-        if !outcome.has_changes() || (outcome.result == Some(false) && context.job.stop_reason().is_none()) {
-            self.run.pending.cancel(recorded);
+        if may_change {
+            context.host.note_change();
         }
+        self.run.cancel_needless_reactions(recorded, &outcome);
         outcome
     }
 

@@ -77,6 +77,13 @@ pub(crate) fn run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Report {
     result.unwrap_or_else(|error| Outcome::failed(error.to_string()).into())
 }
 
+/// Whether all of a state's requisites have ended, and let it run. It must have no `prereq`.
+pub(crate) fn is_cleared_to_run(run: &Run, index: usize) -> bool {
+    let state = &run.graph.states[index];
+    state.after.iter().all(|&earlier| run.settled(earlier).is_some())
+        && matches!(judge(&state.requisites, |requisite| run.settled(requisite.target)), Verdict::Run { .. })
+}
+
 fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
     let state = &run.graph.states[index];
     let outcome_of = |requisite: &brine_compile::Requisite| match requisite.kind {

@@ -27,9 +27,8 @@ const LIFECYCLE_ARGUMENTS: [&str; 21] = [
     "reload_pillar",
     "reload_modules",
     "force_reload_modules",
-    // Nothing to do for these: the package manager is asked once per run anyway, and only Windows needs a password to
-    // change user.
     "aggregate",
+    // Only Windows needs a password to change user.
     "runas_password",
 ];
 

@@ -312,6 +312,10 @@ impl Manager for Dnf {
         })
     }
 
+    fn milestones(&self) -> &'static [&'static str; 2] {
+        &["\nTransaction Summary", "\nRunning transaction"]
+    }
+
     fn locks(&self) -> &'static [Lock] {
         &[
             Lock::PidFile("/var/lib/dnf/rpmdb_lock.pid"),
