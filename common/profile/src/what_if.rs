@@ -69,6 +69,8 @@ fn slowest(hosts: &[Host<'_>], parallel: &dyn Fn(&StateResult) -> bool, auto: bo
 /// Follows which states of a replay would share a transaction.
 struct Joint<'a> {
     ended_us: Vec<u64>,
+    /// When the last member that has started so far ends, for each group.
+    groups_ended_us: HashMap<u32, u64>,
     /// The state that leads the latest transaction, and when it chooses the other members.
     leader: Option<(&'a StateResult, u64)>,
 }
@@ -83,7 +85,9 @@ impl<'a> Joint<'a> {
         if !schedule.may_join || resolve_us == 0 {
             return 0;
         }
-        let ready_us = schedule.after.iter().filter_map(position).map(|earlier| self.ended_us[earlier]).max();
+        let ready_us = schedule.after.iter().filter_map(position).map(|earlier| self.ended_us[earlier]);
+        let ready_us =
+            ready_us.chain(schedule.after_groups.iter().filter_map(|it| self.groups_ended_us.get(it).copied())).max();
         if self.leader.is_some_and(|(_, chosen_us)| ready_us.unwrap_or(0) <= chosen_us) {
             return resolve_us;
         }
@@ -104,6 +108,8 @@ fn replay(host: &Host<'_>, parallel: &dyn Fn(&StateResult) -> bool, auto: bool) 
         };
         Task {
             after: schedule.after.iter().filter_map(position).collect(),
+            after_groups: schedule.after_groups.iter().map(|&group| group as usize).collect(),
+            groups: schedule.groups.iter().map(|&group| group as usize).collect(),
             serial: is_listener || !(schedule.parallel || parallel(state)),
             fence: is_listener || (auto && schedule.begins_order),
             locks: schedule.locks.iter().map(&mut number).collect(),
@@ -111,13 +117,17 @@ fn replay(host: &Host<'_>, parallel: &dyn Fn(&StateResult) -> bool, auto: bool) 
     };
     let mut scheduler = Scheduler::new(states.iter().map(task).collect(), RunSettings::default().max_parallel);
     let (mut now, mut running) = (0, BinaryHeap::new());
-    let mut joint = Joint { ended_us: vec![u64::MAX; states.len()], leader: None };
+    let mut joint = Joint { ended_us: vec![u64::MAX; states.len()], groups_ended_us: HashMap::new(), leader: None };
     loop {
         for start in scheduler.start() {
             let state = &states[start.task];
             let saved_us = if auto { joint.saving_us(state, now, &position) } else { 0 };
-            joint.ended_us[start.task] = now + state.timing.duration_us.saturating_sub(saved_us);
-            running.push(Reverse((joint.ended_us[start.task], start.task)));
+            let ended_us = now + state.timing.duration_us.saturating_sub(saved_us);
+            joint.ended_us[start.task] = ended_us;
+            for &group in &state.schedule.groups {
+                joint.groups_ended_us.entry(group).and_modify(|us| *us = ended_us.max(*us)).or_insert(ended_us);
+            }
+            running.push(Reverse((ended_us, start.task)));
         }
         let Some(Reverse((ended, task))) = running.pop() else { break };
         now = ended;

@@ -190,6 +190,12 @@ pub struct Schedule {
     /// Its requisites.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<u32>,
+    /// The groups of states that it requires as well, each of which stands for an SLS file.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after_groups: Vec<u32>,
+    /// The groups that it belongs to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<u32>,
     /// The resources that it shares with other states of the run, numbered.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub locks: Vec<u32>,

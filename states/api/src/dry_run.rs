@@ -44,7 +44,7 @@ pub(crate) fn predict(context: &Context, call: &StateCall, resources: &[Resource
                 Some(Lack::Folder) => true,
                 _ if !call.earlier_changes_pending => false,
                 Some(Lack::Path(path)) => predicted.anything || predicted.touches(path),
-                _ => predicted.anything || !call.dependencies.is_empty(),
+                _ => predicted.anything || call.dependencies.all().next().is_some(),
             };
             if !excused {
                 return Outcome::failed(error.to_string());

@@ -35,12 +35,12 @@ impl<'a> ReadHandle<'a> {
         self.call.is_some_and(|call| call.earlier_changes_pending)
     }
 
-    pub fn dependants(&self) -> &'a [Neighbour] {
-        self.call.map_or(&[], |call| &call.dependants)
+    pub fn dependants(&self) -> impl Iterator<Item = &'a Neighbour> + use<'a> {
+        self.call.into_iter().flat_map(|call| call.dependants.all())
     }
 
-    pub fn dependencies(&self) -> &'a [Neighbour] {
-        self.call.map_or(&[], |call| &call.dependencies)
+    pub fn dependencies(&self) -> impl Iterator<Item = &'a Neighbour> + use<'a> {
+        self.call.into_iter().flat_map(|call| call.dependencies.all())
     }
 }
 

@@ -55,7 +55,7 @@ pub use inputs::{CheckedInputs, Supplied};
 pub use observer::{JobObserver, Unobserved};
 pub use offline::Offline;
 pub use on_watch::OnWatch;
-pub use outcome::{Neighbour, Outcome, Resource, StateCall};
+pub use outcome::{Neighbour, Neighbours, Outcome, Resource, StateCall};
 pub use plan::{Change, Plan, Report};
 pub use registry::{ExtensionFunction, Extensions, Found, Registry, Subject};
 pub use resolve::FoundState;

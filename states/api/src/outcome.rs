@@ -4,6 +4,7 @@ use brine_host::Result;
 use brine_proto::Map;
 use std::fmt;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 /// One state of a run.
 #[derive(Clone, Debug, Default)]
@@ -14,9 +15,9 @@ pub struct StateCall {
     /// [`StateFunction::owns`](crate::state::StateFunction::owns) claims are here.
     pub arguments: Map,
     /// The states that require or watch this one. `file.accumulated` supplies text to them.
-    pub dependants: Vec<Neighbour>,
+    pub dependants: Neighbours,
     /// The states that this one requires or watches.
-    pub dependencies: Vec<Neighbour>,
+    pub dependencies: Neighbours,
     /// In a dry run: whether an earlier state would have changed something, so that what is missing now may be
     /// there by the time that this state runs. Always false in a real run.
     pub earlier_changes_pending: bool,
@@ -28,6 +29,16 @@ pub struct Neighbour {
     pub module: String,
     pub function: String,
     pub name: String,
+}
+
+/// Neighbours in several lists, so that the states of a large file can share one.
+#[derive(Clone, Debug, Default)]
+pub struct Neighbours(pub Vec<Arc<[Neighbour]>>);
+
+impl Neighbours {
+    pub fn all(&self) -> impl Iterator<Item = &Neighbour> {
+        self.0.iter().flat_map(|list| list.iter())
+    }
 }
 
 /// Something that two states must not use at once.

@@ -23,8 +23,13 @@ pub struct State {
     /// `name` (always there), the function's own arguments, and those of the lifecycle, such as `unless` and
     /// `parallel`. Requisites, `order` and `names` are not here.
     pub arguments: Map,
-    /// The `_in` forms are turned round, and each glob or `sls:` gives one entry per state that it matches.
+    /// The `_in` forms are turned round, and each glob or `sls:` gives one entry per state that it matches, unless it is
+    /// among `required_groups`.
     pub requisites: Vec<Requisite>,
+    /// The [`Groups`](crate::Groups) whose members it requires. They are not in `requisites` or `after`.
+    pub required_groups: Vec<usize>,
+    /// The groups that it is a member of.
+    pub groups: Vec<usize>,
     /// Where only a part of a graph runs, the states that it requires or watches in the whole.
     #[serde(skip)]
     pub dependencies_in_whole: Vec<State>,

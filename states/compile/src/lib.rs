@@ -11,6 +11,7 @@ mod declaration;
 pub mod explain;
 mod extend;
 mod graph;
+mod groups;
 mod high;
 mod index;
 mod link;
@@ -26,5 +27,7 @@ mod top;
 
 pub use compiler::{Compiler, Matches, Progress, Unwatched};
 pub use graph::{Graph, Order, Requisite, RequisiteKind, State};
+pub use groups::Groups;
 pub use high::HighData;
+pub use link::MAX_LINKS;
 pub use survey::{Survey, SurveyError};

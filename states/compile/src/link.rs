@@ -1,6 +1,6 @@
 //! Resolves requisites into links between chunks.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use brine_proto::{Diagnostic, Severity, glob};
 use brine_render::closest;
@@ -12,7 +12,7 @@ use crate::index::Index;
 use crate::reference::{FORWARD, Reference, forward_kind, references, reverse_kind};
 use crate::{HighData, RequisiteKind};
 
-const MAX_LINKS: usize = 10_000_000;
+pub const MAX_LINKS: usize = 10_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Link {
@@ -25,13 +25,29 @@ pub(crate) struct Link {
     pub(crate) reversed: Option<usize>,
 }
 
-/// Each chunk's links, and each diagnostic with the file that it is about.
-pub(crate) fn link(high: &HighData, chunks: &[Chunk]) -> (Vec<Vec<Link>>, Vec<(usize, Diagnostic)>) {
+pub(crate) struct Links {
+    /// Each chunk's links.
+    pub(crate) own: Vec<Vec<Link>>,
+    /// For each chunk, the groups that it requires.
+    pub(crate) required_groups: Vec<Vec<usize>>,
+    /// The chunks of each group, sorted.
+    pub(crate) groups: Vec<Vec<usize>>,
+}
+
+impl Links {
+    pub(crate) fn none(chunks: usize) -> Self {
+        Self { own: vec![Vec::new(); chunks], required_groups: vec![Vec::new(); chunks], groups: Vec::new() }
+    }
+}
+
+/// Also returns each diagnostic, with the file that it is about.
+pub(crate) fn link(high: &HighData, chunks: &[Chunk]) -> (Links, Vec<(usize, Diagnostic)>) {
     let mut linker = Linker {
         high,
         chunks,
         index: Index::new(high, chunks),
-        links: vec![Vec::new(); chunks.len()],
+        links: Links::none(chunks.len()),
+        group_by_sls: HashMap::new(),
         count: 0,
         diagnostics: Vec::new(),
     };
@@ -44,12 +60,24 @@ pub(crate) fn link(high: &HighData, chunks: &[Chunk]) -> (Vec<Vec<Link>>, Vec<(u
                 "the requisites make more than the limit of {MAX_LINKS} links between states"
             ));
             return (
-                vec![Vec::new(); chunks.len()],
+                Links::none(chunks.len()),
                 vec![(chunk.file, error.at(high.declaration(chunk.place).location.clone()))],
             );
         }
     }
-    for links in &mut linker.links {
+    // The dry run for a `prereq` waits for only some of its target's requisites, so those need a link each.
+    let Links { own, required_groups, groups } = &mut linker.links;
+    let probed = own.iter().flatten().filter(|link| link.kind == RequisiteKind::Prereq).map(|link| link.target);
+    for chunk in probed.collect::<Vec<_>>() {
+        let members = required_groups[chunk].drain(..).flat_map(|group| &groups[group]);
+        own[chunk].extend(members.map(|&target| Link {
+            kind: RequisiteKind::Require,
+            target,
+            yields: false,
+            reversed: None,
+        }));
+    }
+    for links in own {
         links.sort_by_key(|link| (FORWARD.iter().position(|(_, kind)| *kind == link.kind), link.yields));
         let mut seen = HashSet::new();
         links.retain(|link| seen.insert((link.kind, link.target)));
@@ -61,7 +89,8 @@ struct Linker<'a> {
     high: &'a HighData,
     chunks: &'a [Chunk],
     index: Index<'a>,
-    links: Vec<Vec<Link>>,
+    links: Links,
+    group_by_sls: HashMap<String, usize>,
     count: usize,
     diagnostics: Vec<(usize, Diagnostic)>,
 }
@@ -72,6 +101,12 @@ impl Linker<'_> {
         let Some(kind) = forward.or_else(|| reverse_kind(&requisite.name)) else { return };
         let listed = references(requisite).map_err(|error| self.diagnostics.push((self.chunks[holder].file, error)));
         for reference in listed.unwrap_or_default() {
+            if forward == Some(RequisiteKind::Require)
+                && reference.scope == "sls"
+                && self.require_group(holder, &reference)
+            {
+                continue;
+            }
             let found =
                 if forward.is_some() { self.index.targets(&reference) } else { self.index.reverse_targets(&reference) };
             let Some(mut others) = found else {
@@ -91,10 +126,34 @@ impl Linker<'_> {
                 let is_named_file = |index: usize| self.high.files[self.chunks[index].file].sls == reference.name;
                 let yields = takes_itself && (is_named_file(holder) || !is_named_file(other));
                 let (from, target) = if forward.is_some() { (holder, other) } else { (other, holder) };
-                self.links[from].push(Link { kind, target, yields, reversed: forward.is_none().then_some(self.count) });
+                self.links.own[from].push(Link {
+                    kind,
+                    target,
+                    yields,
+                    reversed: forward.is_none().then_some(self.count),
+                });
                 self.count += 1;
             }
         }
+    }
+
+    /// Returns false if the file has no state to require, or has the holder itself.
+    fn require_group(&mut self, holder: usize, reference: &Reference) -> bool {
+        let group = *self.group_by_sls.entry(reference.name.clone()).or_insert_with(|| {
+            let mut members = self.index.targets(reference).unwrap_or_default();
+            members.retain(|&member| !self.chunks[member].excluded);
+            members.sort_unstable();
+            members.dedup();
+            self.count += members.len();
+            self.links.groups.push(members);
+            self.links.groups.len() - 1
+        });
+        let (members, required) = (&self.links.groups[group], &mut self.links.required_groups[holder]);
+        let is_plain = !members.is_empty() && members.binary_search(&holder).is_err();
+        if is_plain && !required.contains(&group) {
+            required.push(group);
+        }
+        is_plain
     }
 
     fn about(&self, holder: usize, requisite: &Argument, what: &str) -> Diagnostic {

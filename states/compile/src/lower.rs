@@ -3,7 +3,7 @@
 use brine_proto::{Diagnostic, Value, map};
 
 use crate::chunk::Chunk;
-use crate::link::{Link, link};
+use crate::link::{Links, link};
 use crate::load::FIRST_POSITION;
 use crate::order::{self, Cycle, Sorted, UNIT};
 use crate::{Graph, HighData, Order, Requisite, RequisiteKind, State};
@@ -13,7 +13,7 @@ const LONGEST_CIRCLE_SHOWN: usize = 20;
 struct Lowered {
     high: HighData,
     chunks: Vec<Chunk>,
-    links: Vec<Vec<Link>>,
+    links: Links,
     sorted: Sorted,
 }
 
@@ -26,6 +26,7 @@ impl HighData {
     /// The graph whatever the errors, which stay in the report.
     pub(crate) fn into_partial_graph(self) -> (Graph, Self) {
         let Lowered { mut high, mut chunks, links, sorted } = self.lower();
+        let Links { own: links, mut required_groups, groups } = links;
         let mut position = vec![0; chunks.len()];
         sorted.sequence.iter().enumerate().for_each(|(index, &chunk)| position[chunk] = index);
         let last_position = high.declarations().filter_map(|(_, declaration)| declaration.position).max();
@@ -51,6 +52,8 @@ impl HighData {
                     .iter()
                     .map(|link| Requisite { kind: link.kind, target: position[link.target] })
                     .collect(),
+                required_groups: std::mem::take(&mut required_groups[index]),
+                groups: Vec::new(),
                 dependencies_in_whole: Vec::new(),
                 listeners: Vec::new(),
                 after,
@@ -63,6 +66,9 @@ impl HighData {
                 let requisite = Requisite { kind: RequisiteKind::Prerequired, target: position[index] };
                 states[position[link.target]].requisites.push(requisite);
             }
+        }
+        for (group, members) in groups.iter().enumerate() {
+            members.iter().for_each(|&member| states[position[member]].groups.push(group));
         }
         let mut listening = Vec::new();
         for &index in &sorted.sequence {
@@ -89,7 +95,7 @@ impl HighData {
             low.extend(chunk.arguments.clone());
             low.insert("state", &declaration.module);
             low.extend(chunk.requisites.iter().map(|requisite| (&requisite.name, requisite.value.clone())));
-            for link in &links[index] {
+            for link in &links.own[index] {
                 let target = &chunks[link.target];
                 let key =
                     crate::reference::FORWARD.iter().find(|(_, kind)| *kind == link.kind).map_or("", |(key, _)| key);
@@ -129,7 +135,7 @@ impl HighData {
             for cycle in cycles {
                 self.diagnose(chunks[cycle[0]].file, self.circle_error(&chunks, &cycle));
             }
-            links.iter_mut().for_each(Vec::clear);
+            links = Links::none(chunks.len());
             order::sort(&self, &chunks, &mut links)
         });
         Lowered { high: self, chunks, links, sorted: sorted.expect("without links there is no circle") }

@@ -7,7 +7,7 @@ use std::collections::{BinaryHeap, HashMap, HashSet};
 use brine_proto::Value;
 
 use crate::chunk::Chunk;
-use crate::link::Link;
+use crate::link::{Link, Links};
 use crate::{HighData, RequisiteKind};
 
 /// Orders are counted in steps of this size, so that the items of `names` fit between two whole ones.
@@ -30,12 +30,12 @@ pub(crate) struct Sorted {
 /// The chunks of one cycle, each waiting for the next.
 pub(crate) type Cycle = Vec<usize>;
 
-pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -> Result<Sorted, Vec<Cycle>> {
+pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut Links) -> Result<Sorted, Vec<Cycle>> {
     let mut is_first_attempt = true;
     loop {
         let network = Network::new(high, chunks, links);
         let (sequence, orders) = network.sort(high, chunks);
-        let mut stuck = vec![true; network.chunk_of.len()];
+        let mut stuck = vec![true; network.dependencies.len()];
         for &node in &sequence {
             stuck[node] = false;
         }
@@ -45,7 +45,7 @@ pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -
         }
         // Links that may be dropped go in two steps: first those to later states, then all.
         let mut dropped = 0;
-        for (chunk, own) in links.iter_mut().enumerate() {
+        for (chunk, own) in links.own.iter_mut().enumerate() {
             let gives_way = |link: &mut Link| {
                 link.yields && stuck[link.target] && (!is_first_attempt || orders[link.target] >= orders[chunk])
             };
@@ -58,16 +58,28 @@ pub(crate) fn sort(high: &HighData, chunks: &[Chunk], links: &mut [Vec<Link>]) -
     }
 }
 
-/// The first nodes are the chunks. Each target of a `prereq` has a second one, for its dry run.
+/// The first nodes are the chunks. Each target of a `prereq` has a second one, for its dry run. The last nodes are the
+/// groups.
 struct Network {
+    /// For all nodes but the groups.
     chunk_of: Vec<usize>,
-    /// Each node's dependants, with the rank of the requisite.
-    dependants: Vec<Vec<(usize, u8)>>,
+    /// Each node's dependants, in the order of the chunks that have the requisites.
+    dependants: Vec<Vec<Dependant>>,
     dependencies: Vec<Vec<usize>>,
+    /// The nodes of the groups that each node is a member of.
+    groups_of: Vec<Vec<usize>>,
+}
+
+#[derive(Clone, Copy)]
+struct Dependant {
+    node: usize,
+    rank: u8,
+    /// The chunk that has the requisite.
+    holder: usize,
 }
 
 impl Network {
-    fn new(high: &HighData, chunks: &[Chunk], links: &[Vec<Link>]) -> Self {
+    fn new(high: &HighData, chunks: &[Chunk], Links { own: links, required_groups, groups }: &Links) -> Self {
         let mut chunk_of: Vec<usize> = (0..chunks.len()).collect();
         let mut trials = HashMap::new();
         for link in links.iter().flatten().filter(|link| link.kind == RequisiteKind::Prereq) {
@@ -76,31 +88,39 @@ impl Network {
                 chunk_of.len() - 1
             });
         }
-        let nodes = chunk_of.len();
-        let mut network = Self { chunk_of, dependants: vec![Vec::new(); nodes], dependencies: vec![Vec::new(); nodes] };
+        let (first_group, nodes) = (chunk_of.len(), chunk_of.len() + groups.len());
+        let (dependants, none) = (vec![Vec::new(); nodes], vec![Vec::new(); nodes]);
+        let mut network = Self { chunk_of, dependants, dependencies: none.clone(), groups_of: none };
+        for (node, members) in (first_group..).zip(groups) {
+            network.dependencies[node].clone_from(members);
+            members.iter().for_each(|&member| network.groups_of[member].push(node));
+        }
         let prepares = |chunk: usize, target| {
             links[chunk].iter().any(|link| link.kind == RequisiteKind::Prereq && link.target == target)
         };
         for (chunk, own) in links.iter().enumerate() {
             let reacts = REACTING_MODULES.contains(&high.declaration(chunks[chunk].place).module.as_str());
+            for group in &required_groups[chunk] {
+                network.connect(first_group + group, chunk, REQUIRE_RANK, chunk);
+            }
             for link in own {
                 let Some(rank) = rank(link.kind, reacts) else { continue };
                 let is_prereq = link.kind == RequisiteKind::Prereq;
                 let first = if is_prereq { trials[&link.target] } else { link.target };
                 if let Some(&trial) = trials.get(&chunk).filter(|_| !prepares(link.target, chunk)) {
-                    network.connect(first, trial, rank);
+                    network.connect(first, trial, rank, chunk);
                 }
-                network.connect(first, chunk, rank);
+                network.connect(first, chunk, rank, chunk);
                 if is_prereq {
-                    network.connect(chunk, link.target, REQUIRE_RANK);
+                    network.connect(chunk, link.target, REQUIRE_RANK, chunk);
                 }
             }
         }
         network
     }
 
-    fn connect(&mut self, first: usize, then: usize, rank: u8) {
-        self.dependants[first].push((then, rank));
+    fn connect(&mut self, first: usize, then: usize, rank: u8, holder: usize) {
+        self.dependants[first].push(Dependant { node: then, rank, holder });
         self.dependencies[then].push(first);
     }
 
@@ -110,15 +130,36 @@ impl Network {
         let late = |order: i128| if order < 0 { order + written.ceiling + LATE } else { order };
         let orders: Vec<i128> =
             chunks.iter().zip(&written.orders).map(|(chunk, order)| late(order + chunk.name_order as i128)).collect();
+        // For each group, the lowest order among its first dependant, its first two, and so on.
+        let lowest_so_far = |dependants: &Vec<Dependant>| -> Vec<i128> {
+            let orders = dependants.iter().map(|dependant| written.orders[dependant.node]);
+            let lower = |lowest: &mut i128, order: i128| {
+                *lowest = order.min(*lowest);
+                Some(*lowest)
+            };
+            orders.scan(i128::MAX, lower).collect()
+        };
+        let first_group = self.chunk_of.len();
+        let of_groups: Vec<_> = self.dependants[first_group..].iter().map(lowest_so_far).collect();
         let key = |node: usize| {
-            let chunk = self.chunk_of[node];
+            let (chunk, own, groups) = (self.chunk_of[node], &self.dependants[node], &self.groups_of[node]);
             let (mut lowest, mut highest_rank) = (orders[chunk], 0);
-            for &(dependant, rank) in &self.dependants[node] {
-                // Salt passes over a dependant once it has seen one with a requisite of higher rank.
-                if rank >= highest_rank {
-                    highest_rank = rank;
-                    lowest = lowest.min(written.orders[self.chunk_of[dependant]]);
+            // Salt passes over a dependant once it has seen one with a requisite of higher rank. Of one state's
+            // requisites, it sees `require` first.
+            let through_group = groups.iter().filter_map(|&group| Some(self.dependants[group].first()?.holder)).min();
+            for dependant in own {
+                if through_group.is_some_and(|first| first <= dependant.holder) {
+                    highest_rank = highest_rank.max(REQUIRE_RANK);
                 }
+                if dependant.rank >= highest_rank {
+                    highest_rank = dependant.rank;
+                    lowest = lowest.min(written.orders[self.chunk_of[dependant.node]]);
+                }
+            }
+            let last_seen = own.iter().find(|it| it.rank > REQUIRE_RANK).map_or(usize::MAX, |it| it.holder);
+            for &group in groups {
+                let seen = self.dependants[group].partition_point(|dependant| dependant.holder <= last_seen);
+                lowest = of_groups[group - first_group][..seen].last().map_or(lowest, |order| lowest.min(*order));
             }
             let declaration = high.declaration(chunks[chunk].place);
             let label = [&declaration.module, &chunks[chunk].name, declaration.function.as_deref().unwrap_or_default()]
@@ -126,25 +167,35 @@ impl Network {
             Reverse((lowest, orders[chunk], label, high.id(&chunks[chunk]), node))
         };
         let mut waiting: Vec<usize> = self.dependencies.iter().map(Vec::len).collect();
-        let mut ready: BinaryHeap<_> = (0..waiting.len()).filter(|&node| waiting[node] == 0).map(key).collect();
-        let mut sequence = Vec::new();
-        while let Some(Reverse((.., node))) = ready.pop() {
-            sequence.push(node);
-            for &(dependant, _) in &self.dependants[node] {
-                waiting[dependant] -= 1;
-                if waiting[dependant] == 0 {
-                    ready.push(key(dependant));
+        let mut released: Vec<usize> = (0..waiting.len()).filter(|&node| waiting[node] == 0).collect();
+        let (mut ready, mut sequence) = (BinaryHeap::new(), Vec::new());
+        loop {
+            // A group takes no turn: it is passed as soon as its last member is.
+            let node = match released.pop() {
+                Some(group) if group >= first_group => group,
+                Some(node) => {
+                    ready.push(key(node));
+                    continue;
                 }
+                None => match ready.pop() {
+                    Some(Reverse((.., node))) => node,
+                    None => break,
+                },
+            };
+            sequence.push(node);
+            for next in self.dependants[node].iter().map(|it| it.node).chain(self.groups_of[node].iter().copied()) {
+                waiting[next] -= 1;
+                released.extend((waiting[next] == 0).then_some(next));
             }
         }
         (sequence, orders)
     }
 
-    /// The chunks that a node waits for, directly or through dry runs.
+    /// The chunks that a node waits for, directly or through dry runs, but not through groups.
     fn after(&self, node: usize) -> Vec<usize> {
         let (mut found, mut pending, mut seen_trials) = (Vec::new(), vec![node], HashSet::new());
         while let Some(node) = pending.pop() {
-            for &earlier in &self.dependencies[node] {
+            for &earlier in self.dependencies[node].iter().filter(|&&earlier| earlier < self.chunk_of.len()) {
                 if self.chunk_of[earlier] == earlier {
                     found.push(earlier);
                 } else if seen_trials.insert(earlier) {
@@ -167,7 +218,7 @@ impl Network {
                 next = self.dependencies[node].iter().copied().find(|&earlier| stuck[earlier]);
             }
             if let Some(first) = path.iter().position(|&node| Some(node) == next) {
-                cycles.push(path[first..].iter().map(|&node| self.chunk_of[node]).collect());
+                cycles.push(path[first..].iter().filter_map(|&node| self.chunk_of.get(node).copied()).collect());
             }
         }
         cycles

@@ -1,6 +1,6 @@
 //! Parts of a graph, such as the one that `state.sls_id` runs.
 
-use crate::{Graph, RequisiteKind, State};
+use crate::{Graph, Groups, RequisiteKind, State};
 
 impl Graph {
     /// The states with that ID, and all that their requisites lead to; `None` if no state has the ID.
@@ -8,11 +8,15 @@ impl Graph {
         let mut pending: Vec<usize> = (0..self.states.len()).filter(|&index| self.states[index].id == id).collect();
         pending.first()?;
         let mut kept = vec![false; self.states.len()];
+        let groups = Groups::of(&self.states);
+        let mut followed = vec![false; groups.count()];
         while let Some(index) = pending.pop() {
             if !std::mem::replace(&mut kept[index], true) {
                 let state = &self.states[index];
                 let needed = state.requisites.iter().filter(|requisite| requisite.kind != RequisiteKind::Listen);
                 pending.extend(needed.map(|requisite| requisite.target).chain(state.after.iter().copied()));
+                let new = state.required_groups.iter().filter(|&&group| !std::mem::replace(&mut followed[group], true));
+                pending.extend(new.flat_map(|&group| groups.members(group)));
             }
         }
         Some(Self { warnings: self.warnings, ..Self::part_of(&self.states, &kept) })

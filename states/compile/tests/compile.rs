@@ -103,10 +103,39 @@ fn an_sls_requisite_that_takes_in_its_own_state_waits_for_the_others() {
 }
 
 #[test]
+fn requiring_a_file_gives_the_order_of_requiring_each_of_its_states() {
+    const KINDS: [&str; 6] = ["require", "onfail", "onchanges", "watch", "require_any", "prereq"];
+    let (mut random, mut compiled) = (fastrand::Rng::with_seed(1), 0);
+    for _ in 0..500 {
+        let mut file = |name: &str, requires_base: bool| {
+            let line = |number: usize| {
+                let mut arguments = vec![format!("order: {}", random.usize(1..20))];
+                arguments.extend((requires_base && random.bool()).then(|| "require: [ALL]".to_owned()));
+                let kind = KINDS[random.usize(usize::from(arguments.len() > 1)..KINDS.len())];
+                let other = format!("{}{}", if random.u8(..4) > 0 { "b" } else { "a" }, random.usize(..4));
+                arguments.extend((random.u8(..3) < 1 + u8::from(requires_base)).then(|| format!("{kind}: [{other}]")));
+                format!("{name}{number} {}", arguments.join(", "))
+            };
+            states(&(0..4).map(line).collect::<Vec<_>>().join("\n"))
+        };
+        let (app, base) = (format!("include: [base]\n{}", file("a", true)), file("b", false));
+        let [by_file, by_state] = ["sls: base", "b0, b1, b2, b3"].map(|all| {
+            graph(&[("app.sls", &app.replace("ALL", all)), ("base.sls", &base)]).ok().map(|graph| order(&graph))
+        });
+        assert_eq!(by_file, by_state, "{app}\n{base}");
+        compiled += usize::from(by_file.is_some());
+    }
+    assert!(compiled > 100, "only {compiled} of the trees had no cycle");
+}
+
+#[test]
 fn one_id_is_run_with_what_it_needs() {
     let whole = graph(&[("app.sls", &states("x\na\nb require: [a]\ny\nc watch: [b], listen: [y]"))]).unwrap();
     assert_eq!(order(&whole.clone().only_id("c").unwrap()), "a b c");
     assert!(whole.only_id("none").is_none());
+    let app = format!("include: [base]\n{}", states("x\nc require: [sls: base]"));
+    let whole = graph(&[("app.sls", &app), ("base.sls", &states("a\nb"))]).unwrap();
+    assert_eq!(order(&whole.only_id("c").unwrap()), "a b c");
 }
 
 #[test]

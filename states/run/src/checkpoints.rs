@@ -1,6 +1,8 @@
 //! Lets one process resume a run that another began.
 
-use brine_compile::Graph;
+use std::collections::BTreeSet;
+
+use brine_compile::{Graph, Groups};
 use brine_proto::{Digest, frame};
 
 pub trait Checkpoints: Send + Sync {
@@ -30,8 +32,10 @@ pub enum Resumption {
 }
 
 pub(crate) fn hash(graph: &Graph) -> Digest {
-    let states = graph.states.iter();
-    let states =
-        states.map(|state| (&state.id, &state.sls, &state.module, &state.function, &state.arguments, &state.after));
+    let groups = Groups::of(&graph.states);
+    let states = graph.states.iter().map(|state| {
+        let after: BTreeSet<usize> = groups.required_by(state).chain(state.after.iter().copied()).collect();
+        (&state.id, &state.sls, &state.module, &state.function, &state.arguments, after)
+    });
     Digest::of(&frame::to_bytes(&states.collect::<Vec<_>>()))
 }

@@ -64,6 +64,8 @@ fn plan_tasks(run: &Run) -> (Vec<Task>, Vec<String>) {
         }
         tasks.push(Task {
             after: state.after.clone(),
+            after_groups: state.required_groups.clone(),
+            groups: state.groups.clone(),
             serial: !run.is_parallel(index),
             fence: run.settings.auto_parallel && begins_order(&run.graph, index),
             locks: Vec::new(),
@@ -245,6 +247,8 @@ impl Driver<'_> {
                 index: index as u32,
                 parallel: !task.serial,
                 after: numbers(&task.after),
+                after_groups: numbers(&task.after_groups),
+                groups: numbers(&task.groups),
                 locks: numbers(&task.locks),
                 begins_order: begins_order(&self.run.graph, index),
                 may_join: joint::may_join(&self.run, index),

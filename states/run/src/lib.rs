@@ -14,6 +14,7 @@ mod checkpoints;
 pub mod drift;
 mod driver;
 mod functions;
+mod groups;
 mod joint;
 mod lifecycle;
 mod monitor;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use brine_api::source::{Location, Source};
 use brine_api::{Context, FoundState, Supplied, templating};
-use brine_compile::State;
+use brine_compile::{Groups, MAX_LINKS, State};
 use brine_host::content::Content;
 use brine_proto::{Diagnostic, Value};
 
@@ -75,9 +75,18 @@ pub fn outline(context: &Context, saltenv: Option<&str>, witness: &dyn Witness) 
         },
         |graph| graph.states,
     );
+    // Two outlines are compared link by link.
+    let groups = Groups::of(&states);
+    let required = states.iter().flat_map(|state| &state.required_groups);
+    if required.map(|&group| groups.members(group).len()).sum::<usize>() > MAX_LINKS {
+        let error = format!("the requisites make more than the limit of {MAX_LINKS} links that can be compared");
+        outline.errors.push(Diagnostic::error(error));
+    }
     if outline.errors.is_empty() {
         note_secrets(context, &states);
         for state in states {
+            let requisites = groups.requisites(&state).collect();
+            let state = State { requisites, required_groups: Vec::new(), ..state };
             let outlined = examine(context, state, &outline.states, witness);
             outline.states.push(outlined);
         }

@@ -104,7 +104,8 @@ fn may_be_supplied(context: &Context, earlier: &[State], state: &State, missing:
             return function.ends_with("installed") || ["latest", "uptodate"].contains(&function);
         }
         (reloads(other) && !["absent", "removed"].contains(&function))
-            || (other.module == "cmd" && state.after.contains(index))
+            || (other.module == "cmd"
+                && (state.after.contains(index) || other.groups.iter().any(|it| state.required_groups.contains(it))))
     });
     // A module that is there but does not load may lack only a program or a library.
     if brine_extensions::depends_on_the_host(&missing.cause) {

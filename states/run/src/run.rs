@@ -8,6 +8,7 @@ use brine_api::{Context, Neighbour, Outcome, Result, Traits};
 use brine_compile::{Graph, Requisite, RequisiteKind};
 use brine_proto::{Map, Value, map};
 
+use crate::groups::Group;
 use crate::joint::Joints;
 use crate::lifecycle::{self, Pass, Settled, switch};
 use crate::pending::PendingReactions;
@@ -49,6 +50,7 @@ pub(crate) struct Run {
     pub(crate) joints: Joints,
     /// Each state's requisites turned round: `target` is the state that has it as a requisite.
     pub(crate) dependants: Vec<Vec<Requisite>>,
+    pub(crate) groups: Vec<Group>,
     settled: Vec<OnceLock<Settled>>,
     probed: Vec<OnceLock<Settled>>,
     reacts: Vec<OnceLock<bool>>,
@@ -80,6 +82,7 @@ impl Run {
         Arc::new(Self {
             pending,
             joints: Joints::default(),
+            groups: Group::all_of(&graph.states),
             graph,
             context,
             settings,

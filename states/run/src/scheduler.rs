@@ -1,12 +1,16 @@
 //! Decides which states may start. It is told what has finished; it runs nothing and reads no clock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 /// What the scheduler needs to know of a state.
 #[derive(Clone, Debug, Default)]
 pub struct Task {
     /// Earlier tasks that must have finished.
     pub after: Vec<usize>,
+    /// Groups of earlier tasks that must have finished.
+    pub after_groups: Vec<usize>,
+    /// The groups that it belongs to.
+    pub groups: Vec<usize>,
     /// Holds up every later task until it has finished.
     pub serial: bool,
     /// This and every later task wait for all earlier ones.
@@ -36,10 +40,17 @@ struct Lock {
     waiting: BTreeSet<usize>,
 }
 
+#[derive(Default)]
+struct Group {
+    unfinished: usize,
+    dependants: Vec<usize>,
+}
+
 pub struct Scheduler {
     tasks: Vec<Task>,
     limit: usize,
     dependants: Vec<Vec<usize>>,
+    groups: HashMap<usize, Group>,
     unmet: Vec<usize>,
     last_wait: Vec<Wait>,
     locks: Vec<Lock>,
@@ -59,17 +70,25 @@ impl Scheduler {
     /// At most `limit` tasks run at once.
     pub fn new(tasks: Vec<Task>, limit: usize) -> Self {
         let mut dependants = vec![Vec::new(); tasks.len()];
-        let mut unmet = vec![0; tasks.len()];
+        let (mut unmet, mut groups) = (vec![0; tasks.len()], HashMap::<usize, Group>::new());
         for (index, task) in tasks.iter().enumerate() {
             for &earlier in task.after.iter().filter(|&&earlier| earlier < index) {
                 dependants[earlier].push(index);
                 unmet[index] += 1;
             }
+            for number in &task.after_groups {
+                if let Some(group) = groups.get_mut(number) {
+                    group.dependants.push(index);
+                    unmet[index] += 1;
+                }
+            }
+            task.groups.iter().for_each(|&number| groups.entry(number).or_default().unfinished += 1);
         }
         let lock_count = tasks.iter().flat_map(|task| &task.locks).max().map_or(0, |last| last + 1);
         Self {
             limit: limit.max(1),
             dependants,
+            groups,
             unmet,
             last_wait: vec![Wait::Order; tasks.len()],
             locks: (0..lock_count).map(|_| Lock::default()).collect(),
@@ -115,7 +134,15 @@ impl Scheduler {
         self.serial_in_progress &= !self.tasks[task].serial;
         self.set_locks(task, false);
         self.wake_waiters(task);
-        for dependant in std::mem::take(&mut self.dependants[task]) {
+        let mut dependants = std::mem::take(&mut self.dependants[task]);
+        for number in &self.tasks[task].groups {
+            let group = self.groups.entry(*number).or_default();
+            group.unfinished -= 1;
+            if group.unfinished == 0 {
+                dependants.append(&mut group.dependants);
+            }
+        }
+        for dependant in dependants {
             self.unmet[dependant] -= 1;
             self.last_wait[dependant] = Wait::Requisite;
             if self.unmet[dependant] == 0 && dependant < self.reached {
@@ -145,7 +172,10 @@ impl Scheduler {
             }
             self.serial_in_progress = task.serial;
             if self.unmet[self.reached] == 0 {
-                let just_required = self.last_finished.is_some_and(|finished| task.after.contains(&finished));
+                let just_required = self.last_finished.is_some_and(|finished| {
+                    task.after.contains(&finished)
+                        || self.tasks[finished].groups.iter().any(|group| task.after_groups.contains(group))
+                });
                 self.make_ready(self.reached, if just_required { Wait::Requisite } else { Wait::Order });
             }
             self.reached += 1;
@@ -194,6 +224,14 @@ mod tests {
             tasks
                 .map(|(index, (after, serial, fence, locks))| Task {
                     after: after.iter().filter(|_| index > 0).map(|pick| pick.index(index)).collect(),
+                    // Each four tasks are a group.
+                    after_groups: after
+                        .iter()
+                        .skip(1)
+                        .filter(|_| index > 3)
+                        .map(|pick| pick.index(index / 4))
+                        .collect(),
+                    groups: vec![index / 4],
                     serial,
                     fence,
                     locks: locks.into_iter().collect(),
@@ -210,6 +248,8 @@ mod tests {
             && !running.contains(&task)
             && running.len() < limit
             && tasks[task].after.iter().all(|&required| finished[required])
+            && (0..task)
+                .all(|earlier| finished[earlier] || !tasks[task].after_groups.contains(&tasks[earlier].groups[0]))
             && (0..task).all(|earlier| finished[earlier] || (!tasks[earlier].serial && earlier >= last_fence))
             && !running.iter().any(shares_a_lock)
     }

@@ -5,11 +5,13 @@
 
 mod blobs;
 mod content;
+mod file_index;
 mod folders;
 mod manifest;
 mod memory;
 mod part;
 mod scan;
+mod sentinel;
 mod snapshot;
 mod snapshotter;
 mod survey;

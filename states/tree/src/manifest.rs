@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use brine_proto::{Digest, frame};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::part::{Part, SEPARATOR};
@@ -10,17 +11,19 @@ use crate::{ANY_ENVIRONMENT, TreeError};
 
 const FORMAT: u32 = 1;
 
+type Files = BTreeMap<String, ManifestFile>;
+
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Manifest {
+pub struct Manifest<F = Files> {
     format: u32,
-    pub environments: Vec<(String, Environment)>,
+    pub environments: Vec<(String, Environment<F>)>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub parts: Vec<Part>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Environment {
-    pub files: BTreeMap<String, ManifestFile>,
+pub struct Environment<F = Files> {
+    pub files: F,
     pub folders: BTreeSet<String>,
     pub links: BTreeMap<String, String>,
     /// Files that the master could not read, and why. Only a run that needs one fails.
@@ -66,30 +69,34 @@ impl Manifest {
         Self { format: FORMAT, environments, parts: Vec::new() }
     }
 
-    pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
-        frame::from_bytes(bytes).ok().filter(|manifest: &Self| manifest.format == FORMAT).ok_or_else(unknown_format)
-    }
-
     /// Each file that is listed here, with its environment and path.
     pub fn files(&self) -> impl Iterator<Item = (&str, &str, &ManifestFile)> {
         self.environments.iter().flat_map(|(name, environment)| {
             environment.files.iter().map(move |(path, file)| (name.as_str(), path.as_str(), file))
         })
     }
+}
+
+impl<F: DeserializeOwned> Manifest<F> {
+    pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
+        frame::from_bytes(bytes).ok().filter(|manifest: &Self| manifest.format == FORMAT).ok_or_else(unknown_format)
+    }
 
     /// The environment of that name, or else the one that stands in for all others.
-    pub fn environment(&self, name: &str) -> Option<&Environment> {
+    pub fn environment(&self, name: &str) -> Option<&Environment<F>> {
         let named = |name: &str| self.environments.iter().find(|(known, _)| known == name).map(|(_, found)| found);
         let prefix = name.find(SEPARATOR).map_or("", |end| &name[..=end]);
         named(name).or_else(|| named(&format!("{prefix}{ANY_ENVIRONMENT}")))
     }
 }
 
-impl Environment {
+impl<F: DeserializeOwned> Environment<F> {
     pub fn decode(bytes: &[u8]) -> Result<Self, TreeError> {
         frame::from_bytes(bytes).map_err(|_| unknown_format())
     }
+}
 
+impl Environment {
     pub fn has_file(&self, path: &str) -> bool {
         self.files.contains_key(path) || self.unreadable.contains_key(path)
     }

@@ -21,6 +21,8 @@ const SMALL_BYTES: u64 = 1 << 20;
 pub(crate) struct Scanner {
     content: ContentStore,
     known: HashMap<Stamp, ManifestFile>,
+    /// Whether the last scan met a file that it could not read. The next may, although nothing has changed.
+    pub(crate) has_unreadable: bool,
 }
 
 enum IngestError {
@@ -35,7 +37,7 @@ pub fn scan_once(source: &Source, content: &ContentStore) -> Result<Digest, Tree
 
 impl Scanner {
     pub(crate) fn new(content: ContentStore) -> Self {
-        Self { content, known: HashMap::new() }
+        Self { content, known: HashMap::new(), has_unreadable: false }
     }
 
     /// Returns the manifest's hash. The files that are `half_written` are listed, but cannot be read.
@@ -85,6 +87,7 @@ impl Scanner {
             }
             environments.push((name.clone(), environment));
         }
+        self.has_unreadable = environments.iter().any(|(_, environment)| !environment.unreadable.is_empty());
         let manifest = self.content.put_encoded(&Manifest::new(environments));
         self.known = known;
         manifest

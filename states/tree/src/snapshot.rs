@@ -11,11 +11,15 @@ use brine_proto::Digest;
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::manifest::{Environment, Manifest, ManifestFile};
+use crate::file_index::FileIndex;
+use crate::manifest::ManifestFile;
 use crate::{
     BlobStore, Listing, Part, Seal, Tree, TreeError, TreeFile, check_readable_size, listed_environments, normalize,
     paths_below,
 };
+
+type Manifest = crate::Manifest<FileIndex>;
+type Environment = crate::Environment<FileIndex>;
 
 /// A larger file is fetched only when it is needed.
 const PREFETCH_FILE_BYTES: u64 = 256 << 10;
@@ -144,8 +148,8 @@ impl<S: ContentSource> SnapshotTree<S> {
         let mut wanted = vec![needed];
         let (mut near_budget, mut far_budget) = (FOLDER_BUDGET_BYTES, ELSEWHERE_BUDGET_BYTES);
         // From the file onwards first, since runs tend to go through a folder in order.
-        let earlier = environment.files.iter().take_while(|(other, _)| other.as_str() < path);
-        for (other, file) in environment.files.range(path.to_owned()..).chain(earlier) {
+        let earlier = environment.files.iter().take_while(|(other, _)| *other < path);
+        for (other, file) in environment.files.starting_at(path).chain(earlier) {
             let budget = if &other[..top_folder(other)] == own_folder { &mut near_budget } else { &mut far_budget };
             let cost = file.size.saturating_add(FILE_OVERHEAD_BYTES);
             if file.size <= PREFETCH_FILE_BYTES
@@ -210,7 +214,12 @@ impl<S: ContentSource> Tree for SnapshotTree<S> {
     fn listing(&self, name: &str) -> Result<Arc<Listing>, TreeError> {
         let listing = self.with_environment(name, true, |environment| {
             let list = || Listing {
-                files: environment.files.keys().chain(environment.unreadable.keys()).cloned().collect(),
+                files: environment
+                    .files
+                    .iter()
+                    .map(|(path, _)| path.to_owned())
+                    .chain(environment.unreadable.keys().cloned())
+                    .collect(),
                 folders: environment.folders.clone(),
                 links: environment.links.clone(),
             };
@@ -221,8 +230,10 @@ impl<S: ContentSource> Tree for SnapshotTree<S> {
 
     fn files_below(&self, name: &str, folder: &str) -> Result<Vec<String>, TreeError> {
         let paths = self.with_environment(name, true, |environment| {
-            let unreadable = environment.unreadable.range(paths_below(folder)).map(|(path, _)| path);
-            Ok(environment.files.range(paths_below(folder)).map(|(path, _)| path).chain(unreadable).cloned().collect())
+            let below = paths_below(folder);
+            let files = environment.files.starting_at(&below.start).map(|(path, _)| path.to_owned());
+            let unreadable = environment.unreadable.range(below.clone()).map(|(path, _)| path.clone());
+            Ok(files.take_while(|path| *path < below.end).chain(unreadable).collect())
         });
         Ok(paths?.unwrap_or_default())
     }

@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::scan::Scanner;
+use crate::sentinel::Sentinel;
 use crate::survey::{Source, Survey};
 use crate::writers::{LONGEST_TRANSFER_PAUSE, is_being_written, unfinished_update};
 use crate::{BlobStore, ContentStore, Seal, TreeError};
@@ -38,6 +39,7 @@ pub struct SnapshotTimes {
 
 pub struct Snapshotter {
     times: SnapshotTimes,
+    blobs: BlobStore,
     work: Mutex<Work>,
     /// The path that the scan under way is at, and since when.
     position: Mutex<Option<(PathBuf, Instant)>>,
@@ -49,6 +51,8 @@ struct Work {
     /// The files that were open for writing at the last snapshot.
     half_written: HashSet<PathBuf>,
     accepted: Option<Snapshot>,
+    /// It has watched the trees since they were like the accepted snapshot.
+    sentinel: Option<Sentinel>,
     /// The latest outcome, which is valid for any caller who asked before this moment.
     latest: Option<(Instant, Result<Snapshot, TreeError>)>,
 }
@@ -92,8 +96,8 @@ impl Snapshotter {
             accepted: Survey::default(),
         };
         let trees = [watched(states, None), watched(pillar, Some(seal))];
-        let work = Work { trees, half_written: HashSet::new(), accepted: None, latest: None };
-        Arc::new(Self { times, work: Mutex::new(work), position: Mutex::default() })
+        let work = Work { trees, half_written: HashSet::new(), accepted: None, sentinel: None, latest: None };
+        Arc::new(Self { times, blobs: blobs.clone(), work: Mutex::new(work), position: Mutex::default() })
     }
 
     /// A snapshot with every edit made before this call. Callers that wait together share one scan.
@@ -104,7 +108,7 @@ impl Snapshotter {
     /// The same, but reads and stores every file again.
     pub fn take_afresh(self: &Arc<Self>) -> Result<Snapshot, TreeError> {
         self.on_own_thread(|work| {
-            work.latest = None;
+            (work.latest, work.sentinel) = (None, None);
             work.trees.iter_mut().for_each(|tree| tree.scanner.forget());
         })
     }
@@ -124,8 +128,17 @@ impl Snapshotter {
             own.at_work(|work| {
                 prepare(work);
                 let shared = work.latest.take().filter(|(until, _)| *until >= asked);
-                let latest = shared.unwrap_or_else(|| own.await_quiet(work, asked));
-                let _ = sender.send(work.latest.insert(latest).1.clone());
+                let known = shared.or_else(|| own.undisturbed(work));
+                let is_surveyed = known.is_none();
+                let latest = known.unwrap_or_else(|| own.await_quiet(work, asked));
+                let (_, outcome) = work.latest.insert(latest);
+                let is_taken = outcome.is_ok();
+                let _ = sender.send(outcome.clone());
+                if is_surveyed {
+                    // Removing the old watches takes a while, so that too is done after the answer.
+                    work.sentinel = None;
+                    work.sentinel = is_taken.then(|| own.post_sentinel(work)).flatten();
+                }
             });
         };
         std::thread::Builder::new()
@@ -140,6 +153,30 @@ impl Snapshotter {
                 }
             }
         }
+    }
+
+    /// The accepted snapshot, if the trees are known to be unchanged.
+    fn undisturbed(&self, work: &Work) -> Option<(Instant, Result<Snapshot, TreeError>)> {
+        let (began, snapshot) = (Instant::now(), work.accepted?);
+        let is_stored = || self.blobs.contains(snapshot.states) && self.blobs.contains(snapshot.pillar);
+        let holds = work.sentinel.as_ref()?.is_undisturbed(&|path| self.look_at(path)) && is_stored();
+        holds.then_some((began, Ok(snapshot)))
+    }
+
+    fn post_sentinel(&self, work: &mut Work) -> Option<Sentinel> {
+        if work.trees.iter().any(|tree| tree.scanner.has_unreadable) {
+            return None;
+        }
+        let looking_at = &|path: &Path| self.look_at(path);
+        let sentinel = Sentinel::post(&work.trees.each_ref().map(|tree| (&tree.source, &tree.accepted)), looking_at)?;
+        let (surveys, Snapshot { states, pillar }) = (self.survey(work).ok()?, work.accepted?);
+        // A file that has only just been written is read again, since its stamp may hide a second write.
+        let is_accepted = |((tree, survey), digest): ((&mut Watched, Survey), Digest)| {
+            survey.difference(&tree.accepted).is_none()
+                && survey.changed_folders(&tree.accepted).next().is_none()
+                && tree.scanner.store_tree(&survey, &HashSet::new(), looking_at).is_ok_and(|now| now == digest)
+        };
+        work.trees.iter_mut().zip(surveys).zip([states, pillar]).all(is_accepted).then_some(sentinel)
     }
 
     fn at_work(&self, task: impl FnOnce(&mut Work)) {

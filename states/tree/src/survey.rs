@@ -24,7 +24,7 @@ pub struct Source {
 /// The change time is the kernel's, so an edit that restores size and modification time still shows.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Stamp {
-    device: u64,
+    pub(crate) device: u64,
     inode: u64,
     pub(crate) size: u64,
     pub(crate) mode: u32,

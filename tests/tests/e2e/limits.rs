@@ -178,3 +178,26 @@ fn ten_thousand_commands_start_sixty_four_at_a_time() {
     let reply = minion.call(&["state.apply", "app", "max_parallel=64"]).exits(0);
     assert_eq!(reply.states("local").iter().filter(|state| state["changes"]["retcode"] == 0).count(), 10_000);
 }
+
+#[test]
+fn every_state_of_a_large_file_may_require_another_large_file() {
+    let local = Local::new();
+    // A link for each pair would be over the limit.
+    let each = |state: &str| format!("{{% for n in range(3200) %}}\n{state}\n{{% endfor %}}\n");
+    local.write(
+        "states/base.sls",
+        &(each("base{{ n }}: test.nop") + "last: {test.succeed_with_changes: [order: last]}"),
+    );
+    local.write("states/broken.sls", "fine: test.nop\nfaulty: test.fail_without_changes");
+    let app = each("app{{ n }}: {test.nop: [require: [sls: base]]}");
+    local.write(
+        "states/app.sls",
+        &format!("include: [base, broken]\n{app}held: {{test.nop: [require: [sls: broken]]}}"),
+    );
+    let reply = local.call(&["state.apply", "app", "parallel=auto"]).exits(1);
+    let states = reply.states("local");
+    let number = |id: &str| states.iter().find(|state| state["__id__"] == id).unwrap()["__run_num__"].as_u64();
+    assert!(number("last") < number("app0"));
+    assert_eq!((states.len(), states.iter().filter(|state| state["result"] == false).count()), (6404, 2));
+    reply.says("One or more requisite failed: broken.faulty");
+}

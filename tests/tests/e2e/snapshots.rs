@@ -223,3 +223,21 @@ fn a_pillar_target_uses_each_minions_own_pillarenv() {
     assert_eq!(fleet.run(&["-I", "web:workers:4", "test.ping"]).exits(0).json(), serde_json::json!({"prod": true}));
     assert_eq!(fleet.run(&["-I", "web:workers:16", "test.ping"]).exits(0).json(), serde_json::json!({"staging": true}));
 }
+
+#[test]
+fn a_tree_that_is_large_enough_to_be_watched_still_shows_each_edit_to_the_next_job() {
+    let fleet = Fleet::configured("", &["web1"]);
+    for number in 0..1100 {
+        fleet.write(&format!("states/unused/{}/{number}", number % 10), "");
+    }
+    let read = || fleet.run(&["web1", "cp.get_file_str", "salt://unused/1/1"]).exits(0).json()["web1"].clone();
+    assert_eq!(read(), "");
+    fs::hard_link(fleet.path("states/unused/1/1"), fleet.path("elsewhere")).unwrap();
+    let mut last = "";
+    for (path, text) in [("states/unused/1/1", "one"), ("elsewhere", "two"), ("states/unused/1/1", "six")] {
+        assert_eq!([read(), read()], [last, last]);
+        fs::write(fleet.path(path), text).unwrap();
+        assert_eq!(read(), text);
+        last = text;
+    }
+}

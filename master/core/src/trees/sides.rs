@@ -50,7 +50,8 @@ impl Sides<'_> {
     /// for the environment that it is compared with, and each minion keeps its own settings.
     pub(super) fn resolve(&self, names: &[SideName; 2]) -> Result<[Side; 2], Refusal> {
         let served = self.current.store(&self.config.git, self.stores, self.read).map_err(Refusal::unable)?;
-        let manifest = |digest| (self.read)(digest).and_then(|bytes| Manifest::decode(&bytes)).map_err(Refusal::unable);
+        let manifest =
+            |digest| (self.read)(digest).and_then(|bytes| <Manifest>::decode(&bytes)).map_err(Refusal::unable);
         let (states, pillar) = (manifest(served.states)?, manifest(served.pillar)?);
         let known = [
             states.environments.into_iter().map(|(name, _)| name).collect::<Vec<_>>(),

@@ -67,7 +67,7 @@ impl State for Accumulated {
     }
 
     fn check(&self, host: &ReadHandle) -> Result<()> {
-        let readers: Vec<_> = host.dependants().iter().filter(|state| state.module == "file").collect();
+        let readers: Vec<_> = host.dependants().filter(|state| state.module == "file").collect();
         if readers.is_empty() {
             fail!("no file state requires or watches the accumulator {}\nhint: give it a `require_in`", self.name);
         }

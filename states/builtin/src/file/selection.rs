@@ -61,7 +61,7 @@ impl Spared {
     /// What the file states that this one requires manage.
     pub(super) fn by_requisites(host: &ReadHandle) -> Result<Self> {
         let mut spared = Self::default();
-        for state in host.dependencies().iter().filter(|state| state.module == "file") {
+        for state in host.dependencies().filter(|state| state.module == "file") {
             let Ok(path) = AbsolutePath::parse(&state.name.as_str().into()) else { continue };
             // A state may manage a link, or what it leads to.
             let link = host.inspect_link(&path)?.path;

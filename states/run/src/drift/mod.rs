@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use brine_api::watch::{Extent, Watch, Watched};
 use brine_api::{Context, DISABLED_GRAIN, PillarRequest, Result};
-use brine_compile::{Graph, RequisiteKind, State};
+use brine_compile::{Graph, Groups, RequisiteKind, State};
 use brine_proto::drift::{DriftedState, MAX_NAME_CHARACTERS, Repair};
 use brine_proto::job::HIDDEN;
 use brine_proto::text::one_line;
@@ -237,8 +237,9 @@ impl Baseline {
     /// The marked states, with those that supply text to them. Returns the graph and each state's place in the baseline.
     fn part(&self, context: &Context, mut kept: Vec<bool>) -> (Graph, Vec<usize>) {
         let traits = |state: &State| context.job.registry.traits.of(&state.module);
+        let groups = Groups::of(&self.states);
         for index in (0..kept.len()).rev().filter(|index| kept[*index]).collect::<Vec<_>>() {
-            for requisite in &self.states[index].requisites {
+            for requisite in groups.requisites(&self.states[index]) {
                 let other = &self.states[requisite.target];
                 kept[requisite.target] |= (traits(other).supplies_text)(&other.function);
             }
@@ -248,7 +249,7 @@ impl Baseline {
         for (state, place) in graph.states.iter_mut().zip(&places) {
             (traits(state).adapt_to_drift)(&mut state.function, &mut state.arguments);
             // `clean` keeps the files of these states.
-            let bound = self.states[*place].requisites.iter().filter(|requisite| is_binding(requisite.kind));
+            let bound = groups.requisites(&self.states[*place]).filter(|requisite| is_binding(requisite.kind));
             state.dependencies_in_whole = bound.map(|requisite| self.states[requisite.target].clone()).collect();
         }
         (graph, places)
@@ -270,7 +271,8 @@ impl Baseline {
         let context = self.context(outer, &settings, None);
         let (mut graph, places) = self.part(&context, (0..self.states.len()).map(|it| wanted.contains(&it)).collect());
         // Each state is judged alone. A service holds although a file that it watches does not.
-        for state in &mut graph.states {
+        for (state, place) in graph.states.iter_mut().zip(&places) {
+            state.groups.retain(|_| !wanted.contains(place));
             state.requisites.retain(|requisite| !wanted.contains(&places[requisite.target]));
             state.requisites.iter_mut().for_each(|requisite| requisite.kind = RequisiteKind::Require);
         }

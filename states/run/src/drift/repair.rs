@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use brine_api::{Context, Result, fail};
-use brine_compile::{RequisiteKind, State};
+use brine_compile::{Groups, RequisiteKind, State};
 use brine_proto::Value;
 use brine_proto::drift::Repair;
 
@@ -18,6 +18,7 @@ const CANNOT_RUN: &str = "is disabled, has a `prereq`, or has failed or changed 
 struct Planner<'a> {
     baseline: &'a Baseline,
     context: &'a Context,
+    groups: Groups,
     succeeded: HashSet<&'a u64>,
     superseded: HashSet<&'a usize>,
 }
@@ -65,7 +66,7 @@ impl Planner<'_> {
         }
         // A state comes after those that it requires, so one pass in each direction finds the states between.
         let required =
-            |index: usize| states[index].requisites.iter().filter(|it| is_binding(it.kind)).map(|it| it.target);
+            |index: usize| self.groups.requisites(&states[index]).filter(|it| is_binding(it.kind)).map(|it| it.target);
         let mut followers = chosen.clone();
         for index in drifted..states.len() {
             if required(index).any(|target| followers.contains(&target)) {
@@ -90,7 +91,7 @@ impl Planner<'_> {
                 && !(traits.supplies_text)(&state.function)
                 && (has_guard || !(traits.acts_every_time)(&state.function))
         };
-        let requisites = chosen.iter().flat_map(|index| &self.baseline.states[*index].requisites);
+        let requisites = chosen.iter().flat_map(|index| self.groups.requisites(&self.baseline.states[*index]));
         let required = requisites.filter(|it| it.kind == RequisiteKind::Require).map(|it| it.target);
         required
             .filter(|it| !chosen.contains(it) && !self.is_left_out(*it) && can_be_judged(&self.baseline.states[*it]))
@@ -111,7 +112,8 @@ impl Baseline {
         let settings = self.settings(defaults, false);
         let context = self.context(outer, &settings, disabled.clone());
         let (succeeded, superseded) = (self.succeeded.iter().collect(), superseded.iter().collect());
-        let planner = Planner { baseline: self, context: &context, succeeded, superseded };
+        let planner =
+            Planner { baseline: self, context: &context, groups: Groups::of(&self.states), succeeded, superseded };
         let plan = |index: &usize| {
             let chosen = planner.states_for(*index);
             (*index, planner.preconditions(&chosen), chosen)

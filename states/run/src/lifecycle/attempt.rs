@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_api::state::{Plan, PreparedState};
-use brine_api::{Context, FoundState, Neighbour, Outcome, Result, StateCall, fail};
+use brine_api::{Context, FoundState, Neighbour, Neighbours, Outcome, Result, StateCall, fail};
 use brine_compile::RequisiteKind;
 use brine_proto::duration::micros;
 use brine_proto::{Map, Value};
@@ -185,19 +185,23 @@ impl Attempt {
 
     fn call(&self) -> StateCall {
         use RequisiteKind::{Require, RequireAny, Watch, WatchAny};
-        let state = &self.run.graph.states[self.index];
-        let neighbours = |edges: &[brine_compile::Requisite]| {
+        let (states, groups) = (&self.run.graph.states, &self.run.groups);
+        let state = &states[self.index];
+        let neighbours = |edges: &[brine_compile::Requisite], of_groups: Vec<Arc<[Neighbour]>>| {
             let binding = edges.iter().filter(|edge| matches!(edge.kind, Require | RequireAny | Watch | WatchAny));
-            binding.map(|edge| self.run.neighbour(edge.target)).collect()
+            let own = binding.map(|edge| self.run.neighbour(edge.target)).collect();
+            Neighbours(std::iter::once(own).chain(of_groups).collect())
         };
+        let dependants = state.groups.iter().map(|&group| groups[group].dependants(states));
+        let required = state.required_groups.iter().map(|&group| groups[group].members(states));
         StateCall {
             id: state.id.clone(),
             sls: state.sls.clone(),
             arguments: self.arguments.clone(),
-            dependants: neighbours(&self.run.dependants[self.index]),
+            dependants: neighbours(&self.run.dependants[self.index], dependants.collect()),
             dependencies: match state.dependencies_in_whole.as_slice() {
-                [] => neighbours(&state.requisites),
-                in_whole => in_whole.iter().map(crate::run::as_neighbour).collect(),
+                [] => neighbours(&state.requisites, required.collect()),
+                in_whole => Neighbours(vec![in_whole.iter().map(crate::run::as_neighbour).collect()]),
             },
             earlier_changes_pending: self.pass == Pass::Probe || self.run.has_pending_changes(),
         }

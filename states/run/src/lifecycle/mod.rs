@@ -81,7 +81,11 @@ pub(crate) fn run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Report {
 pub(crate) fn is_cleared_to_run(run: &Run, index: usize) -> bool {
     let state = &run.graph.states[index];
     state.after.iter().all(|&earlier| run.settled(earlier).is_some())
-        && matches!(judge(&state.requisites, |requisite| run.settled(requisite.target)), Verdict::Run { .. })
+        && run.groups_have_ended(index)
+        && matches!(
+            judge(&run.deciding_requisites(index), |requisite| run.settled(requisite.target)),
+            Verdict::Run { .. }
+        )
 }
 
 fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
@@ -93,7 +97,7 @@ fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
     };
     let verdict = match pass {
         Pass::Listener => Verdict::Run { triggers: run.listen_triggers(index) },
-        _ => judge(&state.requisites, outcome_of),
+        _ => judge(&run.deciding_requisites(index), outcome_of),
     };
     let triggers = match verdict {
         Verdict::Run { triggers } => triggers.into_iter().map(|trigger| run.neighbour(trigger)).collect(),

@@ -131,7 +131,7 @@ impl State for Present {
         for name in wanted {
             match Container::find(&engine, host, &name)?.filter(Container::is_running) {
                 Some(container) => listed.push(container.name().to_owned()),
-                None if host.earlier_changes_pending() && !host.dependencies().is_empty() => {
+                None if host.earlier_changes_pending() && host.dependencies().next().is_some() => {
                     return Err(Error::lacking(Lack::Other, format!("the container {name} is not running")));
                 }
                 None => host.warn(&format!("the container {name} is not running, so it is not connected")),
