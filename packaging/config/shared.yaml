@@ -20,6 +20,9 @@
 #decrypt_pillar_default: gpg
 #decrypt_pillar_delimiter: ":"
 
+# Let package states share a transaction although other states stand between them.
+#state_aggregate: false
+
 # Salt's options for top files.
 #state_top: top.sls
 #state_top_saltenv: base  # example
