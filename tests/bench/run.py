@@ -9,6 +9,7 @@ from pathlib import Path
 
 import against_peers
 import at_scale
+import large_inputs
 import machines
 import over_ssh
 import reactions
@@ -30,6 +31,11 @@ BENCHMARKS = {
     "results": at_scale.many_results,
     "jobs": at_scale.many_jobs,
     "tree": at_scale.large_tree,
+    "unused": large_inputs.unused_files,
+    "image": large_inputs.unused_image,
+    "transfer": large_inputs.transfer,
+    "requisites": large_inputs.required_files,
+    "pillar": large_inputs.templated_pillar,
     "prediction": at_scale.prediction,
 }
 ON_REQUEST = {"others": against_peers.other_tools}

@@ -58,3 +58,9 @@ def ratio_row(measure: str, figures: list[float], target: int | None, show: Call
     return Row(
         measure, show(brine), show(peer), f"{ratio:.0f}x", f"{target}x" if target else "", ratio >= (target or 0)
     )
+
+
+def floor_row(measure: str, brine: float, floor: float, target: float | None) -> Row:
+    """Brine beside the least that the work could take."""
+    met = target is None or brine <= target * floor
+    return Row(measure, seconds(brine), seconds(floor), f"{brine / floor:.1f}x", f"{target}x" if target else "", met)

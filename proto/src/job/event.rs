@@ -24,7 +24,7 @@ pub mod phase {
     pub const RETURN: &str = "return";
 }
 
-/// The names of the parts that a package manager's time is split into.
+/// The names of the parts that the time for packages and downloads is split into.
 pub mod part {
     pub const REFRESH: &str = "refresh";
     /// Reading the lists and deciding what to do, which every transaction costs.

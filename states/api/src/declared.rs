@@ -14,7 +14,7 @@ use crate::inputs::{CheckedInputs, Inputs};
 use crate::offline::Offline;
 use crate::outcome::{Neighbour, Outcome, Resource, StateCall};
 use crate::plan::Plan;
-use crate::state::{self, Documented, Installs, Prepared, PreparedState, StateFunction};
+use crate::state::{self, Documented, Installs, Prefetched, Prepared, PreparedState, StateFunction};
 use crate::typed::State;
 
 /// The [`State`] `S` under a name, with an example for the reference.
@@ -144,6 +144,10 @@ impl<S: State> PreparedState for Bound<S> {
 
     fn plan(&self, context: &Context) -> Result<Box<dyn state::Plan + '_>> {
         self.planned(context, None)
+    }
+
+    fn prefetch(&self, context: &Context) -> Result<Prefetched> {
+        self.state.prefetch(&ReadHandle::of_state(context, &self.call))
     }
 
     fn check_inputs(&self, context: &Context) -> CheckedInputs {

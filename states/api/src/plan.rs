@@ -192,7 +192,7 @@ impl Plan {
         self.steps.is_empty()
     }
 
-    pub(crate) fn installs(&self) -> Installs {
+    pub fn installs(&self) -> Installs {
         match &self.steps[..] {
             _ if self.preparation.is_some() => Installs::Other,
             [] => Installs::Nothing,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use brine_host::checksum::Checksum;
 use brine_host::content::{Content, store_copy};
 use brine_host::download::{Answer, shown};
+use brine_host::path::PathInfo;
 use brine_host::{Error, Result, accounts, fail, system};
 use brine_proto::{Digest, Map, Value};
 
@@ -15,6 +16,7 @@ use crate::arguments::{Argument, Line};
 use crate::handle::ReadHandle;
 use crate::inputs::{Input, Supplied};
 use crate::signature::Signatures;
+use crate::state::Prefetched;
 use crate::templating::{TemplateOrigin, render_file_template};
 
 #[derive(Clone, Debug)]
@@ -122,7 +124,7 @@ pub struct Fetched {
 #[derive(Clone, Copy, Default)]
 pub struct Hints<'a> {
     /// The file that is to get the content. If it already has the right digest, nothing is downloaded.
-    pub destination: Option<&'a brine_host::path::PathInfo>,
+    pub destination: Option<&'a PathInfo>,
     /// Without a digest to go by, any cached copy will do.
     pub trust_cache: bool,
 }
@@ -181,6 +183,30 @@ impl Verification {
         }
     }
 
+    /// Downloads the first of `sources` into the cache, unless `destination` has its content.
+    ///
+    /// Only a stated digest proves later that the copy is right. An address with a password or a query may hold a
+    /// secret, which must not be sent before the states that set up the network have run.
+    pub fn prefetch(&self, host: &ReadHandle, sources: &[Source], destination: Option<&Path>) -> Result<Prefetched> {
+        let is_plain = |source: &&Source| source.is_web() && !source.url.contains(['@', '?']);
+        let source = sources.first().filter(is_plain).filter(|source| !host.has_cached(&source.url));
+        let Some(source) = source.filter(|_| self.keep_source && !self.skip_verify) else {
+            return Ok(Prefetched::Done);
+        };
+        let stated = source.hash.as_deref().or(self.source_hash.as_deref());
+        let Some(checksum) = stated.and_then(|stated| Checksum::parse(stated.trim())) else {
+            return Ok(Prefetched::Done);
+        };
+        let installed = destination.map(|path| host.inspect(path)).transpose()?.filter(PathInfo::is_file);
+        if !installed.map_or(Ok(false), |found| checksum.matches(host, &Content::Local(found.path)))?
+            && let Answer::Body { file, .. } = host.download(&source.url, self.verify_ssl, None)?
+            && checksum.matches(host, &Content::Stored(file.to_path_buf()))?
+        {
+            host.add_to_cache(&source.url, file)?;
+        }
+        Ok(Prefetched::Done)
+    }
+
     pub fn fetch_if_there(&self, host: &ReadHandle, source: &Source) -> Result<Option<Content>> {
         Ok(self.fetch_one(host, source, Hints::default())?.map(|(content, _)| content))
     }
@@ -234,6 +260,12 @@ impl Verification {
             })?;
         Ok(content.map(|content| (content, None)))
     }
+}
+
+/// Whether a state's `source` is written as an address on the web.
+pub fn has_web_source(_function: &str, arguments: &Map) -> bool {
+    let first = arguments.get("source").and_then(|sources| sources.one_or_many().first());
+    first.and_then(|source| Source::parse(source).ok()).is_some_and(|source| source.is_web())
 }
 
 /// Fails if `url` is a `salt://` address that the tree does not have.

@@ -31,7 +31,19 @@ pub struct Prepared {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Prefetched {
+    Done,
+    /// Something must happen first, such as a refresh of the package lists.
+    NotYet,
+}
+
 pub trait PreparedState: Send + Sync {
+    /// Downloads into a cache what the state will need. It runs beside earlier states, and holds no lock.
+    fn prefetch(&self, _context: &Context) -> Result<Prefetched> {
+        Ok(Prefetched::Done)
+    }
+
     fn resources(&self) -> Vec<Resource>;
 
     /// Waits for the state's resources, which stay locked until the result is dropped.

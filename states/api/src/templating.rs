@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use brine_host::Result;
 use brine_proto::{Arguments, Diagnostic, Map, Value};
-use brine_render::{Cipher, Engine, Functions, Origin, RenderContext, Renderer, Script};
+use brine_render::{Cipher, Engine, Functions, Origin, Parses, RenderContext, Renderer, Script};
 use brine_tree::Tree;
 
 use crate::context::Context;
@@ -50,9 +50,21 @@ pub fn render_context(context: &Context) -> Result<RenderContext> {
     with_renderer(context, renderer)
 }
 
+#[derive(Default)]
+struct PillarParses(OnceLock<Arc<Parses>>);
+
+/// Lets a pillar render use what the renders for other minions have parsed.
+pub fn share_pillar_parses(context: &Context, parses: Arc<Parses>) {
+    context.shared::<PillarParses>().0.get_or_init(|| parses);
+}
+
 /// What the templates of a pillar tree see. `context` is the one that [`crate::context::Services::pillar`] is handed.
 pub fn pillar_render_context(context: &Context, pillar_tree: Arc<dyn Tree>) -> Result<RenderContext> {
-    with_renderer(context, Renderer::new(pillar_tree))
+    let renderer = match context.shared::<PillarParses>().0.get() {
+        Some(parses) => Renderer::sharing(pillar_tree, parses.clone()),
+        None => Renderer::new(pillar_tree),
+    };
+    with_renderer(context, renderer)
 }
 
 fn with_renderer(context: &Context, renderer: Arc<Renderer>) -> Result<RenderContext> {

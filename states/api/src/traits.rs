@@ -31,6 +31,8 @@ pub struct Traits {
     pub acts_every_time: fn(&str) -> bool,
     /// Whether a state with this function and these arguments installs packages from the repositories.
     pub installs_by_name: fn(&str, &Map) -> bool,
+    /// Whether such a state may have something to download ahead of its turn.
+    pub may_download: fn(&str, &Map) -> bool,
     /// Is told of each state before the run begins, so that the host can be asked about several at once.
     pub expect: fn(&Host, &str, &Map),
 }
@@ -48,6 +50,7 @@ impl Traits {
         supplies_text: |_| false,
         acts_every_time: |_| false,
         installs_by_name: |_, _| false,
+        may_download: |_, _| false,
         expect: |_, _, _| {},
     };
     pub const ACTS_EVERY_TIME: Self = Self { acts_every_time: |_| true, ..Self::NONE };

@@ -14,6 +14,7 @@ use crate::offline::Offline;
 use crate::outcome::{Neighbour, Resource};
 use crate::plan::Plan;
 use crate::source::Variables;
+use crate::state::Prefetched;
 
 /// A built-in state. After a change, the engine repeats the check and the plan, which must find nothing to do.
 pub trait State: Fields + Send + Sync + 'static {
@@ -48,6 +49,12 @@ pub trait State: Fields + Send + Sync + 'static {
     /// would, and nothing else.
     fn check_inputs(&self, _host: &ReadHandle) -> Vec<Result<()>> {
         Vec::new()
+    }
+
+    /// See [`PreparedState::prefetch`](crate::state::PreparedState::prefetch). It is called only if the module's
+    /// [`Traits::may_download`](crate::Traits::may_download) says so.
+    fn prefetch(&self, _host: &ReadHandle) -> Result<Prefetched> {
+        Ok(Prefetched::Done)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Self::Facts>;

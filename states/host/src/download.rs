@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use brine_proto::Digest;
+use brine_proto::job::part;
 use http::header::{ETAG, IF_NONE_MATCH};
 use http::{Method, Response};
 use tempfile::TempPath;
@@ -71,6 +72,14 @@ impl Host {
         Ok(path)
     }
 
+    /// Like [`Host::keep_in_cache`], but leaves a copy alone that a running state may have verified.
+    pub fn add_to_cache(&self, url: &str, file: TempPath) -> Result<()> {
+        let path = self.cache_path(url);
+        file.persist_noclobber(&path).map_err(|cause| Error::cannot("write", &path, cause))?;
+        let _ = fs::remove_file(path.with_extension("etag"));
+        Ok(())
+    }
+
     /// Sends `request` through the minion's proxy, and gives up at a kill or at the state's deadline.
     pub fn send(&self, mut request: Request, body: &mut dyn Write) -> Result<Response<()>> {
         self.check_running()?;
@@ -85,7 +94,8 @@ impl Host {
         request.headers.extend(etag.and_then(|etag| Some((IF_NONE_MATCH, etag.parse().ok()?))));
         let mut file =
             tempfile::NamedTempFile::new_in(self.data_folder("downloads")?).map_err(|cause| failed(&cause))?;
-        let sent = self.waiting_for(&format!("the download of {}", shown(url)), || self.send(request, &mut file));
+        let send = || self.timed(part::DOWNLOAD, || self.send(request, &mut file));
+        let sent = self.waiting_for(&format!("the download of {}", shown(url)), send);
         let response = sent.map_err(|cause| failed(&cause))?;
         match response.status().as_u16() {
             200 | 203 => {}

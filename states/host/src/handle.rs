@@ -10,7 +10,7 @@ use std::ffi::OsString;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 /// How often a wait checks whether it should end.
@@ -38,6 +38,10 @@ struct Shared {
     caches: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
 }
 
+struct Silent;
+
+impl Observer for Silent {}
+
 /// Where one state's time has gone.
 #[derive(Default)]
 struct Tally {
@@ -62,6 +66,8 @@ pub struct Host {
     pub variables: Option<Arc<[Variable]>>,
     /// The resources that a caller has locked. A state that it runs through a callback must not wait for them.
     pub held_locks: Vec<String>,
+    /// Present for work that no state has asked for yet. Setting it ends that work.
+    background: Option<Arc<AtomicBool>>,
     tally: Arc<Tally>,
     job: Arc<Shared>,
 }
@@ -84,6 +90,7 @@ impl Host {
             task: None,
             variables: None,
             held_locks: Vec::new(),
+            background: None,
             tally: Arc::default(),
             job: Arc::new(job),
         }
@@ -94,12 +101,17 @@ impl Host {
         Self { tally: Arc::default(), ..self.clone() }
     }
 
+    /// The same handle for work that the operator is not shown, and that ends once `is_cancelled` is set.
+    pub fn in_background(&self, is_cancelled: Arc<AtomicBool>) -> Self {
+        Self { background: Some(is_cancelled), ..self.clone() }
+    }
+
     pub fn settings(&self) -> &HostSettings {
         &self.job.settings
     }
 
     pub(crate) fn observer(&self) -> &dyn Observer {
-        &*self.job.observer
+        if self.background.is_some() { &Silent } else { &*self.job.observer }
     }
 
     /// Sets the `os_family` grain, which chooses the package manager.
@@ -117,7 +129,8 @@ impl Host {
     }
 
     pub fn stop_reason(&self) -> Option<String> {
-        self.job.stop_reason.lock().clone()
+        let is_cancelled = self.background.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
+        self.job.stop_reason.lock().clone().or_else(|| is_cancelled.then(|| "the run has ended".to_owned()))
     }
 
     /// The job's one `T`, made on first use: the package list, accumulated text, and the like.
@@ -166,7 +179,7 @@ impl Host {
     }
 
     pub fn warn(&self, message: &str) {
-        self.job.observer.warning(message);
+        self.observer().warning(message);
     }
 
     /// Fails once the job is stopped or the state's time is up. Long loops call this.
@@ -182,9 +195,9 @@ impl Host {
 
     /// Runs `work` while the operator is shown "waiting for `reason`".
     pub fn waiting_for<T>(&self, reason: &str, work: impl FnOnce() -> T) -> T {
-        self.job.observer.waiting(self.task, Some(reason));
+        self.observer().waiting(self.task, Some(reason));
         let result = work();
-        self.job.observer.waiting(self.task, None);
+        self.observer().waiting(self.task, None);
         result
     }
 

@@ -28,6 +28,7 @@ pub mod yaml;
 pub use argument::{add_argument, parse_argument, parse_arguments};
 pub use document::{Document, Mark};
 pub use encrypted::{Cipher, each_scalar};
+pub use jinja::Parses;
 pub use renderer::{Engine, Functions, Language, Origin, RenderContext, Renderer, Script};
 pub use salt::how_to_add_salt;
 pub use source::{closest, pasting_hint, snippet};

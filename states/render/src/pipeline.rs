@@ -5,7 +5,7 @@ use brine_proto::{Diagnostic, Location, Map, Value};
 use crate::document::LineMap;
 use crate::renderer::not_text;
 use crate::source::{self, snippet};
-use crate::{Cipher, Document, Engine, Language, Mark, Origin, RenderContext, each_scalar, json, salt, yaml};
+use crate::{Cipher, Document, Engine, Language, Mark, Origin, RenderContext, each_scalar, json, salt};
 
 const KNOWN_RENDERERS: &str = "the renderers are `jinja`, `tera`, `py`, `yaml`, `json`, `age` and `gpg`, and Salt's own if \
                                `salt_python` names a Salt";
@@ -68,7 +68,7 @@ impl RenderContext {
                         data => return Err(vec![not_text(&data, origin)]),
                     }
                 }
-                Stage::Yaml => yaml::load_marked(&text),
+                Stage::Yaml => self.renderer.jinja.document(&text),
                 Stage::Json if text.trim().is_empty() => Ok(Default::default()),
                 Stage::Json => json::load(&text).map(|value| (value, Mark::default())).map_err(|error| vec![error]),
             };

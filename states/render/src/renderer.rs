@@ -102,6 +102,11 @@ impl Renderer {
         Arc::new(Self { tree, jinja: jinja::Cache::default() })
     }
 
+    /// Reads its files itself, but parses no text that another renderer with these `parses` has.
+    pub fn sharing(tree: Arc<dyn Tree>, parses: Arc<jinja::Parses>) -> Arc<Self> {
+        Arc::new(Self { tree, jinja: jinja::Cache::sharing(parses) })
+    }
+
     /// The paths of the Jinja templates in which it has met a syntax error.
     pub fn broken_templates(&self) -> Vec<String> {
         self.jinja.broken.lock().clone()

@@ -39,6 +39,7 @@ pub(crate) fn run_graph(
     let timeline = Timeline::default();
     let mut driver = Driver { run, reporter, tasks, lock_names, timeline, started: 0, failed: false, halted: false };
     let last = driver.run_in_order();
+    driver.run.prefetcher.stop();
     driver.run.joints.warn_of_unreported(&driver.run);
     driver.run_listeners(last);
     Some((!driver.failed, driver.run))

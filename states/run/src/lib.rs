@@ -21,6 +21,7 @@ mod monitor;
 pub mod outline;
 mod pending;
 mod pillar;
+mod prefetch;
 mod preflight;
 mod reporter;
 mod run;

@@ -12,6 +12,7 @@ use crate::groups::Group;
 use crate::joint::Joints;
 use crate::lifecycle::{self, Pass, Settled, switch};
 use crate::pending::PendingReactions;
+use crate::prefetch::Prefetcher;
 
 #[derive(Clone, Debug)]
 pub struct RunSettings {
@@ -48,6 +49,7 @@ pub(crate) struct Run {
     pub(crate) settings: RunSettings,
     pub(crate) pending: PendingReactions,
     pub(crate) joints: Joints,
+    pub(crate) prefetcher: Prefetcher,
     /// Each state's requisites turned round: `target` is the state that has it as a requisite.
     pub(crate) dependants: Vec<Vec<Requisite>>,
     pub(crate) groups: Vec<Group>,
@@ -82,6 +84,7 @@ impl Run {
         Arc::new(Self {
             pending,
             joints: Joints::default(),
+            prefetcher: Prefetcher::new(count),
             groups: Group::all_of(&graph.states),
             graph,
             context,

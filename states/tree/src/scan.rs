@@ -4,10 +4,12 @@ use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use brine_proto::Digest;
 
+use crate::large::{LARGE_BYTES, LargeFiles};
 use crate::manifest::{Environment, Manifest, ManifestFile};
 use crate::survey::{Entry, Source, Stamp, Survey};
 use crate::{ContentStore, MAX_READ_BYTES, TreeError};
@@ -20,6 +22,7 @@ const SMALL_BYTES: u64 = 1 << 20;
 /// Reads only the files that changed since its last scan.
 pub(crate) struct Scanner {
     content: ContentStore,
+    large: Option<Arc<LargeFiles>>,
     known: HashMap<Stamp, ManifestFile>,
     /// Whether the last scan met a file that it could not read. The next may, although nothing has changed.
     pub(crate) has_unreadable: bool,
@@ -32,12 +35,12 @@ enum IngestError {
 
 /// Stores the folders as they are, without waiting for them to be quiet, and returns the manifest's hash.
 pub fn scan_once(source: &Source, content: &ContentStore) -> Result<Digest, TreeError> {
-    Scanner::new(content.clone()).store_tree(&Survey::take(source, &|_| {})?, &HashSet::new(), &|_| {})
+    Scanner::new(content.clone(), None).store_tree(&Survey::take(source, &|_| {})?, &HashSet::new(), &|_| {})
 }
 
 impl Scanner {
-    pub(crate) fn new(content: ContentStore) -> Self {
-        Self { content, known: HashMap::new(), has_unreadable: false }
+    pub(crate) fn new(content: ContentStore, large: Option<Arc<LargeFiles>>) -> Self {
+        Self { content, large, known: HashMap::new(), has_unreadable: false }
     }
 
     /// Returns the manifest's hash. The files that are `half_written` are listed, but cannot be read.
@@ -112,21 +115,39 @@ impl Scanner {
                 mode: stamp.mode,
             });
         }
+        let (large, is_settled) =
+            (self.large.as_ref().filter(|_| stamp.size > LARGE_BYTES), stamp.age() > TIMESTAMP_RESOLUTION);
+        let admitted = large.map(|large| large.admit(path, stamp, &|| looking_at(path)));
+        let digest = match admitted.transpose().map_err(IngestError::Source)?.flatten() {
+            Some(digest) => digest,
+            None => self.copy(path, looking_at)?,
+        };
+        large.filter(|_| is_settled).inspect(|large| large.remember(path, stamp, digest));
+        Ok(ManifestFile { digest, size: stamp.size, mode: stamp.mode })
+    }
+
+    fn copy(&self, path: &Path, looking_at: &dyn Fn(&Path)) -> Result<Digest, IngestError> {
         let mut source = File::open(path).map_err(IngestError::Source)?;
         let mut blob = self.content.blobs.begin().map_err(IngestError::Store)?;
-        let mut buffer = vec![0; SMALL_BYTES as usize];
-        loop {
-            looking_at(path);
-            match source.read(&mut buffer).map_err(IngestError::Source)? {
-                0 => break,
-                length => blob.write_all(&buffer[..length]).map_err(IngestError::Store)?,
-            }
+        let copied = read_in_pieces(&mut source, &|| looking_at(path), |piece| blob.write_all(piece));
+        copied.map_err(IngestError::Source)?.map_err(IngestError::Store)?;
+        self.content.blobs.finish(blob).map_err(IngestError::Store)
+    }
+}
+
+/// Calls `progress` before each read. The outer error is the file's, and the inner one is that of `take`.
+pub(crate) fn read_in_pieces(
+    file: &mut File,
+    progress: &dyn Fn(),
+    mut take: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<io::Result<()>> {
+    let mut buffer = vec![0; SMALL_BYTES as usize];
+    loop {
+        progress();
+        let length = file.read(&mut buffer)?;
+        let taken = take(&buffer[..length]);
+        if length == 0 || taken.is_err() {
+            return Ok(taken);
         }
-        let size = blob.length();
-        Ok(ManifestFile {
-            digest: self.content.blobs.finish(blob).map_err(IngestError::Store)?,
-            size,
-            mode: stamp.mode,
-        })
     }
 }

@@ -30,6 +30,8 @@ const ELSEWHERE_BUDGET_BYTES: u64 = 1 << 20;
 /// Charged to the budgets for each file, so that tiny files are bounded in number too.
 const FILE_OVERHEAD_BYTES: u64 = 256;
 
+const MOST_OPENED_BYTES: usize = 16 << 20;
+
 pub trait ContentSource: Send + Sync {
     /// The snapshot that the run is pinned to. It is asked for once, at first use.
     fn snapshot(&self) -> Result<Digest, TreeError>;
@@ -44,6 +46,8 @@ pub struct SnapshotTree<S> {
     seal: Option<Arc<dyn Seal>>,
     /// The plain copies of sealed files that have been located, which are in memory only.
     copies: Mutex<HashMap<Digest, File>>,
+    /// Small sealed files that have been read, and their total size. Pillar reads the same ones for each minion.
+    opened: Mutex<(HashMap<Digest, Vec<u8>>, usize)>,
     manifest: Mutex<Option<Arc<Manifest>>>,
     /// The environments that the manifest abridges, once they have been read.
     wholes: Mutex<HashMap<Digest, Arc<Environment>>>,
@@ -56,8 +60,8 @@ pub struct SnapshotTree<S> {
 
 impl<S: ContentSource> SnapshotTree<S> {
     pub fn new(source: S, cache: BlobStore) -> Self {
-        let (copies, manifest, wholes, listings, considered) = Default::default();
-        Self { source, cache, seal: None, copies, manifest, wholes, listings, considered, verified: None }
+        let (copies, opened, manifest, wholes, listings, considered) = Default::default();
+        Self { source, cache, seal: None, copies, opened, manifest, wholes, listings, considered, verified: None }
     }
 
     /// For a snapshot that was stored under `seal`.
@@ -71,10 +75,19 @@ impl<S: ContentSource> SnapshotTree<S> {
     }
 
     fn content(&self, digest: Digest, wanted: impl FnOnce() -> Vec<Digest>) -> Result<Vec<u8>, TreeError> {
-        let stored = self.obtain(wanted, || self.cache.read(digest))?;
-        let Some(seal) = &self.seal else { return Ok(stored) };
-        seal.open(&stored)
-            .ok_or_else(|| TreeError("the snapshot was encrypted with another master's secret".to_owned()))
+        let Some(seal) = &self.seal else { return self.obtain(wanted, || self.cache.read(digest)) };
+        if let Some(plain) = self.opened.lock().0.get(&digest) {
+            return Ok(plain.clone());
+        }
+        let plain = seal.open(&self.obtain(wanted, || self.cache.read(digest))?);
+        let plain =
+            plain.ok_or_else(|| TreeError("the snapshot was encrypted with another master's secret".to_owned()))?;
+        let (opened, total) = &mut *self.opened.lock();
+        if *total + plain.len() <= MOST_OPENED_BYTES {
+            *total += plain.len();
+            opened.insert(digest, plain.clone());
+        }
+        Ok(plain)
     }
 
     fn plain_copy(&self, digest: Digest, content: &[u8]) -> io::Result<PathBuf> {

@@ -17,7 +17,7 @@ use crate::scan::Scanner;
 use crate::sentinel::Sentinel;
 use crate::survey::{Source, Survey};
 use crate::writers::{LONGEST_TRANSFER_PAUSE, is_being_written, unfinished_update};
-use crate::{BlobStore, ContentStore, Seal, TreeError};
+use crate::{BlobStore, ContentStore, LargeFiles, Seal, TreeError};
 
 const POLL: Duration = Duration::from_millis(100);
 /// A single file that is held open, such as a log, delays runs for this long after the trees' last change.
@@ -88,11 +88,12 @@ impl Snapshotter {
         pillar: Source,
         seal: Arc<dyn Seal>,
         blobs: &BlobStore,
+        large: &Arc<LargeFiles>,
         times: SnapshotTimes,
     ) -> Arc<Self> {
         let watched = |source, seal| Watched {
             source,
-            scanner: Scanner::new(ContentStore { blobs: blobs.clone(), seal }),
+            scanner: Scanner::new(ContentStore { blobs: blobs.clone(), seal }, Some(large.clone())),
             accepted: Survey::default(),
         };
         let trees = [watched(states, None), watched(pillar, Some(seal))];

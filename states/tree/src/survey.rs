@@ -22,7 +22,7 @@ pub struct Source {
 }
 
 /// The change time is the kernel's, so an edit that restores size and modification time still shows.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) device: u64,
     inode: u64,

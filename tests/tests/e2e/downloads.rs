@@ -282,3 +282,29 @@ fn a_query_state_judges_the_answer_and_sends_nothing_in_a_dry_run() {
     site.put("/late", "up");
     waiting.finish().exits(0);
 }
+
+#[test]
+fn a_later_states_source_is_downloaded_while_an_earlier_state_runs() {
+    let (local, site) = (Local::new(), Site::serving("/wanted", "hello"));
+    let paths = ["/guarded", "/handler", "/secret?token=1", "/installed", "/wanted"];
+    paths.iter().for_each(|path| site.put(path, "hello"));
+    local.write("host/3", "hello");
+    let extras = ["onlyif: 'false'", "onfail: [slow]", "", "", ""];
+    let managed = |(number, (path, extra))| {
+        let source =
+            format!("source: 'http://{}{path}', source_hash: md5=5d41402abc4b2a76b9719d911017c592", site.address);
+        format!("'@ROOT@/host/{number}': {{file.managed: [{source}, {extra}]}}\n")
+    };
+    let states: String = paths.iter().zip(extras).enumerate().map(managed).collect();
+    let slow = "slow: {cmd.run: [name: 'until test -e @ROOT@/go; do sleep 0.05; done']}\n";
+    local.write("states/app.sls", &format!("{slow}{states}"));
+
+    let run = local.start(&["--out", "json", "state.apply", "app"]);
+    brine_tests::wait_until("the download", || !site.log.lock().unwrap().is_empty());
+    assert_eq!(*site.log.lock().unwrap(), ["/wanted 200"]);
+    assert!(!local.path("host/4").exists());
+    local.write("go", "");
+    run.finish().exits(0);
+    assert_eq!(*site.log.lock().unwrap(), ["/wanted 200", "/secret?token=1 200"]);
+    assert_eq!(std::fs::read_to_string(local.path("host/4")).unwrap(), "hello");
+}

@@ -241,3 +241,34 @@ fn a_tree_that_is_large_enough_to_be_watched_still_shows_each_edit_to_the_next_j
         last = text;
     }
 }
+
+#[test]
+fn a_large_file_is_copied_only_when_needed_and_a_job_still_gets_its_own_version() {
+    const SIZE: usize = 17 << 20;
+    let fleet = Fleet::configured("", &["web1"]);
+    let publish = |byte: u8| {
+        fs::write(fleet.path("new"), vec![byte; SIZE]).unwrap();
+        fs::rename(fleet.path("new"), fleet.path("states/image")).unwrap();
+    };
+    let copies = || {
+        let stored = fs::read_dir(fleet.path("master/data/content")).unwrap().flatten();
+        stored.filter(|entry| entry.metadata().is_ok_and(|found| found.len() == SIZE as u64)).count()
+    };
+    let wait = "touch @ROOT@/begun; until test -e @ROOT@/go; do sleep 0.05; done";
+    let install = "'@ROOT@/image': {file.managed: [source: 'salt://image']}";
+    fleet.write("states/app.sls", &format!("{}{install}", command("wait", wait, &[])));
+    publish(1);
+
+    std::thread::scope(|scope| {
+        let run = scope.spawn(|| fleet.run(&["web1", "state.apply", "app"]).exits(0));
+        wait_until("the run", || fleet.path("begun").exists());
+        // Masters that share a store must be able to serve each other's files.
+        assert_eq!(copies(), usize::from(!fleet.path("master/data/store.sqlite").exists()));
+        publish(2);
+        fleet.write("go", "");
+        run.join().unwrap();
+    });
+    assert!(fs::read(fleet.path("image")).unwrap() == vec![1; SIZE]);
+    fleet.run(&["web1", "state.apply", "app"]).exits(0);
+    assert!(fs::read(fleet.path("image")).unwrap() == vec![2; SIZE]);
+}

@@ -5,10 +5,11 @@ use std::ffi::CStr;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use brine_api::{Error, PillarRequest, Registry, Result};
+use brine_api::{Error, PillarRequest, Registry, Result, templating};
 use brine_pki::ContentKey;
 use brine_proto::wire::{Pillar, PillarQuery};
 use brine_proto::{Map, MinionId};
+use brine_render::Parses;
 use brine_tree::{BlobStore, Snapshot, SnapshotTree, Tree};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -98,13 +99,15 @@ impl Role for PillarWorker {
 
     fn work(self, setup: Setup, daemon: &Arc<Daemon<Self>>, orders: &mpsc::Receiver<Render>) {
         let settings = &setup.settings;
-        // Most renders are of one snapshot, whose manifests are then read once.
-        let mut last: Option<(Snapshot, [Arc<dyn Tree>; 2])> = None;
+        // Most renders are of one snapshot, whose manifests and templates are then read once.
+        let mut last: Option<(Snapshot, _, Arc<Parses>)> = None;
         for Render { minion, grains, pillarenv, overrides, saltenv, explain, snapshot } in orders {
             last.take_if(|(known, ..)| *known != snapshot);
-            let (_, [states, pillar]) = last.get_or_insert_with(|| (snapshot, setup.open(snapshot, daemon)));
+            let (_, [states, pillar], parses) =
+                last.get_or_insert_with(|| (snapshot, setup.open(snapshot, daemon), Arc::default()));
             let sources = Sources { pillar: pillar.clone(), states: states.clone(), keys: daemon.clone() };
             let context = render::context(settings, self.registry, &minion, grains, sources);
+            templating::share_pillar_parses(&context, parses.clone());
             let supplied = context.job.secrets.held_by(&overrides, &context.opts);
             let request = PillarRequest { pillarenv, overrides, explain };
             let (pillar, errors) = render::render(&context, settings, &request, saltenv.as_deref());

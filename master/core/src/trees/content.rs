@@ -1,12 +1,14 @@
 //! The content of snapshots: in the master's own folder, and in a store that it shares with others. All of this blocks.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
 
 use brine_pki::ContentKey;
 use brine_proto::Digest;
 use brine_store::Store;
 use brine_store::tables::remotes::MountState;
-use brine_tree::{BlobStore, Environment, Manifest, TreeError};
+use brine_tree::{BlobStore, Environment, LargeFiles, Manifest, TreeError};
 
 use super::version::Stores;
 use crate::database::Database;
@@ -14,13 +16,15 @@ use crate::database::Database;
 pub(super) struct Content {
     database: Database,
     pub(super) blobs: BlobStore,
+    pub(super) large: Arc<LargeFiles>,
     pub(super) key: ContentKey,
     pub(super) stores: Stores,
 }
 
 impl Content {
-    pub(super) fn new(database: Database, blobs: BlobStore, key: ContentKey) -> Self {
-        Self { database, stores: Stores::new(&blobs, &key), blobs, key }
+    pub(super) fn new(database: Database, blobs: BlobStore, large_index: PathBuf, key: ContentKey) -> Self {
+        let large = LargeFiles::new(blobs.clone(), large_index, !database.store().is_shared());
+        Self { database, stores: Stores::new(&blobs, &key), blobs, large, key }
     }
 
     pub(super) fn shared_store(&self) -> Option<&Store> {
@@ -37,7 +41,7 @@ impl Content {
     }
 
     pub(super) fn is_kept(&self, digest: Digest) -> bool {
-        self.blobs.contains(digest) || self.fetch(digest).unwrap_or(false)
+        self.blobs.contains(digest) || self.large.holds(digest) || self.fetch(digest).unwrap_or(false)
     }
 
     /// A manifest or an environment of either tree.

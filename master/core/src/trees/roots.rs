@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use brine_config::MasterConfig;
 use brine_pki::ContentKey;
-use brine_tree::{BlobStore, FolderTree, Seal, SnapshotTimes, Snapshotter, Source, Tree};
+use brine_tree::{FolderTree, Seal, SnapshotTimes, Snapshotter, Source, Tree};
 use serde::{Deserialize, Serialize};
 
+use super::content::Content;
 use super::extension_modules::WithExtensionModules;
 use super::paths::private_paths;
 
@@ -67,11 +68,18 @@ impl Roots {
         [states, pillar]
     }
 
-    /// Takes snapshots of both trees into `blobs`. The pillar's content is encrypted with `key`.
-    pub(super) fn snapshotter(self, config: &MasterConfig, blobs: &BlobStore, key: &ContentKey) -> Arc<Snapshotter> {
+    /// Takes snapshots of both trees into `content`, where the pillar's is encrypted.
+    pub(super) fn snapshotter(self, config: &MasterConfig, content: &Content) -> Arc<Snapshotter> {
         let [states, pillar] = self.sources(config);
         let times = SnapshotTimes { quiet: config.snapshot_quiet.0, timeout: config.snapshot_timeout.0 };
-        Snapshotter::new(states, pillar, Arc::new(PillarSeal(key.clone())), blobs, times)
+        Snapshotter::new(
+            states,
+            pillar,
+            Arc::new(PillarSeal(content.key.clone())),
+            &content.blobs,
+            &content.large,
+            times,
+        )
     }
 }
 

@@ -73,8 +73,8 @@ impl Trees {
     pub(crate) fn new(name: String, config: LiveConfig, database: Database, pillar_key: ContentKey) -> Self {
         let (first, (composed, shared, recent, verified)) = (config.get(), Default::default());
         let blobs = BlobStore::new(content_folder(&first));
-        let snapshotter = Roots::of(&first).snapshotter(&first, &blobs, &pillar_key).into();
-        let content = Arc::new(Content::new(database.clone(), blobs, pillar_key));
+        let content = Arc::new(Content::new(database.clone(), blobs, first.data_dir.join("large-files"), pillar_key));
+        let snapshotter = Roots::of(&first).snapshotter(&first, &content).into();
         Self {
             remotes: Arc::new(Remotes::new(name, config.clone(), database.clone(), content.clone())),
             config,
@@ -91,7 +91,7 @@ impl Trees {
 
     /// Takes later snapshots from the roots of a new configuration.
     pub(crate) fn reload(&self, config: &MasterConfig) {
-        *self.snapshotter.lock() = Roots::of(config).snapshotter(config, &self.content.blobs, &self.content.key);
+        *self.snapshotter.lock() = Roots::of(config).snapshotter(config, &self.content);
     }
 
     async fn off_runtime<T: Send + 'static>(self: &Arc<Self>, work: impl FnOnce(&Self) -> T + Send + 'static) -> T {
@@ -260,6 +260,7 @@ impl Trees {
             trees.snapshotter().if_idle(|latest| {
                 wanted.extend(trees.content.of_manifests(latest.into_iter().flat_map(|it| [it.states, it.pillar])));
                 trees.content.blobs.sweep(&wanted.iter().copied().collect::<HashSet<_>>(), idle);
+                trees.content.large.retain(&wanted);
             });
             trees.verified.lock().retain(|digest, _| wanted.contains(digest));
             Ok(())
@@ -351,9 +352,16 @@ impl Trees {
         if let Some(file) = self.open_intact(digest) {
             return Ok(Some(file));
         }
-        let fetched = self.content.fetch(digest);
+        let copy_large = || {
+            let copied = self.content.large.copy(digest);
+            copied
+                .inspect_err(|error| tracing::error!("cannot copy a large file of the tree: {error}"))
+                .unwrap_or(false)
+        };
+        let fetched = if copy_large() { Ok(true) } else { self.content.fetch(digest) };
         if !matches!(fetched, Ok(true)) {
             self.repair();
+            copy_large();
         }
         match (self.open_intact(digest), fetched) {
             (None, Err(error)) if error.is_outage() => Err(error),

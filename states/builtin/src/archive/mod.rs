@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use brine_api::arguments::AbsolutePath;
 use brine_api::files::{Ownership, Wanted};
 use brine_api::source::{Hints, Source, Verification};
-use brine_api::state::Documented;
+use brine_api::state::{Documented, Prefetched};
 use brine_api::{Declared, Plan, ReadHandle, Resource, Result, State, Subject, arguments, fail};
 use brine_host::checksum::Checksum;
 use brine_host::files::{Action, Attributes};
@@ -25,7 +25,14 @@ use self::options::Options;
 use self::unpack::{Progress, Remember, Unpack};
 use crate::file::refuse_foreign_hard_link;
 
-pub(crate) const SUBJECT: Subject = Subject { states: &[STATES], functions: &[functions::FUNCTIONS], ..Subject::EMPTY };
+pub(crate) const SUBJECT: Subject = Subject {
+    states: &[STATES],
+    functions: &[functions::FUNCTIONS],
+    traits: &[(
+        "archive",
+        brine_api::Traits { may_download: brine_api::source::has_web_source, ..brine_api::Traits::NONE },
+    )],
+};
 
 const STATES: &[&dyn Documented] = &[&Declared::<Extracted>::new(
     "archive.extracted",
@@ -302,6 +309,12 @@ impl State for Extracted {
 
     fn check_inputs(&self, host: &ReadHandle) -> Vec<Result<()>> {
         vec![host.fetch_from_tree(&self.source).map(drop)]
+    }
+
+    fn prefetch(&self, host: &ReadHandle) -> Result<Prefetched> {
+        let is_settled = self.if_missing.as_ref().is_some_and(|path| host.exists(&**path))
+            || (self.skip_files_list_verify && host.exists(&*self.name));
+        if is_settled { Ok(Prefetched::Done) } else { self.verification.prefetch(host, &self.source, None) }
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {

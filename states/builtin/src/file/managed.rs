@@ -2,6 +2,7 @@ use brine_api::arguments::{AbsolutePath, Word};
 use brine_api::files::Ownership;
 use brine_api::hints::closest;
 use brine_api::source::{Hints, Source, Variables, Verification};
+use brine_api::state::Prefetched;
 use brine_api::text::{Encoding, Unencodable};
 use brine_api::{Error, Offline, Plan, ReadHandle, Resource, Result, State, Supplied, arguments, fail};
 use brine_host::content::Content;
@@ -231,6 +232,14 @@ impl State for Managed {
         } else {
             self.variables.check_template(host, self.template.as_deref(), &self.source, self.template_variables(host))
         }]
+    }
+
+    fn prefetch(&self, host: &ReadHandle) -> Result<Prefetched> {
+        let takes_content = if host.exists(&*self.name) { self.replace } else { self.create };
+        if takes_content {
+            return self.verification.prefetch(host, &self.source, Some(&self.name));
+        }
+        Ok(Prefetched::Done)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Option<Facts>> {

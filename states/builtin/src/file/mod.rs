@@ -41,7 +41,10 @@ pub(crate) use self::transfer::write_with_folders;
 pub(crate) const SUBJECT: Subject = Subject {
     states: &[STATES, ini::STATES],
     functions: &[functions::FUNCTIONS, transfer::FUNCTIONS],
-    traits: &[("file", watched::TRAITS), ("ini", watched::TRAITS)],
+    traits: &[
+        ("file", brine_api::Traits { may_download: brine_api::source::has_web_source, ..watched::TRAITS }),
+        ("ini", watched::TRAITS),
+    ],
 };
 
 const STATES: &[&dyn Documented] = &[

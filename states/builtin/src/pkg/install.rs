@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use brine_api::source::{Hints, Source, Verification};
+use brine_api::state::{Installs, Prefetched};
 use brine_api::{Error, Offline, Plan, ReadHandle, Resource, Result, State, arguments, fail};
 use brine_host::Lack;
 use brine_host::content::Content;
@@ -229,6 +230,16 @@ impl Installer {
     }
 }
 
+fn prefetch(state: &impl State, installer: &Installer, host: &ReadHandle) -> Result<Prefetched> {
+    if !host.can_prefetch_packages(&installer.settings) {
+        return Ok(Prefetched::NotYet);
+    }
+    if let Installs::Only(installation) = state.plan(state.check(host)?)?.installs() {
+        host.prefetch_packages(&installation)?;
+    }
+    Ok(Prefetched::Done)
+}
+
 /// Puts the installed packages that provide or succeed a name in its place, since a lock on that name holds nothing.
 fn with_providers(
     host: &ReadHandle,
@@ -299,6 +310,10 @@ impl State for Installed {
         vec![Resource::PackageManager]
     }
 
+    fn prefetch(&self, host: &ReadHandle) -> Result<Prefetched> {
+        prefetch(self, &self.installer, host)
+    }
+
     fn check(&self, host: &ReadHandle) -> Result<Facts> {
         let mut requests = if self.sources.is_empty() { self.installer.selection.requests()? } else { Vec::new() };
         let mut files = BTreeMap::new();
@@ -356,6 +371,10 @@ impl State for Latest {
 
     fn resources(&self) -> Vec<Resource> {
         vec![Resource::PackageManager]
+    }
+
+    fn prefetch(&self, host: &ReadHandle) -> Result<Prefetched> {
+        prefetch(self, &self.installer, host)
     }
 
     fn check(&self, host: &ReadHandle) -> Result<Facts> {

@@ -23,9 +23,8 @@ pub(crate) const SUBJECT: Subject = Subject {
         "pkg",
         Traits {
             installs_software: true,
-            installs_by_name: |function, arguments| {
-                matches!(function, "installed" | "latest") && !arguments.contains_key("sources")
-            },
+            installs_by_name,
+            may_download: installs_by_name,
             changes_are_keyed_by_name: true,
             watched: watched::watched,
             adapt_to_drift: watched::adapt_to_drift,
@@ -33,6 +32,10 @@ pub(crate) const SUBJECT: Subject = Subject {
         },
     )],
 };
+
+fn installs_by_name(function: &str, arguments: &brine_proto::Map) -> bool {
+    matches!(function, "installed" | "latest") && !arguments.contains_key("sources")
+}
 
 pub(crate) const USES_PACKAGE_MANAGER: Traits = Traits {
     works_on: brine_host::Host::has_apt_or_dnf,

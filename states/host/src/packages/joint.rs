@@ -35,18 +35,22 @@ pub struct Portion {
     takes_blame: bool,
 }
 
-/// The longest run of installations, from the first, that may be joined. `unknown` gets each package whose
-/// dependencies would have to be known as well.
+/// What the installations would do, as far as the known dependencies tell.
+struct Forecast {
+    /// As in [`Joint`], for as many installations as may be joined, from the first.
+    members: Vec<Vec<(String, Option<String>)>>,
+    packages: BTreeSet<String>,
+    /// The packages whose dependencies would have to be known as well.
+    unknown: BTreeSet<String>,
+}
+
+/// Stops at an installation that would change what an earlier one does.
 ///
 /// Where a dependency offers a choice, apt takes a package that it is installing anyway, and otherwise the first. So
 /// `php` brings Apache if it is installed before `php-fpm`, but not together with it.
-fn compatible(
-    installations: &[Installation],
-    inventory: &Inventory,
-    dependencies: &Dependencies,
-    unknown: &mut BTreeSet<String>,
-) -> Vec<Vec<(String, Option<String>)>> {
-    let (mut members, mut coming, mut passed_over) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+fn forecast(installations: &[Installation], inventory: &Inventory, dependencies: &Dependencies) -> Forecast {
+    let (mut members, mut unknown) = (Vec::new(), BTreeSet::new());
+    let (mut coming, mut passed_over) = (BTreeSet::new(), BTreeSet::new());
     for Installation { packages, .. } in installations {
         if packages.iter().any(|(name, version)| version.is_some() && coming.contains(name)) {
             break;
@@ -73,7 +77,7 @@ fn compatible(
         passed_over.extend(alternatives);
         members.push(own.into_iter().cloned().collect());
     }
-    members
+    Forecast { members, packages: coming.into_iter().cloned().collect(), unknown }
 }
 
 /// Gives each touched package to the member that names it, or else to the first that needs it.
@@ -113,15 +117,24 @@ impl Host {
         if manager.family() != Family::Debian || !inventory.broken.is_empty() || installations.len() < 2 {
             return Ok(None);
         }
-        let (settings, mut dependencies) = (installations[0].settings.clone(), Dependencies::new());
+        let members = self.forecast(installations)?.members;
+        Ok((members.len() > 1).then(|| Joint { settings: installations[0].settings.clone(), members }))
+    }
+
+    /// The packages that an installation will probably bring.
+    pub(super) fn expected_packages(&self, installation: &Installation) -> Result<BTreeSet<String>> {
+        Ok(self.forecast(std::slice::from_ref(installation))?.packages)
+    }
+
+    fn forecast(&self, installations: &[Installation]) -> Result<Forecast> {
+        let (manager, inventory, mut dependencies) = (self.package_manager()?, self.packages()?, Dependencies::new());
         loop {
-            let mut unknown = BTreeSet::new();
-            let members = compatible(installations, &inventory, &dependencies, &mut unknown);
-            if unknown.is_empty() {
-                return Ok((members.len() > 1).then_some(Joint { settings, members }));
+            let forecast = forecast(installations, &inventory, &dependencies);
+            if forecast.unknown.is_empty() {
+                return Ok(forecast);
             }
-            let found = manager.dependencies(self, &unknown, &settings)?;
-            dependencies.extend(unknown.into_iter().map(|name| (name, Vec::new())).chain(found));
+            let found = manager.dependencies(self, &forecast.unknown, &installations[0].settings)?;
+            dependencies.extend(forecast.unknown.into_iter().map(|name| (name, Vec::new())).chain(found));
         }
     }
 }
@@ -192,7 +205,7 @@ mod tests {
         let installed = installed.iter().map(|name| ((*name).to_owned(), vec!["1".to_owned()])).collect();
         let (installations, inventory) =
             (states.iter().map(installation).collect::<Vec<_>>(), Inventory { installed, ..Inventory::default() });
-        let members = compatible(&installations, &inventory, &dependencies(lines), &mut BTreeSet::new());
+        let members = forecast(&installations, &inventory, &dependencies(lines)).members;
         members.into_iter().map(|own| own.into_iter().map(|(name, _)| name).collect::<Vec<_>>().join(" ")).collect()
     }
 

@@ -99,6 +99,12 @@ pub struct Settings {
     pub refuses_removals: bool,
 }
 
+impl Settings {
+    pub(super) fn with_environment(&self, command: Command) -> Command {
+        self.env.iter().fold(command, |command, (name, value)| command.env(name.to_string(), value.to_string()))
+    }
+}
+
 /// For each package, the dependencies that an installation follows, each as the packages that would meet it.
 pub type Dependencies = BTreeMap<String, Vec<Vec<String>>>;
 

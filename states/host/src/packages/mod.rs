@@ -6,6 +6,7 @@ mod inventory;
 mod joint;
 mod lock;
 mod manager;
+mod prefetch;
 mod refresh;
 mod rpm_names;
 mod transaction;

@@ -17,7 +17,7 @@ use crate::handle::{Host, Writer};
 #[derive(Clone, Copy)]
 pub(super) struct Refreshed {
     forced: bool,
-    succeeded: bool,
+    pub(super) succeeded: bool,
 }
 
 /// The job's refreshes since the repositories last changed, by their scope.

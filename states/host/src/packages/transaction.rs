@@ -34,10 +34,7 @@ impl Writer<'_> {
     pub(super) fn run_package_manager(&self, settings: &Settings, command: Command) -> Result<(String, Output)> {
         let manager = self.package_manager()?;
         lock::wait(self, manager.locks(), settings.lock_timeout)?;
-        let command = settings
-            .env
-            .iter()
-            .fold(command, |command, (name, value)| command.env(name.to_string(), value.to_string()));
+        let command = settings.with_environment(command);
         let is_telling =
             |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-") && !word.to_string_lossy().contains("::");
         let words = command.args.iter().filter(is_telling).map(OsString::as_os_str);

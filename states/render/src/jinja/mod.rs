@@ -13,6 +13,7 @@ mod value;
 
 use brine_proto::{Diagnostic, Map};
 pub(crate) use cache::Cache;
+pub use cache::Parses;
 
 use crate::document::LineMap;
 use crate::renderer::location_variables;

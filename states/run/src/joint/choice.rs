@@ -78,7 +78,7 @@ pub(super) fn members(
 }
 
 /// A repository, a removal or an answer for debconf keeps its place among the installations, whatever the requisites.
-fn prepares_package_manager(run: &Run, index: usize) -> bool {
+pub(crate) fn prepares_package_manager(run: &Run, index: usize) -> bool {
     let (state, traits) = (&run.graph.states[index], run.traits(index));
     let built_in = lifecycle::prepare_built_in(run.context.job.registry, state);
     let resources = built_in.map_or_else(|| (traits.resources)(""), |prepared| prepared.state.resources());

@@ -7,6 +7,7 @@ mod choice;
 mod timeline;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use brine_api::state::{Installs, Plan};
@@ -15,8 +16,9 @@ use brine_host::Writer;
 use brine_host::packages::Portion;
 use parking_lot::Mutex;
 
-pub(crate) use self::choice::may_join;
+pub(crate) use self::choice::{may_join, prepares_package_manager};
 pub(crate) use self::timeline::Timeline;
+use crate::prefetch::Prefetcher;
 use crate::run::Run;
 
 #[derive(Default)]
@@ -36,7 +38,7 @@ struct Claim {
 
 impl Joints {
     /// Makes a joint transaction if other states can join this one. Returns whether `plan` is then out of date.
-    pub(crate) fn lead(&self, run: &Run, index: usize, context: &Context, plan: &mut dyn Plan) -> Result<bool> {
+    pub(crate) fn lead(&self, run: &Arc<Run>, index: usize, context: &Context, plan: &mut dyn Plan) -> Result<bool> {
         let is_member = |index: usize| self.claims.lock().contains_key(&index);
         if plan.is_empty() || is_member(index) || !choice::may_lead(run, index) {
             return Ok(false);
@@ -51,6 +53,8 @@ impl Joints {
         // The state can do without a joint transaction, and its own will say what is wrong.
         let Ok(Some(joint)) = context.host.join_installations(&installations) else { return Ok(false) };
         let members = &members[..joint.size()];
+        members.iter().try_for_each(|&member| run.prefetcher.claim(member, context))?;
+        Prefetcher::wake(run);
         let mut reactions = Vec::new();
         for &member in members {
             let Ok(recorded) = run.record_reactions(member) else {

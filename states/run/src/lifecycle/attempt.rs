@@ -12,6 +12,7 @@ use brine_proto::{Map, Value};
 use super::guards::Guards;
 use super::options::Options;
 use super::{Pass, Report, list_ids, slots};
+use crate::prefetch::Prefetcher;
 use crate::run::Run;
 
 /// A quicker guard is not worth naming in every stored result.
@@ -90,6 +91,7 @@ impl Attempt {
         report.warnings = prepared.warnings;
         let state = &*prepared.state;
 
+        self.run.prefetcher.claim(self.index, context)?;
         let asked = Instant::now();
         let _held = state.lock_resources(context)?;
         report.timing.lock_us = Some(micros(asked.elapsed())).filter(|&waited| waited >= 1000).unwrap_or(0);
@@ -146,7 +148,7 @@ impl Attempt {
         Ok(reaction)
     }
 
-    fn carry_out(&self, context: &Context, plan: Box<dyn Plan + '_>, report: &mut Report) -> Outcome {
+    fn carry_out(&self, context: &Context, mut plan: Box<dyn Plan + '_>, report: &mut Report) -> Outcome {
         if self.is_dry() {
             return plan.predict(context);
         }
@@ -160,6 +162,10 @@ impl Attempt {
             Vec::new()
         });
         let (allowed, may_change) = (context.job.services.before_change(context), !plan.is_empty());
+        if allowed.is_ok() && may_change {
+            plan.prepare(context);
+            Prefetcher::wake(&self.run);
+        }
         let outcome = allowed.map_or_else(|error| Outcome::failed(error.to_string()), |()| plan.apply(context));
         if may_change {
             context.host.note_change();
