@@ -36,6 +36,22 @@ pub enum Answer {
     NotFound,
 }
 
+struct Body<'a> {
+    host: &'a Host,
+    file: &'a mut dyn Write,
+}
+
+impl Write for Body<'_> {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.host.note_progress();
+        self.file.write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.file.flush()
+    }
+}
+
 impl Host {
     /// A private folder of Brine's own.
     pub fn data_folder(&self, name: &str) -> Result<PathBuf> {
@@ -94,7 +110,7 @@ impl Host {
         request.headers.extend(etag.and_then(|etag| Some((IF_NONE_MATCH, etag.parse().ok()?))));
         let mut file =
             tempfile::NamedTempFile::new_in(self.data_folder("downloads")?).map_err(|cause| failed(&cause))?;
-        let send = || self.timed(part::DOWNLOAD, || self.send(request, &mut file));
+        let send = || self.timed(part::DOWNLOAD, || self.send(request, &mut Body { host: self, file: &mut file }));
         let sent = self.waiting_for(&format!("the download of {}", shown(url)), send);
         let response = sent.map_err(|cause| failed(&cause))?;
         match response.status().as_u16() {

@@ -38,6 +38,24 @@ struct Shared {
     caches: Mutex<HashMap<TypeId, Arc<dyn Any + Send + Sync>>>,
 }
 
+/// A download that no state has asked for yet. The operator is not shown it.
+#[derive(Default)]
+pub struct Background {
+    is_cancelled: AtomicBool,
+    has_progressed: AtomicBool,
+}
+
+impl Background {
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
+    }
+
+    /// Whether the server has answered.
+    pub fn has_progressed(&self) -> bool {
+        self.has_progressed.load(Ordering::Relaxed)
+    }
+}
+
 struct Silent;
 
 impl Observer for Silent {}
@@ -66,8 +84,7 @@ pub struct Host {
     pub variables: Option<Arc<[Variable]>>,
     /// The resources that a caller has locked. A state that it runs through a callback must not wait for them.
     pub held_locks: Vec<String>,
-    /// Present for work that no state has asked for yet. Setting it ends that work.
-    background: Option<Arc<AtomicBool>>,
+    background: Option<Arc<Background>>,
     tally: Arc<Tally>,
     job: Arc<Shared>,
 }
@@ -101,9 +118,12 @@ impl Host {
         Self { tally: Arc::default(), ..self.clone() }
     }
 
-    /// The same handle for work that the operator is not shown, and that ends once `is_cancelled` is set.
-    pub fn in_background(&self, is_cancelled: Arc<AtomicBool>) -> Self {
-        Self { background: Some(is_cancelled), ..self.clone() }
+    pub fn in_background(&self, background: Arc<Background>) -> Self {
+        Self { background: Some(background), ..self.clone() }
+    }
+
+    pub(crate) fn note_progress(&self) {
+        self.background.iter().for_each(|work| work.has_progressed.store(true, Ordering::Relaxed));
     }
 
     pub fn settings(&self) -> &HostSettings {
@@ -129,8 +149,8 @@ impl Host {
     }
 
     pub fn stop_reason(&self) -> Option<String> {
-        let is_cancelled = self.background.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed));
-        self.job.stop_reason.lock().clone().or_else(|| is_cancelled.then(|| "the run has ended".to_owned()))
+        let is_cancelled = self.background.as_ref().is_some_and(|work| work.is_cancelled.load(Ordering::Relaxed));
+        self.job.stop_reason.lock().clone().or_else(|| is_cancelled.then(|| "it is no longer wanted".to_owned()))
     }
 
     /// The job's one `T`, made on first use: the package list, accumulated text, and the like.

@@ -38,5 +38,5 @@ mod write;
 
 pub use change::{Effect, HostChange};
 pub use error::{Error, Lack, Result};
-pub use handle::{Host, HostSettings, STOP_POLL, Variable, Writer};
+pub use handle::{Background, Host, HostSettings, STOP_POLL, Variable, Writer};
 pub use observer::{Observer, Stream};

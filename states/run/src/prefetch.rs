@@ -4,7 +4,6 @@
 //! content each state verifies in its own turn. So its failures are not reported.
 
 use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,6 +11,7 @@ use brine_api::state::Prefetched;
 use brine_api::{Context, Result};
 use brine_compile::RequisiteKind::{Listen, Require, Watch};
 use brine_compile::State;
+use brine_host::Background;
 use brine_proto::Value;
 use brine_proto::job::part;
 use parking_lot::{Condvar, Mutex};
@@ -27,7 +27,6 @@ const LONGEST_WIND_DOWN: Duration = Duration::from_secs(5);
 pub(crate) struct Prefetcher {
     queue: Mutex<Queue>,
     has_stopped: Condvar,
-    is_cancelled: Arc<AtomicBool>,
     /// The states that change what the package manager would install.
     barriers: OnceLock<Vec<usize>>,
 }
@@ -35,15 +34,16 @@ pub(crate) struct Prefetcher {
 struct Queue {
     /// The states that have neither started nor been dealt with.
     waiting: BTreeSet<usize>,
-    current: Option<usize>,
+    current: Option<(usize, Arc<Background>)>,
     is_running: bool,
     /// A change has begun since the thread last started at the top.
     is_woken: bool,
 }
 
-/// Whether the state will run unless another fails.
+/// Whether the state will run unless another fails, and has no time limit that a wait for its download would count against.
 fn is_certain(run: &Run, state: &State) -> bool {
-    ["onlyif", "unless", "creates"].iter().all(|guard| state.arguments.get(guard).is_none_or(Value::is_null))
+    ["onlyif", "unless", "creates", "timeout"].iter().all(|name| state.arguments.get(name).is_none_or(Value::is_null))
+        && run.settings.state_timeout.is_none()
         && state.requisites.iter().all(|requisite| matches!(requisite.kind, Require | Watch | Listen))
         && !slots::has_slots(&state.arguments)
         && preflight::disabled(&run.context, "", &lifecycle::function_name(state)).is_none()
@@ -52,8 +52,7 @@ fn is_certain(run: &Run, state: &State) -> bool {
 impl Prefetcher {
     pub(crate) fn new(states: usize) -> Self {
         let queue = Queue { waiting: (0..states).collect(), current: None, is_running: false, is_woken: false };
-        let (has_stopped, is_cancelled, barriers) = Default::default();
-        Self { queue: Mutex::new(queue), has_stopped, is_cancelled, barriers }
+        Self { queue: Mutex::new(queue), has_stopped: Condvar::new(), barriers: OnceLock::new() }
     }
 
     /// Takes a state out of the queue, or waits for its download if that is under way.
@@ -61,7 +60,14 @@ impl Prefetcher {
         let is_under_way = || {
             let mut queue = self.queue.lock();
             queue.waiting.remove(&index);
-            queue.current == Some(index)
+            let Some((_, download)) = queue.current.as_ref().filter(|(current, _)| *current == index) else {
+                return false;
+            };
+            // It may have been sent before an earlier state made the server reachable.
+            if !download.has_progressed() {
+                download.cancel();
+            }
+            download.has_progressed()
         };
         if !is_under_way() {
             return Ok(());
@@ -86,15 +92,13 @@ impl Prefetcher {
     }
 
     pub(crate) fn stop(&self) {
-        self.is_cancelled.store(true, Ordering::Relaxed);
         let mut queue = self.queue.lock();
+        queue.current.iter().for_each(|(_, download)| download.cancel());
         queue.waiting.clear();
         self.has_stopped.wait_while_for(&mut queue, |queue| queue.is_running, LONGEST_WIND_DOWN);
     }
 
     fn work(&self, run: &Run) {
-        let mut context = run.context.with_fresh_tally();
-        context.host = context.host.in_background(self.is_cancelled.clone());
         let mut from = 0;
         loop {
             let mut queue = self.queue.lock();
@@ -106,13 +110,13 @@ impl Prefetcher {
             };
             drop(queue);
             from = index + 1;
-            if self.fetch(run, index, &context) == Prefetched::Done {
+            if self.fetch(run, index) == Prefetched::Done {
                 self.queue.lock().waiting.remove(&index);
             }
         }
     }
 
-    fn fetch(&self, run: &Run, index: usize, context: &Context) -> Prefetched {
+    fn fetch(&self, run: &Run, index: usize) -> Prefetched {
         let state = &run.graph.states[index];
         let is_candidate = (run.traits(index).may_download)(&state.function, &state.arguments)
             && run.settled(index).is_none()
@@ -126,15 +130,19 @@ impl Prefetcher {
                 return Prefetched::NotYet;
             }
         }
-        let Some(prepared) = lifecycle::prepare_built_in(context.job.registry, state) else { return Prefetched::Done };
+        let Some(prepared) = lifecycle::prepare_built_in(run.context.job.registry, state) else {
+            return Prefetched::Done;
+        };
         let mut queue = self.queue.lock();
         if !queue.waiting.contains(&index) {
             return Prefetched::Done;
         }
-        queue.current = Some(index);
+        let (download, mut context) = (Arc::<Background>::default(), run.context.with_fresh_tally());
+        context.host = context.host.in_background(download.clone());
+        queue.current = Some((index, download));
         drop(queue);
         // A panic must not leave the state waiting.
-        let fetched = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| prepared.state.prefetch(context)));
+        let fetched = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| prepared.state.prefetch(&context)));
         self.queue.lock().current = None;
         fetched.ok().and_then(Result::ok).unwrap_or(Prefetched::Done)
     }

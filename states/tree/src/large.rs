@@ -21,7 +21,8 @@ pub(crate) const LARGE_BYTES: u64 = 16 << 20;
 /// Further files are copied, so that the master does not run out of descriptors.
 const MOST_OPEN: usize = 256;
 
-type Hashes = HashMap<PathBuf, (Stamp, Digest)>;
+/// Each file's latest hash. It has no stamp if the file was so new that a second write could have kept its stamp.
+type Hashes = HashMap<PathBuf, (Option<Stamp>, Digest)>;
 
 pub struct LargeFiles {
     blobs: BlobStore,
@@ -42,7 +43,7 @@ impl LargeFiles {
     /// The file's hash; `None` if the caller must copy the file.
     pub(crate) fn admit(&self, path: &Path, stamp: Stamp, progress: &dyn Fn()) -> io::Result<Option<Digest>> {
         let last = self.hashes.lock().get(path).copied();
-        let known = last.filter(|(then, _)| *then == stamp).map(|(_, digest)| digest);
+        let known = last.filter(|(then, _)| *then == Some(stamp)).map(|(_, digest)| digest);
         if last.is_some_and(|(_, digest)| self.blobs.contains(digest)) {
             return Ok(known);
         }
@@ -61,8 +62,7 @@ impl LargeFiles {
         Ok(Some(digest))
     }
 
-    /// Notes the hash of a file whose stamp would show any further change.
-    pub(crate) fn remember(&self, path: &Path, stamp: Stamp, digest: Digest) {
+    pub(crate) fn remember(&self, path: &Path, stamp: Option<Stamp>, digest: Digest) {
         let mut hashes = self.hashes.lock();
         if hashes.insert(path.to_owned(), (stamp, digest)) != Some((stamp, digest)) {
             hashes.retain(|path, _| path.exists());

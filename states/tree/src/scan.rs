@@ -122,7 +122,7 @@ impl Scanner {
             Some(digest) => digest,
             None => self.copy(path, looking_at)?,
         };
-        large.filter(|_| is_settled).inspect(|large| large.remember(path, stamp, digest));
+        large.inspect(|large| large.remember(path, is_settled.then_some(stamp), digest));
         Ok(ManifestFile { digest, size: stamp.size, mode: stamp.mode })
     }
 

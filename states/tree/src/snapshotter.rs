@@ -106,7 +106,14 @@ impl Snapshotter {
         self.on_own_thread(|_| {})
     }
 
-    /// The same, but reads and stores every file again.
+    /// Takes the first snapshot, if there has been none.
+    pub fn take_unless_taken(self: &Arc<Self>) {
+        if self.work.try_lock().is_none_or(|work| work.accepted.is_none()) {
+            let _ = self.take();
+        }
+    }
+
+    /// Like [`Snapshotter::take`], but reads and stores every file again.
     pub fn take_afresh(self: &Arc<Self>) -> Result<Snapshot, TreeError> {
         self.on_own_thread(|work| {
             (work.latest, work.sentinel) = (None, None);

@@ -308,3 +308,20 @@ fn a_later_states_source_is_downloaded_while_an_earlier_state_runs() {
     assert_eq!(*site.log.lock().unwrap(), ["/wanted 200", "/secret?token=1 200"]);
     assert_eq!(std::fs::read_to_string(local.path("host/4")).unwrap(), "hello");
 }
+
+#[test]
+fn an_early_download_that_gets_no_answer_does_not_hold_up_its_state() {
+    let (local, listener) = (Local::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let source = format!("http://{}/file", listener.local_addr().unwrap());
+    let slow = "slow: {cmd.run: [name: 'until test -e @ROOT@/go; do sleep 0.05; done']}";
+    let managed = format!("file.managed: [source: '{source}', source_hash: md5=5d41402abc4b2a76b9719d911017c592]");
+    local.write("states/app.sls", &format!("{slow}\n'@ROOT@/host/file':\n  {managed}\n"));
+    let run = local.start(&["--out", "json", "state.apply", "app"]);
+    let _unanswered = listener.accept().unwrap();
+    local.write("go", "");
+    let (mut second, _) = listener.accept().unwrap();
+    BufReader::new(&second).lines().map_while(Result::ok).find(String::is_empty);
+    second.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello").unwrap();
+    // Otherwise the state would have waited out the first request's 60 seconds of silence.
+    assert!(run.finish().exits(0).states("local").iter().all(|state| state["duration"].as_f64().unwrap() < 50_000.0));
+}

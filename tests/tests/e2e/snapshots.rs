@@ -271,4 +271,22 @@ fn a_large_file_is_copied_only_when_needed_and_a_job_still_gets_its_own_version(
     assert!(fs::read(fleet.path("image")).unwrap() == vec![1; SIZE]);
     fleet.run(&["web1", "state.apply", "app"]).exits(0);
     assert!(fs::read(fleet.path("image")).unwrap() == vec![2; SIZE]);
+
+    // Now that it is known to be needed, not even a write in place can take it from a job.
+    publish(3);
+    fleet.run(&["web1", "state.show_top"]);
+    assert_eq!(copies(), 3);
+}
+
+#[test]
+fn an_unused_large_file_does_not_keep_a_restarted_master_from_a_retry() {
+    let fleet = Fleet::configured("", &["web1"]);
+    fleet.write("states/app.sls", &command("ready", "test -e @ROOT@/ready", &[]));
+    fs::write(fleet.path("states/image"), vec![0; 17 << 20]).unwrap();
+    fleet.run(&["web1", "state.apply", "app"]).exits(1);
+    fleet.stop(MASTER, "TERM");
+    fleet.start(MASTER);
+    fleet.await_connected("web1", true);
+    fleet.write("ready", "");
+    fleet.master(&["jobs", "retry", "last"]).exits(0);
 }

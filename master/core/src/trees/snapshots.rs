@@ -242,6 +242,8 @@ impl Trees {
     /// Whether all of a snapshot's content is still kept.
     pub(crate) async fn is_whole(self: &Arc<Self>, snapshot: Snapshot) -> bool {
         self.off_runtime(move |trees| {
+            // After a restart, only a scan finds the large files that have not been copied.
+            trees.snapshotter().take_unless_taken();
             let manifests = [snapshot.states, snapshot.pillar];
             let is_kept = |&digest| trees.content.is_kept(digest);
             let content = trees.content.of_manifests(manifests);

@@ -58,7 +58,7 @@ impl Field for ManagerOptions {
             cache_valid_time: given.cache_valid_time,
             env: given.env,
             lock_timeout: given.lock_timeout,
-            refuses_removals: false,
+            is_joint: false,
         }))
     }
 

@@ -6,7 +6,7 @@ use super::lock::Lock;
 use super::manager::{Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings};
 use super::version;
 use crate::error::{Error, Lack, Result};
-use crate::handle::Host;
+use crate::handle::{Host, Writer};
 use crate::process::{Command, Output};
 use crate::{fail, system};
 
@@ -18,6 +18,10 @@ const LISTS: &str = "/var/lib/apt/lists";
 /// Without these options, a query would write apt's binary caches.
 const READ_ONLY: [&str; 4] = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="];
 
+/// apt gives this hook the downloaded archives, and stops before dpkg runs if it fails.
+const REFUSE_CONFIGURERS: &str = "DPkg::Pre-Install-Pkgs::=! xargs -r -d '\\n' -I @ dpkg-deb --info @ conffiles 2>/dev/null \
+                                  | grep -E '^/etc/(apt/|dpkg/dpkg.cfg)' >/dev/null";
+
 pub(super) struct Apt;
 
 /// The paragraphs of a Debian control file, each as a way to look up a field's first line.
@@ -27,19 +31,27 @@ pub fn stanzas<'a>(text: &'a str) -> impl Iterator<Item = impl Fn(&str) -> Optio
     })
 }
 
+fn conflict_flags(settings: &Settings) -> &'static [&'static str] {
+    if settings.force_conf_new { &["--force-confnew"] } else { &["--force-confold", "--force-confdef"] }
+}
+
 fn apt_get(host: &Host, settings: &Settings) -> Result<Command> {
     let command = host.tool("apt-get")?.with(["-q", "-y", "-o", "DPkg::Lock::Timeout=60", "-o", "Dpkg::Use-Pty=0"]);
-    let conflicts =
-        if settings.force_conf_new { &["--force-confnew"][..] } else { &["--force-confold", "--force-confdef"] };
-    let command =
-        conflicts.iter().fold(command, |command, flag| command.arg("-o").arg(format!("DPkg::Options::={flag}")));
+    let flags = conflict_flags(settings).iter();
+    Ok(without_prompts(
+        flags.fold(command, |command, flag| command.arg("-o").arg(format!("DPkg::Options::={flag}"))),
+        settings,
+    ))
+}
+
+fn without_prompts(command: Command, settings: &Settings) -> Command {
     let silent = [
         ("DEBIAN_FRONTEND", "noninteractive"),
         ("APT_LISTBUGS_FRONTEND", "none"),
         ("APT_LISTCHANGES_FRONTEND", "none"),
         (if settings.force_conf_new { "UCF_FORCE_CONFFNEW" } else { "UCF_FORCE_CONFFOLD" }, "1"),
     ];
-    Ok(silent.into_iter().fold(command, |command, (name, value)| command.env(name, value)))
+    silent.into_iter().fold(command, |command, (name, value)| command.env(name, value))
 }
 
 /// Queries the package lists. It leaves apt's caches alone, unless this job has fetched the lists and so is not a dry
@@ -120,6 +132,26 @@ impl Host {
     }
 }
 
+impl Writer<'_> {
+    /// After a failed transaction, apt refuses all others while an unpacked package lacks a dependency. So this
+    /// configures what can be, and then removes the new packages that are still only unpacked. It returns those.
+    pub(super) fn unblock_apt(&self, settings: &Settings, before: &Inventory) -> Result<BTreeSet<String>> {
+        let dpkg = |verb: &str, names: &BTreeSet<String>| {
+            if let (Ok(dpkg), false) = (self.tool("dpkg"), names.is_empty()) {
+                let command = without_prompts(dpkg.with(conflict_flags(settings)), settings).args([verb, "--"]);
+                // The inventory shows how far it got.
+                let _ = self.run_package_manager(settings, command.args(names));
+                self.forget_packages();
+            }
+        };
+        dpkg("--configure", &self.packages()?.unpacked);
+        let mut stuck = self.packages()?.unpacked.clone();
+        stuck.retain(|name| before.versions(name).is_empty());
+        dpkg("--remove", &stuck);
+        Ok(stuck)
+    }
+}
+
 impl Manager for Apt {
     fn family(&self) -> Family {
         Family::Debian
@@ -160,6 +192,7 @@ impl Manager for Apt {
                 }
                 Some("not-installed") | None => {}
                 Some(state) => {
+                    inventory.unpacked.extend((state == "unpacked").then(|| name.clone()));
                     inventory.broken.extend((state != "config-files").then(|| name.clone()));
                     inventory.remnants.insert(name, version);
                 }
@@ -262,7 +295,8 @@ impl Manager for Apt {
             .option("-t", settings.fromrepo.as_ref())
             .arg_if(settings.skip_verify, "--allow-unauthenticated")
             .arg_if(!settings.install_recommends, "--no-install-recommends")
-            .arg_if(settings.refuses_removals, "--no-remove")
+            .arg_if(settings.is_joint, "--no-remove")
+            .option("-o", settings.is_joint.then_some(REFUSE_CONFIGURERS))
             .args(["-o", "APT::Cmd::Pattern-Only=true"]);
         Ok(match operation {
             Operation::Install { packages, reinstall, .. } => {

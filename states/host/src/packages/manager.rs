@@ -29,6 +29,8 @@ pub struct Inventory {
     pub remnants: BTreeMap<String, String>,
     /// Those of them that are not merely left-over configuration.
     pub broken: BTreeSet<String>,
+    /// Those of the broken ones whose configuration has not begun.
+    pub(super) unpacked: BTreeSet<String>,
     /// Names that installed packages answer to besides their own.
     pub provided: BTreeSet<String>,
     pub(super) family: Family,
@@ -55,6 +57,10 @@ impl Inventory {
     /// What stands between a name and an architecture.
     pub fn separator(&self) -> char {
         if self.family == Family::Debian { ':' } else { '.' }
+    }
+
+    pub(super) fn has_other_version_than(&self, earlier: &Self, name: &str) -> bool {
+        !self.versions(name).is_empty() && self.versions(name) != earlier.versions(name)
     }
 
     pub(super) fn changes_to(&self, new: &Self) -> Map {
@@ -95,8 +101,8 @@ pub struct Settings {
     pub cache_valid_time: Option<Duration>,
     pub env: Map,
     pub lock_timeout: Duration,
-    /// apt: change nothing if a package would have to be removed.
-    pub refuses_removals: bool,
+    /// apt: change nothing if a package would be removed, or would configure apt or dpkg for the packages after it.
+    pub is_joint: bool,
 }
 
 impl Settings {

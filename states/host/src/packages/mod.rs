@@ -2,6 +2,7 @@
 
 mod apt;
 mod dnf;
+mod forecast;
 mod inventory;
 mod joint;
 mod lock;
@@ -13,7 +14,7 @@ mod transaction;
 pub mod version;
 
 pub use apt::stanzas;
-pub use joint::{Installation, Joint, Portion};
+pub use joint::{Installation, Joint, Portion, Verdict};
 pub use manager::{Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings};
 pub use refresh::{Outdate, Refresh};
 pub use transaction::{DespiteHolds, Transaction};

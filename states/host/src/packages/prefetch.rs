@@ -33,7 +33,7 @@ impl Host {
             .with(["-q", "-o", "APT::Cmd::Pattern-Only=true"])
             .option("-t", settings.fromrepo.as_ref());
         let download = settings.with_environment(download.arg("download"));
-        let coming = self.expected_packages(installation)?;
+        let coming = self.forecast(std::slice::from_ref(installation))?.packages;
         let archives = self.apt_archives()?;
         let listed = self.query(download.clone().args(["--print-uris", "--"]).args(coming.iter().map(word)))?;
         let is_missing = |line: &&str| {
@@ -47,6 +47,8 @@ impl Host {
         if wanted.is_empty() {
             return Ok(());
         }
+        // The refresh has shown that the repositories answer.
+        self.note_progress();
         // A transaction must never find half a file, and `apt-get clean` expects no folder among the archives.
         let parent = archives.parent().unwrap_or(&archives);
         let failed = |cause| Error::cannot("download into", parent, cause);

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use brine_api::state::{Installs, Plan};
 use brine_api::{Context, Outcome, Result};
 use brine_host::Writer;
-use brine_host::packages::Portion;
+use brine_host::packages::{Portion, Verdict};
+use brine_proto::Map;
 use parking_lot::Mutex;
 
 pub(crate) use self::choice::{may_join, prepares_package_manager};
@@ -51,7 +52,7 @@ impl Joints {
         let (members, installations): (Vec<_>, Vec<_>) =
             choice::members(run, (index, *own), context, &is_member).into_iter().unzip();
         // The state can do without a joint transaction, and its own will say what is wrong.
-        let Ok(Some(joint)) = context.host.join_installations(&installations) else { return Ok(false) };
+        let Ok(Some(joint)) = context.host.join_installations(installations) else { return Ok(false) };
         let members = &members[..joint.size()];
         members.iter().try_for_each(|&member| run.prefetcher.claim(member, context))?;
         Prefetcher::wake(run);
@@ -93,20 +94,22 @@ impl Joints {
         for (name, time) in parts.into_iter().filter(|(_, time)| !time.is_zero()) {
             context.host.add_part(name, time);
         }
-        let failure = match portion.outcome(&context.host) {
-            Ok((changes, failure)) => {
-                if outcome.result == Some(true) && !changes.is_empty() {
-                    outcome.comment =
-                        "The packages were installed, in one transaction with those of other states".into();
-                }
-                outcome.changes.extend(changes);
-                failure.map(ToString::to_string)
+        let (changes, verdict) =
+            portion.outcome(&context.host).unwrap_or_else(|error| (Map::new(), Verdict::Fails(error)));
+        match verdict {
+            Verdict::Fails(error) if outcome.result == Some(true) => {
+                (outcome.result, outcome.comment) = (Some(false), error.to_string());
             }
-            Err(error) => Some(error.to_string()),
-        };
-        if let Some(failure) = failure.filter(|_| outcome.result == Some(true)) {
-            (outcome.result, outcome.comment) = (Some(false), failure);
+            Verdict::Succeeds if outcome.result == Some(false) => {
+                (outcome.result, outcome.comment) = (Some(true), "The packages were installed".to_owned());
+            }
+            _ if outcome.result == Some(true) && !changes.is_empty() => {
+                outcome.comment =
+                    "The packages were installed, in one transaction with those of other states".to_owned();
+            }
+            _ => {}
         }
+        outcome.changes.extend(changes);
         run.cancel_needless_reactions(reactions, outcome);
     }
 
