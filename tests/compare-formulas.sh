@@ -2,21 +2,22 @@
 # Applies public formulas, unmodified and with their own test pillars, with Salt on one throwaway host and through
 # Brine's master on another. Prints where the two hosts differ, and what each program changed on its second run.
 #
-#   compare-formulas.sh MINION REFERENCE SOURCES [system|servers]
+#   compare-formulas.sh MINION REFERENCE SOURCES [system|servers|together]
 #
 # `master` must lie beside MINION. REFERENCE is a `salt-call` that does not lie below /tmp, or another build's `minion`.
 # SOURCES holds a checkout of each saltstack-formulas/NAME-formula. The last argument chooses the set of formulas,
-# and `system` is the default. Needs root.
+# and `system` is the default. `together` instead times that set in one run with `state_aggregate`, and then one
+# `apt-get install` of the same packages on the other host. Needs root.
 # shellcheck disable=SC2016 # quoted scripts are expanded on the hosts
 set -euo pipefail
-usage() { sed -n '2,9s/^# \?//p' "$0" >&2; exit 2; }
+usage() { sed -n '2,10s/^# \?//p' "$0" >&2; exit 2; }
 [[ $# == [34] ]] || usage
 declare -A programs=([brine]=$1 [reference]=$2)
 sources=$3 set=${4:-system}
 testhost=$(dirname "$(realpath "$0")")/testhost.sh
 # One run for each formula, since some of them cannot share one.
 case $set in
-system)
+system | together)
     runs=('test_dep.create_dependency_file,nginx' 'openssh,openssh.config,openssh.banner' users 'sudoers,sudoers.included'
         'postfix,postfix.config' cron 'logrotate,logrotate.config,logrotate.jobs')
     declare -A pillars=(
@@ -95,6 +96,7 @@ start_fleet() {
     local engine=$1 trees=$2
     printf '%s\ndata_dir: /run/trial/master\ninterface: 127.0.0.1\nauto_accept: true\n' "$trees" |
         on "$engine" sh -c 'cat >/run/trial/master.yaml'
+    [ "$set" != together ] || echo 'state_aggregate: true' | on "$engine" sh -c 'cat >>/run/trial/master.yaml'
     printf 'id: web1\ndata_dir: /run/trial/data\nmaster: 127.0.0.1\nsalt_python: false\n' | on "$engine" sh -c 'cat >/run/trial/minion.yaml'
     tar -C "$(dirname "${programs[$engine]}")" -c master minion | on "$engine" tar -C /run -x
     on "$engine" sh -ec 'for daemon in master minion; do
@@ -109,14 +111,17 @@ apply() {
     local result=$out/$engine.${states##*,}.$run
     ! is_salt "$engine" || program=("${programs[$engine]}" -l quiet --local)
     printf 'base: {"*": [%s]}\n' "$states" | on "$engine" sh -c 'cat >/run/trial/top/top.sls'
-    local started=$EPOCHREALTIME
-    on "$engine" "${program[@]}" -c /run/trial --out json state.apply >"$result.json" 2>"$result.log" || true
+    # The master waits for a tree that has only just been edited, and entering the host takes longer than an unchanged run.
+    sleep 0.6
+    on "$engine" bash -c 'started=$EPOCHREALTIME; "$@"; echo "$EPOCHREALTIME - $started" >/run/took' bash \
+        "${program[@]}" -c /run/trial --out json state.apply >"$result.json" 2>"$result.log"
+    jq -n "$(on "$engine" cat /run/took)" >"$result.seconds"
     jq -r '.[] | to_entries[] | (.key | split("_|-")) as $key
         | "\($key[1]) \($key[0]).\($key[3]) \(.value.result) \(if .value.changes == {} then "unchanged" else "changed" end)"' \
         "$result.json" | sort | tee -a "$out/$engine.$run" >"$result"
-    printf '%s, %s, run %s: %s states, %s changed, %s failed, %.1f s\n' "$engine" "${states##*,}" "$run" "$(wc -l <"$result")" \
+    printf '%s, %s, run %s: %s states, %s changed, %s failed, %.3f s\n' "$engine" "${states##*,}" "$run" "$(wc -l <"$result")" \
         "$(grep -c ' changed$' "$result")" "$(grep -c ' false [a-z]*$' "$result")" \
-        "$(jq -n "$EPOCHREALTIME - $started")"
+        "$(<"$result.seconds")"
 }
 
 describe() {
@@ -145,6 +150,22 @@ describe_servers() {
         apache2ctl -M 2>/dev/null | sed "s/^/apache module /"
     '
 }
+
+if [ "$set" = together ]; then
+    prepare brine
+    # Generating this takes anything up to a minute.
+    on brine sh -ec 'mkdir -p /etc/nginx/ssl; openssl dhparam -dsaparam -out /etc/nginx/ssl/mydhparam2.pem 2048 2>/dev/null'
+    on brine truncate --size 0 /var/log/apt/history.log
+    # The sudoers formula makes a cycle with the users formula, which installs the same package.
+    apply brine "$(printf '%s\n' "${runs[@]}" | grep -v ^sudoers | paste -sd,)" 1
+    on brine sed -n 's/^Commandline: .* install -- //p' /var/log/apt/history.log | tee "$out/transactions"
+    mapfile -t installed < <(xargs -n 1 <"$out/transactions" | sort -u)
+    prepare reference
+    on reference bash -ec 'started=$EPOCHREALTIME; apt-get -qq install "$@" >/dev/null 2>&1; jq -n "$EPOCHREALTIME - $started"' \
+        bash "${installed[@]}" >"$out/apt.seconds"
+    printf 'One apt-get: %.3f s\nThe full results are in %s\n' "$(<"$out/apt.seconds")" "$out"
+    exit
+fi
 
 for engine in reference brine; do
     prepare $engine
