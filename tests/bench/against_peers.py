@@ -8,7 +8,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -106,49 +105,21 @@ def masterless(setting: Setting) -> Iterator[Row]:
 
 
 def formula(setting: Setting) -> Iterator[Row]:
-    if setting.nginx_formula is None:
-        print("Skipping the nginx formula: --nginx-formula names a checkout of it.", file=sys.stderr)
+    nginx = setting.checkout("nginx-formula")
+    if nginx is None:
         return
     pillar = setting.folder()
     (pillar / "top.sls").write_text("base: {'*': [example]}\n")
     # Salt refuses the empty requisite that this line makes.
-    example = (setting.nginx_formula / "pillar.example").read_text().replace("        requires: {}\n", "")
+    example = (nginx / "pillar.example").read_text().replace("        requires: {}\n", "")
     (pillar / "example.sls").write_text(example)
     times, results = [], []
-    for system in both(setting, setting.nginx_formula, pillar):
+    for system in both(setting, nginx, pillar):
         command = system.local("state.show_sls", "nginx", "--out", "json")
         results.append(dict.fromkeys(key for key in json.loads(run(command))["local"] if not key.startswith("__")))
         times.append(typical(setting, system, command))
     require_same(results)
     yield ratio_row("Rendering the nginx formula", times, 30)
-
-
-def packages_and_services(setting: Setting) -> Iterator[Row]:
-    if os.geteuid() != 0:
-        print("Skipping packages and services: a throwaway host needs root.", file=sys.stderr)
-        return
-    tree = setting.folder()
-    installed = run(["dpkg-query", "-Wf", "${db:Status-Abbrev}${Package}\n"]).splitlines()
-    packages = [line.split()[1] for line in installed if line.startswith("ii")][:50]
-    states = [f"{name}: pkg.installed\n" for name in packages] + [f"idle{n}: service.running\n" for n in range(20)]
-    (tree / "host.sls").write_text("".join(states))
-    # The host sees this machine's files as they are when it starts, but has a /tmp of its own.
-    setting = replace(setting, programs=Path(shutil.copy(setting.programs / "minion", setting.folder())).parent)
-    systems = [(system, system.local("state.apply", "host")) for system in both(setting, tree)]
-    testhost, name = HERE.parent / "testhost.sh", f"bench{os.getpid()}"
-    run([testhost, "up", name])
-    try:
-        inside = [str(testhost), "exec", name]
-        unit = r"printf '[Service]\nExecStart=/bin/sleep infinity\n' > /etc/systemd/system/idle$n.service"
-        run([*inside, "sh", "-c", f"for n in $(seq 0 19); do {unit}; done; systemctl daemon-reload"])
-        entering = median(timed([*inside, "true"]) for _ in range(5))
-        times = []
-        for system, command in systems:
-            run([*inside, *command])
-            times.append(typical(setting, system, [*inside, *command]) - entering)
-    finally:
-        run([testhost, "down", name])
-    yield ratio_row("Unchanged 50 `pkg.installed` and 20 `service.running`", times, None)
 
 
 def other_tools(setting: Setting) -> Iterator[Row]:

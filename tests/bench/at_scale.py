@@ -4,6 +4,7 @@ import json
 import subprocess
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 
 from setting import HERE, Row, Setting, seconds
@@ -48,8 +49,8 @@ def large_fleet(setting: Setting) -> Iterator[Row]:
             seconds(ping),
             seconds(echo),
             f"{ping / echo:.1f}x bare",
-            "2x",
-            ping <= 2 * echo,
+            "1.5x",
+            ping <= 1.5 * echo,
         )
         each = kib(pid, "status", "VmRSS") / count
         yield Row(f"{label}: master memory after 5 jobs", f"{each:.0f} KiB each", target="64 KiB", met=each <= 64)
@@ -77,6 +78,10 @@ def large_fleet(setting: Setting) -> Iterator[Row]:
             back <= 2 * floor,
         )
         yield Row(f"{label}: slowest `master jobs list` meanwhile", seconds(slowest_answer))
+
+
+def largest_fleet(setting: Setting) -> Iterator[Row]:
+    return large_fleet(replace(setting, fleet=50_000))
 
 
 def many_results(setting: Setting) -> Iterator[Row]:

@@ -18,10 +18,16 @@ class Setting:
     peers: Path
     runs: int
     fleet: int
-    nginx_formula: Path | None
+    sources: Path | None
 
     def folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch, prefix=""))
+
+    def checkout(self, name: str) -> Path | None:
+        if self.sources and (self.sources / name).is_dir():
+            return self.sources / name
+        print(f"Skipping what needs a checkout of {name} in --sources.", file=sys.stderr)
+        return None
 
     def peer(self, *packages: str) -> Path:
         """The programs of a virtual environment with these packages, which is made on first use."""
@@ -56,7 +62,12 @@ def ratio_row(measure: str, figures: list[float], target: int | None, show: Call
     peer, brine = figures
     ratio = peer / brine
     return Row(
-        measure, show(brine), show(peer), f"{ratio:.0f}x", f"{target}x" if target else "", ratio >= (target or 0)
+        measure,
+        show(brine),
+        show(peer),
+        f"{ratio:.{1 if ratio < 10 else 0}f}x",
+        f"{target}x" if target else "",
+        ratio >= (target or 0),
     )
 
 

@@ -1,6 +1,7 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{self, AtomicBool};
 
 use super::lock::Lock;
 use super::manager::{Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings};
@@ -54,10 +55,15 @@ fn without_prompts(command: Command, settings: &Settings) -> Command {
     silent.into_iter().fold(command, |command, (name, value)| command.env(name, value))
 }
 
-/// Queries the package lists. It leaves apt's caches alone, unless this job has fetched the lists and so is not a dry
-/// run.
+/// Whether the job changes packages, and so is not a dry run.
+#[derive(Default)]
+struct IsChanging(AtomicBool);
+
+/// Queries the package lists. It leaves apt's caches alone until the job changes packages, though it then takes ten
+/// times as long.
 fn ask(host: &Host, settings: &Settings, command: Command, question: &[&str]) -> Result<String> {
-    let command = if host.refreshed(settings).is_some() { command } else { command.args(READ_ONLY) };
+    let command =
+        if host.shared::<IsChanging>().0.load(atomic::Ordering::Relaxed) { command } else { command.args(READ_ONLY) };
     host.query(command.option("-t", settings.fromrepo.as_ref()).args(question)).map_err(|error| {
         match settings.fromrepo.as_ref().filter(|_| error.to_string().contains("APT::Default-Release")) {
             Some(release) => Error::lacking(Lack::Other, format!("the package lists have no release {release}")),
@@ -133,6 +139,11 @@ impl Host {
 }
 
 impl Writer<'_> {
+    /// Lets the job's queries use and update apt's caches from now on.
+    pub fn begin_package_changes(&self) {
+        self.shared::<IsChanging>().0.store(true, atomic::Ordering::Relaxed);
+    }
+
     /// After a failed transaction, apt refuses all others while an unpacked package lacks a dependency. So this
     /// configures what can be, and then removes the new packages that are still only unpacked. It returns those.
     pub(super) fn unblock_apt(&self, settings: &Settings, before: &Inventory) -> Result<BTreeSet<String>> {

@@ -34,6 +34,7 @@ impl Writer<'_> {
     pub(super) fn run_package_manager(&self, settings: &Settings, command: Command) -> Result<(String, Output)> {
         let manager = self.package_manager()?;
         lock::wait(self, manager.locks(), settings.lock_timeout)?;
+        self.begin_package_changes();
         let command = settings.with_environment(command);
         let is_telling =
             |word: &&OsString| !word.as_encoded_bytes().starts_with(b"-") && !word.to_string_lossy().contains("::");

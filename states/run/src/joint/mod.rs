@@ -45,6 +45,7 @@ impl Joints {
             return Ok(false);
         }
         context.job.services.before_change(context)?;
+        Writer::new(&context.host).begin_package_changes();
         // Only refreshed lists tell what the others need.
         plan.prepare(context);
         let Installs::Only(own) = plan.installs() else { return Ok(false) };
