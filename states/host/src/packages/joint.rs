@@ -52,11 +52,15 @@ pub enum Verdict {
 }
 
 impl Host {
+    /// Only apt's dependencies can be asked for cheaply, and a package that is already broken fails every transaction.
+    pub fn can_join_installations(&self) -> bool {
+        self.package_manager().is_ok_and(|manager| manager.family() == Family::Debian)
+            && self.packages().is_ok_and(|inventory| inventory.broken.is_empty())
+    }
+
     /// Joins as many of the installations as can be, from the first. All must have the first one's settings.
     pub fn join_installations(&self, mut installations: Vec<Installation>) -> Result<Option<Joint>> {
-        let (manager, inventory) = (self.package_manager()?, self.packages()?);
-        // A package that is already broken fails every transaction.
-        if manager.family() != Family::Debian || !inventory.broken.is_empty() || installations.len() < 2 {
+        if installations.len() < 2 {
             return Ok(None);
         }
         let forecast = self.forecast(&installations)?;

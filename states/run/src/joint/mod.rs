@@ -41,7 +41,11 @@ impl Joints {
     /// Makes a joint transaction if other states can join this one. Returns whether `plan` is then out of date.
     pub(crate) fn lead(&self, run: &Arc<Run>, index: usize, context: &Context, plan: &mut dyn Plan) -> Result<bool> {
         let is_member = |index: usize| self.claims.lock().contains_key(&index);
-        if plan.is_empty() || is_member(index) || !choice::may_lead(run, index) {
+        if plan.is_empty()
+            || is_member(index)
+            || !choice::may_lead(run, index)
+            || !context.host.can_join_installations()
+        {
             return Ok(false);
         }
         context.job.services.before_change(context)?;
