@@ -87,14 +87,22 @@ fn a_missing_standby_is_named_rather_than_waited_for() {
     let await_standby = |names: &str| {
         cluster.database.sql(&format!("ALTER SYSTEM SET synchronous_standby_names = '{names}'"));
         cluster.database.sql("SELECT pg_reload_conf()");
+        // Otherwise a job could be stored before the setting holds. It is the checkpointer that puts it into effect.
+        wait_until("the setting", || cluster.database.sql("SHOW synchronous_standby_names").trim() == names);
+        cluster.database.sql("CHECKPOINT");
     };
-    await_standby("absent");
-    wait_until("a job to be held up", || cluster.run(&["a", "test.ping"]).stderr.contains("may have been stored"));
+    // If another write is the first to be held up, the job is refused before it is written. So that takes a new try.
+    wait_until("a job to be held up", || {
+        await_standby("");
+        wait_until("a job to run", || cluster.run(&["a", "test.ping"]).code == Some(0));
+        await_standby("absent");
+        cluster.run(&["a", "test.ping"]).stderr.contains("may have been stored")
+    });
     wait_until("the other to say why", || cluster.log("master2").contains("synchronous standby"));
-    cluster
-        .at("master2", &["run", "a", "test.ping"])
-        .exits(4)
-        .says("waiting for a synchronous standby; the job was not started");
+    wait_until("the other to refuse jobs", || {
+        let reply = cluster.at("master2", &["run", "a", "test.ping"]).exits(4);
+        reply.stderr.contains("waiting for a synchronous standby; the job was not started")
+    });
     await_standby("");
     wait_until("jobs to start again", || cluster.run(&["a", "test.ping"]).code == Some(0));
     assert!(MASTERS.iter().all(|master| !cluster.log(master).contains("afresh")));
