@@ -139,9 +139,13 @@ impl Verification {
         )
     }
 
-    pub fn checksum(&self, host: &ReadHandle, source: &Source, destination: Option<&str>) -> Result<Option<Checksum>> {
+    fn stated_hash<'a>(&'a self, source: &'a Source) -> Option<&'a str> {
         let stated = source.hash.as_deref().or(self.source_hash.as_deref()).map(str::trim);
-        let Some(stated) = stated.filter(|stated| !stated.is_empty() && !self.skip_verify) else {
+        stated.filter(|stated| !stated.is_empty() && !self.skip_verify)
+    }
+
+    pub fn checksum(&self, host: &ReadHandle, source: &Source, destination: Option<&str>) -> Result<Option<Checksum>> {
+        let Some(stated) = self.stated_hash(source) else {
             if source.is_web() && !self.skip_verify && !self.use_etag {
                 fail!("{source} needs a `source_hash`, or `skip_verify: True`");
             }
@@ -189,12 +193,10 @@ impl Verification {
     /// secret, which must not be sent before the states that set up the network have run.
     pub fn prefetch(&self, host: &ReadHandle, sources: &[Source], destination: Option<&Path>) -> Result<Prefetched> {
         let is_plain = |source: &&Source| source.is_web() && !source.url.contains(['@', '?']);
-        let source = sources.first().filter(is_plain).filter(|source| !host.has_cached(&source.url));
-        let Some(source) = source.filter(|_| self.keep_source && !self.skip_verify) else {
-            return Ok(Prefetched::Done);
-        };
-        let stated = source.hash.as_deref().or(self.source_hash.as_deref());
-        let Some(checksum) = stated.and_then(|stated| Checksum::parse(stated.trim())) else {
+        let source =
+            sources.first().filter(is_plain).filter(|source| self.keep_source && !host.has_cached(&source.url));
+        let Some((source, checksum)) = source.zip(source.and_then(|source| Checksum::parse(self.stated_hash(source)?)))
+        else {
             return Ok(Prefetched::Done);
         };
         let installed = destination.map(|path| host.inspect(path)).transpose()?.filter(PathInfo::is_file);

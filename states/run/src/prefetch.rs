@@ -12,13 +12,11 @@ use brine_api::{Context, Result};
 use brine_compile::RequisiteKind::{Listen, Require, Watch};
 use brine_compile::State;
 use brine_host::Background;
-use brine_proto::Value;
 use brine_proto::job::part;
 use parking_lot::{Condvar, Mutex};
 
-use crate::lifecycle::{self, slots};
 use crate::run::Run;
-use crate::{joint, preflight, spawn_with_stack};
+use crate::{joint, lifecycle, preflight, spawn_with_stack};
 
 const POLL: Duration = Duration::from_millis(10);
 /// A download that is being cancelled gets this long to remove its files.
@@ -40,12 +38,9 @@ struct Queue {
     is_woken: bool,
 }
 
-/// Whether the state will run unless another fails, and has no time limit that a wait for its download would count against.
+/// Whether its requisites and the settings let the state run unless another fails.
 fn is_certain(run: &Run, state: &State) -> bool {
-    ["onlyif", "unless", "creates", "timeout"].iter().all(|name| state.arguments.get(name).is_none_or(Value::is_null))
-        && run.settings.state_timeout.is_none()
-        && state.requisites.iter().all(|requisite| matches!(requisite.kind, Require | Watch | Listen))
-        && !slots::has_slots(&state.arguments)
+    state.requisites.iter().all(|requisite| matches!(requisite.kind, Require | Watch | Listen))
         && preflight::disabled(&run.context, "", &lifecycle::function_name(state)).is_none()
 }
 
@@ -120,6 +115,7 @@ impl Prefetcher {
         let state = &run.graph.states[index];
         let is_candidate = (run.traits(index).may_download)(&state.function, &state.arguments)
             && run.settled(index).is_none()
+            && run.allows_work_ahead(index)
             && is_certain(run, state);
         if !is_candidate {
             return Prefetched::Done;

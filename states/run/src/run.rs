@@ -123,6 +123,15 @@ impl Run {
         switch(self.graph.states[index].arguments.get("failhard")).unwrap_or(self.settings.failhard)
     }
 
+    /// Whether work may be done for the state before its turn: it has no guard to skip it, no slot to change its
+    /// arguments, and no time limit for that work to count against.
+    pub(crate) fn allows_work_ahead(&self, index: usize) -> bool {
+        let arguments = &self.graph.states[index].arguments;
+        ["onlyif", "unless", "creates", "timeout"].iter().all(|name| arguments.get(name).is_none_or(Value::is_null))
+            && self.settings.state_timeout.is_none()
+            && !lifecycle::slots::has_slots(arguments)
+    }
+
     pub(crate) fn listens(&self, index: usize) -> bool {
         self.graph.states[index].requisites.iter().any(|requisite| requisite.kind == RequisiteKind::Listen)
     }

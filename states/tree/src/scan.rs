@@ -74,7 +74,7 @@ impl Scanner {
                         Err(IngestError::Source(io::Error::other("a program is still writing it")))
                     }
                     Some(file) => Ok(*file),
-                    None => self.ingest(&root.path.join(path), stamp, looking_at),
+                    None => self.ingest(&root.path.join(path), stamp, is_settled, looking_at),
                 };
                 match stored {
                     Ok(file) => {
@@ -101,7 +101,13 @@ impl Scanner {
         self.known.clear();
     }
 
-    fn ingest(&self, path: &Path, stamp: Stamp, looking_at: &dyn Fn(&Path)) -> Result<ManifestFile, IngestError> {
+    fn ingest(
+        &self,
+        path: &Path,
+        stamp: Stamp,
+        is_settled: bool,
+        looking_at: &dyn Fn(&Path),
+    ) -> Result<ManifestFile, IngestError> {
         looking_at(path);
         if self.content.seal.is_some() && stamp.size > MAX_READ_BYTES {
             return Err(IngestError::Source(io::Error::other(format!("it is over {} MiB", MAX_READ_BYTES >> 20))));
@@ -115,8 +121,7 @@ impl Scanner {
                 mode: stamp.mode,
             });
         }
-        let (large, is_settled) =
-            (self.large.as_ref().filter(|_| stamp.size > LARGE_BYTES), stamp.age() > TIMESTAMP_RESOLUTION);
+        let large = self.large.as_ref().filter(|_| stamp.size > LARGE_BYTES);
         let admitted = large.map(|large| large.admit(path, stamp, &|| looking_at(path)));
         let digest = match admitted.transpose().map_err(IngestError::Source)?.flatten() {
             Some(digest) => digest,

@@ -4,7 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{self, AtomicBool};
 
 use super::lock::Lock;
-use super::manager::{Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings};
+use super::manager::{
+    Candidate, Dependencies, Family, Freshness, Inventory, Manager, Operation, Settings, with_version,
+};
 use super::version;
 use crate::error::{Error, Lack, Result};
 use crate::handle::{Host, Writer};
@@ -18,6 +20,9 @@ const ARCHITECTURES: &str = "/var/lib/dpkg/arch";
 const LISTS: &str = "/var/lib/apt/lists";
 /// Without these options, a query would write apt's binary caches.
 const READ_ONLY: [&str; 4] = ["-o", "Dir::Cache::pkgcache=", "-o", "Dir::Cache::srcpkgcache="];
+
+/// Otherwise apt would take a name that it does not know for a regular expression.
+pub(super) const BY_NAME: [&str; 3] = ["-q", "-o", "APT::Cmd::Pattern-Only=true"];
 
 /// apt gives this hook the downloaded archives, and stops before dpkg runs if it fails.
 const REFUSE_CONFIGURERS: &str = "DPkg::Pre-Install-Pkgs::=! xargs -r -d '\\n' -I @ dpkg-deb --info @ conffiles 2>/dev/null \
@@ -84,7 +89,7 @@ fn policies(host: &Host, names: &[&str], settings: &Settings) -> Result<Vec<(Str
     if names.is_empty() {
         return Ok(Vec::new());
     }
-    let command = host.tool("apt-cache")?.with(["-q", "-o", "APT::Cmd::Pattern-Only=true"]);
+    let command = host.tool("apt-cache")?.with(BY_NAME);
     let mut policies: Vec<(String, Policy)> = Vec::new();
     for line in ask(host, settings, command, &[&["policy", "--"], names].concat())?.lines() {
         let words: Vec<_> = line.split_whitespace().filter(|word| *word != "***").collect();
@@ -244,7 +249,7 @@ impl Manager for Apt {
         if names.is_empty() {
             return Ok(Dependencies::new());
         }
-        let command = host.tool("apt-cache")?.with(["-q", "-o", "APT::Cmd::Pattern-Only=true"]);
+        let command = host.tool("apt-cache")?.with(BY_NAME);
         let mut question = vec!["depends", "--no-suggests", "--no-enhances", "--no-conflicts", "--no-breaks"];
         question.extend((!settings.install_recommends).then_some("--no-recommends"));
         question.extend(["--no-replaces", "--"].into_iter().chain(names.iter().map(String::as_str)));
@@ -310,16 +315,11 @@ impl Manager for Apt {
             .option("-o", settings.is_joint.then_some(REFUSE_CONFIGURERS))
             .args(["-o", "APT::Cmd::Pattern-Only=true"]);
         Ok(match operation {
-            Operation::Install { packages, reinstall, .. } => {
-                let word = |(name, version): &(String, Option<String>)| {
-                    version.as_ref().map_or(name.clone(), |version| format!("{name}={version}"))
-                };
-                installer
-                    .arg_if(*reinstall, "--reinstall")
-                    .args(["--allow-downgrades", "install", "--"])
-                    .args(packages.iter().map(word))
-                    .args(files)
-            }
+            Operation::Install { packages, reinstall, .. } => installer
+                .arg_if(*reinstall, "--reinstall")
+                .args(["--allow-downgrades", "install", "--"])
+                .args(packages.iter().map(with_version))
+                .args(files),
             Operation::Remove { packages, purge } => {
                 installer.args([if *purge { "purge" } else { "remove" }, "--"]).args(packages)
             }

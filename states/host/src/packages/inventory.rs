@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::manager::{Inventory, Manager};
+use super::manager::{Family, Inventory, Manager};
 use super::{apt, dnf};
 use crate::error::{Error, Result};
 use crate::handle::Host;
@@ -26,6 +26,10 @@ impl Host {
             Some("RedHat") => dnf::unsupported_relative(self).is_none(),
             _ => self.package_manager().is_ok(),
         }
+    }
+
+    pub(super) fn has_apt(&self) -> bool {
+        self.package_manager().is_ok_and(|manager| manager.family() == Family::Debian)
     }
 
     pub fn package_manager(&self) -> Result<&'static dyn Manager> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use brine_proto::Map;
 
 use super::forecast::apportion;
-use super::manager::{Family, Inventory, Operation, Settings};
+use super::manager::{Inventory, Operation, Settings};
 use super::transaction::Transaction;
 use crate::change::HostChange;
 use crate::error::{Error, Result};
@@ -54,8 +54,7 @@ pub enum Verdict {
 impl Host {
     /// Only apt's dependencies can be asked for cheaply, and a package that is already broken fails every transaction.
     pub fn can_join_installations(&self) -> bool {
-        self.package_manager().is_ok_and(|manager| manager.family() == Family::Debian)
-            && self.packages().is_ok_and(|inventory| inventory.broken.is_empty())
+        self.has_apt() && self.packages().is_ok_and(|inventory| inventory.broken.is_empty())
     }
 
     /// Joins as many of the installations as can be, from the first. All must have the first one's settings.

@@ -114,6 +114,11 @@ impl Settings {
 /// For each package, the dependencies that an installation follows, each as the packages that would meet it.
 pub type Dependencies = BTreeMap<String, Vec<Vec<String>>>;
 
+/// A package with its version, as apt takes it and as plans show it.
+pub(super) fn with_version((name, version): &(String, Option<String>)) -> String {
+    version.as_ref().map_or_else(|| name.clone(), |version| format!("{name}={version}"))
+}
+
 #[derive(Clone)]
 pub enum Operation {
     /// Names with an exact version or none, and package files.

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::apt::BY_NAME;
 use super::joint::Installation;
-use super::manager::{Family, Settings};
+use super::manager::{Settings, with_version};
 use crate::error::{Error, Result};
 use crate::handle::Host;
 use crate::process::Command;
@@ -16,22 +17,16 @@ const SANDBOX_USER: &str = "_apt";
 impl Host {
     /// Whether this is apt, and the job has fetched its lists since the repositories last changed.
     pub fn can_prefetch_packages(&self, settings: &Settings) -> bool {
-        self.package_manager().is_ok_and(|manager| manager.family() == Family::Debian)
-            && self.refreshed(settings).is_some_and(|made| made.succeeded)
+        self.has_apt() && self.refreshed(settings).is_some_and(|made| made.succeeded)
     }
 
     /// Fetches the packages and the dependencies that they will probably bring. apt verifies each, and refuses one that
     /// is not signed.
     pub fn prefetch_packages(&self, installation: &Installation) -> Result<()> {
         let Installation { settings, packages } = installation;
-        let word = |name: &String| match packages.iter().find(|(named, _)| named == name) {
-            Some((_, Some(version))) => format!("{name}={version}"),
-            _ => name.clone(),
-        };
-        let download = self
-            .tool("apt-get")?
-            .with(["-q", "-o", "APT::Cmd::Pattern-Only=true"])
-            .option("-t", settings.fromrepo.as_ref());
+        let word =
+            |name: &String| packages.iter().find(|(named, _)| named == name).map_or_else(|| name.clone(), with_version);
+        let download = self.tool("apt-get")?.with(BY_NAME).option("-t", settings.fromrepo.as_ref());
         let download = settings.with_environment(download.arg("download"));
         let coming = self.forecast(std::slice::from_ref(installation))?.packages;
         let archives = self.apt_archives()?;

@@ -9,7 +9,7 @@ use brine_proto::{Map, map};
 
 use super::joint::Installation;
 use super::lock;
-use super::manager::{Family, Operation, Settings};
+use super::manager::{Family, Operation, Settings, with_version};
 use crate::change::{Effect, HostChange};
 use crate::content::scratch_copy;
 use crate::error::{Error, Result};
@@ -108,10 +108,7 @@ impl HostChange for Transaction {
     fn describe(&self) -> String {
         let (verb, words) = match &self.operation {
             Operation::Install { packages, files, reinstall } => {
-                let word = |(name, version): &(String, Option<String>)| {
-                    version.as_ref().map_or_else(|| name.clone(), |version| format!("{name}={version}"))
-                };
-                let words = packages.iter().map(word).chain(files.iter().map(|_| "(a file)".to_owned()));
+                let words = packages.iter().map(with_version).chain(files.iter().map(|_| "(a file)".to_owned()));
                 (if *reinstall { "reinstall" } else { "install" }, words.collect())
             }
             Operation::Remove { packages, purge } => (if *purge { "purge" } else { "remove" }, packages.clone()),

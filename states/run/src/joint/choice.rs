@@ -6,16 +6,15 @@ use brine_compile::{RequisiteKind, State};
 use brine_host::packages::Installation;
 use brine_proto::Value;
 
-use crate::lifecycle::{self, slots, switch};
+use crate::lifecycle::{self, switch};
 use crate::preflight;
 use crate::run::Run;
 
 /// This bounds the checks that a leader makes for others.
 const MOST_CANDIDATES: usize = 100;
 
-/// Each of these decides whether or how a state's own transaction runs, or what may be shown of it.
-const SOLITARY_ARGUMENTS: [&str; 8] =
-    ["onlyif", "unless", "creates", "check_cmd", "timeout", "umask", "runas", "no_log"];
+/// Each of these decides how a state's own transaction runs, how it is judged, or what may be shown of it.
+const SOLITARY_ARGUMENTS: [&str; 4] = ["check_cmd", "umask", "runas", "no_log"];
 
 /// Whether the state could share a transaction, going by how it is written.
 pub(crate) fn may_join(run: &Run, index: usize) -> bool {
@@ -23,9 +22,8 @@ pub(crate) fn may_join(run: &Run, index: usize) -> bool {
     (run.traits(index).installs_by_name)(&state.function, &state.arguments)
         && SOLITARY_ARGUMENTS.iter().all(|name| state.arguments.get(name).is_none_or(Value::is_null))
         && switch(state.arguments.get("aggregate")) != Some(false)
-        && run.settings.state_timeout.is_none()
+        && run.allows_work_ahead(index)
         && !run.fails_hard(index)
-        && !slots::has_slots(&state.arguments)
         && state.requisites.iter().all(|requisite| requisite.kind != RequisiteKind::Prereq)
 }
 
