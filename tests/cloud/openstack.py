@@ -1,6 +1,7 @@
 """As much of Keystone and Nova as Libcloud needs in order to create, list and delete servers, on loopback.
 
-It prints its address, and keeps the servers in cloud.json in the folder that it is given.
+It prints its address, and keeps the servers in cloud.json in the folder that it is given. There, faults.json can
+say how many pages are refused for their marker (`lost_markers`), and which listing gets no answer (`dropped_listing`).
 """
 
 import json
@@ -14,6 +15,16 @@ FOLDER = Path(sys.argv[1])
 PASSWORD = "dummy-secret-tiger-42"
 PAGE = 2
 servers = {}
+
+
+def is_due(fault):
+    """Counts a fault down. `lost_markers` is due until it reaches 0, and `dropped_listing` when it does."""
+    path = FOLDER / "faults.json"
+    faults = json.loads(path.read_text()) if path.exists() else {}
+    left = faults.get(fault, 0)
+    if left:
+        path.write_text(json.dumps({**faults, fault: left - 1}))
+    return left == 1 if fault == "dropped_listing" else left > 0
 
 
 def token():
@@ -64,7 +75,10 @@ def answer(method, path, query, body):
     if (method, path) == ("POST", "/compute/servers"):
         return 202, create(body["server"])
     if path == "/compute/servers/detail":
-        return 200, page(query.get("marker"))
+        marker = query.get("marker")
+        if marker and (marker not in servers or is_due("lost_markers")):
+            return 400, {"badRequest": {"code": 400, "message": f"marker [{marker}] not found"}}
+        return 200, page(marker)
     if last in servers:
         return (204, servers.pop(last) and None) if method == "DELETE" else (200, {"server": servers[last]})
     return 404, {"itemNotFound": {"message": path}}
@@ -76,6 +90,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        if url.path == "/compute/servers/detail" and "marker" not in url.query and is_due("dropped_listing"):
+            return
         status, data = answer(self.command, url.path, dict(parse_qsl(url.query)), json.loads(body or "{}"))
         machines = [{**server, "state": "running"} for server in servers.values()]
         (FOLDER / "cloud.new").write_text(json.dumps({"machines": machines}))

@@ -14,6 +14,7 @@ Data = Dict[str, Any]
 TAG = "brine"
 TIMEOUT_SECONDS = 120
 PAUSES_SECONDS = (0.2, 0.4, 0.8, 1.6)
+LISTING_ATTEMPTS = 10
 # Where each driver takes a machine's tags, and where it gives them back.
 TAG_ARGUMENTS = ("ex_metadata", "ex_labels")
 TAG_FIELDS = ("tags", "metadata", "labels")
@@ -125,6 +126,16 @@ class Cloud:
     def _taken(self, names: Tuple[str, ...]) -> Optional[str]:
         return next((name for name in names if name in self.parameters), None)
 
+    def _nodes(self) -> Any:
+        # OpenStack asks for a page by the last machine of the page before, which may have been destroyed since.
+        for _ in range(LISTING_ATTEMPTS - 1):
+            try:
+                return self.driver.list_nodes()
+            except Exception as error:
+                if _status(error) != 400 or "marker" not in str(error):
+                    raise
+        return self.driver.list_nodes()
+
     def _described(self, node: Any) -> Data:
         tags: Data = next((node.extra[field] for field in TAG_FIELDS if isinstance(node.extra.get(field), dict)), {})
         state = getattr(node.state, "value", node.state)
@@ -186,7 +197,7 @@ class Cloud:
         return self.account_id
 
     def list(self) -> List[Data]:
-        return [self._described(node) for node in self.driver.list_nodes()]
+        return [self._described(node) for node in self._nodes()]
 
     def create(self, name: str, request: str, tag: str, user_data: Any, **_: Any) -> Data:
         arguments = self._arguments()
@@ -210,7 +221,7 @@ class Cloud:
         return self._described(self.driver.create_node(name=name, **arguments))
 
     def act(self, action: str, id: str) -> None:
-        node = next((node for node in self.driver.list_nodes() if str(node.id) == id), None)
+        node = next((node for node in self._nodes() if str(node.id) == id), None)
         if node is None:
             raise Refused(f"the provider does not list {id}")
         self.has_asked_for_change = True
@@ -239,7 +250,7 @@ def _fault(error: Exception, function: str, cloud: Optional[Cloud]) -> str:
         return "unknown"
     if _is_throttled(error):
         return "throttled"
-    if function in ("act", "create") and not (cloud and cloud.has_asked_for_change):
+    if function == "create" and not (cloud and cloud.has_asked_for_change):
         return "refused"
     if "IdempotentParameterMismatch" in str(error):
         return "unknown"

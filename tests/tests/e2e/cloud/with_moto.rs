@@ -292,7 +292,16 @@ fn openstack_machines_are_made_once_and_destroyed() {
     );
     assert!(server["user_data"].is_string());
     cloud(fleet, "create web f size=m1.huge -y").exits(1).says("f was not created: the provider has no size `m1.huge`");
-    cloud(fleet, "destroy a b c d e -y").exits(0);
+    provider.faults(&json!({"lost_markers": 3}));
+    cloud(fleet, "destroy a -y").exits(0).says("was destroyed");
+    // One of these listings is the driver's own, just before it asks for the change.
+    for listing in 1..=4 {
+        provider.faults(&json!({"dropped_listing": listing}));
+        cloud(fleet, &format!("destroy {} -y", ["b", "c", "d", "e"][listing - 1])).exits(0).says("was destroyed");
+    }
+    provider.faults(&json!({}));
+    cloud(fleet, "create web g h i j k visibility_timeout=0 -y").exits(0);
+    cloud(fleet, "destroy g h i j k -y").exits(0);
     assert!(provider.running().is_empty());
 }
 
