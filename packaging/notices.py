@@ -33,6 +33,8 @@ def main(package: str) -> None:
                 texts.append("OpenSSL. Copyright The OpenSSL Project Authors, under the Apache License 2.0 above.")
             for text in texts or [f"Licence: {crate['license']}. Source: {crate['repository']}"]:
                 crates_by_text[text].append(f"{crate['name']} {crate['version']}")
+    if any(crate[0] == "brine-http" for crate in linked):
+        crates_by_text[(ROOT / "master/http/web/vendor/LICENSE").read_text().strip()].append("Preact")
     print((ROOT / "LICENSE").read_text())
     for text, crates in crates_by_text.items():
         print(f"{'=' * 80}\nThis program includes {', '.join(crates)}:\n\n{text}\n")

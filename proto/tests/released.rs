@@ -1,13 +1,14 @@
-//! The messages of protocol 1, as its first release sent them. An older minion must keep working with a newer master,
-//! so `released-1.txt` is never edited.
+//! The messages of each protocol version, as its first release sent them. An older minion must keep working with a newer
+//! master, so the files `released-*.txt` are never edited.
 
 use std::fmt::Debug;
 
-use brine_proto::job::{Activity, Ending, Event, Running};
+use brine_proto::drift::{Drift, DriftedState, Repair};
+use brine_proto::job::{Activity, Cause, Ending, Event, Running};
 use brine_proto::target::TargetKind;
 use brine_proto::wire::{
-    Admission, Answer, Greeting, Hello, JobOrder, Order, OutputLines, Pillar, Reply, Report, Request, Sharing,
-    Succession, TreeSettings, Upkeep,
+    Admission, Answer, Call, Greeting, Hello, JobOrder, Order, OutputLines, PeerCall, Pillar, PillarQuery, Push,
+    Readers, Recording, Reply, Report, Request, Sharing, Succession, TreeSettings, Upkeep, Upload,
 };
 use brine_proto::{Arguments, Digest, JobId, Map, Value, frame, map};
 use serde::Serialize;
@@ -91,7 +92,7 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
         Request::Grains(vec![0x80].into()),
         Request::Report(Report { jid: jid(), first: 3, events, ending, age_us: Some(5) }),
         Request::Live { jid: jid(), activity, output: vec![OutputLines { source: text(), text: text() }] },
-        Request::Pillar(brine_proto::wire::PillarQuery {
+        Request::Pillar(PillarQuery {
             jid: Some(jid()),
             grains: data(),
             pillarenv: Some(text()),
@@ -119,6 +120,80 @@ fn every_message_of_the_first_protocol_is_still_read_and_written() {
         Reply::Presence { daemon: Some(text()), clone: Some(text()) },
         Reply::Shared(data()),
         Reply::Failed(text()),
+    ]);
+    assert_eq!(samples.0.next(), None);
+}
+
+#[test]
+fn every_message_that_the_second_protocol_added_is_still_read_and_written() {
+    let mut samples = Samples(include_str!("released-2.txt").lines());
+    let (jid, id) = (|| "20260101000000000000".parse::<JobId>().unwrap(), Digest::of(b""));
+    let (text, data, tree) = (|| "x".to_owned(), || map! {"k" => 1}, TreeSettings::default);
+    let hello = Hello {
+        protocol: 1..=2,
+        id: "web1".parse().unwrap(),
+        release: text(),
+        takes_jobs: false,
+        token: None,
+        succession: None,
+        standby: true,
+    };
+    samples.check(&[Greeting::Hello(Box::new(hello))]);
+    samples.check(&[Admission::Accepted { protocol: 2, grains: None, fixed_grains: data() }]);
+    samples.check(&[Order::Run(Box::new(JobOrder {
+        jid: jid(),
+        function: text(),
+        arguments: Arguments::default(),
+        snapshot: None,
+        time_limit_us: None,
+        tree: tree(),
+        follow: false,
+        secrets: vec![vec![1].into()],
+        is_reaction: true,
+    }))]);
+
+    let causes = [
+        Cause::Event { id: 1, tag: text(), step: text(), chain: vec![text()] },
+        Cause::Schedule { name: text(), due_us: 2 },
+        Cause::Startup,
+        Cause::Drift { highstate: jid() },
+    ];
+    samples.check(&causes.map(|cause| {
+        let (function, arguments, user, cause) = (text(), Arguments::positional([1]), text(), Some(cause));
+        let (time_limit_us, has_ended, parent) = (Some(3), true, Some(jid()));
+        Request::Call(Box::new(Call { id, function, arguments, user, time_limit_us, has_ended, cause, parent }))
+    }));
+    let ending = Ending { retcode: Some(7), served_by_salt: vec![text()], ..Ending::default() };
+    samples.check(&[
+        Request::Upload(Upload { digest: id, length: 4, age_us: Some(5) }),
+        Request::Push(Box::new(Push { id, path: text(), length: 6, offset: 1, data: vec![2].into() })),
+        Request::PillarSettings(PillarQuery {
+            saltenv: Some(text()),
+            explain: Some(vec![text()]),
+            ..Default::default()
+        }),
+        Request::Report(Report { jid: jid(), first: 0, events: Vec::new(), ending: Some(ending), age_us: None }),
+    ]);
+    let drifted =
+        |repair| DriftedState { id: text(), sls: text(), function: text(), name: text(), since_us: 8, repair };
+    let states = [Repair::Off, Repair::Pending, Repair::Paused, Repair::BackingOff].map(drifted).into();
+    let (target, arguments) = (Some((TargetKind::Glob, text())), Arguments::default());
+    let readers = vec![(text(), Readers { kind: TargetKind::Glob, target: text() })];
+    let sharings = [
+        Sharing::PublishFor { entries: data(), clear: false, readers },
+        Sharing::Started,
+        Sharing::Drift(Drift { count: 4, states }),
+        Sharing::Peer(Box::new(PeerCall { target, function: text(), arguments, timeout_us: 9 })),
+    ];
+    samples.check(&sharings.map(|sharing| Request::Share { jid: None, sharing, id: Some(id) }));
+
+    let called = |recording| Reply::Called { recording, snapshot: Some(id), tree: tree(), warnings: vec![text()] };
+    samples.check(&[Recording::Job(jid()), Recording::Later(text()), Recording::Never(text())].map(called));
+    samples.check(&[
+        Reply::Resume { offset: 1 },
+        Reply::SendWhole,
+        Reply::Live { follow: false, kill: true },
+        Reply::Pillar(Pillar { origins: vec![data()], ..Pillar::default() }),
     ]);
     assert_eq!(samples.0.next(), None);
 }

@@ -1,5 +1,6 @@
 """Trees, files and pillars that are large, each beside its floor or its peer."""
 
+import json
 import os
 import socket
 import ssl
@@ -12,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 from against_peers import both, typical
+from real_trees import other_tools
 from setting import Row, Setting, floor_row, ratio_row, seconds
 from systems import Brine, run, timed
 
@@ -56,6 +58,12 @@ def unused_files(setting: Setting) -> Iterator[Row]:
             time.sleep(3)
             edited.append(timed(command))
         yield floor_row("The same, in the first run after an edit", edited[1], edited[0], None)
+    target, template = setting.folder(), trees[1] / "app/motd"
+    tasks = [{"template": {"src": str(template), "dest": f"{target}/{number}"}} for number in range(10)]
+    operations = [f"files.template({str(template)!r}, '{target}/{number}')" for number in range(10)]
+    for name, command in other_tools(setting, trees[1], tasks, operations).items():
+        run(command)
+        yield ratio_row(f"The unchanged run beside the files, against {name}", [timed(command), beside], None)
 
 
 def bytes_read(pid: int) -> int:
@@ -161,6 +169,14 @@ service%(number)d:
 """
 
 
+def pillar_seconds(brine: Brine, minions: list[str]) -> float:
+    def of(minion: str) -> float:
+        run(brine.remote(minion, "state.single", "test.nop", "a"))
+        return float(brine.ask("jobs", "profile", "last")["minions"][minion]["phases"]["pillar"]) / 1000
+
+    return median(map(of, minions))
+
+
 def templated_pillar(setting: Setting) -> Iterator[Row]:
     """Every fourth file differs from minion to minion, and each minion renders its pillar once."""
     pillar, minions = setting.folder(), [f"m{number}" for number in range(10)]
@@ -173,11 +189,11 @@ def templated_pillar(setting: Setting) -> Iterator[Row]:
         system.start_master()
         if isinstance(system, Brine):
             system.join(minions)
-            phases = []
-            for minion in minions:
-                run(system.remote(minion, "state.single", "test.nop", "a"))
-                phases.append(system.ask("jobs", "profile", "last")["minions"][minion]["phases"]["pillar"] / 1000)
-            times.append(median(phases))
+            times.append(pillar_seconds(system, minions))
+            items = json.loads(run([*system.remote("m0", "pillar.items"), "--out", "json"]))["m0"]
+            (pillar / "all.sls").write_text(json.dumps(items))
+            (pillar / "top.sls").write_text("base: {'*': [all]}")
+            plain = pillar_seconds(system, minions)
         else:
             system.join(minions[:1])
             ping = typical(setting, system, system.remote("m0", "test.ping"))
@@ -185,3 +201,4 @@ def templated_pillar(setting: Setting) -> Iterator[Row]:
     row = ratio_row("A minion's pillar of 200 templated files", times, None)
     row.target, row.met = "5 ms", times[1] <= 0.005
     yield row
+    yield floor_row("The same, and its data from one file without a template", times[1], plain, None)

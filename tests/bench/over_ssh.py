@@ -1,14 +1,13 @@
 """The same unchanged run over SSH by Brine, by salt-ssh and by Ansible, to a real sshd in a throwaway host."""
 
-import os
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 from against_peers import workload
-from setting import HERE, Row, Setting, ratio_row
+from hosts import TESTHOST, booted, can_boot
+from setting import Row, Setting, ratio_row
 from systems import Command, run, timed, write_json
 
 SSHD = """apt-get -qq install --no-install-recommends openssh-server openssh-client
@@ -40,17 +39,14 @@ def commands(setting: Setting, tree: Path) -> dict[str, Command]:
 
 
 def unchanged_run(setting: Setting) -> Iterator[Row]:
-    if os.geteuid() != 0:
-        print("Skipping SSH: a throwaway host needs root.", file=sys.stderr)
+    if not can_boot("SSH"):
         return
     tree, target = workload(setting, 200)
     tools = commands(setting, tree)
-    testhost, name = HERE.parent / "testhost.sh", f"bench{os.getpid()}"
-    run([testhost, "up", name])
-    try:
-        inside = [str(testhost), "exec", name]
-        run([testhost, "fetch", name, "--no-install-recommends", "openssh-server", "openssh-client"])
-        run([*inside, "sh", "-ec", SSHD])
+    with booted() as host:
+        inside = [str(TESTHOST), "exec", host.name]
+        host.fetch("--no-install-recommends", "openssh-server", "openssh-client")
+        host.shell(SSHD)
         entering = median(timed([*inside, "true"]) for _ in range(5))
         login = median(timed([*inside, "ssh", "-i", KEY, "127.0.0.1", "true"]) for _ in range(9)) - entering
         times, results = {}, set()
@@ -59,8 +55,6 @@ def unchanged_run(setting: Setting) -> Iterator[Row]:
             runs = setting.runs * (5 if tool == "Brine" else 1)
             times[tool] = median(timed([*inside, *command]) for _ in range(runs)) - entering
             results.add(run([*inside, "sh", "-c", LISTING, target]))
-    finally:
-        run([testhost, "down", name])
     if len(results) != 1:
         raise AssertionError("the systems did not produce the same files")
     ours = times.pop("Brine")

@@ -97,21 +97,41 @@ def deploy(setting: Setting) -> Iterator[Row]:
         yield row("run again", files, 25)
 
 
+def other_tools(
+    setting: Setting, folder: Path, tasks: list[dict[str, Any]], operations: list[str]
+) -> dict[str, Command]:
+    """The commands with which Ansible does these tasks, and pyinfra these operations, on the host itself."""
+    (folder / "playbook.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
+    (folder / "deploy.py").write_text("\n".join(["from pyinfra.operations import apt, files, systemd", *operations]))
+    programs = setting.peer("ansible-core", "mitogen", "pyinfra")
+    local = ["-i", "localhost,", "-c", "local", "-e", "ansible_python_interpreter=/usr/bin/python3"]
+    return {
+        "Ansible": [programs / "ansible-playbook", *local, folder / "playbook.yml"],
+        "pyinfra": [programs / "pyinfra", "-y", "@local", folder / "deploy.py"],
+    }
+
+
 def new_packages(setting: Setting) -> Iterator[Row]:
     if not can_boot("new packages"):
         return
     tree = setting.folder()
     (tree / "tools.sls").write_text(f"tools:\n  pkg.installed: [refresh: False, names: {SMALL_PACKAGES}]\n")
     commands = [system.local("state.apply", "tools") for system in both(for_a_host(setting), tree)]
+    tasks = [{"apt": {"name": name}} for name in SMALL_PACKAGES]
+    peers = other_tools(setting, tree, tasks, [f"apt.packages([{name!r}])" for name in SMALL_PACKAGES])
     times = []
-    for command in [*commands, ["apt-get", "-qq", "install", *SMALL_PACKAGES]]:
+    for command in [*commands, ["apt-get", "-qq", "install", *SMALL_PACKAGES], *peers.values()]:
         with booted() as host:
+            host.fetch("python3-apt")
+            host.shell("apt-get -qq install python3-apt")
             host.shell(f"apt-get -qq purge {' '.join(SMALL_PACKAGES)}")
             host.fetch(*SMALL_PACKAGES)
             times.append(host.timed(command)[0])
             host.shell(f"dpkg --status {' '.join(SMALL_PACKAGES)}")
     yield ratio_row("Ten neighbouring `pkg.installed`, first run", times[:2], None)
     yield floor_row("The same, and one `apt-get`", times[1], times[2], None)
+    for name, theirs in zip(peers, times[3:], strict=True):
+        yield ratio_row(f"The same, against {name}", [theirs, times[1]], None)
 
 
 def packages_and_services(setting: Setting) -> Iterator[Row]:
@@ -124,24 +144,8 @@ def packages_and_services(setting: Setting) -> Iterator[Row]:
     (tree / "host.sls").write_text("".join(states))
     tasks: list[dict[str, object]] = [{"apt": {"name": name}} for name in packages]
     tasks += [{"systemd": {"name": unit, "state": "started"}} for unit in units]
-    (tree / "playbook.yml").write_text(json.dumps([{"hosts": "all", "gather_facts": False, "tasks": tasks}]))
     operations = [f"apt.packages([{name!r}])" for name in packages] + [f"systemd.service({unit!r})" for unit in units]
-    (tree / "deploy.py").write_text("\n".join(["from pyinfra.operations import apt, systemd", *operations]))
-    others = setting.peer("ansible-core", "mitogen", "pyinfra")
-    python = "ansible_python_interpreter=/usr/bin/python3"
-    peers: dict[str, Command] = {
-        "Ansible": [
-            others / "ansible-playbook",
-            "-i",
-            "localhost,",
-            "-c",
-            "local",
-            "-e",
-            python,
-            tree / "playbook.yml",
-        ],
-        "pyinfra": [others / "pyinfra", "-y", "@local", tree / "deploy.py"],
-    }
+    peers = other_tools(setting, tree, tasks, operations)
     salt, brine = (system.local("state.apply", "host") for system in both(for_a_host(setting), tree))
     with booted() as host:
         host.fetch("python3-apt")

@@ -27,6 +27,7 @@ pub use help::parse_command_line;
 pub use job::{describe_call, describe_counts, return_data};
 pub use nested::nested;
 pub use options::{CommonOptions, Format, OutputOptions, StateOutput, parse_call, parse_calls};
+pub use plan::Plan;
 pub use returns::{ReturnPrinter, raw_output};
 pub use streams::{
     Failure, finish, note, print, print_aside, print_bytes, print_data, print_view, start_logging, warn,

@@ -13,7 +13,7 @@ use crate::{Color, OutputOptions, Paint, comparison, nested};
 const NAMES_SHOWN: usize = 20;
 
 #[derive(Default)]
-pub(crate) struct Plan {
+pub struct Plan {
     /// One record for each group, cut down to what its minions share.
     samples: HashMap<Digest, MinionRecord>,
     groups: BTreeMap<String, Digest>,
@@ -31,7 +31,7 @@ impl Plan {
     }
 
     /// A minion that is added again leaves its earlier group.
-    pub(crate) fn add(&mut self, minion: &str, record: &MinionRecord) {
+    pub fn add(&mut self, minion: &str, record: &MinionRecord) {
         let mut notable: Vec<&StateResult> = record.states.iter().filter(|state| is_notable(state)).collect();
         // Parallel states end in any order.
         notable.sort_by_key(|state| state.schedule.index);
@@ -45,13 +45,14 @@ impl Plan {
             .collect();
         let differences = self.differences(record).map(|found| map! {"differences" => found.to_vec()}.into());
         let (status, value) = (record.status, differences.or_else(|| record.value.clone()));
-        let group = Digest::of(&frame::to_bytes(&(status, &error, &value, essence)));
+        let group = Digest::of(&frame::to_bytes(&(status, &error, &value, record.retcode, essence)));
         self.groups.insert(minion.to_owned(), group);
-        self.samples.entry(group).or_insert(MinionRecord { status, error, value, states, ..MinionRecord::default() });
+        let sample = MinionRecord { status, error, value, states, retcode: record.retcode, ..MinionRecord::default() };
+        self.samples.entry(group).or_insert(sample);
     }
 
     /// The commonest changes come first, and the minions with nothing to change last.
-    pub(crate) fn text(&self, options: &OutputOptions, paint: Paint) -> String {
+    pub fn groups(&self) -> Vec<(&MinionRecord, Vec<&str>)> {
         let mut members: HashMap<Digest, Vec<&str>> = HashMap::new();
         for (minion, group) in &self.groups {
             members.entry(*group).or_default().push(minion);
@@ -64,7 +65,11 @@ impl Plan {
                 minions[0],
             )
         });
-        let mut text = String::new();
+        groups
+    }
+
+    pub(crate) fn text(&self, options: &OutputOptions, paint: Paint) -> String {
+        let (groups, mut text) = (self.groups(), String::new());
         for (sample, minions) in &groups {
             let differences = self.differences(sample);
             let (color, verdict) = differences.map_or_else(|| verdict(sample), comparison::verdict);

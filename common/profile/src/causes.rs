@@ -1,7 +1,7 @@
 //! The things that cost a noticeable share of a job's time, each in a sentence.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use brine_proto::duration::describe_micros as time;
 use brine_proto::job::{StateResult, phase};
@@ -11,9 +11,11 @@ use crate::host::STILL_RUNNING;
 use crate::{Profile, StateStats};
 
 const STATES_NAMED: usize = 4;
+/// A state that is as slow everywhere is named if it takes a tenth of the job.
+const MAIN_COST_FRACTION: u64 = 10;
 
 pub struct Cause {
-    /// `outlier_state`, `slow_guard`, `retries`, `lock`, `running`, `template_call`, `slow_render`, `serial` or `phase`.
+    /// `slow_state`, `other_states`, `outlier_state`, `slow_guard`, `retries`, `lock`, `running`, `template_call`, `slow_render`, `serial` or `phase`.
     pub kind: &'static str,
     pub cost_us: u64,
     pub text: String,
@@ -41,6 +43,7 @@ impl Profile<'_> {
         for state in self.states.iter().take_while(|state| state.max_us() >= noticeable) {
             state_causes(state, &mut causes);
         }
+        self.work_causes(&mut causes);
         self.preparation_causes(&mut causes);
         if let Some(advice) = self.advice() {
             let mut names: Vec<_> = advice
@@ -58,6 +61,32 @@ impl Profile<'_> {
         causes.retain(|cause| cause.cost_us >= noticeable);
         causes.sort_by_key(|cause| Reverse(cause.cost_us));
         causes
+    }
+
+    /// The work on the slowest host's critical path, as far as it is usual. What is not is an outlier.
+    fn work_causes(&self, causes: &mut Vec<Cause>) {
+        let Some(host) = self.hosts.first() else { return };
+        let path: HashSet<u32> = host.critical_path().iter().map(|state| state.schedule.index).collect();
+        let (mut others, mut others_us) = (0, 0);
+        for state in &self.states {
+            let run = state.runs.iter().find(|(id, run)| *id == host.id && path.contains(&run.schedule.index));
+            let Some((_, run)) = run.filter(|(_, run)| run.comment != STILL_RUNNING) else { continue };
+            let is_outlier = state.max_us() >= 2 * state.median_us();
+            let cost_us = run.timing.work_us().min(if is_outlier { state.median_us() } else { u64::MAX });
+            if cost_us >= self.wall_us() / MAIN_COST_FRACTION {
+                let text = match state.runs.len() {
+                    1 => format!("{} took {} on {}", name_and_place(run), time(run.timing.duration_us), host.id),
+                    _ => format!("{} took {} on the median host", name_and_place(run), time(state.median_us())),
+                };
+                causes.push(Cause { kind: "slow_state", cost_us, text });
+            } else {
+                (others, others_us) = (others + 1, others_us + cost_us);
+            }
+        }
+        if others_us >= self.wall_us() / MAIN_COST_FRACTION {
+            let text = format!("{} on {}, none of them slow by itself", count(others, "state"), host.id);
+            causes.push(Cause { kind: "other_states", cost_us: others_us, text });
+        }
     }
 
     fn preparation_causes(&self, causes: &mut Vec<Cause>) {

@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 use brine_console::describe_call;
 use brine_proto::duration::milliseconds as ms;
 use brine_proto::job::{JobRecord, MinionRecord, StateResult, phase};
-use brine_proto::{Map, Value};
+use brine_proto::text::one_line;
+use brine_proto::{JobId, Map, Value};
 use indexmap::IndexMap;
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -15,7 +16,9 @@ use crate::host::STILL_RUNNING;
 use crate::{Host, Profile, StateStats, complete};
 
 /// A bar's outcome is an index into this list.
-const OUTCOMES: [&str; 5] = ["unchanged", "changed", "would_change", "failed", "running"];
+const OUTCOMES: [&str; 6] = ["unchanged", "changed", "would_change", "failed", "running", "not_run"];
+const NOT_RUN: usize = 5;
+const LONGEST_ERROR: usize = 300;
 
 /// The state's index in `states`, its index on its host, its start and duration in microseconds, its outcome, and 1 if
 /// it is on its host's critical path. A large job has 200,000 bars, so the fields have no names.
@@ -28,7 +31,7 @@ struct Chart<'a, J> {
     wall_ms: f64,
     /// Each with its cost in milliseconds.
     causes: Vec<(String, f64)>,
-    outcomes: [&'static str; 5],
+    outcomes: [&'static str; 6],
     states: Vec<StateSummary>,
     minions: Vec<Lane<'a>>,
 }
@@ -37,6 +40,8 @@ struct Chart<'a, J> {
 struct Lane<'a> {
     id: &'a str,
     status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
     planned: Option<u32>,
     /// From the job's submission until the minion began, and until the master had its result.
     start_us: u64,
@@ -70,7 +75,7 @@ pub fn render(profile: &Profile<'_>, job: impl Serialize) -> String {
                 index.into(),
                 start,
                 end - start,
-                outcome(state) as u64,
+                if state.was_blocked() { NOT_RUN } else { outcome(state) } as u64,
                 critical.contains(&index).into(),
             ]);
         }
@@ -81,12 +86,16 @@ pub fn render(profile: &Profile<'_>, job: impl Serialize) -> String {
             hosts.remove(id.as_str()).map(|(host, _, bars)| (host.start_us(), host.wall_us, bars)).unwrap_or_default();
         bars.sort_by_key(|&[_, index, start, ..]| (start, index));
         let (status, planned, return_us) = (record.status.name(), record.planned, record.transit.return_us);
-        minions.push(Lane { id: id.as_str(), status, planned, start_us, end_us, return_us, bars });
+        let error = record.error.as_ref().map(|error| one_line(error, LONGEST_ERROR));
+        minions.push(Lane { id: id.as_str(), status, error, planned, start_us, end_us, return_us, bars });
     }
+    // A minion that has yet to begin has no times of its own, but its record has the job's age.
+    let waiting = profile.job.minions.iter().filter(|(_, record)| record.status.is_active());
+    let wall_us = waiting.map(|(_, record)| record.wall_us()).fold(profile.wall_us(), u64::max);
     let chart = Chart {
         job,
         call: describe_call(&profile.job.spec, 300),
-        wall_ms: ms(profile.wall_us()),
+        wall_ms: ms(wall_us),
         causes: profile.causes().into_iter().map(|cause| (cause.text, ms(cause.cost_us))).collect(),
         outcomes: OUTCOMES,
         states: profile.states.iter().map(state_summary).collect(),
@@ -99,14 +108,11 @@ pub fn render(profile: &Profile<'_>, job: impl Serialize) -> String {
 struct StateSummary {
     #[serde(flatten)]
     times: StateTimes,
-    failed: usize,
+    label: String,
 }
 
 fn state_summary(stats: &StateStats<'_>) -> StateSummary {
-    StateSummary {
-        times: StateTimes::new(stats),
-        failed: stats.runs.iter().filter(|(_, run)| run.has_failed()).count(),
-    }
+    StateSummary { times: StateTimes::new(stats), label: stats.key.label() }
 }
 
 #[derive(Serialize, ToSchema)]
@@ -120,6 +126,9 @@ pub struct Details {
     #[serde(rename = "return")]
     #[schema(value_type = serde_json::Value)]
     returned: Option<Value>,
+    /// The exit status of the command that made a `cmd` function fail, or minus the signal that ended it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    retcode: Option<i32>,
     wall_ms: f64,
     phases: IndexMap<String, f64>,
     states: Vec<StateDetails>,
@@ -132,6 +141,11 @@ struct StateDetails {
     index: u32,
     /// `unchanged`, `changed`, `would_change`, `failed` or `running`.
     outcome: &'static str,
+    /// It has failed without running, because a requisite had failed.
+    blocked: bool,
+    /// The job that this step of an orchestration started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    job: Option<String>,
     comment: String,
     #[schema(value_type = Object)]
     changes: Map,
@@ -141,20 +155,26 @@ struct StateDetails {
 /// Describes the first minion of a record that has not been through [`complete`].
 pub fn details(mut job: JobRecord) -> Option<Details> {
     complete(&mut job);
-    let (id, record) = job.minions.first()?;
+    job.minions.first().map(|(id, record)| details_of(id.as_str(), record))
+}
+
+pub fn details_of(id: &str, record: &MinionRecord) -> Details {
     let MinionRecord { status, error, value, warnings, .. } = record;
-    let host = Host::new(id.as_str(), record);
+    let host = Host::new(id, record);
     let state = |state: &StateResult| StateDetails {
         timing: StateTiming::new(&host, state),
         index: state.schedule.index,
         outcome: OUTCOMES[outcome(state)],
+        blocked: state.was_blocked(),
+        job: state.job.as_ref().map(JobId::to_string),
         comment: state.comment.clone(),
         changes: state.changes.clone().unwrap_or_default(),
         warnings: state.warnings.clone(),
     };
     let phases = host.phases.iter().copied().filter(|&(name, us)| us > 0 || name == phase::DELIVERY);
-    Some(Details {
-        minion: id.to_string(),
+    Details {
+        minion: id.to_owned(),
+        retcode: record.retcode,
         status: status.name(),
         error: error.clone(),
         warnings: warnings.clone(),
@@ -162,5 +182,5 @@ pub fn details(mut job: JobRecord) -> Option<Details> {
         wall_ms: ms(host.wall_us),
         phases: in_milliseconds(phases),
         states: record.states.iter().map(state).collect(),
-    })
+    }
 }

@@ -6,14 +6,15 @@ use std::fmt::Write;
 
 use brine_console::Table;
 use brine_proto::duration::{describe_micros as time, milliseconds as ms};
-use brine_proto::job::JobSpec;
+use brine_proto::job::{JobSpec, StateResult, phase};
 use brine_proto::text::one_line;
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use utoipa::ToSchema;
 
 use crate::causes::place;
-use crate::{Profile, StateStats};
+use crate::host::STILL_RUNNING;
+use crate::{Host, Profile, StateKey, StateStats};
 
 /// A smaller difference is noise: in microseconds, and as a fraction of the shorter time.
 const NOTICEABLE_US: u64 = 20_000;
@@ -69,45 +70,111 @@ fn commit_changes(jobs: [&JobSpec; 2]) -> Vec<CommitChange> {
 
 type Pair<'p, 'a> = (&'p StateStats<'a>, &'p StateStats<'a>);
 
+/// A state that both jobs ran, on the host where its time moved most.
+struct Shift<'p, 'a> {
+    states: Pair<'p, 'a>,
+    minion: &'a str,
+    before_us: u64,
+    after: &'a StateResult,
+}
+
+impl Shift<'_, '_> {
+    fn after_us(&self) -> u64 {
+        self.after.timing.duration_us
+    }
+
+    fn size_us(&self) -> u64 {
+        self.before_us.abs_diff(self.after_us())
+    }
+}
+
 pub struct Comparison<'p, 'a> {
     before: &'p Profile<'a>,
     after: &'p Profile<'a>,
-    /// Each list has the largest first.
-    slower: Vec<Pair<'p, 'a>>,
-    faster: Vec<Pair<'p, 'a>>,
+    /// Each list has the largest first. A state may be slower on one host and faster on another.
+    slower: Vec<Shift<'p, 'a>>,
+    faster: Vec<Shift<'p, 'a>>,
     appeared: Vec<&'p StateStats<'a>>,
     went: Vec<&'p StateStats<'a>>,
     /// `None` if either job has no snapshot.
     files: Option<Vec<FileChange>>,
 }
 
-/// How much longer a state took, on the median host or the slowest, if that is noticeable.
-fn growth(before: &StateStats<'_>, after: &StateStats<'_>) -> Option<u64> {
-    let grew = |before: u64, after: u64| {
-        after.checked_sub(before).filter(|&more| more >= NOTICEABLE_US.max(before / NOTICEABLE_FRACTION))
+/// The key of a state across jobs. Its `names` may have only one entry in one of them.
+fn keys_of<'a>(state: &StateStats<'a>) -> [StateKey<'a>; 2] {
+    [state.key, StateKey { name: Some(&state.slowest().name), ..state.key }]
+}
+
+/// The runs whose duration is that of the state's work, slowest first. A job that is cut short fails its last state.
+fn whole_runs<'a>(state: &StateStats<'a>, cut_short: &HashSet<&str>) -> Vec<(&'a str, &'a StateResult)> {
+    let is_whole = |(host, run): &&(&str, &StateResult)| {
+        let is_cut = run.has_failed() && cut_short.contains(host);
+        !(is_cut || run.was_blocked() || run.comment == STILL_RUNNING)
     };
-    grew(before.median_us(), after.median_us()).max(grew(before.max_us(), after.max_us()))
+    state.runs.iter().filter(is_whole).copied().collect()
+}
+
+/// The noticeable shifts of a state. Each host is compared with itself, or else the slowest with the slowest.
+fn shifts<'p, 'a>(states: Pair<'p, 'a>, cut_short: &[HashSet<&str>; 2]) -> Vec<Shift<'p, 'a>> {
+    let (before, after) = (whole_runs(states.0, &cut_short[0]), whole_runs(states.1, &cut_short[1]));
+    let earlier: HashMap<_, _> = before.iter().copied().collect();
+    let mut pairs: Vec<_> = after.iter().filter_map(|run| Some((*earlier.get(run.0)?, *run))).collect();
+    if pairs.is_empty() {
+        pairs.extend(before.first().zip(after.first()).map(|((_, before), after)| (*before, *after)));
+    }
+    let shift = |(before, (minion, after)): (&StateResult, _)| Shift {
+        states,
+        minion,
+        before_us: before.timing.duration_us,
+        after,
+    };
+    let is_noticeable =
+        |it: &Shift<'_, '_>| it.size_us() >= NOTICEABLE_US.max(it.before_us.min(it.after_us()) / NOTICEABLE_FRACTION);
+    pairs.into_iter().map(shift).filter(is_noticeable).collect()
+}
+
+/// The states of `own` that are unpaired, and that `other` would have shown if it had them.
+fn only_in<'p, 'a>(
+    own: &'p Profile<'a>,
+    other: &Profile<'a>,
+    paired: &HashSet<StateKey<'a>>,
+) -> Vec<&'p StateStats<'a>> {
+    let ran_all = |host: &&Host<'_>| {
+        let states = &host.record.states;
+        host.record.planned.is_some_and(|planned| states.len() >= planned as usize)
+    };
+    let complete: HashSet<&str> = other.hosts.iter().filter(ran_all).map(|host| host.id).collect();
+    let targeted: HashSet<&str> = other.job.minions.iter().map(|(id, _)| id.as_str()).collect();
+    let are_apart = !own.hosts.iter().any(|host| targeted.contains(host.id));
+    let is_certain = |state: &StateStats<'_>| {
+        if are_apart { !complete.is_empty() } else { state.runs.iter().any(|(host, _)| complete.contains(host)) }
+    };
+    own.states.iter().filter(|state| !paired.contains(&state.key) && is_certain(state)).collect()
 }
 
 impl<'p, 'a> Comparison<'p, 'a> {
     pub fn new(before: &'p Profile<'a>, after: &'p Profile<'a>, files: Option<Vec<FileChange>>) -> Self {
-        let earlier: HashMap<_, _> = before.states.iter().map(|state| (state.key, state)).collect();
-        let later: HashSet<_> = after.states.iter().map(|state| state.key).collect();
-        let ranked = |measure: fn(Pair<'_, '_>) -> Option<u64>| {
-            let pairs = after.states.iter().filter_map(|state| Some((*earlier.get(&state.key)?, state)));
-            let mut pairs: Vec<_> = pairs.filter(|&pair| measure(pair).is_some()).collect();
-            pairs.sort_by_key(|&pair| Reverse(measure(pair)));
-            pairs
-        };
-        Self {
-            slower: ranked(|(before, after)| growth(before, after)),
-            faster: ranked(|(before, after)| growth(after, before).filter(|_| growth(before, after).is_none())),
-            appeared: after.states.iter().filter(|state| !earlier.contains_key(&state.key)).collect(),
-            went: before.states.iter().filter(|state| !later.contains(&state.key)).collect(),
-            before,
-            after,
-            files,
+        let earlier: HashMap<_, _> =
+            before.states.iter().flat_map(|state| keys_of(state).map(|key| (key, state))).collect();
+        let pair = |state| Some((*keys_of(state).iter().find_map(|key| earlier.get(key))?, state));
+        let pairs: Vec<Pair<'_, '_>> = after.states.iter().filter_map(pair).collect();
+        let cut_short = [before, after].map(|profile| {
+            let hosts = profile.hosts.iter().filter(|host| host.record.error.is_some());
+            hosts.map(|host| host.id).collect()
+        });
+        let (mut slower, mut faster) = (Vec::new(), Vec::new());
+        for &states in &pairs {
+            let (grown, shrunk): (Vec<_>, Vec<_>) =
+                shifts(states, &cut_short).into_iter().partition(|it| it.after_us() > it.before_us);
+            slower.extend(grown.into_iter().max_by_key(Shift::size_us));
+            faster.extend(shrunk.into_iter().max_by_key(Shift::size_us));
         }
+        for shifts in [&mut slower, &mut faster] {
+            shifts.sort_by_key(|shift| Reverse(shift.size_us()));
+        }
+        let (old, new) = pairs.iter().map(|(old, new)| (old.key, new.key)).unzip();
+        let (appeared, went) = (only_in(after, before, &new), only_in(before, after, &old));
+        Self { before, after, slower, faster, appeared, went, files }
     }
 
     fn commits(&self) -> Vec<CommitChange> {
@@ -117,7 +184,10 @@ impl<'p, 'a> Comparison<'p, 'a> {
     /// Each phase on the slowest host of either run.
     fn phases(&self) -> Vec<(&str, u64, u64)> {
         let Some((before, after)) = self.before.hosts.first().zip(self.after.hosts.first()) else { return Vec::new() };
-        after.phases.iter().map(|&(name, us)| (name, before.phase_us(name), us)).collect()
+        let held = Some(phase::ROLLOUT).filter(|name| before.phase_us(name) + after.phase_us(name) > 0);
+        let names: IndexSet<_> =
+            held.into_iter().chain(after.phases.iter().chain(&before.phases).map(|it| it.0)).collect();
+        names.into_iter().map(|name| (name, before.phase_us(name), after.phase_us(name))).collect()
     }
 
     pub fn text(&self, top: usize) -> String {
@@ -138,18 +208,16 @@ impl<'p, 'a> Comparison<'p, 'a> {
             let others = if total > top { format!("  and {} more\n", total - top) } else { String::new() };
             let _ = if total > 0 { write!(text, "\n{table}{others}") } else { Ok(()) };
         };
-        let id = |state: &StateStats<'_>| format!("  {}", one_line(state.key.id, 36));
+        let id = |state: &StateStats<'_>| format!("  {}", one_line(&state.key.label(), 36));
         for (title, pairs) in [("Slower", &self.slower), ("Faster", &self.faster)] {
             let change = |before, after| format!("{} -> {}", time(before), time(after));
-            let row = |(before, after): &Pair<'_, '_>| {
-                let times = [change(before.median_us(), after.median_us()), change(before.max_us(), after.max_us())];
-                [id(after)]
-                    .into_iter()
-                    .chain(times)
-                    .chain([after.slowest_minion().to_owned(), place(after.slowest())])
-                    .collect()
+            let row = |shift: &Shift<'_, '_>| {
+                let (before, after) = shift.states;
+                let times = [change(shift.before_us, shift.after_us()), change(before.median_us(), after.median_us())];
+                let [own, median] = times;
+                vec![id(after), own, shift.minion.to_owned(), median, place(shift.after)]
             };
-            section(title, &["median", "max", "slowest host", "source"], pairs.iter().map(row).collect());
+            section(title, &["time", "on", "median", "source"], pairs.iter().map(row).collect());
         }
         for (title, states) in [("Appeared", &self.appeared), ("Went", &self.went)] {
             let row = |state: &&StateStats<'_>| {
@@ -183,17 +251,26 @@ impl<'p, 'a> Comparison<'p, 'a> {
 
     pub fn data(&self) -> ComparisonData {
         let times = |state: &StateStats<'_>| Times { p50_ms: ms(state.median_us()), max_ms: ms(state.max_us()) };
-        let name = |state: &StateStats<'_>| StateName {
+        let name = |state: &StateStats<'_>, minion: &str, run: &StateResult| StateName {
             id: state.key.id.to_owned(),
             sls: state.key.sls.to_owned(),
-            line: state.slowest().line,
+            label: state.key.label(),
+            file: run.file.clone(),
+            line: run.line,
+            minion: minion.to_owned(),
+            index: run.schedule.index,
         };
-        let pair = |(before, after): &Pair<'_, '_>| ChangedState {
-            name: name(after),
-            before: times(before),
-            after: times(after),
+        let pair = |shift: &Shift<'_, '_>| ChangedState {
+            name: name(shift.states.1, shift.minion, shift.after),
+            before_ms: ms(shift.before_us),
+            after_ms: ms(shift.after_us()),
+            before: times(shift.states.0),
+            after: times(shift.states.1),
         };
-        let single = |state: &&StateStats<'_>| SingleState { name: name(state), times: times(state) };
+        let single = |state: &&StateStats<'_>| SingleState {
+            name: name(state, state.slowest_minion(), state.slowest()),
+            times: times(state),
+        };
         let job = |profile: &Profile<'_>| ComparedJob {
             jid: profile.job.spec.jid.to_string(),
             wall_ms: ms(profile.wall_us()),
@@ -247,7 +324,13 @@ struct PhaseTimes {
 struct StateName {
     id: String,
     sls: String,
+    /// The id, with the name of an entry of `names`.
+    label: String,
+    file: String,
     line: u32,
+    /// The host on which the difference is largest, and the state's index there.
+    minion: String,
+    index: u32,
 }
 
 #[derive(Serialize, ToSchema)]
@@ -261,6 +344,10 @@ struct Times {
 struct ChangedState {
     #[serde(flatten)]
     name: StateName,
+    /// On `minion`.
+    before_ms: f64,
+    after_ms: f64,
+    /// Over all hosts.
     before: Times,
     after: Times,
 }

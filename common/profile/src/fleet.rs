@@ -1,21 +1,41 @@
 //! The same state, SLS or function across all hosts.
 
 use std::cmp::Reverse;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use brine_proto::job::StateResult;
 
 use crate::{Host, Profile};
 
-/// Identifies a state across hosts and runs. The state's name is left out, since it often contains the host's.
+/// Identifies a state across hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StateKey<'a> {
     pub sls: &'a str,
     pub id: &'a str,
     pub module: &'a str,
     pub function: &'a str,
-    /// Tells apart the states that `names` made from one declaration.
+    /// Present only where `names` has made several states of one declaration, since a name often contains the host's.
+    pub name: Option<&'a str>,
+    /// Tells apart the entries of `names` that are equal.
     pub ordinal: u32,
+}
+
+impl<'a> StateKey<'a> {
+    fn of_declaration(state: &'a StateResult) -> Self {
+        Self {
+            sls: &state.sls,
+            id: &state.id,
+            module: &state.module,
+            function: &state.function,
+            name: None,
+            ordinal: 0,
+        }
+    }
+
+    /// The id, with the name if that is needed to tell the state from others.
+    pub fn label(&self) -> String {
+        self.name.map_or_else(|| self.id.to_owned(), |name| format!("{} ({name})", self.id))
+    }
 }
 
 pub struct StateStats<'a> {
@@ -43,10 +63,21 @@ impl<'a> StateStats<'a> {
     }
 }
 
+/// The declarations of which some host has run several states.
+fn declarations_with_names<'a>(hosts: &[Host<'a>]) -> HashSet<StateKey<'a>> {
+    let (mut several, mut seen) = (HashSet::new(), HashSet::new());
+    for host in hosts {
+        seen.clear();
+        several.extend(host.record.states.iter().map(StateKey::of_declaration).filter(|key| !seen.insert(*key)));
+    }
+    several
+}
+
 pub(crate) fn state_stats<'a>(hosts: &[Host<'a>]) -> Vec<StateStats<'a>> {
     let mut places: HashMap<StateKey<'a>, usize> = HashMap::new();
     let mut stats: Vec<StateStats<'a>> = Vec::new();
     let mut ordinals: HashMap<usize, u32> = HashMap::new();
+    let several = declarations_with_names(hosts);
     for host in hosts {
         ordinals.clear();
         for state in &host.record.states {
@@ -56,13 +87,8 @@ pub(crate) fn state_stats<'a>(hosts: &[Host<'a>]) -> Vec<StateStats<'a>> {
                     stats.len() - 1
                 })
             };
-            let key = StateKey {
-                sls: &state.sls,
-                id: &state.id,
-                module: &state.module,
-                function: &state.function,
-                ordinal: 0,
-            };
+            let mut key = StateKey::of_declaration(state);
+            key.name = several.contains(&key).then_some(state.name.as_str());
             let first = place_of(key);
             let ordinal = *ordinals.entry(first).and_modify(|ordinal| *ordinal += 1).or_insert(0);
             let place = if ordinal == 0 { first } else { place_of(StateKey { ordinal, ..key }) };
@@ -99,7 +125,7 @@ impl Profile<'_> {
         }
         let total = |(name, states): (String, Vec<&StateStats<'_>>)| {
             let runs = || states.iter().flat_map(|state| &state.runs);
-            let hosts: std::collections::HashSet<_> = runs().map(|(host, _)| host.as_ptr()).collect();
+            let hosts: HashSet<_> = runs().map(|(host, _)| host.as_ptr()).collect();
             let sum: u128 = runs().map(|(_, run)| u128::from(run.timing.duration_us)).sum();
             Total { name, mean_us: (sum / hosts.len() as u128) as u64, states: states.len() }
         };

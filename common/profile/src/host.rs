@@ -7,6 +7,8 @@ use brine_proto::job::{JobRecord, MinionRecord, PhaseTime, Schedule, StateResult
 /// Thirty days. Only a faulty minion reports more, and capping it keeps sums in range.
 const LONGEST_US: u64 = 30 * 86_400 * 1_000_000;
 
+const CLOCK_SLACK_US: u64 = 20_000;
+
 const ALWAYS_LISTED: [&str; 9] = [
     phase::DELIVERY,
     phase::QUEUE,
@@ -21,6 +23,8 @@ const ALWAYS_LISTED: [&str; 9] = [
 
 /// The comment of a state that [`complete`] has added.
 pub(crate) const STILL_RUNNING: &str = "still running";
+/// The same, for a state that the job's process did not live to report.
+pub(crate) const CUT_OFF: &str = "the job ended while this state was last known to be running";
 
 /// Prepares a record for profiling: running states count up to now, and the phases add up to the whole.
 pub fn complete(job: &mut JobRecord) {
@@ -41,12 +45,19 @@ pub fn complete(job: &mut JobRecord) {
                 .and_then(|activity| activity.running.first()?.command.clone());
             record.phases.push(PhaseTime { phase, sls, call, us: unaccounted });
         }
-        for running in activity.into_iter().flat_map(|activity| activity.running) {
+        let running = activity.into_iter().flat_map(|activity| activity.running).map(|it| (it, None, STILL_RUNNING));
+        let cut_off = std::mem::take(&mut record.cut_off).into_iter().map(|it| (it, Some(false), CUT_OFF));
+        for (running, result, comment) in running.chain(cut_off) {
             let Some(place) = running.state else { continue };
             if record.states.iter().any(|state| state.schedule.index == place.index) {
                 continue;
             }
-            let duration_us = running.elapsed_ms.saturating_mul(1000).min(record.elapsed_us);
+            let mut duration_us = running.elapsed_ms.saturating_mul(1000).min(record.elapsed_us);
+            // The two times are measured apart. An overlap that small would show a serial state as a parallel one.
+            let since_last_us = record.elapsed_us - last_state_us.unwrap_or(0);
+            if duration_us <= since_last_us + CLOCK_SLACK_US {
+                duration_us = duration_us.min(since_last_us);
+            }
             let (module, function) = running.function.split_once('.').unwrap_or_default();
             record.states.push(StateResult {
                 module: module.to_owned(),
@@ -56,7 +67,8 @@ pub fn complete(job: &mut JobRecord) {
                 sls: place.sls,
                 file: place.file,
                 line: place.line,
-                comment: STILL_RUNNING.to_owned(),
+                result,
+                comment: comment.to_owned(),
                 run_number: u32::MAX,
                 timing: Timing { started_us: record.elapsed_us - duration_us, duration_us, ..Timing::default() },
                 schedule: Schedule { index: place.index, ..Schedule::default() },

@@ -174,7 +174,7 @@ fn slowest_states(profile: &Profile<'_>, options: &Options) -> String {
     }
     let mut table = Table::new(&["Slowest states", ">median", ">max", "slowest host", ">hosts", "source"]);
     for state in profile.states.iter().take(options.top) {
-        let (id, host) = (format!("  {}", one_line(state.key.id, 30)), one_line(state.slowest_minion(), 24));
+        let (id, host) = (format!("  {}", one_line(&state.key.label(), 30)), one_line(state.slowest_minion(), 24));
         table.row([
             id,
             time(state.median_us()),

@@ -25,6 +25,43 @@ pub struct MinionInfo {
     /// Salt still manages the host.
     #[serde(default)]
     pub is_standby: bool,
+    /// It has been refused its pillar until its grains are approved.
+    #[serde(default)]
+    pub needs_approval: bool,
+    /// It went away in this state run, which is later than its last highstate.
+    #[serde(default)]
+    pub lost_in: Option<JobId>,
+}
+
+impl MinionInfo {
+    /// Whether the host is as it should be. Every view of the fleet shows this.
+    pub fn status(&self) -> HostStatus {
+        match self.convergence.as_ref().map(|latest| latest.verdict) {
+            _ if self.is_standby => HostStatus::Standby,
+            Some(Verdict::Failed) => HostStatus::Failed,
+            _ if self.lost_in.is_some() => HostStatus::Lost,
+            Some(Verdict::Drifted) => HostStatus::Drifted,
+            Some(Verdict::Converged) => HostStatus::Converged,
+            None => HostStatus::Unchecked,
+        }
+    }
+}
+
+/// The most urgent comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HostStatus {
+    Failed,
+    Lost,
+    Drifted,
+    Unchecked,
+    Standby,
+    Converged,
+}
+
+impl HostStatus {
+    pub fn name(self) -> &'static str {
+        ["failed", "lost", "drifted", "unchecked", "standby", "converged"][self as usize]
+    }
 }
 
 /// When and from where a minion was last connected. The store keeps this type.

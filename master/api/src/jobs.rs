@@ -74,6 +74,16 @@ pub enum Start {
         job: Submission,
         trees: [Digest; 2],
     },
+    Apply(Application),
+}
+
+/// Asks that a dry run be applied.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Application {
+    pub plan: JobRef,
+    pub rollout: Rollout,
+    /// Also on the minions where some state of the dry run failed.
+    pub include_failed: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

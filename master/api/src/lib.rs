@@ -24,11 +24,12 @@ pub use changes::{ChangeFilter, HostChange, JobChanges};
 pub use error::{ErrorKind, Hint, Refusal, WordHint};
 pub use events::{Event, EventKind, ReactionProblem};
 pub use fleet::{
-    Convergence, GrainChanges, KeyInfo, LastRun, LastSeen, MasterInfo, MinionInfo, Statistics, TreeHashes, Verdict,
+    Convergence, GrainChanges, HostStatus, KeyInfo, LastRun, LastSeen, MasterInfo, MinionInfo, Statistics, TreeHashes,
+    Verdict,
 };
 pub use jobs::{
-    JobFilter, JobRef, JobSummary, Progress, Returned, ScheduleInfo, Start, StateRun, Submission, TargetExpression,
-    WatchOptions,
+    Application, JobFilter, JobRef, JobSummary, Progress, Returned, ScheduleInfo, Start, StateRun, Submission,
+    TargetExpression, WatchOptions,
 };
 pub use scope::{Grant, Scope};
 pub use ssh::{SshFailure, SshTarget};

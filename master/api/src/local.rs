@@ -54,6 +54,8 @@ pub enum Request {
         job: JobRef,
         minions: Option<TargetExpression>,
     },
+    /// Answered by `Killed`, with the minions that are skipped.
+    Stop(JobRef),
     Jobs(JobFilter),
     /// Answered by `Documents`, with one document for each format.
     Profile {

@@ -161,6 +161,7 @@ impl Core {
 
         let service = Arc::new(wire!(Service {
             submitter, jobs, grains, inventory, runners;
+            findings: crate::fleet::Findings { database: database.clone(), known: tokio::sync::Mutex::default() },
             profiles: wire!(Profiles { jobs, trees }),
             history: crate::jobs::History { jobs: jobs.clone(), registry },
             schedules: wire!(Schedules { config, database }),

@@ -7,7 +7,7 @@ use crate::database::Database;
 use crate::diff::Diffs;
 use crate::dispatch::Dispatch;
 use crate::events::Events;
-use crate::fleet::{Enrolment, Grains, Inventory, KeyAdmin, Machines, MasterKeys, Tokens};
+use crate::fleet::{Enrolment, Findings, Grains, Inventory, KeyAdmin, Machines, MasterKeys, Tokens};
 use crate::health::Health;
 use crate::jobs::schedule::Schedules;
 use crate::jobs::{Calls, History, Jobs, Profiles, Reports, Submitter};
@@ -27,6 +27,7 @@ pub struct Service {
     pub history: History,
     pub schedules: Schedules,
     pub inventory: Arc<Inventory>,
+    pub findings: Findings,
     pub grains: Arc<Grains>,
     pub keys: Arc<KeyAdmin>,
     pub tokens: Tokens,

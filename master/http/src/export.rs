@@ -1,6 +1,6 @@
 //! One job's view of the web page, as a single file.
 
-use brine_core::jobs::Records;
+use brine_core::jobs::Jobs;
 use brine_master_api::{Refusal, views};
 use brine_profile::{Profile, chart};
 use brine_proto::job::{JobRecord, StateResult};
@@ -15,11 +15,12 @@ const DETAIL_BYTES: usize = 8 << 20;
 pub struct ExportedPage {
     /// Each minion's diffs and output, as one JSON object.
     details: String,
+    outline: Option<views::JobOutline>,
 }
 
 impl ExportedPage {
     /// Reads the details of the job's minions, failed ones first, for as long as there is room.
-    pub async fn read(records: &Records, job: &JobRecord) -> Result<Self, Refusal> {
+    pub async fn read(jobs: &Jobs, job: &JobRecord) -> Result<Self, Refusal> {
         let mut minions: Vec<_> = job.minions.iter().collect();
         minions.sort_by_key(|(_, record)| !record.status.is_failure());
         let (mut entries, mut bytes) = (Vec::new(), 0);
@@ -27,7 +28,7 @@ impl ExportedPage {
             if bytes > DETAIL_BYTES * if record.status.is_failure() { 2 } else { 1 } {
                 break;
             }
-            let mut whole = records.whole(job.spec.clone(), std::slice::from_ref(minion)).await?;
+            let mut whole = jobs.records.whole(job.spec.clone(), std::slice::from_ref(minion)).await?;
             if bytes > DETAIL_BYTES {
                 whole.minions.iter_mut().for_each(|(_, record)| record.states.retain(StateResult::has_failed));
             }
@@ -36,10 +37,10 @@ impl ExportedPage {
             bytes += entry.len();
             entries.push(entry);
         }
-        Ok(Self { details: format!("{{{}}}", entries.join(",")) })
+        Ok(Self { details: format!("{{{}}}", entries.join(",")), outline: Some(jobs.describe(job).await?) })
     }
 
     pub fn render(&self, profile: &Profile<'_>) -> String {
-        web::single_page(&chart::render(profile, views::Call::from(&profile.job.spec)), &self.details)
+        web::single_page(&chart::render(profile, &self.outline), &self.details)
     }
 }

@@ -1,126 +1,154 @@
 // Two runs on one scale, and what differs between them.
 
+import { h } from "preact";
+import { useMemo } from "preact/hooks";
+
 import { get } from "./api.js";
-import { badge, card, el, empty, link, table, tile } from "./dom.js";
-import { count, duration, moment } from "./format.js";
+import { badge, card, code, el, heading, link, muted, notice, stacked, tile } from "./dom.js";
+import { commit, count, duration, moment, source } from "./format.js";
+import { statusOf } from "./job.js";
 import { lanesOf } from "./lanes.js";
 import { jobLink } from "./links.js";
-import { Timeline, legend } from "./timeline.js";
+import { longTable } from "./lists.js";
+import { useLoad, whenLoaded } from "./load.js";
+import { Timeline } from "./timeline.js";
+import { TimelineView, legend, zoomButtons } from "./timeline-view.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Chart } from "./lanes.js" */
 
 /**
- * @typedef {{p50_ms: number, max_ms: number}} Times
- * @typedef {{id: string, sls: string}} Named
+ * @typedef {{label: string, file: string, line: number, minion: string, index: number}} Named
+ * @typedef {Named & {before_ms: number, after_ms: number}} Shift
  * @typedef {object} Comparison
  * @property {Record<string, {before_ms: number, after_ms: number}>} phases
- * @property {(Named & {before: Times, after: Times})[]} slower
- * @property {(Named & {before: Times, after: Times})[]} faster
- * @property {(Named & Times)[]} appeared
- * @property {(Named & Times)[]} went
+ * @property {Shift[]} slower
+ * @property {Shift[]} faster
+ * @property {(Named & {max_ms: number})[]} appeared
+ * @property {(Named & {max_ms: number})[]} went
+ * @property {{url: string, tree: string, before: string | null, after: string | null}[]} [commits]
  * @property {{saltenv: string, path: string, change: string}[] | null} files
  */
 
-const LONGEST_LIST = 50;
+const NOTICEABLE_MS = 20;
 
 /**
  * @param {number} before
  * @param {number} after
  */
 function difference(before, after) {
-  const sign = after > before ? "+" : "−";
-  const isNoticeable = Math.abs(after - before) >= 20;
-  const tone = isNoticeable ? (after > before ? "worse" : "better") : "muted";
-  return el("span", { class: tone }, sign + duration(Math.abs(after - before)));
+  const tone = Math.abs(after - before) < NOTICEABLE_MS ? "muted" : after > before ? "worse" : "better";
+  return el("span", { class: tone }, (after > before ? "+" : "−") + duration(Math.abs(after - before)));
 }
 
 /**
+ * @template Item
  * @param {string} title
  * @param {string[]} headings
- * @param {Child[][]} rows
+ * @param {Item[]} items
+ * @param {(item: Item) => Child[]} row
  */
-function listCard(title, headings, rows) {
-  const others = rows.length > LONGEST_LIST && empty(`And ${rows.length - LONGEST_LIST} more.`);
-  return rows.length > 0 && card(title, table(headings, rows.slice(0, LONGEST_LIST)), others);
+function listCard(title, headings, items, row) {
+  return items.length > 0 && card(title, longTable(headings, items, row, 20));
 }
 
-/**
- * @param {HTMLElement} root
- * @param {string} earlier
- * @param {string} later
- * @param {AbortSignal} gone
- */
-export async function compareView(root, earlier, later, gone) {
-  document.title = "Two runs · Brine";
-  const [one, other] = [earlier, later].map(encodeURIComponent);
-  /** @type {[Comparison, Chart, Chart]} */
-  const [comparison, before, after] = await Promise.all([
-    get(`jobs/${one}/compare/${other}`),
-    get(`jobs/${one}/timeline`),
-    get(`jobs/${other}/timeline`),
-  ]);
-
-  const picture = (/** @type {string} */ title, /** @type {Chart} */ chart) => {
-    const { jid, created } = chart.job;
-    const timeline = new Timeline(gone, {
-      opened: ({ minion, index }) => (location.hash = jobLink(jid, { minion, state: index })),
-    });
-    const lanes = lanesOf(chart).sort((a, b) => b.minion.end_us - a.minion.end_us);
-    timeline.show(lanes, Math.max(before.wall_ms, after.wall_ms) * 1000);
-    const about = el("span", { class: "about" }, link(jobLink(jid), chart.call), " · ", moment(created));
-    return [el("div", { class: "tools" }, el("h2", {}, title), about, timeline.zoomButtons()), timeline.element];
-  };
-  const name = (/** @type {Named} */ state) => el("span", { class: "stacked" }, state.id, el("small", {}, state.sls));
-  const change = (/** @type {Comparison["slower"][0]} */ state) => [
-    name(state),
-    `${duration(state.before.p50_ms)} → ${duration(state.after.p50_ms)}`,
-    `${duration(state.before.max_ms)} → ${duration(state.after.max_ms)}`,
-    difference(state.before.max_ms, state.after.max_ms),
+/** @param {{title: string, chart: Chart, length: number}} props */
+function Picture({ title, chart, length }) {
+  const { jid, created } = chart.job;
+  const timeline = useMemo(() => new Timeline(), []);
+  const lanes = useMemo(() => lanesOf(chart).sort((one, other) => other.minion.end_us - one.minion.end_us), [chart]);
+  timeline.onOpen = ({ minion, index }) => (location.hash = jobLink(jid, { minion, state: index }));
+  const about = el("span", { class: "about" }, link(jobLink(jid), chart.call), " · ", moment(created));
+  return [
+    el("div", { class: "tools" }, el("h2", {}, title), about, zoomButtons(timeline)),
+    h(TimelineView, { timeline, lanes, length }),
   ];
-  const single = (/** @type {Named & Times} */ state) => [name(state), duration(state.p50_ms), duration(state.max_ms)];
-  const { slower, faster, appeared, went, files } = comparison;
-  const phases = Object.entries(comparison.phases)
-    .filter(([, times]) => Math.max(times.before_ms, times.after_ms) >= 1)
-    .map(([phase, { before_ms: was, after_ms: is }]) => [
-      phase.replace("_", " "),
-      duration(was),
-      duration(is),
-      difference(was, is),
-    ]);
-  const states = `${slower.length} slower, ${faster.length} faster, ${appeared.length} new, ${went.length} gone`;
+}
 
-  root.replaceChildren(
-    el("header", { class: "heading" }, el("h1", {}, "Two runs compared")),
+/** @param {[Comparison, Chart, Chart]} loaded */
+function show([{ slower, faster, appeared, went, files, commits = [], phases }, before, after]) {
+  const name = (/** @type {Named} */ state, /** @type {Chart} */ { job }) =>
+    stacked(link(jobLink(job.jid, { minion: state.minion, state: state.index }), state.label), source(state));
+  const shift = (/** @type {Shift} */ state) => [
+    name(state, after),
+    state.minion,
+    `${duration(state.before_ms)} → ${duration(state.after_ms)}`,
+    difference(state.before_ms, state.after_ms),
+  ];
+  const single = (/** @type {Chart} */ chart) => (/** @type {Named & {max_ms: number}} */ state) => [
+    name(state, chart),
+    state.minion,
+    duration(state.max_ms),
+  ];
+  const cutShort = [before, after].filter((chart) => !["succeeded", "failed"].includes(statusOf(chart)));
+  const states = `${slower.length} slower, ${faster.length} faster, ${appeared.length} new, ${went.length} gone`;
+  const length = Math.max(before.wall_ms, after.wall_ms) * 1000;
+  const id = (/** @type {string | null} */ it) => (it ? commit(it) : muted("none"));
+  return [
+    cutShort.map((chart) =>
+      notice(
+        "warn",
+        `Job ${chart.job.jid} `,
+        badge(statusOf(chart)),
+        " has not run all its states, so only those are compared.",
+      ),
+    ),
     el(
       "div",
       { class: "tiles" },
       tile("Before", duration(before.wall_ms), { note: count(before.minions.length, "host") }),
       tile("After", duration(after.wall_ms), { note: count(after.minions.length, "host") }),
       tile("Difference", difference(before.wall_ms, after.wall_ms), { note: `States: ${states}` }),
-      tile("Files that differ", files?.length ?? "unknown", { note: "Pillar is not kept, and may differ too" }),
+      tile("Files that differ", files?.length ?? "unknown", { note: "Pillar may differ too" }),
     ),
     el(
       "section",
       { class: "card pair", "aria-label": "Timelines" },
-      ...picture("Before", before),
-      ...picture("After", after),
+      h(Picture, { title: "Before", chart: before, length }),
+      h(Picture, { title: "After", chart: after, length }),
       legend(),
     ),
     el(
       "div",
       { class: "columns" },
-      listCard("Slower", ["State", ">Median", ">Slowest", ">Change"], slower.map(change)),
-      listCard("Faster", ["State", ">Median", ">Slowest", ">Change"], faster.map(change)),
-      listCard("Appeared", ["State", ">Median", ">Slowest"], appeared.map(single)),
-      listCard("Went", ["State", ">Median", ">Slowest"], went.map(single)),
+      listCard("Slower", ["State", "Most on", "?>Time", ">Change"], slower, shift),
+      listCard("Faster", ["State", "Most on", "?>Time", ">Change"], faster, shift),
+      listCard("Appeared", ["State", "Slowest on", ">Time"], appeared, single(after)),
+      listCard("Went", ["State", "Slowest on", ">Time"], went, single(before)),
+      listCard("Commits that differ", ["Repository", "Before", "After"], commits, (it) => [
+        stacked(it.url, it.tree),
+        id(it.before),
+        id(it.after),
+      ]),
+      listCard("Files that differ", ["File", "Environment", "Change"], files ?? [], (file) => [
+        code(file.path),
+        file.saltenv,
+        badge(file.change),
+      ]),
       listCard(
-        "Files that differ",
-        ["File", "Environment", "Change"],
-        (files ?? []).map((file) => [el("code", {}, file.path), file.saltenv, badge(file.change)]),
+        "Phases on the slowest host",
+        ["Phase", ">Before", ">After", ">Change"],
+        Object.entries(phases).filter(([, times]) => Math.max(times.before_ms, times.after_ms) >= 1),
+        ([phase, { before_ms: was, after_ms: is }]) => [
+          phase.replace("_", " "),
+          duration(was),
+          duration(is),
+          difference(was, is),
+        ],
       ),
-      listCard("Phases on the slowest host", ["Phase", ">Before", ">After", ">Change"], phases),
     ),
-  );
-  return undefined;
+  ];
+}
+
+/** @param {{earlier: string, later: string}} props */
+export function ComparePage({ earlier, later }) {
+  const [one, other] = [earlier, later].map((jid) => `jobs/${encodeURIComponent(jid)}`);
+  const load = (/** @type {AbortSignal} */ signal) =>
+    Promise.all([
+      get(`${one}/compare/${encodeURIComponent(later)}`, signal),
+      get(`${one}/timeline`, signal),
+      get(`${other}/timeline`, signal),
+    ]);
+  const loaded = useLoad(one + other, load, { concerns: (_, [, ...charts]) => charts.some((it) => it.job.is_open) });
+  return [heading("Two runs compared"), whenLoaded(loaded, show)];
 }

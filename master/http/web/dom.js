@@ -1,27 +1,20 @@
-// Builds elements. Text only ever becomes a text node, so nothing that a minion sends can be markup.
+// The small pieces that views are made of. Text only ever becomes a text node, so nothing that a minion sends can be markup.
 
-/** @typedef {Node | string | number | null | undefined | false} Child */
+import { h } from "preact";
+
+/** @typedef {import("preact").ComponentChildren} Child */
+/** @typedef {Record<string, unknown>} Attributes */
 
 /**
- * @template {keyof HTMLElementTagNameMap} Tag
- * @param {Tag} tag
- * @param {Record<string, string | boolean | undefined>} attributes
+ * @param {string} tag
+ * @param {Attributes} attributes
  * @param {Child[]} children
- * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function el(tag, attributes = {}, ...children) {
-  const element = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) {
-    if (value !== undefined && value !== false) element.setAttribute(name, value === true ? "" : value);
-  }
-  element.append(...nodes(children));
-  return element;
-}
-
-/** @param {Child[]} children */
-function nodes(children) {
-  const present = children.filter((child) => child !== null && child !== undefined && child !== false);
-  return present.map((child) => (child instanceof Node ? child : visible(String(child))));
+  /** @type {(child: Child) => Child} */
+  const shown = (child) =>
+    Array.isArray(child) ? child.map(shown) : typeof child === "string" ? visible(child) : child;
+  return h(tag, attributes, ...children.map(shown));
 }
 
 /**
@@ -34,31 +27,12 @@ export function visible(text) {
 }
 
 /**
- * Replaces an element's content. A live update leaves the keyboard's place alone, and what has not changed too.
- * @param {HTMLElement} parent
- * @param {Child[]} children
- */
-export function fill(parent, ...children) {
-  const fresh = el("div", {}, ...children).childNodes;
-  const old = parent.childNodes;
-  if (old.length === fresh.length && [...fresh].every((node, place) => node.isEqualNode(old[place]))) return;
-  const focusable = () => [...parent.querySelectorAll("a, button, input")];
-  const identity = (/** @type {Element} */ one) => one.getAttribute("href") ?? one.ariaLabel ?? one.textContent;
-  const focused = focusable().find((one) => one === document.activeElement);
-  parent.replaceChildren(...fresh);
-  const successor = focused && focusable().find((one) => identity(one) === identity(focused));
-  if (successor instanceof HTMLElement) successor.focus({ preventScroll: true });
-}
-
-/**
  * @param {string} label
- * @param {() => void} act
- * @param {Record<string, string | boolean | undefined>} attributes
+ * @param {() => void} onClick
+ * @param {Attributes} attributes
  */
-export function button(label, act, attributes = {}) {
-  const element = el("button", { type: "button", ...attributes }, label);
-  element.addEventListener("click", act);
-  return element;
+export function button(label, onClick, attributes = {}) {
+  return el("button", { type: "button", onClick, ...attributes }, label);
 }
 
 /**
@@ -69,9 +43,28 @@ export function link(href, ...children) {
   return el("a", { href }, ...children);
 }
 
+/** @param {Child[]} children */
+export function muted(...children) {
+  return el("span", { class: "muted" }, ...children);
+}
+
 /** @param {Child} text */
-export function muted(text) {
-  return el("span", { class: "muted" }, text);
+export function code(text) {
+  return el("code", {}, text);
+}
+
+/**
+ * Something with a smaller line below it.
+ * @param {Child} main
+ * @param {Child[]} note
+ */
+export function stacked(main, ...note) {
+  return el("span", { class: "stacked" }, el("span", {}, main), el("small", {}, ...note));
+}
+
+/** @param {Child[]} children */
+export function inline(...children) {
+  return el("span", { class: "list" }, ...children);
 }
 
 /**
@@ -83,15 +76,30 @@ export function badge(status, label = status) {
 }
 
 /**
- * @param {string[]} headings one that starts with `>` heads numbers
- * @param {Child[][]} rows
+ * A sentence of the master's, in which backticks mark code.
+ * @param {string} text
+ */
+export function sentence(text) {
+  const parts = text.split("`").map((part, place) => (place % 2 ? code(part) : part));
+  return el("span", { class: "sentence" }, parts);
+}
+
+/**
+ * A row with a key keeps its elements, and with them any focus or selection, when the rows around it change.
+ * @typedef {{key?: string | number, cells: Child[]}} Row
+ */
+
+/**
+ * @param {string[]} headings `>` before one marks numbers, and `?` a column that a narrow screen leaves out
+ * @param {(Row | Child[])[]} rows
  */
 export function table(headings, rows) {
-  const kind = (/** @type {number} */ column) => (headings[column].startsWith(">") ? "number" : undefined);
-  const head = headings.map((text, column) => el("th", { scope: "col", class: kind(column) }, text.replace(">", "")));
-  const body = rows.map((row) => el("tr", {}, ...row.map((cell, column) => el("td", { class: kind(column) }, cell))));
-  const whole = el("table", {}, el("thead", {}, el("tr", {}, ...head)), el("tbody", {}, ...body));
-  return el("div", { class: "table" }, whole);
+  const kinds = headings.map((text) => `${/^\??>/.test(text) ? "number" : ""} ${text[0] === "?" ? "optional" : ""}`);
+  const head = headings.map((text, at) => el("th", { scope: "col", class: kinds[at] }, text.replace(/^\??>?/, "")));
+  const line = (/** @type {Row} */ { key, cells }) =>
+    el("tr", { key }, ...cells.map((cell, at) => el("td", { class: kinds[at] }, cell)));
+  const body = rows.map((row) => line(Array.isArray(row) ? { cells: row } : row));
+  return el("div", { class: "table" }, el("table", {}, el("thead", {}, el("tr", {}, head)), el("tbody", {}, body)));
 }
 
 /**
@@ -99,17 +107,36 @@ export function table(headings, rows) {
  * @param {Child[]} children
  */
 export function card(title, ...children) {
-  return el("section", { class: "card", "aria-label": title }, el("h2", {}, title), ...children);
+  return el("section", { key: title, class: "card", "aria-label": title }, el("h2", {}, title), ...children);
+}
+
+/**
+ * One of several parts of a card, with a line at its top.
+ * @param {string | number | undefined} key
+ * @param {Child[]} header
+ * @param {Child[]} children
+ */
+export function article(key, header, ...children) {
+  return el("article", { key, class: "result" }, el("header", {}, ...header), ...children);
+}
+
+/**
+ * @param {Child} title
+ * @param {{about?: Child, actions?: Child}} parts
+ */
+export function heading(title, { about, actions } = {}) {
+  const words = el("div", {}, el("h1", {}, title), about && el("p", { class: "muted" }, about));
+  return el("header", { class: "heading" }, words, el("div", { class: "actions" }, actions));
 }
 
 /**
  * A headline figure, which with `href` is also a filter.
  * @param {string} label
  * @param {Child} figure
- * @param {{note?: Child, bad?: boolean, href?: string, current?: boolean}} options
+ * @param {{note?: Child, tone?: string | false, href?: string, current?: boolean}} options
  */
-export function tile(label, figure, { note, bad, href, current } = {}) {
-  const attributes = { class: bad ? "tile bad" : "tile", href, "aria-current": current && "true" };
+export function tile(label, figure, { note, tone, href, current } = {}) {
+  const attributes = { key: label, class: `tile ${tone || ""}`, href, "aria-current": current || undefined };
   return el(href ? "a" : "div", attributes, muted(label), el("strong", {}, figure), note && el("small", {}, note));
 }
 
@@ -121,18 +148,35 @@ export function facts(pairs) {
 
 /** @param {number} fraction */
 export function meter(fraction) {
-  const part = el("span");
-  part.style.width = `${Math.max(1, Math.min(100, fraction * 100)).toFixed(1)}%`;
-  return el("span", { class: "meter", "aria-hidden": "true" }, part);
+  const style = { width: `${Math.max(1, Math.min(100, fraction * 100)).toFixed(1)}%` };
+  return el("span", { class: "meter", "aria-hidden": "true" }, el("span", { style }));
+}
+
+/** @param {Child[]} children */
+export function empty(...children) {
+  return el("p", { class: "empty" }, ...children);
+}
+
+/**
+ * @param {"good" | "warn" | "bad" | "plain"} tone
+ * @param {Child[]} children
+ */
+export function notice(tone, ...children) {
+  return el("p", { class: `notice ${tone}` }, ...children);
 }
 
 /** @param {string} text */
-export function empty(text) {
-  return el("p", { class: "empty" }, text);
+export function capital(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
 }
 
 /** @param {unknown} error */
 export function problem(error) {
-  const text = error instanceof Error ? error.message : String(error);
-  return el("p", { class: "problem", role: "alert" }, text.charAt(0).toUpperCase() + text.slice(1));
+  const text = capital(error instanceof Error ? error.message : String(error));
+  return el("p", { class: "notice bad", role: "alert" }, sentence(text));
+}
+
+/** @param {Child[]} children */
+export function pager(...children) {
+  return children.some(Boolean) && el("nav", { class: "pager", "aria-label": "Pages" }, ...children);
 }

@@ -1,22 +1,30 @@
 // Starts the file that `master jobs profile --html` writes, from the data inside it.
 
+import { h, render } from "preact";
+
 import { JobView } from "./job.js";
+import { useAddress } from "./links.js";
 
 /** @import { Details } from "./details.js" */
 /** @import { Chart } from "./lanes.js" */
 
 /** @type {{chart: Chart, details: Record<string, Details>}} */
-const embedded = JSON.parse(document.getElementById("job")?.textContent ?? "");
+const { chart, details } = JSON.parse(document.getElementById("job")?.textContent ?? "");
+const missing = `these details were left out, to keep this file small. \`master jobs show ${chart.job.jid}\` has them.`;
 
-/** @param {string} minion */
-async function embeddedDetails(minion) {
-  if (Object.hasOwn(embedded.details, minion)) return embedded.details[minion];
-  throw new Error(`the details of ${minion} were left out, to keep this file small`);
+/** @type {import("./job.js").JobSource} */
+const source = {
+  async details(minion) {
+    if (Object.hasOwn(details, minion)) return details[minion];
+    throw new Error(missing);
+  },
+  address: () => undefined,
+  missing,
+};
+
+function Report() {
+  useAddress();
+  return h(JobView, { chart, source });
 }
 
-const report = new JobView(
-  document.querySelector("main") ?? document.body,
-  { chart: embedded.chart, details: embeddedDetails },
-  new AbortController().signal,
-);
-addEventListener("hashchange", () => report.update());
+render(h(Report, {}), document.querySelector("main") ?? document.body);

@@ -1,6 +1,8 @@
-// Times and counts as people read them.
+// Times, counts and calls as people read them.
 
-import { el } from "./dom.js";
+import { code, el } from "./dom.js";
+
+/** @import { Call } from "./lanes.js" */
 
 /**
  * About three significant digits, as on the command line.
@@ -17,12 +19,17 @@ export function duration(ms) {
   return `${Math.floor(seconds / 3600)}h ${twoDigits(Math.floor(seconds / 60) % 60)}m`;
 }
 
+/** @param {number} number */
+export function figure(number) {
+  return number.toLocaleString("en");
+}
+
 /**
  * @param {number} number
  * @param {string} noun
  */
 export function count(number, noun) {
-  return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+  return `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 }
 
 const DATE_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "long" });
@@ -41,6 +48,30 @@ export function ago(time) {
   return el("time", { datetime: time, title }, minutes < 1 ? "just now" : `${age} ago`);
 }
 
+/** @param {string} id */
+export function commit(id) {
+  return el("span", { title: id }, code(id.slice(0, 12)));
+}
+
+/** @param {unknown} value */
+export function asText(value) {
+  return typeof value === "string" ? value : JSON.stringify(value);
+}
+
+/** @param {Call} job */
+export function callText({ function: name, args, kwargs }) {
+  const named = Object.entries(kwargs).map(([key, value]) => `${key}=${asText(value)}`);
+  return [name, ...args.map(asText), ...named].join(" ").slice(0, 200);
+}
+
+/**
+ * Where a state is written, and what it calls.
+ * @param {{function?: string, file: string, line: number}} state
+ */
+export function source(state) {
+  return [state.function, state.file && `${state.file}:${state.line}`].filter(Boolean).join(" · ");
+}
+
 /** @param {string} status */
 export function isActive(status) {
   return status === "waiting" || status === "queued" || status === "running";
@@ -49,4 +80,23 @@ export function isActive(status) {
 /** @param {string} status */
 export function isFailure(status) {
   return ["failed", "timed_out", "killed", "interrupted"].includes(status);
+}
+
+/**
+ * A test for a glob with `*`, `?` and `[...]`.
+ * @param {string} pattern
+ * @param {string} flags
+ */
+export function globTest(pattern, flags = "") {
+  const translated = pattern.replace(/\[!?[\w.-]+\]|\*+|\W/g, (part) => {
+    if (part.startsWith("*")) return ".*";
+    return part === "?" ? "." : part.length > 1 ? part.replace("[!", "[^") : `\\${part}`;
+  });
+  try {
+    const expression = new RegExp(`^${translated}$`, flags);
+    return (/** @type {string} */ text) => expression.test(text);
+  } catch {
+    // A range such as `[9-1]` matches nothing.
+    return () => false;
+  }
 }

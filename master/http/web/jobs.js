@@ -1,111 +1,139 @@
 // The list of jobs, from which two can be picked to compare.
 
-import { loader, request } from "./api.js";
-import { badge, button, el, empty, fill, link, muted, problem, table } from "./dom.js";
-import { ago, duration, isActive } from "./format.js";
-import { here, jobLink, varied, withQuery } from "./links.js";
+import { useState } from "preact/hooks";
+
+import { request } from "./api.js";
+import { badge, button, capital, el, empty, heading, inline, link, muted, pager, stacked, table } from "./dom.js";
+import { ago, callText, duration, figure, isActive } from "./format.js";
+import { form, select, useFilters } from "./forms.js";
+import { here, jobLink, minionLink, varied, withQuery } from "./links.js";
+import { useLoad, whenLoaded } from "./load.js";
 
 /** @import { Child } from "./dom.js" */
 /** @import { Call } from "./lanes.js" */
-/** @import { Changes, View } from "./links.js" */
 
-/** @typedef {Call & {statuses: Record<string, number>, wall_ms: number | null}} JobSummary */
+/** @typedef {Call & {statuses: Record<string, number>, wall_ms: number | null, changed: number | null}} JobSummary */
 
 const JOBS_PER_PAGE = 50;
-const STATUSES = ["running", "failed", "succeeded", "timed_out", "killed", "interrupted", "offline", "lost", "expired"];
-export const JOB_HEADINGS = ["Job", "Target", "Minions", ">Took", "Submitted", "By"];
+const STATUSES =
+  "running queued waiting succeeded failed timed_out killed interrupted skipped offline lost expired".split(" ");
 
-/** @param {Call} job */
-function callText({ function: name, args, kwargs }) {
-  const word = (/** @type {unknown} */ value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const named = Object.entries(kwargs).map(([key, value]) => `${key}=${word(value)}`);
-  return [name, ...args.map(word), ...named].join(" ").slice(0, 200);
+/**
+ * @param {Record<string, number>} statuses
+ * @param {boolean} isOfOne
+ */
+export function statusCounts(statuses, isOfOne = false) {
+  return Object.entries(statuses).map(([status, number]) =>
+    badge(status, isOfOne ? status : `${figure(number)} ${status}`),
+  );
 }
 
 /**
  * @param {JobSummary} job
- * @param {Changes} selection what its link opens
+ * @param {string | null} only the one host that the job was counted for
  * @returns {Child[]}
  */
-export function jobRow(job, selection = {}) {
-  const statuses = Object.entries(job.statuses);
-  const hasEnded = !statuses.some(([status]) => isActive(status));
+export function jobRow(job, only) {
+  const hasEnded = !Object.keys(job.statuses).some(isActive);
+  const isDry = Boolean(job.kwargs.test) || job.function === "state.test";
+  const changed = Boolean(job.changed) && muted(`${figure(job.changed ?? 0)} ${isDry ? "would change" : "changed"}`);
   return [
-    el(
-      "span",
-      { class: "stacked" },
-      el("a", { class: "clipped", href: jobLink(job.jid, selection) }, callText(job)),
-      el("small", {}, job.jid),
-    ),
+    stacked(el("a", { class: "clipped", href: jobLink(job.jid, { minion: only }) }, callText(job)), job.jid),
     el("code", { class: "clipped" }, job.target.slice(0, 200)),
-    el("span", { class: "list" }, ...statuses.map(([status, number]) => badge(status, `${number} ${status}`))),
+    inline(statusCounts(job.statuses, only !== null), changed),
     hasEnded && job.wall_ms !== null && duration(job.wall_ms),
     ago(job.created),
-    muted(job.user),
+    el("span", { class: "muted clipped", title: job.cause }, job.user),
   ];
 }
 
+/** @param {Record<string, string>} filters */
+function nothingFound(filters) {
+  const exact = ["function", "minion"].find((name) => filters[name] && !/[*?]/.test(filters[name]));
+  if (!exact) return empty(Object.values(filters).some(Boolean) ? "No job matches." : "No jobs.");
+  const wider = `*${filters[exact]}*`;
+  return empty(`No job matches. A ${exact} is matched as a whole: try `, link(varied({ [exact]: wider }), wider), ".");
+}
+
 /**
- * @param {HTMLElement} root
- * @returns {View}
+ * The API pages only towards older jobs, so the address keeps where each newer page began.
+ * @param {JobSummary[]} jobs
+ * @param {boolean} hasMore
  */
-export function jobsView(root) {
-  document.title = "Jobs · Brine";
-  const options = STATUSES.map((status) => el("option", { value: status }, status.replace("_", " ")));
-  const filters = {
-    function: el("input", { type: "search", placeholder: "Function, such as state.*", "aria-label": "Function" }),
-    minion: el("input", { type: "search", placeholder: "Minion, such as web*", "aria-label": "Minion" }),
-    status: el("select", { "aria-label": "Status" }, el("option", { value: "" }, "Any status"), ...options),
-  };
-  const form = el("form", { class: "tools", role: "search" }, ...Object.values(filters), el("button", {}, "Filter"));
-  const submit = (/** @type {Event} */ event) => {
-    event.preventDefault();
-    const values = Object.entries(filters).map(([name, field]) => [name, field.value.trim()]);
-    location.hash = varied({ ...Object.fromEntries(values), before: null });
-  };
-  form.addEventListener("submit", submit);
-  filters.status.addEventListener("change", submit);
+function pages(jobs, hasMore) {
+  const { params } = here();
+  const [before, newer] = [params.get("before"), params.get("newer")?.split(",") ?? []];
+  return pager(
+    before && newer.length > 0 && link(varied({ before: null, newer: null }), "Newest"),
+    before && link(varied({ before: newer.at(-1), newer: newer.slice(0, -1).join() }), "Newer"),
+    hasMore &&
+      link(varied({ before: jobs.at(-1)?.jid, newer: [...newer, ...(before ? [before] : [])].join() }), "Older"),
+  );
+}
 
-  /** @type {Set<string>} */
-  const picked = new Set();
-  const compare = button("Compare two", () => (location.hash = `#/compare/${[...picked].sort().join("/")}`), {
-    disabled: true,
-  });
-  const list = el("div");
-  const heading = el("header", { class: "heading" }, el("h1", {}, "Jobs"), compare);
-  root.replaceChildren(heading, el("section", { class: "card" }, form, list));
+/**
+ * The ticks are listed, since a filter or a new job may take their rows off the page.
+ * @param {string[]} picked
+ * @param {(jid: string) => void} toggle
+ */
+function comparison(picked, toggle) {
+  const compare = () => (location.hash = `#/compare/${picked.toSorted().join("/")}`);
+  const hint = ["Tick two jobs to compare them.", "Tick one more.", ""][picked.length] ?? "Keep only two.";
+  return [
+    picked.map((jid) =>
+      button(`${jid} ×`, () => toggle(jid), { key: jid, class: "chip", "aria-label": `Untick ${jid}` }),
+    ),
+    muted(hint),
+    button("Compare two", compare, { disabled: picked.length !== 2 }),
+  ];
+}
 
-  /** @param {string} jid */
-  function picker(jid) {
-    const box = el("input", { type: "checkbox", "aria-label": `Compare job ${jid}`, checked: picked.has(jid) });
-    box.addEventListener("change", () => {
-      if (box.checked) picked.add(jid);
-      else picked.delete(jid);
-      compare.disabled = picked.size !== 2;
-    });
-    return box;
-  }
-
-  async function load() {
-    const asked = ["function", "minion", "status", "before"].map((name) => [name, here().params.get(name)]);
-    const response = await request(withQuery("jobs", { ...Object.fromEntries(asked), limit: JOBS_PER_PAGE }));
+export function JobsPage() {
+  const { applied, field, submit } = useFilters(["function", "minion", "status"], { before: null, newer: null });
+  const [before, only] = ["before", "only"].map((name) => here().params.get(name));
+  const path = withQuery("jobs", { ...applied, before, only, limit: JOBS_PER_PAGE });
+  const loaded = useLoad(path, async (signal) => {
+    const response = await request(path, { signal });
     return { jobs: /** @type {JobSummary[]} */ (await response.json()), hasMore: response.headers.has("link") };
-  }
-
-  /** @param {Awaited<ReturnType<typeof load>>} page */
-  function show({ jobs, hasMore }) {
-    const rows = jobs.map((job) => [picker(job.jid), ...jobRow(job)]);
-    const newest = here().params.has("before") && link(varied({ before: null }), "Newest");
-    const older = hasMore && link(varied({ before: jobs.at(-1)?.jid }), "Older");
-    const pager = (newest || older) && el("nav", { class: "pager", "aria-label": "Pages" }, newest, older);
-    fill(list, rows.length > 0 ? table(["", ...JOB_HEADINGS], rows) : empty("No jobs."), pager);
-  }
-
-  const refresh = loader(load, show, (error) => fill(list, problem(error)));
-  const update = () => {
-    for (const [name, field] of Object.entries(filters)) field.value = here().params.get(name) ?? "";
-    refresh();
+  });
+  const [picked, setPicked] = useState(/** @type {string[]} */ ([]));
+  const toggle = (/** @type {string} */ jid) =>
+    setPicked((old) => (old.includes(jid) ? old.filter((other) => other !== jid) : [...old, jid]));
+  const row = (/** @type {JobSummary} */ job) => {
+    const attributes = { type: "checkbox", "aria-label": `Compare job ${job.jid}`, checked: picked.includes(job.jid) };
+    return {
+      key: job.jid,
+      cells: [el("input", { ...attributes, onChange: () => toggle(job.jid) }), ...jobRow(job, only)],
+    };
   };
-  update();
-  return { update, refresh };
+  /** @type {[string, string][]} */
+  const statuses = STATUSES.map((status) => [status, capital(status.replace("_", " "))]);
+  const filters = form(
+    submit,
+    { class: "tools", role: "search" },
+    el("input", {
+      type: "search",
+      placeholder: "Function, such as state.*",
+      "aria-label": "Function",
+      ...field("function"),
+    }),
+    el("input", { type: "search", placeholder: "Minion, such as web*", "aria-label": "Minion", ...field("minion") }),
+    select([["", "Any status"], ...statuses], { "aria-label": "Status", ...field("status", true) }),
+    el("button", {}, "Filter"),
+  );
+  const headings = ["", "Job", "?Target", only ? "Result" : "Hosts", "?>Took", "When", "?By"];
+  const list = whenLoaded(loaded, ({ jobs, hasMore }) => [
+    jobs.length > 0 ? table(headings, jobs.map(row)) : nothingFound(applied),
+    pages(jobs, hasMore),
+  ]);
+  const about = only && [
+    "Only the results of ",
+    link(minionLink(only), only),
+    ". ",
+    link(varied({ only: null }), "Show all hosts"),
+  ];
+  return [
+    heading("Jobs", { about, actions: comparison(picked, toggle) }),
+    el("section", { class: "card" }, filters, list),
+  ];
 }

@@ -2,12 +2,16 @@
 
 /**
  * @typedef {{id: string, sls: string, function: string, file: string, line: number, p50_ms: number, max_ms: number,
- *   slowest_minion: string, minions: number, failed: number}} StateSummary
+ *   slowest_minion: string, label: string}} StateSummary
  * @typedef {{jid: string, function: string, args: unknown[], kwargs: Record<string, unknown>, target: string,
- *   target_type: string, user: string, created: string}} Call
- * @typedef {{id: string, status: string, planned: number | null, start_us: number, end_us: number, return_us: number,
- *   bars: number[][]}} ChartMinion
- * @typedef {{job: Call, call: string, wall_ms: number, causes: [string, number][], outcomes: string[],
+ *   target_type: string, user: string, created: string, cause: string | null}} Call
+ * @typedef {{batch: string | null, batch_wait_ms: number, canary: string | null, max_failures: string | null}} Rollout
+ * @typedef {Call & {snapshot: string | null, rollout: Rollout | null, parent: string | null, retry_of: string | null,
+ *   plan?: string, runs_states: boolean, is_dry: boolean, can_repeat: boolean, is_open: boolean, killed_by: string[],
+ *   commits: string[], steps: Call[]}} Outline
+ * @typedef {{id: string, status: string, error?: string, planned: number | null, start_us: number, end_us: number,
+ *   return_us: number, bars: number[][]}} ChartMinion
+ * @typedef {{job: Outline, call: string, wall_ms: number, causes: [string, number][], outcomes: string[],
  *   states: StateSummary[], minions: ChartMinion[]}} Chart
  * @typedef {{state: StateSummary, index: number, start: number, end: number, outcome: string, critical: boolean,
  *   row: number}} Bar

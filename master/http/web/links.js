@@ -1,16 +1,24 @@
 // What a view shows is all in the address's fragment, so every view has a link.
 
+import { useEffect, useReducer } from "preact/hooks";
+
 /** @typedef {Record<string, string | number | null | undefined>} Changes */
 
-/**
- * @typedef {object} View
- * @property {() => void} update the parameters in the address have changed
- * @property {(jids: Set<string>) => void} refresh something has happened on the master, in these jobs among others
- */
+const REPLACED = "addressreplaced";
 
 export function here() {
   const [path, ...query] = location.hash.slice(1).split("?");
   return { path, params: new URLSearchParams(query.join("?")) };
+}
+
+/** Renders the component again whenever the address changes. */
+export function useAddress() {
+  const [, changed] = useReducer((/** @type {number} */ times) => times + 1, 0);
+  useEffect(() => {
+    const gone = new AbortController();
+    for (const name of ["hashchange", REPLACED]) addEventListener(name, () => changed(null), { signal: gone.signal });
+    return () => gone.abort();
+  }, []);
 }
 
 /**
@@ -34,6 +42,17 @@ export function withQuery(path, changes, params = new URLSearchParams()) {
 export function varied(changes) {
   const { path, params } = here();
   return withQuery(`#${path}`, changes, params);
+}
+
+/**
+ * Changes the parameters without adding to the browser's history.
+ * @param {Changes} changes
+ */
+export function replaceParams(changes) {
+  const address = varied(changes);
+  if (address === (location.hash || "#")) return;
+  history.replaceState(history.state, "", address);
+  dispatchEvent(new Event(REPLACED));
 }
 
 /**

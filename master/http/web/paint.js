@@ -149,7 +149,7 @@ export class Painter {
     this.span(0, minion.end_us, "line", middle - 0.5, 1);
     this.span(minion.start_us, firstState, isPlainCall ? tone : "preparing", inner, rowHeight - 1);
     // The more notable go last, so that where many share a pixel those are seen.
-    for (const outcome of ["unchanged", "changed", "would_change", "running", "failed"]) {
+    for (const outcome of ["unchanged", "not_run", "changed", "would_change", "running", "failed"]) {
       for (const bar of lane.bars) {
         if (bar.outcome === outcome) this.bar(bar, inner + bar.row * rowHeight, rowHeight - 1);
       }
@@ -196,7 +196,7 @@ export class Painter {
    */
   bar(bar, top, height) {
     const hasFailed = bar.outcome === "failed";
-    const extent = this.extent(bar.start, bar.end, hasFailed ? 5 : 1);
+    const extent = this.extent(bar.start, bar.end, hasFailed ? 5 : bar.outcome === "not_run" ? 3 : 1);
     if (!extent) return;
     this.use(bar.outcome);
     // A failure stands taller than the rest, for those who cannot tell it by its colour.
@@ -204,7 +204,7 @@ export class Painter {
     this.context.fillRect(extent.edge, top - extra, extent.width, Math.max(1, height) + 2 * extra);
     if (extent.width > 30 && height >= 12) {
       this.use(["unchanged", "would_change"].includes(bar.outcome) ? "on-light" : "on-dark");
-      this.label(bar.state.id, extent.edge + 5, top + height / 2, extent.width - 9);
+      this.label(bar.state.label, extent.edge + 5, top + height / 2, extent.width - 9);
     }
   }
 }

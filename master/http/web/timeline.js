@@ -1,6 +1,5 @@
 // The timeline: a canvas that scrolls, zooms and selects, by pointer and by keyboard.
 
-import { badge, button, el, fill, muted } from "./dom.js";
 import { duration, isFailure } from "./format.js";
 import { LANE_PADDING, nearestBar, stack } from "./lanes.js";
 import { AXIS_HEIGHT, Painter } from "./paint.js";
@@ -8,19 +7,11 @@ import { AXIS_HEIGHT, Painter } from "./paint.js";
 /** @import { Bar, Lane } from "./lanes.js" */
 
 /** @typedef {{minion: string, index?: number}} Choice a host, or one state on it */
+/** @typedef {{lane: Lane, bar?: Bar, x: number, y: number}} Hovered */
 
 /** For the time that follows each lane. */
 const RIGHT_MARGIN = 104;
 const NARROWEST_US = 50;
-const KEYS = "Arrow keys: move. Enter: open. F: next failure. Plus, minus and 0: zoom.";
-
-export function legend() {
-  const kinds = ["preparing", "unchanged", "changed", "would_change", "failed", "running", "critical"];
-  const name = (/** @type {string} */ kind) => (kind === "critical" ? "critical path" : kind.replace("_", " "));
-  const items = kinds.map((kind) => el("li", { "data-kind": kind }, name(kind)));
-  const help = el("li", { class: "help" }, "Ctrl + scroll zooms, drag pans. Keys: ← → ↑ ↓ Enter F + − 0");
-  return el("ul", { class: "legend" }, ...items, help);
-}
 
 export class Timeline {
   /** @type {Lane[]} */
@@ -34,55 +25,51 @@ export class Timeline {
   namesWidth = 100;
   isDue = false;
 
-  canvas = el("canvas", { "aria-hidden": "true" });
-  sheet = el("div", {}, this.canvas);
-  scroller = el("div", { class: "scroller", tabindex: "0", role: "application", "aria-label": `Timeline. ${KEYS}` });
-  tip = el("div", { class: "tip", hidden: true });
-  speech = el("p", { class: "spoken", "aria-live": "polite" });
-  element = el("div", { class: "timeline" }, this.scroller, this.tip, this.speech);
+  /** @type {HTMLElement | null} */
+  scroller = null;
+  /** @type {HTMLCanvasElement | null} */
+  canvas = null;
+  /** The selection or the zoom has changed. */
+  onChange = () => {};
+  /** @type {(choice: Choice, byKey: boolean) => void} */
+  onOpen = () => {};
+  /** @type {(hovered: Hovered | null) => void} */
+  onHover = () => {};
+  /** @type {(text: string) => void} */
+  onSpeak = () => {};
 
   /**
+   * @param {HTMLElement} scroller it holds the canvas
    * @param {AbortSignal} gone
-   * @param {{changed?: () => void, opened: (choice: Choice, byKey: boolean) => void}} listener
    */
-  constructor(gone, listener) {
-    this.listener = listener;
-    this.scroller.append(this.sheet);
+  attach(scroller, gone) {
+    [this.scroller, this.canvas] = [scroller, scroller.querySelector("canvas")];
     const redraw = () => this.redraw();
     const [resizes, themes] = [new ResizeObserver(redraw), new MutationObserver(redraw)];
-    resizes.observe(this.scroller);
+    resizes.observe(scroller);
     themes.observe(document.documentElement, { attributes: true });
     matchMedia("(prefers-color-scheme: dark)").addEventListener("change", redraw, { signal: gone });
     gone.addEventListener("abort", () => [resizes, themes].forEach((observer) => observer.disconnect()));
-    this.scroller.addEventListener("scroll", redraw);
-    this.scroller.addEventListener("keydown", (event) => this.onKey(event));
-    this.listenToPointer();
-  }
-
-  zoomButtons() {
-    return el(
-      "div",
-      { class: "group" },
-      button("−", () => this.zoom(2), { "aria-label": "Zoom out" }),
-      button("+", () => this.zoom(0.5), { "aria-label": "Zoom in" }),
-      button("Fit", () => this.look(0, this.length)),
-    );
+    scroller.addEventListener("scroll", redraw);
+    scroller.addEventListener("keydown", (event) => this.onKey(event));
+    if (this.canvas) this.listenToPointer(this.canvas);
   }
 
   /**
+   * Returns the height of the whole.
    * @param {Lane[]} lanes
    * @param {number} length
    */
   show(lanes, length) {
     [this.lanes, this.length] = [lanes, Math.max(length, NARROWEST_US)];
-    this.sheet.style.height = `${AXIS_HEIGHT + stack(lanes)}px`;
     const longestName = lanes.reduce((longest, lane) => Math.max(longest, lane.minion.id.length), 6);
     this.namesWidth = Math.min(240, 44 + 7.2 * longestName);
     this.redraw();
+    return AXIS_HEIGHT + stack(lanes);
   }
 
   frame() {
-    const { clientWidth: width, clientHeight: height, scrollTop: scroll } = this.scroller;
+    const { clientWidth: width = 0, clientHeight: height = 0, scrollTop: scroll = 0 } = this.scroller ?? {};
     const [from, to] = this.range ?? [0, this.length];
     const lane = this.lanes.find((lane) => lane.minion.id === this.choice?.minion);
     const bar = lane?.bars.find((bar) => bar.index === this.choice?.index);
@@ -95,8 +82,8 @@ export class Timeline {
     this.isDue = true;
     requestAnimationFrame(() => {
       this.isDue = false;
-      const [frame, context] = [this.frame(), this.canvas.getContext("2d")];
-      if (!context) return;
+      const [frame, context] = [this.frame(), this.canvas?.getContext("2d")];
+      if (!this.canvas || !context) return;
       [this.canvas.width, this.canvas.height] = [frame.width * devicePixelRatio, frame.height * devicePixelRatio];
       this.canvas.style.height = `${frame.height}px`;
       context.scale(devicePixelRatio, devicePixelRatio);
@@ -113,7 +100,7 @@ export class Timeline {
     const start = Math.max(0, Math.min(from, this.length - shown));
     this.range = shown < this.length ? [Math.round(start), Math.round(start + shown)] : null;
     this.redraw();
-    this.listener.changed?.();
+    this.onChange();
   }
 
   /**
@@ -134,20 +121,20 @@ export class Timeline {
   choose(choice) {
     this.choice = choice;
     const { lane, bar, from, to, scroll, height } = this.frame();
-    if (lane) {
+    if (lane && this.scroller) {
       this.scroller.scrollTop = Math.min(lane.top, Math.max(scroll, lane.top + lane.height + AXIS_HEIGHT - height));
-      const state = bar && `, ${bar.state.id}, ${bar.outcome}, ${duration((bar.end - bar.start) / 1000)}`;
-      fill(this.speech, lane.minion.id, state ?? `, ${lane.minion.status}`);
+      const state = bar && `, ${bar.state.label}, ${bar.outcome}, ${duration((bar.end - bar.start) / 1000)}`;
+      this.onSpeak(lane.minion.id + (state ?? `, ${lane.minion.status}`));
     }
     if (bar && (bar.end < from || bar.start > to)) this.look(bar.start - (to - from) / 4, to - from);
     this.redraw();
-    this.listener.changed?.();
+    this.onChange();
   }
 
   /** @param {MouseEvent} event */
   under(event) {
     const { left, right, from, to, scroll } = this.frame();
-    const box = this.canvas.getBoundingClientRect();
+    const box = /** @type {Element} */ (event.target).getBoundingClientRect();
     const [x, y] = [event.clientX - box.left, event.clientY - box.top - AXIS_HEIGHT];
     const perPixel = (to - from) / (right - left);
     const time = from + (x - left) * perPixel;
@@ -159,27 +146,28 @@ export class Timeline {
     return { lane, time, perPixel, bar: nearestBar(inRow, time, 5 * perPixel) };
   }
 
-  listenToPointer() {
+  /** @param {HTMLCanvasElement} canvas */
+  listenToPointer(canvas) {
     /** @type {{x: number, from: number, to: number, moved: boolean} | null} */
     let drag = null;
-    this.canvas.addEventListener("pointerdown", (event) => {
+    canvas.addEventListener("pointerdown", (event) => {
       const { from, to } = this.frame();
       drag = { x: event.clientX, from, to, moved: false };
-      this.canvas.setPointerCapture(event.pointerId);
+      canvas.setPointerCapture(event.pointerId);
     });
-    this.canvas.addEventListener("pointermove", (event) => {
+    canvas.addEventListener("pointermove", (event) => {
       if (!drag || event.buttons !== 1) return this.hover(event);
       drag.moved ||= Math.abs(event.clientX - drag.x) > 4;
       if (drag.moved) this.look(drag.from - (event.clientX - drag.x) * this.under(event).perPixel, drag.to - drag.from);
     });
-    this.canvas.addEventListener("pointerleave", () => (this.tip.hidden = true));
-    this.canvas.addEventListener("click", (event) => {
+    canvas.addEventListener("pointerleave", () => this.onHover(null));
+    canvas.addEventListener("click", (event) => {
       const { lane, bar } = this.under(event);
       if (drag?.moved || !lane) return;
       const choice = { minion: lane.minion.id, index: bar?.index };
-      this.tip.hidden = true;
+      this.onHover(null);
       this.choose(choice);
-      this.listener.opened(choice, false);
+      this.onOpen(choice, false);
     });
     const onWheel = (/** @type {WheelEvent} */ event) => {
       const [{ from, to }, { time, perPixel }] = [this.frame(), this.under(event)];
@@ -188,19 +176,14 @@ export class Timeline {
       else return;
       event.preventDefault();
     };
-    this.canvas.addEventListener("wheel", onWheel, { passive: false });
+    canvas.addEventListener("wheel", onWheel, { passive: false });
   }
 
   /** @param {PointerEvent} event */
   hover(event) {
     const { lane, bar } = this.under(event);
-    this.canvas.style.cursor = lane ? "pointer" : "";
-    this.tip.hidden = !bar;
-    if (!lane || !bar) return;
-    const took = el("div", {}, badge(bar.outcome), " ", duration((bar.end - bar.start) / 1000));
-    fill(this.tip, el("strong", {}, bar.state.id), muted(`${bar.state.function} on ${lane.minion.id}`), took);
-    this.tip.style.left = `${Math.min(event.clientX + 14, innerWidth - this.tip.offsetWidth - 16)}px`;
-    this.tip.style.top = `${Math.min(event.clientY + 14, innerHeight - this.tip.offsetHeight - 8)}px`;
+    /** @type {HTMLElement} */ (event.target).style.cursor = lane ? "pointer" : "";
+    this.onHover(lane ? { lane, bar, x: event.clientX, y: event.clientY } : null);
   }
 
   /** @param {KeyboardEvent} event */
@@ -230,7 +213,7 @@ export class Timeline {
       ArrowUp: () => toLane(-1),
       PageDown: () => toLane(20),
       PageUp: () => toLane(-20),
-      Enter: () => this.choice && this.listener.opened(this.choice, true),
+      Enter: () => this.choice && this.onOpen(this.choice, true),
       Escape: () => this.choose(null),
       f: () => this.nextFailure(),
       F: () => this.nextFailure(),
@@ -258,7 +241,7 @@ export class Timeline {
  * @param {Lane[]} lanes
  * @returns {{lane: Lane, bar?: Bar}[]}
  */
-export function failures(lanes) {
+function failures(lanes) {
   return lanes.flatMap((lane) => {
     const failed = lane.bars.filter((bar) => bar.outcome === "failed").map((bar) => ({ lane, bar }));
     return failed.length === 0 && isFailure(lane.minion.status) ? [{ lane }] : failed;

@@ -3,7 +3,7 @@
 use brine_config::MasterConfig;
 use brine_console::{Failure, Format, OutputOptions, print, print_data};
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{GrainChanges, TargetExpression};
+use brine_master_api::{GrainChanges, TargetExpression, views};
 use brine_proto::job::Exit;
 use brine_proto::target::TargetKind;
 use brine_proto::text::{count, one_line};
@@ -58,7 +58,7 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: &G
     };
     let text: String = all.iter().map(describe).collect();
     let (data, text) = match approval {
-        None => (all.iter().map(data).collect(), text),
+        None => (Value::of(&views::grain_changes(&all)), text),
         Some(yes) => {
             if !all.is_empty() && !yes {
                 confirm(&format!("{text}The grains of {} will be approved.", count(all.len(), "minion")))?;
@@ -66,11 +66,11 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: &G
             Client::ask(config, &Request::ApproveGrains(all.iter().map(|it| (it.minion.clone(), it.hash)).collect()))?;
             let ids: Vec<String> = all.iter().map(|changes| changes.minion.to_string()).collect();
             let done = format!("The grains of {} are approved.\n", count(ids.len(), "minion"));
-            (map! {"approved" => ids}, if yes { text + &done } else { done })
+            (map! {"approved" => ids}.into(), if yes { text + &done } else { done })
         }
     };
     match () {
-        () if output.format.is_data() => print_data(output.format, &data.into()),
+        () if output.format.is_data() => print_data(output.format, &data),
         () if all.is_empty() => print("Every matching minion has the grains that its pillar is approved under.\n"),
         () => print(&text),
     }
@@ -89,12 +89,4 @@ fn describe(changes: &GrainChanges) -> String {
         text += &format!("  with {name}={}\n", shown(&Some(value.clone())));
     }
     text
-}
-
-fn data(changes: &GrainChanges) -> (&str, Map) {
-    let changed =
-        changes.changed.iter().map(|(name, old, new)| (name, map! {"old" => old.clone(), "new" => new.clone()}));
-    let mut entry = map! {"refused" => changes.is_refused, "grains" => changed.collect::<Map>()};
-    entry.extend(changes.arguments.clone().unwrap_or_default());
-    (changes.minion.as_str(), entry)
 }

@@ -40,6 +40,13 @@ pub(super) enum JobsCommand {
         #[command(flatten)]
         flags: WaitFlags,
     },
+    /// Apply a dry run, with the same tree, on the minions where it found something to change
+    Apply(super::run::ApplyArguments),
+    /// Let a rollout start no more minions; those at work finish
+    Stop {
+        /// A job's id, or `last`
+        jid: JobRef,
+    },
     /// Run a job again, with the same tree, on the minions that did not succeed
     Retry(super::run::RetryArguments),
     /// Explain where a job's time went; it may still be running
@@ -91,6 +98,8 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
         JobsCommand::Show { jid, target, kind } => {
             show(output, &fetch(config, jid, target.map(|target| kind.expression(target)))?)
         }
+        JobsCommand::Apply(arguments) => return super::run::apply(config, output, arguments),
+        JobsCommand::Stop { jid } => stop(config, output, jid)?,
         JobsCommand::Retry(arguments) => return super::run::retry(config, output, arguments),
         JobsCommand::Profile(arguments) => super::profile::profile(config, output, arguments)?,
         JobsCommand::Compare(arguments) => super::profile::compare(config, output, arguments)?,
@@ -116,6 +125,21 @@ pub(super) fn execute(config: &MasterConfig, output: &OutputOptions, command: Jo
         }
     }
     Ok(Exit::Success)
+}
+
+fn stop(config: &MasterConfig, output: &OutputOptions, job: JobRef) -> Result<(), Failure> {
+    let Response::Killed { jid, minions } = Client::ask(config, &Request::Stop(job))? else { return Err(unexpected()) };
+    if output.format.is_data() {
+        print_view(output.format, &views::Targets::new(&jid, &minions));
+    } else if minions.is_empty() {
+        print(&format!("No minion of job {jid} is waiting for its turn.\n"));
+    } else {
+        print(&format!(
+            "Job {jid} skips {}. To go on later: master jobs retry {jid}\n",
+            count(minions.len(), "minion")
+        ));
+    }
+    Ok(())
 }
 
 /// A job as it stands now.
@@ -168,6 +192,7 @@ fn show(output: &OutputOptions, job: &JobRecord) {
                 .then(|| "Called:    on the minion itself, so the user and the function are its claim\n".to_owned()),
             spec.cause.as_ref().map(|cause| format!("Cause:     {cause}\n")),
             spec.retry_of.as_ref().map(|first| format!("Retry of:  {first}\n")),
+            spec.plan.as_ref().map(|plan| format!("Applies:   {plan}\n")),
         ];
         let extras: String = extras.into_iter().flatten().chain(commit_lines(spec)).collect();
         print(&format!(

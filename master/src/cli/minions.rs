@@ -3,7 +3,7 @@
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, Table, local_time, print, print_view};
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{MinionInfo, TargetExpression, views};
+use brine_master_api::{HostStatus, MinionInfo, TargetExpression, views};
 use brine_proto::MinionId;
 use brine_proto::job::Exit;
 use brine_proto::text::one_line;
@@ -63,9 +63,9 @@ pub(super) fn list(
     let mut table = Table::new(&columns[..shown]);
     let mut drifted = Table::new(&["MINION", "DRIFTED STATE", "FUNCTION", "SLS", "SINCE", "REPAIR"]);
     let has_drift = minions.iter().any(|minion| minion.drift.count > 0);
-    for MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, drift, is_standby, .. } in
-        minions
-    {
+    for minion in minions {
+        let highstate = Some(minion.status()).filter(|it| *it != HostStatus::Unchecked).map_or("-", HostStatus::name);
+        let MinionInfo { id, connected, master, last_seen, clone, active_jobs, convergence, drift, .. } = minion;
         for state in drift.states.iter().take(STATES_SHOWN) {
             let [state_id, function, sls] = [&state.id, &state.function, &state.sls].map(|text| one_line(text, 60));
             drifted.row([
@@ -96,8 +96,7 @@ pub(super) fn list(
             via.to_owned(),
             last_seen.release,
             active_jobs.len().to_string(),
-            if is_standby { "standby" } else { convergence.as_ref().map_or("-", |latest| latest.verdict.name()) }
-                .to_owned(),
+            highstate.to_owned(),
             convergence.and_then(|latest| latest.converged_us).map_or_else(|| "never".to_owned(), local_time),
             master.unwrap_or_default(),
         ];

@@ -1,4 +1,4 @@
-//! The commands that start a job: `master run`, `master orchestrate` and `master jobs retry`.
+//! The commands that start a job: `master run`, `master orchestrate`, `master jobs retry` and `master jobs apply`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use brine_config::MasterConfig;
 use brine_console::{Failure, OutputOptions, parse_call, parse_calls, print, print_view, warn};
 use brine_master_api::local::{Request, Response};
-use brine_master_api::{JobRef, Start, Submission, TargetExpression, views};
+use brine_master_api::{Application, JobRef, Start, Submission, TargetExpression, views};
 use brine_proto::job::{Exit, Rollout, Share};
 use brine_proto::text::count;
 use brine_proto::{JobId, MinionId, duration};
@@ -146,6 +146,25 @@ pub(super) struct RetryArguments {
     rollout: RolloutFlags,
 }
 
+#[derive(Args)]
+#[command(after_help = "Example:
+  master run 'web*' state.apply test=True        read what would change
+  master jobs apply last --canary 1 -b 25%       apply exactly that")]
+pub(super) struct ApplyArguments {
+    /// The id of a dry run, or `last`
+    jid: JobRef,
+
+    /// Also apply it where some state of the dry run failed
+    #[arg(long)]
+    include_failed: bool,
+
+    #[command(flatten)]
+    attendance: Attendance,
+
+    #[command(flatten)]
+    rollout: RolloutFlags,
+}
+
 pub(super) fn run(config: &MasterConfig, output: &OutputOptions, arguments: RunArguments) -> Result<Exit, Failure> {
     let target = arguments.kind.expression(arguments.target);
     let Some(function) = arguments.function.filter(|_| !arguments.preview_target) else {
@@ -182,6 +201,11 @@ pub(super) fn print_ids(output: &OutputOptions, minions: &[MinionId]) -> Exit {
 
 pub(super) fn retry(config: &MasterConfig, output: &OutputOptions, arguments: RetryArguments) -> Result<Exit, Failure> {
     start(config, output, Start::Retry { job: arguments.jid, rollout: arguments.rollout.into() }, &arguments.attendance)
+}
+
+pub(super) fn apply(config: &MasterConfig, output: &OutputOptions, arguments: ApplyArguments) -> Result<Exit, Failure> {
+    let ApplyArguments { jid, include_failed, attendance, rollout } = arguments;
+    start(config, output, Start::Apply(Application { plan: jid, rollout: rollout.into(), include_failed }), &attendance)
 }
 
 pub(super) fn orchestrate(

@@ -23,7 +23,7 @@ pub(super) async fn profile(
     let (job, steps) = service.profiles.timings(caller, job).await?;
     let mut page = ExportedPage::default();
     if formats.contains(&ProfileFormat::Html) {
-        page = ExportedPage::read(&service.jobs.records, &job).await?;
+        page = ExportedPage::read(&service.jobs, &job).await?;
     }
     let render = move |profile: &Profile<'_>, format| match format {
         ProfileFormat::Data => Ok(Document::Data(Value::of(&ProfileData::new(profile, &options)))),

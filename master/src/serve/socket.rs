@@ -141,6 +141,10 @@ impl Socket {
                 let (jid, minions) = jobs.kill(caller, job, minions).await?;
                 Response::Killed { jid, minions }
             }
+            Request::Stop(job) => {
+                let (jid, minions) = jobs.stop(caller, job).await?;
+                Response::Killed { jid, minions }
+            }
             Request::Jobs(filter) => Response::Jobs(jobs.list(caller, filter).await?),
             Request::Profile { job, options, formats } => {
                 Response::Documents(profiles::profile(&self.service, caller, job, options, formats).await?)

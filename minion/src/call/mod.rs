@@ -256,6 +256,7 @@ fn own_spec(jid: &JobId, function: &str, arguments: &Arguments, id: &MinionId) -
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,
+        plan: None,
         cause: None,
         excused: Vec::new(),
     }

@@ -2,9 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Status, is_default};
+use super::{Running, Status, is_default};
 use crate::duration::milliseconds;
 use crate::{JobId, Map, Value, map};
+
+/// Begins the comment of a state that never ran, because a requisite had failed.
+pub const BLOCKED: &str = "One or more requisite failed";
 
 /// The names of the phases that a minion's time is split into.
 pub mod phase {
@@ -87,6 +90,9 @@ pub struct Ending {
     /// The host is to be rebooted, within this time, before the ending is reported. Only a journal holds this.
     #[serde(skip_serializing_if = "is_default")]
     pub reboot_limit_us: Option<u64>,
+    /// What was last known to be running, if the job's process ended without saying. The master adds this.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cut_off: Vec<Running>,
 }
 
 impl Ending {
@@ -228,6 +234,10 @@ impl StateResult {
 
     pub fn has_failed(&self) -> bool {
         self.result == Some(false)
+    }
+
+    pub fn was_blocked(&self) -> bool {
+        self.has_failed() && self.comment.starts_with(BLOCKED)
     }
 
     /// `file.managed`

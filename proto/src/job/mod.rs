@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::activity::{Activity, Running, StateLocation};
 pub use self::calls::{calls, functions, join_arguments};
 pub use self::cause::Cause;
-pub use self::event::{Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, part, phase};
+pub use self::event::{BLOCKED, Blocker, Ending, Event, PhaseTime, Schedule, StateResult, Timing, part, phase};
 pub use self::record::{JobRecord, MinionRecord, Transit, states_value};
 pub use self::remote::{Commit, Remote};
 pub use self::rollout::{Rollout, Share};
@@ -60,6 +60,9 @@ pub struct JobSpec {
     pub parent: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_of: Option<JobId>,
+    /// The dry run that it applies.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub plan: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub cause: Option<Cause>,
     /// The minions whose failure does not count against its rollout.
@@ -95,6 +98,11 @@ pub fn is_dry(function: &str, arguments: &Arguments) -> bool {
 impl JobSpec {
     pub fn is_dry(&self) -> bool {
         is_dry(&self.function, &self.arguments)
+    }
+
+    /// Whether it runs states, and may change the host.
+    pub fn applies_states(&self) -> bool {
+        is_state_run(&self.function) && !self.is_dry()
     }
 
     /// Whether it runs all that the top file assigns, with no argument that changes the states or would be refused.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::event::present;
-use super::{Activity, Ending, Event, Exit, JobSpec, PhaseTime, StateResult, Status};
+use super::{Activity, Ending, Event, Exit, JobSpec, PhaseTime, Running, StateResult, Status};
 use crate::{JobId, Map, MinionId, Value, map};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,6 +46,9 @@ pub struct MinionRecord {
     pub elapsed_us: u64,
     pub transit: Transit,
     pub activity: Option<Activity>,
+    /// See [`Ending::cut_off`].
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cut_off: Vec<Running>,
 }
 
 /// The time between master and minion, by the master's clock.
@@ -76,6 +79,7 @@ impl MinionRecord {
         (self.status, self.value, self.trimmed, self.error) =
             (ending.status, ending.value, ending.trimmed, ending.error);
         (self.retcode, self.served_by_salt) = (ending.retcode, ending.served_by_salt);
+        self.cut_off = ending.cut_off;
         let last_state_us = self.states.iter().map(|state| state.timing.ended_us()).max();
         self.elapsed_us = ending.elapsed_us.max(last_state_us.unwrap_or_default());
     }

@@ -4,7 +4,7 @@
 //! that drops all. A master therefore answers one small datagram, with one that is no larger.
 
 use std::io::{self, ErrorKind, IoSliceMut};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -49,7 +49,23 @@ pub async fn is_answering(master: SocketAddr) -> bool {
 }
 
 fn needed_mtu(master: SocketAddr) -> u32 {
-    HANDSHAKE_BYTES + if master.is_ipv4() { 28 } else { 48 }
+    HANDSHAKE_BYTES + header_bytes(master)
+}
+
+fn header_bytes(master: SocketAddr) -> u32 {
+    if master.is_ipv4() { 28 } else { 48 }
+}
+
+/// The MTU that the kernel knows for the route of a connected socket.
+fn route_mtu(socket: &UdpSocket, master: SocketAddr) -> Option<u32> {
+    if master.is_ipv4() { sockopt::ip_mtu(socket) } else { sockopt::ipv6_mtu(socket) }.ok()
+}
+
+/// The most that a datagram can hold on the route to `master`.
+pub(crate) fn largest_datagram(master: SocketAddr) -> Option<u16> {
+    let socket = crate::quic::client_socket(master).ok()?;
+    socket.connect(master).ok()?;
+    Some(route_mtu(&socket, master)?.saturating_sub(header_bytes(master)).try_into().unwrap_or(u16::MAX))
 }
 
 enum Finding {
@@ -62,8 +78,7 @@ enum Finding {
 async fn probe(master: SocketAddr, needed_mtu: u32) -> io::Result<Finding> {
     let socket = crate::quic::client_socket(master)?;
     socket.connect(master)?;
-    let mtu = if master.is_ipv4() { sockopt::ip_mtu(&socket) } else { sockopt::ipv6_mtu(&socket) };
-    if let Some(mtu) = mtu.ok().filter(|mtu| *mtu < needed_mtu) {
+    if let Some(mtu) = route_mtu(&socket, master).filter(|mtu| *mtu < needed_mtu) {
         return Ok(Finding::SmallMtu(mtu));
     }
     socket.set_nonblocking(true)?;

@@ -2,19 +2,23 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use brine_pki::{Fingerprint, Identity, MasterSecret, PublicKey, tls};
 use brine_proto::wire::Transport;
+use quinn::congestion::CubicConfig;
 use quinn::crypto::rustls::{QuicClientConfig, QuicServerConfig};
 use quinn::rustls::pki_types::CertificateDer;
-use quinn::{Connection, ConnectionError, Endpoint, EndpointConfig, Runtime, TokioRuntime, TransportConfig};
+use quinn::{
+    Connection, ConnectionError, Endpoint, EndpointConfig, MtuDiscoveryConfig, Runtime, TokioRuntime, TransportConfig,
+};
 use quinn_proto::HashedConnectionIdGenerator;
 use socket2::{Domain, Socket, Type};
+use tokio::runtime::Handle;
 
-use crate::probe::AnsweringSocket;
+use crate::probe::{AnsweringSocket, largest_datagram};
 use crate::queue_limit::QueueLimit;
 use crate::tunnel::DATAGRAM_BYTES;
 
@@ -35,6 +39,12 @@ const STREAM_WINDOW_BYTES: u32 = 256 << 10;
 const WINDOW_BYTES: u32 = 2 * STREAMS_PER_MINION * STREAM_WINDOW_BYTES;
 /// How much unacknowledged data the master keeps for one minion.
 const SEND_WINDOW_BYTES: u64 = 2 << 20;
+/// What fits into an Ethernet frame, under IPv6 too.
+const USUAL_DATAGRAM_BYTES: u16 = 1452;
+/// The master sends these to a minion that has jumbo frames. Quinn hands the kernel ten at a time, which must fit into 64 KiB.
+const JUMBO_DATAGRAM_BYTES: u16 = 6500;
+/// The usual first window holds only one of those, and a lone packet is acknowledged late.
+const FIRST_WINDOW_BYTES: u64 = 6 * JUMBO_DATAGRAM_BYTES as u64;
 
 pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -> io::Result<Endpoint> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
@@ -50,6 +60,7 @@ pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -
     let mut config = EndpointConfig::new(Arc::new(reset_key));
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(id_key)));
     config.min_reset_interval(Duration::ZERO);
+    let _on_own_thread = receiving_thread()?.enter();
     let socket = Arc::new(AnsweringSocket(TokioRuntime.wrap_udp_socket(socket.into())?));
     Endpoint::new_with_abstract_socket(
         config,
@@ -57,6 +68,18 @@ pub fn listen(address: SocketAddr, identity: &Identity, secret: &MasterSecret) -
         socket,
         Arc::new(TokioRuntime),
     )
+}
+
+/// The socket is read here. As one task among thousands, the reader would wait its turn while the buffer overflowed.
+fn receiving_thread() -> io::Result<&'static Handle> {
+    static THREAD: OnceLock<Handle> = OnceLock::new();
+    if let Some(handle) = THREAD.get() {
+        return Ok(handle);
+    }
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().name("udp".to_owned()).spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    Ok(THREAD.get_or_init(|| handle))
 }
 
 pub fn server_config(identity: &Identity, carrier: Transport) -> io::Result<quinn::ServerConfig> {
@@ -68,6 +91,13 @@ pub fn server_config(identity: &Identity, carrier: Transport) -> io::Result<quin
         .receive_window(GREETING_WINDOW_BYTES.into())
         .stream_receive_window(STREAM_WINDOW_BYTES.into())
         .send_window(SEND_WINDOW_BYTES);
+    if carrier == Transport::Udp {
+        let mut search = MtuDiscoveryConfig::default();
+        search.upper_bound(JUMBO_DATAGRAM_BYTES);
+        let mut cubic = CubicConfig::default();
+        cubic.initial_window(FIRST_WINDOW_BYTES);
+        transport.mtu_discovery_config(Some(search)).congestion_controller_factory(Arc::new(cubic));
+    }
     server.transport_config(Arc::new(transport));
     Ok(server)
 }
@@ -117,7 +147,11 @@ pub fn client_endpoint(master: SocketAddr) -> io::Result<Endpoint> {
     let socket = Socket::from(client_socket(master)?);
     // A larger buffer makes downloads quicker, but they work without it.
     let _ = socket.set_recv_buffer_size(RECEIVE_BUFFER_BYTES);
-    Endpoint::new(EndpointConfig::default(), None, socket.into(), Arc::new(TokioRuntime))
+    // The master probes the path up to this size, so it wastes no probes where the first link is too small for them.
+    let accepted = largest_datagram(master).unwrap_or(0).clamp(USUAL_DATAGRAM_BYTES, JUMBO_DATAGRAM_BYTES);
+    let mut config = EndpointConfig::default();
+    config.max_udp_payload_size(accepted).map_err(io::Error::other)?;
+    Endpoint::new(config, None, socket.into(), Arc::new(TokioRuntime))
 }
 
 #[derive(Debug, thiserror::Error)]

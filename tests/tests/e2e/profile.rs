@@ -207,3 +207,29 @@ fn exports_are_well_formed_whatever_states_are_called() {
     let named = |tag: &str| document.descendants().filter(|node| node.has_tag_name(tag)).count();
     assert_eq!(["testsuite", "testcase", "failure", "error"].map(named), [2, 3, 1, 1]);
 }
+
+#[test]
+fn a_comparison_pairs_names_by_name_and_each_host_with_itself() {
+    let fleet = Fleet::of(&["db1", "web1"]);
+    let run = |names: &str, web1: &str, extra: &str| {
+        let tools = format!("tools:\n  test.succeed_without_changes:\n    - names: {names}\n");
+        let work = format!("work:\n  cmd.run:\n    - name: sleep {{{{ {web1} if grains.id == 'web1' else 1.5 }}}}\n");
+        fleet.write("states/app.sls", &format!("{tools}{work}{extra}"));
+        let jid = fleet.submit(&["*", "state.sls", "app"]);
+        fleet.wait(&jid);
+        jid
+    };
+    let compare = |one: &str, other: &str| fleet.master(&["jobs", "compare", one, other, "--out", "json"]).json();
+    let (first, second) = (run("[a, b]", "0", ""), run("[b]", "1", ""));
+    let comparison = compare(&first, &second);
+    assert_eq!((&comparison["went"][0]["label"], comparison["went"].get(1)), (&"tools (a)".into(), None));
+    assert_eq!(comparison["appeared"].get(0), None);
+    let slower = &comparison["slower"][0];
+    assert_eq!([&slower["id"], &slower["minion"], &slower["file"]], ["work", "web1", "app.sls"]);
+    assert!(slower["after_ms"].as_f64() > slower["before_ms"].as_f64());
+    fleet.master(&["jobs", "profile", &second]).says("on the median host");
+
+    // A run that never compiled says nothing of which states there are.
+    let broken = run("[b]", "0", "not: [valid");
+    assert_eq!([compare(&broken, &second)["appeared"].get(0), compare(&second, &broken)["went"].get(0)], [None, None]);
+}

@@ -8,9 +8,10 @@ use serde_json::json;
 
 use crate::support::summary;
 
-#[test]
-fn a_master_and_a_minion_go_on_from_their_first_formats() {
-    let (fleet, released) = (Fleet::unstarted(), Path::new(env!("CARGO_MANIFEST_DIR")).join("released/1/."));
+/// A running master with the files of that format, and these further settings.
+fn fleet_of_format(format: u32, settings: &str) -> Fleet {
+    let fleet = Fleet::unstarted();
+    let released = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("released/{format}/."));
     assert!(Command::new("cp").arg("-r").arg(released).arg(fleet.root()).status().unwrap().success());
     let store = rusqlite::Connection::open(fleet.path("master/data/store.sqlite")).unwrap();
     store.execute_batch(&fleet.read("store.sql")).unwrap();
@@ -19,9 +20,21 @@ fn a_master_and_a_minion_go_on_from_their_first_formats() {
         fleet.master(&["store", "copy"]).exits(0);
     }
     let schedule = "schedule: {nightly: {every: 36500d, target: '*', function: test.ping}}";
+    let kept = "keep_jobs: 36500d\nkeep_audit: 36500d";
+    fleet.configure(MASTER, &format!("auto_accept: no\n{kept}\n{schedule}\n{settings}")).start(MASTER);
     fleet
-        .configure(MASTER, &format!("auto_accept: no\nkeep_jobs: 36500d\nkeep_audit: 36500d\n{schedule}"))
-        .start(MASTER);
+}
+
+fn join_with_stored_token(fleet: &Fleet, id: &str) {
+    let token = fleet.read("join-token");
+    let join = ["join", &fleet.address.to_string(), "--token", token.trim()];
+    fleet.define_minion(id, "");
+    brine_tests::Background::start(fleet.command("minion", id, &join)).finish().exits(0);
+}
+
+#[test]
+fn a_master_and_a_minion_go_on_from_their_first_formats() {
+    let fleet = fleet_of_format(1, "");
     let ask = |arguments: &[&str]| fleet.master(&[arguments, &["--out", "json"]].concat()).exits(0).json();
     assert_eq!(ask(&["minions"])["web1"]["highstate"]["status"], "converged");
     assert_eq!(fleet.run(&["-G", "role:old", "test.ping"]).json()["web1"]["status"], "offline");
@@ -36,7 +49,36 @@ fn a_master_and_a_minion_go_on_from_their_first_formats() {
     fleet.master(&["jobs", "profile", "20261225202713045453"]).exits(0).says("word");
     fleet.master(&["jobs", "retry", "20261225202713302129"]).exits(0).says("sealed from the first tree");
     assert_eq!(fleet.run(&["web1", "mine.get", "*", "test.echo"]).json(), json!({"web1": {"web1": "kept"}}));
-    let join = ["join", &fleet.address.to_string(), "--token", &fleet.read("join-token")];
-    fleet.define_minion("web2", "");
-    brine_tests::Background::start(fleet.command("minion", "web2", &join)).finish().exits(0);
+    join_with_stored_token(&fleet, "web2");
+}
+
+#[test]
+fn a_master_and_a_minion_go_on_from_their_second_formats() {
+    let fleet = fleet_of_format(2, "gitfs_remotes: ['file:///srv/b/repo']");
+    let ask = |arguments: &[&str]| fleet.master(&[arguments, &["--out", "json"]].concat()).exits(0).json();
+    let minions = ask(&["minions"]);
+    assert_eq!([&minions["web1"]["status"], &minions["web1"]["drift"][0]["id"]], ["drifted", "/srv/b/app.conf"]);
+    assert_eq!(minions["web2"]["needs_approval"], true);
+    assert_eq!(ask(&["grains", "list"])["web2"]["grains"]["role"]["new"], "vault");
+    assert_eq!(ask(&["token", "list"]).as_array().unwrap().len(), 1);
+    fleet.master(&["audit"]).says("token revoked").says("job called");
+    fleet.master(&["changes", "web1"]).exits(0).says("/srv/b/app.conf");
+    let jobs = ask(&["jobs", "list"]);
+    let [open, plan] = [0, 1].map(|newest| jobs[newest]["jid"].as_str().unwrap());
+
+    fleet.join("web1", "drift: 'off'");
+    assert_eq!(fleet.wait(open).exits(0).json()["web1"], "finished");
+    fleet.master(&["jobs", "apply", plan]).exits(0).says("sealed with the pillar of format 2");
+    let returned = |call: &[&str]| fleet.run(&[&["web1"], call].concat()).exits(0);
+    returned(&["state.sls", "fromgit"]).says("from git");
+    assert_eq!(returned(&["grains.get", "rack"]).json()["web1"], 7);
+    assert_eq!(returned(&["mine.get", "*", "word"]).json()["web1"], json!({"web1": "kept"}));
+    returned(&["schedule.list"]).says("rare");
+    returned(&["beacons.list"]).says("load");
+    fleet.write("pillar/top.sls", "base: {'*': [site]}");
+    fleet.write("pillar/site.sls", &format!("#!yaml|age\nword: {}", json!(fleet.read("encrypted"))));
+    fleet.write("states/word.sls", "{{ pillar.word | length }} letters: test.nop");
+    returned(&["state.sls", "word"]).says("17 letters");
+    fleet.master(&["runner", "cloud.forget", "made1"]).exits(0).says("made1");
+    join_with_stored_token(&fleet, "web3");
 }

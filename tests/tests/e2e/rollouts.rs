@@ -152,3 +152,68 @@ fn a_job_is_retried_once_and_a_batched_dry_run_hears_every_host() {
     fleet.run(&["*", "state.sls", "missing", "test=True", "-b", "1"]).exits(1);
     assert_eq!(statuses(&fleet, "last"), "failed failed failed failed");
 }
+
+fn write_config(fleet: &Fleet, text: &str) {
+    let state = format!("@ROOT@/{{{{ grains.id }}}}.conf:\n  file.managed:\n    - contents: {text}\n");
+    fleet.write("states/app.sls", &state);
+}
+
+#[test]
+fn a_dry_run_is_applied_once_with_its_own_tree_and_only_where_it_found_changes() {
+    let fleet = Fleet::of(&WEB);
+    fleet.write("pillar/top.sls", "base: {'*': [site]}").write("pillar/site.sls", "word: reviewed");
+    write_config(&fleet, "{{ pillar.word }} {{ pillar.given }}");
+    fleet.write("web1.conf", "reviewed too\n");
+    fleet.stop("web4", "TERM");
+    fleet.await_connected("web4", false);
+    let plan = fleet.submit(&["*", "state.test", "app", "pillar={given: too}"]);
+    fleet.wait(&plan).exits(3);
+    fleet.write("pillar/site.sls", "word: later");
+    write_config(&fleet, "later");
+
+    let applied = fleet.master(&["jobs", "apply", &plan, "--canary", "1", "-b", "50%"]).exits(0);
+    applied.says("leaves out 1 minion on which the dry run did not succeed: web4");
+    assert_eq!([fleet.read("web2.conf"), fleet.read("web3.conf")], ["reviewed too\n", "reviewed too\n"]);
+    let job = fleet.master(&["jobs", "show", "last", "--out", "json"]).json();
+    assert_eq!((keys(&job["minions"]), job["plan"].as_str()), (vec!["web2", "web3"], Some(plan.as_str())));
+    assert_eq!(job["rollout"]["canary"], "1");
+    fleet.master(&["jobs", "apply", &plan]).exits(2).says("has been applied");
+    fleet.master(&["jobs", "apply", "last"]).exits(2).says("is not a dry run");
+    fleet.master(&["audit"]).says("plan applied");
+}
+
+#[test]
+fn a_plan_is_refused_once_another_run_has_changed_its_hosts_and_skips_those_where_it_failed() {
+    let fleet = Fleet::of(&WEB[..2]);
+    write_config(&fleet, "old");
+    let plan = fleet.submit(&["*", "state.sls", "app", "test=True"]);
+    fleet.wait(&plan).exits(0);
+    write_config(&fleet, "new");
+    fleet.master(&["run", "web2", "state.sls", "app"]).exits(0);
+    fleet.master(&["jobs", "apply", &plan]).exits(2).says("is out of date");
+    assert_eq!(fleet.read("web2.conf"), "new\n");
+    fleet.master(&["run", "web2", "state.sls", "app", "test=True"]).exits(0);
+    fleet.master(&["jobs", "apply", "last"]).exits(2).says("found nothing to change");
+
+    fleet.write("states/both.sls", "include: [app]\nbroken: {file.managed: [name: relative]}");
+    fleet.master(&["run", "web1", "state.sls", "both", "test=True"]).exits(1);
+    fleet.master(&["jobs", "apply", "last"]).exits(2).says("did not succeed: web1");
+    fleet.master(&["jobs", "apply", "last", "--include-failed"]).exits(1);
+    assert_eq!(fleet.read("web1.conf"), "new\n");
+}
+
+#[test]
+fn a_stopped_rollout_lets_its_hosts_finish_and_a_retry_does_the_rest() {
+    let fleet = Fleet::of(&WEB[..3]);
+    deploy(&fleet, &gate("go"));
+    let jid = fleet.submit(&["*", "state.sls", "app", "--batch", "1"]);
+    await_started(&fleet, "web1");
+    fleet.master(&["jobs", "stop", &jid]).exits(0).says("skips 2 minions");
+    fleet.write("go", "");
+    fleet.wait(&jid).exits(3).says("the rollout was stopped by");
+    assert_eq!(statuses(&fleet, &jid), "succeeded skipped skipped");
+    fleet.master(&["jobs", "retry", &jid]).exits(0);
+    assert_eq!(started(&fleet), "web1 web2 web3");
+    fleet.master(&["audit"]).says("rollout stopped");
+    fleet.master(&["jobs", "stop", &fleet.submit(&["*", "test.ping"])]).exits(2).says("at once");
+}

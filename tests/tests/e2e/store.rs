@@ -91,6 +91,7 @@ fn job(number: u32, function: &str, status: Status, minions: &[&str]) -> Write {
         rollout: Rollout::default(),
         parent: None,
         retry_of: None,
+        plan: None,
         cause: None,
         excused: Vec::new(),
     };

@@ -1,19 +1,23 @@
-//! Minions, keys and tokens as JSON.
+//! Minions, their keys and grains, and tokens as JSON.
 
 use brine_pki::KeyState;
-use brine_proto::drift;
 use brine_proto::duration::milliseconds;
 use brine_proto::text::utc_time;
+use brine_proto::{Map, Value, drift};
 use indexmap::IndexMap;
 use serde::Serialize;
 use utoipa::ToSchema;
 
-use crate::fleet::{KeyInfo, MinionInfo};
+use crate::fleet::{self, KeyInfo, MinionInfo};
 use crate::trust;
 
 #[derive(Serialize, ToSchema)]
 pub struct Minion {
     connected: bool,
+    /// `converged`, `drifted`, `failed`, `lost` in a state run, `standby`, or `unchecked` before its first highstate.
+    status: &'static str,
+    /// It has been refused its pillar until its grains are approved.
+    needs_approval: bool,
     /// Salt still manages the host, and Brine applies nothing there.
     standby: bool,
     /// The master that the minion is connected to, where several share a store.
@@ -82,6 +86,8 @@ impl From<MinionInfo> for Minion {
         let seen = minion.last_seen.as_ref();
         Self {
             connected: minion.connected,
+            status: minion.status().name(),
+            needs_approval: minion.needs_approval,
             standby: minion.is_standby,
             master: minion.master,
             last_seen: seen.map(|seen| utc_time(seen.at_us)),
@@ -146,6 +152,39 @@ impl From<&KeyInfo> for Key {
     fn from(key: &KeyInfo) -> Self {
         Self { id: key.id.to_string(), state: key.state.name(), fingerprint: key.fingerprint() }
     }
+}
+
+/// How a minion's grains differ from those that its pillar is approved under.
+#[derive(Serialize, ToSchema)]
+pub struct GrainChanges {
+    /// Whether it has been refused its pillar since the last approval.
+    refused: bool,
+    grains: IndexMap<String, GrainChange>,
+    /// The minion's own `pillar` and `pillarenv` in the refused request.
+    #[serde(flatten)]
+    #[schema(value_type = Object)]
+    arguments: Map,
+    /// An approval names this, so that it covers exactly these changes.
+    hash: String,
+}
+
+#[derive(Serialize, ToSchema)]
+struct GrainChange {
+    #[schema(value_type = serde_json::Value)]
+    old: Option<Value>,
+    #[schema(value_type = serde_json::Value)]
+    new: Option<Value>,
+}
+
+/// Each minion's changes under its id.
+pub fn grain_changes(all: &[fleet::GrainChanges]) -> IndexMap<String, GrainChanges> {
+    let view = |changes: &fleet::GrainChanges| GrainChanges {
+        refused: changes.is_refused,
+        grains: changes.changed.iter().cloned().map(|(name, old, new)| (name, GrainChange { old, new })).collect(),
+        arguments: changes.arguments.clone().unwrap_or_default(),
+        hash: changes.hash.to_string(),
+    };
+    all.iter().map(|changes| (changes.minion.to_string(), view(changes))).collect()
 }
 
 #[derive(Serialize, ToSchema)]

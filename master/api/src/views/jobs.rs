@@ -50,6 +50,9 @@ pub struct Call {
     /// The orchestration that the job is a step of.
     parent: Option<String>,
     retry_of: Option<String>,
+    /// The dry run that the job applies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<String>,
     /// Why the job was started, if no operator asked for it: an event, a schedule or drift.
     cause: Option<String>,
 }
@@ -86,6 +89,46 @@ impl From<&JobSpec> for Call {
             parent: spec.parent.as_ref().map(ToString::to_string),
             cause: spec.cause.as_ref().map(ToString::to_string),
             retry_of: spec.retry_of.as_ref().map(ToString::to_string),
+            plan: spec.plan.as_ref().map(ToString::to_string),
+        }
+    }
+}
+
+/// What the web page says of a job besides its results.
+#[derive(Serialize)]
+pub struct JobOutline {
+    #[serde(flatten)]
+    call: Call,
+    runs_states: bool,
+    is_dry: bool,
+    /// It can be neither retried nor applied if this is false.
+    can_repeat: bool,
+    /// Some minion may still run it or report on it.
+    is_open: bool,
+    killed_by: Vec<String>,
+    /// Those of the state tree.
+    commits: Vec<String>,
+    /// The jobs that the running steps of an orchestration have started.
+    steps: Vec<Call>,
+}
+
+impl JobOutline {
+    pub fn new<'a>(
+        spec: &JobSpec,
+        is_open: bool,
+        killed_by: Vec<String>,
+        steps: impl Iterator<Item = &'a JobSpec>,
+    ) -> Self {
+        let of_states = spec.commits().filter(|(remote, _)| !remote.is_pillar);
+        Self {
+            call: spec.into(),
+            runs_states: job::is_state_run(&spec.function),
+            is_dry: spec.is_dry(),
+            can_repeat: !(spec.is_orchestration() || spec.over_ssh || spec.by_minion),
+            is_open,
+            killed_by,
+            commits: of_states.map(|(_, commit)| commit.id.clone()).collect(),
+            steps: steps.map(Call::from).collect(),
         }
     }
 }

@@ -5,7 +5,7 @@ use brine_proto::text::count;
 use brine_proto::wire::Order;
 use brine_proto::{JobId, MinionId};
 use brine_store::Result;
-use brine_store::tables::audit::AuditWrite;
+use brine_store::tables::audit::{self, AuditWrite};
 use brine_store::tables::jobs::{JobWrite, TargetStatus};
 
 use super::live::LiveJob;
@@ -50,7 +50,7 @@ impl Dispatch {
     pub async fn kill(&self, job: &LiveJob, minions: &[MinionId], user: &str) -> Result<()> {
         let jid = &job.spec.jid;
         let request = |minion: &MinionId| JobWrite::RequestKill { jid: jid.clone(), minion: minion.clone() }.into();
-        let audit = AuditWrite::record(user, "job killed", format!("{jid} on {}", count(minions.len(), "minion")));
+        let audit = AuditWrite::record(user, audit::KILLED, format!("{jid} on {}", count(minions.len(), "minion")));
         let stored = self.database.write_all(minions.iter().map(request).chain([audit.into()]).collect());
         // A full disk must not keep a kill from the minions that can be reached.
         self.pass_on_kill(jid, minions);
@@ -63,6 +63,18 @@ impl Dispatch {
         });
         self.close_for(job, &waiting, &killed_while_waiting()).await?;
         self.close_for(job, &never_sent, &TargetStatus::closed(Status::Killed, "killed before it was delivered")).await
+    }
+
+    /// Skips those of the minions that a rollout is still holding back.
+    pub(crate) async fn stop(&self, job: &LiveJob, minions: &[MinionId], user: &str) -> Result<()> {
+        let (jid, reason) = (&job.spec.jid, format!("the rollout was stopped by {user}"));
+        let status = TargetStatus::closed(Status::Skipped, reason);
+        let skip = |minion: &MinionId| {
+            JobWrite::SetStatus { jid: jid.clone(), minion: minion.clone(), status: status.clone() }.into()
+        };
+        let subject = format!("{jid}, with {} waiting", count(minions.len(), "minion"));
+        let audit = AuditWrite::record(user, "rollout stopped", subject);
+        self.database.write_all(minions.iter().map(skip).chain([audit.into()]).collect()).await.map(drop)
     }
 
     /// Closes every job for minions that have lost their keys, so that a later host with the same id gets none of them.

@@ -12,7 +12,7 @@ mod session;
 mod table;
 
 pub(crate) use self::endings::killed_while_waiting;
-pub(crate) use self::live::FOLLOW_REMINDER;
+pub(crate) use self::live::{FOLLOW_REMINDER, LiveTarget};
 pub use self::live::{LiveJob, OutputFeed};
 pub(crate) use self::over_ssh::Attendance;
 pub use self::session::Session;

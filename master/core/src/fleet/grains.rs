@@ -83,6 +83,16 @@ impl Grains {
         if minions.is_empty() && pattern != "*" {
             return Err(Refusal::invalid(format!("no accepted key matches `{}`", one_line(pattern, 200))));
         }
+        self.changes_of(minions).await
+    }
+
+    /// The changes of the minions that have been refused their pillar, sorted by id.
+    pub async fn refused(&self, caller: &Caller) -> Result<Vec<GrainChanges>, Refusal> {
+        caller.must_see_all("list changed grains")?;
+        self.changes_of(self.database.read(Store::all_refused).await?).await
+    }
+
+    async fn changes_of(&self, minions: Vec<MinionId>) -> Result<Vec<GrainChanges>, Refusal> {
         let changes = self.database.read(move |store| {
             let pending = minions.iter().filter_map(|minion| pending(store, minion).transpose());
             pending.map(|pending| pending.map(|(changes, _)| changes)).collect()

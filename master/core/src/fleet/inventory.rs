@@ -3,8 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use brine_master_api::{Caller, ErrorKind, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression, Verdict};
-use brine_proto::{JobId, Map, MinionId};
+use brine_master_api::{
+    Caller, ErrorKind, LastRun, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression, Verdict,
+};
+use brine_proto::job::{JobSpec, Status, is_state_run};
+use brine_proto::{Map, MinionId};
 use brine_store::Store;
 use brine_store::tables::cluster::Member;
 
@@ -13,7 +16,7 @@ use super::clones::Clones;
 use super::targeting;
 use crate::cluster::Cluster;
 use crate::database::Database;
-use crate::dispatch::Dispatch;
+use crate::dispatch::{Dispatch, LiveJob, LiveTarget};
 use crate::pillar::PillarPool;
 use crate::trees::Trees;
 
@@ -50,34 +53,44 @@ impl Inventory {
             latest.verdict = Verdict::Drifted;
         }
         let standby = self.database.read(Store::all_standby).await?;
-        let (mut active_jobs, names) = (self.active_jobs(&reach), self.cluster.names());
+        let refused = self.database.read(Store::all_refused).await?;
+        let (mut open_jobs, names) = (self.open_jobs(&reach), self.cluster.names());
         let presence = self.dispatch.presence();
-        let describe = |id: MinionId| MinionInfo {
-            connected: presence.is_connected(&id),
-            master: presence.master_of(&id).and_then(|member| names.get(&member).cloned()),
-            last_seen: presence.last_seen(&id),
-            clone: self.clones.clone_of(&id),
-            active_jobs: active_jobs.remove(&id).unwrap_or_default(),
-            last_run: last_runs.remove(&id).filter(|run| reach.covers(&run.function, &id)),
-            convergence: convergence.remove(&id).filter(|_| reach.covers("state.apply", &id)),
-            drift: drift.remove(&id).filter(|_| reach.covers("state.apply", &id)).unwrap_or_default(),
-            is_standby: standby.binary_search(&id).is_ok(),
-            id,
+        let describe = |id: MinionId| {
+            let mut minion = MinionInfo {
+                connected: presence.is_connected(&id),
+                master: presence.master_of(&id).and_then(|member| names.get(&member).cloned()),
+                last_seen: presence.last_seen(&id),
+                clone: self.clones.clone_of(&id),
+                active_jobs: Vec::new(),
+                last_run: last_runs.remove(&id).filter(|run| reach.covers(&run.function, &id)),
+                convergence: convergence.remove(&id).filter(|_| reach.covers("state.apply", &id)),
+                drift: drift.remove(&id).filter(|_| reach.covers("state.apply", &id)).unwrap_or_default(),
+                is_standby: standby.binary_search(&id).is_ok(),
+                needs_approval: refused.binary_search(&id).is_ok(),
+                lost_in: None,
+                id,
+            };
+            for (job, status) in open_jobs.remove(&minion.id).unwrap_or_default() {
+                note_open_job(&mut minion, &job.spec, status);
+            }
+            minion
         };
         Ok(ids.into_iter().map(describe).collect())
     }
 
-    /// The jobs within reach that each minion is working on.
-    fn active_jobs(&self, reach: &Reach<'_>) -> HashMap<MinionId, Vec<JobId>> {
-        let mut active: HashMap<MinionId, Vec<JobId>> = HashMap::new();
-        for job in self.dispatch.open_jobs() {
-            for (minion, target) in &job.state.lock().targets {
-                if target.status.is_at_work() && reach.covers(&job.spec.function, minion) {
-                    active.entry(minion.clone()).or_default().push(job.spec.jid.clone());
+    /// The jobs within reach that each minion is working on or was lost in, oldest first.
+    fn open_jobs(&self, reach: &Reach<'_>) -> HashMap<MinionId, Vec<(Arc<LiveJob>, Status)>> {
+        let (mut jobs, mut open) = (self.dispatch.open_jobs(), HashMap::<_, Vec<_>>::new());
+        jobs.sort_by_cached_key(|job| job.spec.jid.clone());
+        for job in jobs {
+            for (minion, &LiveTarget { status, .. }) in &job.state.lock().targets {
+                if (status.is_at_work() || status == Status::Lost) && reach.covers(&job.spec.function, minion) {
+                    open.entry(minion.clone()).or_default().push((job.clone(), status));
                 }
             }
         }
-        active
+        open
     }
 
     /// The masters are sorted by name.
@@ -153,5 +166,20 @@ impl Inventory {
             store_bytes: self.database.read(Store::size).await?,
             pillar_renders: self.pillar_pool.busy(),
         })
+    }
+}
+
+/// The store knows only the runs that a minion has ended, so one that was lost in a run would show the run before.
+fn note_open_job(minion: &mut MinionInfo, job: &JobSpec, status: Status) {
+    let JobSpec { jid, function, created_us, .. } = job;
+    if status != Status::Lost {
+        return minion.active_jobs.push(jid.clone());
+    }
+    if is_state_run(function) && minion.last_run.as_ref().is_none_or(|run| run.jid < *jid) {
+        let (jid, function) = (jid.clone(), function.clone());
+        minion.last_run = Some(LastRun { jid, function, created_us: *created_us, status, wall_us: 0 });
+    }
+    if job.applies_states() && minion.convergence.as_ref().is_none_or(|latest| latest.jid < *jid) {
+        minion.lost_in = Some(jid.clone());
     }
 }

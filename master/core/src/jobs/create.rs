@@ -45,6 +45,8 @@ pub struct SubmitOptions {
     /// The orchestration that the job is a step of.
     pub parent: Option<JobId>,
     pub retry_of: Option<JobId>,
+    /// The dry run that the job applies.
+    pub plan: Option<JobId>,
     pub cause: Option<Cause>,
     pub by_minion: bool,
     /// The hosts of a job over SSH, sorted by id.
@@ -157,6 +159,7 @@ impl Creator {
             rollout,
             parent: options.parent.clone(),
             retry_of: options.retry_of.clone(),
+            plan: options.plan.clone(),
             cause: options.cause.clone(),
             excused: options.excused.clone(),
             is_excerpt: false,
@@ -278,6 +281,9 @@ fn approvals(job: &NewJob, ApprovedEdits { edits, minions }: &ApprovedEdits) -> 
 
 fn audit_entry(spec: &JobSpec) -> AuditWrite {
     let JobSpec { jid, function, target, user, .. } = spec;
+    if let Some(plan) = &spec.plan {
+        return AuditWrite::record(user, "plan applied", format!("{plan} as {jid} {function} on {target}"));
+    }
     match (&spec.retry_of, &spec.parent, spec.arguments.positional.first()) {
         _ if spec.by_minion => {
             AuditWrite::record(&format!("minion:{target}"), audit::CALLED, format!("{jid} {function}, as {user}"))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brine_api::{Reach, Registry};
 use brine_master_api::{Caller, ChangeFilter, HostChange, JobChanges, JobFilter, Refusal};
-use brine_proto::job::{JobSpec, MinionRecord, StateResult, calls, is_dry, is_state_run};
+use brine_proto::job::{JobSpec, MinionRecord, StateResult, calls, is_dry};
 use brine_proto::{Map, MinionId, Value, glob};
 use brine_store::Store;
 
@@ -136,7 +136,7 @@ impl History {
         within: Option<&[MinionId]>,
         filter: &ChangeFilter,
     ) -> Result<Vec<HostChange>, Refusal> {
-        let (acts, applies) = (self.has_acting_function(spec, filter), is_state_run(&spec.function) && !spec.is_dry());
+        let (acts, applies) = (self.has_acting_function(spec, filter), spec.applies_states());
         if !acts && !applies {
             return Ok(Vec::new());
         }

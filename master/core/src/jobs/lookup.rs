@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use brine_master_api::{Caller, ErrorKind, Grant, Hint, JobFilter, JobRef, JobSummary, Refusal, TargetExpression};
-use brine_proto::job::{JobRecord, JobSpec};
+use brine_master_api::{
+    Caller, ErrorKind, Grant, Hint, JobFilter, JobRef, JobSummary, Refusal, TargetExpression, views,
+};
+use brine_proto::job::{JobRecord, JobSpec, Status};
 use brine_proto::{JobId, MinionId, glob};
 use brine_store::Store;
-use brine_store::tables::audit::AuditWrite;
+use brine_store::tables::audit::{self, AuditWrite};
 
 use super::create::Idempotency;
 use super::pending::PendingJobs;
@@ -117,7 +119,7 @@ impl Jobs {
         {
             tracing::info!("{} killed job {jid} before it was started", caller.name);
             self.database
-                .write(AuditWrite::record(&caller.name, "job killed", format!("{jid}, before it was started")))
+                .write(AuditWrite::record(&caller.name, audit::KILLED, format!("{jid}, before it was started")))
                 .await?;
             return Ok((jid.clone(), Vec::new()));
         }
@@ -130,6 +132,35 @@ impl Jobs {
         })?;
         Ok((jid, chosen))
     }
+
+    /// Lets a rollout start no more minions. Returns the job's id, and the minions that it has skipped.
+    pub async fn stop(&self, caller: &Caller, job: JobRef) -> Result<(JobId, Vec<MinionId>), Refusal> {
+        caller.must_write("stop rollouts")?;
+        let (JobSpec { jid, rollout, .. }, mut waiting) = self.find(caller, job).await?;
+        if !rollout.is_gradual() {
+            return Err(Refusal::invalid(format!("job {jid} went to all its minions at once")).hint("kill it instead"));
+        }
+        let job = self.dispatch.job(&jid);
+        waiting.retain(|minion| job.as_ref().and_then(|job| job.status_of(minion)) == Some(Status::Waiting));
+        if let Some(job) = job.filter(|_| !waiting.is_empty()) {
+            self.dispatch.stop(&job, &waiting, &caller.name).await?;
+            waiting.retain(|minion| job.status_of(minion).is_none());
+        }
+        Ok((jid, waiting))
+    }
+
+    /// What the web page says of a job besides its results. `job` has only the minions that the caller sees.
+    pub async fn describe(&self, job: &JobRecord) -> Result<views::JobOutline, Refusal> {
+        let (spec, live) = (job.spec.clone(), self.dispatch.job(&job.spec.jid));
+        let is_open = live.is_some_and(|live| job.minions.iter().any(|(id, _)| live.status_of(id).is_some()));
+        let mut steps = self.dispatch.open_jobs();
+        steps.retain(|step| step.spec.parent.as_ref() == Some(&spec.jid));
+        steps.sort_by_key(|step| step.spec.jid.clone());
+        let is_killed = job.minions.iter().any(|(_, record)| matches!(record.status, Status::Killed | Status::Skipped));
+        let killed_by =
+            if is_killed { self.database.read(move |store| store.killers(&spec)).await? } else { Vec::new() };
+        Ok(views::JobOutline::new(&job.spec, is_open, killed_by, steps.iter().map(|step| &step.spec)))
+    }
 }
 
 /// Lists the jobs that any of the grants covers. Each grant comes with the minions that it matches.
@@ -139,10 +170,10 @@ fn list_within(
     grants: &[(Grant, BTreeSet<MinionId>)],
 ) -> brine_store::Result<Vec<JobSummary>> {
     let mut found = BTreeMap::new();
+    let is_wanted =
+        |minion: &&MinionId| filter.within.as_ref().is_none_or(|wanted| wanted.binary_search(minion).is_ok());
     for (grant, minions) in grants {
         let functions = grant.functions.iter().flat_map(|glob| [glob.clone(), format!("{glob},*")]).collect();
-        let is_wanted =
-            |minion: &&MinionId| filter.within.as_ref().is_none_or(|wanted| wanted.binary_search(minion).is_ok());
         let (functions, within) = (Some(functions), Some(minions.iter().filter(is_wanted).cloned().collect()));
         let jobs = store.jobs(&JobFilter { functions, within, ..filter.clone() })?;
         let is_asked_for = |job: &JobSummary| {
@@ -163,7 +194,7 @@ fn list_within(
         let reached =
             |function| covering(function).into_iter().flat_map(|(_, minions)| minions).collect::<BTreeSet<_>>();
         let within = brine_proto::job::functions(&job.spec.function).map(reached).reduce(|one, other| &one & &other);
-        let within = within.map(|minions| minions.into_iter().cloned().collect());
+        let within = within.map(|minions| minions.into_iter().filter(is_wanted).cloned().collect());
         jobs.extend(store.jobs(&JobFilter { within, ..JobFilter::only(job.spec.jid) })?);
     }
     Ok(jobs)

@@ -1,5 +1,6 @@
 //! A job from its submission to its results.
 
+mod apply;
 mod calls;
 mod create;
 pub(crate) mod delegation;

@@ -45,9 +45,9 @@ impl JobPolicy for Policy {
         Ok(Some(verdict))
     }
 
-    /// Only a retry needs the secrets, and an orchestration cannot be retried.
-    fn keeps_secrets(&self, exit: Exit, is_orchestration: bool) -> bool {
-        exit != Exit::Success && !is_orchestration
+    /// A job needs them to be retried, and a dry run to be applied. An orchestration can be neither.
+    fn keeps_secrets(&self, job: &JobSpec, exit: Exit) -> bool {
+        (exit != Exit::Success || job.is_dry()) && !job.is_orchestration()
     }
 }
 

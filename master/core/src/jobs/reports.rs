@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_proto::duration::micros;
-use brine_proto::job::{Activity, Ending, Event, Status, Transit, phase};
+use brine_proto::job::{Activity, Ending, Event, Running, Status, Transit, phase};
 use brine_proto::wire::{self, OutputLines, SMALL_REQUEST_BYTES};
 use brine_proto::{MinionId, frame};
 use brine_store::tables::jobs::{JobWrite, Report};
@@ -13,7 +13,7 @@ use brine_transport::blocking;
 
 use crate::cluster::Cluster;
 use crate::database::Database;
-use crate::dispatch::{Dispatch, LiveJob};
+use crate::dispatch::{Dispatch, LiveJob, LiveTarget};
 
 pub struct Reports {
     pub(crate) database: Database,
@@ -37,7 +37,8 @@ impl Reports {
             job.as_ref().is_some_and(|job| job.state.lock().targets.get(minion).is_some_and(|target| target.received));
         let ending = ending.map(|ending| {
             let transit = job.as_ref().map(|job| transit(job.age(), &ending, age_us, rtt)).unwrap_or_default();
-            Box::new((final_form(ending, received), transit))
+            let cut_off = job.as_ref().map(|job| cut_off(job, minion, &ending)).unwrap_or_default();
+            Box::new((Ending { cut_off, ..final_form(ending, received) }, transit))
         });
         let report = Report { first, events, ending };
         let stored = self.database.write(JobWrite::Report { jid, minion: minion.clone(), report }).await;
@@ -68,6 +69,16 @@ impl Reports {
             .tell_peers(|| Notice::Progress { jid: job.spec.jid.clone(), minion: minion.clone(), activity, output })
             .await;
     }
+}
+
+/// A process that dies reports nothing of the states that it was in, but its last report of progress named them.
+fn cut_off(job: &LiveJob, minion: &MinionId, ending: &Ending) -> Vec<Running> {
+    if ending.status == Status::Succeeded || ending.error.is_none() {
+        return Vec::new();
+    }
+    let activity = job.state.lock().targets.get(minion).and_then(LiveTarget::current_activity);
+    let states = activity.into_iter().flat_map(|activity| activity.running).filter(|running| running.state.is_some());
+    states.map(|running| Running { output: String::new(), ..running }).collect()
 }
 
 /// A minion may end a job only with a status that is final.

@@ -5,6 +5,7 @@ use std::time::Duration;
 use brine_master_api::{Caller, ErrorKind, Hint, JobFilter, JobRef, Refusal, Submission, TargetExpression};
 use brine_proto::job::{JobSpec, Rollout, Status};
 use brine_proto::{JobId, MinionId};
+use brine_store::tables::jobs::TargetProgress;
 
 use super::create::{Creator, SubmitOptions, Submitted};
 use super::sealing::RealArguments;
@@ -18,10 +19,35 @@ impl Submitter {
         rollout: Rollout,
         options: SubmitOptions,
     ) -> Result<Submitted, Refusal> {
-        caller.must_write("run jobs")?;
-        let Creator { database, dispatch, sealer, .. } = &*self.creator;
-        let (spec, seen) = self.jobs.find(caller, job).await?;
+        let (spec, targets) = self.find_ended(caller, job).await?;
         let jid = &spec.jid;
+        let unfinished = targets.into_iter().filter(|target| target.status != Status::Succeeded);
+        let mut minions: Vec<MinionId> = unfinished.map(|target| target.minion).collect();
+        if minions.is_empty() {
+            return Err(Refusal::invalid(format!("every minion of job {jid} succeeded, so there is nothing to retry")));
+        }
+        // A minion may have succeeded in an earlier retry, and must not run the job once more.
+        if let Some(later) = self.drop_repeated(&spec, &mut minions, |later| &later.retry_of).await? {
+            return Err(ErrorKind::Conflict.refuse(format!("job {jid} has been retried")).hint(Hint::RetryJob(later)));
+        }
+        let (request, options) = self.like(&spec, &minions, options).await?;
+        let request = Submission {
+            offline_ttl: spec.offline_ttl_us.map(Duration::from_micros),
+            rollout: rollout.or(spec.rollout),
+            ..request
+        };
+        self.submit(caller, request, SubmitOptions { retry_of: Some(jid.clone()), ..options }).await
+    }
+
+    /// A job that another can be made from, with those of its minions that the caller sees.
+    pub(super) async fn find_ended(
+        &self,
+        caller: &Caller,
+        job: JobRef,
+    ) -> Result<(JobSpec, Vec<TargetProgress>), Refusal> {
+        caller.must_write("run jobs")?;
+        let (spec, seen) = self.jobs.find(caller, job).await?;
+        let jid = spec.jid.clone();
         if spec.is_orchestration() {
             return Err(Refusal::invalid(format!("job {jid} is an orchestration")).hint(Hint::OrchestrateAgain));
         }
@@ -30,37 +56,33 @@ impl Submitter {
                 Refusal::invalid(format!("job {jid} went over SSH")).hint("run it again, on the hosts that need it")
             );
         }
-        // A retry would give an operator's authority to a function and arguments that a minion chose.
+        // The new job would give an operator's authority to a function and arguments that a minion chose.
         if spec.by_minion {
             return Err(Refusal::invalid(format!("job {jid} is a call that its minion made")).hint(Hint::StartAsJob));
         }
-        if dispatch.job(jid).is_some_and(|job| job.is_under_way()) {
+        if self.creator.dispatch.job(&jid).is_some_and(|job| job.is_under_way()) {
             return Err(ErrorKind::Conflict.refuse(format!("job {jid} has not ended")).hint("wait for it, or kill it"));
         }
-        let first = jid.clone();
-        let (targets, sealed) =
-            database.read(move |store| Ok((store.progress(&first)?, store.sealed(&first)?))).await?;
-        let unfinished =
-            targets.into_iter().filter(|target| target.status != Status::Succeeded).map(|target| target.minion);
-        let mut minions: Vec<MinionId> = unfinished.filter(|minion| seen.binary_search(minion).is_ok()).collect();
-        if minions.is_empty() {
-            return Err(Refusal::invalid(format!("every minion of job {jid} succeeded, so there is nothing to retry")));
-        }
-        // A minion may have succeeded in an earlier retry, and must not run the job once more.
-        for (later, taken) in self.retries_of(&spec).await? {
-            minions.retain(|minion| taken.binary_search(minion).is_err());
-            if minions.is_empty() {
-                return Err(ErrorKind::Conflict
-                    .refuse(format!("job {jid} has been retried"))
-                    .hint(Hint::RetryJob(later)));
-            }
-        }
+        let mut targets = self.creator.database.read(move |store| store.progress(&jid)).await?;
+        targets.retain(|target| seen.binary_search(&target.minion).is_ok());
+        Ok((spec, targets))
+    }
+
+    /// The same call on these minions, with the same trees.
+    pub(super) async fn like(
+        &self,
+        spec: &JobSpec,
+        minions: &[MinionId],
+        options: SubmitOptions,
+    ) -> Result<(Submission, SubmitOptions), Refusal> {
+        let (Creator { database, sealer, .. }, jid) = (&*self.creator, spec.jid.clone());
         let gone = |what: &str| {
-            ErrorKind::Missing.refuse(format!("{what} of job {jid} is no longer kept")).hint("run it anew")
+            ErrorKind::Missing.refuse(format!("{what} of job {} is no longer kept", spec.jid)).hint("run it anew")
         };
+        let sealed = database.read(move |store| store.sealed(&jid)).await?;
         let RealArguments { arguments, secrets } =
-            sealer.unseal(&spec, sealed).ok_or_else(|| gone("a secret argument"))?;
-        let snapshot = self.trees.snapshot_of(&spec).await?;
+            sealer.unseal(spec, sealed).ok_or_else(|| gone("a secret argument"))?;
+        let snapshot = self.trees.snapshot_of(spec).await?;
         if let Some(snapshot) = snapshot
             && !self.trees.is_whole(snapshot).await
         {
@@ -68,24 +90,30 @@ impl Submitter {
         }
         let request = Submission {
             time_limit: spec.time_limit_us.map(Duration::from_micros),
-            offline_ttl: spec.offline_ttl_us.map(Duration::from_micros),
-            rollout: rollout.or(spec.rollout),
-            ..Submission::plain(TargetExpression::list(&minions), &spec.function, arguments)
+            ..Submission::plain(TargetExpression::list(minions), &spec.function, arguments)
         };
-        let (remotes, retry_of) = (spec.remotes.clone(), Some(jid.clone()));
-        self.submit(caller, request, SubmitOptions { snapshot, remotes, retry_of, secrets, ..options }).await
+        Ok((request, SubmitOptions { snapshot, remotes: spec.remotes.clone(), secrets, ..options }))
     }
 
-    /// The earlier retries of a job, each with its minions. If another retry is stored after this read, the store
-    /// refuses the later of the two.
-    async fn retries_of(&self, spec: &JobSpec) -> Result<Vec<(JobId, Vec<MinionId>)>, Refusal> {
+    /// Takes out the minions of the later jobs whose `origin` is this job. If none is left, it returns the job that took
+    /// the last. If another such job is stored after this read, the store refuses the later of the two.
+    pub(super) async fn drop_repeated(
+        &self,
+        spec: &JobSpec,
+        minions: &mut Vec<MinionId>,
+        origin: fn(&JobSpec) -> &Option<JobId>,
+    ) -> Result<Option<JobId>, Refusal> {
         let (jid, function) = (Some(spec.jid.clone()), Some(spec.function.clone()));
-        let retries = self.creator.database.read(move |store| {
+        let repeats = self.creator.database.read(move |store| {
             let later =
                 store.jobs(&JobFilter { function, after: jid.clone(), limit: u32::MAX, ..JobFilter::default() })?;
-            let retries = later.into_iter().filter(|job| job.spec.retry_of == jid);
-            retries.map(|job| store.targets(&job.spec.jid).map(|minions| (job.spec.jid, minions))).collect()
+            let repeats = later.into_iter().filter(|job| *origin(&job.spec) == jid);
+            repeats.map(|job| store.targets(&job.spec.jid).map(|minions| (job.spec.jid, minions))).collect()
         });
-        Ok(retries.await?)
+        let repeats: Vec<(JobId, Vec<MinionId>)> = repeats.await?;
+        Ok(repeats.into_iter().find_map(|(later, taken)| {
+            minions.retain(|minion| taken.binary_search(minion).is_err());
+            minions.is_empty().then_some(later)
+        }))
     }
 }

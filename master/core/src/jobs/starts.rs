@@ -21,6 +21,7 @@ impl Submitter {
         match start {
             Start::Job(request) => self.submit(caller, request, options).await,
             Start::Retry { job, rollout } => Box::pin(self.retry(caller, job, rollout, options)).await,
+            Start::Apply(request) => Box::pin(self.apply(caller, request, options)).await,
             Start::Orchestration { sls, options: named, time_limit } => {
                 Box::pin(self.orchestrate(caller, sls, named, time_limit, options)).await
             }

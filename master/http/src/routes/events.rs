@@ -21,8 +21,8 @@ use crate::auth::Authorized;
 use crate::errors::{Answer, Problem};
 use crate::server::{Api, Server};
 
-/// A comment this often keeps proxies from closing a quiet stream, and finds a subscriber that has gone.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+/// A comment this often keeps proxies from closing a quiet stream, and tells each side that the other is there.
+const HEARTBEAT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -23,7 +23,7 @@ use crate::server::{Api, Server, large_json, run_to_completion};
 #[into_params(parameter_in = Path)]
 pub(crate) struct OfMinion {
     #[param(value_type = String)]
-    minion: MinionId,
+    pub(super) minion: MinionId,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -66,6 +66,9 @@ pub(crate) struct Listing {
     function: Option<String>,
     /// A glob on the id of some minion of the job.
     minion: Option<String>,
+    /// Only the jobs of the minion with this id, counted and timed as if it were their only one.
+    #[param(value_type = Option<String>)]
+    only: Option<MinionId>,
     /// The status of some minion of the job.
     #[param(value_type = Option<String>)]
     status: Option<Status>,
@@ -83,14 +86,24 @@ pub(crate) struct Listing {
 /// List jobs, newest first. A `Link` header names the next page.
 #[utoipa::path(get, path = "/api/v1/jobs", tag = "jobs", params(Listing), responses((status = OK, description = "A page of jobs", body = Vec<views::JobSummary>)))]
 pub(crate) async fn list(State(api): Api, who: Authorized, uri: Uri, Query(listing): Query<Listing>) -> Answer {
-    let Listing { function, minion, status, user, since, before, limit } = listing;
+    let Listing { function, minion, only, status, user, since, before, limit } = listing;
     let limit = limit.map_or(USUAL_PAGE, NonZeroU32::get);
     if limit > LARGEST_PAGE {
         return Err(Problem::invalid(format!("`limit` is at most {LARGEST_PAGE}")));
     }
     let since_us = since.map(|since| api.clock.ago_us(since.0));
-    let filter =
-        JobFilter { function, minion, status, user, since_us, before, limit: limit + 1, ..JobFilter::default() };
+    let within = only.map(|id| vec![id]);
+    let filter = JobFilter {
+        function,
+        minion,
+        within,
+        status,
+        user,
+        since_us,
+        before,
+        limit: limit + 1,
+        ..JobFilter::default()
+    };
     let mut jobs = api.service.jobs.list(&who.caller, filter).await?;
     let has_more = jobs.len() > limit as usize;
     jobs.truncate(limit as usize);
@@ -171,6 +184,24 @@ pub(crate) async fn kill(
     let only = target.map(|target| expression(target, target_type)).transpose()?;
     let (jid, minions) =
         run_to_completion(async move { Ok(api.service.jobs.kill(&who.caller, job.jid.0, only).await?) }).await?;
+    Ok(Json(views::Targets::new(&jid, &minions)))
+}
+
+/// Let a rollout start no more minions. Those at work finish, and a retry goes on with the rest.
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{jid}/stop", tag = "jobs", params(OfJob),
+    responses((status = OK, description = "The minions that are skipped", body = views::Targets)),
+)]
+pub(crate) async fn stop(
+    State(api): Api,
+    who: Authorized,
+    Path(job): Path<OfJob>,
+    _: Query<Nothing>,
+    body: Body,
+) -> Answer<Json<views::Targets>> {
+    api.read_json::<Nothing>(body).await?;
+    let (jid, minions) =
+        run_to_completion(async move { Ok(api.service.jobs.stop(&who.caller, job.jid.0).await?) }).await?;
     Ok(Json(views::Targets::new(&jid, &minions)))
 }
 

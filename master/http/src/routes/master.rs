@@ -18,6 +18,18 @@ pub(crate) async fn token(who: Authorized) -> Json<views::Token> {
     Json(who.token.into())
 }
 
+/// List the masters of this store.
+#[utoipa::path(get, path = "/api/v1/masters", tag = "master", responses((status = OK, description = "As `master masters --out json`", body = Vec<views::Master>)))]
+pub(crate) async fn masters(State(api): Api, who: Authorized) -> Answer<Json<Vec<views::Master>>> {
+    Ok(Json(views::masters(&api.service.inventory.masters(&who.caller).await?)))
+}
+
+/// List the master's schedules.
+#[utoipa::path(get, path = "/api/v1/schedules", tag = "master", responses((status = OK, description = "As `master schedules --out json`", body = std::collections::BTreeMap<String, views::Schedule>)))]
+pub(crate) async fn schedules(State(api): Api, who: Authorized) -> Answer {
+    Ok(Json(views::schedules(api.service.schedules.list(&who.caller).await?)).into_response())
+}
+
 /// This document.
 #[utoipa::path(get, path = "/api/v1/openapi.json", tag = "master", responses((status = OK, description = "OpenAPI 3", body = Object)))]
 pub(crate) async fn openapi(State(api): Api, _: Authorized) -> Response {

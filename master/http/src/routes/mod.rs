@@ -2,10 +2,12 @@
 
 mod events;
 mod fleet;
+mod grains;
 pub(crate) mod hooks;
 mod jobs;
 mod master;
 mod metrics;
+mod page;
 mod profiles;
 mod starts;
 mod trees;
@@ -37,10 +39,12 @@ pub(crate) fn all() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
     let (mut router, mut document) = OpenApiRouter::with_openapi(Document::openapi())
         .routes(routes!(starts::submit, jobs::list))
         .routes(routes!(starts::retry))
+        .routes(routes!(starts::apply))
         .routes(routes!(starts::orchestrate))
         .routes(routes!(jobs::show))
         .routes(routes!(jobs::wait))
         .routes(routes!(jobs::kill))
+        .routes(routes!(jobs::stop))
         .routes(routes!(jobs::output))
         .routes(routes!(profiles::profile))
         .routes(routes!(profiles::timeline))
@@ -49,6 +53,11 @@ pub(crate) fn all() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(fleet::minions))
         .routes(routes!(fleet::minion))
         .routes(routes!(fleet::grains))
+        .routes(routes!(grains::changes))
+        .routes(routes!(grains::approve))
+        .routes(routes!(page::fleet))
+        .routes(routes!(page::states))
+        .routes(routes!(page::groups))
         .routes(routes!(fleet::changes))
         .routes(routes!(fleet::keys))
         .routes(routes!(fleet::key, fleet::delete_key))
@@ -61,11 +70,13 @@ pub(crate) fn all() -> (Router<Arc<Server>>, utoipa::openapi::OpenApi) {
         .routes(routes!(events::stream))
         .routes(routes!(metrics::scrape))
         .routes(routes!(master::token))
+        .routes(routes!(master::masters))
+        .routes(routes!(master::schedules))
         .routes(routes!(master::openapi))
         .routes(routes!(master::health))
         .split_for_parts();
     for asset in web::assets() {
-        let headers = [(CONTENT_TYPE, asset.media_type()), (CONTENT_SECURITY_POLICY, web::POLICY)];
+        let headers = [(CONTENT_TYPE, asset.media_type()), (CONTENT_SECURITY_POLICY, web::POLICY.as_str())];
         router = router.route(&asset.url(), get(async move || (headers, asset.text)));
     }
 

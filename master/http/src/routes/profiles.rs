@@ -49,7 +49,8 @@ pub(crate) async fn profile(
 pub(crate) async fn timeline(State(api): Api, who: Authorized, Path(job): Path<OfJob>) -> Answer {
     let _slot = api.whole_jobs.acquire().await;
     let (job, steps) = api.service.profiles.timings(&who.caller, job.jid.0).await?;
-    let render = |profile: &Profile<'_>| chart::render(profile, views::Call::from(&profile.job.spec));
+    let outline = api.service.jobs.describe(&job).await?;
+    let render = |profile: &Profile<'_>| chart::render(profile, outline);
     let json = blocking(move || with_profile(job, steps, render)).await;
     Ok(([(CONTENT_TYPE, "application/json")], json).into_response())
 }

@@ -8,7 +8,8 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
 use axum::response::{AppendHeaders, IntoResponse};
-use brine_master_api::{Start, Submission, views};
+use brine_console::parse_calls;
+use brine_master_api::{Application, Start, Submission, views};
 use brine_proto::duration::{self, micros};
 use brine_proto::job::{Rollout, Share};
 use brine_proto::target::TargetKind;
@@ -39,6 +40,8 @@ pub(crate) struct NewJob {
     args: Option<Vec<Value>>,
     #[schema(value_type = Option<Object>)]
     kwargs: Option<Map>,
+    /// In place of `args` and `kwargs`: the arguments as the command line takes them, such as `test=True`.
+    words: Option<Vec<String>>,
     /// Ends the job on a minion that has had it for this long.
     #[schema(value_type = Option<DurationInput>)]
     time_limit: Option<Value>,
@@ -60,6 +63,23 @@ pub(crate) struct NewJob {
     /// Only this many of the matching minions, picked at random.
     #[schema(value_type = Option<ShareInput>)]
     subset: Option<Value>,
+}
+
+/// The rollout is given as for a new job.
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewApplication {
+    #[schema(value_type = Option<ShareInput>)]
+    batch: Option<Value>,
+    #[schema(value_type = Option<DurationInput>)]
+    batch_wait: Option<Value>,
+    #[schema(value_type = Option<ShareInput>)]
+    canary: Option<Value>,
+    #[schema(value_type = Option<ShareInput>)]
+    max_failures: Option<Value>,
+    /// Also apply it where some state of the dry run failed.
+    #[serde(default)]
+    include_failed: bool,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -84,20 +104,33 @@ fn share(name: &str, value: Option<Value>) -> Answer<Option<Share>> {
     parsed.map_err(|error| Problem::invalid(format!("{name}: {error}")))
 }
 
+fn rollout([batch, batch_wait, canary, max_failures]: [Option<Value>; 4]) -> Answer<Rollout> {
+    Ok(Rollout {
+        batch: share("batch", batch)?,
+        batch_wait_us: span("batch_wait", batch_wait)?.map_or(0, micros),
+        canary: share("canary", canary)?,
+        max_failures: share("max_failures", max_failures)?,
+    })
+}
+
 impl NewJob {
     fn into_submission(self) -> Answer<Submission> {
+        let arguments = match (self.words, self.args, self.kwargs) {
+            (None, args, kwargs) => {
+                Arguments { positional: args.unwrap_or_default(), named: kwargs.unwrap_or_default() }
+            }
+            (Some(words), None, None) => {
+                parse_calls(&self.function, &words, ",").map_err(|failure| Problem::invalid(failure.message))?
+            }
+            _ => return Err(Problem::invalid("`words` cannot be given together with `args` or `kwargs`")),
+        };
         Ok(Submission {
             target: expression(self.target, self.target_type)?,
             function: self.function,
-            arguments: Arguments { positional: self.args.unwrap_or_default(), named: self.kwargs.unwrap_or_default() },
+            arguments,
             time_limit: span("time_limit", self.time_limit)?,
             offline_ttl: span("offline_ttl", self.offline_ttl)?,
-            rollout: Rollout {
-                batch: share("batch", self.batch)?,
-                batch_wait_us: span("batch_wait", self.batch_wait)?.map_or(0, micros),
-                canary: share("canary", self.canary)?,
-                max_failures: share("max_failures", self.max_failures)?,
-            },
+            rollout: rollout([self.batch, self.batch_wait, self.canary, self.max_failures])?,
             subset: share("subset", self.subset)?,
         })
     }
@@ -136,6 +169,25 @@ pub(crate) async fn retry(
 ) -> Answer {
     api.read_json::<Nothing>(body).await?;
     start(api, who, &headers, Start::Retry { job: job.jid.0, rollout: Rollout::default() }).await
+}
+
+/// Apply a dry run, with the same tree, on the minions where it found something to change.
+#[utoipa::path(
+    post, path = "/api/v1/jobs/{jid}/apply", tag = "jobs", request_body = Option<NewApplication>,
+    params(OfJob, ("Idempotency-Key" = Option<String>, Header, description = "As for starting a job")),
+    responses((status = OK, description = "The new job is stored and on its way", body = views::Targets)),
+)]
+pub(crate) async fn apply(
+    State(api): Api,
+    who: Authorized,
+    Path(job): Path<OfJob>,
+    _: Query<Nothing>,
+    headers: HeaderMap,
+    body: Body,
+) -> Answer {
+    let NewApplication { batch, batch_wait, canary, max_failures, include_failed } = api.read_json(body).await?;
+    let rollout = rollout([batch, batch_wait, canary, max_failures])?;
+    start(api, who, &headers, Start::Apply(Application { plan: job.jid.0, rollout, include_failed })).await
 }
 
 /// Start an orchestration, which is then a job like any other. Only a token without limits may.

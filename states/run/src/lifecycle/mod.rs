@@ -112,7 +112,8 @@ fn try_run_state(run: &Arc<Run>, index: usize, pass: Pass) -> Result<Report> {
             let mut names: Vec<_> = named.map(|state| format!("{}.{}", state.sls, state.id)).collect();
             names.dedup();
             return Ok(Report::held_back(Outcome::failed(format!(
-                "One or more requisite failed: {}",
+                "{}: {}",
+                brine_proto::job::BLOCKED,
                 names.join(", ")
             ))));
         }

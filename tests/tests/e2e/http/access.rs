@@ -21,7 +21,8 @@ impl Route {
             }
         }
         // Those that change keys go last, since they cut the minion off.
-        routes.sort_by_key(|route| ["GET", "POST", "DELETE"].iter().position(|method| *method == route.method));
+        let rank = |route: &Self| ["GET", "POST", "DELETE"].iter().position(|method| *method == route.method);
+        routes.sort_by_key(|route| (rank(route), route.path.contains("/keys")));
         assert!(routes.len() > 20);
         routes
     }
@@ -34,6 +35,8 @@ impl Route {
         let body = if path.ends_with("/orchestrations") { r#"{"sls": "done"}"# } else { body };
         let body = if path.ends_with("/runner") { r#"{"function": "fileserver.update"}"# } else { body };
         let body = if path.ends_with("/diff") { r#"{"to": "base"}"# } else { body };
+        let approval = json!({"hash": "0".repeat(64)}).to_string();
+        let body = if path.ends_with("/approve") { &approval } else { body };
         api.send(&self.method, &(path + &query), &[], body)
     }
 }
@@ -64,8 +67,9 @@ fn every_route_refuses_a_missing_expired_or_out_of_scope_token() {
         route.ask(&revoked, &jid).refused(401, "revoked");
         let outside = route.ask(&narrow, &jid);
         match (route.method.as_str(), route.path.trim_start_matches("/api/v1/")) {
-            ("GET", "jobs" | "changes") => assert_eq!(outside.json(), json!([])),
+            ("GET", "jobs" | "changes" | "fleet/states") => assert_eq!(outside.json(), json!([])),
             ("GET", "minions") => assert_eq!(keys(&outside.json()), ["web1"]),
+            ("GET", "fleet") => assert_eq!(outside.json()["counts"]["all"], 1),
             ("GET", "token") => assert_eq!(outside.json()["allow"], json!(["* on web*"])),
             ("GET", "openapi.json") => assert_eq!(outside.status, 200),
             _ => outside.refused(403, "token:web may not"),
@@ -127,6 +131,7 @@ fn answers_have_the_shapes_that_the_document_declares() {
         .write("states/held.sls", &command("held", &gate("go"), &[]));
     let admin = Api::new(&fleet, &["admin"]);
     let jobs = [admin.run("db1", "state.sls", &["done"]), admin.submit("db1", "state.sls", &["held"])];
+    let rollout = [fleet.submit(&["db1", "test.ping", "-b", "1"])];
     let failed = [admin.run("db1", "cmd.run", &["false"])];
     fleet.await_entry(&jobs[1], "db1", "a running state", |entry| entry["running"][0]["id"] == "held");
     let document = admin.get("openapi.json").json();
@@ -134,7 +139,13 @@ fn answers_have_the_shapes_that_the_document_declares() {
         let Some(schema) = route.operation.pointer("/responses/200/content/application~1json/schema") else { continue };
         let asked = if route.method == "GET" && !route.path.ends_with("/wait") { &jobs[..] } else { &jobs[..1] };
         let asked = if route.path.ends_with("/retry") { &failed[..] } else { asked };
-        for jid in asked {
+        let asked = if route.path.ends_with("/stop") { &rollout[..] } else { asked };
+        let plan = route.path.ends_with("/apply").then(|| {
+            fleet.write("go", "");
+            admin.wait(&jobs[1]);
+            [admin.run("db1", "state.test", &["done"])]
+        });
+        for jid in plan.as_ref().map_or(asked, |plan| &plan[..]) {
             assert_eq!(
                 conforms(&document, schema, &route.ask(&admin, jid).json()),
                 Ok(()),

@@ -67,3 +67,34 @@ fn metrics_count_each_result_once_under_labels_that_minions_cannot_add_to() {
         assert!(!text.contains("web1") && !text.contains("made_up"));
     }
 }
+
+#[test]
+fn a_dry_run_never_clears_a_real_failure_and_the_cause_is_ranked_for_those_who_may_see_it() {
+    let fleet = serving("", "", &["web1", "db1"]);
+    let (api, narrow) = (Api::new(&fleet, &["ci"]), Api::new(&fleet, &["ping", "--allow", "test.ping"]));
+    let after = "after: {test.nop: [require: [check]]}";
+    fleet.write("states/top.sls", "base: {'*': [app]}");
+    fleet.write("states/app.sls", &format!("{}\n{after}", command("check", "test {{ grains.id }} = web1", &[])));
+    let statuses = || {
+        let minions = fleet.master(&["minions", "--out", "json"]).json();
+        format!("{} {}", minions["db1"]["status"], minions["web1"]["status"]).replace('"', "")
+    };
+    assert_eq!(statuses(), "unchecked unchecked");
+    api.run("*", "state.apply", &[]);
+    api.run("*", "state.test", &[]);
+    assert_eq!(statuses(), "failed drifted");
+    let found = |status, minion| json!({"status": status, "id": "check", "sls": "app", "function": "cmd.run", "count": 1, "minions": [minion]});
+    assert_eq!(api.get("fleet/states").json()[0], found("failed", "db1"));
+    assert_eq!(api.get("fleet/states").json()[1], found("drifted", "web1"));
+    assert_eq!(api.get("fleet?show=failed").json()["minions"][0][0], "db1");
+    assert_eq!(narrow.get("fleet/states").json(), json!([]));
+
+    fleet.write("states/app.sls", "not: [valid");
+    api.run("*", "state.test", &[]);
+    assert_eq!(statuses(), "failed failed");
+    fleet.write("states/app.sls", "fine: test.nop");
+    api.run("*", "state.test", &[]);
+    assert_eq!(statuses(), "failed converged");
+    api.run("*", "state.apply", &[]);
+    assert_eq!((statuses().as_str(), api.get("fleet/states").json()), ("converged converged", json!([])));
+}

@@ -136,7 +136,10 @@ fn the_page_needs_no_token_and_allows_only_its_own_files() {
     let fleet = serving("", "", &[]);
     let page = Api::anonymous(&fleet).get("/");
     let policy = page.header("content-security-policy");
-    assert!(policy.starts_with("default-src 'none'; script-src 'self';") && !policy.contains("unsafe"), "{policy}");
+    assert!(
+        policy.starts_with("default-src 'none'; script-src 'self' 'sha256-") && !policy.contains("unsafe"),
+        "{policy}"
+    );
     assert_eq!(
         (page.header("content-type"), page.header("x-content-type-options")),
         ("text/html; charset=utf-8", "nosniff")

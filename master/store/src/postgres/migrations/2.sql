@@ -1,7 +1,8 @@
 -- The same changes as in sqlite/migrations/2.sql, which says what they are for.
 CREATE TABLE approvals (
     minion TEXT COLLATE "C" PRIMARY KEY,
-    approval BYTEA NOT NULL
+    approval BYTEA NOT NULL,
+    is_refused BIGINT NOT NULL
 );
 
 ALTER TABLE invitations ADD COLUMN grains BYTEA;
@@ -77,3 +78,5 @@ CREATE TABLE enrolments (
     minion TEXT COLLATE "C" PRIMARY KEY,
     token TEXT COLLATE "C" NOT NULL
 );
+
+ALTER TABLE convergence ADD COLUMN is_dry BIGINT NOT NULL DEFAULT 0;

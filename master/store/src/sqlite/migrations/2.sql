@@ -1,7 +1,8 @@
 -- The grains that each minion's pillar is approved under.
 CREATE TABLE approvals (
     minion TEXT PRIMARY KEY,
-    approval BLOB NOT NULL
+    approval BLOB NOT NULL,
+    is_refused INTEGER NOT NULL
 );
 
 -- The grains that a join token fixes.
@@ -92,3 +93,6 @@ CREATE TABLE enrolments (
     minion TEXT PRIMARY KEY,
     token TEXT NOT NULL
 ) WITHOUT ROWID;
+
+-- Whether a dry run gave the verdict. Those of format 1 count as real.
+ALTER TABLE convergence ADD COLUMN is_dry INTEGER NOT NULL DEFAULT 0;

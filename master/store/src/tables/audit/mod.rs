@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use brine_master_api::{AuditEntry, AuditFilter};
+use brine_proto::job::JobSpec;
 
 use crate::commit::{Commit, Condition, Subject};
 use crate::error::Result;
@@ -12,6 +13,8 @@ use crate::store::Store;
 
 /// The action of a `minion call`. A minion can make any number of calls, so only its latest entries are kept.
 pub const CALLED: &str = "job called";
+/// The subject of this action begins with the job's id.
+pub const KILLED: &str = "job killed";
 const CALLS_KEPT_PER_MINION: u32 = 1000;
 const LONGEST_SUBJECT: usize = 1000;
 
@@ -62,6 +65,13 @@ fn drop_old_calls(commit: &mut Commit<'_>, user: &str) -> Result<()> {
 }
 
 impl Store {
+    /// The users who have killed the job on any of its minions.
+    pub fn killers(&self, job: &JobSpec) -> Result<Vec<String>> {
+        let sql =
+            "SELECT DISTINCT actor FROM audit WHERE at_us >= $1 AND action = $2 AND subject LIKE $3 ORDER BY actor";
+        self.values(sql, &cells![job.created_us, KILLED, &format!("{} %", job.jid)])
+    }
+
     /// The newest entry comes first.
     pub fn audit(&self, filter: &AuditFilter) -> Result<Vec<AuditEntry>> {
         let sql = "SELECT at_us, actor, action, subject FROM audit WHERE ($1 IS NULL OR actor = $1) AND at_us >= $2

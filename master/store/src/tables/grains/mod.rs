@@ -15,7 +15,7 @@ use crate::sql::{Access, Sql};
 use crate::store::Store;
 
 const GRAINS: Put = Put::new("grains", &["minion"], "digest, grains");
-const APPROVALS: Put = Put::new("approvals", &["minion"], "approval");
+const APPROVALS: Put = Put::new("approvals", &["minion"], "approval, is_refused");
 
 #[derive(Debug)]
 pub enum GrainsWrite {
@@ -110,7 +110,7 @@ pub(super) fn change_approval(db: &mut dyn Sql, minion: &MinionId, change: &Appr
     if approval == before {
         return Ok(());
     }
-    db.put(&APPROVALS, cells![minion, frame::to_bytes(&approval)].into())
+    db.put(&APPROVALS, cells![minion, frame::to_bytes(&approval), approval.refused.is_some()].into())
 }
 
 pub(super) fn reported(db: &mut dyn Sql, minion: &MinionId) -> Result<Option<Map>> {
@@ -118,6 +118,11 @@ pub(super) fn reported(db: &mut dyn Sql, minion: &MinionId) -> Result<Option<Map
 }
 
 impl Store {
+    /// The minions that have been refused their pillar since their last approval, sorted by id.
+    pub fn all_refused(&self) -> Result<Vec<MinionId>> {
+        self.values("SELECT minion FROM approvals WHERE is_refused = 1 ORDER BY minion", &[])
+    }
+
     /// The grains as the minion reported them, with its settings under [`SETTINGS_IN_GRAINS`].
     pub fn grains(&self, minion: &MinionId) -> Result<Option<Map>> {
         self.transact(Access::Autocommit, |db| reported(db, minion))

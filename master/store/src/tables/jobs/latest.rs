@@ -17,10 +17,13 @@ use crate::store::Store;
 use crate::tables::grains;
 
 const LAST_RUNS: Put = Put::new("last_runs", &["minion"], "jid").only_if("last_runs.jid < excluded.jid");
+/// A dry run cannot show that what has failed would now work.
+const REPLACES_VERDICT: &str = "convergence.jid < excluded.jid \
+    AND NOT (excluded.is_dry = 1 AND convergence.is_dry = 0 AND convergence.verdict = 'failed')";
 const NOT_CONVERGED: Put =
-    Put::new("convergence", &["minion"], "jid, verdict, checked_us").only_if("convergence.jid < excluded.jid");
-const CONVERGED: Put = Put::new("convergence", &["minion"], "jid, verdict, checked_us, converged_us")
-    .only_if("convergence.jid < excluded.jid");
+    Put::new("convergence", &["minion"], "jid, verdict, is_dry, checked_us").only_if(REPLACES_VERDICT);
+const CONVERGED: Put =
+    Put::new("convergence", &["minion"], "jid, verdict, is_dry, checked_us, converged_us").only_if(REPLACES_VERDICT);
 
 struct Run<'a> {
     db: &'a mut dyn Sql,
@@ -63,9 +66,9 @@ pub(super) fn record(commit: &mut Commit<'_>, job: &JobRow, minion: &MinionId, t
         return Ok(());
     };
     if verdict == Verdict::Converged {
-        commit.put(&CONVERGED, cells![minion, jid, verdict.name(), now_us, now_us])
+        commit.put(&CONVERGED, cells![minion, jid, verdict.name(), highstate.is_dry(), now_us, now_us])
     } else {
-        commit.put(&NOT_CONVERGED, cells![minion, jid, verdict.name(), now_us])
+        commit.put(&NOT_CONVERGED, cells![minion, jid, verdict.name(), highstate.is_dry(), now_us])
     }
 }
 

@@ -17,7 +17,7 @@ pub trait JobPolicy: Send + Sync {
     fn verdict(&self, highstate: &JobSpec, run: &mut dyn EndedRun) -> Result<Option<Verdict>>;
 
     /// Whether a job that has ended still needs its sealed arguments.
-    fn keeps_secrets(&self, exit: Exit, is_orchestration: bool) -> bool;
+    fn keeps_secrets(&self, job: &JobSpec, exit: Exit) -> bool;
 }
 
 /// A run that a minion has just ended. The methods that can fail read the database.

@@ -10,7 +10,7 @@ use super::types::{Report, TargetStatus};
 use crate::change::Change;
 use crate::commit::{Commit, Receipt};
 use crate::error::Result;
-use crate::sql::cell::cells;
+use crate::sql::cell::{Encoded, cells};
 use crate::sql::put::Put;
 use crate::tables::feed::{self, FeedEvent};
 use crate::tables::grains::{self, ApprovalChange};
@@ -32,6 +32,10 @@ pub(super) fn set_status(
     let TargetStatus { status, reason, open } = new.clone();
     // Several masters may notice the same thing.
     if !old.open || (old.status == status && open) {
+        return Ok(());
+    }
+    // A rollout may have released the minion since an operator chose to stop it.
+    if status == Status::Skipped && old.status != Status::Waiting {
         return Ok(());
     }
     let target = TargetRow { status, open, reason, ..old.clone() };
@@ -162,7 +166,8 @@ pub(super) fn end_job_if_over(commit: &mut Commit<'_>, job: &JobRow) -> Result<(
     }
     let jid = &job.jid;
     let exit = Exit::of(commit.db.values("SELECT DISTINCT status FROM targets WHERE jid = $1", &cells![jid])?);
-    if !commit.policy.keeps_secrets(exit, job.targets.contains_key(MinionId::MASTER)) {
+    let sql = "SELECT spec FROM jobs JOIN sealed_arguments USING (jid) WHERE jid = $1";
+    if commit.db.value(sql, &cells![jid])?.is_some_and(|Encoded(spec)| !commit.policy.keeps_secrets(&spec, exit)) {
         commit.execute("DELETE FROM sealed_arguments WHERE jid = $1", &cells![jid])?;
     }
     feed::append(commit, Some(jid), None, &FeedEvent::JobEnded { exit })

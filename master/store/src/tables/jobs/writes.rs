@@ -26,7 +26,7 @@ const TARGET_BYTES: usize = 400;
 
 #[derive(Debug)]
 pub enum JobWrite {
-    /// Condition: the id is new, and no other retry of the same job has any of these minions.
+    /// Condition: the id is new, and no other retry of the same job, or application of the same dry run, has any of these minions.
     Create(Box<NewJob>),
     /// The key is kept for as long as the job. Condition: the key is new.
     IdempotencyKey {
@@ -142,18 +142,19 @@ fn check_new(db: &mut dyn Sql, NewJob { spec, targets, .. }: &NewJob) -> Result<
     if db.exists("SELECT jid FROM jobs WHERE jid = $1", &cells![&spec.jid])? {
         return Ok(Condition::Fails(format!("there is already a job {}", spec.jid)));
     }
-    let Some(first) = &spec.retry_of else { return Ok(Condition::Holds) };
+    let Some(first) = spec.retry_of.as_ref().or(spec.plan.as_ref()) else { return Ok(Condition::Holds) };
     // Ids rise whatever the clock does, so every retry has a higher one.
     let sql = "SELECT spec FROM jobs WHERE jid > $1 AND function = $2";
     let retries = db.rows(sql, &cells![first, &spec.function], |row| {
         let Encoded::<JobSpec>(later) = row.only()?;
-        Ok((later.retry_of == spec.retry_of).then_some(later.jid))
+        Ok((later.retry_of == spec.retry_of && later.plan == spec.plan).then_some(later.jid))
     })?;
     let wanted: HashSet<&MinionId> = targets.iter().map(|(minion, _)| minion).collect();
     for retry in retries.into_iter().flatten() {
         let taken: Vec<MinionId> = db.values("SELECT minion FROM targets WHERE jid = $1", &cells![&retry])?;
         if taken.iter().any(|minion| wanted.contains(minion)) {
-            return Ok(Condition::Fails(format!("job {first} has been retried, as job {retry}")));
+            let done = if spec.plan.is_some() { "applied" } else { "retried" };
+            return Ok(Condition::Fails(format!("job {first} has been {done}, as job {retry}")));
         }
     }
     Ok(Condition::Holds)

@@ -1,0 +1,3 @@
+version: 1
+grains:
+  rack: 7
