@@ -147,7 +147,10 @@ impl JournalKeeper {
 
     fn sync(&self) {
         let unsynced = self.journal.lock().take_unsynced();
-        if let Some(Err(error)) = unsynced.map(|file| file.sync_data()) {
+        // A check for drift has /dev/null for a journal, which cannot be synced.
+        if let Some(Err(error)) = unsynced.map(|file| file.sync_data())
+            && error.kind() != std::io::ErrorKind::InvalidInput
+        {
             tracing::warn!("cannot sync a journal: {error}");
         }
     }

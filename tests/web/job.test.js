@@ -145,6 +145,9 @@ test("the state in which a worker died is shown", async () => {
 
 test("the previous run is the last whole one of the same call, and each row has its host and a link", async () => {
   await fleet.run("*", "state.sls", "mods=other");
+  fleet.write("states/deploy.sls", "not: [valid");
+  await fleet.run("*", "state.sls", "deploy");
+  fleet.write("states/deploy.sls", DEPLOY);
   jobs.push(await fleet.run("*", "state.sls", "deploy", "pillar={port: 8080}"));
   await go("/jobs/last?minion=db1&state=0");
   await sees("+port = 8080", details.locator(".added"));

@@ -80,6 +80,13 @@ test("the skipped hosts are filtered and copied, and a retry does them", async (
   await button("Retry the rest…").click();
   await agree("Retry");
   await sees("succeeded", title);
+  await page
+    .getByRole("link", { name: /^\d{20}$/ })
+    .last()
+    .click();
+  await sees("Applied on 3 hosts");
+  await sees("2 states would change");
+  assert.equal(await page.getByRole("button", { name: /^Apply/ }).count(), 0);
   assert.equal(fleet.read("web3/app.conf"), "port = 8080\n");
   assert.match(await fleet.master("audit"), /token:operator +plan applied[^]*rollout stopped[^]*job retried/);
 });
@@ -113,6 +120,29 @@ test("a function's equal outputs are grouped, with their exit status, and by key
   await sees("exit status 0", equal);
   await sees(SCRIPT, equal);
   await fits("output");
+});
+
+test("a function does not run on a host that the question did not name", async () => {
+  await go("/run?target=*1");
+  await sees("2 hosts:", preview);
+  await page.getByLabel("Function").fill("test.ping");
+  await button("Run…").click();
+  await fleet.offer("new1");
+  await fleet.master("key", "accept", "new1", "-y");
+  await agree("Run");
+  await sees("now matches other minions", page.getByRole("dialog"));
+  await button("Cancel").click();
+  await fleet.stop("new1");
+  await fleet.master("key", "delete", "new1", "-y");
+});
+
+test("a compile error and a large number are shown as they are", async () => {
+  await go(`/jobs/${await fleet.run("db1", "state.sls", "broken")}`);
+  await sees("invalid YAML", region("Hosts that have not succeeded"));
+  await go(`/jobs/${(await fleet.json("orchestrate", "broken", "--async")).jid}`);
+  await sees("invalid YAML", region("Steps"));
+  await go(`/jobs/${await fleet.run("db1", "test.arg", "9007199254740993")}`);
+  await sees("9007199254740993", region("Output"));
 });
 
 test("a branch is compared, and a change names its commit", async () => {

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use brine_console::describe_call;
 use brine_proto::duration::milliseconds as ms;
-use brine_proto::job::{JobRecord, MinionRecord, StateResult, phase};
+use brine_proto::job::{JobRecord, MinionRecord, StateResult, is_state_run, phase};
 use brine_proto::text::one_line;
 use brine_proto::{JobId, Map, Value};
 use indexmap::IndexMap;
@@ -59,6 +59,12 @@ fn outcome(state: &StateResult) -> usize {
     }
 }
 
+/// The first line of the first error, which a state run that does not compile has as its return.
+fn compile_error(record: &MinionRecord) -> Option<String> {
+    let errors = record.value.as_ref().filter(|_| record.status.is_failure() && record.planned.is_none())?;
+    errors.one_or_many().first()?.as_str()?.lines().next().map(str::to_owned)
+}
+
 /// Returns the chart as JSON, with `job` as the description of the job.
 pub fn render(profile: &Profile<'_>, job: impl Serialize) -> String {
     let mut hosts: HashMap<&str, (&Host<'_>, HashSet<u32>, Vec<Bar>)> = HashMap::new();
@@ -80,13 +86,14 @@ pub fn render(profile: &Profile<'_>, job: impl Serialize) -> String {
             ]);
         }
     }
-    let mut minions = Vec::new();
+    let (mut minions, runs_states) = (Vec::new(), is_state_run(&profile.job.spec.function));
     for (id, record) in &profile.job.minions {
         let (start_us, end_us, mut bars) =
             hosts.remove(id.as_str()).map(|(host, _, bars)| (host.start_us(), host.wall_us, bars)).unwrap_or_default();
         bars.sort_by_key(|&[_, index, start, ..]| (start, index));
         let (status, planned, return_us) = (record.status.name(), record.planned, record.transit.return_us);
-        let error = record.error.as_ref().map(|error| one_line(error, LONGEST_ERROR));
+        let error = record.error.clone().or_else(|| compile_error(record).filter(|_| runs_states));
+        let error = error.map(|error| one_line(&error, LONGEST_ERROR));
         minions.push(Lane { id: id.as_str(), status, error, planned, start_us, end_us, return_us, bars });
     }
     // A minion that has yet to begin has no times of its own, but its record has the job's age.

@@ -6,8 +6,8 @@ use std::fmt::Write;
 
 use brine_console::Table;
 use brine_proto::duration::{describe_micros as time, milliseconds as ms};
-use brine_proto::job::{JobSpec, StateResult, phase};
-use brine_proto::text::one_line;
+use brine_proto::job::{JobSpec, StateResult, is_state_run, phase};
+use brine_proto::text::{count, one_line};
 use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 use utoipa::ToSchema;
@@ -133,17 +133,22 @@ fn shifts<'p, 'a>(states: Pair<'p, 'a>, cut_short: &[HashSet<&str>; 2]) -> Vec<S
     pairs.into_iter().map(shift).filter(is_noticeable).collect()
 }
 
+fn ran_all(host: &Host<'_>) -> bool {
+    host.record.planned.is_some_and(|planned| host.record.states.len() >= planned as usize)
+}
+
+/// How many hosts began a state run and did not get through it.
+fn unfinished(profile: &Profile<'_>) -> usize {
+    profile.hosts.iter().filter(|host| is_state_run(&profile.job.spec.function) && !ran_all(host)).count()
+}
+
 /// The states of `own` that are unpaired, and that `other` would have shown if it had them.
 fn only_in<'p, 'a>(
     own: &'p Profile<'a>,
     other: &Profile<'a>,
     paired: &HashSet<StateKey<'a>>,
 ) -> Vec<&'p StateStats<'a>> {
-    let ran_all = |host: &&Host<'_>| {
-        let states = &host.record.states;
-        host.record.planned.is_some_and(|planned| states.len() >= planned as usize)
-    };
-    let complete: HashSet<&str> = other.hosts.iter().filter(ran_all).map(|host| host.id).collect();
+    let complete: HashSet<&str> = other.hosts.iter().filter(|host| ran_all(host)).map(|host| host.id).collect();
     let targeted: HashSet<&str> = other.job.minions.iter().map(|(id, _)| id.as_str()).collect();
     let are_apart = !own.hosts.iter().any(|host| targeted.contains(host.id));
     let is_certain = |state: &StateStats<'_>| {
@@ -195,6 +200,9 @@ impl<'p, 'a> Comparison<'p, 'a> {
         for profile in [self.before, self.after] {
             let slowest = profile.hosts.first().map(|host| format!(", set by {}", host.id)).unwrap_or_default();
             let _ = writeln!(text, "Job {} took {}{slowest}.", profile.job.spec.jid, time(profile.wall_us()));
+            if let hosts @ 1.. = unfinished(profile) {
+                let _ = writeln!(text, "  It did not run all its states on {}.", count(hosts, "host"));
+            }
         }
         for (name, before, after) in
             self.phases().into_iter().filter(|(_, before, after)| before.abs_diff(*after) >= NOTICEABLE_US)
@@ -237,7 +245,9 @@ impl<'p, 'a> Comparison<'p, 'a> {
         };
         section("Commits that differ", &["", "", ""], commits.iter().map(commit).collect());
         section("Files that differ", &["", ""], self.files.iter().flatten().map(file).collect());
-        if [self.slower.len(), self.faster.len(), self.appeared.len(), self.went.len()] == [0; 4] {
+        if [self.slower.len(), self.faster.len(), self.appeared.len(), self.went.len()] == [0; 4]
+            && unfinished(self.before) + unfinished(self.after) == 0
+        {
             text += "\nBoth ran the same states, in about the same time each.\n";
         }
         text + match &self.files {
@@ -274,6 +284,8 @@ impl<'p, 'a> Comparison<'p, 'a> {
         let job = |profile: &Profile<'_>| ComparedJob {
             jid: profile.job.spec.jid.to_string(),
             wall_ms: ms(profile.wall_us()),
+            hosts: profile.hosts.len(),
+            unfinished: unfinished(profile),
         };
         let phase = |(name, before, after): (&str, u64, u64)| {
             (name.to_owned(), PhaseTimes { before_ms: ms(before), after_ms: ms(after) })
@@ -312,6 +324,9 @@ pub struct ComparisonData {
 struct ComparedJob {
     jid: String,
     wall_ms: f64,
+    /// How many began the job, and how many of those did not run all its states.
+    hosts: usize,
+    unfinished: usize,
 }
 
 #[derive(Serialize, ToSchema)]

@@ -25,6 +25,11 @@ impl TargetExpression {
     }
 }
 
+/// A hash of these ids, which must be sorted.
+pub fn digest_of<'a>(minions: impl IntoIterator<Item = &'a MinionId>) -> Digest {
+    Digest::of(&brine_proto::frame::to_bytes(&Vec::from_iter(minions)))
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Submission {
     pub target: TargetExpression,

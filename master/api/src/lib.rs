@@ -29,7 +29,7 @@ pub use fleet::{
 };
 pub use jobs::{
     Application, JobFilter, JobRef, JobSummary, Progress, Returned, ScheduleInfo, Start, StateRun, Submission,
-    TargetExpression, WatchOptions,
+    TargetExpression, WatchOptions, digest_of,
 };
 pub use scope::{Grant, Scope};
 pub use ssh::{SshFailure, SshTarget};

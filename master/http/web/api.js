@@ -1,5 +1,7 @@
 // The page's only way to the master. Paths are relative, so that a proxy may put it under a prefix.
 
+import { parseJson } from "./format.js";
+
 /** Two masters may be served under different prefixes of one origin, and neither may be sent the other's token. */
 const TOKEN_KEY = `brine-token ${location.pathname}`;
 const RECONNECT_MS = 2000;
@@ -60,7 +62,7 @@ export async function request(path, options = {}) {
  * @returns {Promise<any>}
  */
 export async function get(path, signal) {
-  return (await request(path, { signal })).json();
+  return parseJson(await (await request(path, { signal })).text());
 }
 
 /**
@@ -74,7 +76,7 @@ export async function post(path, body = {}, { key, signal } = {}) {
   return (await request(path, { method: "POST", body: JSON.stringify(body), headers, signal })).json();
 }
 
-/** @typedef {{events: (events: {jid?: string}[]) => void, heard: () => void, lost: () => void}} Listener */
+/** @typedef {{events: (events: {event: string, jid?: string, function?: string}[]) => void, heard: () => void, lost: () => void}} Listener */
 
 /**
  * Reads one stream until it ends or falls silent. A master that is frozen keeps its connections open.

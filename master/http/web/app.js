@@ -88,7 +88,10 @@ function useConnection() {
       listening = new AbortController();
       let isLive = false;
       follow(listening.signal, {
-        events: (events) => announce({ jids: new Set(events.map((event) => event.jid)) }),
+        events(events) {
+          const functions = new Set(events.filter(({ event }) => event === "job_submitted").map((job) => job.function));
+          announce({ jids: new Set(events.map((event) => event.jid)), functions });
+        },
         heard() {
           lastHeard = new Date().toISOString();
           if (isLive) return;

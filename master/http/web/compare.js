@@ -6,7 +6,6 @@ import { useMemo } from "preact/hooks";
 import { get } from "./api.js";
 import { badge, card, code, el, heading, link, muted, notice, stacked, tile } from "./dom.js";
 import { commit, count, duration, moment, source } from "./format.js";
-import { statusOf } from "./job.js";
 import { lanesOf } from "./lanes.js";
 import { jobLink } from "./links.js";
 import { longTable } from "./lists.js";
@@ -22,6 +21,8 @@ import { TimelineView, legend, zoomButtons } from "./timeline-view.js";
  * @typedef {Named & {before_ms: number, after_ms: number}} Shift
  * @typedef {object} Comparison
  * @property {Record<string, {before_ms: number, after_ms: number}>} phases
+ * @property {{jid: string, unfinished: number}} before
+ * @property {{jid: string, unfinished: number}} after
  * @property {Shift[]} slower
  * @property {Shift[]} faster
  * @property {(Named & {max_ms: number})[]} appeared
@@ -66,7 +67,7 @@ function Picture({ title, chart, length }) {
 }
 
 /** @param {[Comparison, Chart, Chart]} loaded */
-function show([{ slower, faster, appeared, went, files, commits = [], phases }, before, after]) {
+function show([{ slower, faster, appeared, went, files, commits = [], phases, ...jobs }, before, after]) {
   const name = (/** @type {Named} */ state, /** @type {Chart} */ { job }) =>
     stacked(link(jobLink(job.jid, { minion: state.minion, state: state.index }), state.label), source(state));
   const shift = (/** @type {Shift} */ state) => [
@@ -80,18 +81,13 @@ function show([{ slower, faster, appeared, went, files, commits = [], phases }, 
     state.minion,
     duration(state.max_ms),
   ];
-  const cutShort = [before, after].filter((chart) => !["succeeded", "failed"].includes(statusOf(chart)));
+  const cutShort = [jobs.before, jobs.after].filter((job) => job.unfinished > 0);
   const states = `${slower.length} slower, ${faster.length} faster, ${appeared.length} new, ${went.length} gone`;
   const length = Math.max(before.wall_ms, after.wall_ms) * 1000;
   const id = (/** @type {string | null} */ it) => (it ? commit(it) : muted("none"));
   return [
-    cutShort.map((chart) =>
-      notice(
-        "warn",
-        `Job ${chart.job.jid} `,
-        badge(statusOf(chart)),
-        " has not run all its states, so only those are compared.",
-      ),
+    cutShort.map(({ jid, unfinished }) =>
+      notice("warn", `Job ${jid} did not run all its states on ${count(unfinished, "host")}, so not all are compared.`),
     ),
     el(
       "div",

@@ -20,6 +20,8 @@ import { block, nested, output } from "./values.js";
  * @typedef {(jid: string, changes?: Record<string, string>) => string | undefined} JobAddress an exported file has none
  */
 
+const BLOCKED = "One or more requisite failed";
+
 /** @param {StateDetails} state */
 export function outcomeOf(state) {
   return badge(state.blocked ? "not_run" : state.outcome);
@@ -48,7 +50,7 @@ function returnsOfStep({ job, changes }, address) {
   const failuresOf = (/** @type {any} */ returned) => {
     const states = changes.out === "highstate" && returned instanceof Object ? Object.values(returned) : [];
     return states.length > 0 && states.every((state) => state?.__id__ !== undefined)
-      ? states.filter((state) => state.result === false)
+      ? states.filter((state) => state.result === false && !String(state.comment).startsWith(BLOCKED))
       : null;
   };
   const hosts = Object.entries(changes.ret ?? {}).map(([id, returned]) => ({

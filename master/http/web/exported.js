@@ -2,6 +2,7 @@
 
 import { h, render } from "preact";
 
+import { parseJson } from "./format.js";
 import { JobView } from "./job.js";
 import { useAddress } from "./links.js";
 
@@ -9,7 +10,7 @@ import { useAddress } from "./links.js";
 /** @import { Chart } from "./lanes.js" */
 
 /** @type {{chart: Chart, details: Record<string, Details>}} */
-const { chart, details } = JSON.parse(document.getElementById("job")?.textContent ?? "");
+const { chart, details } = parseJson(document.getElementById("job")?.textContent ?? "");
 const missing = `these details were left out, to keep this file small. \`master jobs show ${chart.job.jid}\` has them.`;
 
 /** @type {import("./job.js").JobSource} */

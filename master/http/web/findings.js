@@ -77,12 +77,16 @@ export function hostsCard(lanes) {
     ["succeeded", "running"].includes(minion.status) ||
     (minion.status === "failed" && bars.some((bar) => bar.outcome === "failed"));
   const others = lanes.filter((lane) => !isExplained(lane)).map((lane) => lane.minion);
-  const rows = [...Map.groupBy(others, (minion) => minion.status)].map(([status, minions]) => {
-    const [{ error }] = minions;
-    const why = error && minions.every((minion) => minion.error === error) && muted(sentence(error));
+  const byCause = Map.groupBy(others, (minion) => `${minion.status} ${minion.error}`);
+  // Each absent host has a reason of its own, which says when it was last seen.
+  const groups = byCause.size <= ROWS_SHOWN ? byCause : Map.groupBy(others, (minion) => minion.status);
+  const rows = [...groups].map(([key, minions]) => {
+    const [{ status, error }] = minions;
+    const isShared = minions.every((minion) => minion.error === error);
+    const why = error && muted(isShared ? "" : `${minions[0].id}: `, sentence(error));
     const ids = minions.map((minion) => minion.id);
     return {
-      key: status,
+      key,
       cells: [
         stacked(link(varied({ status }), badge(status, `${figure(ids.length)} ${status}`)), why),
         hostList(ids, (minion) => varied({ minion, state: null })),

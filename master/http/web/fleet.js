@@ -5,7 +5,7 @@ import { h } from "preact";
 import { get } from "./api.js";
 import { Approvals } from "./approvals.js";
 import { badge, card, code, el, empty, heading, inline, link, muted, pager, stacked, table, tile } from "./dom.js";
-import { ago, count, figure } from "./format.js";
+import { ago, count, figure, isFailure } from "./format.js";
 import { form, useFilters } from "./forms.js";
 import { here, jobLink, minionLink, varied, withQuery } from "./links.js";
 import { hostList, longTable } from "./lists.js";
@@ -21,7 +21,7 @@ import { useRights } from "./token.js";
  *   address: string | null, release: string | null, master: string | null, clone: string | null, jobs: string[],
  *   last_run: LastRun | null, drift_count: number, drift: Drifted[],
  *   highstate: {jid: string, checked: string, last_converged: string | null} | null}} Minion
- * @typedef {{counts: Record<string, number>, pending_keys: number | null, page: number, pages: number,
+ * @typedef {{counts: Record<string, number>, digest: string, pending_keys: number | null, page: number, pages: number,
  *   minions: [string, Minion][]}} Overview
  * @typedef {{status: string, id: string, sls: string, function: string, count: number, minions: string[]}} Finding
  */
@@ -40,9 +40,10 @@ const FILTERS = [
  * What was true when an absent host was last seen may not be now, so it is never green.
  * @param {Minion} minion
  */
-export function statusBadges({ status, connected, needs_approval: needsApproval, clone }) {
+export function statusBadges({ status, connected, needs_approval: needsApproval, clone, last_run: run }) {
   return [
     badge(status === "converged" && !connected ? "stale" : status, status),
+    status === "converged" && isFailure(run?.status ?? "") && badge("failed", "last run failed"),
     !connected && badge("offline"),
     needsApproval && badge("pending", "needs approval"),
     clone && badge("pending", "cloned"),
@@ -56,7 +57,13 @@ function row([id, minion]) {
     link(minionLink(id), id),
     inline(statusBadges(minion), ...jobs.slice(-1).map((jid) => link(jobLink(jid), badge("running", "at work")))),
     highstate ? link(jobLink(highstate.jid, { minion: id }), ago(highstate.checked)) : muted("never"),
-    run ? link(jobLink(run.jid, { minion: id }), `${run.function} ${run.status.replace("_", " ")}`) : muted("none"),
+    run
+      ? link(
+          jobLink(run.jid, { minion: id }),
+          `${run.function} `,
+          run.status === "succeeded" ? run.status : badge(run.status),
+        )
+      : muted("none"),
     connected ? "now" : seen ? ago(seen) : muted("never"),
     muted(minion.address),
     muted(minion.release),
@@ -161,6 +168,6 @@ export function FleetPage() {
       isApproving ? h(Approvals, {}) : card("Hosts", hostTable(overview, Boolean(target))),
     ];
   };
-  const about = (loaded.data && summary(loaded.data, Boolean(target))) || "\u00a0";
+  const about = (loaded.data && !loaded.isStale && summary(loaded.data, Boolean(target))) || "\u00a0";
   return [heading("Fleet", { about, actions: [search, plan] }), whenLoaded(loaded, content)];
 }

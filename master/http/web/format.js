@@ -53,6 +53,18 @@ export function commit(id) {
   return el("span", { title: id }, code(id.slice(0, 12)));
 }
 
+/**
+ * Reads JSON. An integer that is too large for a number keeps its digits, which `asText` gives.
+ * @param {string} text
+ */
+export function parseJson(text) {
+  const { rawJSON } = /** @type {JSON & {rawJSON?: (source: string) => object}} */ (JSON);
+  const exact = (/** @type {string} */ _, /** @type {unknown} */ value, { source = "" } = {}) =>
+    rawJSON && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? rawJSON(source) : value;
+  // A reviver makes a large timeline several times as slow to read.
+  return JSON.parse(text, /[:,[]-?\d{16}/.test(text) ? exact : undefined);
+}
+
 /** @param {unknown} value */
 export function asText(value) {
   return typeof value === "string" ? value : JSON.stringify(value);

@@ -5,10 +5,11 @@ import { useEffect, useMemo, useState } from "preact/hooks";
 
 import { get, post } from "./api.js";
 import { ask, openJob, warningsOfJobs } from "./confirm.js";
-import { changesOf, outcomeOf } from "./details.js";
+import { changesOf, outcomeOf, returnOf } from "./details.js";
 import { article, badge, button, capital, card, el, link, muted, notice, problem, sentence } from "./dom.js";
 import { callText, count, duration, isActive, source } from "./format.js";
 import { JobView } from "./job.js";
+import { notRepeated } from "./lanes.js";
 import { here, jobLink, varied, withQuery } from "./links.js";
 import { hostList } from "./lists.js";
 import { useLoad, whenLoaded } from "./load.js";
@@ -38,10 +39,12 @@ async function compareWithPrevious(job) {
   const ranToItsEnd = (/** @type {JobSummary} */ { statuses }) =>
     ("succeeded" in statuses || "failed" in statuses) &&
     Object.keys(statuses).every((status) => ["succeeded", "failed", "offline", "expired"].includes(status));
-  const previous = earlier.find((other) => essence(other) === essence(job) && ranToItsEnd(other));
-  if (!previous)
-    throw new Error("No earlier job made the same call and ran to its end. Pick any two in the list of jobs.");
-  location.hash = `#/compare/${previous.jid}/${job.jid}`;
+  for (const { jid } of earlier.filter((other) => essence(other) === essence(job) && ranToItsEnd(other))) {
+    // A run that has failed may not even have compiled.
+    const { before } = await get(`jobs/${jid}/compare/${job.jid}`);
+    if (before.unfinished < before.hosts) return void (location.hash = `#/compare/${jid}/${job.jid}`);
+  }
+  throw new Error("No earlier job made the same call and ran to its end. Pick any two in the list of jobs.");
 }
 
 /** @param {{chart: Chart, complain: (error: unknown) => void}} props */
@@ -50,7 +53,11 @@ function Actions({ chart: { job, minions, call }, complain }) {
   const having = (/** @type {(status: string) => boolean} */ test) =>
     minions.filter((minion) => test(minion.status)).map((minion) => minion.id);
   const [active, waiting] = [having(isActive), having((status) => status === "waiting")];
-  const unfinished = having((status) => status !== "succeeded");
+  const unfinished = notRepeated(
+    having((status) => status !== "succeeded"),
+    job,
+    true,
+  );
   const stop = () =>
     ask({
       title: "Stop the rollout?",
@@ -70,7 +77,7 @@ function Actions({ chart: { job, minions, call }, complain }) {
     ask({
       title: `Run the job again on ${count(unfinished.length, "host")}?`,
       body: [
-        el("p", {}, `This runs ${call} with the same files, where it has not succeeded.`),
+        el("p", {}, `This runs ${call} with the files that it had then, where it has not succeeded.`),
         hostList(unfinished, (minion) => varied({ minion, state: null })),
       ],
       label: "Retry",
@@ -94,7 +101,8 @@ function Steps({ chart: { job, minions } }) {
     concerns: () => job.is_open,
     isMoving: (master) => isActive(master.status),
   });
-  const show = (/** @type {Details} */ { states }) => {
+  const show = (/** @type {Details} */ master) => {
+    const { states } = master;
     const ended = states.map((step) =>
       article(
         step.index,
@@ -116,7 +124,8 @@ function Steps({ chart: { job, minions } }) {
         muted("Job ", link(jobLink(step.jid), step.jid)),
       ]),
     );
-    return [...ended, ...jobs];
+    const errors = returnOf(master);
+    return [...ended, ...jobs, errors && article("errors", [badge(master.status)], errors)];
   };
   return card("Steps", whenLoaded({ ...loaded, isStale: false }, show));
 }
@@ -125,7 +134,18 @@ function Steps({ chart: { job, minions } }) {
 function resultsOf(chart) {
   const { job } = chart;
   if (job.function === "state.orchestrate" && job.target === "_master") return h(Steps, { chart });
-  return (job.is_dry || !job.runs_states) && h(Results, { chart });
+  return (job.is_plan || !job.runs_states || job.function.includes(",")) && h(Results, { chart });
+}
+
+/**
+ * @param {import("./load.js").News} news
+ * @param {Chart} chart
+ */
+function mayChange({ jids, functions, hasReconnected }, { job, minions }) {
+  const mayBeRepeated = job.is_plan || minions.some((minion) => minion.status !== "succeeded");
+  const mayBeRepeat = functions?.has(job.function) || (job.is_plan && functions?.has("state.apply"));
+  // A lost host that returns is at work again before any event names the job.
+  return job.is_open || Boolean(hasReconnected || jids?.has(job.jid) || (mayBeRepeated && mayBeRepeat));
 }
 
 /** @param {{jid: string}} props */
@@ -133,8 +153,7 @@ export function JobPage({ jid }) {
   const path = `jobs/${encodeURIComponent(jid)}`;
   /** @type {Loaded<Chart>} */
   const loaded = useLoad(jid, (signal) => get(`${path}/timeline`, signal), {
-    // A lost host that returns is at work again before any event names the job.
-    concerns: ({ jids, hasReconnected }, { job }) => job.is_open || Boolean(hasReconnected || jids?.has(job.jid)),
+    concerns: mayChange,
     isMoving: (/** @type {Chart} */ chart) => chart.minions.some((minion) => isActive(minion.status)),
   });
   const [complaint, complain] = useState(/** @type {unknown} */ (null));

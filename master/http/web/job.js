@@ -6,7 +6,7 @@ import { useEffect, useLayoutEffect, useMemo, useRef } from "preact/hooks";
 import { hostDetails, stateDetails } from "./details.js";
 import { badge, button, capital, code, el, empty, heading, notice, problem, sentence } from "./dom.js";
 import { causeCard, figures, hostsCard, slowestCard, statesCard } from "./findings.js";
-import { commit, duration, globTest, isActive, isFailure, moment } from "./format.js";
+import { commit, count, duration, globTest, isActive, isFailure, moment } from "./format.js";
 import { bound, select } from "./forms.js";
 import { lanesOf } from "./lanes.js";
 import { here, replaceParams } from "./links.js";
@@ -29,7 +29,7 @@ import { TimelineView, legend, zoomButtons } from "./timeline-view.js";
 const ADDRESS_PAUSE_MS = 60;
 
 /** @param {Chart} chart */
-export function statusOf({ job, minions }) {
+function statusOf({ job, minions }) {
   const statuses = new Set(minions.map((minion) => minion.status));
   if ([...statuses].some(isActive)) return "running";
   if (job.killed_by.length > 0) return "killed";
@@ -60,8 +60,11 @@ function about({ job }, address) {
   ];
 }
 
-/** @param {Chart} chart */
-function notices({ job, minions }) {
+/**
+ * @param {Chart} chart
+ * @param {JobAddress} address
+ */
+function notices({ job, minions }, address) {
   const { rollout } = job;
   const settings = rollout && [
     rollout.canary && `canary ${rollout.canary}`,
@@ -73,6 +76,14 @@ function notices({ job, minions }) {
   return [
     job.cause && notice("plain", sentence(`Started by ${job.cause}.`)),
     settings && notice("plain", `Rollout: ${settings.filter(Boolean).join(", ")}.`),
+    job.repeats.map(({ jid, is_retry: isRetry, minions }) =>
+      notice(
+        "plain",
+        `${isRetry ? "Retried" : "Applied"} on ${count(minions.length, "host")} by job `,
+        el("a", { href: address(jid) }, jid),
+        ".",
+      ),
+    ),
     job.killed_by.length > 0 && notice("bad", `Killed by ${job.killed_by.join(" and ")}.`),
     stopped && notice("warn", sentence(`${capital(stopped)}.`)),
   ];
@@ -202,12 +213,12 @@ function TimelineCard({ chart, source, lanes }) {
 export function JobView({ chart, source, actions, warnings, results }) {
   const [lanes, status] = [useMemo(() => lanesOf(chart), [chart]), statusOf(chart)];
   useEffect(() => void (document.title = `${chart.job.function} ${status} · Brine`), [status]);
-  const title = [el("span", {}, chart.call), badge(status), chart.job.is_dry && badge("dry", "dry run")];
+  const title = [el("span", {}, chart.call), badge(status), chart.job.is_plan && badge("dry", "dry run")];
   return el(
     "div",
     {},
     heading(title, { about: about(chart, source.address), actions }),
-    el("div", {}, notices(chart), warnings),
+    el("div", {}, notices(chart, source.address), warnings),
     el("div", { class: "tiles" }, figures(chart, lanes)),
     results,
     h(TimelineCard, { chart, source, lanes }),

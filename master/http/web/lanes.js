@@ -7,8 +7,8 @@
  *   target_type: string, user: string, created: string, cause: string | null}} Call
  * @typedef {{batch: string | null, batch_wait_ms: number, canary: string | null, max_failures: string | null}} Rollout
  * @typedef {Call & {snapshot: string | null, rollout: Rollout | null, parent: string | null, retry_of: string | null,
- *   plan?: string, runs_states: boolean, is_dry: boolean, can_repeat: boolean, is_open: boolean, killed_by: string[],
- *   commits: string[], steps: Call[]}} Outline
+ *   plan?: string, runs_states: boolean, is_plan: boolean, can_repeat: boolean, is_open: boolean, killed_by: string[],
+ *   commits: string[], steps: Call[], repeats: {jid: string, is_retry: boolean, minions: string[]}[]}} Outline
  * @typedef {{id: string, status: string, error?: string, planned: number | null, start_us: number, end_us: number,
  *   return_us: number, bars: number[][]}} ChartMinion
  * @typedef {{job: Outline, call: string, wall_ms: number, causes: [string, number][], outcomes: string[],
@@ -79,4 +79,15 @@ export function nearestBar(bars, time, within = Infinity) {
   const byCloseness = (/** @type {Bar} */ a, /** @type {Bar} */ b) =>
     distance(a) - distance(b) || a.end - a.start - (b.end - b.start);
   return (failed.length > 0 ? failed : near).sort(byCloseness).at(0);
+}
+
+/**
+ * Those of the hosts that no retry has taken, or no job that applies the plan.
+ * @param {string[]} ids
+ * @param {Outline} job
+ * @param {boolean} isRetry
+ */
+export function notRepeated(ids, job, isRetry) {
+  const taken = new Set(job.repeats.filter((later) => later.is_retry === isRetry).flatMap((later) => later.minions));
+  return ids.filter((id) => !taken.has(id));
 }

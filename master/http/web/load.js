@@ -7,8 +7,8 @@ import { el, empty, problem } from "./dom.js";
 /** @import { Child } from "./dom.js" */
 
 /**
- * What has happened on the master. Without `jids` it may be anything.
- * @typedef {{jids?: Set<string | undefined>, hasReconnected?: boolean}} News
+ * What has happened on the master. `functions` are those of new jobs.
+ * @typedef {{jids?: Set<string | undefined>, functions?: Set<string | undefined>, hasReconnected?: boolean}} News
  */
 
 /**

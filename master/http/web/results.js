@@ -9,6 +9,7 @@ import { exitStatus, returnOf, stateList } from "./details.js";
 import { article, badge, card, code, el, muted, notice, sentence } from "./dom.js";
 import { count, isActive } from "./format.js";
 import { checkbox, form, useFields } from "./forms.js";
+import { notRepeated } from "./lanes.js";
 import { minionLink, varied } from "./links.js";
 import { gradually, hostList } from "./lists.js";
 import { useLoad, whenLoaded } from "./load.js";
@@ -31,7 +32,7 @@ function pendingStates({ result }) {
  */
 function groupView(job, group) {
   const { minions, status, result } = group;
-  const pending = job.is_dry && status === "succeeded" ? pendingStates(group)?.length : undefined;
+  const pending = job.is_plan && status === "succeeded" ? pendingStates(group)?.length : undefined;
   const verdict = pending ? badge("would_change", `${count(pending, "state")} would change`) : badge(status);
   const exit = result && exitStatus(result, job.function);
   return article(
@@ -55,14 +56,20 @@ function ApplyForm({ job, groups }) {
   const { values, field } = useFields({ canary: "1", batch: "25%", batch_wait: "", max_failures: "" });
   const [withFailed, setWithFailed] = useState(false);
   const changing = (/** @type {string} */ status) =>
-    groups.filter((group) => group.status === status && pendingStates(group)?.length !== 0).flatMap((it) => it.minions);
+    notRepeated(
+      groups
+        .filter((group) => group.status === status && pendingStates(group)?.length !== 0)
+        .flatMap((it) => it.minions),
+      job,
+      false,
+    );
   const failed = changing("failed");
   const hosts = [...changing("succeeded"), ...(withFailed ? failed : [])].sort();
   if (hosts.length + failed.length === 0) return null;
-  const rollout = rolloutOf(values);
+  const [rollout, isExact] = [rolloutOf(values), groups.every((group) => group.result)];
   const submit = () =>
     ask({
-      title: `Apply this plan to ${count(hosts.length, "host")}?`,
+      title: `Apply this plan to ${isExact ? "" : "at most "}${count(hosts.length, "host")}?`,
       body: [
         el("p", {}, "The run uses the files of the dry run, snapshot ", code(job.snapshot?.slice(0, 12)), "."),
         el("p", {}, describeRollout(rollout)),
@@ -89,12 +96,8 @@ export function Results({ chart: { job } }) {
     concerns: ({ jids, hasReconnected }) => Boolean(hasReconnected || jids?.has(job.jid)),
     isMoving: (/** @type {Group[]} */ groups) => groups.some((group) => isActive(group.status)),
   });
-  const isPlan = job.is_dry && job.runs_states;
-  const mayApply =
-    isPlan &&
-    job.can_repeat &&
-    !job.function.includes(",") &&
-    may.run(job.function.replace("state.test", "state.apply"));
+  const isPlan = job.is_plan;
+  const mayApply = isPlan && job.can_repeat && may.run(job.function.replace("state.test", "state.apply"));
   const show = (/** @type {Group[]} */ groups) => {
     const hasEnded = !groups.some((group) => isActive(group.status));
     const areUnchanged = groups.every((group) => group.status === "succeeded" && pendingStates(group)?.length === 0);

@@ -12,7 +12,6 @@ import { useLoad, whenLoaded } from "./load.js";
 import { describeRollout, rolloutFields, rolloutOf } from "./rollout.js";
 import { useRights } from "./token.js";
 
-/** @import { Attributes } from "./dom.js" */
 /** @import { Overview } from "./fleet.js" */
 
 const TYPING_PAUSE_MS = 250;
@@ -44,10 +43,14 @@ function matched(target, { counts: { all, offline }, minions }) {
 
 /**
  * The field for a target, with whom it matches. `overview` is absent until that is known for the present text.
- * @param {string} text
- * @param {Attributes} field
+ * @param {ReturnType<typeof useFields>} fields
  */
-function useTarget(text, field) {
+function useTarget({ values: { target: text }, setValues, field }) {
+  useEffect(() => {
+    const follow = () => setValues((old) => ({ ...old, target: here().params.get("target") ?? "" }));
+    addEventListener("hashchange", follow);
+    return () => removeEventListener("hashchange", follow);
+  }, []);
   const [settled, settle] = useState(text.trim());
   useEffect(() => {
     const timer = setTimeout(() => {
@@ -64,7 +67,7 @@ function useTarget(text, field) {
   const preview = whenLoaded({ ...loaded, isStale }, (overview) =>
     overview ? matched(settled, overview) : muted("Type a target to see whom it matches."),
   );
-  const input = el("input", { required: true, placeholder: "web* and G@os:Debian", ...field });
+  const input = el("input", { required: true, placeholder: "web* and G@os:Debian", ...field("target") });
   return {
     overview: isStale || loaded.error ? null : loaded.data,
     view: [
@@ -75,8 +78,8 @@ function useTarget(text, field) {
 }
 
 export function PlanPage() {
-  const { values, field } = useFields({ target: here().params.get("target") ?? "", sls: "", words: "" });
-  const { overview, view } = useTarget(values.target, field("target"));
+  const fields = useFields({ target: here().params.get("target") ?? "", sls: "", words: "" });
+  const [{ values, field }, { overview, view }] = [fields, useTarget(fields)];
   const [{ isBusy, error }, setState] = useState({ isBusy: false, error: /** @type {unknown} */ (null) });
   const submit = () => {
     const own = lines(values.words).filter((word) => !/^\s*test\s*=/.test(word));
@@ -109,19 +112,19 @@ export function PlanPage() {
 export function RunPage() {
   const may = useRights();
   const rollout = { canary: "", batch: "", batch_wait: "", max_failures: "" };
-  const { values, field } = useFields({
+  const fields = useFields({
     target: here().params.get("target") ?? "",
     function: "",
     words: "",
     ...rollout,
   });
-  const { overview, view } = useTarget(values.target, field("target"));
+  const [{ values, field }, { overview, view }] = [fields, useTarget(fields)];
   const [target, name] = [values.target.trim(), values.function.trim()];
   const isForbidden = name.includes(".") && !may.run(name);
   const submit = () => {
     if (!overview) return;
     const [words, spread] = [lines(values.words), rolloutOf(values)];
-    const job = { target, target_type: "compound", function: name, words, ...spread };
+    const job = { target, target_type: "compound", function: name, words, expect: overview.digest, ...spread };
     ask({
       title: `Run ${name} on ${count(overview.counts.all, "host")}?`,
       body: [

@@ -113,7 +113,8 @@ export function nested(value, name) {
       );
     }
     const line = value.map(asText).join(", ");
-    return line.length <= LONGEST_INLINE ? code(line) : output(value.map(asText).join("\n"));
+    const isClear = !value.some((item) => asText(item).includes(","));
+    return isClear && line.length <= LONGEST_INLINE ? code(line) : output(value.map(asText).join("\n"));
   }
   const entry = (/** @type {[string, unknown]} */ [key, inner]) => {
     const content = nested(inner, key);

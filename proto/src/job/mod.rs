@@ -60,7 +60,7 @@ pub struct JobSpec {
     pub parent: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub retry_of: Option<JobId>,
-    /// The dry run that it applies.
+    /// The dry run that it applies. A retry of such a job has this too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub plan: Option<JobId>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -98,6 +98,21 @@ pub fn is_dry(function: &str, arguments: &Arguments) -> bool {
 impl JobSpec {
     pub fn is_dry(&self) -> bool {
         is_dry(&self.function, &self.arguments)
+    }
+
+    /// The job that it was made from.
+    pub fn origin(&self) -> Option<&JobId> {
+        self.retry_of.as_ref().or(self.plan.as_ref())
+    }
+
+    /// The function of a job that applies this one.
+    pub fn applying_function(&self) -> &str {
+        if self.function == "state.test" { "state.apply" } else { &self.function }
+    }
+
+    /// Whether it is a dry run of states and nothing else, and so can be applied.
+    pub fn is_plan(&self) -> bool {
+        self.is_dry() && is_state_run(&self.function) && functions(&self.function).count() == 1
     }
 
     /// Whether it runs states, and may change the host.

@@ -8,6 +8,7 @@ use std::fs::{self, File};
 use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use brine_proto::{Digest, frame};
 use parking_lot::Mutex;
@@ -30,7 +31,15 @@ pub struct LargeFiles {
     /// The file that keeps `hashes` across restarts. If it is lost, the files are hashed again.
     index: PathBuf,
     hashes: Mutex<Hashes>,
-    originals: Mutex<HashMap<Digest, Arc<Mutex<File>>>>,
+    originals: Mutex<HashMap<Digest, Arc<Original>>>,
+}
+
+struct Original {
+    file: File,
+    /// Its change time is of no use here, since deleting the file changes that too.
+    modified: SystemTime,
+    /// Held while the file is being copied.
+    copying: Mutex<()>,
 }
 
 impl LargeFiles {
@@ -51,6 +60,7 @@ impl LargeFiles {
             return Ok(None);
         }
         let mut file = File::open(path)?;
+        let modified = file.metadata()?.modified()?;
         let digest = if let Some(digest) = known {
             digest
         } else {
@@ -58,7 +68,7 @@ impl LargeFiles {
             read_in_pieces(&mut file, progress, |piece| hasher.write_all(piece))??;
             hasher.finalize().into()
         };
-        self.originals.lock().insert(digest, Arc::new(Mutex::new(file)));
+        self.originals.lock().insert(digest, Arc::new(Original { file, modified, copying: Mutex::default() }));
         Ok(Some(digest))
     }
 
@@ -75,14 +85,16 @@ impl LargeFiles {
         }
     }
 
+    /// Whether it has an original of the content, which has not been written to since.
     pub fn holds(&self, digest: Digest) -> bool {
-        self.originals.lock().contains_key(&digest)
+        let original = self.originals.lock().get(&digest).cloned();
+        original.is_some_and(|it| it.file.metadata().and_then(|now| now.modified()).ok() == Some(it.modified))
     }
 
     /// Copies content from its original, and returns whether the content is now stored.
     pub fn copy(&self, digest: Digest) -> io::Result<bool> {
         let Some(original) = self.originals.lock().get(&digest).cloned() else { return Ok(false) };
-        let mut file = original.lock();
+        let (_alone, mut file) = (original.copying.lock(), original.file.try_clone()?);
         if !self.blobs.contains(digest) {
             let mut blob = self.blobs.begin()?;
             file.rewind()?;

@@ -297,3 +297,13 @@ other: {file.managed: [name: '@ROOT@/other', contents: other]}",
     fleet.await_connected("web1", true);
     assert_eq!((settled_status(&fleet)["watched"].take(), fleet.read("release")), (json!(1), "one\n".to_owned()));
 }
+
+#[test]
+fn a_repair_that_fails_after_its_file_is_right_leaves_the_host_drifted() {
+    let fleet = converged("drift: repair");
+    fleet.write("states/app.sls", &STATES.replace("echo watch", "test ! -e @ROOT@/broken && echo watch"));
+    fleet.run(&["web1", "state.apply"]).exits(0);
+    fleet.write("broken", "").write(CONF, "edited");
+    wait_until("the repair to fail", || repairs(&fleet).iter().any(|job| job["statuses"]["failed"] == 1));
+    assert_eq!((await_drift(&fleet, &[])["status"].as_str(), fleet.read(CONF).as_str()), (Some("drifted"), RIGHT));
+}

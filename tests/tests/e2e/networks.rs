@@ -73,3 +73,19 @@ fn a_path_that_drops_large_packets_is_not_blamed_on_a_firewall() {
     });
     fleet.await_log("m", "the MTU of the path");
 }
+
+#[test]
+fn a_download_goes_on_when_its_path_stops_carrying_jumbo_frames() {
+    let fleet = Fleet::of(&[]);
+    let link = LossyLink::to(fleet.address, 0.0, Duration::ZERO, 0);
+    fleet.join("m", &format!("master: {}\ntransport: udp", link.address));
+    let content = "a line of the file\n".repeat(200_000);
+    fleet.write("states/large", &content);
+    link.set_bits_per_second(16_000_000);
+    let copy = fleet.path("copy").display().to_string();
+    let jid = fleet.submit(&["m", "state.single", "file.managed", &copy, "source=salt://large"]);
+    wait_until("the download to begin", || link.bytes_to_clients() > 500_000);
+    link.set_mtu(1400);
+    fleet.wait(&jid).exits(0);
+    assert!(fleet.read("copy") == content);
+}

@@ -231,5 +231,9 @@ fn a_comparison_pairs_names_by_name_and_each_host_with_itself() {
 
     // A run that never compiled says nothing of which states there are.
     let broken = run("[b]", "0", "not: [valid");
+    fleet
+        .master(&["jobs", "compare", &broken, &second])
+        .says("did not run all its states")
+        .never_says("the same states");
     assert_eq!([compare(&broken, &second)["appeared"].get(0), compare(&second, &broken)["went"].get(0)], [None, None]);
 }

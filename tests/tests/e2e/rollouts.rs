@@ -217,3 +217,37 @@ fn a_stopped_rollout_lets_its_hosts_finish_and_a_retry_does_the_rest() {
     fleet.master(&["audit"]).says("rollout stopped");
     fleet.master(&["jobs", "stop", &fleet.submit(&["*", "test.ping"])]).exits(2).says("at once");
 }
+
+#[test]
+fn a_run_that_a_rollout_held_back_counts_when_it_ends_and_holds_up_a_plan() {
+    let fleet = Fleet::of(&WEB[..2]);
+    fleet.write("states/top.sls", "base: {'*': [app]}");
+    deploy(&fleet, &format!("{}; test ID = web1", gate("go")));
+    let rollout = fleet.submit(&["*", "state.apply", "--batch", "1"]);
+    await_started(&fleet, "web1");
+    let plan = fleet.submit(&["web2", "state.test"]);
+    fleet.wait(&plan).exits(0);
+    fleet.master(&["jobs", "apply", &plan]).exits(2).says("is out of date");
+    fleet.write("go", "");
+    fleet.wait(&rollout).exits(1);
+    let web2 = fleet.master(&["minions", "--out", "json"]).json()["web2"].take();
+    assert_eq!([&web2["status"], &web2["last_run"]["jid"]], ["failed", &rollout]);
+    fleet.master(&["jobs", "apply", &plan]).exits(2).says("is out of date");
+}
+
+#[test]
+fn a_retry_of_an_applied_plan_does_not_undo_newer_files() {
+    let fleet = Fleet::of(&WEB[..1]);
+    deploy(&fleet, "false");
+    fleet.master(&["run", "*", "state.test", "app"]).exits(0);
+    fleet.master(&["jobs", "apply", "last"]).exits(1);
+    let retry = fleet.master(&["jobs", "retry", "last", "--async", "--out", "json"]).json();
+    let retry = retry["jid"].as_str().unwrap();
+    fleet.wait(retry).exits(1);
+    let plain = fleet.submit(&["*", "state.sls", "app"]);
+    fleet.wait(&plain).exits(1);
+    deploy(&fleet, "true");
+    fleet.master(&["run", "*", "state.sls", "app"]).exits(0);
+    fleet.master(&["jobs", "retry", retry]).exits(2).says("is out of date");
+    fleet.master(&["jobs", "retry", &plain]).says("has run other files");
+}

@@ -290,3 +290,12 @@ fn an_unused_large_file_does_not_keep_a_restarted_master_from_a_retry() {
     fleet.write("ready", "");
     fleet.master(&["jobs", "retry", "last"]).exits(0);
 }
+
+#[test]
+fn a_retry_is_refused_once_a_large_file_that_was_never_copied_is_overwritten() {
+    let fleet = Fleet::on_sqlite(&["m"]);
+    fleet.write("states/image", &"a".repeat(17 << 20)).write("states/app.sls", "stop: test.fail_without_changes");
+    fleet.run(&["m", "state.sls", "app"]).exits(1);
+    std::fs::write(fleet.path("states/image"), "b".repeat(17 << 20)).unwrap();
+    fleet.master(&["jobs", "retry", "last"]).exits(2).says("no longer kept");
+}

@@ -100,7 +100,7 @@ pub struct JobOutline {
     #[serde(flatten)]
     call: Call,
     runs_states: bool,
-    is_dry: bool,
+    is_plan: bool,
     /// It can be neither retried nor applied if this is false.
     can_repeat: bool,
     /// Some minion may still run it or report on it.
@@ -110,6 +110,15 @@ pub struct JobOutline {
     commits: Vec<String>,
     /// The jobs that the running steps of an orchestration have started.
     steps: Vec<Call>,
+    repeats: Vec<Repeat>,
+}
+
+/// A job that retries or applies another.
+#[derive(Serialize)]
+struct Repeat {
+    jid: JobId,
+    is_retry: bool,
+    minions: Vec<MinionId>,
 }
 
 impl JobOutline {
@@ -118,17 +127,21 @@ impl JobOutline {
         is_open: bool,
         killed_by: Vec<String>,
         steps: impl Iterator<Item = &'a JobSpec>,
+        repeats: Vec<(JobSpec, Vec<MinionId>)>,
     ) -> Self {
+        let repeat =
+            |(later, minions): (JobSpec, _)| Repeat { is_retry: later.retry_of.is_some(), jid: later.jid, minions };
         let of_states = spec.commits().filter(|(remote, _)| !remote.is_pillar);
         Self {
             call: spec.into(),
             runs_states: job::is_state_run(&spec.function),
-            is_dry: spec.is_dry(),
+            is_plan: spec.is_plan(),
             can_repeat: !(spec.is_orchestration() || spec.over_ssh || spec.by_minion),
             is_open,
             killed_by,
             commits: of_states.map(|(_, commit)| commit.id.clone()).collect(),
             steps: steps.map(Call::from).collect(),
+            repeats: repeats.into_iter().map(repeat).collect(),
         }
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::fleet::Minion;
 use crate::fleet::{HostStatus, MinionInfo};
+use crate::jobs::digest_of;
 
 const MINIONS_PER_PAGE: usize = 100;
 
@@ -20,7 +21,7 @@ pub enum Filter {
     Unknown,
     Offline,
     Approval,
-    /// Connected and converged, with nothing waiting for approval.
+    /// Connected and converged, with nothing waiting for approval and no failure in its last state run.
     Well,
 }
 
@@ -46,7 +47,10 @@ impl Filter {
             Self::Unknown => matches!(status, HostStatus::Lost | HostStatus::Standby | HostStatus::Unchecked),
             Self::Offline => !minion.connected,
             Self::Approval => minion.needs_approval,
-            Self::Well => status == HostStatus::Converged && minion.connected && !minion.needs_approval,
+            Self::Well => {
+                let has_failed = minion.last_run.as_ref().is_some_and(|run| run.status.is_failure());
+                status == HostStatus::Converged && minion.connected && !minion.needs_approval && !has_failed
+            }
         }
     }
 }
@@ -54,6 +58,8 @@ impl Filter {
 #[derive(Serialize)]
 pub struct Overview {
     counts: IndexMap<Filter, usize>,
+    /// Stands for the ids of all the minions, so that a job can be started on exactly those.
+    digest: String,
     /// Null for a caller who may not list keys.
     pending_keys: Option<usize>,
     /// Counted from 1.
@@ -67,13 +73,14 @@ impl Overview {
     /// The minions that need attention come first.
     pub fn new(mut minions: Vec<MinionInfo>, pending_keys: Option<usize>, filter: Filter, page: usize) -> Self {
         let counts = Filter::EACH.map(|each| (each, minions.iter().filter(|it| each.holds(it)).count())).into();
+        let digest = digest_of(minions.iter().map(|minion| &minion.id)).to_string();
         minions.retain(|minion| filter.holds(minion));
         minions.sort_by_key(|minion| (Filter::Well.holds(minion), minion.status()));
         let pages = minions.len().div_ceil(MINIONS_PER_PAGE).max(1);
         let page = page.clamp(1, pages);
         let shown = minions.into_iter().skip((page - 1) * MINIONS_PER_PAGE).take(MINIONS_PER_PAGE);
         let minions = shown.map(|minion| (minion.id.to_string(), minion.into())).collect();
-        Self { counts, pending_keys, page, pages, minions }
+        Self { counts, digest, pending_keys, page, pages, minions }
     }
 }
 

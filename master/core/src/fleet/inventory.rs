@@ -6,8 +6,8 @@ use std::sync::Arc;
 use brine_master_api::{
     Caller, ErrorKind, LastRun, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression, Verdict,
 };
-use brine_proto::job::{JobSpec, Status, is_state_run};
-use brine_proto::{Map, MinionId};
+use brine_proto::job::{JobSpec, REPAIR, Status, is_state_run};
+use brine_proto::{JobId, Map, MinionId};
 use brine_store::Store;
 use brine_store::tables::cluster::Member;
 
@@ -47,10 +47,13 @@ impl Inventory {
         let mut last_runs: HashMap<_, _> = self.database.read(Store::last_runs).await?.into_iter().collect();
         let mut convergence: HashMap<_, _> = self.database.read(Store::convergence).await?.into_iter().collect();
         let mut drift: HashMap<_, _> = self.database.read(Store::all_drift).await?.into_iter().collect();
-        for (_, latest) in
-            convergence.iter_mut().filter(|(id, it)| it.verdict == Verdict::Converged && drift.contains_key(*id))
-        {
-            latest.verdict = Verdict::Drifted;
+        for (id, latest) in convergence.iter_mut().filter(|(_, it)| it.verdict == Verdict::Converged) {
+            // A repair may have put a file right, and then failed before its service was restarted.
+            let is_half_repaired =
+                last_runs.get(id).is_some_and(|run| run.function == REPAIR && run.status.is_failure());
+            if is_half_repaired || drift.contains_key(id) {
+                latest.verdict = Verdict::Drifted;
+            }
         }
         let standby = self.database.read(Store::all_standby).await?;
         let refused = self.database.read(Store::all_refused).await?;
@@ -175,11 +178,13 @@ fn note_open_job(minion: &mut MinionInfo, job: &JobSpec, status: Status) {
     if status != Status::Lost {
         return minion.active_jobs.push(jid.clone());
     }
-    if is_state_run(function) && minion.last_run.as_ref().is_none_or(|run| run.jid < *jid) {
+    // A minion that has run anything since would have reported on this job, unless no connection of its own carried it.
+    let is_after = |other: &JobId| other < jid || !(job.by_minion || job.over_ssh);
+    if is_state_run(function) && minion.last_run.as_ref().is_none_or(|run| is_after(&run.jid)) {
         let (jid, function) = (jid.clone(), function.clone());
         minion.last_run = Some(LastRun { jid, function, created_us: *created_us, status, wall_us: 0 });
     }
-    if job.applies_states() && minion.convergence.as_ref().is_none_or(|latest| latest.jid < *jid) {
+    if job.applies_states() && minion.convergence.as_ref().is_none_or(|latest| is_after(&latest.jid)) {
         minion.lost_in = Some(jid.clone());
     }
 }

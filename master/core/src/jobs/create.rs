@@ -37,6 +37,8 @@ pub struct SubmitOptions {
     pub follow: bool,
     /// The id that the command line shows if it gets no answer.
     pub proposed_id: Option<JobId>,
+    /// The digest of the minions that an operator has seen the target match. The job is refused if it matches others.
+    pub expected: Option<Digest>,
     pub idempotency: Option<Idempotency>,
     /// The trees of an earlier job, in place of the trees as they are now.
     pub snapshot: Option<Snapshot>,
@@ -281,7 +283,7 @@ fn approvals(job: &NewJob, ApprovedEdits { edits, minions }: &ApprovedEdits) -> 
 
 fn audit_entry(spec: &JobSpec) -> AuditWrite {
     let JobSpec { jid, function, target, user, .. } = spec;
-    if let Some(plan) = &spec.plan {
+    if let (Some(plan), None) = (&spec.plan, &spec.retry_of) {
         return AuditWrite::record(user, "plan applied", format!("{plan} as {jid} {function} on {target}"));
     }
     match (&spec.retry_of, &spec.parent, spec.arguments.positional.first()) {

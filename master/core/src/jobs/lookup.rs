@@ -157,9 +157,19 @@ impl Jobs {
         steps.retain(|step| step.spec.parent.as_ref() == Some(&spec.jid));
         steps.sort_by_key(|step| step.spec.jid.clone());
         let is_killed = job.minions.iter().any(|(_, record)| matches!(record.status, Status::Killed | Status::Skipped));
-        let killed_by =
-            if is_killed { self.database.read(move |store| store.killers(&spec)).await? } else { Vec::new() };
-        Ok(views::JobOutline::new(&job.spec, is_open, killed_by, steps.iter().map(|step| &step.spec)))
+        let statuses = || job.minions.iter().map(|(_, record)| record.status);
+        let may_have_repeats =
+            !statuses().any(Status::is_active) && (spec.is_plan() || statuses().any(|it| it != Status::Succeeded));
+        let read = self.database.read(move |store| {
+            let killed_by = if is_killed { store.killers(&spec)? } else { Vec::new() };
+            Ok((killed_by, if may_have_repeats { store.repeats(&spec)? } else { Vec::new() }))
+        });
+        let (killed_by, mut repeats) = read.await?;
+        for (_, minions) in &mut repeats {
+            minions.retain(|minion| job.minions.binary_search_by(|(id, _)| id.cmp(minion)).is_ok());
+        }
+        repeats.retain(|(_, minions)| !minions.is_empty());
+        Ok(views::JobOutline::new(&job.spec, is_open, killed_by, steps.iter().map(|step| &step.spec), repeats))
     }
 }
 

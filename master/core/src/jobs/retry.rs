@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brine_master_api::{Caller, ErrorKind, Hint, JobFilter, JobRef, Refusal, Submission, TargetExpression};
+use brine_master_api::{Caller, ErrorKind, Hint, JobRef, Refusal, Submission, TargetExpression};
 use brine_proto::job::{JobSpec, Rollout, Status};
 use brine_proto::{JobId, MinionId};
 use brine_store::tables::jobs::TargetProgress;
@@ -10,6 +10,7 @@ use brine_store::tables::jobs::TargetProgress;
 use super::create::{Creator, SubmitOptions, Submitted};
 use super::sealing::RealArguments;
 use super::submit::Submitter;
+use crate::dispatch::LiveJob;
 
 impl Submitter {
     pub(super) async fn retry(
@@ -27,16 +28,25 @@ impl Submitter {
             return Err(Refusal::invalid(format!("every minion of job {jid} succeeded, so there is nothing to retry")));
         }
         // A minion may have succeeded in an earlier retry, and must not run the job once more.
-        if let Some(later) = self.drop_repeated(&spec, &mut minions, |later| &later.retry_of).await? {
+        if let Some(later) = self.drop_repeated(&spec, &mut minions, true).await? {
             return Err(ErrorKind::Conflict.refuse(format!("job {jid} has been retried")).hint(Hint::RetryJob(later)));
         }
+        // The old files would undo what a run with newer ones has done.
+        let newer = self.overtaking(&spec, &minions).await?.into_iter().find(|other| other.snapshot != spec.snapshot);
+        let newer = newer.filter(|_| spec.applies_states());
+        if let Some(newer) = newer.as_ref().filter(|_| spec.plan.is_some()) {
+            return Err(out_of_date(&spec, newer));
+        }
+        let warning =
+            newer.map(|it| format!("job {} has run other files on some of these minions, which this may undo", it.jid));
         let (request, options) = self.like(&spec, &minions, options).await?;
         let request = Submission {
             offline_ttl: spec.offline_ttl_us.map(Duration::from_micros),
             rollout: rollout.or(spec.rollout),
             ..request
         };
-        self.submit(caller, request, SubmitOptions { retry_of: Some(jid.clone()), ..options }).await
+        let options = SubmitOptions { retry_of: Some(jid.clone()), plan: spec.plan.clone(), ..options };
+        Ok(self.submit(caller, request, options).await?.with_warnings(warning.into_iter().collect()))
     }
 
     /// A job that another can be made from, with those of its minions that the caller sees.
@@ -95,25 +105,35 @@ impl Submitter {
         Ok((request, SubmitOptions { snapshot, remotes: spec.remotes.clone(), secrets, ..options }))
     }
 
-    /// Takes out the minions of the later jobs whose `origin` is this job. If none is left, it returns the job that took
-    /// the last. If another such job is stored after this read, the store refuses the later of the two.
+    /// Takes out the minions of the job's retries, or else of the jobs that apply it. If none is left, it returns the job
+    /// that took the last. If another such job is stored after this read, the store refuses the later of the two.
     pub(super) async fn drop_repeated(
         &self,
         spec: &JobSpec,
         minions: &mut Vec<MinionId>,
-        origin: fn(&JobSpec) -> &Option<JobId>,
+        is_retry: bool,
     ) -> Result<Option<JobId>, Refusal> {
-        let (jid, function) = (Some(spec.jid.clone()), Some(spec.function.clone()));
-        let repeats = self.creator.database.read(move |store| {
-            let later =
-                store.jobs(&JobFilter { function, after: jid.clone(), limit: u32::MAX, ..JobFilter::default() })?;
-            let repeats = later.into_iter().filter(|job| *origin(&job.spec) == jid);
-            repeats.map(|job| store.targets(&job.spec.jid).map(|minions| (job.spec.jid, minions))).collect()
-        });
-        let repeats: Vec<(JobId, Vec<MinionId>)> = repeats.await?;
-        Ok(repeats.into_iter().find_map(|(later, taken)| {
+        let first = spec.clone();
+        let repeats = self.creator.database.read(move |store| store.repeats(&first)).await?;
+        Ok(repeats.into_iter().filter(|(later, _)| later.retry_of.is_some() == is_retry).find_map(|(later, taken)| {
             minions.retain(|minion| taken.binary_search(minion).is_err());
-            minions.is_empty().then_some(later)
+            minions.is_empty().then_some(later.jid)
         }))
     }
+
+    /// The other state runs that have changed any of the minions since the job was submitted, or that still may.
+    pub(super) async fn overtaking(&self, spec: &JobSpec, minions: &[MinionId]) -> Result<Vec<JobSpec>, Refusal> {
+        let is_pending = |job: &LiveJob, minion| job.status_of(minion).is_some_and(|status| status != Status::Lost);
+        let mut open = self.creator.dispatch.open_jobs();
+        open.retain(|job| job.spec.jid != spec.jid && minions.iter().any(|minion| is_pending(job, minion)));
+        let (jid, minions) = (spec.jid.clone(), minions.to_vec());
+        let ended = self.creator.database.read(move |store| store.changes_since(&jid, &minions)).await?;
+        Ok(open.iter().map(|job| job.spec.clone()).chain(ended).filter(JobSpec::applies_states).collect())
+    }
+}
+
+pub(super) fn out_of_date(job: &JobSpec, other: &JobSpec) -> Refusal {
+    let message =
+        format!("job {} is out of date, since job {} also runs states on some of its minions", job.jid, other.jid);
+    ErrorKind::Conflict.refuse(message).hint("once that has ended, make a new dry run")
 }

@@ -40,7 +40,7 @@ impl Submitter {
         self.start_once_with(caller, start, key, SubmitOptions::default()).await
     }
 
-    pub(crate) async fn start_once_with(
+    pub async fn start_once_with(
         &self,
         caller: &Caller,
         start: Start,

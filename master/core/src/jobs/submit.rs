@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use brine_master_api::runners::Runner;
-use brine_master_api::{Caller, Hint, Refusal, Submission, TargetExpression};
+use brine_master_api::{Caller, ErrorKind, Hint, Refusal, Submission, TargetExpression, digest_of};
 use brine_proto::job::{ORCHESTRATE, RUNNER_PREFIX, Share, Status, calls};
 use brine_proto::text::one_line;
 use brine_proto::{Arguments, Digest, JobId, Map, MinionId};
@@ -51,6 +51,10 @@ impl Submitter {
             Some(minions) => Matches { minions, warnings: Vec::new() },
             None => self.find_minions(caller, &request, &mut options).await?,
         };
+        if options.expected.is_some_and(|expected| expected != digest_of(&minions)) {
+            let refusal = ErrorKind::Conflict.refuse("the target now matches other minions than were shown");
+            return Err(not_started(refusal.hint("look at them again")));
+        }
         if let Some(subset) = request.subset {
             minions = self.pick(minions, subset)?;
         }

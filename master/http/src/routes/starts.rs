@@ -9,6 +9,7 @@ use axum::extract::{Path, Query, State};
 use axum::http::HeaderMap;
 use axum::response::{AppendHeaders, IntoResponse};
 use brine_console::parse_calls;
+use brine_core::jobs::SubmitOptions;
 use brine_master_api::{Application, Start, Submission, views};
 use brine_proto::duration::{self, micros};
 use brine_proto::job::{Rollout, Share};
@@ -63,6 +64,8 @@ pub(crate) struct NewJob {
     /// Only this many of the matching minions, picked at random.
     #[schema(value_type = Option<ShareInput>)]
     subset: Option<Value>,
+    /// The `digest` that `GET /fleet` gave for this target. The job is refused if the target now matches other minions.
+    expect: Option<String>,
 }
 
 /// The rollout is given as for a new job.
@@ -149,8 +152,11 @@ pub(crate) async fn submit(
     headers: HeaderMap,
     body: Body,
 ) -> Answer {
-    let request = api.read_json::<NewJob>(body).await?.into_submission()?;
-    start(api, who, &headers, Start::Job(request)).await
+    let job: NewJob = api.read_json(body).await?;
+    let expected =
+        job.expect.as_deref().map(str::parse).transpose().map_err(|_| Problem::invalid("`expect` is no digest"))?;
+    let options = SubmitOptions { expected, ..SubmitOptions::default() };
+    start_with(api, who, &headers, Start::Job(job.into_submission()?), options).await
 }
 
 /// Run a job again, with the same tree, on the minions that did not succeed.
@@ -209,15 +215,24 @@ pub(crate) async fn orchestrate(
 }
 
 async fn start(api: Arc<Server>, who: Authorized, headers: &HeaderMap, request: Start) -> Answer {
+    start_with(api, who, headers, request, SubmitOptions::default()).await
+}
+
+async fn start_with(
+    api: Arc<Server>,
+    who: Authorized,
+    headers: &HeaderMap,
+    request: Start,
+    options: SubmitOptions,
+) -> Answer {
     let key = headers.get("idempotency-key").map(|key| key.as_bytes().to_vec());
     if key.as_ref().is_some_and(|key| !(1..=MAX_IDEMPOTENCY_KEY_BYTES).contains(&key.len())) {
         return Err(Problem::invalid(format!("an idempotency key has 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes")));
     }
-    let job =
-        run_to_completion(
-            async move { Ok(api.service.submitter.start_once(&who.caller, request, key.as_deref()).await?) },
-        )
-        .await?;
+    let job = run_to_completion(async move {
+        Ok(api.service.submitter.start_once_with(&who.caller, request, key.as_deref(), options).await?)
+    })
+    .await?;
     let mut data = views::Targets::new(&job.jid, &job.minions);
     data.warnings = job.warnings;
     Ok((AppendHeaders(job.replayed.then_some(("idempotent-replayed", "true"))), Json(data)).into_response())

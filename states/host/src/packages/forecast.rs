@@ -85,15 +85,27 @@ pub(super) fn apportion(
     portions
 }
 
+/// Adds the version to each name that is requested with one, since its dependencies may differ from the candidate's.
+pub(super) fn with_versions(names: BTreeSet<String>, requests: &Requests) -> BTreeSet<String> {
+    let version = |name: &String| requests.iter().find(|(requested, _)| requested == name)?.1.as_ref();
+    names.into_iter().map(|name| version(&name).map_or(name.clone(), |version| format!("{name}={version}"))).collect()
+}
+
 impl Host {
     pub(super) fn forecast(&self, installations: &[Installation]) -> Result<Forecast> {
-        let (manager, inventory, mut dependencies) = (self.package_manager()?, self.packages()?, Dependencies::new());
+        let (manager, inventory, settings) = (self.package_manager()?, self.packages()?, &installations[0].settings);
+        let requests: Requests = installations.iter().flat_map(|it| it.packages.clone()).collect();
+        let named = requests.iter().map(|(name, _)| name.clone()).collect();
+        let mut dependencies = manager.dependencies(self, &with_versions(named, &requests), settings)?;
+        // Only apt knows which package it would take for a virtual name, and so whose changes that would be.
+        let is_real = |it: &&Installation| it.packages.iter().all(|(name, _)| dependencies.contains_key(name));
+        let installations = &installations[..installations.iter().take_while(is_real).count()];
         loop {
             let forecast = forecast(installations, &inventory, &dependencies);
             if forecast.unknown.is_empty() {
                 return Ok(forecast);
             }
-            let found = manager.dependencies(self, &forecast.unknown, &installations[0].settings)?;
+            let found = manager.dependencies(self, &forecast.unknown, settings)?;
             dependencies.extend(forecast.unknown.into_iter().map(|name| (name, Vec::new())).chain(found));
         }
     }

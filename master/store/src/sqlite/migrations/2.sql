@@ -96,3 +96,6 @@ CREATE TABLE enrolments (
 
 -- Whether a dry run gave the verdict. Those of format 1 count as real.
 ALTER TABLE convergence ADD COLUMN is_dry INTEGER NOT NULL DEFAULT 0;
+
+-- When the run ended on its minion.
+ALTER TABLE last_runs ADD COLUMN ended_us INTEGER NOT NULL DEFAULT 0;

@@ -1,9 +1,10 @@
 //! Each minion's latest state run, and what its latest highstate has shown.
 //!
-//! Only a higher job id replaces a row, so a late result of an older run does not replace that of a newer one.
+//! A row is replaced by a higher job id, or by a run that ended later on the minion, as one may that a rollout held back.
+//! So a result that was only slow to arrive does not replace that of a newer run.
 
 use brine_master_api::{Convergence, LastRun, Verdict};
-use brine_proto::job::{Event, Status};
+use brine_proto::job::{Event, Status, Transit};
 use brine_proto::{JobId, Map, MinionId};
 
 use super::cache::{JobRow, TargetRow};
@@ -16,9 +17,10 @@ use crate::sql::put::Put;
 use crate::store::Store;
 use crate::tables::grains;
 
-const LAST_RUNS: Put = Put::new("last_runs", &["minion"], "jid").only_if("last_runs.jid < excluded.jid");
+const LAST_RUNS: Put = Put::new("last_runs", &["minion"], "jid, ended_us")
+    .only_if("last_runs.jid < excluded.jid OR last_runs.ended_us < excluded.ended_us");
 /// A dry run cannot show that what has failed would now work.
-const REPLACES_VERDICT: &str = "convergence.jid < excluded.jid \
+const REPLACES_VERDICT: &str = "(convergence.jid < excluded.jid OR convergence.checked_us < excluded.checked_us) \
     AND NOT (excluded.is_dry = 1 AND convergence.is_dry = 0 AND convergence.verdict = 'failed')";
 const NOT_CONVERGED: Put =
     Put::new("convergence", &["minion"], "jid, verdict, is_dry, checked_us").only_if(REPLACES_VERDICT);
@@ -56,19 +58,25 @@ impl EndedRun for Run<'_> {
 }
 
 /// `target` has the status that the minion ended the job with.
-pub(super) fn record(commit: &mut Commit<'_>, job: &JobRow, minion: &MinionId, target: &TargetRow) -> Result<()> {
-    let (jid, now_us) = (&job.jid, commit.now_us);
+pub(super) fn record(
+    commit: &mut Commit<'_>,
+    job: &JobRow,
+    minion: &MinionId,
+    target: &TargetRow,
+    transit: &Transit,
+) -> Result<()> {
+    let (jid, ended_us) = (&job.jid, commit.now_us.saturating_sub_unsigned(transit.return_us));
     if commit.policy.is_state_run(&job.function) {
-        commit.put(&LAST_RUNS, cells![minion, jid])?;
+        commit.put(&LAST_RUNS, cells![minion, jid, ended_us])?;
     }
     let Some(highstate) = &job.highstate else { return Ok(()) };
     let Some(verdict) = commit.policy.verdict(highstate, &mut Run { db: commit.db, jid, minion, target })? else {
         return Ok(());
     };
     if verdict == Verdict::Converged {
-        commit.put(&CONVERGED, cells![minion, jid, verdict.name(), highstate.is_dry(), now_us, now_us])
+        commit.put(&CONVERGED, cells![minion, jid, verdict.name(), highstate.is_dry(), ended_us, ended_us])
     } else {
-        commit.put(&NOT_CONVERGED, cells![minion, jid, verdict.name(), highstate.is_dry(), now_us])
+        commit.put(&NOT_CONVERGED, cells![minion, jid, verdict.name(), highstate.is_dry(), ended_us])
     }
 }
 

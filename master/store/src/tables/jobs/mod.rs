@@ -9,6 +9,7 @@ mod latest;
 pub(crate) mod policy;
 mod pruning;
 mod reads;
+mod repeats;
 mod search;
 pub(crate) mod types;
 mod updates;

@@ -152,7 +152,7 @@ fn end(
     let wall_us = ending.elapsed_us.saturating_add(transit.delivery_us).saturating_add(transit.return_us);
     (target.status, target.open, target.reason) = (status, false, None);
     target.wall_us = Some(wall_us.min(i64::MAX.cast_unsigned()));
-    latest::record(commit, job, minion, &target)?;
+    latest::record(commit, job, minion, &target, transit)?;
     job.add_bytes(commit, encoded.len());
     job.save_target(commit, minion, target, Some(encoded))?;
     feed::append(commit, Some(&job.jid), Some(minion), &FeedEvent::MinionEnded { status })?;

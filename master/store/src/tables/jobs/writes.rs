@@ -1,18 +1,18 @@
 //! The writes about jobs, their conditions, and the creation and deletion of a job.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
-use brine_proto::job::JobSpec;
 use brine_proto::{Digest, JobId, MinionId, frame};
 
 use super::cache::{JobCache, JobRow, TargetRow};
+use super::repeats::repeats;
 use super::types::{NewJob, OpenJob, Report, TargetStatus};
 use super::updates;
 use crate::change::Change;
 use crate::commit::{Commit, Condition, Receipt, Subject};
 use crate::error::Result;
 use crate::sql::Sql;
-use crate::sql::cell::{Encoded, cells};
+use crate::sql::cell::cells;
 use crate::sql::put::Put;
 use crate::tables::cluster::{self, Lease};
 use crate::tables::feed::{self, FeedEvent};
@@ -142,19 +142,12 @@ fn check_new(db: &mut dyn Sql, NewJob { spec, targets, .. }: &NewJob) -> Result<
     if db.exists("SELECT jid FROM jobs WHERE jid = $1", &cells![&spec.jid])? {
         return Ok(Condition::Fails(format!("there is already a job {}", spec.jid)));
     }
-    let Some(first) = spec.retry_of.as_ref().or(spec.plan.as_ref()) else { return Ok(Condition::Holds) };
-    // Ids rise whatever the clock does, so every retry has a higher one.
-    let sql = "SELECT spec FROM jobs WHERE jid > $1 AND function = $2";
-    let retries = db.rows(sql, &cells![first, &spec.function], |row| {
-        let Encoded::<JobSpec>(later) = row.only()?;
-        Ok((later.retry_of == spec.retry_of && later.plan == spec.plan).then_some(later.jid))
-    })?;
-    let wanted: HashSet<&MinionId> = targets.iter().map(|(minion, _)| minion).collect();
-    for retry in retries.into_iter().flatten() {
-        let taken: Vec<MinionId> = db.values("SELECT minion FROM targets WHERE jid = $1", &cells![&retry])?;
-        if taken.iter().any(|minion| wanted.contains(minion)) {
-            let done = if spec.plan.is_some() { "applied" } else { "retried" };
-            return Ok(Condition::Fails(format!("job {first} has been {done}, as job {retry}")));
+    let Some(first) = spec.origin() else { return Ok(Condition::Holds) };
+    for (later, taken) in repeats(db, first, &spec.function)? {
+        let has_overlap = targets.iter().any(|(minion, _)| taken.binary_search(minion).is_ok());
+        if has_overlap && later.retry_of == spec.retry_of {
+            let done = if spec.retry_of.is_some() { "retried" } else { "applied" };
+            return Ok(Condition::Fails(format!("job {first} has been {done}, as job {}", later.jid)));
         }
     }
     Ok(Condition::Holds)
