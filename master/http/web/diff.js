@@ -1,7 +1,7 @@
 // What would compile differently in another version of the trees, as `master diff` says.
 
 import { h } from "preact";
-import { useState } from "preact/hooks";
+import { useLayoutEffect, useState } from "preact/hooks";
 
 import { post } from "./api.js";
 import { article, badge, card, code, el, heading, muted, notice, sentence, table } from "./dom.js";
@@ -109,7 +109,8 @@ function Differences({ to, from, target }) {
 
 export function DiffPage() {
   const [to, from, target] = ["to", "from", "target"].map((name) => here().params.get(name) ?? "");
-  const { values, field } = useFields({ to, from, target });
+  const { values, setValues, field } = useFields({ to, from, target });
+  useLayoutEffect(() => setValues({ to, from, target }), [to, from, target]);
   const [requests, setRequests] = useState(0);
   const submit = () => {
     const address = varied({ to: values.to.trim(), from: values.from.trim(), target: values.target.trim() });

@@ -106,7 +106,10 @@ function TroubledStates({ target, show }) {
     cells: [
       stacked(state.id, `${state.function} · ${state.sls}`),
       badge(state.status, `${state.status} on ${figure(state.count)}`),
-      hostList(state.minions, minionLink),
+      [
+        state.count > state.minions.length && muted(`The first ${state.minions.length}:`),
+        hostList(state.minions, minionLink),
+      ],
     ],
   });
   const list = (/** @type {Finding[]} */ all) => {

@@ -305,5 +305,6 @@ fn a_repair_that_fails_after_its_file_is_right_leaves_the_host_drifted() {
     fleet.run(&["web1", "state.apply"]).exits(0);
     fleet.write("broken", "").write(CONF, "edited");
     wait_until("the repair to fail", || repairs(&fleet).iter().any(|job| job["statuses"]["failed"] == 1));
+    fleet.run(&["web1", "state.single", "test.nop", "other"]).exits(0);
     assert_eq!((await_drift(&fleet, &[])["status"].as_str(), fleet.read(CONF).as_str()), (Some("drifted"), RIGHT));
 }

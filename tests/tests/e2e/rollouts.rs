@@ -244,6 +244,8 @@ fn a_retry_of_an_applied_plan_does_not_undo_newer_files() {
     let retry = fleet.master(&["jobs", "retry", "last", "--async", "--out", "json"]).json();
     let retry = retry["jid"].as_str().unwrap();
     fleet.wait(retry).exits(1);
+    fleet.master(&["run", "*", "state.sls", "app", "pillar={other: 1}"]).exits(1);
+    fleet.master(&["jobs", "retry", retry]).exits(2).says("is out of date");
     let plain = fleet.submit(&["*", "state.sls", "app"]);
     fleet.wait(&plain).exits(1);
     deploy(&fleet, "true");

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use brine_master_api::{
     Caller, ErrorKind, LastRun, MasterInfo, MinionInfo, Refusal, Statistics, TargetExpression, Verdict,
 };
-use brine_proto::job::{JobSpec, REPAIR, Status, is_state_run};
+use brine_proto::job::{JobSpec, Status, is_state_run};
 use brine_proto::{JobId, Map, MinionId};
 use brine_store::Store;
 use brine_store::tables::cluster::Member;
@@ -47,13 +47,10 @@ impl Inventory {
         let mut last_runs: HashMap<_, _> = self.database.read(Store::last_runs).await?.into_iter().collect();
         let mut convergence: HashMap<_, _> = self.database.read(Store::convergence).await?.into_iter().collect();
         let mut drift: HashMap<_, _> = self.database.read(Store::all_drift).await?.into_iter().collect();
-        for (id, latest) in convergence.iter_mut().filter(|(_, it)| it.verdict == Verdict::Converged) {
-            // A repair may have put a file right, and then failed before its service was restarted.
-            let is_half_repaired =
-                last_runs.get(id).is_some_and(|run| run.function == REPAIR && run.status.is_failure());
-            if is_half_repaired || drift.contains_key(id) {
-                latest.verdict = Verdict::Drifted;
-            }
+        for (_, latest) in
+            convergence.iter_mut().filter(|(id, it)| it.verdict == Verdict::Converged && drift.contains_key(*id))
+        {
+            latest.verdict = Verdict::Drifted;
         }
         let standby = self.database.read(Store::all_standby).await?;
         let refused = self.database.read(Store::all_refused).await?;

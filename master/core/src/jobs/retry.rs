@@ -32,7 +32,7 @@ impl Submitter {
             return Err(ErrorKind::Conflict.refuse(format!("job {jid} has been retried")).hint(Hint::RetryJob(later)));
         }
         // The old files would undo what a run with newer ones has done.
-        let newer = self.overtaking(&spec, &minions).await?.into_iter().find(|other| other.snapshot != spec.snapshot);
+        let newer = self.overtaking(&spec, &minions).await?.into_iter().find(|other| !has_same_inputs(other, &spec));
         let newer = newer.filter(|_| spec.applies_states());
         if let Some(newer) = newer.as_ref().filter(|_| spec.plan.is_some()) {
             return Err(out_of_date(&spec, newer));
@@ -123,13 +123,23 @@ impl Submitter {
 
     /// The other state runs that have changed any of the minions since the job was submitted, or that still may.
     pub(super) async fn overtaking(&self, spec: &JobSpec, minions: &[MinionId]) -> Result<Vec<JobSpec>, Refusal> {
-        let is_pending = |job: &LiveJob, minion| job.status_of(minion).is_some_and(|status| status != Status::Lost);
+        // A call that was lost may never report again, and must not stand in the way for ever.
+        let is_pending = |job: &LiveJob, minion| {
+            job.status_of(minion).is_some_and(|status| status != Status::Lost || job.follows_presence())
+        };
         let mut open = self.creator.dispatch.open_jobs();
         open.retain(|job| job.spec.jid != spec.jid && minions.iter().any(|minion| is_pending(job, minion)));
         let (jid, minions) = (spec.jid.clone(), minions.to_vec());
         let ended = self.creator.database.read(move |store| store.changes_since(&jid, &minions)).await?;
         Ok(open.iter().map(|job| job.spec.clone()).chain(ended).filter(JobSpec::applies_states).collect())
     }
+}
+
+/// The value of `pillar=` is not shown in a spec, so it counts as different.
+fn has_same_inputs(one: &JobSpec, other: &JobSpec) -> bool {
+    let inputs =
+        |job: &JobSpec| (job.snapshot, job.pillar_snapshot, [false, true].map(|it| job.environment(it).to_owned()));
+    inputs(one) == inputs(other) && [one, other].iter().all(|job| !job.arguments.named.contains_key("pillar"))
 }
 
 pub(super) fn out_of_date(job: &JobSpec, other: &JobSpec) -> Refusal {

@@ -4,7 +4,7 @@
 //! So a result that was only slow to arrive does not replace that of a newer run.
 
 use brine_master_api::{Convergence, LastRun, Verdict};
-use brine_proto::job::{Event, Status, Transit};
+use brine_proto::job::{Event, REPAIR, Status, Transit};
 use brine_proto::{JobId, Map, MinionId};
 
 use super::cache::{JobRow, TargetRow};
@@ -68,6 +68,11 @@ pub(super) fn record(
     let (jid, ended_us) = (&job.jid, commit.now_us.saturating_sub_unsigned(transit.return_us));
     if commit.policy.is_state_run(&job.function) {
         commit.put(&LAST_RUNS, cells![minion, jid, ended_us])?;
+    }
+    // A repair may have put a file right, and then failed before its service was restarted.
+    if job.function == REPAIR && target.status.is_failure() && target.changed != 0 {
+        let sql = "UPDATE convergence SET verdict = 'drifted' WHERE minion = $1 AND verdict = 'converged'";
+        commit.execute(sql, &cells![minion])?;
     }
     let Some(highstate) = &job.highstate else { return Ok(()) };
     let Some(verdict) = commit.policy.verdict(highstate, &mut Run { db: commit.db, jid, minion, target })? else {
