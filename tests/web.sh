@@ -48,6 +48,6 @@ trap clean_up EXIT
 start_master examples/quickstart-tree
 say "The quickstart, while another master has its usual port"
 examples/quickstart "$scratch/quickstart" >"$scratch/said" 2>&1 || die "$(tail "$scratch/said")"
-BRINE_URL=$(sed -n 's/^The web page is at //p' "$scratch/said")
-BRINE_TOKEN=$(sed -n 's/^Sign in with the token //p' "$scratch/said") \
+BRINE_URL=$(sed -n 's/^The web page is at //p' "$scratch/said") \
+    BRINE_TOKEN=$(sed -n 's/^Sign in with the token //p' "$scratch/said") \
     examples/grep_logs.py 'web*' '^root:' /etc/passwd | grep -x 'web2: 1'
