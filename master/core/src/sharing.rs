@@ -94,7 +94,7 @@ impl Exchange {
         let caller = Caller { name, scope: Scope::of_grants(grants) };
         let start = Start::Job(Submission::plain(TargetExpression { kind, text }, &function, arguments));
         let key = origin.request.map(|request| frame::to_bytes(&request));
-        let accepted = match self.submitter.start_once_with(&caller, start, key.as_deref(), options).await {
+        let accepted = match self.submitter.start_once(&caller, start, key.as_deref(), options).await {
             Err(refusal) if refusal.message.starts_with("no minion matches") => return Ok(Map::new()),
             accepted => accepted?,
         };

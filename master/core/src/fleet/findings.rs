@@ -67,7 +67,7 @@ impl Findings {
             }
         }
         let mut ranked: Vec<_> = hosts.into_iter().collect();
-        ranked.sort_by_key(|(found, ids)| (Reverse(ids.len()), Reverse(found.status)));
+        ranked.sort_by_key(|(_, ids)| Reverse(ids.len()));
         let describe = |(found, ids): (Arc<Finding>, Vec<&MinionId>)| StateFinding {
             state: Arc::unwrap_or_clone(found),
             count: ids.len(),

@@ -36,11 +36,7 @@ impl Submitter {
     }
 
     /// Starts the job, unless this caller has started it under the same key before.
-    pub async fn start_once(&self, caller: &Caller, start: Start, key: Option<&[u8]>) -> Result<Accepted, Refusal> {
-        self.start_once_with(caller, start, key, SubmitOptions::default()).await
-    }
-
-    pub async fn start_once_with(
+    pub async fn start_once(
         &self,
         caller: &Caller,
         start: Start,

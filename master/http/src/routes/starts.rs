@@ -230,7 +230,7 @@ async fn start_with(
         return Err(Problem::invalid(format!("an idempotency key has 1 to {MAX_IDEMPOTENCY_KEY_BYTES} bytes")));
     }
     let job = run_to_completion(async move {
-        Ok(api.service.submitter.start_once_with(&who.caller, request, key.as_deref(), options).await?)
+        Ok(api.service.submitter.start_once(&who.caller, request, key.as_deref(), options).await?)
     })
     .await?;
     let mut data = views::Targets::new(&job.jid, &job.minions);

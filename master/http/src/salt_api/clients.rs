@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use brine_core::jobs::SubmitOptions;
 use brine_master_api::runners::Runner;
 use brine_master_api::{Caller, ErrorKind, JobRef, Returned, Start, Submission};
 use brine_proto::job::MinionRecord;
@@ -66,8 +67,10 @@ impl SaltApi {
 
     async fn start(self: &Arc<Self>, caller: &Caller, start: Start) -> Answer<(JobId, Vec<MinionId>)> {
         let (api, caller) = (self.clone(), caller.clone());
-        let job =
-            run_to_completion(async move { Ok(api.service.submitter.start_once(&caller, start, None).await?) }).await?;
+        let job = run_to_completion(async move {
+            Ok(api.service.submitter.start_once(&caller, start, None, SubmitOptions::default()).await?)
+        })
+        .await?;
         Ok((job.jid, job.minions))
     }
 

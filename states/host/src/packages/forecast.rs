@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::joint::{Installation, Requests};
-use super::manager::{Dependencies, Inventory};
+use super::manager::{Dependencies, Inventory, with_version};
 use crate::error::Result;
 use crate::handle::Host;
 
@@ -85,18 +85,17 @@ pub(super) fn apportion(
     portions
 }
 
-/// Adds the version to each name that is requested with one, since its dependencies may differ from the candidate's.
-pub(super) fn with_versions(names: BTreeSet<String>, requests: &Requests) -> BTreeSet<String> {
-    let version = |name: &String| requests.iter().find(|(requested, _)| requested == name)?.1.as_ref();
-    names.into_iter().map(|name| version(&name).map_or(name.clone(), |version| format!("{name}={version}"))).collect()
+/// The name, with its version if it is requested with one, since its dependencies may differ from the candidate's.
+pub(super) fn as_requested(name: &str, requests: &Requests) -> String {
+    requests.iter().find(|(requested, _)| requested == name).map_or_else(|| name.to_owned(), with_version)
 }
 
 impl Host {
     pub(super) fn forecast(&self, installations: &[Installation]) -> Result<Forecast> {
         let (manager, inventory, settings) = (self.package_manager()?, self.packages()?, &installations[0].settings);
         let requests: Requests = installations.iter().flat_map(|it| it.packages.clone()).collect();
-        let named = requests.iter().map(|(name, _)| name.clone()).collect();
-        let mut dependencies = manager.dependencies(self, &with_versions(named, &requests), settings)?;
+        let named = requests.iter().map(|(name, _)| as_requested(name, &requests)).collect();
+        let mut dependencies = manager.dependencies(self, &named, settings)?;
         // Only apt knows which package it would take for a virtual name, and so whose changes that would be.
         let is_real = |it: &&Installation| it.packages.iter().all(|(name, _)| dependencies.contains_key(name));
         let installations = &installations[..installations.iter().take_while(is_real).count()];

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use brine_proto::Map;
 
-use super::forecast::{apportion, with_versions};
+use super::forecast::{apportion, as_requested};
 use super::manager::{Inventory, Operation, Settings};
 use super::transaction::Transaction;
 use crate::change::HostChange;
@@ -86,7 +86,7 @@ impl Joint {
         let after = host.packages()?;
         let mut touched: BTreeSet<_> = before.changes_to(&after).keys().map(ToString::to_string).collect();
         touched.extend(after.broken.iter().chain(&undone).cloned());
-        let involved = with_versions(&touched | &self.expected, &packages);
+        let involved = touched.union(&self.expected).map(|name| as_requested(name, &packages)).collect();
         // The changes must be reported even if the job has been stopped, and no command can say what needs what.
         let dependencies = host.package_manager()?.dependencies(host, &involved, &settings).unwrap_or_default();
         let is_done =

@@ -5,8 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::apt::BY_NAME;
+use super::forecast::as_requested;
 use super::joint::Installation;
-use super::manager::{Settings, with_version};
+use super::manager::Settings;
 use crate::error::{Error, Result};
 use crate::handle::Host;
 use crate::process::Command;
@@ -24,8 +25,7 @@ impl Host {
     /// is not signed.
     pub fn prefetch_packages(&self, installation: &Installation) -> Result<()> {
         let Installation { settings, packages } = installation;
-        let word =
-            |name: &String| packages.iter().find(|(named, _)| named == name).map_or_else(|| name.clone(), with_version);
+        let word = |name: &String| as_requested(name, packages);
         let download = self.tool("apt-get")?.with(BY_NAME).option("-t", settings.fromrepo.as_ref());
         let download = settings.with_environment(download.arg("download"));
         let coming = self.forecast(std::slice::from_ref(installation))?.packages;
