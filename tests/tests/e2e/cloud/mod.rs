@@ -44,6 +44,13 @@ fn is_served(fleet: &Fleet, name: &str) -> bool {
     fleet.exists(&format!("cloud/{name}/root/index.html"))
 }
 
+/// Whether the driver that made the machine has ended. Until then, the machine would die with the master.
+fn has_outlived_its_driver(fleet: &Fleet, name: &str) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", fleet.read(&format!("cloud/{name}/pid")).trim()));
+    let drivers = fleet.processes_with("_extensions/local");
+    status.is_ok_and(|status| drivers.iter().all(|driver| !status.contains(&format!("PPid:\t{}\n", driver.pid))))
+}
+
 #[test]
 fn the_example_makes_ten_machines_at_once_and_only_once() {
     // No machine boots until all ten have begun to.
@@ -172,7 +179,7 @@ fn a_machine_that_nobody_waits_for_still_runs_its_first_job() {
     let fleet = fleet("", &json!({"boot": gate("boot")}));
     cloud(&fleet, "create web web1 --no-wait -y").exits(0);
     let waiting = fleet.start_master_command(&["cloud", "create", "web", "web2", "-y"]);
-    wait_until("web2", || machines(&fleet).len() == 2);
+    wait_until("web2", || machines(&fleet).len() == 2 && has_outlived_its_driver(&fleet, "web2"));
     fleet.stop(MASTER, "KILL");
     drop(waiting);
     fleet.start(MASTER);
