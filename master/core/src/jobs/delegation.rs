@@ -14,10 +14,23 @@ const MASTERS_OWN: &str = "auth aws_profile connection create_arguments driver e
 fn objection(settings: &Map) -> Option<String> {
     settings.iter().find_map(|(key, value)| match key.as_str() {
         Some(key) if MASTERS_OWN.split(' ').any(|own| own == key) => Some(format!("`{key}`")),
+        Some("map_data") => mappings(value).find_map(objection_to_map),
         // These hold only data for the machine itself.
         Some("grains" | "minion" | "tag") => address_in(value),
-        _ => value.one_or_many().iter().find_map(|item| item.as_map().map_or_else(|| address_in(item), objection)),
+        _ => mappings(value).find_map(objection).or_else(|| address_in(value)),
     })
+}
+
+/// A map's keys are the names of profiles and then of machines, which mean nothing even if a setting is called the same.
+fn objection_to_map(map: &Map) -> Option<String> {
+    if map.contains_key("include") {
+        return Some("`include`".to_owned());
+    }
+    map.values().flat_map(mappings).flat_map(Map::values).flat_map(mappings).find_map(objection)
+}
+
+fn mappings(value: &Value) -> impl Iterator<Item = &Map> {
+    value.one_or_many().iter().filter_map(Value::as_map)
 }
 
 fn address_in(value: &Value) -> Option<String> {

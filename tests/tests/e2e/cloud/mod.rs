@@ -241,14 +241,22 @@ fn a_minion_may_ask_for_machines_but_cannot_steer_the_masters_credentials() {
     ] {
         fleet.run(&["admin", "cloud.profile", "web", "a3", setting]).exits(1).says("only the master itself");
     }
-    for map in ["path=/etc/hostname", "map_data='{{ 1 }}'", "map_data={include: [/etc/hostname]}"] {
+    for map in [
+        "path=/etc/hostname",
+        "map_data='{{ 1 }}'",
+        "map_data={include: [/etc/hostname]}",
+        "map_data={web: [minion: {userdata_file: /etc/hostname}]}",
+        "map_data={web: {tag: [driver: ec2]}}",
+        "map_data={grains: [a3: {size: 'sdb://x/y'}]}",
+    ] {
         fleet.run(&["admin", "cloud.map_run", map]).exits(1).says("only the master itself");
     }
+    fleet.run(&["admin", "cloud.map_run", "map_data={web: [auth: {deploy: false}]}"]).exits(0);
     // A setting is never taken for one of the state's own keywords.
     fleet.run(&["admin", "cloud.profile", "web", "a3", "deploy=False", "unless=touch @ROOT@/ran"]).exits(0);
     assert!(!fleet.exists("ran") && !fleet.stored().contains("tiger-42"));
     fleet.run(&["admin", "state.single", "cloud.absent", "a1"]).exits(0);
-    assert_eq!(machines(&fleet), ["a2", "a3"]);
+    assert_eq!(machines(&fleet), ["a2", "a3", "auth"]);
 }
 
 #[test]
