@@ -39,11 +39,11 @@ pub(crate) struct Work {
     pub(crate) received: Moment,
     pub(crate) follow: bool,
     /// The master has no record of the job under this id.
-    #[serde(default)]
     pub(crate) is_unknown: bool,
+    /// A check for drift has none, and writes to /dev/null.
+    pub(crate) has_journal: bool,
     pub(crate) log_level: String,
     /// Where the daemon's socket is, unless that is in the data folder.
-    #[serde(default)]
     pub(crate) relay_folder: Option<std::path::PathBuf>,
 }
 
@@ -64,7 +64,7 @@ fn work() -> Result<(), FrameError> {
     let _ = rustix::thread::set_name(c"brine-worker");
     let mut daemon = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let journal = Arc::new(Mutex::new(JournalWriter::new(File::from(io::stdout().as_fd().try_clone_to_owned()?))));
-    let Work { assignment, snapshot, received, follow, is_unknown, log_level, relay_folder } =
+    let Work { assignment, snapshot, received, follow, is_unknown, has_journal, log_level, relay_folder } =
         frame::read(&mut daemon, MAX_LOCAL_FRAME_BYTES)?;
     brine_setup::log_at(log_level.parse::<LogLevel>().ok());
 
@@ -81,7 +81,8 @@ fn work() -> Result<(), FrameError> {
         signals: signals.clone(),
         ordering: Mutex::new(()),
     });
-    let keeper = Arc::new(JournalKeeper { journal, journals: Journals::new(&data_dir), monitor: monitor.clone() });
+    let journals = Journals::new(&data_dir);
+    let keeper = Arc::new(JournalKeeper { journal, has_journal, journals, monitor: monitor.clone() });
     // Progress and syncing each get a thread, so that neither a silent master nor a slow disk delays a kill or a time
     // limit.
     if !is_unknown {
@@ -126,6 +127,7 @@ fn dial_daemon(folder: &Path, is_over_ssh: bool) -> Dial {
 
 struct JournalKeeper {
     journal: Arc<Mutex<JournalWriter>>,
+    has_journal: bool,
     journals: Journals,
     monitor: Arc<Monitor>,
 }
@@ -146,11 +148,8 @@ impl JournalKeeper {
     }
 
     fn sync(&self) {
-        let unsynced = self.journal.lock().take_unsynced();
-        // A check for drift has /dev/null for a journal, which cannot be synced.
-        if let Some(Err(error)) = unsynced.map(|file| file.sync_data())
-            && error.kind() != std::io::ErrorKind::InvalidInput
-        {
+        let unsynced = self.journal.lock().take_unsynced().filter(|_| self.has_journal);
+        if let Some(Err(error)) = unsynced.map(|file| file.sync_data()) {
             tracing::warn!("cannot sync a journal: {error}");
         }
     }

@@ -6,7 +6,7 @@ import { get } from "./api.js";
 import { Approvals } from "./approvals.js";
 import { badge, card, code, el, empty, heading, inline, link, muted, pager, stacked, table, tile } from "./dom.js";
 import { ago, count, figure, isFailure } from "./format.js";
-import { form, useFilters } from "./forms.js";
+import { form, searchBox, useFilters } from "./forms.js";
 import { here, jobLink, minionLink, varied, withQuery } from "./links.js";
 import { hostList, longTable } from "./lists.js";
 import { useLoad, whenLoaded } from "./load.js";
@@ -152,12 +152,7 @@ export function FleetPage() {
   const search = form(
     submit,
     { class: "search", role: "search" },
-    el("input", {
-      type: "search",
-      placeholder: "Target, such as web* and G@os:Debian",
-      "aria-label": "Target expression",
-      ...field("target"),
-    }),
+    searchBox("Target expression", "Target, such as web* and G@os:Debian", field("target")),
     el("button", {}, "Search"),
   );
   const plan = may.run("state.apply") && el("a", { class: "button", href: withQuery("#/plan", { target }) }, "Plan");

@@ -63,6 +63,15 @@ export function select(options, attributes) {
 }
 
 /**
+ * @param {string} label
+ * @param {string} placeholder
+ * @param {Attributes} attributes
+ */
+export function searchBox(label, placeholder, attributes) {
+  return el("input", { type: "search", placeholder, "aria-label": label, ...attributes });
+}
+
+/**
  * Some fields' texts.
  * @param {Record<string, string>} initial
  */

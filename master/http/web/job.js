@@ -7,7 +7,7 @@ import { hostDetails, stateDetails } from "./details.js";
 import { badge, button, capital, code, el, empty, heading, notice, problem, sentence } from "./dom.js";
 import { causeCard, figures, hostsCard, slowestCard, statesCard } from "./findings.js";
 import { commit, count, duration, globTest, isActive, isFailure, moment } from "./format.js";
-import { bound, select } from "./forms.js";
+import { bound, searchBox, select } from "./forms.js";
 import { lanesOf } from "./lanes.js";
 import { here, replaceParams } from "./links.js";
 import { useLoad, whenLoaded } from "./load.js";
@@ -124,12 +124,7 @@ function filters(chart) {
   ];
   for (const status of statuses) if (status) byStatus.push([status, capital(status.replace("_", " "))]);
   return [
-    el("input", {
-      type: "search",
-      placeholder: "Hosts, such as web*",
-      "aria-label": "Filter hosts",
-      ...param("hosts"),
-    }),
+    searchBox("Filter hosts", "Hosts, such as web*", param("hosts")),
     select(byStatus, { "aria-label": "Status of hosts", ...param("status") }),
     select(orders, { "aria-label": "Order of hosts", ...param("order") }),
   ];

@@ -5,7 +5,7 @@ import { useState } from "preact/hooks";
 import { request } from "./api.js";
 import { badge, button, capital, el, empty, heading, inline, link, muted, pager, stacked, table } from "./dom.js";
 import { ago, callText, duration, figure, isActive } from "./format.js";
-import { form, select, useFilters } from "./forms.js";
+import { form, searchBox, select, useFilters } from "./forms.js";
 import { here, jobLink, minionLink, varied, withQuery } from "./links.js";
 import { useLoad, whenLoaded } from "./load.js";
 
@@ -111,13 +111,8 @@ export function JobsPage() {
   const filters = form(
     submit,
     { class: "tools", role: "search" },
-    el("input", {
-      type: "search",
-      placeholder: "Function, such as state.*",
-      "aria-label": "Function",
-      ...field("function"),
-    }),
-    el("input", { type: "search", placeholder: "Minion, such as web*", "aria-label": "Minion", ...field("minion") }),
+    searchBox("Function", "Function, such as state.*", field("function")),
+    searchBox("Minion", "Minion, such as web*", field("minion")),
     select([["", "Any status"], ...statuses], { "aria-label": "Status", ...field("status", true) }),
     el("button", {}, "Filter"),
   );

@@ -130,8 +130,9 @@ fn try_launch(
         };
         let log_level = configured.log_level();
         socket.set_write_timeout(Some(HANDOVER_TIMEOUT))?;
-        frame::write(&mut socket, &Work { assignment, snapshot, received, follow, is_unknown, log_level, relay_folder })
-            .map_err(io::Error::other)
+        let has_journal = !matches!(kind, Journal::None);
+        let work = Work { assignment, snapshot, received, follow, is_unknown, has_journal, log_level, relay_folder };
+        frame::write(&mut socket, &work).map_err(io::Error::other)
     };
     match hand_over() {
         Ok(()) => Ok(Worker { process, socket }),

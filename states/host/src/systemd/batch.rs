@@ -3,6 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::{Duration, Instant};
 
+use indexmap::IndexSet;
+
 use crate::handle::Host;
 
 /// A unit can also stop by itself, so no answer is used for longer than this.
@@ -11,8 +13,7 @@ const LARGEST_BATCH: usize = 64;
 
 pub(super) struct Batch<T> {
     /// The units that the run's states name, in the order of the run.
-    expected: Vec<String>,
-    positions: HashMap<String, usize>,
+    expected: IndexSet<String>,
     answers: HashMap<String, T>,
     /// The job's count of changes when systemd was last asked, and the time.
     asked: Option<(u64, Instant)>,
@@ -21,17 +22,14 @@ pub(super) struct Batch<T> {
 
 impl<T> Default for Batch<T> {
     fn default() -> Self {
-        let (expected, positions, answers, asked, used) = Default::default();
-        Self { expected, positions, answers, asked, used }
+        let (expected, answers, asked, used) = Default::default();
+        Self { expected, answers, asked, used }
     }
 }
 
 impl<T: Clone> Batch<T> {
     pub(super) fn expect(&mut self, unit: &str) {
-        if !self.positions.contains_key(unit) {
-            self.positions.insert(unit.to_owned(), self.expected.len());
-            self.expected.push(unit.to_owned());
-        }
+        self.expected.insert(unit.to_owned());
     }
 
     /// `None` if the caller must ask about this unit alone. `ask` leaves out the units that it has no answer for.
@@ -41,7 +39,7 @@ impl<T: Clone> Batch<T> {
         unit: &str,
         ask: impl FnOnce(&[String]) -> HashMap<String, T>,
     ) -> Option<T> {
-        let position = *self.positions.get(unit)?;
+        let position = self.expected.get_index_of(unit)?;
         let changes = host.change_count();
         let is_current = self.asked.is_some_and(|(then, at)| then == changes && at.elapsed() < ANSWER_LIFE);
         if !is_current || !self.answers.contains_key(unit) {
@@ -53,7 +51,7 @@ impl<T: Clone> Batch<T> {
             };
             let end = self.expected.len().min(position + size.clamp(1, LARGEST_BATCH));
             (self.asked, self.used) = (Some((changes, Instant::now())), HashSet::new());
-            self.answers = ask(&self.expected[position..end]);
+            self.answers = ask(&self.expected[position..end].iter().cloned().collect::<Vec<_>>());
         }
         self.used.insert(unit.to_owned());
         self.answers.get(unit).cloned()
