@@ -37,6 +37,8 @@ fn the_slow_run_example_has_its_four_causes_named() {
         .says("db2 set that time");
     let text = fleet.master(&["jobs", "profile", "last"]).exits(0).text();
     assert!(reply.text().ends_with(&text) && text.lines().count() <= 50, "{text}");
+    // On a busy machine, further causes can come before the planted ones.
+    let text = fleet.master(&["jobs", "profile", "last", "--top", "20"]).exits(0).text();
     for cause in [
         "`reindex` (search.sls:2) took 3.",
         "`certificate` (base.sls:10) has a slow unless: sleep 1.2",
