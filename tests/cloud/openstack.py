@@ -2,6 +2,7 @@
 
 It prints its address, and keeps the servers in cloud.json in the folder that it is given. There, faults.json can
 say how many pages are refused for their marker (`lost_markers`), and which listing gets no answer (`dropped_listing`).
+With `hide`, no server is listed. With `by_id`, a request for one server gets that status.
 """
 
 import json
@@ -17,13 +18,17 @@ PAGE = 2
 servers = {}
 
 
+def read_faults():
+    path = FOLDER / "faults.json"
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
 def is_due(fault):
     """Counts a fault down. `lost_markers` is due until it reaches 0, and `dropped_listing` when it does."""
-    path = FOLDER / "faults.json"
-    faults = json.loads(path.read_text()) if path.exists() else {}
+    faults = read_faults()
     left = faults.get(fault, 0)
     if left:
-        path.write_text(json.dumps({**faults, fault: left - 1}))
+        (FOLDER / "faults.json").write_text(json.dumps({**faults, fault: left - 1}))
     return left == 1 if fault == "dropped_listing" else left > 0
 
 
@@ -52,7 +57,7 @@ def create(server):
 
 
 def page(marker):
-    ids = list(servers)
+    ids = [] if read_faults().get("hide") else list(servers)
     shown = ids[ids.index(marker) + 1 if marker else 0 :][:PAGE]
     links = [{"rel": "next", "href": f"{URL}/compute/servers/detail?marker={shown[-1]}"}] if len(shown) == PAGE else []
     return {"servers": [servers[id] for id in shown], "servers_links": links}
@@ -73,12 +78,14 @@ def answer(method, path, query, body):
     if path == "/compute/flavors/detail":
         return 200, {"flavors": [{"id": "2", "name": "m1.small", "ram": 2048, "disk": 20, "vcpus": 1, "swap": ""}]}
     if (method, path) == ("POST", "/compute/servers"):
-        return 202, create(body["server"])
+        return 202, create({**body["server"], "hints": body.get("os:scheduler_hints")})
     if path == "/compute/servers/detail":
         marker = query.get("marker")
         if marker and (marker not in servers or is_due("lost_markers")):
             return 400, {"badRequest": {"code": 400, "message": f"marker [{marker}] not found"}}
         return 200, page(marker)
+    if last in servers and "by_id" in read_faults():
+        return read_faults()["by_id"], {"computeFault": {"message": "the cell is down"}}
     if last in servers:
         return (204, servers.pop(last) and None) if method == "DELETE" else (200, {"server": servers[last]})
     return 404, {"itemNotFound": {"message": path}}

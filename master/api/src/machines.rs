@@ -34,7 +34,7 @@ pub struct Machine {
     pub join: Option<Join>,
     /// The earlier requests under this name. An instance that has the tag of one is not Brine's.
     pub retired: Vec<String>,
-    /// The id of the machine that was last destroyed, which a provider may list for a while.
+    /// The id of the machine that Brine last destroyed, which a provider may list for a while.
     pub destroyed: Option<String>,
 }
 

@@ -111,7 +111,7 @@ impl Clouds {
                     if is_stored || self.records.save(Machine { serial: machine.serial + 1, ..machine.clone() })? {
                         announce(context, &machine, "destroying");
                         context.host.timed("destroy", || self.destroy(context, &place, &machine))?;
-                        break (machine, "was destroyed");
+                        break (Machine { destroyed: machine.id.clone(), ..machine }, "was destroyed");
                     }
                 }
             }
@@ -129,7 +129,10 @@ impl Clouds {
     /// Returns once the provider's list agrees, since a key must not be deleted while its machine runs on.
     fn destroy(&self, context: &Context, place: &Place, machine: &Machine) -> Result<()> {
         let id = machine.id.as_deref().unwrap_or_default();
-        let listed = || -> Result<Option<Instance>> { self.find_in(&place.fresh_list(context)?, machine) };
+        let listed = || match self.find_in(&place.fresh_list(context)?, machine)? {
+            None => Self::find_unlisted(context, place, machine),
+            found => Ok(found),
+        };
         let was_listed = self.find_in(&place.recent_list(context)?, machine)?.is_some();
         let (mut backoff, mut failures) = (Backoff::default(), 0);
         while let Err(fault) = place.driver.act(context, "destroy", id) {

@@ -118,7 +118,7 @@ impl Clouds {
             if record.id.is_some() || stage == Stage::Forgotten {
                 record.retired.push(record.request.clone());
             }
-            record.destroyed = record.id.clone().filter(|_| stage == Stage::Gone);
+            record.destroyed = machine.destroyed.clone();
             (record.stage, record.order) = (stage, None);
             (record.origin.inline, record.origin.of_profile) = (map! {}, map! {});
         });

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
-use brine_api::{Context, Result, fail};
+use brine_api::{Context, Error, Result, fail};
 use brine_master_api::machines::{Machine, MachineStatus};
 use brine_proto::MinionId;
 use brine_proto::text::some_of;
 
 use crate::Clouds;
+use crate::create::label;
 use crate::drivers::Instance;
 use crate::places::Place;
 
@@ -62,6 +63,17 @@ impl Clouds {
         Ok(alive.into_iter().chain(ended).next().cloned())
     }
 
+    /// The instance of a record that the list lacks. OpenStack, for one, leaves out the servers of a cell that is down.
+    pub(crate) fn find_unlisted(context: &Context, place: &Place, machine: &Machine) -> Result<Option<Instance>> {
+        let Some(id) = &machine.id else { return Ok(None) };
+        place.driver.look_up(context, id).map_err(|error| {
+            Error::new(format!(
+                "{} is not listed, and the provider cannot say whether it exists: {error}",
+                label(machine)
+            ))
+        })
+    }
+
     pub(crate) fn sight(
         &self,
         context: &Context,
@@ -80,6 +92,9 @@ impl Clouds {
         place.check_account(context, machine)?;
         if machine.id.is_some() && !left.is_zero() {
             return Ok(Sighting::NotYetListed);
+        }
+        if let Some(instance) = Self::find_unlisted(context, place, machine)?.filter(Instance::is_alive) {
+            return Ok(Sighting::Listed(instance));
         }
         let is_in_flight = machine.id.is_none() && self.is_being_requested(machine, status);
         Ok(if left.is_zero() && !is_in_flight { Sighting::Gone } else { Sighting::Unanswered(left) })

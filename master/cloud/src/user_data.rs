@@ -1,16 +1,19 @@
 //! The user data that cloud-init runs on a new machine: the operator's own, and then the script that joins.
 
 use std::fmt::Write;
+use std::io::{self, Read};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
-use brine_api::{Context, Error, Result, templating};
+use brine_api::{Context, Error, Result, fail, templating};
 use brine_host::program::quote;
 use brine_pki::JoinToken;
 use brine_proto::{Digest, Map, MinionId, Value, map};
 use brine_render::yaml::{self, DumpOptions};
 use brine_render::{Engine, Origin};
 use brine_ssh::Binaries;
+use flate2::Compression;
+use flate2::bufread::{GzEncoder, MultiGzDecoder};
 
 use crate::Clouds;
 use crate::config::unreadable;
@@ -18,6 +21,7 @@ use crate::create::Wanted;
 use crate::map::read_file;
 
 const SCRIPT: &str = include_str!("../../../packaging/cloud-join.sh");
+const MAX_UNPACKED_BYTES: usize = 4 << 20;
 
 /// What a machine needs in order to join.
 pub(crate) struct Enrolment {
@@ -60,19 +64,32 @@ fn part(kind: &str, file: &str, content: &[u8]) -> String {
     }
 }
 
+/// cloud-init's other formats all begin with `#`.
+fn is_mime(text: &str) -> bool {
+    let mut headers = text.lines().take_while(|line| !line.is_empty()).map(str::to_lowercase);
+    !text.starts_with('#') && headers.any(|line| line.starts_with("content-type:") || line.starts_with("mime-version:"))
+}
+
 /// cloud-init runs scripts in the order of their names, so the machine joins once the operator's own have run.
 fn combined(own: &[u8], script: &str) -> Vec<u8> {
-    let is_mime =
-        |text: &&str| ["content-type:", "mime-version:"].iter().any(|header| text.to_lowercase().starts_with(header));
-    let first = match str::from_utf8(own).ok().filter(is_mime) {
+    let first = match str::from_utf8(own).ok().filter(|text| is_mime(text)) {
         Some(message) => message.to_owned(),
-        None if own.starts_with(&[0x1f, 0x8b]) => part("application/x-gzip", "userdata", own),
         None => part("text/plain; charset=\"utf-8\"", "userdata", own),
     };
     let boundary = format!("brine-{}", &Digest::of(own).to_string()[..24]);
     let last = part("text/x-shellscript; charset=\"utf-8\"", "zz-brine-join.sh", script.as_bytes());
     format!("Content-Type: multipart/mixed; boundary=\"{boundary}\"\nMIME-Version: 1.0\n\n--{boundary}\n{first}\n--{boundary}\n{last}\n--{boundary}--\n")
         .into_bytes()
+}
+
+/// cloud-init finds MIME only in the outermost gzip. The result is packed too, since providers limit its size.
+fn combined_in_gzip(own: &[u8], script: &str) -> io::Result<Vec<u8>> {
+    let (mut unpacked, mut packed) = (Vec::new(), Vec::new());
+    if MultiGzDecoder::new(own).take(MAX_UNPACKED_BYTES as u64 + 1).read_to_end(&mut unpacked)? > MAX_UNPACKED_BYTES {
+        return Err(io::Error::other(format!("it has more than {} MiB", MAX_UNPACKED_BYTES >> 20)));
+    }
+    GzEncoder::new(&combined(&unpacked, script)[..], Compression::best()).read_to_end(&mut packed)?;
+    Ok(packed)
 }
 
 impl Clouds {
@@ -93,6 +110,9 @@ impl Clouds {
         let (mut source, path) = match (settings.text("userdata_file")?, settings.text("userdata")?) {
             (Some(path), _) if path.starts_with("salt://") => (read_file(context, &path)?, path),
             (Some(path), _) => (read_file(context, &self.setup()?.folder.join(&path).to_string_lossy())?, path),
+            (None, Some(path)) if path.starts_with('/') && !path.contains('\n') => {
+                fail!("`userdata` must be the data itself, not its path\nhint: write `userdata_file: {path}`")
+            }
             (None, text) => (text.unwrap_or_default().into_bytes(), "userdata".to_owned()),
         };
         if settings.is_set("userdata_template") && !source.is_empty() {
@@ -122,6 +142,11 @@ impl Clouds {
         let own = self.own_user_data(context, wanted)?;
         let Some(enrolment) = enrolment else { return Ok(own) };
         let script = enrolment.script(self.hashes()?);
-        Ok(if own.is_empty() { script.into_bytes() } else { combined(&own, &script) })
+        match own[..] {
+            [] => Ok(script.into_bytes()),
+            [0x1f, 0x8b, ..] => combined_in_gzip(&own, &script)
+                .map_err(|error| Error::new(format!("cannot unpack the user data: {error}"))),
+            _ => Ok(combined(&own, &script)),
+        }
     }
 }

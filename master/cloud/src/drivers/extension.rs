@@ -1,9 +1,11 @@
 //! A driver that runs as an extension: Apache Libcloud in the Python host, or an executable of the tree.
 
 use brine_api::{Context, Error, Result, fail};
+use brine_master_api::machines::Order;
 use brine_proto::{Map, Value, map};
 
-use super::{Answer, Driver, Fault, Features, Instance, Request, read};
+use super::{Answer, Driver, Fault, Features, Instance, Request, libcloud, read};
+use crate::settings::Settings;
 
 pub(super) struct Extension {
     pub(super) name: String,
@@ -61,6 +63,15 @@ impl Extension {
 }
 
 impl Driver for Extension {
+    fn check(&self, context: &Context, order: &Order) -> Result<()> {
+        let settings = Settings(order.settings.clone());
+        match (self.name.as_str(), self.settings.get("libcloud").and_then(Value::as_str)) {
+            ("openstack", _) | ("libcloud", Some("openstack")) => libcloud::check_openstack(context, &settings),
+            ("libcloud", _) => libcloud::check(context, &settings),
+            _ => Ok(()),
+        }
+    }
+
     fn features(&self, context: &Context) -> Result<Features> {
         Ok(Features { idempotent: self.ask(context, "features", &Map::new())?.get("idempotent") == Some(&true.into()) })
     }
@@ -75,6 +86,11 @@ impl Driver for Extension {
             // Taking this for an empty list would make every machine again.
             other => fail!("the driver's `list` must return a list, not {}", other.kind()),
         }
+    }
+
+    fn look_up(&self, context: &Context, id: &str) -> Result<Option<Instance>> {
+        let answer = self.ask(context, "look_up", &map! {"id" => id})?;
+        (!answer.is_null()).then(|| instance(&answer)).transpose()
     }
 
     fn catalog(&self, context: &Context, kind: &str) -> Result<Map> {

@@ -2,6 +2,7 @@
 
 mod ec2;
 mod extension;
+mod libcloud;
 
 use std::fmt;
 use std::time::Duration;
@@ -18,6 +19,10 @@ const FIRST_PAUSE: Duration = Duration::from_millis(400);
 const LONGEST_PAUSE: Duration = Duration::from_secs(20);
 /// What Brine itself reads among a place's settings.
 pub(crate) const TIMEOUTS: &str = "destroy_timeout visibility_timeout";
+/// These serve Salt's own installation over SSH, or its command line.
+const WITHOUT_EFFECT: &str = "delete_sshkeys diff_cache_events display_ssh_output gateway keep_tmp key_filename log_file log_level \
+                              log_level_logfile master parallel password pool_size private_key rename_on_destroy script script_args sudo \
+                              sudo_password sync_after_install tmp_dir tty update_cachedir";
 
 #[derive(Clone, Default)]
 pub(crate) struct Instance {
@@ -104,6 +109,11 @@ pub(crate) trait Driver: Send + Sync {
     /// Every instance, from every page.
     fn list(&self, context: &Context) -> Result<Vec<Instance>>;
 
+    /// The instance with this id, where a provider's list can leave out one that exists. Only for an id that is not listed.
+    fn look_up(&self, _context: &Context, _id: &str) -> Result<Option<Instance>> {
+        Ok(None)
+    }
+
     /// `kind` is `images`, `locations` or `sizes`.
     fn catalog(&self, context: &Context, kind: &str) -> Result<Map>;
 
@@ -139,6 +149,15 @@ pub(crate) fn connection_settings(driver: &str, settings: &Map) -> Map {
 
 pub(crate) fn machine_settings(driver: &str, settings: &Map) -> Map {
     settings.clone().into_iter().filter(|(key, _)| !is_for_connection(driver, key) && !is_among(key, GENERIC)).collect()
+}
+
+fn warn_of_unknown(context: &Context, driver: &str, settings: &Settings, is_known: impl Fn(&Value) -> bool) {
+    let is_for_ssh = |key: &Value| {
+        is_among(key, WITHOUT_EFFECT) || ["ssh_", "wait_for_"].iter().any(|start| key.to_string().starts_with(start))
+    };
+    for key in settings.0.keys().filter(|key| !is_known(key) && !is_for_ssh(key)) {
+        context.warn(&format!("the driver `{driver}` has no setting `{key}`, and ignores it"));
+    }
 }
 
 /// Pauses that double, with jitter, so that the machines of a run do not all ask again at once.

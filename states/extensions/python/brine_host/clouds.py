@@ -22,6 +22,22 @@ USER_DATA_ARGUMENTS = ("ex_userdata", "ex_user_data", "ex_customdata")
 # Libcloud calls a stopped or a broken machine of some other providers `terminated`.
 TRUE_TO_TERMINATED = ("ec2", "openstack", "rackspace")
 THROTTLED = ("RequestLimitExceeded", "Throttling", "rateLimitExceeded")
+ACCOUNT_CHOOSERS = (
+    "ex_force_auth_url",
+    "ex_force_service_region",
+    "ex_tenant_domain_id",
+    "ex_tenant_name",
+    "host",
+    "project",
+    "region",
+)
+OPENSTACK_ARGUMENTS = {
+    "availability_zone": "ex_availability_zone",
+    "block_device_mapping_v2": "ex_blockdevicemappings",
+    "config_drive": "ex_config_drive",
+    "disk_config": "ex_disk_config",
+    "scheduler_hints": "ex_os_scheduler_hints",
+}
 OPENSTACK_AUTH = {
     "auth_url",
     "username",
@@ -92,8 +108,8 @@ class Cloud:
         self.settings = settings
         self.parameters = inspect.signature(self.driver.create_node).parameters
         # Libcloud has no common way to ask for the account, so it is known by whatever chooses it.
-        choosers = ("ex_force_auth_url", "ex_tenant_name", "ex_force_service_region", "host", "project", "region")
-        chosen = [arguments.get(name) for name in choosers] + [arguments.get("ex_tenant_name") or arguments.get("key")]
+        is_project_named = arguments.get("ex_tenant_name") and arguments.get("ex_force_auth_version") != "3.x_appcred"
+        chosen = [arguments.get(name) for name in ACCOUNT_CHOOSERS + (() if is_project_named else ("key",))]
         self.account_id = hashlib.sha256(json.dumps(chosen).encode()).hexdigest()[:12]
         self.has_asked_for_change = False
         self.has_changed_something = False
@@ -136,6 +152,9 @@ class Cloud:
                     raise
         return self.driver.list_nodes()
 
+    def _unlisted(self, id: str) -> Any:
+        return self.driver.ex_get_node_details(id) if self.provider in ("openstack", "rackspace") else None
+
     def _described(self, node: Any) -> Data:
         tags: Data = next((node.extra[field] for field in TAG_FIELDS if isinstance(node.extra.get(field), dict)), {})
         state = getattr(node.state, "value", node.state)
@@ -166,26 +185,24 @@ class Cloud:
         from libcloud.compute.base import NodeImage, NodeSize  # type: ignore[import-not-found, unused-ignore]
 
         settings, driver = self.settings, self.driver
-        for needed in ("image", "size"):
-            if needed not in settings:
-                raise Refused(f"the machine needs the setting `{needed}`")
         if self.provider == "ec2":
             # EC2 has too many images to list.
             size = NodeSize(settings["size"], settings["size"], 0, 0, 0, 0, driver)
             arguments = {"image": NodeImage(settings["image"], None, driver), "size": size}
         else:
-            arguments = {
-                "image": self._found(driver.list_images(), settings["image"], "image"),
-                "size": self._found(driver.list_sizes(), settings["size"], "size"),
-            }
+            arguments = {"size": self._found(driver.list_sizes(), settings.get("size") or settings["flavor"], "size")}
+            if settings.get("image"):
+                arguments["image"] = self._found(driver.list_images(), settings["image"], "image")
         if self.provider == "openstack":
-            networks = [net["net-id"] for net in settings.get("nics", [])] + _listed(settings.get("network"))
+            networks = [name for nic in _listed(settings.get("nics")) for name in nic.values()]
+            networks += _listed(settings.get("network"))
             groups = _listed(settings.get("security_groups"))
             arguments["networks"] = [self._found(driver.ex_list_networks(), name, "network") for name in networks]
             arguments["ex_security_groups"] = [type("Group", (), {"name": name}) for name in groups]
             arguments["ex_keyname"] = settings.get("key_name", settings.get("ssh_key_name"))
-            arguments["ex_availability_zone"] = settings.get("availability_zone")
-            arguments["ex_config_drive"] = settings.get("config_drive")
+            arguments.update(
+                {theirs: settings[ours] for ours, theirs in OPENSTACK_ARGUMENTS.items() if ours in settings}
+            )
         elif "zone" in settings:
             arguments["location"] = self._found(driver.list_locations(), settings["zone"], "location")
         return dict(arguments, **settings.get("create_arguments", {}))
@@ -198,6 +215,10 @@ class Cloud:
 
     def list(self) -> List[Data]:
         return [self._described(node) for node in self._nodes()]
+
+    def look_up(self, id: str) -> Optional[Data]:
+        node = self._unlisted(id)
+        return self._described(node) if node else None
 
     def create(self, name: str, request: str, tag: str, user_data: Any, **_: Any) -> Data:
         arguments = self._arguments()
@@ -221,7 +242,7 @@ class Cloud:
         return self._described(self.driver.create_node(name=name, **arguments))
 
     def act(self, action: str, id: str) -> None:
-        node = next((node for node in self._nodes() if str(node.id) == id), None)
+        node = next((node for node in self._nodes() if str(node.id) == id), None) or self._unlisted(id)
         if node is None:
             raise Refused(f"the provider does not list {id}")
         self.has_asked_for_change = True

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 use super::cloud;
 
+mod openstack;
+
 const SECRET: &str = "dummy-secret-tiger-42";
 
 struct Provider {
@@ -266,43 +268,6 @@ fn the_settings_of_salts_ec2_profiles_reach_the_request() {
     cloud(&provider.fleet, "create web b location=evil.example/ -y").exits(1).says("must be a region");
     provider.fleet.master(&["runner", "cloud.list_images"]).exits(0).says("golden");
     provider.fleet.master(&["runner", "cloud.list_locations", "aws"]).exits(0).says("eu-central-1");
-}
-
-#[test]
-#[ignore = "needs moto"]
-fn openstack_machines_are_made_once_and_destroyed() {
-    let auth = |url: &str| json!({"auth_url": format!("{url}/v3"), "username": "ann", "password": SECRET, "project_name": "site"});
-    let provider = Provider::start(
-        "openstack",
-        |url| json!({"driver": "openstack", "region_name": "RegionOne", "auth": auth(url)}),
-    );
-    let fleet = &provider.fleet;
-    fleet.write(
-        "master/cloud.profiles",
-        "web: {provider: aws, image: debian-12, size: m1.small, network: private, security_groups: [www]}",
-    );
-    for _ in 0..2 {
-        cloud(fleet, "create web a b c d e visibility_timeout=0 -y").exits(0).never_says(SECRET);
-        assert_eq!(provider.running(), ["a", "b", "c", "d", "e"]);
-    }
-    let server = &provider.state()["machines"][0];
-    assert_eq!(
-        (&server["networks"], &server["security_groups"]),
-        (&json!([{"uuid": "net-1"}]), &json!([{"name": "www"}]))
-    );
-    assert!(server["user_data"].is_string());
-    cloud(fleet, "create web f size=m1.huge -y").exits(1).says("f was not created: the provider has no size `m1.huge`");
-    provider.faults(&json!({"lost_markers": 3}));
-    cloud(fleet, "destroy a -y").exits(0).says("was destroyed");
-    // One of these listings is the driver's own, just before it asks for the change.
-    for listing in 1..=4 {
-        provider.faults(&json!({"dropped_listing": listing}));
-        cloud(fleet, &format!("destroy {} -y", ["b", "c", "d", "e"][listing - 1])).exits(0).says("was destroyed");
-    }
-    provider.faults(&json!({}));
-    cloud(fleet, "create web g h i j k visibility_timeout=0 -y").exits(0);
-    cloud(fleet, "destroy g h i j k -y").exits(0);
-    assert!(provider.running().is_empty());
 }
 
 #[test]

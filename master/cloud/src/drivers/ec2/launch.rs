@@ -8,7 +8,7 @@ use brine_proto::{Map, Value, map};
 
 use super::TAG;
 use super::client::{Client, text};
-use crate::drivers::Request;
+use crate::drivers::{Request, warn_of_unknown};
 use crate::settings::{Settings, is_among};
 
 const MAX_USER_DATA_BYTES: usize = 16 << 10;
@@ -24,10 +24,6 @@ const FLAGS: [(&str, &str); 2] =
     [("ebs_optimized", "EbsOptimized"), ("termination_protection", "DisableApiTermination")];
 const OTHERS: &str = "block_device_mappings create_arguments del_all_vols_on_destroy del_root_vol_on_destroy iam_profile image \
                       network_interfaces owner securitygroup securitygroupid securitygroupname spot_config subnetid subnetname tag volumes";
-/// These serve Salt's own installation over SSH, or its command line.
-const WITHOUT_EFFECT: &str = "delete_sshkeys diff_cache_events display_ssh_output gateway keep_tmp key_filename log_file log_level \
-                              log_level_logfile master parallel password pool_size private_key rename_on_destroy script script_args sudo \
-                              sudo_password sync_after_install tmp_dir tty update_cachedir";
 const VOLUME: [(&str, &str); 7] = [
     ("size", "VolumeSize"),
     ("type", "VolumeType"),
@@ -61,16 +57,9 @@ pub(super) fn check(context: &Context, order: &Order) -> Result<()> {
     for name in ["owner", "securitygroup", "securitygroupid", "securitygroupname", "subnetid", "subnetname"] {
         settings.list::<String>(name)?;
     }
-    let is_known = |key: &Value| {
-        let name = key.to_string();
-        PLAIN.iter().chain(&FLAGS).any(|(setting, _)| *setting == name)
-            || is_among(key, OTHERS)
-            || is_among(key, WITHOUT_EFFECT)
-            || ["ssh_", "wait_for_"].iter().any(|start| name.starts_with(start))
-    };
-    for key in settings.0.keys().filter(|key| !is_known(key)) {
-        context.warn(&format!("the driver `ec2` has no setting `{key}`, and ignores it"));
-    }
+    warn_of_unknown(context, "ec2", &settings, |key| {
+        PLAIN.iter().chain(&FLAGS).any(|(setting, _)| key.as_str() == Some(setting)) || is_among(key, OTHERS)
+    });
     Ok(())
 }
 
