@@ -151,7 +151,7 @@ pub(super) struct RetryArguments {
   master run 'web*' state.apply test=True        read what would change
   master jobs apply last --canary 1 -b 25%       apply exactly that")]
 pub(super) struct ApplyArguments {
-    /// The id of a dry run, or `last`
+    /// The id of a dry run, or `last` if the last job is your own
     jid: JobRef,
 
     /// Also apply it where some state of the dry run failed

@@ -1,6 +1,6 @@
 //! Applies a dry run: the same call with the same trees, on the minions where it found something to change.
 
-use brine_master_api::{Application, Caller, ErrorKind, Refusal, Submission};
+use brine_master_api::{Application, Caller, ErrorKind, Hint, JobRef, Refusal, Submission};
 use brine_proto::job::Status;
 use brine_proto::text::{count, some_of};
 
@@ -17,8 +17,14 @@ impl Submitter {
         Application { plan, rollout, include_failed }: Application,
         options: SubmitOptions,
     ) -> Result<Submitted, Refusal> {
+        let is_last = matches!(plan, JobRef::Last);
         let (spec, targets) = self.find_ended(caller, plan).await?;
         let jid = spec.jid.clone();
+        // A schedule or another user may have made a dry run since the one that the caller has read.
+        if is_last && spec.user != caller.name {
+            let refusal = format!("the last job, {jid}, is by {}, so give the id of the dry run to apply", spec.user);
+            return Err(Refusal::invalid(refusal).hint(Hint::ListJobs));
+        }
         if !spec.is_plan() {
             let refusal = Refusal::invalid(format!("job {jid} is not a dry run of states alone"));
             return Err(refusal.hint("make one, such as `state.apply test=True`"));

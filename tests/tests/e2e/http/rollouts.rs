@@ -36,3 +36,16 @@ fn only_a_token_without_limits_starts_sees_or_kills_an_orchestration() {
     wide.get(&format!("jobs/{jid}")).refused(403, "may not see");
     wide.post(&format!("jobs/{jid}/kill"), &json!({})).refused(403, "may not see");
 }
+
+#[test]
+fn another_users_dry_run_is_applied_only_by_its_id() {
+    let fleet = serving("", "", &["web1"]);
+    fleet.write("states/app.sls", &command("app", "touch @ROOT@/ran", &[]));
+    let api = Api::new(&fleet, &["root", "--allow", "state.test on web*"]);
+    api.post("jobs", &json!({"target": "*", "function": "state.test", "args": ["app"]})).json();
+    let plan = api.wait("last");
+    fleet.master(&["jobs", "apply", "last"]).exits(2).says("give the id of the dry run");
+    assert!(!fleet.exists("ran"));
+    fleet.master(&["jobs", "apply", plan["jid"].as_str().unwrap()]).exits(0);
+    assert!(fleet.exists("ran"));
+}
