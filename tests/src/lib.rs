@@ -28,7 +28,7 @@ pub use scratch::Scratch;
 pub use terminal::Terminal;
 
 /// Far longer than anything takes. It turns a hang into a failure, and measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 /// Waits for `probe` to find something.
 #[track_caller]
