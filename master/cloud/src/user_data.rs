@@ -110,7 +110,7 @@ impl Clouds {
         let (mut source, path) = match (settings.text("userdata_file")?, settings.text("userdata")?) {
             (Some(path), _) if path.starts_with("salt://") => (read_file(context, &path)?, path),
             (Some(path), _) => (read_file(context, &self.setup()?.folder.join(&path).to_string_lossy())?, path),
-            (None, Some(path)) if path.starts_with('/') && !path.contains('\n') => {
+            (None, Some(path)) if !path.starts_with(['#', '{']) && !path.contains('\n') => {
                 fail!("`userdata` must be the data itself, not its path\nhint: write `userdata_file: {path}`")
             }
             (None, text) => (text.unwrap_or_default().into_bytes(), "userdata".to_owned()),

@@ -34,8 +34,12 @@ pub(super) fn check_openstack(context: &Context, settings: &Settings) -> Result<
             fail!("the driver `openstack` cannot use the setting `{key}`\nhint: {hint}");
         }
     }
-    if !settings.is_set("flavor") {
-        settings.required("size")?;
+    match (settings.text("size")?, settings.text("flavor")?) {
+        (None, None) => fail!("the setting `size` is missing"),
+        (Some(size), Some(flavor)) if size != flavor => {
+            fail!("`size` is {size}, but `flavor` is {flavor}\nhint: they mean the same, so use only one of the names")
+        }
+        _ => {}
     }
     if settings.list::<Map>("block_device_mapping_v2")?.is_empty() {
         settings.required("image")?;

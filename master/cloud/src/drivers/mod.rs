@@ -7,7 +7,7 @@ mod libcloud;
 use std::fmt;
 use std::time::Duration;
 
-use brine_api::{Context, Error, Result};
+use brine_api::{Context, Error, Result, fail};
 use brine_master_api::machines::Order;
 use brine_proto::{Map, MinionId, Value, map};
 
@@ -124,6 +124,13 @@ pub(crate) trait Driver: Send + Sync {
 }
 
 pub(crate) fn named(context: &Context, name: &str, settings: Settings) -> Result<Box<dyn Driver>> {
+    // The region becomes part of a host's name, to which the credentials are sent.
+    if ["ec2", "libcloud"].contains(&name)
+        && let Some(region) = settings.text("location")?
+        && !region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    {
+        fail!("`location` must be a region such as us-east-1, not `{region}`");
+    }
     Ok(match name {
         "ec2" => Box::new(ec2::Ec2::new(context, &settings)?),
         _ => Box::new(extension::Extension { name: name.to_owned(), settings: settings.0 }),

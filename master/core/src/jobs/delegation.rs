@@ -14,7 +14,7 @@ const MASTERS_OWN: &str = "auth aws_profile connection create_arguments driver e
 fn objection(settings: &Map) -> Option<String> {
     settings.iter().find_map(|(key, value)| match key.as_str() {
         Some(key) if MASTERS_OWN.split(' ').any(|own| own == key) => Some(format!("`{key}`")),
-        Some("map_data") => mappings(value).find_map(objection_to_map),
+        Some("map_data") => mappings(value).find_map(objection_to_map).or_else(|| address_in(value)),
         // These hold only data for the machine itself.
         Some("grains" | "minion" | "tag") => address_in(value),
         _ => mappings(value).find_map(objection).or_else(|| address_in(value)),

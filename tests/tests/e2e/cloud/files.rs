@@ -43,6 +43,8 @@ fn a_mistake_stops_everything_before_any_machine_is_made() {
         ("web: [ok, a: {file_map: {a: b}}]", 1, "`file_map` needs SSH"),
         ("web: [ok, a: {userdata_file: gone.sh}]", 1, "gone.sh"),
         ("web: [ok, a: {userdata: /srv/first.sh}]", 1, "`userdata_file: /srv/first.sh`"),
+        ("web: [ok, a: {userdata: 'salt://first'}]", 1, "`userdata_file: salt://first`"),
+        ("web: [ok, a: {driver: libcloud, location: 'localhost:1/'}]", 1, "`location` must be a region"),
         ("web: [ok, a: {join_timeout: soon}]", 1, "`join_timeout` must be a number"),
         ("web: [ok, a: {minion: {master: 'a b'}}]", 1, "not an address"),
         ("web: [ok, a: {minion: {master: null}}]", 1, "needs its master's address"),

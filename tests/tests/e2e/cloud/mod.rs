@@ -238,6 +238,7 @@ fn a_minion_may_ask_for_machines_but_cannot_steer_the_masters_credentials() {
         "userdata_file=/etc/hostname",
         "vm_overrides={driver: ec2}",
         "tag={a: 'sdb://x/y'}",
+        "vm_overrides={map_data: 'sdb://x/y'}",
     ] {
         fleet.run(&["admin", "cloud.profile", "web", "a3", setting]).exits(1).says("only the master itself");
     }

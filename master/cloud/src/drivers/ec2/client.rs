@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use brine_api::{Context, Error, Result, fail};
+use brine_api::{Context, Error, Result};
 use brine_host::http;
 use brine_proto::text::one_line;
 use brine_proto::{Map, Value};
@@ -117,10 +117,6 @@ impl Service {
 impl Client {
     pub(super) fn new(context: &Context, settings: &Settings) -> Result<Self> {
         let region = settings.text("location")?.unwrap_or_else(|| DEFAULT_REGION.to_owned());
-        // It becomes part of a host's name, to which signed requests are sent.
-        if !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            fail!("`location` must be a region such as {DEFAULT_REGION}, not `{region}`");
-        }
         let usual = if region.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
         let domain = settings.text("service_url")?.unwrap_or_else(|| usual.to_owned());
         let as_url = |written: String| {

@@ -85,6 +85,7 @@ fn salts_settings_are_sent_or_refused_and_others_give_a_warning() {
         ("boot_from_volume: true", "cannot use the setting `boot_from_volume`"),
         ("ip_pool: public", "floating address"),
         ("nics: [port-id: p]", "`port-id` in `nics`"),
+        ("flavor: m1.huge", "`size` is m1.small, but `flavor` is m1.huge"),
         ("size: null", "`size` is missing"),
     ] {
         fleet.write("site.map", &format!("web: [a: {{{settings}}}]"));
