@@ -28,17 +28,23 @@ pub use scratch::Scratch;
 pub use terminal::Terminal;
 
 /// Far longer than anything takes. It turns a hang into a failure, and measures nothing.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+/// It must end before a test's gate opens by itself.
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Waits for `probe` to find something.
 #[track_caller]
-pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+pub fn wait_for<T>(what: &str, probe: impl FnMut() -> Option<T>) -> T {
+    wait_within(PATIENCE, what, probe)
+}
+
+#[track_caller]
+fn wait_within<T>(limit: Duration, what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
     loop {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < limit, "gave up waiting for {what}");
         std::thread::sleep((started.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_millis(200)));
     }
 }

@@ -2,10 +2,11 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Reply, wait_for, wait_until};
+use crate::{PATIENCE, Reply, wait_until, wait_within};
 
 /// Set in every process that a test starts, and so inherited by whatever those start.
 pub(crate) const MARKER: &str = "BRINE_TEST_SCRATCH";
@@ -86,8 +87,13 @@ impl Background {
     }
 
     #[track_caller]
-    pub fn finish(mut self) -> Reply {
-        let status = wait_for(&format!("`{}` to end", self.description), || self.child.try_wait().unwrap());
+    pub fn finish(self) -> Reply {
+        self.finish_within(PATIENCE)
+    }
+
+    #[track_caller]
+    pub fn finish_within(mut self, limit: Duration) -> Reply {
+        let status = wait_within(limit, &format!("`{}` to end", self.description), || self.child.try_wait().unwrap());
         Reply {
             command: self.description.clone(),
             code: status.code(),

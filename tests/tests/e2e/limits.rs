@@ -1,6 +1,6 @@
 //! Time limits, kills, and commands that misbehave.
 
-use brine_tests::{Fleet, Local, Scratch, signal, wait_until};
+use brine_tests::{Fleet, Local, PATIENCE, Scratch, signal, wait_until};
 use serde_json::json;
 
 use crate::support::{command, gate, is_root, summary};
@@ -175,7 +175,9 @@ fn raw_output_is_byte_exact_and_json_stays_valid() {
 fn ten_thousand_commands_start_sixty_four_at_a_time() {
     let minion = Local::new();
     minion.write("states/app.sls", "{% for n in range(10000) %}\nc{{ n }}:\n  cmd.run: [name: 'exit 0', shell: /bin/sh, parallel: true]\n{% endfor %}");
-    let reply = minion.call(&["state.apply", "app", "max_parallel=64"]).exits(0);
+    // So many commands can take minutes on a busy machine.
+    let run = minion.start(&["--out", "json", "state.apply", "app", "max_parallel=64"]);
+    let reply = run.finish_within(2 * PATIENCE).exits(0);
     assert_eq!(reply.states("local").iter().filter(|state| state["changes"]["retcode"] == 0).count(), 10_000);
 }
 
