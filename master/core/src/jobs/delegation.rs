@@ -10,14 +10,14 @@ use brine_proto::{Arguments, Map, Value};
 const MASTERS_OWN: &str = "auth aws_profile connection create_arguments driver endpoint include libcloud role_arn service_url \
                            sts_endpoint userdata_file userdata_template";
 
-/// The first thing in `settings` that only the master's own files may have.
+/// The first key in `settings` that only the master's own files may have.
 fn objection(settings: &Map) -> Option<String> {
     settings.iter().find_map(|(key, value)| match key.as_str() {
         Some(key) if MASTERS_OWN.split(' ').any(|own| own == key) => Some(format!("`{key}`")),
-        Some("map_data") => mappings(value).find_map(objection_to_map).or_else(|| address_in(value)),
+        Some("map_data") => mappings(value).find_map(objection_to_map),
         // These hold only data for the machine itself.
-        Some("grains" | "minion" | "tag") => address_in(value),
-        _ => mappings(value).find_map(objection).or_else(|| address_in(value)),
+        Some("grains" | "minion" | "tag") => None,
+        _ => mappings(value).find_map(objection),
     })
 }
 
@@ -51,7 +51,7 @@ pub(crate) fn check_delegated(name: &str, arguments: &Arguments) -> Result<(), R
     } else if call.get("map_data").is_some_and(|map| map.as_map().is_none()) {
         Some("a map as a template".to_owned())
     } else {
-        objection(&call.named)
+        objection(&call.named).or_else(|| call.named.values().find_map(address_in))
     };
     refused.map_or(Ok(()), |what| {
         let refusal = ErrorKind::Forbidden.refuse(format!("only the master itself may give {what} to `{name}`"));
